@@ -1,0 +1,81 @@
+package hosts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+)
+
+const dockerTimeout = time.Minute
+
+// dockerInit is the first process of a daemon's PID and mount namespaces, so its
+// end is the end of every container and mount. The shell stays, to reap orphans
+// and pass SIGTERM on. Its arguments are the host name and dockerd's flags.
+const dockerInit = `
+set -e
+mount --make-rshared /
+mount -t proc proc /proc
+echo "$1" > /proc/sys/kernel/hostname
+shift
+for dir in /run/docker /run/containerd /etc/docker; do
+	mkdir -p $dir
+	mount -t tmpfs tmpfs $dir
+done
+dockerd "$@" &
+trap 'kill $!; wait $!; exit' TERM
+wait $!
+`
+
+// startDocker returns when the daemon answers. The storage driver is dockerd's
+// own choice: overlay2 wherever that works.
+func (h *Host) startDocker() (err error) {
+	cmd := h.Command(context.Background(), "sh", "-c", dockerInit, "docker-init", h.Name,
+		"--host", h.DockerHost,
+		"--data-root", filepath.Join(h.Dir, "docker"),
+		"--pidfile", "/run/docker/dockerd.pid",
+		"--cgroup-parent", cgroup(h.Dir),
+		"--exec-opt", "native.cgroupdriver=cgroupfs",
+		// So that a test can serve a registry on a host without TLS.
+		"--insecure-registry", subnet.String(),
+	)
+	// The machine's proxy settings would only turn quick failures into odd ones.
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
+	// Given CLONE_NEWNS as an unshare flag, Go also makes every mount private.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS}
+	if h.dockerd, err = startProcess(cmd, h.Dir); err != nil {
+		return fmt.Errorf("start dockerd: %w", err)
+	}
+
+	ctx, cancel := context.WithTimeout(context.Background(), dockerTimeout)
+	defer cancel()
+	for {
+		ping, err := h.Docker.Ping(ctx)
+		if err == nil {
+			h.Docker.NegotiateAPIVersionPing(ping)
+			return nil
+		}
+		select {
+		case <-h.dockerd.Done():
+			return errors.New("dockerd exited")
+		case <-ctx.Done():
+			return fmt.Errorf("dockerd did not answer within %v: %w", dockerTimeout, err)
+		case <-time.After(pollInterval):
+		}
+	}
+}
+
+// RestartDocker stops the host's daemon gracefully, starts it again and waits
+// until it answers. Containers stop with it, and return if their restart policy
+// says so. Links and spawned processes stay.
+func (h *Host) RestartDocker(t testing.TB) {
+	t.Helper()
+	h.dockerd.Stop()
+	if err := h.startDocker(); err != nil {
+		t.Fatalf("restart Docker on %s: %v", h.Name, err)
+	}
+}
