@@ -1,0 +1,73 @@
+// Package link opens gRPC connections to controllers, with the limits and
+// deadlines that both ends must agree on.
+package link
+
+import (
+	"crypto/tls"
+	"errors"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/manual"
+
+	"github.com/tugctl/tug/internal/pki"
+)
+
+const (
+	// maxMessage is far above gRPC's default of 4 MiB, which the plan of a
+	// project with hundreds of replicas on one node can pass.
+	maxMessage = 64 << 20
+	// pingAfter is the shortest silence that a gRPC client will wait before a ping.
+	pingAfter   = 10 * time.Second
+	pingTimeout = 5 * time.Second
+)
+
+// Dial connects to the first of the credential's controllers that answers, and
+// to another when that one fails. Like grpc.NewClient, it does not wait.
+func Dial(c *pki.Credential) (*grpc.ClientConn, error) {
+	config, err := c.ClientTLS()
+	if err != nil {
+		return nil, err
+	}
+	return DialTLS(c.Addresses, config)
+}
+
+// DialTLS is Dial for a client that has no credential yet.
+func DialTLS(addresses []string, config *tls.Config) (*grpc.ClientConn, error) {
+	if len(addresses) == 0 {
+		return nil, errors.New("the credential lists no controller address")
+	}
+	var state resolver.State
+	for _, address := range addresses {
+		state.Addresses = append(state.Addresses, resolver.Address{Addr: address})
+	}
+	controllers := manual.NewBuilderWithScheme("tug")
+	controllers.InitialState(state)
+	return grpc.NewClient("tug:///controller",
+		grpc.WithResolvers(controllers),
+		grpc.WithTransportCredentials(credentials.NewTLS(config)),
+		// A proxy would be asked for the host "controller".
+		grpc.WithNoProxy(),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second},
+			MinConnectTimeout: 5 * time.Second,
+		}),
+	)
+}
+
+// ServerOptions are the other end of Dial. They make the server ping too, so
+// that a half-open connection hides no dead peer.
+func ServerOptions(config *tls.Config) []grpc.ServerOption {
+	return []grpc.ServerOption{
+		grpc.Creds(credentials.NewTLS(config)),
+		grpc.ConnectionTimeout(10 * time.Second),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 2 * time.Second, Timeout: pingTimeout}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 2}),
+	}
+}

@@ -1,0 +1,66 @@
+package pki
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/google/renameio/v2/maybe"
+	"go.yaml.in/yaml/v4"
+)
+
+// Credential is all that a client needs to reach a cluster and be known to it.
+// Its certificates and key are in PEM.
+type Credential struct {
+	Addresses   []string `yaml:"addresses"`
+	CA          string   `yaml:"ca"`
+	Certificate string   `yaml:"certificate"`
+	Key         string   `yaml:"key"`
+}
+
+// LoadCredential reads a file that Save wrote. A missing file gives fs.ErrNotExist.
+func LoadCredential(path string) (*Credential, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	c := &Credential{}
+	// The YAML error is left out because it can quote the key.
+	if yaml.Unmarshal(data, c) != nil {
+		return nil, fmt.Errorf("%s is not a Tug credential: it is not YAML with the keys addresses, ca, certificate and key", path)
+	}
+	if _, err := c.Identity(); err != nil {
+		return nil, fmt.Errorf("%s is not a Tug credential: %w", path, err)
+	}
+	return c, nil
+}
+
+// Save writes the credential atomically, for its owner's eyes only.
+func (c *Credential) Save(path string) error {
+	data, err := yaml.Marshal(c)
+	if err != nil {
+		return err
+	}
+	return maybe.WriteFile(path, data, 0o600)
+}
+
+// Identity says whose credential it is.
+func (c *Credential) Identity() (Identity, error) {
+	pair, _, err := c.parse()
+	if err != nil {
+		return Identity{}, err
+	}
+	return IdentityOf(pair.Leaf)
+}
+
+// parse returns the key pair, with the CA at the end of its chain, and the CA as a pool.
+func (c *Credential) parse() (tls.Certificate, *x509.CertPool, error) {
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM([]byte(c.CA)) {
+		return tls.Certificate{}, nil, errors.New("it has no CA certificate")
+	}
+	pair, err := tls.X509KeyPair([]byte(c.Certificate+"\n"+c.CA), []byte(c.Key))
+	return pair, roots, err
+}
