@@ -1,0 +1,26 @@
+# Two services from the program in this folder. `make demo` builds its image and
+# deploys this file.
+name: hello-demo
+
+services:
+  web:
+    image: tug-hello:demo
+    pull_policy: never
+    command: [web]
+    environment:
+      GREETING: ${GREETING:-Hello from Tug}
+      COUNTER_URL: http://counter:8080
+    ports:
+      - ${DEMO_PORT:-8080}:8080
+    depends_on:
+      - counter
+
+  counter:
+    image: tug-hello:demo
+    pull_policy: never
+    command: [counter, /data/count]
+    volumes:
+      - count:/data
+
+volumes:
+  count:
