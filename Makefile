@@ -1,0 +1,59 @@
+# Go compiles every dependency anew for each build configuration, so there are
+# only two: static, and with RACE=1 the race detector for both lint and test.
+export CGO_ENABLED := 0
+ifeq ($(RACE),1)
+CHECK_ENV := CGO_ENABLED=1 GOFLAGS="$(shell go env GOFLAGS) -race"
+endif
+
+TOOLS := bin/tools
+BUF := $(TOOLS)/buf
+PROTO_TOOLS := $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
+
+.PHONY: build test generate lint lint-go lint-proto lint-cross demo demo-stop
+
+build:
+	go build -o bin/ ./cmd/...
+
+# The closing note asks the same questions as test/hosts does before it skips.
+test: $(TOOLS)/etcdctl
+	$(CHECK_ENV) go test -timeout 15m ./...
+	@skipped() { echo "SKIPPED: every test that needs real Docker hosts, because $$1."; }; \
+	if [ "$$(id -u)" != 0 ]; then skipped 'they need root (sudo env "PATH=$$PATH:/usr/sbin" make test)'; \
+	elif ! command -v dockerd >/dev/null; then skipped "dockerd is not on the PATH"; \
+	elif ! command -v nsenter >/dev/null; then skipped "nsenter is not on the PATH"; \
+	elif ! unshare --net true 2>/dev/null; then skipped "namespaces cannot be made here"; fi
+
+generate: $(PROTO_TOOLS)
+	$(BUF) generate
+
+lint: lint-go lint-proto lint-cross
+
+lint-go: $(TOOLS)/golangci-lint
+	@files=$$(gofmt -l .) && [ -z "$$files" ] || { echo "run gofmt -w on:" $$files; exit 1; }
+	$(CHECK_ENV) go vet ./...
+	$(CHECK_ENV) $(TOOLS)/golangci-lint run ./...
+
+lint-proto: $(PROTO_TOOLS)
+	$(BUF) lint
+	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(BUF) generate --output "$$fresh" && \
+	{ diff -ru gen "$$fresh/gen" || { echo "gen/ is out of date: run make generate"; exit 1; }; }
+
+lint-cross:
+	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/tugctl
+	GOOS=windows GOARCH=amd64 go build -o /dev/null ./cmd/tugctl
+
+demo: build
+	@scripts/demo start
+
+demo-stop:
+	@scripts/demo stop
+
+$(TOOLS)/buf: PACKAGE := github.com/bufbuild/buf/cmd/buf
+$(TOOLS)/etcdctl: PACKAGE := go.etcd.io/etcd/etcdctl/v3
+$(TOOLS)/golangci-lint: PACKAGE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint
+$(TOOLS)/protoc-gen-go: PACKAGE := google.golang.org/protobuf/cmd/protoc-gen-go
+$(TOOLS)/protoc-gen-go-grpc: PACKAGE := google.golang.org/grpc/cmd/protoc-gen-go-grpc
+
+$(TOOLS)/%: tools/go.mod tools/go.sum
+	go build -C tools -o ../$@ $(PACKAGE)
+	@touch $@
