@@ -1,0 +1,165 @@
+// Package datadir is the agent's data folder: its lock, its layout and the
+// version of its format.
+package datadir
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// format is the version of everything in the folder.
+const format = 1
+
+// Dir is a data folder that this process has locked.
+type Dir struct {
+	path  string
+	lock  *os.File
+	state state
+}
+
+// state is the content of state.json.
+type state struct {
+	Format int          `json:"format"`
+	Epoch  *tugv1.Epoch `json:"epoch,omitempty"`
+}
+
+// Open makes the folder if need be, and locks it until Close.
+func Open(path string) (*Dir, error) {
+	if path == "" {
+		return nil, errors.New("the agent needs a data folder; name one with --data-dir")
+	}
+	// Docker mounts hosts files from here, and takes only absolute paths.
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	d := &Dir{path: path}
+	if err := d.open(); err != nil {
+		d.Close()
+		return nil, fmt.Errorf("data folder %s: %w", path, err)
+	}
+	return d, nil
+}
+
+func (d *Dir) open() (err error) {
+	if err := os.MkdirAll(d.plans(), 0o700); err != nil {
+		return err
+	}
+	if err := os.Chmod(d.path, 0o700); err != nil {
+		return err
+	}
+	if d.lock, err = os.OpenFile(filepath.Join(d.path, "agent.lock"), os.O_CREATE|os.O_RDWR, 0o600); err != nil {
+		return err
+	}
+	if err := unix.Flock(int(d.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		return errors.New("another agent is using it; stop that one, or choose another --data-dir")
+	} else if err != nil {
+		return err
+	}
+	if err := ReadJSON(d.statePath(), &d.state); errors.Is(err, fs.ErrNotExist) {
+		return d.SaveEpoch(nil)
+	} else if err != nil {
+		return err
+	}
+	if d.state.Format > format {
+		return fmt.Errorf("it has format %d, and this tugd reads only up to %d; upgrade tugd", d.state.Format, format)
+	}
+	return nil
+}
+
+// Close releases the lock.
+func (d *Dir) Close() { _ = d.lock.Close() }
+
+// Epoch returns the newest epoch that was saved, or nil.
+func (d *Dir) Epoch() *tugv1.Epoch { return d.state.Epoch }
+
+// SaveEpoch replaces the saved epoch.
+func (d *Dir) SaveEpoch(epoch *tugv1.Epoch) error {
+	next := state{Format: format, Epoch: epoch}
+	if err := WriteJSON(d.statePath(), next); err != nil {
+		return err
+	}
+	d.state = next
+	return nil
+}
+
+// ForgetCluster deletes the plans and the epoch, which mean nothing in another cluster.
+func (d *Dir) ForgetCluster() error {
+	if err := os.RemoveAll(d.plans()); err != nil {
+		return err
+	}
+	if err := os.Mkdir(d.plans(), 0o700); err != nil {
+		return err
+	}
+	return d.SaveEpoch(nil)
+}
+
+// KeyFile holds the node's key from before it asks to join until it has joined.
+func (d *Dir) KeyFile() string { return filepath.Join(d.path, "join.key") }
+
+// CredentialFile exists once the node has joined.
+func (d *Dir) CredentialFile() string { return filepath.Join(d.path, "credential.yaml") }
+
+// PlanFile holds a project's plan and what the agent remembers of its containers.
+func (d *Dir) PlanFile(project string) string {
+	return filepath.Join(d.plans(), FileName(project)+".json")
+}
+
+// PlanFiles lists every PlanFile that exists.
+func (d *Dir) PlanFiles() ([]string, error) {
+	names, err := fs.Glob(os.DirFS(d.plans()), "*.json")
+	for i, name := range names {
+		names[i] = filepath.Join(d.plans(), name)
+	}
+	return names, err
+}
+
+// HostsFolder holds the hosts files of a project's containers.
+func (d *Dir) HostsFolder(project string) string {
+	return filepath.Join(d.path, "hosts", FileName(project))
+}
+
+func (d *Dir) plans() string     { return filepath.Join(d.path, "plans") }
+func (d *Dir) statePath() string { return filepath.Join(d.path, "state.json") }
+
+// FileName escapes a name, so that as a file's name it cannot lead out of its folder.
+func FileName(name string) string {
+	return strings.ReplaceAll(url.PathEscape(name), ".", "%2E")
+}
+
+// ReadJSON reads a file that WriteJSON wrote.
+func ReadJSON[T any](path string, value *T) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, value); err != nil {
+		return fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return nil
+}
+
+// WriteJSON replaces a file atomically, for its owner's eyes only.
+func WriteJSON[T any](path string, value T) error {
+	data, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	return WriteFile(path, append(data, '\n'))
+}
+
+// WriteFile replaces a file atomically, for its owner's eyes only.
+func WriteFile(path string, data []byte) error {
+	return renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path)))
+}
