@@ -1,0 +1,95 @@
+package validate
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+const (
+	maxName     = 63
+	maxHostName = 253
+	dnsLabel    = `[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?`
+)
+
+// A grammar is what one kind of name may look like. None admits white space,
+// and those of names that become paths or etcd keys admit no slash and no "..".
+type grammar struct {
+	kind    string
+	max     int
+	pattern *regexp.Regexp
+	mend    string
+}
+
+var (
+	projectName = grammar{"project name", maxName, regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*$`),
+		`use lower-case letters, digits, "-" and "_", starting with a letter or digit`}
+	nodeName = grammar{"node name", maxName, regexp.MustCompile(`^` + dnsLabel + `(\.` + dnsLabel + `)*$`),
+		`use lower-case letters and digits, with "-" or "." between them`}
+	nodeLabel = grammar{"label", 128, regexp.MustCompile(`^[A-Za-z0-9][\w./-]*(=[\w./:@+-]+)?$`),
+		`write NAME or NAME=VALUE in letters, digits, "-", "_", "." and "/"`}
+	serviceName = grammar{"service name", maxName, regexp.MustCompile(`^\w[\w-]*(\.[\w-]+)*$`),
+		`use letters, digits and "_", with "-" or "." between them`}
+	volumeName = grammar{"volume name", 255, regexp.MustCompile(`^[A-Za-z0-9][\w.-]+$`),
+		`use two or more letters, digits, "-", "_" and ".", starting with a letter or digit`}
+	fileKey = grammar{"key", 128, regexp.MustCompile(`^[\w.-]+$`),
+		`use letters, digits, "-", "_" and "."`}
+	hostName = grammar{"host name", maxHostName, regexp.MustCompile(`^\w[\w-]*(\.[\w-]+)*\.?$`),
+		`use letters, digits, "-" and "_", with "." between the parts`}
+	routeHost = grammar{"host", maxHostName, regexp.MustCompile(`^(\*|` + dnsLabel + `)(\.` + dnsLabel + `)+$`),
+		`write a lower-case name of two or more parts, such as app.example.com, with no scheme, port or path`}
+	capability = grammar{"capability", 64, regexp.MustCompile(`^[A-Za-z][A-Za-z_]*$`),
+		`write a name such as NET_ADMIN, or ALL`}
+	signal = grammar{"signal", 32, regexp.MustCompile(`^[A-Za-z0-9]+([+-][0-9]+)?$`),
+		`write a name such as SIGTERM, or a number`}
+	ulimitName = grammar{"limit", 32, regexp.MustCompile(`^[a-z]+$`),
+		`write a name such as nofile`}
+	driverName = grammar{"driver", 255, regexp.MustCompile(`^[A-Za-z0-9][\w./:@-]*$`),
+		`write the name of a Docker driver or plugin`}
+)
+
+func (g grammar) check(name string) error {
+	switch {
+	case name == "":
+		return fmt.Errorf("the %s is empty; %s", g.kind, g.mend)
+	case len(name) > g.max:
+		return fmt.Errorf("the %s %.40q... is too long; use at most %d characters", g.kind, name, g.max)
+	case !g.pattern.MatchString(name):
+		return fmt.Errorf("%q is not a valid %s; %s", name, g.kind, g.mend)
+	}
+	return nil
+}
+
+// ProjectName checks the name of a project.
+func ProjectName(name string) error { return projectName.check(name) }
+
+// NodeName checks the name of a node: a lower-case DNS name, dots allowed.
+func NodeName(name string) error { return nodeName.check(name) }
+
+// Label checks a node's label, such as "ssd" or "zone=a".
+func Label(label string) error { return nodeLabel.check(label) }
+
+// set checks a list of names in which order means nothing.
+func (s scope) set(g grammar, names []string) {
+	seen := make(map[string]bool, len(names))
+	for _, name := range names {
+		s.check(g.check(name))
+		if seen[name] {
+			s.failf("%q is listed twice; remove one", name)
+		}
+		seen[name] = true
+	}
+}
+
+// ordered checks that items are in strictly ascending order of key.
+func ordered[T any](s scope, items []T, key func(T) string) {
+	for i := 1; i < len(items); i++ {
+		before, this := key(items[i-1]), key(items[i])
+		switch strings.Compare(before, this) {
+		case 0:
+			s.failf("%q is listed twice; remove one", this)
+		case 1:
+			s.failf("%q comes after %q; sort the list", this, before)
+		}
+	}
+}

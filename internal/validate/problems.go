@@ -1,0 +1,94 @@
+package validate
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+const (
+	maxProblems = 100
+	maxLine     = 500
+)
+
+// Problems collects errors to report together. The zero value is ready to use.
+type Problems struct {
+	errs    []error
+	omitted int
+}
+
+// Addf records a problem as the line "where: cause; mend". Text from users is
+// safe among the arguments, since the line passes through Line.
+func (p *Problems) Addf(where, format string, args ...any) {
+	if len(p.errs) == maxProblems {
+		p.omitted++
+		return
+	}
+	p.errs = append(p.errs, errors.New(Line(where+": "+fmt.Sprintf(format, args...))))
+}
+
+// Err returns the problems, a line each, or nil if there are none.
+func (p *Problems) Err() error {
+	if p.omitted > 0 {
+		return errors.Join(append(slices.Clip(p.errs), fmt.Errorf("and %d more problems", p.omitted))...)
+	}
+	return errors.Join(p.errs...)
+}
+
+// Line makes text safe to print as one line: what a terminal would act on is
+// escaped, and the middle of a very long text is left out.
+func Line(text string) string {
+	if len(text) > maxLine {
+		text = strings.ToValidUTF8(text[:maxLine/2]+"..."+text[len(text)-maxLine/2:], "")
+	}
+	var line strings.Builder
+	for _, r := range text {
+		if unicode.IsPrint(r) {
+			line.WriteRune(r)
+		} else {
+			line.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return line.String()
+}
+
+// scope reports problems under one path of keys, such as "web: x-tug.health".
+type scope struct {
+	problems *Problems
+	// owner is a service's name, "volume KEY", or empty for the project itself.
+	owner string
+	path  string
+}
+
+func (s scope) at(key string) scope {
+	if s.path != "" {
+		key = s.path + "." + key
+	}
+	s.path = key
+	return s
+}
+
+func (s scope) of(owner string) scope {
+	return scope{problems: s.problems, owner: owner}
+}
+
+func (s scope) failf(format string, args ...any) {
+	where := s.owner + s.path
+	if s.owner != "" && s.path != "" {
+		where = s.owner + ": " + s.path
+	}
+	if where == "" {
+		where = "project"
+	}
+	s.problems.Addf(where, format, args...)
+}
+
+// check reports err, if there is one.
+func (s scope) check(err error) {
+	if err != nil {
+		s.failf("%v", err)
+	}
+}

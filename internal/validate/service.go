@@ -1,0 +1,114 @@
+package validate
+
+import (
+	"slices"
+	"strings"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+func checkService(s scope, service *tugv1.Service, all index) {
+	checkContainer(s, service.GetContainer(), all)
+	checkPorts(s.at("ports"), service.GetPorts())
+	checkPlacement(s.at("x-tug"), service.GetPlacement())
+
+	ordered(s.at("depends_on"), service.GetDependsOn(), (*tugv1.Dependency).GetService)
+	for _, d := range service.GetDependsOn() {
+		if all.services[d.GetService()] == nil {
+			s.at("depends_on").failf("there is no service %q; define it, or remove the dependency", d.GetService())
+		}
+	}
+	if all.runOnce[service.GetName()] {
+		checkRunOnce(s, service)
+	}
+	if service.GetHealth() != nil {
+		checkHealth(s.at("x-tug.health"), service.GetHealth(), service.GetContainer().GetHealthcheck())
+	}
+	for _, route := range service.GetRoutes() {
+		checkRoute(s.at("x-tug.ingress"), route)
+	}
+	if service.GetRollout().GetRolling() {
+		checkRolling(s.at("x-tug.rollout"), service, all)
+	}
+}
+
+func checkPlacement(s scope, p *tugv1.Placement) {
+	s.at("placement.nodes").set(nodeName, p.GetNodes())
+	s.at("placement.labels").set(nodeLabel, p.GetLabels())
+	switch {
+	case p == nil || p.Replicas == nil:
+	case p.GetGlobal():
+		s.at("replicas").failf("a global service has one replica on each node; remove replicas or global")
+	case uint64(p.GetReplicas()) < uint64(len(p.GetNodes())):
+		s.at("replicas").failf("%d is fewer than the %d named nodes; raise it, or name fewer nodes", p.GetReplicas(), len(p.GetNodes()))
+	}
+}
+
+// fewestReplicas counts one for a service whose number depends on the cluster.
+func fewestReplicas(p *tugv1.Placement) uint64 {
+	if p != nil && p.Replicas != nil {
+		return uint64(p.GetReplicas())
+	}
+	return uint64(max(len(p.GetNodes()), 1))
+}
+
+func checkRunOnce(s scope, service *tugv1.Service) {
+	const why = "another service waits for this one to complete"
+	switch service.GetContainer().GetRestart() {
+	case tugv1.RestartPolicy_RESTART_POLICY_ALWAYS, tugv1.RestartPolicy_RESTART_POLICY_UNLESS_STOPPED:
+		s.at("restart").failf(`%s, but the policy would restart it after success; use "no" or "on-failure"`, why)
+	}
+	if len(service.GetRoutes()) > 0 {
+		s.at("x-tug.ingress").failf("%s, so it cannot serve requests; route to another service", why)
+	}
+}
+
+// checkRolling refuses what an old and a new container cannot both hold.
+func checkRolling(s scope, service *tugv1.Service, all index) {
+	for _, m := range service.GetContainer().GetMounts() {
+		switch {
+		case !model.HoldsData(m):
+		case m.GetType() != tugv1.MountType_MOUNT_TYPE_VOLUME:
+			s.failf(`two containers would write to %q at once; mount it read-only, or use "recreate"`, m.GetTarget())
+		case !all.volumes[m.GetSource()].GetShared():
+			s.failf(`two containers would write to %q at once; set x-tug.shared on its volume, or use "recreate"`, m.GetTarget())
+		}
+	}
+	routed := map[uint32]bool{}
+	for _, route := range service.GetRoutes() {
+		routed[route.GetPort()] = true
+	}
+	for _, p := range service.GetPorts() {
+		isIngress := routed[p.GetTarget()] && p.GetTargetEnd() == 0 && p.GetProtocol() == "tcp"
+		if isFixed(p) && !isIngress {
+			s.failf(`two containers cannot both hold host port %d; let Docker pick the port, or use "recreate"`, p.GetPublished())
+		}
+	}
+}
+
+// checkCycles names a cycle for each dependency that closes one.
+func checkCycles(s scope, services []*tugv1.Service, all index) {
+	var path []string
+	onPath, done := map[string]bool{}, map[string]bool{}
+	var visit func(name string)
+	visit = func(name string) {
+		if done[name] {
+			return
+		}
+		path, onPath[name] = append(path, name), true
+		for _, d := range all.services[name].GetDependsOn() {
+			next := d.GetService()
+			if !onPath[next] {
+				visit(next)
+				continue
+			}
+			cycle := strings.Join(path[slices.Index(path, next):], " -> ")
+			s.of(next).at("depends_on").failf("%s -> %s is a cycle; remove one of its dependencies", cycle, next)
+		}
+		path, onPath[name], done[name] = path[:len(path)-1], false, true
+	}
+	for _, service := range services {
+		visit(service.GetName())
+	}
+}

@@ -1,0 +1,128 @@
+package validate
+
+import (
+	"net/url"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+var (
+	nextCases  = []string{"error", "timeout", "403", "404", "429", "500", "502", "503", "504", "off"}
+	hostHeader = regexp.MustCompile(`^([\w.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])(:[0-9]{1,5})?$`)
+)
+
+func isBlank(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }
+
+func checkHealth(s scope, h *tugv1.Health, docker *tugv1.Healthcheck) {
+	switch h.GetType() {
+	case tugv1.HealthType_HEALTH_TYPE_UNSPECIFIED:
+		s.at("type").failf("not set; use docker, tcp or http")
+	case tugv1.HealthType_HEALTH_TYPE_DOCKER:
+		if h.GetPort() != 0 {
+			s.at("port").failf("a docker check dials no port; remove it, or use tcp or http")
+		}
+		if test := docker.GetTest(); len(test) > 0 && test[0] == "NONE" {
+			s.at("type").failf("the service's healthcheck is disabled; enable it, or use tcp or http")
+		}
+	case tugv1.HealthType_HEALTH_TYPE_TCP:
+		s.at("port").port(h.GetPort())
+	case tugv1.HealthType_HEALTH_TYPE_HTTP:
+		s.at("port").port(h.GetPort())
+		checkHTTPHealth(s, h)
+	}
+	if h.GetType() != tugv1.HealthType_HEALTH_TYPE_HTTP && (h.GetPath() != "" || h.GetHost() != "" || len(h.GetExpect()) > 0) {
+		s.failf("only an http check has path, host and expect; remove them, or set type to http")
+	}
+	if h.GetInterval().AsDuration() < time.Millisecond {
+		s.at("interval").failf("is too short; use 1ms or more")
+	}
+	if h.GetTimeout().AsDuration() < time.Millisecond {
+		s.at("timeout").failf("is too short; use 1ms or more")
+	}
+	if h.GetRetries() == 0 {
+		s.at("retries").failf("is zero; use 1 or more")
+	}
+}
+
+// checkHTTPHealth does not quote the path, whose query may hold a token.
+func checkHTTPHealth(s scope, h *tugv1.Health) {
+	_, err := url.ParseRequestURI(h.GetPath())
+	if err != nil || !strings.HasPrefix(h.GetPath(), "/") || strings.ContainsFunc(h.GetPath(), isBlank) {
+		s.at("path").failf(`is not a request path; start it with "/", and percent-encode spaces`)
+	}
+	if h.GetHost() != "" && !hostHeader.MatchString(h.GetHost()) {
+		s.at("host").failf("%q is not a Host header; write NAME or NAME:PORT", h.GetHost())
+	}
+	for _, code := range h.GetExpect() {
+		if code < 100 || code > 599 {
+			s.at("expect").failf("%d is not an HTTP status; use 100 to 599", code)
+		}
+	}
+}
+
+func checkRoute(s scope, r *tugv1.Route) {
+	if len(r.GetHosts()) == 0 {
+		s.at("host").failf("not set; name the host to serve")
+	}
+	for _, host := range r.GetHosts() {
+		s.at("host").check(routeHost.check(host))
+		if _, isAddress := parseAddress(host); isAddress {
+			s.at("host").failf("%q is an IP address; use a name", host)
+		}
+		if strings.HasPrefix(host, "*.") && r.GetTls() == tugv1.TlsMode_TLS_MODE_AUTO {
+			s.at("host").failf(`%q cannot get an automatic certificate; set tls to "custom" or "off"`, host)
+		}
+	}
+	if p := r.GetPath(); !path.IsAbs(p) || p != path.Clean(p) || strings.ContainsAny(p, `?#*\`) || strings.ContainsFunc(p, isBlank) {
+		s.at("path").failf("%q is not a path prefix; write whole segments such as /api, with no wildcard or query", p)
+	}
+	s.at("port").port(r.GetPort())
+	switch r.GetTls() {
+	case tugv1.TlsMode_TLS_MODE_UNSPECIFIED:
+		s.at("tls").failf(`not set; use "auto" or "off"`)
+	case tugv1.TlsMode_TLS_MODE_CUSTOM:
+		s.at("tls").failf(`"custom" is not supported yet; use "auto" or "off"`)
+	default:
+		if r.GetCertSecret() != "" || r.GetKeySecret() != "" {
+			s.at("tls").failf(`only "custom" takes cert and key; remove them`)
+		}
+	}
+	s.at("nodes").set(nodeName, r.GetNodes())
+
+	cases := r.GetHttp().GetNextCases()
+	for _, c := range cases {
+		if !slices.Contains(nextCases, c) {
+			s.at("http.next_cases").failf("%q is not a case; use %s", c, strings.Join(nextCases, ", "))
+		}
+	}
+	if len(cases) > 1 && slices.Contains(cases, "off") {
+		s.at("http.next_cases").failf(`"off" cannot stand beside other cases; remove it, or them`)
+	}
+}
+
+// checkRouteClashes sees that each request has one route, and each host one
+// kind of certificate.
+func checkRouteClashes(s scope, services []*tugv1.Service) {
+	type prefix struct{ host, path string }
+	owners, modes := map[prefix]string{}, map[string]tugv1.TlsMode{}
+	for _, service := range services {
+		s := s.of(service.GetName()).at("x-tug.ingress")
+		for _, r := range service.GetRoutes() {
+			for _, host := range r.GetHosts() {
+				if owner, taken := owners[prefix{host, r.GetPath()}]; taken {
+					s.failf("%s%s is already routed to %s; change the host or the path", host, r.GetPath(), owner)
+				}
+				if mode, seen := modes[host]; seen && mode != r.GetTls() {
+					s.at("tls").failf("another route gives %s another setting; use the same in both", host)
+				}
+				owners[prefix{host, r.GetPath()}], modes[host] = service.GetName(), r.GetTls()
+			}
+		}
+	}
+}
