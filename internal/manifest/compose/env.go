@@ -1,0 +1,127 @@
+package compose
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/compose-spec/compose-go/v2/dotenv"
+	"github.com/compose-spec/compose-go/v2/template"
+	"github.com/compose-spec/compose-go/v2/types"
+)
+
+// dotEnvIn returns the path of dir's .env, if it has one. A folder of that name
+// is usually Python's.
+func dotEnvIn(dir string) []string {
+	path := filepath.Join(dir, ".env")
+	if info, err := os.Stat(path); err != nil || info.IsDir() {
+		return nil
+	}
+	return []string{path}
+}
+
+// addVariables adds the files' variables to those that are not set yet.
+func (s *source) addVariables(paths []string) error {
+	vars := types.Mapping{}
+	for _, path := range paths {
+		if err := s.readVariables(types.EnvFile{Path: path, Required: true}, vars); err != nil {
+			return err
+		}
+	}
+	s.env.Merge(vars)
+	return nil
+}
+
+// environment resolves a service's variables. Its own entries win over its
+// files', and a bare name that is set nowhere is left out.
+func (s *source) environment(p place, service *types.ServiceConfig) map[string]string {
+	own := service.Environment.Resolve(s.env.Resolve)
+	vars := own.ToMapping()
+	for _, file := range service.EnvFiles {
+		if err := s.readVariables(file, vars); err != nil {
+			p.at("env_file").failf("%v", err)
+		}
+	}
+	maps.Copy(vars, own.ToMapping())
+	for name, value := range own {
+		if value == nil {
+			delete(vars, name)
+		}
+	}
+	return vars
+}
+
+// readVariables adds a file's variables to vars.
+func (s *source) readVariables(file types.EnvFile, vars types.Mapping) error {
+	text, err := readFile(file.Path)
+	if errors.Is(err, fs.ErrNotExist) && !bool(file.Required) {
+		return nil
+	}
+	if err == nil {
+		s.text += budget(len(text))
+		err = s.parseVariables(text, file.Format, vars)
+	}
+	if s.text.exhausted() {
+		err = errTooMuchText
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", file.Path, err)
+	}
+	return nil
+}
+
+// dotenvCause matches the part of the parser's errors that precedes a quoted line.
+var dotenvCause = regexp.MustCompile(`line \d+: (unexpected character|unterminated quoted value|key cannot contain a space)`)
+
+func (s *source) parseVariables(text []byte, format string, vars types.Mapping) error {
+	switch {
+	case s.text.exhausted():
+		return errTooMuchText
+	case format == "raw":
+		s.parseRaw(string(text), vars)
+		return nil
+	case format != "":
+		return fmt.Errorf(`%q is not a format; use "raw", or leave it out`, format)
+	}
+	lookup := s.text.meter(func(name string) (string, bool) {
+		if value, ok := s.env[name]; ok {
+			return value, true
+		}
+		return vars.Resolve(name)
+	})
+	// The parser misreads a bare name on a last line that has no end.
+	err := dotenv.ParseWithFormat(bytes.NewReader(append(text, '\n')), "", vars, lookup, dotenv.DotEnv)
+	if err == nil {
+		return nil
+	}
+	if missing, ok := errors.AsType[*template.MissingRequiredError](err); ok {
+		return missing
+	}
+	if cause := dotenvCause.FindString(err.Error()); cause != "" {
+		return fmt.Errorf("%s; write each line as NAME=VALUE, in UTF-8", cause)
+	}
+	return errors.New(`"${" in a value does not start a variable; put the value in single quotes`)
+}
+
+// parseRaw reads lines as `docker run --env-file` does: no quotes, no variables.
+func (s *source) parseRaw(text string, vars types.Mapping) {
+	for line := range strings.SplitSeq(text, "\n") {
+		line = strings.TrimLeft(line, " \t")
+		if line == "" || line[0] == '#' {
+			continue
+		}
+		name, value, ok := strings.Cut(line, "=")
+		if !ok {
+			value, ok = s.env[name]
+		}
+		if ok {
+			vars[name] = value
+		}
+	}
+}

@@ -1,0 +1,106 @@
+package compose
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/idna"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// A portGuide finds the container port that an x-tug key means.
+type portGuide struct {
+	// ranges are the TCP ports that the service publishes or exposes.
+	ranges    [][2]uint32
+	published []*tugv1.Port
+}
+
+func newPortGuide(service *tugv1.Service) portGuide {
+	return portGuide{ranges: tcpPorts(service), published: service.Ports}
+}
+
+// only returns the port to use when p does not name one.
+func (g portGuide) only(p place) uint32 {
+	if len(g.ranges) == 0 {
+		return defaultHTTPPort
+	}
+	if first := g.ranges[0]; len(g.ranges) > 1 || first[0] != first[1] {
+		p.failf("not set, and the service has several TCP ports; name one, such as %d", first[0])
+	}
+	return g.ranges[0][0]
+}
+
+// resolve takes port for a container port, unless it is only known as a host port.
+func (g portGuide) resolve(port uint32) uint32 {
+	if port == 0 || slices.ContainsFunc(g.ranges, func(r [2]uint32) bool { return r[0] <= port && port <= r[1] }) {
+		return port
+	}
+	for _, p := range g.published {
+		if p.Protocol == "tcp" && p.Published <= port && port <= max(p.Published, p.PublishedEnd) {
+			return p.Target
+		}
+	}
+	return port
+}
+
+func routes(v value, ports portGuide) (routes []*tugv1.Route) {
+	for _, item := range v.items() {
+		routes = append(routes, route(item, ports))
+	}
+	slices.SortStableFunc(routes, func(a, b *tugv1.Route) int {
+		return cmp.Or(slices.Compare(a.Hosts, b.Hosts), cmp.Compare(a.Path, b.Path))
+	})
+	return routes
+}
+
+func route(v value, ports portGuide) *tugv1.Route {
+	f := v.fields("cert", "host", "http", "key", "maintenance", "nodes", "path", "port", "tls")
+	r := &tugv1.Route{
+		Hosts: hosts(f["host"]),
+		Path:  cmp.Or(strings.TrimRight(f["path"].text(), "/"), "/"),
+		Tls: cmp.Or(choice(f["tls"], map[string]tugv1.TlsMode{
+			"auto":   tugv1.TlsMode_TLS_MODE_AUTO,
+			"off":    tugv1.TlsMode_TLS_MODE_OFF,
+			"custom": tugv1.TlsMode_TLS_MODE_CUSTOM,
+		}), tugv1.TlsMode_TLS_MODE_AUTO),
+		CertSecret:  f["cert"].text(),
+		KeySecret:   f["key"].text(),
+		Nodes:       f["nodes"].set(),
+		Maintenance: f["maintenance"].boolean(),
+		Http:        httpOptions(f["http"]),
+	}
+	if port := f["port"]; port.isSet() {
+		r.Port = ports.resolve(port.number())
+	} else {
+		r.Port = ports.only(port.place)
+	}
+	return r
+}
+
+// hosts leaves a name that cannot be encoded as it is, for validation to refuse.
+func hosts(v value) []string {
+	hosts := v.set()
+	for i, host := range hosts {
+		name := strings.TrimPrefix(host, "*.")
+		if ascii, err := idna.Lookup.ToASCII(name); err == nil {
+			hosts[i] = strings.TrimSuffix(host, name) + strings.TrimSuffix(ascii, ".")
+		}
+	}
+	return sortedSet(hosts)
+}
+
+func httpOptions(v value) *tugv1.HttpOptions {
+	f := v.fields("max_body_size", "next_cases", "next_timeout", "next_tries", "read_timeout", "send_timeout")
+	limit := func(key string) *durationpb.Duration { return unlessEmpty(f[key].duration()) }
+	return unlessEmpty(&tugv1.HttpOptions{
+		MaxBodySize: f["max_body_size"].size(),
+		ReadTimeout: limit("read_timeout"),
+		SendTimeout: limit("send_timeout"),
+		NextTries:   f["next_tries"].number(),
+		NextTimeout: limit("next_timeout"),
+		NextCases:   f["next_cases"].set(),
+	})
+}

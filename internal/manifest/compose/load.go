@@ -1,0 +1,104 @@
+// Package compose turns Compose files into a project. compose-go merges and
+// interpolates them as `docker compose` does; this package then honours each key
+// that is set, or refuses it by name.
+package compose
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/validate"
+)
+
+// ErrNoFile means that no Compose file was named, and none was found.
+var ErrNoFile = errors.New("no Compose file found")
+
+// Options say which files to load, and in what surroundings.
+type Options struct {
+	// Files are merged in order, and "-" is Stdin. With none, COMPOSE_FILE names
+	// them, or they are looked for in Dir and the folders above it.
+	Files []string
+	// ProjectName wins over COMPOSE_PROJECT_NAME, the file's name key and the
+	// name of its folder.
+	ProjectName string
+	// Dir is the folder that the command runs in, where relative Files and
+	// EnvFiles start. Empty means the process's. The project's own folder is that
+	// of its first file.
+	Dir string
+	// EnvFiles replace COMPOSE_ENV_FILES and the project's .env.
+	EnvFiles []string
+	// Profiles replace COMPOSE_PROFILES.
+	Profiles []string
+	// Environ is the whole environment, in the form of os.Environ.
+	Environ []string
+	// Stdin is read only for the file "-".
+	Stdin io.Reader
+}
+
+// Result is a loaded project.
+type Result struct {
+	// Project is valid and canonical: equivalent files give equal projects.
+	Project *tugv1.Project
+	// Notices are what the user should know about the files, a line each.
+	Notices []string
+}
+
+// Load reads, converts and validates a project. Its error lists every problem
+// that it found, a line each.
+func Load(ctx context.Context, opts Options) (*Result, error) {
+	var r report
+	project, err := convertFiles(ctx, opts, &r)
+	if err == nil {
+		err = errors.Join(r.problems.Err(), validate.Project(project))
+	}
+	if err != nil {
+		return nil, errors.Join(err, r.unsetVariables())
+	}
+	return &Result{Project: project, Notices: r.sortedNotices()}, nil
+}
+
+// convertFiles returns an error only if there is nothing to convert. Other
+// problems go to r, and leave a project that is fit only to be validated.
+func convertFiles(ctx context.Context, opts Options, r *report) (*tugv1.Project, error) {
+	defer r.captureWarnings()()
+	src, err := findSource(opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := src.read(); err != nil {
+		return nil, err
+	}
+	name, err := src.projectName()
+	if err != nil {
+		return nil, err
+	}
+	m, err := merge(ctx, src, name, r)
+	if err != nil {
+		return nil, err
+	}
+	return convert(m, src, name, r)
+}
+
+// ProjectName returns the name that Load would give the project. It looks at no
+// key but name, and needs no file if an option or a variable gives the name.
+func ProjectName(ctx context.Context, opts Options) (string, error) {
+	if err := ctx.Err(); err != nil {
+		return "", err
+	}
+	if opts.ProjectName != "" {
+		return checkedName(opts.ProjectName)
+	}
+	defer new(report).captureWarnings()()
+	src, err := findSource(opts)
+	if err != nil {
+		return "", err
+	}
+	if src.givenName() == "" {
+		if err := src.read(); err != nil {
+			return "", err
+		}
+	}
+	return src.projectName()
+}

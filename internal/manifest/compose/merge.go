@@ -1,0 +1,169 @@
+package compose
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/compose-spec/compose-go/v2/format"
+	"github.com/compose-spec/compose-go/v2/interpolation"
+	"github.com/compose-spec/compose-go/v2/loader"
+	"github.com/compose-spec/compose-go/v2/template"
+	"github.com/compose-spec/compose-go/v2/tree"
+	"github.com/compose-spec/compose-go/v2/types"
+
+	"github.com/tugctl/tug/internal/validate"
+)
+
+// A mapping is a YAML mapping as compose-go holds it.
+type mapping = map[string]any
+
+const (
+	// maxPorts bounds the ports of all ranges, which compose-go expands one by one.
+	maxPorts = 20_000
+	// unreadable is the key under which a short entry that does not parse carries
+	// its error, until it can be reported with its service's name.
+	unreadable = "x-#unreadable"
+)
+
+var (
+	errTooManyPorts = fmt.Errorf("ports: the files publish more than %d; make the ranges smaller", maxPorts)
+	errWrongType    = errors.New("a value has the wrong type; check the files with `docker compose config`")
+)
+
+// merged is all the files as one: included, extended, overridden and
+// interpolated, with short syntax made long and paths made absolute.
+type merged struct {
+	top mapping
+	// nodePaths are the host paths that were absolute as written. Any other is a
+	// path on this machine.
+	nodePaths map[string]bool
+
+	report *report
+	ports  int
+}
+
+func merge(ctx context.Context, src *source, name string, r *report) (*merged, error) {
+	m := &merged{nodePaths: map[string]bool{}, report: r}
+	// compose-go stops at the first key that breaks its schema, so checkKeys and
+	// checkSchema do that job later. Unchecked, a value of the wrong type can make
+	// it panic; only then is its own check asked for the cause.
+	err := m.load(ctx, src, name, false)
+	if errors.Is(err, errWrongType) {
+		m.ports = 0
+		err = cmp.Or(m.load(ctx, src, name, true), err)
+	}
+	switch {
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case src.text.exhausted():
+		return nil, errTooMuchText
+	case m.ports > maxPorts:
+		return nil, errTooManyPorts
+	case err != nil:
+		return nil, loadError(err, src)
+	}
+	return m, nil
+}
+
+func (m *merged) load(ctx context.Context, src *source, name string, checkSchema bool) (err error) {
+	defer func() {
+		if recover() != nil {
+			err = errWrongType
+		}
+	}()
+	details := types.ConfigDetails{WorkingDir: src.projectDir(), ConfigFiles: src.files, Environment: src.env}
+	m.top, err = loader.LoadModelWithContext(ctx, details, func(o *loader.Options) {
+		o.SetProjectName(name, true)
+		o.SkipValidation = !checkSchema
+		// Normalizing would add keys that nobody wrote, and hide which volumes have a name.
+		o.SkipNormalization = true
+		o.MaxNodeVisits = maxValues
+		o.Interpolate.Substitute = func(text string, lookup template.Mapping) (string, error) {
+			if err := ctx.Err(); err != nil {
+				return "", err
+			}
+			return src.text.substitute(text, lookup)
+		}
+		// A cast is the one hook that sees a value as written, in included files too.
+		casts := map[tree.Path]interpolation.Cast{
+			"services.*.ports.[]":          m.seePort,
+			"services.*.ports.[].mode":     m.seePortMode,
+			"services.*.volumes.[]":        m.seeMount,
+			"services.*.volumes.[].source": m.seeHostPath,
+			"volumes.*.driver_opts.device": m.seeHostPath,
+		}
+		maps.Copy(casts, o.Interpolate.TypeCastMapping)
+		o.Interpolate.TypeCastMapping = casts
+	})
+	return err
+}
+
+// loadError lays compose-go's error out as problems, each with a place.
+func loadError(err error, src *source) error {
+	var problems validate.Problems
+	for line := range strings.SplitSeq(err.Error(), "\n") {
+		rest, hasKey := strings.CutPrefix(line, "error while interpolating ")
+		if !hasKey {
+			problems.Addf(src.files[0].Filename, "%s", strings.Join(strings.Fields(err.Error()), " "))
+			break
+		}
+		key, cause, _ := strings.Cut(rest, ": ")
+		if inService, ok := strings.CutPrefix(key, "services."); ok {
+			key = strings.Replace(inService, ".", ": ", 1)
+		}
+		problems.Addf(strings.ReplaceAll(key, ".[]", ""), "%s", cause)
+	}
+	return problems.Err()
+}
+
+func (m *merged) seePort(entry string) (any, error) {
+	if m.ports > maxPorts {
+		return nil, errTooManyPorts
+	}
+	ports, err := types.ParsePortConfig(entry)
+	if err != nil {
+		problem := fmt.Sprintf("%q: %v; write [[IP:]HOST_PORT:]PORT[/PROTOCOL]", entry, err)
+		return mapping{"target": 0, "published": entry, unreadable: problem}, nil
+	}
+	if m.ports += len(ports); m.ports > maxPorts {
+		return nil, errTooManyPorts
+	}
+	return entry, nil
+}
+
+func (m *merged) seePortMode(mode string) (any, error) {
+	m.report.notice("ports.mode: ignored; a port always answers on the nodes that run its service")
+	return mode, nil
+}
+
+var mountOptions = append([]string{"ro", "rw", "nocopy", "z", "Z"}, format.Propagations...)
+
+func (m *merged) seeMount(entry string) (any, error) {
+	mount, err := format.ParseVolume(entry)
+	if err != nil {
+		problem := fmt.Sprintf("%v; write SOURCE:TARGET[:OPTIONS]", err)
+		return mapping{"type": types.VolumeTypeVolume, "target": entry, unreadable: problem}, nil
+	}
+	if options, ok := strings.CutPrefix(entry, mount.Source+":"+mount.Target+":"); ok {
+		for option := range strings.SplitSeq(options, ",") {
+			if !slices.Contains(mountOptions, option) {
+				m.report.notice(fmt.Sprintf("volumes: %s: the option %q is ignored; it has no meaning on a Linux node", entry, option))
+			}
+		}
+	}
+	_, err = m.seeHostPath(mount.Source)
+	return entry, err
+}
+
+func (m *merged) seeHostPath(source string) (any, error) {
+	if path.IsAbs(source) {
+		m.nodePaths[source] = true
+	}
+	return source, nil
+}

@@ -1,0 +1,157 @@
+package compose
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/tugctl/tug/internal/validate"
+)
+
+// A report gathers the problems and notices of one load.
+type report struct {
+	problems validate.Problems
+	notices  map[string]bool
+	unset    []string
+}
+
+// notice records a line, and reports whether it is new.
+func (r *report) notice(text string) bool {
+	text = validate.Line(text)
+	if r.notices[text] {
+		return false
+	}
+	if r.notices == nil {
+		r.notices = map[string]bool{}
+	}
+	r.notices[text] = true
+	return true
+}
+
+func (r *report) sortedNotices() []string {
+	return slices.Sorted(maps.Keys(r.notices))
+}
+
+// unsetVariables names the likeliest cause of a failed load, if there is one.
+func (r *report) unsetVariables() error {
+	if len(r.unset) == 0 {
+		return nil
+	}
+	slices.Sort(r.unset)
+	return errors.New(validate.Line("note: these variables are not set, so they are blank: " + strings.Join(r.unset, ", ")))
+}
+
+var (
+	// logrusMu lends the process's logger, the only place to which compose-go
+	// sends warnings, to one load at a time.
+	logrusMu     sync.Mutex
+	unsetWarning = regexp.MustCompile(`^The "(\w+)" variable is not set`)
+)
+
+// captureWarnings turns compose-go's warnings into notices until release is called.
+func (r *report) captureWarnings() (release func()) {
+	logrusMu.Lock()
+	logger := logrus.StandardLogger()
+	out, hooks := logger.Out, logger.ReplaceHooks(logrus.LevelHooks{logrus.WarnLevel: {r}})
+	logger.SetOutput(io.Discard)
+	return func() {
+		logger.SetOutput(out)
+		logger.ReplaceHooks(hooks)
+		logrusMu.Unlock()
+	}
+}
+
+// Levels implements logrus.Hook.
+func (r *report) Levels() []logrus.Level { return []logrus.Level{logrus.WarnLevel} }
+
+// Fire implements logrus.Hook.
+func (r *report) Fire(entry *logrus.Entry) error {
+	match := unsetWarning.FindStringSubmatch(entry.Message)
+	if match == nil {
+		r.notice(entry.Message)
+	} else if r.notice("the variable " + match[1] + " is not set, so it is blank") {
+		r.unset = append(r.unset, match[1])
+	}
+	return nil
+}
+
+// A place is a key of the merged file, to report on.
+type place struct {
+	report *report
+	// owner is a service's name, "volume KEY", or empty at the top level.
+	owner string
+	path  string
+}
+
+func (p place) at(key string) place {
+	if p.path != "" {
+		key = p.path + "." + key
+	}
+	p.path = key
+	return p
+}
+
+func (p place) String() string {
+	if p.owner == "" || p.path == "" {
+		return p.owner + p.path
+	}
+	return p.owner + ": " + p.path
+}
+
+func (p place) failf(format string, args ...any) {
+	p.report.problems.Addf(p.String(), format, args...)
+}
+
+func (p place) ignored(reason string) {
+	p.report.notice(fmt.Sprintf("%v: ignored; %s", p, reason))
+}
+
+// unknown reports the key at p, which is none of known.
+func (p place) unknown(key string, known []string) {
+	if closest := closest(key, known); closest != "" {
+		p.at(key).failf("unknown key; did you mean %q?", closest)
+	} else if len(known) > 0 && len(known) <= 12 {
+		p.at(key).failf("unknown key; use one of %s", strings.Join(known, ", "))
+	} else {
+		p.at(key).failf("unknown key; check its spelling and indentation")
+	}
+}
+
+// closest returns the known word that word is likely a misspelling of, if any.
+func closest(word string, known []string) (best string) {
+	limit := min(len(word)/3+1, 3)
+	for _, candidate := range known {
+		if len(word) > len(candidate)+limit {
+			continue
+		}
+		if d := editDistance(strings.ToLower(word), candidate); d <= limit {
+			best, limit = candidate, d-1
+		}
+	}
+	return best
+}
+
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

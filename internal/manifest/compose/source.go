@@ -1,0 +1,173 @@
+package compose
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/compose-spec/compose-go/v2/cli"
+	"github.com/compose-spec/compose-go/v2/consts"
+	"github.com/compose-spec/compose-go/v2/loader"
+	"github.com/compose-spec/compose-go/v2/types"
+	"github.com/compose-spec/compose-go/v2/utils"
+
+	"github.com/tugctl/tug/internal/validate"
+)
+
+// A source is the files and variables that a project is made from.
+type source struct {
+	opts Options
+	// cwd is opts.Dir as an absolute path.
+	cwd string
+	// paths are absolute, or "-".
+	paths []string
+	env   types.Mapping
+	text  budget
+
+	// Set by read.
+	files []types.ConfigFile
+	// nameKey is the last top-level name, not yet interpolated.
+	nameKey string
+}
+
+// findSource follows the order of `docker compose`: a .env can name the files,
+// and the folder of those can hold another.
+func findSource(opts Options) (*source, error) {
+	cwd, err := filepath.Abs(opts.Dir)
+	if err != nil {
+		return nil, err
+	}
+	s := &source{opts: opts, cwd: cwd, env: utils.GetAsEqualsMap(opts.Environ)}
+	s.paths = s.absolute(opts.Files)
+
+	envFiles := opts.EnvFiles
+	if len(envFiles) == 0 {
+		envFiles = splitList(s.env["COMPOSE_ENV_FILES"], ",")
+	}
+	useDotEnv := len(envFiles) == 0 && !utils.StringToBool(s.env[consts.ComposeDisableDefaultEnvFile])
+	firstDir := s.projectDir()
+	if useDotEnv {
+		envFiles = dotEnvIn(firstDir)
+	}
+	if err := s.addVariables(s.absolute(envFiles)); err != nil {
+		return nil, err
+	}
+
+	if len(s.paths) == 0 {
+		separator := cmp.Or(s.env[consts.ComposePathSeparator], string(os.PathListSeparator))
+		s.paths = s.absolute(splitList(s.env[consts.ComposeFilePath], separator))
+	}
+	found := cli.ProjectOptions{WorkingDir: cwd, ConfigPaths: s.paths}
+	if err := cli.WithDefaultConfigPath(&found); err != nil {
+		return nil, err
+	}
+	s.paths = found.ConfigPaths
+	if dir := s.projectDir(); useDotEnv && dir != firstDir {
+		return s, s.addVariables(dotEnvIn(dir))
+	}
+	return s, nil
+}
+
+func splitList(list, separator string) (items []string) {
+	for item := range strings.SplitSeq(list, separator) {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+func (s *source) absolute(paths []string) (absolute []string) {
+	for _, path := range paths {
+		if path != "-" && !filepath.IsAbs(path) {
+			path = filepath.Join(s.cwd, path)
+		}
+		absolute = append(absolute, path)
+	}
+	return absolute
+}
+
+func (s *source) projectDir() string {
+	for _, path := range s.paths {
+		if path != "-" {
+			return filepath.Dir(path)
+		}
+	}
+	return s.cwd
+}
+
+func (s *source) profiles() []string {
+	if len(s.opts.Profiles) > 0 {
+		return s.opts.Profiles
+	}
+	return splitList(s.env[consts.ComposeProfiles], ",")
+}
+
+// read reads the files, and reports all that are not well-formed YAML.
+func (s *source) read() error {
+	if len(s.paths) == 0 {
+		return fmt.Errorf("%w in %s or the folders above it; add a compose.yaml, or name a file with -f", ErrNoFile, s.cwd)
+	}
+	var problems validate.Problems
+	for _, path := range s.paths {
+		if path == "-" {
+			path = "standard input"
+		}
+		if err := s.readOne(path); err != nil {
+			problems.Addf(path, "%v", err)
+		}
+	}
+	return problems.Err()
+}
+
+func (s *source) readOne(path string) (err error) {
+	var text []byte
+	switch {
+	case filepath.IsAbs(path):
+		text, err = readFile(path)
+	case s.opts.Stdin == nil:
+		err = errors.New("there is none; name a file")
+	default:
+		text, err = readText(s.opts.Stdin)
+	}
+	if err != nil {
+		return err
+	}
+	name, err := scanYAML(text)
+	s.nameKey = cmp.Or(name, s.nameKey)
+	s.files = append(s.files, types.ConfigFile{Filename: path, Content: text})
+	return err
+}
+
+func (s *source) givenName() string {
+	return cmp.Or(s.opts.ProjectName, s.env[consts.ComposeProjectName])
+}
+
+// projectName needs read to have run, unless a name was given.
+func (s *source) projectName() (string, error) {
+	if given := s.givenName(); given != "" {
+		return checkedName(given)
+	}
+	from, name := "the folder's name", filepath.Base(s.projectDir())
+	if s.nameKey != "" {
+		interpolated, err := s.text.substitute(s.nameKey, s.env.Resolve)
+		if err != nil {
+			return "", fmt.Errorf("name: %w", err)
+		}
+		from, name = validate.Line(s.nameKey), interpolated
+	}
+	if name = loader.NormalizeProjectName(name); name == "" {
+		return "", fmt.Errorf("name: %s gives no project name; set name in the file, or pass -p", from)
+	}
+	return checkedName(name)
+}
+
+func checkedName(name string) (string, error) {
+	if err := validate.ProjectName(name); err != nil {
+		return "", err
+	}
+	return name, nil
+}

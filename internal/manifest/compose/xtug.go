@@ -1,0 +1,126 @@
+package compose
+
+import (
+	"cmp"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+const (
+	defaultHTTPPort       = 80
+	defaultHealthInterval = 2 * time.Second
+	defaultHealthTimeout  = 2 * time.Second
+	defaultHealthRetries  = 10
+)
+
+// extension reads an x-tug mapping. It refuses backup wherever it stands, since
+// nobody may believe in a backup that is not taken.
+func extension(v value, keys ...string) map[string]value {
+	if m, ok := v.raw.(mapping); ok {
+		if _, found := m["backup"]; found {
+			v.at("backup").failf("not supported yet, so no backup would be taken; remove it, and back the data up another way")
+			delete(m, "backup")
+		}
+	}
+	return v.fields(keys...)
+}
+
+func projectExtension(v value, project *tugv1.Project) {
+	f := extension(v, "network", "paths", "rollback")
+	project.NetworkMode = cmp.Or(choice(f["network"], map[string]tugv1.NetworkMode{
+		"published": tugv1.NetworkMode_NETWORK_MODE_PUBLISHED,
+		"overlay":   tugv1.NetworkMode_NETWORK_MODE_OVERLAY,
+	}), tugv1.NetworkMode_NETWORK_MODE_PUBLISHED)
+	project.AutoRollback = choice(f["rollback"], map[string]bool{"manual": false, "auto": true})
+	if f["paths"].isSet() {
+		f["paths"].failf("not supported yet; remove it")
+	}
+}
+
+func volumeExtension(v value, volume *tugv1.Volume) {
+	f := extension(v, "persistent", "placement", "shared", "type")
+	volume.Nodes = f["placement"].fields("nodes")["nodes"].set()
+	volume.Shared = f["shared"].boolean()
+	// These two can only say what holds for every volume.
+	choice(f["type"], map[string]struct{}{"local": {}})
+	if persistent := f["persistent"]; persistent.isSet() && !persistent.boolean() {
+		persistent.ignored("every volume lasts until it is removed")
+	}
+}
+
+// serviceExtension needs the service's container and its single ports.
+func serviceExtension(v value, service *tugv1.Service) {
+	f := extension(v, "global", "health", "ingress", "placement", "replicas", "rollout")
+	service.Placement = placement(f)
+	ports := newPortGuide(service)
+	if f["health"].raw != nil {
+		service.Health = health(f["health"], ports)
+	}
+	service.Routes = routes(f["ingress"], ports)
+
+	rollout := f["rollout"].fields("drain", "strategy")
+	service.Rollout = unlessEmpty(&tugv1.Rollout{
+		Rolling: choice(rollout["strategy"], map[string]bool{"recreate": false, "rolling": true}),
+		Drain:   rollout["drain"].duration(),
+	})
+}
+
+func placement(service map[string]value) *tugv1.Placement {
+	f := service["placement"].fields("global", "labels", "nodes")
+	outer, inner := service["global"].boolean(), f["global"].boolean()
+	if service["global"].isSet() && f["global"].isSet() && outer != inner {
+		service["global"].failf("differs from placement.global; remove one")
+	}
+	p := &tugv1.Placement{Nodes: f["nodes"].set(), Labels: f["labels"].set(), Global: outer || inner}
+	if replicas := service["replicas"]; replicas.isSet() {
+		p.Replicas = new(replicas.number())
+	}
+	return unlessEmpty(p)
+}
+
+func health(v value, ports portGuide) *tugv1.Health {
+	f := v.fields("expect", "host", "interval", "path", "port", "retries", "start_period", "timeout", "type")
+	h := &tugv1.Health{
+		Type: choice(f["type"], map[string]tugv1.HealthType{
+			"docker": tugv1.HealthType_HEALTH_TYPE_DOCKER,
+			"tcp":    tugv1.HealthType_HEALTH_TYPE_TCP,
+			"http":   tugv1.HealthType_HEALTH_TYPE_HTTP,
+		}),
+		Port:        f["port"].number(),
+		Path:        f["path"].text(),
+		Host:        f["host"].text(),
+		Interval:    cmp.Or(f["interval"].duration(), durationpb.New(defaultHealthInterval)),
+		Timeout:     cmp.Or(f["timeout"].duration(), durationpb.New(defaultHealthTimeout)),
+		Retries:     defaultHealthRetries,
+		StartPeriod: f["start_period"].duration(),
+	}
+	if f["retries"].isSet() {
+		h.Retries = f["retries"].number()
+	}
+	for _, code := range f["expect"].items() {
+		h.Expect = append(h.Expect, code.number())
+	}
+	h.Expect = sortedSet(h.Expect)
+
+	switch {
+	case f["type"].isSet():
+	case h.Path != "" || h.Host != "" || len(h.Expect) > 0:
+		h.Type = tugv1.HealthType_HEALTH_TYPE_HTTP
+	case f["port"].isSet():
+		h.Type = tugv1.HealthType_HEALTH_TYPE_TCP
+	}
+	if h.Type == tugv1.HealthType_HEALTH_TYPE_HTTP {
+		h.Path = cmp.Or(h.Path, "/")
+	}
+	switch {
+	case f["port"].isSet():
+	case h.Type == tugv1.HealthType_HEALTH_TYPE_HTTP:
+		h.Port = defaultHTTPPort
+	case h.Type == tugv1.HealthType_HEALTH_TYPE_TCP:
+		h.Port = ports.only(f["port"].place)
+	}
+	return h
+}
