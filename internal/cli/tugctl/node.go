@@ -1,0 +1,135 @@
+package tugctl
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/cli"
+	"github.com/tugctl/tug/internal/pki"
+)
+
+func (a *app) nodeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "node",
+		Short: "Add and list the cluster's machines",
+		Example: `  tugctl node token
+  tugctl node ls`,
+	}
+	cmd.AddCommand(a.nodeTokenCommand(), a.nodeListCommand())
+	return cmd
+}
+
+func (a *app) nodeTokenCommand() *cobra.Command {
+	var (
+		ttl   time.Duration
+		grant tugv1.NodeGrant
+	)
+	cmd := &cobra.Command{
+		Use:   "token",
+		Short: "Make a token with which nodes can join",
+		Long: `Print a token for "tugd agent --join". Until it expires, whoever holds it can add
+nodes to the cluster.`,
+		Example: `  tugctl node token
+  tugctl node token --ttl 10m --name db1 --label ssd --label zone=a`,
+		Args: cli.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if ttl <= 0 {
+				return cli.Usagef("--ttl must be more than zero, such as 1h")
+			}
+			if err := cli.CheckNode(grant.GetName(), grant.GetLabels()); err != nil {
+				return err
+			}
+			grant.Labels = slices.Compact(slices.Sorted(slices.Values(grant.Labels)))
+			c, err := a.connect(cmd.Context())
+			if err != nil {
+				return err
+			}
+			defer c.close()
+			response, err := call(cmd.Context(), c, c.CreateNodeToken, &tugv1.CreateNodeTokenRequest{Ttl: durationpb.New(ttl), Grant: &grant})
+			if err != nil {
+				return err
+			}
+			return a.printToken(response)
+		},
+	}
+	cmd.Flags().DurationVar(&ttl, "ttl", time.Hour, "how long the token works")
+	cmd.Flags().StringVar(&grant.Name, "name", "", "admit only a node of this `name`")
+	cmd.Flags().StringSliceVar(&grant.Labels, "label", nil, "give the node this `label`, whatever its own flags say; repeatable")
+	return cmd
+}
+
+func (a *app) printToken(response *tugv1.CreateNodeTokenResponse) error {
+	token, err := pki.ParseToken(response.GetToken())
+	if err != nil {
+		return err
+	}
+	a.out.linef("%s", response.GetToken())
+	// Anything but a terminal is likely to be a log, which must not keep the secret.
+	shown := "TOKEN"
+	if isTerminal(a.log.file) {
+		shown = response.GetToken()
+	}
+	a.log.linef("Run this on the new node before %s, with the IP at which other nodes reach it:",
+		response.GetExpiresAt().AsTime().Local().Format("2006-01-02 15:04 MST"))
+	a.log.linef("  tugd agent --join %s --address IP", shown)
+	if !slices.ContainsFunc(token.GetAddresses(), reachableElsewhere) {
+		a.log.linef("Note: the controller is known only as %s. For other machines to join, give `tugd controller` a --listen or --advertise address that they can reach.",
+			strings.Join(token.GetAddresses(), " and "))
+	}
+	return nil
+}
+
+func reachableElsewhere(address string) bool {
+	parsed, err := netip.ParseAddrPort(address)
+	return err != nil || !parsed.Addr().IsLoopback()
+}
+
+func (a *app) nodeListCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List the nodes",
+		Example: `  tugctl node ls
+  tugctl node ls --json | jq -r '.nodes[] | select(.online) | .name'`,
+		Args: cli.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			c, err := a.connect(cmd.Context())
+			if err != nil {
+				return err
+			}
+			defer c.close()
+			list, err := call(cmd.Context(), c, c.ListNodes, &tugv1.ListNodesRequest{})
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return a.out.json(list)
+			}
+			rows := [][]string{{"NAME", "STATE", "ADDRESS", "LABELS", "ARCH", "DOCKER", "VERSION"}}
+			for _, node := range list.GetNodes() {
+				state := "offline"
+				if node.GetOnline() {
+					state = "online"
+				}
+				rows = append(rows, []string{
+					node.GetName(), state, node.GetAddress(), strings.Join(node.GetLabels(), ","),
+					node.GetArchitecture(), node.GetDockerVersion(), node.GetVersion(),
+				})
+			}
+			a.out.table("", rows)
+			if len(list.GetNodes()) == 0 {
+				a.log.linef("No nodes yet. Add one with `tugctl node token`.")
+			}
+			return nil
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print protobuf JSON")
+	return cmd
+}

@@ -1,0 +1,43 @@
+// Package tugctl is the operator's command line.
+package tugctl
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tugctl/tug/internal/cli"
+)
+
+var notBuilt = []string{
+	"exec", "run", "scale", "restart", "history", "rollback", "events", "doctor",
+	"controller", "secret", "volume", "credential", "manifest",
+	"node label", "node drain", "node resume", "node rm",
+	"deploy --dry-run", "deploy --pull", "deploy --adopt", "deploy --fresh", "deploy --registry",
+	"status --watch",
+}
+
+// app is what every command has: results go to out, and all else to log.
+type app struct {
+	credentialPath string
+	out, log       *printer
+}
+
+// Main runs tugctl with the process's arguments, and returns its exit code.
+func Main() int {
+	a := &app{out: &printer{file: os.Stdout}, log: &printer{file: os.Stderr}}
+	root := &cobra.Command{
+		Use:   "tugctl",
+		Short: "Run Compose files on a Tug cluster",
+		Example: `  tugctl deploy           # the Compose file in this folder
+  tugctl status
+  tugctl logs -f web`,
+		PersistentPostRunE: func(*cobra.Command, []string) error { return a.out.err },
+	}
+	root.PersistentFlags().StringVar(&a.credentialPath, "config", "",
+		"the credential `file` (default: $TUG_CONFIG, else this machine's admin.yaml)")
+	root.AddCommand(a.deployCommand(), a.configCommand(), a.statusCommand(), a.psCommand(),
+		a.logsCommand(), a.rmCommand(), a.nodeCommand())
+	cli.Refuse(root, notBuilt...)
+	return cli.Run(root)
+}
