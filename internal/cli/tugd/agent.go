@@ -1,0 +1,73 @@
+package tugd
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/tugctl/tug/internal/cli"
+	"github.com/tugctl/tug/internal/pki"
+	"github.com/tugctl/tug/nodeagent"
+)
+
+// nodeFlags describe a node, whether its agent runs alone or beside a controller.
+type nodeFlags struct {
+	name, address string
+	labels        []string
+}
+
+func (n *nodeFlags) flagSet() *pflag.FlagSet {
+	flags := pflag.NewFlagSet("node", pflag.ContinueOnError)
+	flags.StringVar(&n.name, "name", "", "the node's `name` (default: the token's, else the host's)")
+	flags.StringVar(&n.address, "address", "", "the `IP` at which other nodes reach this one; published ports bind to it (default: none, so to 127.0.0.1)")
+	flags.StringSliceVar(&n.labels, "label", nil, "a `label` for placement rules, such as ssd or zone=a; repeatable")
+	return flags
+}
+
+func (n *nodeFlags) config() (nodeagent.Config, error) {
+	config := nodeagent.Config{Name: n.name, Labels: slices.Compact(slices.Sorted(slices.Values(n.labels)))}
+	if n.address != "" {
+		ip, err := netip.ParseAddr(n.address)
+		config.Address = ip.Unmap()
+		if err != nil || ip.Zone() != "" || config.Address.IsUnspecified() || ip.IsMulticast() {
+			return config, cli.Usagef("--address %q is not the address of one machine; give this node's own IP with no port, such as 10.0.0.2", n.address)
+		}
+	}
+	return config, cli.CheckNode(n.name, n.labels)
+}
+
+func (d *daemon) agentCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "agent",
+		Short: "Run a node of a cluster",
+		Long: `Run the containers that the cluster places on this machine, in the Docker that
+DOCKER_HOST names or the local one. The agent dials the controller, and opens no port.`,
+		Example: `  tugd agent --join TOKEN --address 10.0.0.2
+  TUG_JOIN=TOKEN tugd agent --name db1 --address 10.0.0.3 --label ssd`,
+	}
+	var node nodeFlags
+	cmd.Flags().AddFlagSet(node.flagSet())
+	dataDir := dataDirFlag(cmd, cli.AgentFolder)
+	token := cmd.Flags().String("join", "", "a `token` from \"tugctl node token\"; needed only the first time")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		config, err := node.config()
+		if err != nil {
+			return err
+		}
+		if config.DataDir, err = dataDir(); err != nil {
+			return err
+		}
+		if *token != "" {
+			if _, err := pki.ParseToken(*token); err != nil {
+				return err
+			}
+			config.Token = func(context.Context) (string, error) { return *token, nil }
+		}
+		config.Logger = d.log
+		return d.runAgent(cmd.Context(), config)
+	}
+	return cmd
+}

@@ -1,0 +1,152 @@
+package tugd
+
+import (
+	"errors"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/tugctl/tug/controller"
+	"github.com/tugctl/tug/internal/cli"
+)
+
+const defaultListen = "127.0.0.1:7443"
+
+func (d *daemon) controllerCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "controller",
+		Short: "Run a cluster's controller",
+		Long: `Run the controller, which stores releases and tells each node what to run. Its
+first start makes the cluster, and writes the credential admin.yaml in the data folder.`,
+		Example: `  tugd controller --listen 10.0.0.1:7443
+  tugd controller --listen 10.0.0.1:7443 --agent --address 10.0.0.1
+  tugd controller --listen 0.0.0.0:7443 --advertise tug.example.com:7443`,
+	}
+	var (
+		config    = controller.Config{Logger: d.log}
+		pools     []string
+		withAgent bool
+		node      nodeFlags
+	)
+	dataDir := dataDirFlag(cmd, cli.ControllerFolder)
+	flags := cmd.Flags()
+	flags.StringVar(&config.Listen, "listen", defaultListen, "the `HOST:PORT` to serve tugctl and agents on")
+	flags.StringSliceVar(&config.Advertise, "advertise", nil, "a `HOST:PORT` at which others reach it, if not --listen; repeatable")
+	flags.StringVar(&config.EtcdListen, "etcd-listen", "127.0.0.1:2379", "the `HOST:PORT` on which the embedded etcd serves etcdctl")
+	flags.StringSliceVar(&config.EtcdEndpoints, "etcd-endpoints", nil, "the `URLs` of an external etcd, to use instead of the embedded one")
+	flags.StringVar(&config.EtcdCA, "etcd-ca", "", "the `file` of the external etcd's CA certificate")
+	flags.StringVar(&config.EtcdCert, "etcd-cert", "", "the `file` of a client certificate for the external etcd")
+	flags.StringVar(&config.EtcdKey, "etcd-key", "", "the `file` of that certificate's key")
+	flags.StringSliceVar(&pools, "subnet-pool", nil, "an IPv4 `prefix` to take project networks from; repeatable (default: 10.208.0.0/12, then 172.16.0.0/12)")
+	flags.BoolVar(&withAgent, "agent", false, "also run a node on this machine")
+	agentFlags := node.flagSet()
+	flags.AddFlagSet(agentFlags)
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if err := checkAddresses(config); err != nil {
+			return err
+		}
+		if err := checkEtcd(config, flags.Changed("etcd-listen")); err != nil {
+			return err
+		}
+		if config.SubnetPools, err = parsePools(pools); err != nil {
+			return err
+		}
+		if config.DataDir, err = dataDir(); err != nil {
+			return err
+		}
+		if !withAgent {
+			if err := refuseWithoutAgent(agentFlags); err != nil {
+				return err
+			}
+			return d.runController(cmd.Context(), config)
+		}
+		agent, err := node.config()
+		if err != nil {
+			return err
+		}
+		// A cluster that exists must start even while Docker is down.
+		if _, err := os.Stat(config.DataDir); errors.Is(err, fs.ErrNotExist) {
+			if err := checkDocker(cmd.Context()); err != nil {
+				return err
+			}
+		}
+		if listen, err := netip.ParseAddrPort(config.Listen); err == nil && listen.Addr().IsGlobalUnicast() && !agent.Address.IsValid() {
+			d.log.Warn("this node has no --address, so its published ports bind to loopback and other nodes cannot reach them",
+				"mend", "add --address "+listen.Addr().String())
+		}
+		return d.runBoth(cmd.Context(), config, agent)
+	}
+	return cmd
+}
+
+func refuseWithoutAgent(agentFlags *pflag.FlagSet) (err error) {
+	agentFlags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			err = cli.Usagef("--%s (%s) describes a node; add --agent to run one beside the controller", flag.Name, variableFor(flag.Name))
+		}
+	})
+	return err
+}
+
+func splitAddress(flag, address string) (host string, port uint16, err error) {
+	host, portText, splitErr := net.SplitHostPort(address)
+	number, portErr := strconv.ParseUint(portText, 10, 16)
+	if splitErr != nil || portErr != nil {
+		return "", 0, cli.Usagef("%s %q is not HOST:PORT, such as %s", flag, address, defaultListen)
+	}
+	return host, uint16(number), nil
+}
+
+func checkAddresses(config controller.Config) error {
+	if _, _, err := splitAddress("--listen", config.Listen); err != nil {
+		return err
+	}
+	if _, _, err := splitAddress("--etcd-listen", config.EtcdListen); err != nil {
+		return err
+	}
+	for _, address := range config.Advertise {
+		host, port, err := splitAddress("--advertise", address)
+		if err != nil {
+			return err
+		}
+		if host == "" || port == 0 || net.ParseIP(host).IsUnspecified() {
+			return cli.Usagef("--advertise %q cannot be dialled; give the host and port at which others reach this machine", address)
+		}
+	}
+	return nil
+}
+
+func checkEtcd(config controller.Config, listenGiven bool) error {
+	external := len(config.EtcdEndpoints) > 0
+	switch {
+	case external && listenGiven:
+		return cli.Usagef("--etcd-listen is for the embedded etcd, which --etcd-endpoints replaces; give only one")
+	case !external && config.EtcdCA+config.EtcdCert+config.EtcdKey != "":
+		return cli.Usagef("--etcd-ca, --etcd-cert and --etcd-key are for an external etcd; add --etcd-endpoints")
+	case (config.EtcdCert == "") != (config.EtcdKey == ""):
+		return cli.Usagef("--etcd-cert and --etcd-key go together; give both")
+	}
+	return nil
+}
+
+func parsePools(texts []string) ([]netip.Prefix, error) {
+	var pools []netip.Prefix
+	for _, text := range texts {
+		pool, err := netip.ParsePrefix(strings.TrimSpace(text))
+		if err != nil || !pool.Addr().Is4() {
+			return nil, cli.Usagef("--subnet-pool %q is not an IPv4 prefix, such as 10.208.0.0/12", text)
+		}
+		if pool != pool.Masked() {
+			return nil, cli.Usagef("--subnet-pool %s does not start at its prefix's first address; did you mean %s?", pool, pool.Masked())
+		}
+		pools = append(pools, pool)
+	}
+	return pools, nil
+}

@@ -1,0 +1,178 @@
+package tugd
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"google.golang.org/grpc"
+
+	"github.com/tugctl/tug/controller"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/link"
+	"github.com/tugctl/tug/internal/pki"
+	"github.com/tugctl/tug/nodeagent"
+)
+
+func execute(t *testing.T, d *daemon, args string) error {
+	docker := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	t.Cleanup(docker.Close)
+	t.Setenv("DOCKER_HOST", "tcp://"+docker.Listener.Addr().String())
+	t.Setenv("DOCKER_CERT_PATH", "")
+	cmd := d.command()
+	cmd.SilenceErrors, cmd.SilenceUsage = true, true
+	cmd.SetArgs(strings.Fields(args))
+	return cmd.ExecuteContext(t.Context())
+}
+
+func TestFlagsAndVariablesBecomeConfigs(t *testing.T) {
+	dir := t.TempDir()
+	beside := filepath.Join(dir, "agent")
+	for _, test := range []struct {
+		args       string
+		env        map[string]string
+		controller controller.Config
+		agent      nodeagent.Config
+		warns      bool
+	}{{
+		args:       "dev --listen localhost:7444",
+		controller: controller.Config{DataDir: dir, Listen: "127.0.0.1:7444", EtcdListen: "127.0.0.1:0"},
+		agent:      nodeagent.Config{DataDir: beside, Name: "dev"},
+	}, {
+		args:       "controller",
+		controller: controller.Config{DataDir: dir, Listen: "127.0.0.1:7443", EtcdListen: "127.0.0.1:2379"},
+	}, {
+		args:       "controller --agent --listen 192.0.2.1:7443 --name one",
+		controller: controller.Config{DataDir: dir, Listen: "192.0.2.1:7443", EtcdListen: "127.0.0.1:2379"},
+		agent:      nodeagent.Config{DataDir: beside, Name: "one"},
+		warns:      true,
+	}, {
+		args: "controller --listen 192.0.2.1:1 --advertise a:1 --advertise b:2 --etcd-ca ca --etcd-cert cert --etcd-key key",
+		env: map[string]string{
+			"TUG_LISTEN": "ignored", "TUG_ADVERTISE": "ignored", "TUG_AGENT": "true", "TUG_ADDRESS": "192.0.2.1",
+			"TUG_ETCD_ENDPOINTS": "https://a,https://b", "TUG_SUBNET_POOL": "10.8.0.0/16",
+		},
+		controller: controller.Config{
+			DataDir: dir, Listen: "192.0.2.1:1", Advertise: []string{"a:1", "b:2"}, EtcdListen: "127.0.0.1:2379",
+			EtcdEndpoints: []string{"https://a", "https://b"}, EtcdCA: "ca", EtcdCert: "cert", EtcdKey: "key",
+			SubnetPools: []netip.Prefix{netip.MustParsePrefix("10.8.0.0/16")},
+		},
+		agent: nodeagent.Config{DataDir: beside, Address: netip.MustParseAddr("192.0.2.1")},
+	}, {
+		args:  "agent --address fd00::2",
+		env:   map[string]string{"TUG_LABEL": "ssd,zone=a", "TUG_INGRESS": "false", "TUG_JOIN": ""},
+		agent: nodeagent.Config{DataDir: dir, Address: netip.MustParseAddr("fd00::2"), Labels: []string{"ssd", "zone=a"}},
+	}} {
+		t.Run(test.args, func(t *testing.T) {
+			t.Setenv("TUG_DATA_DIR", dir)
+			for name, value := range test.env {
+				t.Setenv(name, value)
+			}
+			var (
+				log           strings.Builder
+				gotController controller.Config
+				gotAgent      nodeagent.Config
+			)
+			err := execute(t, &daemon{
+				log:           slog.New(slog.NewTextHandler(&log, nil)),
+				runController: func(_ context.Context, c controller.Config) error { gotController = c; return nil },
+				runAgent:      func(_ context.Context, c nodeagent.Config) error { gotAgent = c; return nil },
+			}, test.args)
+			if err != nil {
+				t.Fatal(err)
+			}
+			options := cmp.Options{
+				cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{}),
+				cmpopts.IgnoreFields(controller.Config{}, "Logger", "Ready"),
+				cmpopts.IgnoreFields(nodeagent.Config{}, "Logger", "Token"),
+			}
+			if diff := cmp.Diff(test.controller, gotController, options) + cmp.Diff(test.agent, gotAgent, options); diff != "" {
+				t.Error(diff)
+			}
+			if strings.Contains(log.String(), "bind to loopback") != test.warns {
+				t.Errorf("want a warning: %t; the log has %q", test.warns, log.String())
+			}
+		})
+	}
+}
+
+type tokenServer struct {
+	tugv1.UnimplementedOperatorServiceServer
+}
+
+func (tokenServer) CreateNodeToken(_ context.Context, request *tugv1.CreateNodeTokenRequest) (*tugv1.CreateNodeTokenResponse, error) {
+	return &tugv1.CreateNodeTokenResponse{Token: "for " + request.GetTtl().AsDuration().String()}, nil
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// serveTokens returns the path of a credential for a server of tokens.
+func serveTokens(t *testing.T) string {
+	ca := must(pki.NewCA("test"))
+	config := must(must(ca.Issue(pki.Identity{Cluster: "test", Role: pki.RoleController, Name: "controller"})).ServerTLS())
+	server := grpc.NewServer(link.ServerOptions(config)...)
+	tugv1.RegisterOperatorServiceServer(server, tokenServer{})
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(server.Stop)
+
+	admin := must(ca.Issue(pki.Identity{Cluster: "test", Role: pki.RoleAdmin, Name: "admin"}))
+	admin.Addresses = []string{listener.Addr().String()}
+	path := filepath.Join(t.TempDir(), "admin.yaml")
+	if err := admin.Save(path); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestBuiltInAgentStartsAtOnceAndGetsATokenWhenReady(t *testing.T) {
+	admin, agentStarted, errAgent := serveTokens(t), make(chan struct{}), errors.New("the agent failed")
+	err := execute(t, &daemon{
+		log: slog.New(slog.DiscardHandler),
+		runController: func(ctx context.Context, config controller.Config) error {
+			<-agentStarted
+			config.Ready(admin)
+			<-ctx.Done()
+			return nil
+		},
+		runAgent: func(ctx context.Context, config nodeagent.Config) error {
+			close(agentStarted)
+			if token, err := config.Token(ctx); err != nil || token != "for 2m0s" {
+				t.Errorf("got the token %q, %v", token, err)
+			}
+			return errAgent
+		},
+	}, "dev --data-dir "+t.TempDir())
+	if !errors.Is(err, errAgent) {
+		t.Errorf("got %v, want the agent's error", err)
+	}
+}
+
+func TestControllerFailureEndsAnAgentThatAwaitsItsToken(t *testing.T) {
+	errController := errors.New("the port is taken")
+	err := execute(t, &daemon{
+		log:           slog.New(slog.DiscardHandler),
+		runController: func(context.Context, controller.Config) error { return errController },
+		runAgent: func(ctx context.Context, config nodeagent.Config) error {
+			_, err := config.Token(ctx)
+			return err
+		},
+	}, "dev --data-dir "+t.TempDir())
+	if !errors.Is(err, errController) {
+		t.Errorf("got %v, want the controller's error", err)
+	}
+}
