@@ -353,20 +353,75 @@ func (x *JoinToken) GetSecret() []byte {
 	return nil
 }
 
-// ReleaseRecord is a release with its definition.
+// LeaderRecord is a controller's entry in the election. The oldest entry leads.
+type LeaderRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Identifies the controller's data folder.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Where the other controllers reach it, as HOST:PORT.
+	Address       string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeaderRecord) Reset() {
+	*x = LeaderRecord{}
+	mi := &file_tug_v1_store_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeaderRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeaderRecord) ProtoMessage() {}
+
+func (x *LeaderRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_store_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeaderRecord.ProtoReflect.Descriptor instead.
+func (*LeaderRecord) Descriptor() ([]byte, []int) {
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *LeaderRecord) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *LeaderRecord) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+// ReleaseRecord is how a release has gone.
 type ReleaseRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The readable part. Its failure is sealed instead.
+	// The release, without its failure.
 	Release *Release `protobuf:"bytes,1,opt,name=release,proto3" json:"release,omitempty"`
-	// A ReleaseContent, sealed.
-	Sealed        []byte `protobuf:"bytes,2,opt,name=sealed,proto3" json:"sealed,omitempty"`
+	// Its Failure, sealed, since log lines can hold passwords.
+	SealedFailure []byte `protobuf:"bytes,2,opt,name=sealed_failure,json=sealedFailure,proto3" json:"sealed_failure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReleaseRecord) Reset() {
 	*x = ReleaseRecord{}
-	mi := &file_tug_v1_store_proto_msgTypes[5]
+	mi := &file_tug_v1_store_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -378,7 +433,7 @@ func (x *ReleaseRecord) String() string {
 func (*ReleaseRecord) ProtoMessage() {}
 
 func (x *ReleaseRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_store_proto_msgTypes[5]
+	mi := &file_tug_v1_store_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -391,7 +446,7 @@ func (x *ReleaseRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRecord.ProtoReflect.Descriptor instead.
 func (*ReleaseRecord) Descriptor() ([]byte, []int) {
-	return file_tug_v1_store_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ReleaseRecord) GetRelease() *Release {
@@ -401,39 +456,37 @@ func (x *ReleaseRecord) GetRelease() *Release {
 	return nil
 }
 
-func (x *ReleaseRecord) GetSealed() []byte {
+func (x *ReleaseRecord) GetSealedFailure() []byte {
 	if x != nil {
-		return x.Sealed
+		return x.SealedFailure
 	}
 	return nil
 }
 
-// ReleaseContent is the part of a release that can hold passwords.
-type ReleaseContent struct {
+// DefinitionRecord is what a release runs. It never changes.
+type DefinitionRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The definition.
-	Project *Project `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
-	// Why it failed.
-	Failure       *Failure `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The Project, sealed.
+	SealedProject []byte `protobuf:"bytes,1,opt,name=sealed_project,json=sealedProject,proto3" json:"sealed_project,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *ReleaseContent) Reset() {
-	*x = ReleaseContent{}
-	mi := &file_tug_v1_store_proto_msgTypes[6]
+func (x *DefinitionRecord) Reset() {
+	*x = DefinitionRecord{}
+	mi := &file_tug_v1_store_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *ReleaseContent) String() string {
+func (x *DefinitionRecord) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*ReleaseContent) ProtoMessage() {}
+func (*DefinitionRecord) ProtoMessage() {}
 
-func (x *ReleaseContent) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_store_proto_msgTypes[6]
+func (x *DefinitionRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_store_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -444,21 +497,14 @@ func (x *ReleaseContent) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use ReleaseContent.ProtoReflect.Descriptor instead.
-func (*ReleaseContent) Descriptor() ([]byte, []int) {
-	return file_tug_v1_store_proto_rawDescGZIP(), []int{6}
+// Deprecated: Use DefinitionRecord.ProtoReflect.Descriptor instead.
+func (*DefinitionRecord) Descriptor() ([]byte, []int) {
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *ReleaseContent) GetProject() *Project {
+func (x *DefinitionRecord) GetSealedProject() []byte {
 	if x != nil {
-		return x.Project
-	}
-	return nil
-}
-
-func (x *ReleaseContent) GetFailure() *Failure {
-	if x != nil {
-		return x.Failure
+		return x.SealedProject
 	}
 	return nil
 }
@@ -467,7 +513,7 @@ var File_tug_v1_store_proto protoreflect.FileDescriptor
 
 const file_tug_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/store.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\"\xb1\x01\n" +
+	"\x12tug/v1/store.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\"\xb1\x01\n" +
 	"\rClusterRecord\x12%\n" +
 	"\x0eschema_version\x18\x01 \x01(\rR\rschemaVersion\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1e\n" +
@@ -494,13 +540,15 @@ const file_tug_v1_store_proto_rawDesc = "" +
 	"\tJoinToken\x12\x1c\n" +
 	"\taddresses\x18\x01 \x03(\tR\taddresses\x12\x17\n" +
 	"\aca_hash\x18\x02 \x01(\fR\x06caHash\x12\x16\n" +
-	"\x06secret\x18\x03 \x01(\fR\x06secret\"R\n" +
+	"\x06secret\x18\x03 \x01(\fR\x06secret\"8\n" +
+	"\fLeaderRecord\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"a\n" +
 	"\rReleaseRecord\x12)\n" +
-	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12\x16\n" +
-	"\x06sealed\x18\x02 \x01(\fR\x06sealed\"f\n" +
-	"\x0eReleaseContent\x12)\n" +
-	"\aproject\x18\x01 \x01(\v2\x0f.tug.v1.ProjectR\aproject\x12)\n" +
-	"\afailure\x18\x02 \x01(\v2\x0f.tug.v1.FailureR\afailureB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12%\n" +
+	"\x0esealed_failure\x18\x02 \x01(\fR\rsealedFailure\"9\n" +
+	"\x10DefinitionRecord\x12%\n" +
+	"\x0esealed_project\x18\x01 \x01(\fR\rsealedProjectB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_store_proto_rawDescOnce sync.Once
@@ -514,34 +562,31 @@ func file_tug_v1_store_proto_rawDescGZIP() []byte {
 	return file_tug_v1_store_proto_rawDescData
 }
 
-var file_tug_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_tug_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_tug_v1_store_proto_goTypes = []any{
 	(*ClusterRecord)(nil),         // 0: tug.v1.ClusterRecord
 	(*NodeRecord)(nil),            // 1: tug.v1.NodeRecord
 	(*NodeGrant)(nil),             // 2: tug.v1.NodeGrant
 	(*TokenRecord)(nil),           // 3: tug.v1.TokenRecord
 	(*JoinToken)(nil),             // 4: tug.v1.JoinToken
-	(*ReleaseRecord)(nil),         // 5: tug.v1.ReleaseRecord
-	(*ReleaseContent)(nil),        // 6: tug.v1.ReleaseContent
-	(*Node)(nil),                  // 7: tug.v1.Node
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
-	(*Release)(nil),               // 9: tug.v1.Release
-	(*Project)(nil),               // 10: tug.v1.Project
-	(*Failure)(nil),               // 11: tug.v1.Failure
+	(*LeaderRecord)(nil),          // 5: tug.v1.LeaderRecord
+	(*ReleaseRecord)(nil),         // 6: tug.v1.ReleaseRecord
+	(*DefinitionRecord)(nil),      // 7: tug.v1.DefinitionRecord
+	(*Node)(nil),                  // 8: tug.v1.Node
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*Release)(nil),               // 10: tug.v1.Release
 }
 var file_tug_v1_store_proto_depIdxs = []int32{
-	7,  // 0: tug.v1.NodeRecord.node:type_name -> tug.v1.Node
+	8,  // 0: tug.v1.NodeRecord.node:type_name -> tug.v1.Node
 	2,  // 1: tug.v1.NodeRecord.grant:type_name -> tug.v1.NodeGrant
-	8,  // 2: tug.v1.TokenRecord.expires_at:type_name -> google.protobuf.Timestamp
+	9,  // 2: tug.v1.TokenRecord.expires_at:type_name -> google.protobuf.Timestamp
 	2,  // 3: tug.v1.TokenRecord.grant:type_name -> tug.v1.NodeGrant
-	9,  // 4: tug.v1.ReleaseRecord.release:type_name -> tug.v1.Release
-	10, // 5: tug.v1.ReleaseContent.project:type_name -> tug.v1.Project
-	11, // 6: tug.v1.ReleaseContent.failure:type_name -> tug.v1.Failure
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	10, // 4: tug.v1.ReleaseRecord.release:type_name -> tug.v1.Release
+	5,  // [5:5] is the sub-list for method output_type
+	5,  // [5:5] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_store_proto_init() }
@@ -549,7 +594,6 @@ func file_tug_v1_store_proto_init() {
 	if File_tug_v1_store_proto != nil {
 		return
 	}
-	file_tug_v1_project_proto_init()
 	file_tug_v1_release_proto_init()
 	file_tug_v1_state_proto_init()
 	file_tug_v1_store_proto_msgTypes[2].OneofWrappers = []any{}
@@ -559,7 +603,7 @@ func file_tug_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_store_proto_rawDesc), len(file_tug_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

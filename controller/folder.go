@@ -1,0 +1,128 @@
+package controller
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/renameio/v2"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/tugctl/tug/controller/internal/seal"
+	"github.com/tugctl/tug/controller/internal/store"
+	"github.com/tugctl/tug/internal/dirlock"
+	"github.com/tugctl/tug/internal/pki"
+)
+
+const (
+	keyFile   = "seal.key"
+	adminFile = "admin.yaml"
+	// idFile names this controller in the election. It also marks the folder as used.
+	idFile = "controller-id"
+)
+
+// folder is a controller's data folder, locked.
+type folder struct {
+	dir   string
+	close func()
+}
+
+func openFolder(dir string) (*folder, error) {
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	unlock, err := dirlock.Acquire(dir)
+	return &folder{dir: dir, close: unlock}, err
+}
+
+func (f *folder) path(name string) string { return filepath.Join(f.dir, name) }
+
+// openStore opens or founds the cluster in etcd, and returns this controller's ID too.
+func (f *folder) openStore(ctx context.Context, client *clientv3.Client) (*store.Store, string, error) {
+	exists, err := store.Exists(ctx, client)
+	if err != nil {
+		return nil, "", err
+	}
+	id, err := f.readWord(idFile)
+	if err != nil {
+		return nil, "", err
+	}
+	if id != "" && !exists {
+		return nil, "", fmt.Errorf("%s belongs to a cluster, but etcd is empty; bring back etcd's data or check --etcd-endpoints, "+
+			"or start a new cluster in an empty --data-dir", f.dir)
+	}
+	key, err := f.sealingKey(exists)
+	if err != nil {
+		return nil, "", err
+	}
+	cluster, err := store.Open(ctx, client, key)
+	if errors.Is(err, seal.ErrWrongKey) {
+		return nil, "", fmt.Errorf("%s is not the key of the cluster in etcd; copy it from that cluster's controller", f.path(keyFile))
+	} else if err != nil {
+		return nil, "", err
+	}
+	if id == "" {
+		id = strings.ToLower(rand.Text())
+		err = f.writeWord(idFile, id)
+	}
+	return cluster, id, err
+}
+
+// sealingKey makes a key only for a cluster that is about to be founded.
+func (f *folder) sealingKey(clusterExists bool) (*seal.Key, error) {
+	text, err := f.readWord(keyFile)
+	if err != nil {
+		return nil, err
+	}
+	if text == "" {
+		if clusterExists {
+			return nil, fmt.Errorf("etcd holds a cluster, but its key %s is missing; copy it from that cluster's controller", f.path(keyFile))
+		}
+		secret := make([]byte, seal.KeySize)
+		rand.Read(secret)
+		text = hex.EncodeToString(secret)
+		if err := f.writeWord(keyFile, text); err != nil {
+			return nil, err
+		}
+	}
+	secret, err := hex.DecodeString(text)
+	if err != nil || len(secret) != seal.KeySize {
+		return nil, fmt.Errorf("%s is damaged: it should hold %d hex digits", f.path(keyFile), 2*seal.KeySize)
+	}
+	return seal.New(secret)
+}
+
+// writeAdmin keeps admin.yaml's addresses current, and issues a new credential
+// if the file is missing, damaged or another cluster's.
+func (f *folder) writeAdmin(cluster *store.Store, addresses []string) (string, error) {
+	path := f.path(adminFile)
+	admin, err := pki.LoadCredential(path)
+	if err != nil || admin.CA != cluster.CA.Certificate {
+		admin, err = cluster.CA.Issue(pki.Identity{Cluster: cluster.ClusterID, Role: pki.RoleAdmin, Name: "admin"})
+		if err != nil {
+			return "", err
+		}
+	}
+	admin.Addresses = addresses
+	return path, admin.Save(path)
+}
+
+// readWord returns a one-word file's word, or "" if there is no such file.
+func (f *folder) readWord(name string) (string, error) {
+	data, err := os.ReadFile(f.path(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return strings.TrimSpace(string(data)), err
+}
+
+func (f *folder) writeWord(name, word string) error {
+	return renameio.WriteFile(f.path(name), []byte(word+"\n"), 0o600)
+}

@@ -1,0 +1,103 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tugctl/tug/controller/internal/leader"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// maxHello keeps a node's record well within an etcd value.
+const maxHello = 128 << 10
+
+type agentService struct {
+	tugv1.UnimplementedAgentServiceServer
+	*backend
+}
+
+type sessionStream = grpc.BidiStreamingServer[tugv1.SessionRequest, tugv1.SessionResponse]
+
+func (s agentService) Session(stream sessionStream) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	if err := checkHello(first.GetHello()); err != nil {
+		return err
+	}
+	session, err := s.leader.Attach(callerOf(stream.Context()).Name, first.GetHello())
+	if err != nil {
+		return err
+	}
+	defer s.leader.Detach(session)
+
+	// Returning ends the stream, and with it both goroutines.
+	ended := make(chan error, 2)
+	go func() { ended <- s.speak(stream.Context(), stream, session) }()
+	go func() { ended <- s.listen(stream, session) }()
+	select {
+	case err := <-ended:
+		return err
+	case <-session.Replaced:
+		return status.Error(codes.Aborted, "another agent has connected with this node's certificate")
+	}
+}
+
+func (s agentService) speak(ctx context.Context, stream sessionStream, session *leader.Session) error {
+	welcome := &tugv1.Welcome{Epoch: s.term.Epoch(), Addresses: s.addresses}
+	messages := []*tugv1.SessionResponse{{Message: &tugv1.SessionResponse_Welcome{Welcome: welcome}}}
+	for ; ctx.Err() == nil; messages = session.Next(ctx) {
+		for _, message := range messages {
+			if err := stream.Send(message); err != nil {
+				return err
+			}
+		}
+	}
+	return ctx.Err()
+}
+
+func (s agentService) listen(stream sessionStream, session *leader.Session) error {
+	for {
+		request, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		switch message := request.Message.(type) {
+		case *tugv1.SessionRequest_Report:
+			s.leader.Report(session, message.Report)
+		case *tugv1.SessionRequest_Hello:
+			if err := checkHello(message.Hello); err != nil {
+				return err
+			}
+			if err := s.leader.Describe(session, message.Hello); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// checkHello guards what ends up in other nodes' hosts files and port bindings.
+func checkHello(hello *tugv1.Node) error {
+	if hello == nil || proto.Size(hello) > maxHello {
+		return status.Errorf(codes.InvalidArgument, "a session opens with a hello of at most %d KiB", maxHello>>10)
+	}
+	err := checkLabels(hello.Labels)
+	if hello.Address != "" {
+		ip, parseErr := netip.ParseAddr(hello.Address)
+		if parseErr != nil || ip.Zone() != "" || ip.IsUnspecified() || ip.IsMulticast() {
+			err = errors.Join(err, fmt.Errorf("%q is not an address for one node", hello.Address))
+		}
+	}
+	if err != nil {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	return nil
+}

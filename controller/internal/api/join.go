@@ -1,0 +1,95 @@
+package api
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/pki"
+	"github.com/tugctl/tug/internal/validate"
+)
+
+const (
+	defaultTokenTTL = time.Hour
+	maxTokenTTL     = 365 * 24 * time.Hour
+	maxLabels       = 100
+)
+
+func (s operatorService) CreateNodeToken(ctx context.Context, request *tugv1.CreateNodeTokenRequest) (*tugv1.CreateNodeTokenResponse, error) {
+	ttl, err := bounded("a token's lifetime", request.Ttl, defaultTokenTTL, maxTokenTTL)
+	if err != nil {
+		return nil, err
+	}
+	err = checkLabels(request.Grant.GetLabels())
+	if name := request.Grant.GetName(); name != "" {
+		err = errors.Join(err, validate.NodeName(name))
+	}
+	if err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+
+	secret := make([]byte, pki.SecretSize)
+	rand.Read(secret)
+	record := &tugv1.TokenRecord{ExpiresAt: timestamppb.New(time.Now().Add(ttl)), Grant: request.Grant}
+	if err := s.term.PutToken(ctx, secret, record); err != nil {
+		return nil, status.Error(codes.Unavailable, err.Error())
+	}
+	token, err := pki.EncodeToken(&tugv1.JoinToken{Addresses: s.addresses, CaHash: s.term.CA.Hash(), Secret: secret})
+	return &tugv1.CreateNodeTokenResponse{Token: token, ExpiresAt: record.ExpiresAt}, err
+}
+
+func checkLabels(labels []string) error {
+	if len(labels) > maxLabels {
+		return fmt.Errorf("a node can have at most %d labels", maxLabels)
+	}
+	for _, label := range labels {
+		if err := validate.Label(label); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s agentService) Join(ctx context.Context, request *tugv1.JoinRequest) (*tugv1.JoinResponse, error) {
+	token, err := s.term.Token(ctx, request.Secret)
+	if err != nil {
+		return nil, status.Error(codes.Unavailable, "the controller cannot read from etcd")
+	}
+	if token == nil {
+		return nil, status.Error(codes.Unauthenticated, "the join token is wrong or has expired; get a new one with `tugctl node token`")
+	}
+	name := request.Name
+	if fixed := token.Grant.GetName(); fixed != "" {
+		if name != fixed && name != "" && !request.NameIsDefault {
+			return nil, status.Errorf(codes.PermissionDenied, "this token is for a node named %q; leave out --name", fixed)
+		}
+		name = fixed
+	}
+	if err := validate.NodeName(name); err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "%v; choose a name with --name", err)
+	}
+	csr, err := x509.ParseCertificateRequest(request.Csr)
+	if err == nil {
+		err = csr.CheckSignature()
+	}
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "the certificate request: %v", err)
+	}
+
+	certificate, err := s.term.CA.Sign(pki.Identity{Cluster: s.term.ClusterID, Role: pki.RoleNode, Name: name}, csr.PublicKey)
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "the certificate request: %v", err)
+	}
+	if err := s.leader.Admit(name, pki.Fingerprint(csr.RawSubjectPublicKeyInfo), token.Grant); err != nil {
+		return nil, err
+	}
+	return &tugv1.JoinResponse{Certificate: certificate, CaCertificate: s.term.CA.Certificate}, nil
+}

@@ -1,0 +1,121 @@
+package api
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/tugctl/tug/controller/internal/leader"
+	"github.com/tugctl/tug/controller/internal/rollout"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/validate"
+)
+
+const (
+	defaultTimeout = 5 * time.Minute
+	maxTimeout     = 24 * time.Hour
+)
+
+type operatorService struct {
+	tugv1.UnimplementedOperatorServiceServer
+	*backend
+}
+
+func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployRequest) (*tugv1.DeployResponse, error) {
+	if err := validate.Project(request.Project); err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	timeout, err := bounded("the timeout", request.Timeout, defaultTimeout, maxTimeout)
+	if err != nil {
+		return nil, err
+	}
+	return s.leader.Deploy(rollout.Request{Project: request.Project, Author: callerOf(ctx).Name, Timeout: timeout})
+}
+
+// bounded reads an optional duration.
+func bounded(what string, given *durationpb.Duration, unset, most time.Duration) (time.Duration, error) {
+	if given == nil {
+		return unset, nil
+	}
+	if d := given.AsDuration(); d > 0 && d <= most {
+		return d, nil
+	}
+	return 0, status.Errorf(codes.InvalidArgument, "%s must be above 0 and at most %.0fh", what, most.Hours())
+}
+
+func (s operatorService) WatchRelease(request *tugv1.WatchReleaseRequest, stream grpc.ServerStreamingServer[tugv1.WatchReleaseResponse]) error {
+	var sent *tugv1.WatchReleaseResponse
+	return s.watch(stream.Context(), request.Project, func(view leader.View) (bool, error) {
+		next := &tugv1.WatchReleaseResponse{Release: view.Releases[request.Number], Project: view.Status}
+		if next.Release == nil {
+			return true, status.Errorf(codes.NotFound, "%s has no release %d", request.Project, request.Number)
+		}
+		if proto.Equal(next, sent) {
+			return false, nil
+		}
+		sent = next
+		return next.Release.State != tugv1.ReleaseState_RELEASE_STATE_DEPLOYING, stream.Send(next)
+	})
+}
+
+func (s operatorService) RemoveProject(request *tugv1.RemoveProjectRequest, stream grpc.ServerStreamingServer[tugv1.RemoveProjectResponse]) error {
+	if err := s.leader.Remove(request.Project, request.Volumes); err != nil {
+		return err
+	}
+	var sent []string
+	err := s.watch(stream.Context(), request.Project, func(view leader.View) (bool, error) {
+		switch waits := view.Status.WaitingFor; {
+		case !view.Status.Removed:
+			return true, status.Errorf(codes.Aborted, "%s was deployed again before it was gone", request.Project)
+		case view.Vacated:
+			return true, stream.Send(&tugv1.RemoveProjectResponse{Kept: view.Status.Pins})
+		case !slices.Equal(waits, sent):
+			sent = waits
+			return false, stream.Send(&tugv1.RemoveProjectResponse{WaitingFor: waits})
+		}
+		return false, nil
+	})
+	if status.Code(err) == codes.NotFound {
+		return stream.Send(&tugv1.RemoveProjectResponse{})
+	}
+	return err
+}
+
+// watch shows a project to see, now and after each change, until see is done or fails.
+func (s operatorService) watch(ctx context.Context, project string, see func(leader.View) (done bool, err error)) error {
+	for {
+		view, err := s.leader.View(project)
+		if err != nil {
+			return err
+		}
+		if done, err := see(view); done || err != nil {
+			return err
+		}
+		select {
+		case <-view.Changed:
+		case <-ctx.Done():
+			return status.FromContextError(ctx.Err()).Err()
+		}
+	}
+}
+
+func (s operatorService) GetProject(_ context.Context, request *tugv1.GetProjectRequest) (*tugv1.GetProjectResponse, error) {
+	view, err := s.leader.View(request.Project)
+	return &tugv1.GetProjectResponse{Project: view.Status}, err
+}
+
+func (s operatorService) ListProjects(context.Context, *tugv1.ListProjectsRequest) (*tugv1.ListProjectsResponse, error) {
+	projects, err := s.leader.Statuses()
+	return &tugv1.ListProjectsResponse{Projects: projects}, err
+}
+
+func (s operatorService) ListNodes(context.Context, *tugv1.ListNodesRequest) (*tugv1.ListNodesResponse, error) {
+	nodes, err := s.leader.Nodes()
+	return &tugv1.ListNodesResponse{Nodes: nodes}, err
+}

@@ -1,0 +1,44 @@
+// Package api is the controller's gRPC surface. It checks who calls and what
+// they send, and leaves every decision to the leader.
+package api
+
+import (
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/tugctl/tug/controller/internal/leader"
+	"github.com/tugctl/tug/controller/internal/store"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/link"
+	"github.com/tugctl/tug/internal/pki"
+)
+
+// backend is what the services share for one term.
+type backend struct {
+	leader *leader.Leader
+	term   *store.Term
+	// addresses are the controller's advertised ones.
+	addresses []string
+	logs      *logRelay
+}
+
+// NewServer returns the server for one term.
+func NewServer(l *leader.Leader, term *store.Term, addresses []string) (*grpc.Server, error) {
+	credential, err := term.CA.Issue(pki.Identity{Cluster: term.ClusterID, Role: pki.RoleController, Name: "controller"})
+	if err != nil {
+		return nil, err
+	}
+	config, err := credential.ServerTLS()
+	if err != nil {
+		return nil, err
+	}
+	b := &backend{leader: l, term: term, addresses: addresses, logs: newLogRelay()}
+	server := grpc.NewServer(append(link.ServerOptions(config), grpc.UnaryInterceptor(b.guardUnary), grpc.StreamInterceptor(b.guardStream))...)
+	tugv1.RegisterOperatorServiceServer(server, operatorService{backend: b})
+	tugv1.RegisterAgentServiceServer(server, agentService{backend: b})
+	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
+	reflection.Register(server)
+	return server, nil
+}

@@ -1,0 +1,119 @@
+// Package door owns a controller's port across its terms. While the controller
+// leads, connections go to its own server. Otherwise their bytes are relayed to
+// the leader, so any controller takes any call and TLS still runs end to end.
+package door
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	dialTimeout = 3 * time.Second
+	// acceptPause follows an error such as running out of file descriptors.
+	acceptPause = 100 * time.Millisecond
+)
+
+// Door routes the connections of one listener.
+type Door struct {
+	listener net.Listener
+	leader   func(context.Context) (address string, ok bool)
+	inside   atomic.Pointer[termListener]
+}
+
+// New returns a door that asks leader where another controller leads, if one does.
+func New(listener net.Listener, leader func(context.Context) (address string, ok bool)) *Door {
+	return &Door{listener: listener, leader: leader}
+}
+
+// Serve routes connections until ctx ends, and then closes the listener and all relays.
+func (d *Door) Serve(ctx context.Context) {
+	defer context.AfterFunc(ctx, func() { _ = d.listener.Close() })()
+	var relays sync.WaitGroup
+	defer relays.Wait()
+	for {
+		conn, err := d.listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			time.Sleep(acceptPause)
+		case !d.inside.Load().offer(conn):
+			relays.Go(func() { d.relay(ctx, conn) })
+		}
+	}
+}
+
+// Lead returns a listener that gets every connection until it is closed.
+func (d *Door) Lead() net.Listener {
+	term := &termListener{address: d.listener.Addr(), conns: make(chan net.Conn), closed: make(chan struct{})}
+	d.inside.Store(term)
+	return term
+}
+
+func (d *Door) relay(ctx context.Context, client net.Conn) {
+	defer client.Close()
+	dialCtx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	address, ok := d.leader(dialCtx)
+	if !ok {
+		return
+	}
+	leader, err := new(net.Dialer).DialContext(dialCtx, "tcp", address)
+	if err != nil {
+		return
+	}
+	hangUp := func() {
+		_ = client.Close()
+		_ = leader.Close()
+	}
+	defer context.AfterFunc(ctx, hangUp)()
+	pipe := func(to, from net.Conn) {
+		_, _ = io.Copy(to, from)
+		hangUp()
+	}
+	go pipe(leader, client)
+	pipe(client, leader)
+}
+
+// termListener is the door's listener as one term's server sees it.
+type termListener struct {
+	address net.Addr
+	conns   chan net.Conn
+	closed  chan struct{}
+	once    sync.Once
+}
+
+// offer reports whether the term took the connection. A nil listener takes none.
+func (l *termListener) offer(conn net.Conn) bool {
+	if l == nil {
+		return false
+	}
+	select {
+	case l.conns <- conn:
+		return true
+	case <-l.closed:
+		return false
+	}
+}
+
+func (l *termListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *termListener) Close() error {
+	l.once.Do(func() { close(l.closed) })
+	return nil
+}
+
+func (l *termListener) Addr() net.Addr { return l.address }

@@ -1,0 +1,142 @@
+// Package leader is the controller's memory and its one decision loop, for the
+// length of a term.
+//
+// Whatever changes something marks a project and wakes the loop. A pass steps
+// the marked projects, stores what changed, and only then tells the agents and
+// the watchers. Memory runs ahead of etcd only while the lock is held, and a
+// failed write ends the term, so no one sees a decision that was not stored.
+package leader
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tugctl/tug/controller/internal/store"
+	"github.com/tugctl/tug/placement"
+)
+
+// errTermOver is the answer to every call once a write has failed.
+var errTermOver = status.Error(codes.Unavailable, "the controller has lost touch with etcd, or is no longer the leader")
+
+// Leader holds the cluster's state. Its methods return gRPC statuses.
+type Leader struct {
+	term *store.Term
+	log  *slog.Logger
+	// life ends with the term. Writes use it, not their caller's context: a
+	// client that hangs up must not leave a write in doubt.
+	life context.Context
+	end  context.CancelCauseFunc
+
+	inbox inbox
+
+	mu       sync.Mutex
+	cluster  *placement.Cluster
+	nodes    map[string]*node
+	projects map[string]*project
+	// marked holds the projects for the next pass to step.
+	marked map[*project]bool
+}
+
+// New returns a leader that starts from what etcd holds. Nothing moves until Run.
+func New(term *store.Term, stored *store.Snapshot, pools []netip.Prefix, log *slog.Logger) *Leader {
+	l := &Leader{
+		term: term, log: log,
+		inbox:    newInbox(),
+		cluster:  placement.NewCluster(pools),
+		nodes:    map[string]*node{},
+		projects: map[string]*project{},
+		marked:   map[*project]bool{},
+	}
+	l.life, l.end = context.WithCancelCause(context.Background())
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for name, record := range stored.Nodes {
+		l.nodes[name] = &node{record: record}
+		l.cluster.SetNode(record.Node)
+		l.awaitReturn(l.nodes[name])
+	}
+	for name, known := range stored.Projects {
+		l.projects[name] = newProject(known)
+		l.cluster.SetProject(known.State)
+	}
+	// Sessions open with these plans, so they must exist before the first pass.
+	for _, p := range l.projects {
+		l.publish(p)
+	}
+	l.markAll()
+	return l
+}
+
+// Run decides until ctx or the term ends, and returns the cause.
+func (l *Leader) Run(ctx context.Context) error {
+	defer context.AfterFunc(ctx, func() { l.end(ctx.Err()) })()
+	for {
+		select {
+		case <-l.inbox.wake:
+			_ = l.locked(l.pass) // A failure ends l.life.
+		case <-l.term.Done():
+			l.end(errors.New("the lease in etcd has run out"))
+		case <-l.life.Done():
+		}
+		if l.life.Err() != nil {
+			return context.Cause(l.life)
+		}
+	}
+}
+
+// locked runs f with the state to itself, unless the term is over.
+func (l *Leader) locked(f func() error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.life.Err() != nil {
+		return errTermOver
+	}
+	return f()
+}
+
+// commit stores a batch, or ends the term.
+func (l *Leader) commit(batch *store.Batch) error {
+	if err := batch.Commit(l.life); err != nil {
+		l.end(err)
+		return errTermOver
+	}
+	return nil
+}
+
+func (l *Leader) pass() error {
+	batch := l.term.NewBatch()
+	for at, report := range l.inbox.take() {
+		l.receive(batch, at, report)
+	}
+	stepped := l.marked
+	l.marked = map[*project]bool{}
+	for p := range stepped {
+		l.step(batch, p, p.Draft(l.world(p)))
+	}
+	if err := l.commit(batch); err != nil {
+		return err
+	}
+	for p := range stepped {
+		l.publish(p)
+	}
+	return nil
+}
+
+func (l *Leader) mark(p *project) {
+	l.marked[p] = true
+	l.inbox.ring()
+}
+
+// markAll follows a change to the nodes, which any project's layout may depend on.
+func (l *Leader) markAll() {
+	for _, p := range l.projects {
+		p.outdated = true
+		l.mark(p)
+	}
+}

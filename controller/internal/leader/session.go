@@ -1,0 +1,71 @@
+package leader
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// Session is what the leader has to say to one connected agent. Adding to it
+// never blocks, and a plan that is still unsent is replaced by a newer one, so a
+// slow agent costs the others nothing.
+type Session struct {
+	node string
+	wake chan struct{}
+	// Replaced is closed when the node has opened a newer session.
+	Replaced chan struct{}
+
+	mu sync.Mutex
+	// plans holds the unsent ones by project. Nil is a drop.
+	plans  map[string]*tugv1.NodePlan
+	others []*tugv1.SessionResponse
+}
+
+func newSession(node string) *Session {
+	return &Session{node: node, wake: make(chan struct{}, 1), Replaced: make(chan struct{}), plans: map[string]*tugv1.NodePlan{}}
+}
+
+// setPlan does nothing on a nil session: a node gets every plan when it connects.
+func (s *Session) setPlan(project string, plan *tugv1.NodePlan) {
+	if s == nil {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.plans[project] = plan
+	ring(s.wake)
+}
+
+// Send queues a message, to go after the plans that are queued now.
+func (s *Session) Send(message *tugv1.SessionResponse) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.others = append(s.others, message)
+	ring(s.wake)
+}
+
+// Next waits for the next messages to send. It returns none once ctx has ended.
+func (s *Session) Next(ctx context.Context) []*tugv1.SessionResponse {
+	select {
+	case <-s.wake:
+	case <-ctx.Done():
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var messages []*tugv1.SessionResponse
+	for _, project := range slices.Sorted(maps.Keys(s.plans)) {
+		message := &tugv1.SessionResponse{Message: &tugv1.SessionResponse_Drop{Drop: project}}
+		if plan := s.plans[project]; plan != nil {
+			message.Message = &tugv1.SessionResponse_Plan{Plan: plan}
+		}
+		messages = append(messages, message)
+	}
+	messages = append(messages, s.others...)
+	clear(s.plans)
+	s.others = nil
+	return messages
+}

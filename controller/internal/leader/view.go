@@ -1,0 +1,64 @@
+package leader
+
+import (
+	"maps"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// View is a project at one moment. Nothing in it may be changed.
+type View struct {
+	Status   *tugv1.ProjectStatus
+	Releases map[uint64]*tugv1.Release
+	// Vacated means that the project has been removed from every node.
+	Vacated bool
+	// Changed is closed when the view may be out of date.
+	Changed <-chan struct{}
+}
+
+// View returns a project as it is now.
+func (l *Leader) View(name string) (view View, err error) {
+	err = l.withProject(name, func(p *project) error {
+		view = View{Status: p.Draft(l.world(p)).Status(), Releases: p.Releases, Vacated: p.Vacated(), Changed: p.changed}
+		return nil
+	})
+	return view, err
+}
+
+// Statuses describes every project, in name order.
+func (l *Leader) Statuses() (all []*tugv1.ProjectStatus, err error) {
+	err = l.locked(func() error {
+		for _, name := range slices.Sorted(maps.Keys(l.projects)) {
+			p := l.projects[name]
+			all = append(all, p.Draft(l.world(p)).Status())
+		}
+		return nil
+	})
+	return all, err
+}
+
+// Tell queues a message for a node's agent.
+func (l *Leader) Tell(node string, message *tugv1.SessionResponse) error {
+	return l.locked(func() error {
+		session := l.sessionOf(node)
+		if session == nil {
+			return status.Errorf(codes.Unavailable, "%s is not connected", node)
+		}
+		session.Send(message)
+		return nil
+	})
+}
+
+func (l *Leader) withProject(name string, f func(*project) error) error {
+	return l.locked(func() error {
+		p := l.projects[name]
+		if p == nil {
+			return status.Errorf(codes.NotFound, "there is no project %q; `tugctl status --all` lists them", name)
+		}
+		return f(p)
+	})
+}

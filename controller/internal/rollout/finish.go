@@ -1,0 +1,160 @@
+package rollout
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+func (d *Draft) succeed() {
+	d.State.Settled, d.State.LastGood = d.State.Wanted, d.State.Release
+	d.end(tugv1.ReleaseState_RELEASE_STATE_SUCCEEDED, nil)
+}
+
+func (d *Draft) fail(failure *tugv1.Failure) {
+	failure.Outcome = d.settle(failure.Service)
+	d.end(tugv1.ReleaseState_RELEASE_STATE_FAILED, failure)
+	d.State.Attempt++
+	d.converge()
+}
+
+func (d *Draft) supersede() {
+	if d.Deploying() {
+		d.settle("")
+		d.end(tugv1.ReleaseState_RELEASE_STATE_SUPERSEDED, nil)
+	}
+}
+
+func (d *Draft) end(state tugv1.ReleaseState, failure *tugv1.Failure) {
+	release := proto.CloneOf(d.Newest())
+	release.State, release.Failure, release.FinishedAt = state, failure, timestamppb.New(d.world.Now)
+	d.Releases[release.Number] = release
+	d.State.Wanted = nil
+}
+
+// fate is what becomes of a service when its release ends early.
+type fate int
+
+const (
+	untouched fate = iota // The release has not reached it.
+	unchanged             // The release has reached it, and needed no new container.
+	updated               // All its new containers have been ready.
+	stays                 // It did not get there, and is left so.
+	goesBack              // It did not get there, and returns to its old containers.
+)
+
+// settle folds a release that ends early into the settled layout, service by
+// service, and says in sentences what runs as a result.
+func (d *Draft) settle(culprit string) []string {
+	old, wanted := d.State.Settled, d.State.Wanted
+	fates := d.fates(culprit)
+	named := map[fate][]string{}
+	for _, name := range slices.Sorted(maps.Keys(fates)) {
+		named[fates[name]] = append(named[fates[name]], name)
+	}
+	if len(named[updated])+len(named[stays])+len(named[goesBack]) == 0 {
+		return []string{"Nothing was changed."}
+	}
+
+	merged := &tugv1.Layout{Home: wanted.Home, Subnets: wanted.Subnets, Releases: map[string]uint64{}}
+	for _, r := range wanted.Replicas {
+		if f := fates[r.Service]; f != untouched && f != goesBack {
+			merged.Replicas = append(merged.Replicas, r)
+			merged.Releases[r.Service] = d.State.Release
+		}
+	}
+	kept := slices.Clone(merged.Replicas)
+	for _, r := range old.GetReplicas() {
+		if merged.Releases[r.Service] != d.State.Release && !d.displaced(r, kept) {
+			merged.Replicas = append(merged.Replicas, r)
+			merged.Releases[r.Service] = old.Releases[r.Service]
+		}
+	}
+	slices.SortFunc(merged.Replicas, compareSlots)
+	for _, subnet := range old.GetSubnets() {
+		if !slices.ContainsFunc(merged.Subnets, func(s *tugv1.Subnet) bool { return s.Network == subnet.Network }) {
+			merged.Subnets = append(merged.Subnets, subnet)
+		}
+	}
+	slices.SortFunc(merged.Subnets, func(a, b *tugv1.Subnet) int { return strings.Compare(a.Network, b.Network) })
+	for name := range merged.Releases {
+		for _, route := range d.service(merged, name).Routes {
+			merged.Hosts = append(merged.Hosts, route.Hosts...)
+		}
+	}
+	merged.Hosts = slices.Compact(slices.Sorted(slices.Values(merged.Hosts)))
+	merged.Pins = d.keepPins(wanted.Pins, func(*tugv1.Container) bool { return true })
+	d.State.Settled = merged
+	return d.outcome(named, old)
+}
+
+func (d *Draft) fates(culprit string) map[string]fate {
+	old, wanted := d.State.Settled, d.State.Wanted
+	serving, before := d.serving(), places(old)
+	once := model.RunOnce(d.Definitions[d.State.Release])
+	fates := map[string]fate{}
+	for name, replicas := range byService(wanted) {
+		launched, reached, complete := false, true, name != culprit
+		for _, r := range replicas {
+			c := serving[placeOf(r)]
+			launched = launched || (c != nil && !before[placeOf(r)])
+			reached = reached && c.GetRelease() == d.State.Release
+			complete = complete && proven(c)
+		}
+		switch {
+		case !launched && reached && name != culprit:
+			fates[name] = unchanged
+		case !launched:
+			fates[name] = untouched
+		case complete:
+			fates[name] = updated
+		// The new version may have changed the data, and a failed first deploy is left to be looked at.
+		case once[name], model.HasData(d.service(wanted, name)), len(old.GetReplicas()) == 0:
+			fates[name] = stays
+		default:
+			fates[name] = goesBack
+		}
+	}
+	return fates
+}
+
+// displaced reports whether an old replica cannot come back beside the new ones that stay.
+func (d *Draft) displaced(old *tugv1.Replica, kept []*tugv1.Replica) bool {
+	retired := d.service(d.State.Wanted, old.Service) == nil
+	return slices.ContainsFunc(kept, func(r *tugv1.Replica) bool {
+		return r.Node == old.Node && (portsClash(r, old) || (retired && d.service(d.State.Settled, r.Service) == nil &&
+			shareData(d.service(d.State.Wanted, r.Service), d.service(d.State.Settled, old.Service))))
+	})
+}
+
+func (d *Draft) outcome(named map[fate][]string, old *tugv1.Layout) []string {
+	var sentences []string
+	for _, name := range named[goesBack] {
+		if release, ok := old.GetReleases()[name]; ok {
+			sentences = append(sentences, fmt.Sprintf("%s goes back to release %d.", name, release))
+		} else {
+			sentences = append(sentences, name+" is new, and is removed again.")
+		}
+	}
+	for _, name := range named[stays] {
+		if d.service(old, name) != nil && model.HasData(d.service(d.State.Wanted, name)) {
+			sentences = append(sentences, name+" has data that the new version may have changed, so it stays as it is.")
+		} else {
+			sentences = append(sentences, name+" stays as it is.")
+		}
+	}
+	if names := named[updated]; len(names) > 0 {
+		sentences = append(sentences, fmt.Sprintf("Already on release %d: %s.", d.State.Release, strings.Join(names, ", ")))
+	}
+	if names := named[untouched]; len(names) > 0 {
+		sentences = append(sentences, fmt.Sprintf("Not touched: %s.", strings.Join(names, ", ")))
+	}
+	return sentences
+}

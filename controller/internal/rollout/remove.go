@@ -1,0 +1,36 @@
+package rollout
+
+import (
+	"slices"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// Remove takes all of the project off its nodes. Its data stays, and stays
+// pinned for a later deploy, unless volumes is set.
+func (d *Draft) Remove(volumes bool) {
+	d.supersede()
+	state := d.State
+	state.Removed, state.RemoveVolumes = true, volumes
+	state.Attempt++
+	old := state.Settled
+	state.Settled = &tugv1.Layout{Home: old.GetHome(), Subnets: old.GetSubnets(), Pins: old.GetPins()}
+}
+
+func (d *Draft) advanceRemoval() {
+	state := d.State
+	if state.RemoveVolumes {
+		state.Settled.Pins = slices.DeleteFunc(state.Settled.Pins, func(pin *tugv1.Pin) bool {
+			return pin.Volume == "" || pin.External || slices.Contains(d.Reports[pin.Node].GetDeletedVolumes(), pin.Volume)
+		})
+		state.RemoveVolumes = len(state.Settled.Pins) > 0
+	}
+	if d.Vacated() {
+		state.Settled.Subnets = nil
+	}
+}
+
+// Vacated reports whether the project has been removed, and every node has done its part.
+func (p *Project) Vacated() bool {
+	return p.State.Removed && !p.State.RemoveVolumes && len(p.State.Containers) == 0 && len(p.Reports) == 0
+}

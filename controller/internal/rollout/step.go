@@ -1,0 +1,78 @@
+package rollout
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// Step does all that can be done now. It returns when to step again even if no
+// node reports, or the zero time.
+func (d *Draft) Step() (again time.Time) {
+	d.absorb()
+	d.converge()
+	if d.Deploying() {
+		again = d.judge()
+	}
+	d.State.Containers = slices.DeleteFunc(d.State.Containers, d.gone)
+	if d.State.Removed {
+		d.advanceRemoval()
+	}
+	return again
+}
+
+// absorb records what the reports have made certain.
+func (d *Draft) absorb() {
+	for _, c := range d.State.Containers {
+		status := d.status(c)
+		if status.GetStartedAt() != nil || status.GetState() == tugv1.ContainerState_CONTAINER_STATE_DONE {
+			d.markPinsUsed(c)
+		}
+		switch state := status.GetState(); {
+		case leaving(c):
+		case state == tugv1.ContainerState_CONTAINER_STATE_DONE:
+			d.enter(c, tugv1.Phase_PHASE_DONE)
+		case state == tugv1.ContainerState_CONTAINER_STATE_READY && c.Phase == tugv1.Phase_PHASE_STARTING:
+			d.enter(c, tugv1.Phase_PHASE_RUNNING)
+		}
+	}
+
+	goal := d.goal()
+	for _, r := range goal.GetReplicas() {
+		if id := d.preparation(r.Node).GetImageIds()[r.Service]; !prepared(r) && id != "" && d.preparation(r.Node).Problem == "" {
+			r.ImageId = id
+			r.ConfigHash = d.world.Hash(d.service(goal, r.Service).Container, r)
+		}
+	}
+	if d.Deploying() && allPrepared(goal) {
+		d.markReruns()
+	}
+}
+
+// preparation returns the outcome of a node's current preparation, or nil.
+func (d *Draft) preparation(node string) *tugv1.Prepared {
+	if outcome := d.Reports[node].GetPrepared(); outcome.GetAttempt() == d.State.Attempt {
+		return outcome
+	}
+	return nil
+}
+
+func (d *Draft) enter(c *tugv1.Container, phase tugv1.Phase) {
+	if c.Phase != phase {
+		c.Phase, c.Since = phase, timestamppb.New(d.world.Now)
+	}
+}
+
+// gone reports whether a stopped container's node has confirmed its removal.
+func (d *Draft) gone(c *tugv1.Container) bool {
+	return c.Phase == tugv1.Phase_PHASE_STOPPING && d.world.Heard(c.Replica.Node) && d.statuses[placeOf(c.Replica)] == nil
+}
+
+// lingers reports whether a container on its way out is worth waiting for. One
+// on an offline node is not: that node removes it when it returns.
+func (d *Draft) lingers(c *tugv1.Container) bool {
+	return leaving(c) && !d.gone(c) && d.world.Online(c.Replica.Node)
+}

@@ -1,0 +1,108 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/tugctl/tug/controller/internal/rollout"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// pageSize keeps one answer from etcd to a bounded size.
+const pageSize = 256
+
+// ErrUnreadable means that a record is damaged, or newer than this build.
+var ErrUnreadable = errors.New("etcd holds a record that this tugd cannot read")
+
+// Snapshot is all that a new leader starts from.
+type Snapshot struct {
+	Nodes    map[string]*tugv1.NodeRecord
+	Projects map[string]*rollout.Project
+}
+
+// Load reads the whole state. Only the leader writes, so its pages agree with each other.
+func (t *Term) Load(ctx context.Context) (*Snapshot, error) {
+	snapshot := &Snapshot{Nodes: map[string]*tugv1.NodeRecord{}, Projects: map[string]*rollout.Project{}}
+	for from := root; ; {
+		page, err := t.client.Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(root)), clientv3.WithLimit(pageSize))
+		if err != nil {
+			return nil, fmt.Errorf("read from etcd: %w", err)
+		}
+		for _, kv := range page.Kvs {
+			if err := t.load(snapshot, string(kv.Key), kv.Value); err != nil {
+				return nil, fmt.Errorf("%w: %s: %w", ErrUnreadable, kv.Key, err)
+			}
+			from = string(kv.Key) + "\x00"
+		}
+		if !page.More {
+			break
+		}
+	}
+	// A leader that died during a first deploy can leave a definition with no state.
+	for name, project := range snapshot.Projects {
+		if project.State.Release == 0 {
+			delete(snapshot.Projects, name)
+		}
+	}
+	return snapshot, nil
+}
+
+func (t *Term) load(snapshot *Snapshot, key string, value []byte) error {
+	if key == clusterKey {
+		// A newer leader may have changed the schema while this controller stood by.
+		_, err := decodeCluster(value)
+		return err
+	}
+	if name, ok := strings.CutPrefix(key, nodesPrefix); ok {
+		snapshot.Nodes[name] = &tugv1.NodeRecord{}
+		return protojson.Unmarshal(value, snapshot.Nodes[name])
+	}
+	if path, ok := strings.CutPrefix(key, projectsPrefix); ok {
+		name, _, _ := strings.Cut(path, "/")
+		if snapshot.Projects[name] == nil {
+			snapshot.Projects[name] = rollout.New(name)
+		}
+		return t.loadInto(snapshot.Projects[name], key, value)
+	}
+	return nil
+}
+
+func (t *Term) loadInto(p *rollout.Project, key string, value []byte) error {
+	kind, item, _ := strings.Cut(strings.TrimPrefix(key, projectPrefix(p.State.Name)), "/")
+	switch kind {
+	case kindState:
+		return protojson.Unmarshal(value, p.State)
+	case kindReport:
+		p.Reports[item] = &tugv1.Report{}
+		return protojson.Unmarshal(value, p.Reports[item])
+	case kindRelease:
+		record := &tugv1.ReleaseRecord{Release: &tugv1.Release{}}
+		if err := protojson.Unmarshal(value, record); err != nil {
+			return err
+		}
+		p.Releases[record.Release.GetNumber()] = record.Release
+		if record.SealedFailure == nil {
+			return nil
+		}
+		record.Release.Failure = &tugv1.Failure{}
+		return t.open(key, record.SealedFailure, record.Release.Failure)
+	case kindDefinition:
+		number, err := strconv.ParseUint(item, 10, 64)
+		if err != nil {
+			return err
+		}
+		record := &tugv1.DefinitionRecord{}
+		if err := protojson.Unmarshal(value, record); err != nil {
+			return err
+		}
+		p.Definitions[number] = &tugv1.Project{}
+		return t.open(key, record.SealedProject, p.Definitions[number])
+	}
+	return nil
+}
