@@ -1,0 +1,136 @@
+package placement
+
+import (
+	"math"
+	"net/netip"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
+// entry is one port that each replica of a service binds.
+type entry struct {
+	*tugv1.Port
+	ingress bool // the ingress dials it
+	spare   bool // placement chooses the host port
+}
+
+// entriesOf returns the service's ports as written, with exactly one ingress
+// entry for each container port that a route names.
+func entriesOf(s *tugv1.Service) []entry {
+	var entries []entry
+	for _, p := range s.GetPorts() {
+		entries = append(entries, entry{Port: p})
+	}
+	var routed []uint32
+	for _, route := range s.GetRoutes() {
+		routed = append(routed, route.GetPort())
+	}
+	slices.Sort(routed)
+	for _, target := range slices.Compact(routed) {
+		i := slices.IndexFunc(entries, func(e entry) bool { return e.publishes(target) && e.GetHostIp() == "" })
+		if i < 0 {
+			i = slices.IndexFunc(entries, func(e entry) bool { return e.publishes(target) })
+		}
+		if i < 0 {
+			i = len(entries)
+			entries = append(entries, entry{Port: &tugv1.Port{Target: target, Protocol: "tcp"}})
+		}
+		entries = slices.Replace(entries, i, i+1, entries[i].cut(target, s.GetRollout().GetRolling())...)
+	}
+	return entries
+}
+
+// publishes reports whether a route to the container port can use the entry.
+func (e entry) publishes(target uint32) bool {
+	return e.GetProtocol() == "tcp" && e.choices() == 1 &&
+		e.GetTarget() <= target && target <= max(e.GetTarget(), e.GetTargetEnd())
+}
+
+// cut makes target an ingress entry of its own, so that the rest of a range is
+// bound as if there were no route.
+func (e entry) cut(target uint32, rolling bool) []entry {
+	var parts []entry
+	if target > e.GetTarget() {
+		parts = append(parts, e.part(e.GetTarget(), target-1))
+	}
+	routed := e.part(target, target)
+	routed.ingress = true
+	routed.spare = rolling || e.GetPublished() == 0
+	parts = append(parts, routed)
+	if target < e.GetTargetEnd() {
+		parts = append(parts, e.part(target+1, e.GetTargetEnd()))
+	}
+	return parts
+}
+
+// part returns the entry for some of e's container ports.
+func (e entry) part(first, last uint32) entry {
+	p := proto.CloneOf(e.Port)
+	p.Target, p.TargetEnd, p.PublishedEnd = first, 0, 0
+	if p.Published != 0 {
+		p.Published += first - e.GetTarget()
+	}
+	if last > first {
+		p.TargetEnd = last
+		if p.Published != 0 {
+			p.PublishedEnd = p.Published + last - first
+		}
+	}
+	return entry{Port: p}
+}
+
+// written reports whether the file gives the entry's host ports.
+func (e entry) written() bool {
+	return !e.spare && e.GetPublished() != 0
+}
+
+// fixed reports whether the file says exactly where the entry answers.
+func (e entry) fixed() bool {
+	return e.written() && e.choices() == 1
+}
+
+// choices is the size of the range from which Docker picks one host port, or 1.
+func (e entry) choices() int {
+	if e.GetTargetEnd() > e.GetTarget() || e.GetPublishedEnd() <= e.GetPublished() {
+		return 1
+	}
+	return int(e.GetPublishedEnd()-e.GetPublished()) + 1
+}
+
+// mayBeLoopback reports whether the loopback ingress rule applies to the entry.
+func (e entry) mayBeLoopback() bool {
+	return e.ingress && e.GetHostIp() == ""
+}
+
+// address returns what the entry binds on n. With private, only n's own ingress
+// can need an ingress entry.
+func (e entry) address(n *node, private bool) netip.Addr {
+	switch {
+	case e.GetHostIp() != "":
+		return parseAddress(e.GetHostIp())
+	case e.ingress && private, !n.address.IsValid():
+		return loopback
+	default:
+		return n.address
+	}
+}
+
+// replicasPerNode returns how many replicas the written host ports leave room
+// for on one node.
+func replicasPerNode(entries []entry, rolling bool) int {
+	room := math.MaxInt
+	for _, e := range entries {
+		if e.written() {
+			room = min(room, e.choices())
+		}
+	}
+	if rolling {
+		return room / 2
+	}
+	return room
+}

@@ -1,0 +1,222 @@
+package placement
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// group is the services that volumes tie to one and the same node, in name order.
+type group []*service
+
+func groupByVolume(services []*service) []group {
+	mounters := map[string][]*service{}
+	for _, s := range services {
+		for _, v := range s.volumes {
+			mounters[v.GetName()] = append(mounters[v.GetName()], s)
+		}
+	}
+	var groups []group
+	grouped := map[*service]bool{}
+	for _, first := range services {
+		if grouped[first] {
+			continue
+		}
+		grouped[first] = true
+		g := group{first}
+		for i := 0; i < len(g); i++ {
+			for _, v := range g[i].volumes {
+				for _, s := range mounters[v.GetName()] {
+					if !grouped[s] {
+						grouped[s] = true
+						g = append(g, s)
+					}
+				}
+				delete(mounters, v.GetName())
+			}
+		}
+		slices.SortFunc(g, func(a, b *service) int { return strings.Compare(a.GetName(), b.GetName()) })
+		groups = append(groups, g)
+	}
+	return groups
+}
+
+func (g group) hasRule() bool {
+	return slices.ContainsFunc(g, (*service).hasRule)
+}
+
+// pinned returns the first data that ties the group to certain nodes, and its service.
+func (g group) pinned() (*service, *data) {
+	for _, s := range g {
+		if len(s.data) > 0 {
+			return s, &s.data[0]
+		}
+	}
+	return nil, nil
+}
+
+// candidates returns the nodes worth asking, in name order.
+func (g group) candidates(c *Cluster) []*node {
+	if _, d := g.pinned(); d != nil {
+		return c.nodesNamed(d.nodes)
+	}
+	var named []string
+	for _, s := range g {
+		named = append(named, s.GetPlacement().GetNodes()...)
+	}
+	if len(named) > 0 {
+		return c.nodesNamed(named)
+	}
+	return c.ordered
+}
+
+// refuseGroup returns why n cannot take the whole group, or "".
+func (pl *planner) refuseGroup(g group, n *node) string {
+	var claims []claim
+	for _, s := range g {
+		if why := cmp.Or(pl.refuse(s, n, s.count()), s.lacksData(n)); why != "" {
+			if len(g) > 1 {
+				why += " (" + s.GetName() + ")"
+			}
+			return why
+		}
+		if len(g) > 1 {
+			claims = append(claims, pl.claims(s, n)...)
+		}
+	}
+	return pl.portClash(claims, nil)
+}
+
+// chooseHome returns the project's home, and whether that was settled before.
+// A new home is one that can take every service without a rule, if any can.
+func (pl *planner) chooseHome(groups []group) (home *node, recorded bool) {
+	last := pl.state.GetSettled().GetHome()
+	if n := pl.cluster.nodes[last]; n != nil && len(pl.previous) > 0 {
+		return n, true
+	}
+
+	const holdsHomeData, wasHome, holdsData, isIngress, isOnline, isOffline = 0, 1, 2, 3, 4, 5
+	tiers := map[string]int{}
+	raise := func(tier int, names ...string) {
+		for _, name := range names {
+			if old, ok := tiers[name]; !ok || tier < old {
+				tiers[name] = tier
+			}
+		}
+	}
+	groups = slices.DeleteFunc(slices.Clone(groups), group.hasRule)
+	for _, s := range slices.Concat(groups...) {
+		raise(wasHome, sortedKeys(s.ran)...)
+		for _, d := range s.data {
+			raise(holdsHomeData, d.nodes...)
+		}
+	}
+	raise(wasHome, last)
+	for _, pin := range pl.state.GetSettled().GetPins() {
+		raise(holdsData, pin.GetNode())
+	}
+	tierOf := func(n *node) int {
+		tier, known := tiers[n.GetName()]
+		switch {
+		case known && tier == holdsHomeData && n.GetName() == last:
+			return holdsHomeData - 1
+		case known && (n.GetOnline() || tier == holdsHomeData):
+			return tier
+		case !n.GetOnline():
+			return isOffline
+		case n.GetIngress():
+			return isIngress
+		}
+		return isOnline
+	}
+	home = pl.best(pl.cluster.ordered, tierOf, func(n *node) bool {
+		return !slices.ContainsFunc(groups, func(g group) bool { return pl.refuseGroup(g, n) != "" })
+	})
+	if home == nil {
+		home = pl.best(pl.cluster.ordered, tierOf, func(*node) bool { return true })
+	}
+	return home, false
+}
+
+// best returns the least loaded node of the lowest tier among those that fit,
+// or nil. The first wins a tie.
+func (pl *planner) best(nodes []*node, tierOf func(*node) int, fits func(*node) bool) (best *node) {
+	var bestTier, bestLoad int
+	for _, n := range nodes {
+		tier, load := tierOf(n), pl.loadOf(n)
+		if (best == nil || tier < bestTier || tier == bestTier && load < bestLoad) && fits(n) {
+			best, bestTier, bestLoad = n, tier, load
+		}
+	}
+	return best
+}
+
+// placeGroup puts all replicas of the group on one node.
+func (pl *planner) placeGroup(g group, home *node, recorded bool) {
+	for _, s := range g {
+		pl.lift(s)
+	}
+	refuse := func(n *node) string { return pl.refuseGroup(g, n) }
+	owner, pinned := g.pinned()
+	atHome := !g.hasRule() && pinned == nil &&
+		!slices.ContainsFunc(g, func(s *service) bool { return pl.ruleOut(s, home) != "" })
+
+	var n *node
+	if !atHome {
+		n = pl.nodeAway(g, home)
+	} else if refuse(home) == "" {
+		n = home
+	}
+
+	switch {
+	case n != nil:
+		for _, s := range g {
+			for range s.count() {
+				pl.choose(s, n)
+			}
+			pl.checkMove(s)
+		}
+	case pinned != nil:
+		pl.problems = append(pl.problems, pinned.cannotLeave(owner, pinned.nodes, reasons(g.candidates(pl.cluster), refuse)))
+	case atHome && recorded:
+		pl.cannotPlace(g, fmt.Sprintf("%s, the project's home node, %s; change that, or name another node in x-tug.placement.nodes",
+			home.GetName(), refuse(home)))
+	default:
+		pl.cannotPlace(g, reasons(g.candidates(pl.cluster), refuse))
+	}
+}
+
+// nodeAway chooses for a group that a rule or its data may keep from home. It
+// returns nil if no node will do.
+func (pl *planner) nodeAway(g group, home *node) *node {
+	fits := func(n *node) bool { return pl.refuseGroup(g, n) == "" }
+	for _, s := range g {
+		for _, r := range s.previous {
+			if n := pl.cluster.node(r.GetNode()); fits(n) {
+				return n
+			}
+		}
+	}
+
+	// Of several copies of the data, the live one is where a renamed service ran.
+	renamedOn := map[string]bool{}
+	if _, pinned := g.pinned(); pinned != nil && len(pinned.nodes) > 1 {
+		for _, r := range pl.previous {
+			renamedOn[r.GetNode()] = renamedOn[r.GetNode()] || pl.byName[r.GetService()] == nil
+		}
+	}
+	const hasLiveData, isHome, isFree, isExpected = 0, 1, 2, 3
+	hasRule := g.hasRule()
+	return pl.best(g.candidates(pl.cluster), func(n *node) int {
+		switch {
+		case renamedOn[n.GetName()]:
+			return hasLiveData
+		case !hasRule && n.GetName() == home.GetName():
+			return isHome
+		case slices.ContainsFunc(g, func(s *service) bool { return pl.displaces(s, n) }):
+			return isExpected
+		}
+		return isFree
+	}, fits)
+}

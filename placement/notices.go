@@ -1,0 +1,113 @@
+package placement
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// sharedAddressSpace is not routed on the internet. Carriers and Tailscale use it.
+var sharedAddressSpace = netip.MustParsePrefix("100.64.0.0/10")
+
+func isPublic(a netip.Addr) bool {
+	return a.IsGlobalUnicast() && !a.IsPrivate() && !sharedAddressSpace.Contains(a)
+}
+
+// notices returns what the user should know about a layout.
+func (pl *planner) notices(layout *tugv1.Layout) []string {
+	var notices []string
+	replicas := map[string][]*tugv1.Replica{}
+	used := map[string]bool{}
+	for _, r := range layout.GetReplicas() {
+		replicas[r.GetService()] = append(replicas[r.GetService()], r)
+		used[r.GetNode()] = true
+	}
+	if len(used) > 1 {
+		unreachable := slices.DeleteFunc(sortedKeys(used), func(name string) bool { return pl.cluster.node(name).address.IsValid() })
+		if len(unreachable) > 0 {
+			notices = append(notices, fmt.Sprintf(
+				"services on other nodes cannot reach those on %s, for want of an address; start each such agent with --address", list(unreachable)))
+		}
+	}
+
+	runOnce := model.RunOnce(pl.project)
+	for _, s := range pl.services {
+		if len(s.on) == 0 {
+			continue
+		}
+		notices = append(notices, pl.bindingNotices(s, replicas[s.GetName()])...)
+		if s.GetRollout().GetRolling() {
+			notices = append(notices, s.GetName()+": a rolling service has no fixed host port, so services on other nodes cannot dial it")
+		}
+		for _, d := range s.GetDependsOn() {
+			other := pl.byName[d.GetService()]
+			if other == nil || len(other.on) == 0 || runOnce[other.GetName()] || other.dialable() {
+				continue
+			}
+			if apart := slices.DeleteFunc(sortedKeys(s.on), func(name string) bool { return other.on[name] > 0 }); len(apart) > 0 {
+				notices = append(notices, fmt.Sprintf(
+					"%s: on %s it cannot reach %s, which runs elsewhere and publishes no fixed port to other nodes; add one to the ports of %[3]s",
+					s.GetName(), list(apart), other.GetName()))
+			}
+		}
+	}
+	return notices
+}
+
+// dialable reports whether the file gives other nodes a port to reach s on.
+func (s *service) dialable() bool {
+	return slices.ContainsFunc(s.entries, func(e entry) bool { return e.fixed() && !parseAddress(e.GetHostIp()).IsLoopback() })
+}
+
+// bindingNotices warns of ports that are open to the world, or closed to the ingress.
+func (pl *planner) bindingNotices(s *service, replicas []*tugv1.Replica) (notices []string) {
+	var everywhere, public, closed []string
+	for _, r := range replicas {
+		for i, b := range r.GetBindings() {
+			p := b.GetPort()
+			address := parseAddress(p.GetHostIp())
+			switch {
+			case address.IsUnspecified():
+				everywhere = append(everywhere, describePort(address, p))
+			case isPublic(address):
+				public = append(public, describePort(address, p))
+			case address.IsLoopback() && s.entries[i].ingress && pl.routedFromElsewhere(s, p.GetTarget(), r.GetNode()):
+				closed = append(closed, r.GetNode())
+			}
+		}
+	}
+	if len(everywhere) > 0 {
+		notices = append(notices, fmt.Sprintf("%s: listens on every interface, past any host firewall: %s", s.GetName(), list(sortedSet(everywhere))))
+	}
+	if len(public) > 0 {
+		notices = append(notices, fmt.Sprintf("%s: listens on a public address, past any host firewall: %s", s.GetName(), list(sortedSet(public))))
+	}
+	if len(closed) > 0 {
+		notices = append(notices, fmt.Sprintf(
+			"%s: its ingress port is bound to loopback on %s, where another node's ingress cannot reach it", s.GetName(), list(sortedSet(closed))))
+	}
+	return notices
+}
+
+// routedFromElsewhere reports whether another node's ingress dials the container port.
+func (pl *planner) routedFromElsewhere(s *service, target uint32, node string) bool {
+	return slices.ContainsFunc(s.GetRoutes(), func(route *tugv1.Route) bool {
+		if route.GetPort() != target {
+			return false
+		}
+		if len(route.GetNodes()) == 0 {
+			return !pl.cluster.isOnlyIngress(pl.cluster.node(node))
+		}
+		return slices.ContainsFunc(route.GetNodes(), func(name string) bool { return name != node })
+	})
+}
+
+func describePort(address netip.Addr, p *tugv1.Port) string {
+	if p.GetPublished() == 0 {
+		return fmt.Sprintf("%s for container port %d/%s", address, p.GetTarget(), p.GetProtocol())
+	}
+	return newClaim("", "", "", address, p).String()
+}

@@ -1,0 +1,153 @@
+package placement
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+var errNoNodes = errors.New("the cluster has no nodes: get a token with `tugctl node token`, then run `tugd agent --join TOKEN` on a server")
+
+// Place lays out a validated project. state is the project's present state, or
+// nil at its first deploy, and has no release under way. What the project
+// itself holds in c never blocks it.
+//
+// The layout's releases, and each replica's image ID, config hash and rerun, are
+// left empty. The notices are a sentence each. The error has a line for each
+// problem.
+func Place(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) (layout *tugv1.Layout, notices []string, err error) {
+	if len(c.ordered) == 0 {
+		return nil, nil, errNoNodes
+	}
+	refused := checkNames(c, p)
+	if unplaceable := slices.Concat(checkNodes(c, p), checkRolling(p)); len(unplaceable) > 0 {
+		return nil, nil, errors.Join(append(refused, unplaceable...)...)
+	}
+
+	barred := map[site]string{}
+	for {
+		pl := newPlanner(c, p, state, runningReplicas(state), barred)
+		home := pl.chooseNodes()
+		if len(pl.problems) == 0 {
+			var again bool
+			if layout, again = pl.layout(home, false); again {
+				continue
+			}
+		}
+		if err := errors.Join(append(refused, pl.problems...)...); err != nil {
+			return nil, nil, err
+		}
+		return layout, pl.notices(layout), nil
+	}
+}
+
+// runningReplicas returns the settled replicas, and those of any other
+// containers that are not on their way out.
+func runningReplicas(state *tugv1.ProjectState) []*tugv1.Replica {
+	running := slices.Clone(state.GetSettled().GetReplicas())
+	seen := map[slot]bool{}
+	for _, r := range running {
+		seen[slotOf(r)] = true
+	}
+	for _, container := range state.GetContainers() {
+		r, phase := container.GetReplica(), container.GetPhase()
+		if !seen[slotOf(r)] && phase != tugv1.Phase_PHASE_DRAINING && phase != tugv1.Phase_PHASE_STOPPING {
+			seen[slotOf(r)] = true
+			running = append(running, r)
+		}
+	}
+	return running
+}
+
+// chooseNodes gives every replica a node, and returns the project's home.
+//
+// Services go from the fewest nodes to the most, and each must reach every node
+// where an earlier one has put a volume that it mounts.
+func (pl *planner) chooseNodes() (home string) {
+	pl.findData()
+	var single, spread []*service
+	for _, s := range pl.services {
+		switch {
+		case !s.everywhere() && s.count() == 0:
+			pl.lift(s)
+			continue
+		case s.onOneNode():
+			single = append(single, s)
+		default:
+			spread = append(spread, s)
+		}
+		for _, n := range slices.Concat(s.named, pl.cluster.nodesNamed(sortedKeys(s.ran))) {
+			if s.mismatch(n) == "" {
+				pl.expected.add(pl.claims(s, n)...)
+			}
+		}
+	}
+
+	widths := map[*service]int{}
+	for _, s := range spread {
+		widths[s] = s.count()
+		if s.everywhere() {
+			widths[s] = len(s.matching(pl.cluster))
+		}
+	}
+	slices.SortStableFunc(spread, func(a, b *service) int { return cmp.Compare(widths[a], widths[b]) })
+	for _, s := range spread {
+		for _, v := range s.volumes {
+			pl.waiting[v.GetName()] = append(pl.waiting[v.GetName()], s)
+		}
+	}
+
+	groups := groupByVolume(single)
+	homeNode, recorded := pl.chooseHome(groups)
+	// Those that can only be at home go before those that have a choice.
+	for _, hasRule := range []bool{false, true} {
+		for _, g := range groups {
+			if g.hasRule() == hasRule {
+				pl.placeGroup(g, homeNode, recorded)
+			}
+		}
+	}
+	for _, s := range spread {
+		for _, v := range s.volumes {
+			pl.waiting[v.GetName()] = pl.waiting[v.GetName()][1:]
+		}
+		pl.spread(s)
+	}
+	return homeNode.GetName()
+}
+
+// Follow adapts state.Settled to a changed cluster, with no deploy: global
+// services reach new nodes, and ports are bound again. Every replica stays where
+// it is. A replica that cannot be added is left out, and one whose ports cannot
+// be bound anew keeps its bindings.
+//
+// p is the project as it runs, with every service of state.Settled. Follow
+// leaves the same fields empty as Place.
+func Follow(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) *tugv1.Layout {
+	settled := state.GetSettled()
+	barred := map[site]string{}
+	for {
+		pl := newPlanner(c, p, state, settled.GetReplicas(), barred)
+		for _, s := range pl.services {
+			pl.lift(s)
+			for _, r := range s.previous {
+				pl.choose(s, c.node(r.GetNode()))
+			}
+		}
+		for _, s := range pl.services {
+			if !s.GetPlacement().GetGlobal() || state.GetRemoved() {
+				continue
+			}
+			for _, n := range s.candidates(c) {
+				if s.on[n.GetName()] == 0 && pl.refuse(s, n, 1) == "" {
+					pl.choose(s, n)
+				}
+			}
+		}
+		if layout, again := pl.layout(settled.GetHome(), true); !again {
+			return layout
+		}
+	}
+}

@@ -1,0 +1,202 @@
+package placement
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// site is a service on a node.
+type site struct {
+	service, node string
+}
+
+// planner is one round of laying out a project.
+//
+// How a port is bound can depend on the whole layout, so some clashes only show
+// once every replica has a node. Such a site is barred, with the reason, and
+// the next round plans without it.
+type planner struct {
+	cluster *Cluster
+	project *tugv1.Project
+	state   *tugv1.ProjectState
+	barred  map[site]string
+
+	services []*service // in name order
+	byName   map[string]*service
+	previous map[slot]*tugv1.Replica
+	pins     pinIndex
+
+	load     map[string]int             // this project's correction to the cluster's
+	taken    portTable                  // by the replicas chosen so far
+	expected portTable                  // by replicas that may be chosen yet
+	mounted  map[string]map[string]bool // the nodes chosen so far, by volume
+	waiting  map[string][]*service      // yet to be spread, by volume
+	problems []error
+}
+
+// newPlanner starts a round from the replicas that run, each slot given once.
+func newPlanner(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState, running []*tugv1.Replica, barred map[site]string) *planner {
+	pl := &planner{
+		cluster: c, project: p, state: state, barred: barred,
+		byName:   map[string]*service{},
+		previous: map[slot]*tugv1.Replica{},
+		pins:     indexPins(state.GetSettled().GetPins()),
+		load:     map[string]int{},
+		taken:    portTable{},
+		expected: portTable{},
+		mounted:  map[string]map[string]bool{},
+		waiting:  map[string][]*service{},
+	}
+	if own := c.projects[p.GetName()]; own != nil {
+		for name, replicas := range own.load {
+			pl.load[name] = -replicas
+		}
+	}
+	for _, def := range p.GetServices() {
+		s := newService(c, p, def)
+		pl.services = append(pl.services, s)
+		pl.byName[s.GetName()] = s
+	}
+	for _, r := range slices.SortedFunc(slices.Values(running), compareReplicas) {
+		pl.previous[slotOf(r)] = r
+		if s := pl.byName[r.GetService()]; s != nil {
+			s.previous = append(s.previous, r)
+			s.ran[r.GetNode()]++
+			pl.load[r.GetNode()]++
+		}
+	}
+	return pl
+}
+
+// loadOf counts a node's replicas, with this project's as they stand in the round.
+func (pl *planner) loadOf(n *node) int {
+	return pl.cluster.load[n.GetName()] + pl.load[n.GetName()]
+}
+
+// lift takes a service's previous replicas off the load, before it is placed again.
+func (pl *planner) lift(s *service) {
+	for _, r := range s.previous {
+		pl.load[r.GetNode()]--
+	}
+}
+
+// refuse returns why n cannot take that many more replicas of s, or "".
+func (pl *planner) refuse(s *service, n *node, more int) string {
+	name := n.GetName()
+	if why := pl.ruleOut(s, n); why != "" {
+		return why
+	}
+	switch total := s.on[name] + more; {
+	case pl.cluster.nodes[name] == nil:
+		return "has left the cluster"
+	case total > s.ran[name] && !n.GetOnline():
+		return "is offline"
+	case total > s.perNode:
+		return "has host ports for only " + plural(s.perNode, "replica")
+	case s.on[name] > 0:
+		return ""
+	}
+	if why := pl.barred[site{s.GetName(), name}]; why != "" {
+		return why
+	}
+	return pl.portClash(pl.claims(s, n), pl.taken)
+}
+
+// ruleOut returns why the file keeps s off n, or "". The services that are yet
+// to be spread must be able to follow s to its volumes.
+func (pl *planner) ruleOut(s *service, n *node) string {
+	if why := s.mismatch(n); why != "" {
+		return why
+	}
+	for _, v := range s.volumes {
+		for _, other := range pl.waiting[v.GetName()] {
+			if other.mismatch(n) != "" {
+				return "may not run " + other.GetName() + ", which shares " + describeVolume(v)
+			}
+		}
+	}
+	return ""
+}
+
+// claims returns the written host ports of s on n, less those whose address
+// awaits the loopback ingress rule.
+func (pl *planner) claims(s *service, n *node) []claim {
+	var claims []claim
+	for _, e := range s.entries {
+		if e.written() && !(e.mayBeLoopback() && pl.cluster.isOnlyIngress(n)) {
+			claims = append(claims, newClaim(pl.project.GetName(), s.GetName(), n.GetName(), e.address(n, false), e.Port))
+		}
+	}
+	return claims
+}
+
+// portClash words the first clash of the claims with another project's, with
+// another service's in own, or with each other. It returns "" if there is none.
+func (pl *planner) portClash(claims []claim, own portTable) string {
+	earlier := portTable{}
+	for i, c := range claims {
+		held, found := pl.cluster.ports.clash(c, otherProject)
+		if !found {
+			held, found = own.clash(c, otherService)
+		}
+		if !found {
+			held, found = earlier.clash(c, anyone)
+		}
+		if found {
+			return held.taken(c.project)
+		}
+		if i < len(claims)-1 {
+			earlier.add(c)
+		}
+	}
+	return ""
+}
+
+// displaces reports whether s on n would take a host port from a service that
+// runs there or has to.
+func (pl *planner) displaces(s *service, n *node) bool {
+	return slices.ContainsFunc(pl.claims(s, n), func(c claim) bool { return !pl.expected.free(c, otherService) })
+}
+
+// choose gives n one more replica of s.
+func (pl *planner) choose(s *service, n *node) {
+	name := n.GetName()
+	if s.on[name] == 0 {
+		pl.taken.add(pl.claims(s, n)...)
+		for _, v := range s.volumes {
+			if pl.mounted[v.GetName()] == nil {
+				pl.mounted[v.GetName()] = map[string]bool{}
+			}
+			pl.mounted[v.GetName()][name] = true
+		}
+	}
+	s.chosen = append(s.chosen, name)
+	s.on[name]++
+	pl.load[name]++
+}
+
+// layout completes the chosen nodes into a layout. Where that fails for a
+// site, the site is barred and again is true.
+func (pl *planner) layout(home string, following bool) (layout *tugv1.Layout, again bool) {
+	var replicas []*tugv1.Replica
+	for _, s := range pl.services {
+		replicas = append(replicas, s.replicas(pl.pins.slotsOf(s))...)
+	}
+	bars := len(pl.barred)
+	pl.bind(replicas, following)
+	layout = &tugv1.Layout{
+		Home:     home,
+		Replicas: replicas,
+		Subnets:  pl.address(replicas, following),
+		Pins:     pl.pin(replicas),
+		Hosts:    hostsOf(pl.project),
+	}
+	return layout, len(pl.barred) > bars
+}
+
+func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K {
+	return slices.Sorted(maps.Keys(m))
+}

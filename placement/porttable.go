@@ -1,0 +1,150 @@
+package placement
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"net/netip"
+	"slices"
+	"strings"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// claim is a service's hold on a range of host ports.
+type claim struct {
+	node, protocol   string
+	address          netip.Addr // the invalid address overlaps every other
+	first, last      uint32
+	project, service string
+}
+
+func newClaim(project, service, node string, address netip.Addr, p *tugv1.Port) claim {
+	return claim{
+		node: node, protocol: p.GetProtocol(), address: address,
+		first: p.GetPublished(), last: max(p.GetPublished(), p.GetPublishedEnd()),
+		project: project, service: service,
+	}
+}
+
+// claimsOf returns the host ports that a replica holds. Those that Docker picks
+// freely are its own to account for.
+func claimsOf(project string, r *tugv1.Replica) []claim {
+	var claims []claim
+	for _, b := range r.GetBindings() {
+		c := newClaim(project, r.GetService(), r.GetNode(), parseAddress(b.GetPort().GetHostIp()), b.GetPort())
+		if c.first != 0 {
+			claims = append(claims, c)
+		}
+		if alternate := b.GetAlternatePublished(); alternate != 0 {
+			claims = append(claims, c.at(alternate))
+		}
+	}
+	return claims
+}
+
+// at returns the claim moved to a single port.
+func (c claim) at(port uint32) claim {
+	c.first, c.last = port, port
+	return c
+}
+
+func (c claim) overlaps(other claim) bool {
+	if c.first > other.last || other.first > c.last {
+		return false
+	}
+	a, b := c.address, other.address
+	return !a.IsValid() || a == b || a.Is4() == b.Is4() && (a.IsUnspecified() || b.IsUnspecified())
+}
+
+// String returns the ports as in "10.0.0.2:8000-8002/tcp".
+func (c claim) String() string {
+	text := netip.AddrPortFrom(c.address, uint16(c.first)).String()
+	if c.last != c.first {
+		text += fmt.Sprint("-", c.last)
+	}
+	return text + "/" + c.protocol
+}
+
+// taken words the claim as its node's reason to refuse a service of a project.
+func (c claim) taken(project string) string {
+	if c.project == project {
+		return fmt.Sprintf("has port %s taken by %s", c, c.service)
+	}
+	return fmt.Sprintf("has port %s taken by %s of project %s", c, c.service, c.project)
+}
+
+func compareClaims(a, b claim) int {
+	return cmp.Or(
+		cmp.Compare(a.first, b.first), cmp.Compare(a.last, b.last), a.address.Compare(b.address),
+		strings.Compare(a.project, b.project), strings.Compare(a.service, b.service),
+	)
+}
+
+// portTable files claims under each page of ports that they touch, which bounds
+// the work for wide ranges and for many single ports alike.
+type portTable map[portPage][]claim
+
+const portsPerPage = 128
+
+type portPage struct {
+	node, protocol string
+	number         uint32
+}
+
+func (c claim) pages() iter.Seq[portPage] {
+	return func(yield func(portPage) bool) {
+		for number := c.first / portsPerPage; number <= c.last/portsPerPage; number++ {
+			if !yield(portPage{c.node, c.protocol, number}) {
+				return
+			}
+		}
+	}
+}
+
+func (t portTable) add(claims ...claim) {
+	for _, c := range claims {
+		for page := range c.pages() {
+			if !slices.Contains(t[page], c) {
+				t[page] = append(t[page], c)
+			}
+		}
+	}
+}
+
+func (t portTable) remove(c claim) {
+	for page := range c.pages() {
+		t[page] = slices.DeleteFunc(t[page], func(held claim) bool { return held == c })
+		if len(t[page]) == 0 {
+			delete(t, page)
+		}
+	}
+}
+
+// rival says whether a held claim can stand in a wanted one's way.
+type rival func(wanted, held claim) bool
+
+func anyone(_, _ claim) bool               { return true }
+func otherProject(wanted, held claim) bool { return wanted.project != held.project }
+func otherService(wanted, held claim) bool { return wanted.service != held.service }
+
+// clash returns the lowest rival claim that overlaps c, whatever the order in
+// which the claims were added.
+func (t portTable) clash(c claim, counts rival) (lowest claim, found bool) {
+	for page := range c.pages() {
+		for _, held := range t[page] {
+			if c.overlaps(held) && counts(c, held) && (!found || compareClaims(held, lowest) < 0) {
+				lowest, found = held, true
+			}
+		}
+		if found {
+			break
+		}
+	}
+	return lowest, found
+}
+
+func (t portTable) free(c claim, counts rival) bool {
+	_, found := t.clash(c, counts)
+	return !found
+}

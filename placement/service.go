@@ -1,0 +1,174 @@
+package placement
+
+import (
+	"fmt"
+	"slices"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// service is a service with what one round of planning knows and decides about it.
+type service struct {
+	*tugv1.Service
+	named       []*node // placement.nodes, in name order
+	rules       []rule
+	volumes     []*tugv1.Volume
+	writesPaths bool
+	entries     []entry
+	perNode     int
+
+	previous []*tugv1.Replica // in slot order
+	ran      map[string]int   // previous replicas, by node
+	data     []data
+
+	chosen []string       // a node for each replica, in order of choice
+	on     map[string]int // chosen replicas, by node
+}
+
+// rule is one thing that the file demands of a node.
+type rule struct {
+	holds     func(*node) bool
+	otherwise string
+}
+
+func newService(c *Cluster, p *tugv1.Project, def *tugv1.Service) *service {
+	s := &service{
+		Service: def,
+		named:   c.nodesNamed(def.GetPlacement().GetNodes()),
+		entries: entriesOf(def),
+		ran:     map[string]int{},
+		on:      map[string]int{},
+	}
+	s.perNode = replicasPerNode(s.entries, def.GetRollout().GetRolling())
+
+	if len(s.named) > 0 {
+		s.rules = append(s.rules, rule{among(s.named), "is not among its nodes"})
+	} else {
+		for _, label := range sortedSet(def.GetPlacement().GetLabels()) {
+			has := func(n *node) bool { return slices.Contains(n.GetLabels(), label) }
+			s.rules = append(s.rules, rule{has, fmt.Sprintf("lacks the label %q", label)})
+		}
+	}
+
+	var mounted []string
+	for _, m := range def.GetContainer().GetMounts() {
+		if m.GetType() == tugv1.MountType_MOUNT_TYPE_VOLUME {
+			mounted = append(mounted, m.GetSource())
+		} else if model.HoldsData(m) {
+			s.writesPaths = true
+		}
+	}
+	for _, name := range sortedSet(mounted) {
+		v := model.Volume(p, name)
+		s.volumes = append(s.volumes, v)
+		if len(v.GetNodes()) > 0 {
+			s.rules = append(s.rules, rule{among(c.nodesNamed(v.GetNodes())), "is not among the nodes of " + describeVolume(v)})
+		}
+	}
+	return s
+}
+
+func among(ordered []*node) func(*node) bool {
+	return func(n *node) bool {
+		_, found := slices.BinarySearchFunc(ordered, n, compareNodes)
+		return found
+	}
+}
+
+// mismatch returns why the file keeps the service off n, or "".
+func (s *service) mismatch(n *node) string {
+	for _, r := range s.rules {
+		if !r.holds(n) {
+			return r.otherwise
+		}
+	}
+	return ""
+}
+
+// hasRule reports whether the file says where the service runs.
+func (s *service) hasRule() bool {
+	p := s.GetPlacement()
+	return p.GetGlobal() || len(p.GetNodes()) > 0 || len(p.GetLabels()) > 0
+}
+
+// everywhere reports whether the matching nodes decide the number of replicas.
+func (s *service) everywhere() bool {
+	p := s.GetPlacement()
+	byLabels := len(p.GetLabels()) > 0 && len(s.named) == 0
+	return p.GetGlobal() || byLabels && p.Replicas == nil && !model.HasData(s.Service)
+}
+
+// count is the number of replicas of a service that does not run everywhere.
+func (s *service) count() int {
+	if p := s.GetPlacement(); p != nil && p.Replicas != nil {
+		return int(p.GetReplicas())
+	}
+	return max(1, len(s.named))
+}
+
+// onOneNode reports whether all replicas belong on the same node. Those that
+// share a volume do, unless the file asks for several nodes.
+func (s *service) onOneNode() bool {
+	return !s.everywhere() && (s.count() == 1 || len(s.named) == 1 || !s.hasRule() && len(s.volumes) > 0)
+}
+
+// candidates returns the nodes worth asking, in name order.
+func (s *service) candidates(c *Cluster) []*node {
+	if len(s.named) > 0 {
+		return s.named
+	}
+	return c.ordered
+}
+
+// matching returns the nodes that the file allows, in name order.
+func (s *service) matching(c *Cluster) []*node {
+	var nodes []*node
+	for _, n := range s.candidates(c) {
+		if s.mismatch(n) == "" {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes
+}
+
+// replicas gives each chosen node a slot. A replica that stays keeps its slot,
+// as does one that moves, unless the slot is pinned to its node.
+func (s *service) replicas(pinned map[uint32]string) []*tugv1.Replica {
+	var replicas []*tugv1.Replica
+	used := map[uint32]bool{}
+	filled := map[string]int{}
+	fill := func(number uint32, node string) {
+		if !used[number] && filled[node] < s.on[node] {
+			used[number] = true
+			filled[node]++
+			replicas = append(replicas, &tugv1.Replica{Service: s.GetName(), Slot: number, Node: node})
+		}
+	}
+	for _, r := range s.previous {
+		if at, ok := pinned[r.GetSlot()]; !ok || at == r.GetNode() {
+			fill(r.GetSlot(), r.GetNode())
+		}
+	}
+	for _, number := range sortedKeys(pinned) {
+		fill(number, pinned[number])
+	}
+
+	free := func(number uint32) bool { return !used[number] && pinned[number] == "" }
+	left, next := s.previous, uint32(1)
+	for _, node := range s.chosen {
+		for len(left) > 0 && !free(left[0].GetSlot()) {
+			left = left[1:]
+		}
+		for !free(next) {
+			next++
+		}
+		if len(left) > 0 {
+			fill(left[0].GetSlot(), node)
+		} else {
+			fill(next, node)
+		}
+	}
+	slices.SortFunc(replicas, compareReplicas)
+	return replicas
+}
