@@ -27,13 +27,11 @@ const (
 // agent does not wait for the controller, so that it restores its saved plans
 // even while the store is down.
 func (d *daemon) runBoth(ctx context.Context, config controller.Config, agent nodeagent.Config) error {
-	if ctx.Err() != nil {
-		return nil
-	}
 	var admin string
 	ready := make(chan struct{})
 	config.Logger = d.log.With("part", "controller")
 	config.Ready = func(path string) {
+		d.announce(path)
 		admin = path
 		close(ready)
 	}

@@ -29,7 +29,7 @@ first start makes the cluster, and writes the credential admin.yaml in the data 
   tugd controller --listen 0.0.0.0:7443 --advertise tug.example.com:7443`,
 	}
 	var (
-		config    = controller.Config{Logger: d.log}
+		config    = controller.Config{Logger: d.log, Ready: d.announce}
 		pools     []string
 		withAgent bool
 		node      nodeFlags
@@ -84,6 +84,10 @@ first start makes the cluster, and writes the credential admin.yaml in the data 
 		return d.runBoth(cmd.Context(), config, agent)
 	}
 	return cmd
+}
+
+func (d *daemon) announce(admin string) {
+	d.log.Info("ready for tugctl", "credential", admin)
 }
 
 func refuseWithoutAgent(agentFlags *pflag.FlagSet) (err error) {

@@ -12,7 +12,7 @@ import (
 
 const dockerTimeout = 10 * time.Second
 
-// checkDocker fails unless Docker answers, or ctx ends first.
+// checkDocker fails unless Docker answers.
 func checkDocker(ctx context.Context) error {
 	docker, err := client.NewClientWithOpts(client.FromEnv)
 	if err != nil {
@@ -22,8 +22,10 @@ func checkDocker(ctx context.Context) error {
 	bounded, cancel := context.WithTimeout(ctx, dockerTimeout)
 	defer cancel()
 	switch _, err := docker.Ping(bounded); {
-	case err == nil || ctx.Err() != nil:
+	case err == nil:
 		return nil
+	case ctx.Err() != nil:
+		return errors.New("interrupted before Docker answered")
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("cannot use Docker at %s: permission denied; join the docker group, or run tugd as root", docker.DaemonHost())
 	case client.IsErrConnectionFailed(err) || bounded.Err() != nil:
