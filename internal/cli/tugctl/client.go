@@ -89,18 +89,16 @@ func call[Request, Response any](ctx context.Context, c *client,
 }
 
 // receive hands each message of a streaming call to handle, until the stream
-// ends or handle fails. Its error is not yet explained.
+// ends. Its error is not yet explained.
 func receive[Request, Response any](ctx context.Context,
 	method func(context.Context, Request, ...grpc.CallOption) (grpc.ServerStreamingClient[Response], error),
-	request Request, handle func(*Response) error,
+	request Request, handle func(*Response),
 ) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	stream, err := method(ctx, request)
 	for err == nil {
 		var message *Response
 		if message, err = stream.Recv(); err == nil {
-			err = handle(message)
+			handle(message)
 		}
 	}
 	if errors.Is(err, io.EOF) {

@@ -124,14 +124,13 @@ func (a *app) watch(ctx context.Context, c *client, release *tugv1.Release) (*tu
 		rows []string
 	)
 	request := &tugv1.WatchReleaseRequest{Project: release.GetProject(), Number: release.GetNumber()}
-	update := func(message *tugv1.WatchReleaseResponse) error {
+	update := func(message *tugv1.WatchReleaseResponse) {
 		last = message
 		// A release that had already ended has no progress to show.
 		if !hasEnded(release) {
 			rows = progressRows(message.GetProject())
 			display.show(rows, message.GetProject().GetWaitingFor())
 		}
-		return nil
 	}
 	err := follow(ctx, limit,
 		func(ctx context.Context) error { return receive(ctx, c.WatchRelease, request, update) },

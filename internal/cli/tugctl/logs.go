@@ -99,8 +99,10 @@ func (a *app) logs(ctx context.Context, request *tugv1.LogsRequest, timestamps b
 	}
 
 	terminal, incomplete := isTerminal(a.out.file), false
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	// A broken stream is not reopened, which would print its lines again.
-	err = receive(ctx, c.Logs, request, func(message *tugv1.LogsResponse) error {
+	err = receive(ctx, c.Logs, request, func(message *tugv1.LogsResponse) {
 		prefix := fmt.Sprintf("%-*s | ", width, cli.Line(replicaName(message)))
 		var batch strings.Builder
 		for _, line := range message.GetLines() {
@@ -120,12 +122,16 @@ func (a *app) logs(ctx context.Context, request *tugv1.LogsRequest, timestamps b
 			incomplete = true
 			a.log.linef("Cannot read %s on %s: %s", replicaName(message), message.GetNode(), problem)
 		}
-		return a.out.err
+		if a.out.err != nil {
+			stop()
+		}
 	})
-	if ctx.Err() != nil && request.GetOptions().GetFollow() {
+	switch {
+	case a.out.err != nil:
+		return a.out.err
+	case ctx.Err() != nil && request.GetOptions().GetFollow():
 		return nil
-	}
-	if err == nil && incomplete {
+	case err == nil && incomplete:
 		return errors.New("some of the output could not be read")
 	}
 	return c.explain(ctx, err)

@@ -97,10 +97,9 @@ func (a *app) remove(ctx context.Context, c *client, request *tugv1.RemoveProjec
 
 	var last *tugv1.RemoveProjectResponse
 	display := newProgress(a.log.file)
-	update := func(message *tugv1.RemoveProjectResponse) error {
+	update := func(message *tugv1.RemoveProjectResponse) {
 		last = message
 		display.show(nil, message.GetWaitingFor())
-		return nil
 	}
 	err := follow(ctx, timeout,
 		func(ctx context.Context) error { return receive(ctx, c.RemoveProject, request, update) },
