@@ -1,0 +1,130 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// Container is a container as Docker showed it at one moment.
+type Container struct {
+	ID, Hostname string
+	State        container.ContainerState
+	StartedAt    time.Time
+	// Health is empty without a health check. Probe is the last check's output.
+	Health container.HealthStatus
+	Probe  string
+	// Ports are bound now. Claims are those that it binds whenever it starts.
+	Ports, Claims []*tugv1.Port
+	// Endpoints are by network name.
+	Endpoints map[string]Endpoint
+	Volumes   []string
+	// Exits are those after the time given to Inspect, oldest first.
+	Exits []Exit
+}
+
+// Endpoint is a container's place on a network.
+type Endpoint struct {
+	// NetworkID is empty until the container has started.
+	NetworkID string
+	Address   string
+}
+
+// Active reports whether the container exists and runs, or will run again by Docker's doing.
+func (c *Container) Active() bool {
+	return c != nil && (c.State == container.StateRunning || c.State == container.StatePaused || c.State == container.StateRestarting)
+}
+
+// Listed is what a listing tells of a container.
+type Listed struct {
+	ID    string
+	Key   model.Key
+	State container.ContainerState
+}
+
+// Containers lists a project's containers, oldest first.
+func (e *Engine) Containers(ctx context.Context, project string) ([]Listed, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	found, err := e.docker().ContainerList(ctx, container.ListOptions{All: true, Filters: e.filter(labelProject + "=" + project)})
+	var listed []Listed
+	for _, c := range slices.Backward(found) {
+		listed = append(listed, Listed{ID: c.ID, Key: keyOf(c.Labels), State: c.State})
+	}
+	return listed, explain(err)
+}
+
+// Inspect returns a container with its exits after the given time, or nil if it is gone.
+func (e *Engine) Inspect(ctx context.Context, id string, after time.Time) (*Container, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	found, err := e.docker().ContainerInspect(ctx, id)
+	if errdefs.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, explain(err)
+	}
+	c := &Container{
+		ID:        found.ID,
+		Hostname:  found.Config.Hostname,
+		State:     found.State.Status,
+		StartedAt: parseTime(found.State.StartedAt),
+		Ports:     portsOf(found.NetworkSettings.Ports),
+		Claims:    portsOf(found.HostConfig.PortBindings),
+		Endpoints: map[string]Endpoint{},
+	}
+	if health := found.State.Health; health != nil {
+		c.Health = health.Status
+		if n := len(health.Log); n > 0 {
+			c.Probe = health.Log[n-1].Output
+		}
+	}
+	for name, settings := range found.NetworkSettings.Networks {
+		endpoint := Endpoint{NetworkID: settings.NetworkID, Address: settings.IPAddress}
+		if settings.IPAMConfig != nil {
+			endpoint.Address = cmp.Or(settings.IPAMConfig.IPv4Address, endpoint.Address)
+		}
+		c.Endpoints[name] = endpoint
+	}
+	for _, m := range found.Mounts {
+		if m.Type == mount.TypeVolume {
+			c.Volumes = append(c.Volumes, m.Name)
+		}
+	}
+	c.Exits = e.exitsOf(ctx, id, found.State, after)
+	// A wait that was cut short says nothing about how the container exited.
+	return c, explain(ctx.Err())
+}
+
+// exitsOf completes the journal's account with the container's own state, which
+// tells of the last exit until the next start.
+func (e *Engine) exitsOf(ctx context.Context, id string, state *container.State, after time.Time) []Exit {
+	started, finished := parseTime(state.StartedAt), parseTime(state.FinishedAt)
+	if !finished.After(after) {
+		return nil
+	}
+	exits, seen := e.journal.exits(ctx, id, after, finished)
+	if state.Running && !state.Restarting {
+		return exits
+	}
+	if !seen {
+		exits = append(exits, Exit{At: finished, Code: int32(state.ExitCode)})
+	}
+	last := &exits[len(exits)-1]
+	last.Started, last.OOM = started, last.OOM || state.OOMKilled
+	return exits
+}
+
+// parseTime returns the zero time for "never".
+func parseTime(text string) time.Time {
+	t, _ := time.Parse(time.RFC3339Nano, text)
+	return t
+}

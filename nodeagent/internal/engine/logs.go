@@ -1,0 +1,102 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/pkg/stdcopy"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+const (
+	// maxLine is where a line is split. Docker's own drivers split there too.
+	maxLine = 16 << 10
+
+	lastLines        = 20
+	lastLinesTimeout = 5 * time.Second
+	maxExcerpt       = 1000
+)
+
+// Logs passes a container's lines to emit, which may keep them, and may block.
+// It stops at emit's first error.
+func (e *Engine) Logs(ctx context.Context, project string, key model.Key, options *tugv1.LogsOptions, emit func(*tugv1.LogLine) error) error {
+	containers, err := e.Containers(ctx, project)
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(containers, func(c Listed) bool { return c.Key == key })
+	if i < 0 {
+		return errors.New("the container does not exist on the node")
+	}
+	return e.logs(ctx, containers[i].ID, options, emit)
+}
+
+// LastLines returns the end of a container's output, as excerpts. Not every log
+// driver can be read, so it may return nothing.
+func (e *Engine) LastLines(ctx context.Context, id string) []string {
+	ctx, cancel := context.WithTimeout(ctx, lastLinesTimeout)
+	defer cancel()
+	var lines []string
+	_ = e.logs(ctx, id, &tugv1.LogsOptions{Tail: new(uint32(lastLines))}, func(line *tugv1.LogLine) error {
+		lines = append(lines[max(0, len(lines)+1-lastLines):], Excerpt(string(line.GetText())))
+		return nil
+	})
+	return lines
+}
+
+// Excerpt makes text fit for a report: short, and valid UTF-8.
+func Excerpt(text string) string {
+	text = strings.ToValidUTF8(text, "\uFFFD")
+	if len(text) <= maxExcerpt {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxExcerpt], "") + "…"
+}
+
+func (e *Engine) logs(ctx context.Context, id string, options *tugv1.LogsOptions, emit func(*tugv1.LogLine) error) error {
+	request := container.LogsOptions{ShowStdout: true, ShowStderr: true, Timestamps: true, Follow: options.GetFollow()}
+	if options != nil && options.Tail != nil {
+		request.Tail = strconv.FormatUint(uint64(options.GetTail()), 10)
+	}
+	if since := options.GetSince(); since.GetSeconds() > 0 {
+		request.Since = fmt.Sprintf("%d.%09d", since.GetSeconds(), since.GetNanos())
+	}
+	stream, err := e.docker().ContainerLogs(ctx, id, request)
+	if err != nil {
+		return explain(err)
+	}
+	defer stream.Close()
+	_, err = stdcopy.StdCopy(messageWriter{emit, false}, messageWriter{emit, true}, stream)
+	return explain(err)
+}
+
+// messageWriter takes one of Docker's log messages at each Write: a time, a space and the text.
+type messageWriter struct {
+	emit   func(*tugv1.LogLine) error
+	stderr bool
+}
+
+func (w messageWriter) Write(message []byte) (int, error) {
+	stamp, text, _ := bytes.Cut(message, []byte(" "))
+	text = bytes.TrimSuffix(text, []byte("\n"))
+	at := timestamppb.New(parseTime(string(stamp)))
+	for {
+		n := min(len(text), maxLine)
+		if err := w.emit(&tugv1.LogLine{Time: at, Text: bytes.Clone(text[:n]), Stderr: w.stderr}); err != nil {
+			return 0, err
+		}
+		if text = text[n:]; len(text) == 0 {
+			return len(message), nil
+		}
+	}
+}

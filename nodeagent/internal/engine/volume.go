@@ -1,0 +1,64 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/volume"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// CheckVolume says whether a volume exists, or else why the project can neither use nor create it.
+func (e *Engine) CheckVolume(ctx context.Context, project string, plan *tugv1.VolumePlan) (exists bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	name, external := plan.GetVolume().GetName(), plan.GetVolume().GetExternal()
+	found, err := e.docker().VolumeInspect(ctx, name)
+	missing := errdefs.IsNotFound(err)
+	switch {
+	case missing && external:
+		return false, fmt.Errorf("the external volume %s does not exist on the node; create it there with `docker volume create %[1]s`", name)
+	case missing && plan.GetMustExist():
+		return false, fmt.Errorf("the volume %s has held data and is missing from the node; restore it, or start empty with `docker volume create %[1]s`", name)
+	case missing:
+		return false, nil
+	case err != nil:
+		return false, fmt.Errorf("volume %s: %w", name, explain(err))
+	}
+	// As in Compose, a volume that was made by hand is used.
+	cluster := found.Labels[labelCluster]
+	if !external && cluster != "" && (cluster != e.node.Cluster || found.Labels[labelProject] != project) {
+		return true, fmt.Errorf("the volume %s belongs to %s; give this one another name, or declare it external to use that data", name, e.owner(found.Labels))
+	}
+	return true, nil
+}
+
+func (e *Engine) ensureVolume(ctx context.Context, project string, plan *tugv1.VolumePlan) error {
+	if exists, err := e.CheckVolume(ctx, project, plan); exists || err != nil {
+		return err
+	}
+	v := plan.GetVolume()
+	options := volume.CreateOptions{Name: v.GetName(), Driver: v.GetDriver(), DriverOpts: v.GetDriverOpts(), Labels: e.labels(project, v.GetLabels())}
+	if _, err := e.docker().VolumeCreate(ctx, options); err != nil {
+		return fmt.Errorf("volume %s: %w", v.GetName(), explain(err))
+	}
+	return nil
+}
+
+// DeleteVolume deletes a volume that the project made. It leaves any other
+// alone, and that is no error.
+func (e *Engine) DeleteVolume(ctx context.Context, project, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	found, err := e.docker().VolumeInspect(ctx, name)
+	if err != nil {
+		return explain(unlessGone(err))
+	}
+	if e.projectOf(found.Labels) != project {
+		e.log.Warn("keeping a volume that the project did not create", "project", project, "volume", name, "owner", e.owner(found.Labels))
+		return nil
+	}
+	return explain(unlessGone(e.docker().VolumeRemove(ctx, name, false)))
+}

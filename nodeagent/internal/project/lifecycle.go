@@ -1,0 +1,128 @@
+package project
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"time"
+
+	docker "github.com/docker/docker/api/types/container"
+
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/nodeagent/internal/engine"
+)
+
+// containerCall returns the change that a step makes to a container. The call returns the container's ID.
+func (w *worker) containerCall(ctx, superseded context.Context, s step) func() (string, error) {
+	c := w.containers[s.key]
+	project, plan, have, id := w.plan, c.plan, c.docker, c.id
+	var hostsFile string
+	if s.action == create || s.action == start {
+		hostsFile = w.writeHosts(s.key, c)
+		if err := c.hostsErr; err != nil {
+			return func() (string, error) { return id, err }
+		}
+	}
+	switch s.action {
+	case create:
+		return func() (string, error) {
+			image, err := w.engine.Fetch(superseded, plan.GetSpec().GetImage(), plan.GetPullPolicy(), plan.GetImageId())
+			if superseded.Err() != nil {
+				return "", nil
+			} else if err != nil {
+				return "", err
+			}
+			return w.engine.Create(ctx, project, plan, image, hostsFile)
+		}
+	case start:
+		networks := maps.Clone(w.networks)
+		return func() (string, error) { return id, w.engine.Start(ctx, have, plan, networks) }
+	case stop:
+		return func() (string, error) { return id, w.engine.Stop(ctx, id) }
+	case remove:
+		return func() (string, error) { return id, w.engine.Remove(ctx, id) }
+	default:
+		return func() (string, error) { return id, nil }
+	}
+}
+
+// onContainer makes a call and then inspects the container, so that no step is
+// ever decided on a view from before the last.
+func (w *worker) onContainer(ctx context.Context, s step, call func() (string, error)) task {
+	c := w.containers[s.key]
+	c.busy = s.action
+	plan, seen := c.plan, c.history.Seen
+	return func() func() error {
+		id, err := call()
+		v := w.view(ctx, id, seen, plan != nil && s.action != stop)
+		return func() error {
+			c.busy = idle
+			if s.action == stop {
+				c.history.Since = v.at
+			}
+			w.takeView(s.key, v)
+			if s.action != create && s.action != start || !isVerdict(err) {
+				return cmp.Or(err, v.err)
+			}
+			removedMeanwhile := s.action == start && v.err == nil && (v.docker == nil || v.docker.State == docker.StateRemoving)
+			if c.plan != nil && c.plan.GetAttempt() == plan.GetAttempt() && !removedMeanwhile {
+				w.log.Warn(s.failure(err))
+				c.history.refused(err, v.at)
+				w.unsaved, w.relist = true, true
+			}
+			return v.err
+		}
+	}
+}
+
+// view is the result of inspecting a container.
+type view struct {
+	id     string
+	at     time.Time
+	docker *engine.Container
+	lines  []string
+	err    error
+}
+
+func (w *worker) view(ctx context.Context, id string, seen time.Time, diagnose bool) view {
+	v := view{id: id, at: time.Now()}
+	if id == "" {
+		return v
+	}
+	v.docker, v.err = w.engine.Inspect(ctx, id, seen)
+	if diagnose && v.docker != nil && (len(v.docker.Exits) > 0 || v.docker.Health == docker.Unhealthy) {
+		v.lines = w.engine.LastLines(ctx, id)
+	}
+	return v
+}
+
+func (w *worker) takeView(key model.Key, v view) {
+	c := w.containers[key]
+	if v.err != nil {
+		c.id, c.changed = v.id, time.Now()
+		return
+	}
+	c.docker, c.inspected = v.docker, v.at
+	if v.docker == nil {
+		if c.id == v.id {
+			c.id = ""
+		}
+		return
+	}
+	c.id = v.id
+	for _, exit := range v.docker.Exits {
+		c.history.exited(c.plan, exit)
+		if c.history.Crashed.Equal(exit.At) {
+			w.log.Warn("container exited", "container", c.plan.GetName(), "code", exit.Code, "crashes", c.history.Crashes)
+		}
+		w.unsaved = w.unsaved || c.plan != nil
+	}
+	if v.lines != nil {
+		c.history.Lines = v.lines
+	}
+	if v.docker.Active() && c.history.Refusal != "" {
+		// What kept it from starting says nothing of whether it will stay up.
+		c.history.Refusal, c.history.Crashes = "", 0
+		w.unsaved = true
+	}
+}

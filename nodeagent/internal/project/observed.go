@@ -1,0 +1,132 @@
+// Package project makes a node's Docker match each project's plan.
+//
+// Every project has a worker: one goroutine that owns what is known of it. The
+// pure function diff turns the plan and that knowledge into steps, and the pure
+// function report into a report. Each step runs in a goroutine of its own, so
+// the worker itself never waits for Docker.
+package project
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/nodeagent/internal/engine"
+)
+
+// observed is all that a worker knows of its project, apart from the plan.
+type observed struct {
+	now time.Time
+	// confirmed means that a controller has sent the plan since the agent
+	// started. Nothing is removed on the word of a saved plan alone.
+	confirmed bool
+	// containers has an entry for each one that is planned or may exist.
+	containers map[model.Key]*container
+	networks   map[string]engine.Network
+	// deleted holds those of the plan's delete_volumes that are gone.
+	deleted map[string]bool
+	// setbacks holds the steps that failed and are still needed. A failure to
+	// create or start a container is in its history instead.
+	setbacks map[step]setback
+}
+
+// container is what a worker knows of one container.
+type container struct {
+	// plan is nil if the container is unwanted.
+	plan *tugv1.ContainerPlan
+	// id is empty if it is not thought to exist. docker is nil until it has been inspected.
+	id     string
+	docker *engine.Container
+	// changed is the time of the last hint that docker is out of date, and
+	// inspected the time just before docker was read.
+	changed, inspected time.Time
+	// busy is the step that is under way. A container has one at a time.
+	busy    action
+	history history
+	// idleSince is when it was first found not running.
+	idleSince time.Time
+	// hostsFor is what its hosts file was last written for, and hostsErr how that went.
+	hostsFor hostsInput
+	hostsErr error
+}
+
+type setback struct {
+	err     error
+	count   uint32
+	retryAt time.Time
+}
+
+// stale reports whether the container must be inspected before anything is done to it.
+func (c *container) stale() bool {
+	return c.id != "" && (c.docker == nil || c.changed.After(c.inspected))
+}
+
+// finished reports whether a planned container is not to be created or started again.
+func (c *container) finished() bool {
+	return c.plan.GetDone() || c.history.Final != notFinal
+}
+
+// mayRun reports whether the container runs, or could without a further step.
+func (c *container) mayRun() bool {
+	return c.docker.Active() || c.busy == start || c.stale()
+}
+
+func (c *container) isOn(network string) bool {
+	if c.docker == nil {
+		return false
+	}
+	_, on := c.docker.Endpoints[network]
+	return on
+}
+
+// all returns the containers' keys in order of service and slot.
+func (o *observed) all() []model.Key {
+	return slices.SortedFunc(maps.Keys(o.containers), func(a, b model.Key) int {
+		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Slot, b.Slot), cmp.Compare(a.Hash, b.Hash))
+	})
+}
+
+func (o *observed) anyContainer(match func(model.Key, *container) bool) bool {
+	for key, c := range o.containers {
+		if match(key, c) {
+			return true
+		}
+	}
+	return false
+}
+
+// outdated reports whether a planned network exists with another subnet.
+func (o *observed) outdated(plan *tugv1.NetworkPlan) bool {
+	have, exists := o.networks[plan.GetNetwork().GetName()]
+	return exists && have.Subnet != plan.GetSubnet()
+}
+
+// nextDeadline returns when the mere passing of time next changes a step or a
+// report, or the zero time if it never does.
+func (o *observed) nextDeadline() (next time.Time) {
+	consider := func(t time.Time) {
+		if t.After(o.now) && (next.IsZero() || t.Before(next)) {
+			next = t
+		}
+	}
+	for _, s := range o.setbacks {
+		consider(s.retryAt)
+	}
+	for _, c := range o.containers {
+		switch {
+		case c.plan == nil:
+		case !c.docker.Active():
+			consider(c.history.retryAt())
+			consider(c.idleSince.Add(dependencyWait))
+		default:
+			consider(c.readyAt())
+			if c.history.Crashes > 0 {
+				consider(c.docker.StartedAt.Add(stableAfter))
+			}
+		}
+	}
+	return next
+}

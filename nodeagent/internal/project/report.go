@@ -1,0 +1,164 @@
+package project
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	docker "github.com/docker/docker/api/types/container"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/nodeagent/internal/engine"
+)
+
+// report says how the project stands against its plan.
+func report(plan *tugv1.NodePlan, o *observed) *tugv1.Report {
+	r := &tugv1.Report{Problem: problem(plan, o)}
+	for _, key := range o.all() {
+		if c := o.containers[key]; c.plan != nil || c.docker != nil || c.busy == create {
+			r.Containers = append(r.Containers, status(plan, o, key))
+		}
+	}
+	for _, name := range plan.GetDeleteVolumes() {
+		if o.deleted[name] {
+			r.DeletedVolumes = append(r.DeletedVolumes, name)
+		}
+	}
+	return r
+}
+
+func problem(plan *tugv1.NodePlan, o *observed) string {
+	var problems []string
+	for s, setback := range o.setbacks {
+		problems = append(problems, s.failure(setback.err))
+	}
+	for _, n := range plan.GetNetworks() {
+		name := n.GetNetwork().GetName()
+		if o.outdated(n) && o.anyContainer(func(_ model.Key, c *container) bool { return c.plan != nil && c.docker.Active() && c.isOn(name) }) {
+			problems = append(problems, fmt.Sprintf("the network %s has the subnet %s, not %s, and cannot be remade while containers run on it",
+				name, o.networks[name].Subnet, n.GetSubnet()))
+		}
+	}
+	for _, c := range o.containers {
+		if c.plan != nil && c.docker.Active() && c.hostsErr != nil {
+			problems = append(problems, c.plan.GetName()+": "+c.hostsErr.Error())
+		}
+	}
+	slices.Sort(problems)
+	return engine.Excerpt(strings.Join(slices.Compact(problems), "; "))
+}
+
+func (s step) String() string {
+	if s.key == (model.Key{}) {
+		return strings.TrimSpace(string(s.action) + " " + s.name)
+	}
+	return fmt.Sprintf("%s %s-%d-%.8s", s.action, s.key.Service, s.key.Slot, s.key.Hash)
+}
+
+// failure gives an absent Docker the same words for every step, so that they are said once.
+func (s step) failure(err error) string {
+	if !isVerdict(err) {
+		return engine.ErrUnavailable.Error()
+	}
+	return fmt.Sprintf("cannot %v: %v", s, err)
+}
+
+func status(plan *tugv1.NodePlan, o *observed, key model.Key) *tugv1.ContainerStatus {
+	c := o.containers[key]
+	s := &tugv1.ContainerStatus{Key: key.Proto(), State: c.state(o.now)}
+	if c.docker != nil {
+		s.Id, s.Ports = c.docker.ID, c.docker.Ports
+		if !c.docker.StartedAt.IsZero() {
+			s.StartedAt = timestamppb.New(c.docker.StartedAt)
+		}
+	}
+	if c.plan == nil {
+		return s
+	}
+	s.Attempt, s.Crashes, s.Diagnosis = c.plan.GetAttempt(), c.history.Crashes, c.diagnosis(s.State)
+	if s.State != tugv1.ContainerState_CONTAINER_STATE_PENDING {
+		return s
+	}
+	network := step{action: createNetwork, name: missingNetwork(plan, o, c)}
+	if err := o.setbacks[network].err; isVerdict(err) {
+		s.State = tugv1.ContainerState_CONTAINER_STATE_FAILED
+		s.Diagnosis = &tugv1.Diagnosis{Message: engine.Excerpt(network.failure(err))}
+	} else if what := obstacle(o, key); what != "" && c.docker != nil {
+		s.Diagnosis = &tugv1.Diagnosis{Message: "it waits for " + what}
+	}
+	return s
+}
+
+func (c *container) state(now time.Time) tugv1.ContainerState {
+	switch {
+	case c.plan == nil:
+		return tugv1.ContainerState_CONTAINER_STATE_STOPPING
+	case c.plan.GetDone() || c.history.Final == done:
+		return tugv1.ContainerState_CONTAINER_STATE_DONE
+	case c.busy == stop || c.busy == remove:
+		// It has come back into the plan on its way out.
+		return tugv1.ContainerState_CONTAINER_STATE_PENDING
+	case c.docker.Active() && c.docker.State != docker.StateRestarting:
+		return c.readiness(now)
+	case c.history.Final == failed || c.history.Refusal != "":
+		return tugv1.ContainerState_CONTAINER_STATE_FAILED
+	case c.history.Crashes > 0:
+		return tugv1.ContainerState_CONTAINER_STATE_RESTARTING
+	default:
+		return tugv1.ContainerState_CONTAINER_STATE_PENDING
+	}
+}
+
+// readiness is the state of a container that is up.
+func (c *container) readiness(now time.Time) tugv1.ContainerState {
+	switch {
+	case c.plan.GetRunOnce():
+		return tugv1.ContainerState_CONTAINER_STATE_STARTING
+	case c.docker.Health == docker.Unhealthy || c.docker.State == docker.StatePaused:
+		return tugv1.ContainerState_CONTAINER_STATE_UNHEALTHY
+	case c.docker.Health == docker.Starting || now.Before(c.readyAt()):
+		return tugv1.ContainerState_CONTAINER_STATE_STARTING
+	default:
+		return tugv1.ContainerState_CONTAINER_STATE_READY
+	}
+}
+
+// readyAt is when a container has been up for long enough. It goes by Docker's
+// start time, so the agent's own restart does not put it off.
+func (c *container) readyAt() time.Time {
+	if c.docker.Health == docker.Healthy && c.history.Crashes == 0 {
+		return time.Time{}
+	}
+	return c.docker.StartedAt.Add(doubled(firstHold, lastHold, c.history.Crashes))
+}
+
+func (c *container) diagnosis(state tugv1.ContainerState) *tugv1.Diagnosis {
+	h := c.history
+	d := &tugv1.Diagnosis{LogLines: h.Lines}
+	if h.Exit != nil {
+		d.ExitCode, d.OomKilled = new(h.Exit.Code), h.Exit.OOM
+	}
+	switch {
+	case state == tugv1.ContainerState_CONTAINER_STATE_READY || state == tugv1.ContainerState_CONTAINER_STATE_DONE:
+		return nil
+	case h.Refusal != "":
+		return &tugv1.Diagnosis{Message: h.Refusal}
+	case state == tugv1.ContainerState_CONTAINER_STATE_UNHEALTHY && c.docker.State == docker.StatePaused:
+		return &tugv1.Diagnosis{Message: "it is paused; resume it with `docker unpause " + c.plan.GetName() + "`"}
+	case state == tugv1.ContainerState_CONTAINER_STATE_UNHEALTHY:
+		output := strings.Join(strings.Fields(c.docker.Probe), " ")
+		d.Message = engine.Excerpt(strings.TrimSuffix("its health check fails: "+output, ": "))
+	case h.Exit == nil || h.Crashes == 0 && h.Final == notFinal:
+		return nil
+	case h.Exit.OOM:
+		d.Message = "it ran out of memory and was killed"
+	case h.Exit.Own():
+		d.Message = fmt.Sprintf("it exited with code %d", h.Exit.Code)
+	default:
+		d.Message = fmt.Sprintf("it was stopped from outside, and exited with code %d", h.Exit.Code)
+	}
+	return d
+}

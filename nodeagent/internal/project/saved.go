@@ -1,0 +1,65 @@
+package project
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/nodeagent/internal/datadir"
+)
+
+// planFile is a project as it is saved.
+type planFile struct {
+	// Plan is a NodePlan in protobuf's JSON.
+	Plan json.RawMessage `json:"plan"`
+	// Histories are those of the plan's containers, in its order.
+	Histories []history `json:"histories"`
+}
+
+// save writes the plan and its containers' histories, or deletes them if there is no plan.
+func (w *worker) save() error {
+	path := w.dir.PlanFile(w.name)
+	if w.plan == nil {
+		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return nil
+	}
+	// A preparation is of use only to a controller, which sends it again.
+	plan := proto.CloneOf(w.plan)
+	plan.Preparation = nil
+	var file planFile
+	var err error
+	if file.Plan, err = protojson.Marshal(plan); err != nil {
+		return err
+	}
+	for _, c := range plan.GetContainers() {
+		file.Histories = append(file.Histories, w.containers[model.KeyOf(c.GetKey())].history)
+	}
+	return datadir.WriteJSON(path, file)
+}
+
+// load reads what save wrote.
+func load(path string) (*tugv1.NodePlan, map[model.Key]*container, error) {
+	var file planFile
+	if err := datadir.ReadJSON(path, &file); err != nil {
+		return nil, nil, err
+	}
+	plan := &tugv1.NodePlan{}
+	// The parser's error is left out because it can quote a password.
+	if protojson.Unmarshal(file.Plan, plan) != nil || plan.GetProject() == "" || len(plan.GetContainers()) != len(file.Histories) {
+		return nil, nil, fmt.Errorf("%s is damaged, or from a newer tugd", path)
+	}
+	containers := map[model.Key]*container{}
+	for i, c := range plan.GetContainers() {
+		containers[model.KeyOf(c.GetKey())] = &container{plan: c, history: file.Histories[i]}
+	}
+	return plan, containers, nil
+}

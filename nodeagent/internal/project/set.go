@@ -1,0 +1,228 @@
+package project
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/nodeagent/internal/datadir"
+	"github.com/tugctl/tug/nodeagent/internal/engine"
+)
+
+// resyncEvery bounds what a lost event can cost.
+const resyncEvery = time.Minute
+
+// Set is the workers of all a node's projects. None of its methods but Run
+// blocks, and they may be called before it.
+type Set struct {
+	engine *engine.Engine
+	dir    *datadir.Dir
+	log    *slog.Logger
+	// hired, sweep and reported are one-slot signals.
+	hired, sweep, reported chan struct{}
+
+	mu        sync.Mutex
+	workers   map[string]*worker
+	unstarted []*worker
+	// complete means that every project with a plan has a worker.
+	complete bool
+	// latest is each project's last report, and unsent those that Reports has not returned.
+	latest, unsent map[string]*tugv1.Report
+}
+
+// Load returns a Set with the plans that are saved in dir.
+func Load(e *engine.Engine, dir *datadir.Dir, log *slog.Logger) (*Set, error) {
+	s := &Set{
+		engine:   e,
+		dir:      dir,
+		log:      log,
+		hired:    make(chan struct{}, 1),
+		sweep:    make(chan struct{}, 1),
+		reported: make(chan struct{}, 1),
+		workers:  map[string]*worker{},
+		latest:   map[string]*tugv1.Report{},
+		unsent:   map[string]*tugv1.Report{},
+	}
+	paths, err := dir.PlanFiles()
+	for _, path := range paths {
+		plan, containers, err := load(path)
+		if err != nil {
+			log.Error("leaving a project as it is until a controller sends its plan", "error", err)
+			continue
+		}
+		w := s.worker(plan.GetProject())
+		w.plan, w.containers = plan, containers
+	}
+	return s, err
+}
+
+// Run works until ctx ends, and returns when all its goroutines have.
+func (s *Set) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { s.engine.Watch(ctx, s.notify) })
+	running.Go(func() { s.resync(ctx) })
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.hired:
+		}
+		s.mu.Lock()
+		for _, w := range s.unstarted {
+			running.Go(func() { w.run(ctx, s) })
+		}
+		s.unstarted = nil
+		s.mu.Unlock()
+	}
+}
+
+// Replace takes every plan that the node has, so any other project is removed.
+// Each project is then reported afresh.
+func (s *Set) Replace(plans map[string]*tugv1.NodePlan) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	clear(s.latest)
+	clear(s.unsent)
+	for name := range plans {
+		s.worker(name)
+	}
+	for name := range s.workers {
+		s.assign(name, plans[name])
+	}
+	s.complete = true
+	signal(s.sweep)
+}
+
+// Apply replaces one project's plan.
+func (s *Set) Apply(plan *tugv1.NodePlan) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.assign(plan.GetProject(), plan)
+}
+
+// Drop removes all of a project but its volumes, and then reports it gone.
+func (s *Set) Drop(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.assign(name, nil)
+}
+
+// Reported signals that Reports may have something.
+func (s *Set) Reported() <-chan struct{} { return s.reported }
+
+// Reports returns the newest report of each project that has changed since the last call.
+func (s *Set) Reports() []*tugv1.Report {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	reports := slices.Collect(maps.Values(s.unsent))
+	clear(s.unsent)
+	return reports
+}
+
+func (s *Set) assign(name string, plan *tugv1.NodePlan) {
+	// A report that is still unsent answers the plan before this one.
+	if s.unsent[name] != nil {
+		delete(s.unsent, name)
+		delete(s.latest, name)
+	}
+	w := s.worker(name)
+	w.inbox.replan, w.inbox.plan = true, plan
+	signal(w.wake)
+}
+
+func (s *Set) worker(name string) *worker {
+	if s.workers[name] == nil {
+		s.workers[name] = newWorker(s, name)
+		s.unstarted = append(s.unstarted, s.workers[name])
+		signal(s.hired)
+	}
+	return s.workers[name]
+}
+
+func (s *Set) notify(change engine.Change) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	tell := func(w *worker) {
+		w.inbox.changes = append(w.inbox.changes, change)
+		signal(w.wake)
+	}
+	if change.Project == "" {
+		for _, w := range s.workers {
+			tell(w)
+		}
+	} else if w := s.workers[change.Project]; w != nil {
+		tell(w)
+	}
+	if change.ID == "" {
+		signal(s.sweep)
+	}
+}
+
+// resync has the workers list their projects now and then, and looks for projects that have none.
+func (s *Set) resync(ctx context.Context) {
+	ticker := time.NewTicker(resyncEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.sweep:
+		case <-ticker.C:
+			s.mu.Lock()
+			for _, w := range s.workers {
+				w.inbox.resync = true
+				signal(w.wake)
+			}
+			s.mu.Unlock()
+		}
+		// Without Docker there is nothing to find, and its return brings another sweep.
+		names, _ := s.engine.Projects(ctx)
+		s.mu.Lock()
+		for _, name := range names {
+			if s.complete && s.workers[name] == nil {
+				s.assign(name, nil)
+			}
+		}
+		s.mu.Unlock()
+	}
+}
+
+// collect empties a worker's inbox.
+func (s *Set) collect(w *worker) inbox {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	in := w.inbox
+	w.inbox = inbox{}
+	return in
+}
+
+// publish passes a report on, unless a newer plan is waiting. It says whether
+// the worker's job has ended.
+func (s *Set) publish(w *worker, r *tugv1.Report) (ended bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if w.inbox.replan || proto.Equal(r, s.latest[w.name]) {
+		return false
+	}
+	s.latest[w.name], s.unsent[w.name] = r, r
+	signal(s.reported)
+	if r.GetGone() {
+		delete(s.workers, w.name)
+		delete(s.latest, w.name)
+	}
+	return r.GetGone()
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,280 @@
+package project
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	docker "github.com/docker/docker/api/types/container"
+	"google.golang.org/protobuf/proto"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/nodeagent/internal/datadir"
+	"github.com/tugctl/tug/nodeagent/internal/engine"
+)
+
+// fileRetry is the time between tries to write a plan or hosts file.
+const fileRetry = time.Second
+
+// worker makes Docker match one project's plan. Its steps' goroutines may read
+// the fields before inbox; the Set guards inbox; the rest belong to run.
+type worker struct {
+	name     string
+	engine   *engine.Engine
+	dir      *datadir.Dir
+	log      *slog.Logger
+	wake     chan struct{}
+	finished chan func()
+
+	inbox inbox
+
+	// plan is nil once the project has been dropped.
+	plan *tugv1.NodePlan
+	observed
+	preparation *preparation
+	// running holds the steps under way, each with the means to supersede it.
+	running map[step]context.CancelFunc
+	jobs    sync.WaitGroup
+	// listed is set by the first listing, and surveyed once all that it found
+	// has been inspected. Until then the worker changes and reports nothing.
+	listed, surveyed bool
+	relist, unsaved  bool
+}
+
+// inbox is what has come for a worker since it last looked.
+type inbox struct {
+	// replan says that plan, even if nil, replaces the worker's.
+	replan  bool
+	plan    *tugv1.NodePlan
+	changes []engine.Change
+	resync  bool
+}
+
+func newWorker(s *Set, name string) *worker {
+	return &worker{
+		name:     name,
+		engine:   s.engine,
+		dir:      s.dir,
+		log:      s.log.With("project", name),
+		wake:     make(chan struct{}, 1),
+		finished: make(chan func()),
+		observed: observed{
+			containers: map[model.Key]*container{},
+			deleted:    map[string]bool{},
+			setbacks:   map[step]setback{},
+		},
+		preparation: &preparation{},
+		running:     map[step]context.CancelFunc{},
+		relist:      true,
+	}
+}
+
+// run returns when ctx ends or the project is gone, and after its steps have.
+func (w *worker) run(ctx context.Context, s *Set) {
+	defer w.jobs.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	for ctx.Err() == nil {
+		in := s.collect(w)
+		w.now = time.Now()
+		w.receive(in)
+		r, deadline := w.pass(ctx)
+		if r != nil && s.publish(w, r) {
+			return
+		}
+		w.wait(ctx, deadline)
+	}
+}
+
+// wait returns at the deadline or at any news, having taken in every step that has ended.
+func (w *worker) wait(ctx context.Context, deadline time.Time) {
+	var timeout <-chan time.Time
+	if !deadline.IsZero() {
+		timeout = time.After(time.Until(deadline))
+	}
+	select {
+	case <-ctx.Done():
+	case <-w.wake:
+	case <-timeout:
+	case finish := <-w.finished:
+		for ctx.Err() == nil {
+			finish()
+			select {
+			case finish = <-w.finished:
+			default:
+				return
+			}
+		}
+	}
+}
+
+func (w *worker) receive(in inbox) {
+	if in.replan {
+		w.accept(in.plan)
+	}
+	w.relist = w.relist || in.resync
+	for _, change := range in.changes {
+		switch {
+		case change.Project != "":
+			w.hint(change.Key, change.ID, change.At)
+		case change.ID != "":
+			for _, n := range w.networks {
+				w.relist = w.relist || n.ID == change.ID
+			}
+		default:
+			w.relist = true
+			w.retryNow()
+			for key, c := range w.containers {
+				w.hint(key, c.id, change.At)
+			}
+		}
+	}
+}
+
+// hint notes that the container with this ID may have changed at the given time.
+func (w *worker) hint(key model.Key, id string, at time.Time) {
+	c := w.container(key)
+	if c.id == "" {
+		c.id = id
+	}
+	if c.id == id && at.After(c.changed) {
+		c.changed = at
+	}
+}
+
+func (w *worker) container(key model.Key) *container {
+	if w.containers[key] == nil {
+		w.containers[key] = &container{}
+	}
+	return w.containers[key]
+}
+
+func (w *worker) retryNow() {
+	for s, last := range w.setbacks {
+		w.setbacks[s] = setback{err: last.err}
+	}
+}
+
+func (w *worker) accept(plan *tugv1.NodePlan) {
+	w.confirmed = true
+	if plan != nil && proto.Equal(plan, w.plan) {
+		return
+	}
+	w.plan, w.unsaved = plan, true
+	// An old failure must not pass for the answer to this plan.
+	w.relist = w.relist || w.setbacks[step{action: list}].err != nil
+	clear(w.setbacks)
+	maps.DeleteFunc(w.deleted, func(name string, _ bool) bool { return !slices.Contains(plan.GetDeleteVolumes(), name) })
+
+	planned := map[model.Key]*tugv1.ContainerPlan{}
+	for _, p := range plan.GetContainers() {
+		key := model.KeyOf(p.GetKey())
+		planned[key] = p
+		w.container(key)
+	}
+	for key, c := range w.containers {
+		p := planned[key]
+		renewed := p != nil && (c.plan == nil || c.history.Attempt != p.GetAttempt())
+		if renewed {
+			c.history.renew(p.GetAttempt(), w.now)
+			c.idleSince = time.Time{}
+		}
+		if supersede := w.running[step{action: create, key: key}]; supersede != nil && (p == nil || renewed) {
+			supersede()
+		}
+		c.plan = p
+	}
+}
+
+func (w *worker) plannedNetwork(name string) *tugv1.NetworkPlan {
+	networks := w.plan.GetNetworks()
+	return networks[slices.IndexFunc(networks, func(n *tugv1.NetworkPlan) bool { return n.GetNetwork().GetName() == name })]
+}
+
+// pass does all that can be done now. It returns the report, if there is enough
+// to go on, and when to look again if nothing happens.
+func (w *worker) pass(ctx context.Context) (*tugv1.Report, time.Time) {
+	w.tidy()
+	w.updatePreparation(ctx)
+	w.updateHosts()
+	// Saving comes first: a restarted agent must not go back to the plan before
+	// this one, nor run again what was reported as done.
+	var saveErr error
+	if w.unsaved {
+		saveErr = w.save()
+		w.unsaved = saveErr != nil
+	}
+
+	steps := diff(w.plan, &w.observed)
+	if !w.surveyed || w.unsaved {
+		steps = slices.DeleteFunc(steps, func(s step) bool { return s.action != inspect && (!w.surveyed || !w.isRepair(s)) })
+	}
+	if w.relist {
+		// It goes first, since steps on networks would keep it waiting.
+		steps = slices.Insert(steps, 0, step{action: list})
+	}
+	w.launch(ctx, steps)
+
+	deadline := w.nextDeadline()
+	if w.unsaved || w.anyContainer(func(_ model.Key, c *container) bool { return c.plan != nil && c.docker != nil && c.hostsErr != nil }) {
+		if retry := w.now.Add(fileRetry); deadline.IsZero() || retry.Before(deadline) {
+			deadline = retry
+		}
+	}
+	return w.report(saveErr), deadline
+}
+
+// isRepair reports whether a step only brings back a container that has run
+// before. A full disk should not keep that from happening.
+func (w *worker) isRepair(s step) bool {
+	return s.action == start && !w.containers[s.key].docker.StartedAt.IsZero()
+}
+
+// tidy draws the conclusions that need no call to Docker.
+func (w *worker) tidy() {
+	w.surveyed = w.surveyed || w.listed && !w.anyContainer(func(key model.Key, c *container) bool {
+		// One container that Docker cannot show must not hold up the others.
+		return c.stale() && c.docker == nil && !isVerdict(w.setbacks[step{action: inspect, key: key}].err)
+	})
+	for key, c := range w.containers {
+		if c.docker.Active() {
+			c.idleSince = time.Time{}
+		} else if c.idleSince.IsZero() {
+			c.idleSince = w.now
+		}
+		switch {
+		case c.plan == nil && c.id == "" && c.busy == idle && w.surveyed:
+			// What cannot be removed now goes with the project's folder.
+			_ = os.Remove(w.hostsFile(key))
+			delete(w.containers, key)
+		case c.history.Crashes > 0 && c.docker != nil && c.docker.State == docker.StateRunning && !c.stale() && w.now.Sub(c.docker.StartedAt) >= stableAfter:
+			c.history.Crashes = 0
+			w.unsaved = true
+		}
+	}
+}
+
+func (w *worker) report(saveErr error) *tugv1.Report {
+	// A plan that only prepares can be answered even if Docker cannot be listed.
+	if !w.surveyed && (len(w.plan.GetContainers()) > 0 || w.listed || w.setbacks[step{action: list}].err == nil) {
+		return nil
+	}
+	r := report(w.plan, &w.observed)
+	r.Project, r.Prepared = w.name, w.preparation.result
+	if saveErr != nil {
+		r.Problem = engine.Excerpt(strings.TrimSuffix("cannot save the plan: "+saveErr.Error()+"; "+r.Problem, "; "))
+	}
+	r.Gone = w.plan == nil && w.surveyed && !w.unsaved && len(w.containers)+len(w.networks)+len(w.running)+len(w.setbacks) == 0
+	if r.Gone {
+		if err := os.RemoveAll(w.dir.HostsFolder(w.name)); err != nil {
+			w.log.Warn("cannot remove the hosts files", "error", err)
+		}
+	}
+	return r
+}
