@@ -178,7 +178,8 @@ func (pl *planner) placeGroup(g group, home *node, recorded bool) {
 			pl.checkMove(s)
 		}
 	case pinned != nil:
-		pl.problems = append(pl.problems, pinned.cannotLeave(owner, pinned.nodes, reasons(g.candidates(pl.cluster), refuse)))
+		nodes := g.candidates(pl.cluster)
+		pl.cannotLeave(owner, pinned, nodes, reasons(nodes, refuse))
 	case atHome && recorded:
 		pl.cannotPlace(g, fmt.Sprintf("%s, the project's home node, %s; change that, or name another node in x-tug.placement.nodes",
 			home.GetName(), refuse(home)))

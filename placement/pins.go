@@ -119,7 +119,7 @@ func (pl *planner) checkMove(s *service) {
 		var left, reached []string
 		for _, name := range d.nodes {
 			// A service that runs everywhere returns to an offline node by itself.
-			returns := s.everywhere() && s.mismatch(pl.cluster.node(name)) == ""
+			returns := s.everywhere() && !d.inUse && s.mismatch(pl.cluster.node(name)) == ""
 			if s.on[name] < max(s.ran[name], 1) && !returns {
 				left = append(left, name)
 			}
@@ -130,27 +130,36 @@ func (pl *planner) checkMove(s *service) {
 			}
 		}
 		if len(left) > 0 && len(reached) > 0 {
-			why := reasons(pl.cluster.nodesNamed(left), func(n *node) string { return pl.refuse(s, n, 1) })
+			nodes := pl.cluster.nodesNamed(left)
 			moved := "a replica would move to " + list(reached)
-			if why != "" {
+			if why := reasons(nodes, func(n *node) string { return pl.refuse(s, n, 1) }); why != "" {
 				moved += ", as " + why
 			}
-			if len(s.previous) > 1 || len(d.nodes) > 1 {
-				moved += "; to leave that data behind, scale down in one deploy and up in the next"
-			}
-			pl.problems = append(pl.problems, d.cannotLeave(s, left, moved))
+			pl.cannotLeave(s, &d, nodes, moved)
 			return
 		}
 	}
 }
 
-func (d *data) cannotLeave(s *service, nodes []string, why string) error {
+// cannotLeave refuses to part a service from its data on some nodes.
+func (pl *planner) cannotLeave(s *service, d *data, nodes []*node, why string) {
+	mend := "let it run there"
+	var names []string
+	for _, n := range nodes {
+		names = append(names, n.GetName())
+		if !n.GetOnline() && s.mismatch(n) == "" {
+			mend = "bring the node back"
+		}
+	}
+	if s.count() > 1 && len(s.previous) > 1 {
+		mend += ", leave that data behind by scaling down in one deploy and up in the next"
+	}
 	effect := "deletes the project's volumes"
 	if d.volume == nil || d.volume.GetExternal() {
 		effect = "forgets where this data is, and deletes the project's own volumes"
 	}
-	return fmt.Errorf("%s: cannot leave %s on %s: %s; let it run there, or start afresh with `tugctl rm --volumes`, which %s",
-		s.GetName(), d, list(nodes), why, effect)
+	pl.problems = append(pl.problems, fmt.Errorf("%s: cannot leave %s on %s: %s; %s, or start afresh with `tugctl rm --volumes`, which %s",
+		s.GetName(), d, list(names), why, mend, effect))
 }
 
 // pin returns every old pin, and a new one for each place where data may appear.

@@ -156,7 +156,11 @@ func (s *service) replicas(pinned map[uint32]string) []*tugv1.Replica {
 
 	free := func(number uint32) bool { return !used[number] && pinned[number] == "" }
 	left, next := s.previous, uint32(1)
+	turns := map[string]int{}
 	for _, node := range s.chosen {
+		if turns[node]++; turns[node] <= filled[node] {
+			continue
+		}
 		for len(left) > 0 && !free(left[0].GetSlot()) {
 			left = left[1:]
 		}

@@ -1,0 +1,120 @@
+package placement_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/placement"
+)
+
+func (w *world) mustDeploy(t testing.TB, project string, services ...string) *tugv1.Layout {
+	t.Helper()
+	p := parseProject(project, services...)
+	layout, _, err := placement.Place(w.cluster, p, w.states[project])
+	if err != nil {
+		t.Fatal(err)
+	}
+	w.settle(p, layout)
+	return layout
+}
+
+func TestEveryPartOfAStateHoldsPorts(t *testing.T) {
+	const replica = `{ service: "web" slot: 1 node: "a"
+		bindings { port { host_ip: "10.0.0.1" published: 20000 target: 80 protocol: "tcp" } alternate_published: 20001 } }`
+	for _, part := range []string{"settled { replicas ", "wanted { replicas ", "containers { phase: PHASE_STOPPING replica "} {
+		w := twoNodes()
+		w.setState(parse(t, &tugv1.ProjectState{}, `name: "shop" `+part+replica+"}"))
+		_, _, err := placement.Place(w.cluster, parseProject("blog", "web nodes=a port=20001:80"), nil)
+		if want := "taken by web of project shop"; err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("with %s: got %v, want %q", part, err, want)
+		}
+	}
+}
+
+func TestAStoppingContainerKeepsItsAddressesAndSparePort(t *testing.T) {
+	w := twoNodes()
+	w.mustDeploy(t, "shop", "web route=shop.example.com:80")
+	state := w.states["shop"]
+	state.Settled.Replicas = nil
+	state.Containers[0].Phase = tugv1.Phase_PHASE_STOPPING
+
+	got := describe(w.mustDeploy(t, "shop", "web route=shop.example.com:80"), true)[0]
+	if want := "web.1 on a 127.0.0.1:20001:80 at 10.208.0.4,10.208.0.5"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestAContainerOutsideTheLayoutStaysWhereItIs(t *testing.T) {
+	w := twoNodes()
+	want := describe(w.mustDeploy(t, "shop", "web nodes=b"), true)
+	settled := w.states["shop"].GetSettled()
+	settled.Home, settled.Replicas = "", nil
+
+	if got := describe(w.mustDeploy(t, "shop", "web"), true); !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestALargeProjectGetsALargerSubnet(t *testing.T) {
+	for replicas, want := range map[int]string{100: "10.208.0.0/22", 200: "10.208.0.0/21", 1000: "10.208.0.0/19"} {
+		layout := twoNodes().mustDeploy(t, "shop", fmt.Sprint("web replicas=", replicas))
+		if got := layout.GetSubnets()[0].GetPrefix(); got != want {
+			t.Errorf("%d replicas got %s, want %s", replicas, got, want)
+		}
+	}
+}
+
+func TestFollowStopsAtAFullSubnet(t *testing.T) {
+	w := newWorld("10.208.0.0/24")
+	w.setNode(parseNode("first"))
+	w.mustDeploy(t, "watch", "logs global")
+	for i := range 40 {
+		w.setNode(parseNode(fmt.Sprint("n", i)))
+	}
+	// Each node takes a block of 8 and a pair, out of 254.
+	layout := placement.Follow(w.cluster, w.projects["watch"], w.states["watch"])
+	if replicas, blocks := len(layout.GetReplicas()), len(layout.GetSubnets()[0].GetBlocks()); replicas != 25 || blocks != 25 {
+		t.Errorf("got %d replicas and %d blocks, want 25 of each", replicas, blocks)
+	}
+}
+
+func TestSparePortsRunOut(t *testing.T) {
+	w := twoNodes()
+	w.mustDeploy(t, "media", "turn nodes=a port=20000-29999:20000-29999")
+	_, _, err := placement.Place(w.cluster, parseProject("shop", "web nodes=a route=shop.example.com:80"), nil)
+	if want := "web: cannot be placed: a has no spare host port left in 20000-29999"; fmt.Sprint(err) != want {
+		t.Errorf("got %v, want %q", err, want)
+	}
+}
+
+// BenchmarkPlace fills a cluster with projects of 1,000 replicas each.
+func BenchmarkPlace(b *testing.B) {
+	for _, size := range []struct{ nodes, projects int }{{500, 10}, {5000, 100}} {
+		var projects []*tugv1.Project
+		for i := range size.projects {
+			var services []string
+			for j := range 10 {
+				services = append(services, fmt.Sprintf("s%d replicas=100 port=%d:80", j, 1000+10*i+j))
+			}
+			projects = append(projects, parseProject(fmt.Sprint("p", i), services...))
+		}
+		b.Run(fmt.Sprintf("%d nodes, %d replicas", size.nodes, size.projects*1000), func(b *testing.B) {
+			for b.Loop() {
+				w := newWorld("10.0.0.0/8")
+				for i := range size.nodes {
+					w.setNode(parseNode(fmt.Sprintf("n%04d address=172.16.%d.%d", i, i/250, i%250+1)))
+				}
+				for _, p := range projects {
+					layout, _, err := placement.Place(w.cluster, p, nil)
+					if err != nil {
+						b.Fatal(err)
+					}
+					w.cluster.SetProject(&tugv1.ProjectState{Name: p.GetName(), Settled: layout})
+				}
+			}
+		})
+	}
+}

@@ -1,0 +1,189 @@
+package placement_test
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/placement"
+)
+
+var update = flag.Bool("update", false, "rewrite the results in testdata")
+
+// TestScenarios replays the transcripts in testdata. A line that starts with
+// ">" is the result of the command above it. The commands are:
+//
+//	cluster [POOL]...       start again with no nodes
+//	node NAME KEY...        add or replace a node; see parseNode
+//	deploy PROJECT [-a]     the indented lines are services; see parseProject
+//	follow PROJECT [-a]     -a prints addresses too
+//	rm PROJECT              leave only its pins
+//	purge PROJECT           leave nothing
+//	hosts PROJECT [SERVICE.SLOT=unready|draining|stopping|done]...
+func TestScenarios(t *testing.T) {
+	paths, err := filepath.Glob("testdata/*.txt")
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("no scenarios: %v", err)
+	}
+	for _, path := range paths {
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			want, err := os.ReadFile(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			got := replay(t, string(want))
+			if *update {
+				if err := os.WriteFile(path, []byte(got), 0o644); err != nil {
+					t.Fatal(err)
+				}
+			} else if diff := cmp.Diff(string(want), got); diff != "" {
+				t.Errorf("-want +got:\n%s", diff)
+			}
+		})
+	}
+}
+
+func replay(t *testing.T, script string) string {
+	lines := slices.DeleteFunc(strings.Split(script, "\n"), func(line string) bool { return strings.HasPrefix(line, ">") })
+	var w *world
+	var transcript []string
+	for len(lines) > 0 {
+		end := 1
+		for end < len(lines) && strings.HasPrefix(lines[end], " ") {
+			end++
+		}
+		transcript = append(transcript, lines[:end]...)
+		command, rest, _ := strings.Cut(lines[0], " ")
+		args, body := strings.Fields(rest), lines[1:end]
+		lines = lines[end:]
+
+		var result []string
+		switch command {
+		case "", "#":
+		case "cluster":
+			if len(args) == 0 {
+				args = []string{"10.208.0.0/12"}
+			}
+			w = newWorld(args...)
+		case "node":
+			w.setNode(parseNode(rest))
+		case "deploy":
+			p := parseProject(args[0], body...)
+			layout, notices, err := placement.Place(w.cluster, p, w.states[args[0]])
+			if err != nil {
+				result = prefixed("error: ", strings.Split(err.Error(), "\n"))
+				break
+			}
+			w.settle(p, layout)
+			result = append(describe(layout, len(args) > 1), prefixed("notice: ", notices)...)
+		case "follow":
+			layout := placement.Follow(w.cluster, w.projects[args[0]], w.states[args[0]])
+			w.settle(w.projects[args[0]], layout)
+			result = describe(layout, len(args) > 1)
+		case "rm":
+			w.remove(args[0])
+		case "purge":
+			delete(w.states, args[0])
+			w.cluster.RemoveProject(args[0])
+		case "hosts":
+			result = w.hosts(args[0], args[1:])
+		default:
+			t.Fatalf("unknown command %q", command)
+		}
+		transcript = append(transcript, prefixed("> ", result)...)
+	}
+	return strings.Join(transcript, "\n")
+}
+
+func prefixed(prefix string, lines []string) (out []string) {
+	for _, line := range lines {
+		out = append(out, prefix+line)
+	}
+	return out
+}
+
+func slotName(k model.Keyed) string {
+	return fmt.Sprintf("%s.%d", k.GetService(), k.GetSlot())
+}
+
+func describe(layout *tugv1.Layout, addresses bool) (lines []string) {
+	for _, r := range layout.GetReplicas() {
+		line := slotName(r) + " on " + r.GetNode()
+		for _, b := range r.GetBindings() {
+			line += " " + formatPort(b.GetPort())
+			if b.GetAlternatePublished() != 0 {
+				line += fmt.Sprintf(" (or %d)", b.GetAlternatePublished())
+			}
+		}
+		for _, a := range r.GetAddresses() {
+			if addresses {
+				line += " at " + a.GetPrimary() + "," + a.GetAlternate()
+			}
+		}
+		lines = append(lines, line)
+	}
+	for _, pin := range layout.GetPins() {
+		what := pin.GetVolume()
+		if what == "" {
+			what = fmt.Sprintf("%s.%d", pin.GetService(), pin.GetSlot())
+		}
+		if pin.GetExternal() {
+			what += " (external)"
+		}
+		lines = append(lines, "pin "+what+" on "+pin.GetNode())
+	}
+	for _, subnet := range layout.GetSubnets() {
+		line := "subnet " + subnet.GetNetwork() + " " + subnet.GetPrefix()
+		for _, node := range keys(subnet.GetBlocks()) {
+			line += " " + node + "=" + subnet.GetBlocks()[node]
+		}
+		if addresses {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+// hosts lists each container's extra_hosts, with every container ready but for the exceptions.
+func (w *world) hosts(project string, exceptions []string) (lines []string) {
+	state := &tugv1.ProjectState{Name: project, Settled: w.states[project].GetSettled()}
+	reports := map[string]*tugv1.Report{}
+	for name := range w.nodes {
+		reports[name] = &tugv1.Report{}
+	}
+	for _, r := range state.GetSettled().GetReplicas() {
+		container := &tugv1.Container{Replica: r, Release: 1, Phase: tugv1.Phase_PHASE_RUNNING}
+		status := &tugv1.ContainerStatus{Key: model.KeyOf(r).Proto(), State: tugv1.ContainerState_CONTAINER_STATE_READY}
+		switch is := func(how string) bool { return slices.Contains(exceptions, slotName(r)+"="+how) }; {
+		case is("unready"):
+			status.State = tugv1.ContainerState_CONTAINER_STATE_UNHEALTHY
+		case is("draining"):
+			container.Phase = tugv1.Phase_PHASE_DRAINING
+		case is("stopping"):
+			container.Phase = tugv1.Phase_PHASE_STOPPING
+		case is("done"):
+			container.Phase, status.State = tugv1.Phase_PHASE_DONE, tugv1.ContainerState_CONTAINER_STATE_DONE
+		}
+		state.Containers = append(state.Containers, container)
+		reports[r.GetNode()].Containers = append(reports[r.GetNode()].Containers, status)
+	}
+	plans := placement.Plans(w.cluster, state, map[uint64]*tugv1.Project{1: w.projects[project]}, reports)
+	for _, node := range keys(plans) {
+		for _, container := range plans[node].GetContainers() {
+			line := slotName(container.GetKey()) + " on " + node + ":"
+			for _, e := range container.GetExtraHosts() {
+				line += " " + e.GetName() + ":" + e.GetAddress()
+			}
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
