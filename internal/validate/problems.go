@@ -11,7 +11,8 @@ import (
 
 const (
 	maxProblems = 100
-	maxLine     = 500
+	maxLine     = 600
+	maxOwner    = 100
 )
 
 // Problems collects errors to report together. The zero value is ready to use.
@@ -41,11 +42,8 @@ func (p *Problems) Err() error {
 // Line makes text safe to print as one line: what a terminal would act on is
 // escaped, and the middle of a very long text is left out.
 func Line(text string) string {
-	if len(text) > maxLine {
-		text = strings.ToValidUTF8(text[:maxLine/2]+"..."+text[len(text)-maxLine/2:], "")
-	}
 	var line strings.Builder
-	for _, r := range text {
+	for _, r := range shorten(text, maxLine) {
 		if unicode.IsPrint(r) {
 			line.WriteRune(r)
 		} else {
@@ -53,6 +51,13 @@ func Line(text string) string {
 		}
 	}
 	return line.String()
+}
+
+func shorten(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit/2]+"..."+text[len(text)-limit/2:], "")
 }
 
 // scope reports problems under one path of keys, such as "web: x-tug.health".
@@ -72,7 +77,7 @@ func (s scope) at(key string) scope {
 }
 
 func (s scope) of(owner string) scope {
-	return scope{problems: s.problems, owner: owner}
+	return scope{problems: s.problems, owner: shorten(owner, maxOwner)}
 }
 
 func (s scope) failf(format string, args ...any) {

@@ -112,8 +112,9 @@ func checkProject(s scope, p *tugv1.Project) {
 	for _, v := range p.GetVolumes() {
 		checkVolume(s.of(volumeOwner(v)), v, mounted[v.GetName()])
 	}
+	own := shorten("tug_"+p.GetName(), maxOwner)
 	for _, n := range p.GetNetworks() {
-		checkNetwork(s.of(networkOwner(n)), p.GetName(), n, joined[n.GetName()])
+		checkNetwork(s.of(networkOwner(n)), own, n, joined[n.GetName()])
 	}
 }
 
@@ -138,11 +139,11 @@ func checkVolume(s scope, v *tugv1.Volume, mounted bool) {
 	s.at("x-tug.placement.nodes").set(nodeName, v.GetNodes())
 }
 
-func checkNetwork(s scope, project string, n *tugv1.Network, joined bool) {
+// checkNetwork sees that n is named after own, the project's default network.
+func checkNetwork(s scope, own string, n *tugv1.Network, joined bool) {
 	if n.GetKey() != "" {
 		s.check(fileKey.check(n.GetKey()))
 	}
-	own := "tug_" + project
 	suffix, prefixed := strings.CutPrefix(n.GetName(), own+"_")
 	if n.GetName() != own && (!prefixed || fileKey.check(suffix) != nil) {
 		s.at("name").failf("%q is not this project's; use %s or %s_KEY", n.GetName(), own, own)

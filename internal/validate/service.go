@@ -87,7 +87,7 @@ func checkRolling(s scope, service *tugv1.Service, all index) {
 	}
 }
 
-// checkCycles names a cycle for each dependency that closes one.
+// checkCycles names one cycle for each service that closes any.
 func checkCycles(s scope, services []*tugv1.Service, all index) {
 	var path []string
 	onPath, done := map[string]bool{}, map[string]bool{}
@@ -97,14 +97,15 @@ func checkCycles(s scope, services []*tugv1.Service, all index) {
 			return
 		}
 		path, onPath[name] = append(path, name), true
+		reported := false
 		for _, d := range all.services[name].GetDependsOn() {
-			next := d.GetService()
-			if !onPath[next] {
+			if next := d.GetService(); !onPath[next] {
 				visit(next)
-				continue
+			} else if !reported {
+				reported = true
+				cycle := strings.Join(path[slices.Index(path, next):], " -> ")
+				s.of(next).at("depends_on").failf("%s -> %s is a cycle; remove one of its dependencies", cycle, next)
 			}
-			cycle := strings.Join(path[slices.Index(path, next):], " -> ")
-			s.of(next).at("depends_on").failf("%s -> %s is a cycle; remove one of its dependencies", cycle, next)
 		}
 		path, onPath[name], done[name] = path[:len(path)-1], false, true
 	}

@@ -12,6 +12,8 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
+const maxRoutePath = 255
+
 var (
 	nextCases  = []string{"error", "timeout", "403", "404", "429", "500", "502", "503", "504", "off"}
 	hostHeader = regexp.MustCompile(`^([\w.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\])(:[0-9]{1,5})?$`)
@@ -79,7 +81,9 @@ func checkRoute(s scope, r *tugv1.Route) {
 			s.at("host").failf(`%q cannot get an automatic certificate; set tls to "custom" or "off"`, host)
 		}
 	}
-	if p := r.GetPath(); !path.IsAbs(p) || p != path.Clean(p) || strings.ContainsAny(p, `?#*\`) || strings.ContainsFunc(p, isBlank) {
+	if p := r.GetPath(); len(p) > maxRoutePath {
+		s.at("path").failf("is too long; use at most %d bytes", maxRoutePath)
+	} else if !path.IsAbs(p) || p != path.Clean(p) || strings.ContainsAny(p, `?#*\`) || strings.ContainsFunc(p, isBlank) {
 		s.at("path").failf("%q is not a path prefix; write whole segments such as /api, with no wildcard or query", p)
 	}
 	s.at("port").port(r.GetPort())
@@ -114,6 +118,9 @@ func checkRouteClashes(s scope, services []*tugv1.Service) {
 	for _, service := range services {
 		s := s.of(service.GetName()).at("x-tug.ingress")
 		for _, r := range service.GetRoutes() {
+			if len(r.GetPath()) > maxRoutePath {
+				continue
+			}
 			for _, host := range r.GetHosts() {
 				if owner, taken := owners[prefix{host, r.GetPath()}]; taken {
 					s.failf("%s%s is already routed to %s; change the host or the path", host, r.GetPath(), owner)

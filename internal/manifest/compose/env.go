@@ -64,7 +64,7 @@ func (s *source) readVariables(file types.EnvFile, vars types.Mapping) error {
 		return nil
 	}
 	if err == nil {
-		s.text += budget(len(text))
+		s.text.charge(string(text))
 		err = s.parseVariables(text, file.Format, vars)
 	}
 	if s.text.exhausted() {
@@ -77,7 +77,7 @@ func (s *source) readVariables(file types.EnvFile, vars types.Mapping) error {
 }
 
 // dotenvCause matches the part of the parser's errors that precedes a quoted line.
-var dotenvCause = regexp.MustCompile(`line \d+: (unexpected character|unterminated quoted value|key cannot contain a space)`)
+var dotenvCause = regexp.MustCompile(`line \d+: (unexpected character|key cannot contain a space)`)
 
 func (s *source) parseVariables(text []byte, format string, vars types.Mapping) error {
 	switch {
@@ -102,6 +102,11 @@ func (s *source) parseVariables(text []byte, format string, vars types.Mapping) 
 	}
 	if missing, ok := errors.AsType[*template.MissingRequiredError](err); ok {
 		return missing
+	}
+	// For an open quote the parser names the line where the file ends.
+	if _, value, ok := strings.Cut(err.Error(), "unterminated quoted value "); ok {
+		before := text[:max(bytes.LastIndex(text, []byte(value)), 0)]
+		return fmt.Errorf("line %d: unterminated quoted value; close the quote", 1+bytes.Count(before, []byte("\n")))
 	}
 	if cause := dotenvCause.FindString(err.Error()); cause != "" {
 		return fmt.Errorf("%s; write each line as NAME=VALUE, in UTF-8", cause)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -83,7 +84,6 @@ func (m *merged) load(ctx context.Context, src *source, name string, checkSchema
 		o.SkipValidation = !checkSchema
 		// Normalizing would add keys that nobody wrote, and hide which volumes have a name.
 		o.SkipNormalization = true
-		o.MaxNodeVisits = maxValues
 		o.Interpolate.Substitute = func(text string, lookup template.Mapping) (string, error) {
 			if err := ctx.Err(); err != nil {
 				return "", err
@@ -104,21 +104,43 @@ func (m *merged) load(ctx context.Context, src *source, name string, checkSchema
 	return err
 }
 
-// loadError lays compose-go's error out as problems, each with a place.
+var (
+	// The places that compose-go's errors start with: a key, or a file.
+	keyError  = regexp.MustCompile(`^(?:error while interpolating )?(?:services\.([^.: ]+)\.?)?([\w.\[\]-]*):? (.*)`)
+	fileError = regexp.MustCompile(`^(?:validating|failed to parse) (.+?): (?:yaml: construct errors: line \d+: )?(.*)`)
+
+	plainWords = strings.NewReplacer(
+		"unexpected type map[string]interface {}", `the entry is a mapping; write "- NAME=VALUE", or drop the dashes`,
+		"failed to cast to expected type: ", "",
+		"a array", "a list",
+	)
+)
+
+// loadError lays compose-go's error out as problems, each with its place.
 func loadError(err error, src *source) error {
 	var problems validate.Problems
-	for line := range strings.SplitSeq(err.Error(), "\n") {
-		rest, hasKey := strings.CutPrefix(line, "error while interpolating ")
-		if !hasKey {
-			problems.Addf(src.files[0].Filename, "%s", strings.Join(strings.Fields(err.Error()), " "))
-			break
+	text := plainWords.Replace(err.Error())
+	if strings.HasPrefix(text, "error while interpolating ") || strings.HasPrefix(text, "services.") {
+		for line := range strings.SplitSeq(text, "\n") {
+			if match := keyError.FindStringSubmatch(line); match != nil {
+				where := place{owner: match[1], path: strings.ReplaceAll(match[2], ".[]", "")}
+				problems.Addf(where.String(), "%s", match[3])
+			}
 		}
-		key, cause, _ := strings.Cut(rest, ": ")
-		if inService, ok := strings.CutPrefix(key, "services."); ok {
-			key = strings.Replace(inService, ".", ": ", 1)
+		if err := problems.Err(); err != nil {
+			return err
 		}
-		problems.Addf(strings.ReplaceAll(key, ".[]", ""), "%s", cause)
 	}
+	text = strings.Join(strings.Fields(text), " ")
+	if match := fileError.FindStringSubmatch(text); match != nil {
+		problems.Addf(match[1], "%s", match[2])
+		return problems.Err()
+	}
+	var names []string
+	for _, file := range src.files {
+		names = append(names, file.Filename)
+	}
+	problems.Addf(strings.Join(names, " or "), "%s", text)
 	return problems.Err()
 }
 
@@ -153,7 +175,7 @@ func (m *merged) seeMount(entry string) (any, error) {
 	if options, ok := strings.CutPrefix(entry, mount.Source+":"+mount.Target+":"); ok {
 		for option := range strings.SplitSeq(options, ",") {
 			if !slices.Contains(mountOptions, option) {
-				m.report.notice(fmt.Sprintf("volumes: %s: the option %q is ignored; it has no meaning on a Linux node", entry, option))
+				m.report.notice(fmt.Sprintf("volumes: %s: the option %q is ignored; use one of %s", entry, option, strings.Join(mountOptions, ", ")))
 			}
 		}
 	}

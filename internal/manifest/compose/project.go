@@ -38,6 +38,8 @@ func convert(m *merged, src *source, name string, r *report) (*tugv1.Project, er
 	}
 	top := place{report: r}
 	checkKeys(top, m.top, projectKeys, composeKeys())
+	// Nothing is left in networks to convert, but its form is still checked.
+	value{top.at("networks"), m.top["networks"]}.mapping()
 	projectExtension(value{top.at("x-tug"), m.top["x-tug"]}, c.project)
 
 	volumes := value{top.at("volumes"), m.top["volumes"]}.mapping()

@@ -126,7 +126,7 @@ func (p place) unknown(key string, known []string) {
 
 // closest returns the known word that word is likely a misspelling of, if any.
 func closest(word string, known []string) (best string) {
-	limit := min(len(word)/3+1, 3)
+	limit := min((len(word)+2)/3, 3)
 	for _, candidate := range known {
 		if len(word) > len(candidate)+limit {
 			continue

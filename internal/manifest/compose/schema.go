@@ -87,5 +87,5 @@ func decodeCause(err error, schemaPath, key string) string {
 	for _, prefix := range []string{schemaPath + " ", schemaPath + ".", "decoding failed due to the following error(s): ", "'" + key + "' "} {
 		cause = strings.TrimPrefix(cause, prefix)
 	}
-	return strings.ReplaceAll(cause, "a array", "a list")
+	return plainWords.Replace(cause)
 }

@@ -138,7 +138,8 @@ func (s *source) readOne(path string) (err error) {
 	}
 	name, err := scanYAML(text)
 	s.nameKey = cmp.Or(name, s.nameKey)
-	s.files = append(s.files, types.ConfigFile{Filename: path, Content: text})
+	// compose-go reads a file again if its content is nil.
+	s.files = append(s.files, types.ConfigFile{Filename: path, Content: append([]byte{}, text...)})
 	return err
 }
 

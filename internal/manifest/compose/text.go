@@ -8,6 +8,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/compose-spec/compose-go/v2/template"
@@ -20,7 +22,7 @@ import (
 const (
 	maxFileSize = 1 << 20
 	// maxValues and maxDepth count what a file holds once its aliases are expanded.
-	maxValues = 200_000
+	maxValues = 100_000
 	maxDepth  = 64
 	// The cost of one anchor's aliases, and of one mapping's keys, is quadratic.
 	maxAliases     = 5_000
@@ -29,7 +31,7 @@ const (
 	maxText = 16 << 20
 )
 
-var errTooMuchText = fmt.Errorf("aliases and variables expand to more than %d MiB of text; make the values smaller", maxText>>20)
+var errTooMuchText = fmt.Errorf("aliases and variables expand to more than %d MiB of text; use fewer or smaller ones", maxText>>20)
 
 // readFile is readText for a file. Its errors leave the path to the caller.
 func readFile(path string) (text []byte, err error) {
@@ -70,7 +72,7 @@ func scanYAML(text []byte) (name string, err error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return name, nil
 		} else if err != nil {
-			return "", syntaxError(err)
+			return "", syntaxError(err, text)
 		}
 		if err := size.add(&document, 0, false); err != nil {
 			return "", err
@@ -81,21 +83,31 @@ func scanYAML(text []byte) (name string, err error) {
 		}
 		var named struct{ Name string }
 		if err := top.Decode(&named); err != nil {
-			return "", syntaxError(err)
+			return "", syntaxError(err, text)
 		}
 		name = cmp.Or(named.Name, name)
 	}
 }
 
-func syntaxError(err error) error {
+// syntaxError names the line, and an invisible cause near it if there is one.
+func syntaxError(err error, text []byte) error {
 	e, ok := errors.AsType[*yaml.LoadError](err)
-	switch {
-	case !ok || e.Mark.Line == 0:
+	if !ok || e.Mark.Line == 0 {
 		return err
-	case e.ContextMark.Line != 0 && e.ContextMark.Line != e.Mark.Line:
-		return fmt.Errorf("line %d: invalid YAML: %s, %s from line %d", e.Mark.Line, e.Message, e.ContextMsg, e.ContextMark.Line)
 	}
-	return fmt.Errorf("line %d: invalid YAML: %s", e.Mark.Line, e.Message)
+	cause := e.Message
+	if e.ContextMark.Line != 0 && e.ContextMark.Line != e.Mark.Line {
+		cause += fmt.Sprintf(", %s from line %d", e.ContextMsg, e.ContextMark.Line)
+	}
+	lines := strings.Split(string(text), "\n")
+	for n := min(e.Mark.Line, len(lines)); n >= max(e.Mark.Line-1, 1); n-- {
+		if line := lines[n-1]; strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
+			return fmt.Errorf("line %d: invalid YAML: indented with a tab; use spaces", n)
+		} else if strings.Contains(line, "\u00a0") {
+			cause += fmt.Sprintf("; line %d has a no-break space, so retype its spaces", n)
+		}
+	}
+	return fmt.Errorf("line %d: invalid YAML: %s", e.Mark.Line, cause)
 }
 
 // yamlSize counts a file's nodes as they would be expanded, up to the limits.
@@ -123,13 +135,36 @@ func (s *yamlSize) add(n *yaml.Node, depth int, aliased bool) error {
 			return err
 		}
 	}
+	if n.Kind == yaml.MappingNode && !aliased {
+		return checkUniqueKeys(n)
+	}
+	return nil
+}
+
+func checkUniqueKeys(n *yaml.Node) error {
+	lines := map[string]int{}
+	for pair := range slices.Chunk(n.Content, 2) {
+		key := pair[0]
+		if line, seen := lines[key.Value]; seen {
+			return fmt.Errorf("line %d: the key %q is already on line %d; merge the two", key.Line, key.Value, line)
+		}
+		lines[key.Value] = key.Line
+	}
 	return nil
 }
 
 // A budget counts the text that a load has produced.
-type budget int
+type budget int64
 
 func (b *budget) exhausted() bool { return *b > maxText }
+
+// charge counts text that is about to be interpolated, which takes a pass over
+// a line for each variable in it.
+func (b *budget) charge(text string) {
+	for line := range strings.Lines(text) {
+		*b += budget(len(line)) * budget(1+strings.Count(line, "${"))
+	}
+}
 
 // meter charges for each variable's value. Past the limit all are blank, which
 // ends any growth; the caller must then fail.
@@ -145,7 +180,7 @@ func (b *budget) meter(lookup template.Mapping) func(string) (string, bool) {
 
 // substitute interpolates text. Its errors do not quote text, which may be a password.
 func (b *budget) substitute(text string, lookup template.Mapping) (string, error) {
-	if *b += budget(len(text)); b.exhausted() {
+	if b.charge(text); b.exhausted() {
 		return "", errTooMuchText
 	}
 	text, err := template.Substitute(text, b.meter(lookup))
