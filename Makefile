@@ -5,6 +5,9 @@ ifeq ($(RACE),1)
 CHECK_ENV := CGO_ENABLED=1 GOFLAGS="$(shell go env GOFLAGS) -race"
 endif
 
+# Property tests draw the same cases every time. RAPID_SEED=0 draws new ones.
+export RAPID_SEED ?= 1
+
 TOOLS := bin/tools
 BUF := $(TOOLS)/buf
 PROTO_TOOLS := $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc

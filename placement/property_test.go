@@ -1,10 +1,8 @@
 package placement_test
 
 import (
-	"flag"
 	"fmt"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -18,14 +16,6 @@ import (
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/placement"
 )
-
-// TestMain fixes the seed. -rapid.seed=0 draws a new one.
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
 
 var (
 	nodeNames    = []string{"a", "b", "c", "d"}

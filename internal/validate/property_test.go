@@ -1,9 +1,7 @@
 package validate
 
 import (
-	"flag"
 	"math"
-	"os"
 	"reflect"
 	"strings"
 	"testing"
@@ -14,14 +12,6 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
-
-func TestMain(m *testing.M) {
-	// A fixed seed by default; -rapid.seed=0 explores.
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
 
 var texts = rapid.SampledFrom([]string{"", "db", "web", "vol", "tcp", "/", "/a", "::", "a\nb", "\x1b[2J", "\x00", "\xff", strings.Repeat("é", 999)})
 

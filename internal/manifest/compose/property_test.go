@@ -3,10 +3,8 @@ package compose
 import (
 	"context"
 	"encoding/json"
-	"flag"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -15,14 +13,6 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
-
-func TestMain(m *testing.M) {
-	// A fixed seed by default; -rapid.seed=0 explores.
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
 
 func TestOrderDoesNotMatter(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {

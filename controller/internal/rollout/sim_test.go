@@ -1,0 +1,244 @@
+package rollout
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/placement"
+)
+
+// tester is what testing.T and rapid.T share.
+type tester interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+// sim runs one project on simulated nodes, with the real placement. A
+// container behaves as its image's name begins: "missing" cannot be fetched,
+// "crash" loops, "slow" never gets ready, "job" exits with 0, "badjob" with 1.
+type sim struct {
+	t       tester
+	project *Project
+	cluster *placement.Cluster
+	now     time.Time
+	offline map[string]bool
+	// running is each node's containers, and their names in the transcript.
+	running    map[string]map[model.Key]string
+	states     map[place]tugv1.ContainerState
+	transcript []string
+	// afterRound checks invariants.
+	afterRound func()
+}
+
+var simNodes = []string{"a", "b", "c"}
+
+func newSim(t tester) *sim {
+	s := &sim{
+		t: t, project: New("p"), now: time.Unix(1e9, 0), offline: map[string]bool{},
+		cluster: placement.NewCluster([]netip.Prefix{netip.MustParsePrefix("10.208.0.0/12")}),
+		running: map[string]map[model.Key]string{}, states: map[place]tugv1.ContainerState{},
+		afterRound: func() {},
+	}
+	for i, name := range simNodes {
+		s.cluster.SetNode(&tugv1.Node{Name: name, Address: fmt.Sprintf("10.0.0.%d", i+1), Online: true, Ingress: i == 0})
+		s.running[name] = map[model.Key]string{}
+	}
+	return s
+}
+
+func (s *sim) draft() *Draft {
+	online := func(node string) bool { return !s.offline[node] }
+	return s.project.Draft(World{Now: s.now, Online: online, Heard: online, Hash: func(spec *tugv1.ContainerSpec, r *tugv1.Replica) string {
+		return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, spec, r.Bindings, r.ImageId, r.Rerun)))
+	}})
+}
+
+func (s *sim) keep(d *Draft) {
+	before := s.project
+	s.project = &d.Project
+	for _, number := range slices.Sorted(maps.Keys(d.Releases)) {
+		if release := d.Releases[number]; release != before.Releases[number] && release.FinishedAt != nil {
+			s.log("release %d %s", number, strings.ToLower(strings.TrimPrefix(release.State.String(), "RELEASE_STATE_")))
+		}
+	}
+}
+
+func (s *sim) log(format string, args ...any) {
+	s.transcript = append(s.transcript, fmt.Sprintf(format, args...))
+}
+
+func (s *sim) place(p *tugv1.Project, state *tugv1.ProjectState) (*tugv1.Layout, error) {
+	layout, _, err := placement.Place(s.cluster, p, state)
+	return layout, err
+}
+
+func (s *sim) begin(p *tugv1.Project) error {
+	d := s.draft()
+	err := d.Begin(Request{Project: p, Timeout: 5 * time.Minute}, s.place)
+	if err == nil {
+		s.keep(d)
+	}
+	return err
+}
+
+func (s *sim) deploy(services ...*tugv1.Service) {
+	s.t.Helper()
+	s.transcript = nil
+	if err := s.begin(projectOf(services...)); err != nil {
+		s.t.Fatalf("%v", err)
+	}
+	s.settle()
+}
+
+// round steps the controller, and then lets every node act and report. It returns whether anything changed.
+func (s *sim) round() bool {
+	before, reports := s.project.State, s.project.Reports
+	d := s.draft()
+	d.Step()
+	s.keep(d)
+	plans := placement.Plans(s.cluster, d.State, d.Definitions, d.Reports)
+	s.project.Reports = maps.Clone(reports)
+	for _, node := range simNodes {
+		if s.offline[node] {
+			continue
+		}
+		if s.project.Reports[node] = s.obey(node, plans[node]); plans[node] == nil {
+			delete(s.project.Reports, node)
+		}
+	}
+	s.afterRound()
+	return !proto.Equal(before, d.State) || !maps.EqualFunc(reports, s.project.Reports, func(a, b *tugv1.Report) bool { return proto.Equal(a, b) })
+}
+
+func (s *sim) settle() {
+	s.t.Helper()
+	for range 500 {
+		if !s.round() {
+			return
+		}
+	}
+	s.t.Fatalf("it never comes to rest:\n%s", strings.Join(s.transcript, "\n"))
+}
+
+func (s *sim) wait(d time.Duration) {
+	s.t.Helper()
+	s.transcript = nil
+	s.now = s.now.Add(d)
+	s.settle()
+}
+
+func (s *sim) obey(node string, plan *tugv1.NodePlan) *tugv1.Report {
+	report := &tugv1.Report{DeletedVolumes: plan.GetDeleteVolumes()}
+	if preparation := plan.GetPreparation(); preparation != nil {
+		report.Prepared = &tugv1.Prepared{Attempt: preparation.Attempt, ImageIds: map[string]string{}}
+		for _, fetch := range preparation.Fetches {
+			if report.Prepared.ImageIds[fetch.Service] = "id-" + fetch.Image; strings.HasPrefix(fetch.Image, "missing") {
+				report.Prepared.Service, report.Prepared.Problem = fetch.Service, "no such image"
+			}
+		}
+	}
+	old := s.running[node]
+	s.running[node] = map[model.Key]string{}
+	for _, c := range plan.GetContainers() {
+		s.running[node][model.KeyOf(c.Key)] = fmt.Sprintf("%s.%d %s on %s", c.Key.Service, c.Key.Slot, c.Spec.Image, node)
+	}
+	var stopped []string
+	for key, name := range old {
+		if s.running[node][key] == "" {
+			stopped = append(stopped, "stop "+name)
+			delete(s.states, place{node, key})
+		}
+	}
+	s.transcript = append(s.transcript, slices.Sorted(slices.Values(stopped))...)
+	for _, c := range plan.GetContainers() {
+		report.Containers = append(report.Containers, s.run(node, c))
+	}
+	return report
+}
+
+// run starts a container in one round, and lets it show its nature in the next.
+func (s *sim) run(node string, c *tugv1.ContainerPlan) *tugv1.ContainerStatus {
+	at := place{node, model.KeyOf(c.Key)}
+	status := &tugv1.ContainerStatus{Key: c.Key, Attempt: c.Attempt, StartedAt: &timestamppb.Timestamp{}}
+	switch image := c.Spec.Image; {
+	case c.Done:
+		status.State = tugv1.ContainerState_CONTAINER_STATE_DONE
+	case s.states[at] == 0:
+		s.log("start %s", s.running[node][at.key])
+		status.State = tugv1.ContainerState_CONTAINER_STATE_STARTING
+	case strings.HasPrefix(image, "slow"):
+		status.State = tugv1.ContainerState_CONTAINER_STATE_STARTING
+	case strings.HasPrefix(image, "crash"):
+		status.State, status.Crashes = tugv1.ContainerState_CONTAINER_STATE_RESTARTING, crashLimit
+	case strings.HasPrefix(image, "badjob"):
+		status.State = tugv1.ContainerState_CONTAINER_STATE_FAILED
+	case strings.HasPrefix(image, "job"):
+		status.State = tugv1.ContainerState_CONTAINER_STATE_DONE
+	default:
+		status.State = tugv1.ContainerState_CONTAINER_STATE_READY
+	}
+	s.states[at] = status.State
+	return status
+}
+
+// saw checks the transcript since the last deploy or wait.
+func (s *sim) saw(lines ...string) {
+	s.t.Helper()
+	if diff := cmp.Diff(lines, s.transcript); diff != "" {
+		s.t.Fatalf("transcript (-want +got):\n%s", diff)
+	}
+}
+
+type option func(*tugv1.Service)
+
+func svc(name, image string, options ...option) *tugv1.Service {
+	service := &tugv1.Service{Name: name, Container: &tugv1.ContainerSpec{Image: image, Networks: []*tugv1.Attachment{{Network: "tug_p"}}}}
+	for _, apply := range options {
+		apply(service)
+	}
+	return service
+}
+
+func on(nodes ...string) option {
+	return func(s *tugv1.Service) { s.Placement = &tugv1.Placement{Nodes: nodes} }
+}
+
+func after(service string, condition tugv1.Condition) option {
+	return func(s *tugv1.Service) {
+		s.DependsOn = append(s.DependsOn, &tugv1.Dependency{Service: service, Condition: condition})
+	}
+}
+
+func withData(s *tugv1.Service) {
+	s.Container.Mounts = []*tugv1.Mount{{Type: tugv1.MountType_MOUNT_TYPE_VOLUME, Source: "data", Target: "/data"}}
+}
+
+func port(published uint32) option {
+	return func(s *tugv1.Service) { s.Ports = []*tugv1.Port{{Published: published, Target: 80, Protocol: "tcp"}} }
+}
+
+func projectOf(services ...*tugv1.Service) *tugv1.Project {
+	p := &tugv1.Project{Name: "p", Services: services, Networks: []*tugv1.Network{{Name: "tug_p"}}, NetworkMode: tugv1.NetworkMode_NETWORK_MODE_PUBLISHED}
+	slices.SortFunc(services, func(a, b *tugv1.Service) int { return strings.Compare(a.Name, b.Name) })
+	if slices.ContainsFunc(services, model.HasData) {
+		p.Volumes = []*tugv1.Volume{{Name: "data", Key: "data"}}
+	}
+	return p
+}
+
+const (
+	started   = tugv1.Condition_CONDITION_UNSPECIFIED
+	healthy   = tugv1.Condition_CONDITION_HEALTHY
+	completed = tugv1.Condition_CONDITION_COMPLETED
+)
