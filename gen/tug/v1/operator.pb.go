@@ -31,7 +31,9 @@ type DeployRequest struct {
 	// What to run.
 	Project *Project `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
 	// How long the release may take. Unset means five minutes.
-	Timeout       *durationpb.Duration `protobuf:"bytes,2,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	Timeout *durationpb.Duration `protobuf:"bytes,2,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// Say what would change, and store nothing.
+	DryRun        bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -80,6 +82,13 @@ func (x *DeployRequest) GetTimeout() *durationpb.Duration {
 	return nil
 }
 
+func (x *DeployRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
 // DeployResponse says that a release is stored.
 type DeployResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -88,7 +97,9 @@ type DeployResponse struct {
 	// The release existed before this call.
 	Unchanged bool `protobuf:"varint,2,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
 	// What the user should know about the placement, a sentence each.
-	Notices       []string `protobuf:"bytes,3,rep,name=notices,proto3" json:"notices,omitempty"`
+	Notices []string `protobuf:"bytes,3,rep,name=notices,proto3" json:"notices,omitempty"`
+	// What the release does, in order of service.
+	Changes       []*Change `protobuf:"bytes,4,rep,name=changes,proto3" json:"changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -144,6 +155,235 @@ func (x *DeployResponse) GetNotices() []string {
 	return nil
 }
 
+func (x *DeployResponse) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+// RollbackRequest asks to return to an earlier release.
+type RollbackRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// A release that succeeded. Zero means the last good one if the newest did not
+	// succeed, and else the last good one that differs from it. Only a call with a
+	// number is safe to repeat.
+	Release uint64 `protobuf:"varint,2,opt,name=release,proto3" json:"release,omitempty"`
+	// How long the rollback may take. Unset means five minutes.
+	Timeout *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// Say what would change, and store nothing.
+	DryRun        bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollbackRequest) Reset() {
+	*x = RollbackRequest{}
+	mi := &file_tug_v1_operator_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollbackRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollbackRequest) ProtoMessage() {}
+
+func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
+func (*RollbackRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RollbackRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *RollbackRequest) GetRelease() uint64 {
+	if x != nil {
+		return x.Release
+	}
+	return 0
+}
+
+func (x *RollbackRequest) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+func (x *RollbackRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+// RollbackResponse says that a rollback is stored.
+type RollbackResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As for a deploy.
+	Deploy *DeployResponse `protobuf:"bytes,1,opt,name=deploy,proto3" json:"deploy,omitempty"`
+	// The release that it returns to.
+	Target        uint64 `protobuf:"varint,2,opt,name=target,proto3" json:"target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RollbackResponse) Reset() {
+	*x = RollbackResponse{}
+	mi := &file_tug_v1_operator_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RollbackResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RollbackResponse) ProtoMessage() {}
+
+func (x *RollbackResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RollbackResponse.ProtoReflect.Descriptor instead.
+func (*RollbackResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *RollbackResponse) GetDeploy() *DeployResponse {
+	if x != nil {
+		return x.Deploy
+	}
+	return nil
+}
+
+func (x *RollbackResponse) GetTarget() uint64 {
+	if x != nil {
+		return x.Target
+	}
+	return 0
+}
+
+// ListReleasesRequest names a project.
+type ListReleasesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name.
+	Project       string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListReleasesRequest) Reset() {
+	*x = ListReleasesRequest{}
+	mi := &file_tug_v1_operator_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListReleasesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListReleasesRequest) ProtoMessage() {}
+
+func (x *ListReleasesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListReleasesRequest.ProtoReflect.Descriptor instead.
+func (*ListReleasesRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ListReleasesRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+// ListReleasesResponse is a project's history.
+type ListReleasesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Newest first.
+	Releases      []*Release `protobuf:"bytes,1,rep,name=releases,proto3" json:"releases,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListReleasesResponse) Reset() {
+	*x = ListReleasesResponse{}
+	mi := &file_tug_v1_operator_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListReleasesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListReleasesResponse) ProtoMessage() {}
+
+func (x *ListReleasesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListReleasesResponse.ProtoReflect.Descriptor instead.
+func (*ListReleasesResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ListReleasesResponse) GetReleases() []*Release {
+	if x != nil {
+		return x.Releases
+	}
+	return nil
+}
+
 // WatchReleaseRequest names a release.
 type WatchReleaseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -157,7 +397,7 @@ type WatchReleaseRequest struct {
 
 func (x *WatchReleaseRequest) Reset() {
 	*x = WatchReleaseRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[2]
+	mi := &file_tug_v1_operator_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -169,7 +409,7 @@ func (x *WatchReleaseRequest) String() string {
 func (*WatchReleaseRequest) ProtoMessage() {}
 
 func (x *WatchReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[2]
+	mi := &file_tug_v1_operator_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -182,7 +422,7 @@ func (x *WatchReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchReleaseRequest.ProtoReflect.Descriptor instead.
 func (*WatchReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{2}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *WatchReleaseRequest) GetProject() string {
@@ -212,7 +452,7 @@ type WatchReleaseResponse struct {
 
 func (x *WatchReleaseResponse) Reset() {
 	*x = WatchReleaseResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[3]
+	mi := &file_tug_v1_operator_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -224,7 +464,7 @@ func (x *WatchReleaseResponse) String() string {
 func (*WatchReleaseResponse) ProtoMessage() {}
 
 func (x *WatchReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[3]
+	mi := &file_tug_v1_operator_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -237,7 +477,7 @@ func (x *WatchReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchReleaseResponse.ProtoReflect.Descriptor instead.
 func (*WatchReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *WatchReleaseResponse) GetRelease() *Release {
@@ -265,7 +505,7 @@ type GetProjectRequest struct {
 
 func (x *GetProjectRequest) Reset() {
 	*x = GetProjectRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[4]
+	mi := &file_tug_v1_operator_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -277,7 +517,7 @@ func (x *GetProjectRequest) String() string {
 func (*GetProjectRequest) ProtoMessage() {}
 
 func (x *GetProjectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[4]
+	mi := &file_tug_v1_operator_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -290,7 +530,7 @@ func (x *GetProjectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProjectRequest.ProtoReflect.Descriptor instead.
 func (*GetProjectRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{4}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetProjectRequest) GetProject() string {
@@ -311,7 +551,7 @@ type GetProjectResponse struct {
 
 func (x *GetProjectResponse) Reset() {
 	*x = GetProjectResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[5]
+	mi := &file_tug_v1_operator_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -323,7 +563,7 @@ func (x *GetProjectResponse) String() string {
 func (*GetProjectResponse) ProtoMessage() {}
 
 func (x *GetProjectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[5]
+	mi := &file_tug_v1_operator_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -336,7 +576,7 @@ func (x *GetProjectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProjectResponse.ProtoReflect.Descriptor instead.
 func (*GetProjectResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetProjectResponse) GetProject() *ProjectStatus {
@@ -355,7 +595,7 @@ type ListProjectsRequest struct {
 
 func (x *ListProjectsRequest) Reset() {
 	*x = ListProjectsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[6]
+	mi := &file_tug_v1_operator_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -367,7 +607,7 @@ func (x *ListProjectsRequest) String() string {
 func (*ListProjectsRequest) ProtoMessage() {}
 
 func (x *ListProjectsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[6]
+	mi := &file_tug_v1_operator_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -380,7 +620,7 @@ func (x *ListProjectsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListProjectsRequest.ProtoReflect.Descriptor instead.
 func (*ListProjectsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{10}
 }
 
 // ListProjectsResponse describes every project.
@@ -394,7 +634,7 @@ type ListProjectsResponse struct {
 
 func (x *ListProjectsResponse) Reset() {
 	*x = ListProjectsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[7]
+	mi := &file_tug_v1_operator_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -406,7 +646,7 @@ func (x *ListProjectsResponse) String() string {
 func (*ListProjectsResponse) ProtoMessage() {}
 
 func (x *ListProjectsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[7]
+	mi := &file_tug_v1_operator_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -419,7 +659,7 @@ func (x *ListProjectsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListProjectsResponse.ProtoReflect.Descriptor instead.
 func (*ListProjectsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListProjectsResponse) GetProjects() []*ProjectStatus {
@@ -443,14 +683,18 @@ type ProjectStatus struct {
 	// Where its data is.
 	Pins []*Pin `protobuf:"bytes,5,rep,name=pins,proto3" json:"pins,omitempty"`
 	// It has been removed, and is listed for its data or until its nodes are done.
-	Removed       bool `protobuf:"varint,6,opt,name=removed,proto3" json:"removed,omitempty"`
+	Removed bool `protobuf:"varint,6,opt,name=removed,proto3" json:"removed,omitempty"`
+	// What the ingress serves for it, in order of host and path.
+	Routes []*RouteStatus `protobuf:"bytes,7,rep,name=routes,proto3" json:"routes,omitempty"`
+	// One for each host with TLS, in order.
+	Certificates  []*CertificateStatus `protobuf:"bytes,8,rep,name=certificates,proto3" json:"certificates,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProjectStatus) Reset() {
 	*x = ProjectStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[8]
+	mi := &file_tug_v1_operator_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -462,7 +706,7 @@ func (x *ProjectStatus) String() string {
 func (*ProjectStatus) ProtoMessage() {}
 
 func (x *ProjectStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[8]
+	mi := &file_tug_v1_operator_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -475,7 +719,7 @@ func (x *ProjectStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProjectStatus.ProtoReflect.Descriptor instead.
 func (*ProjectStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ProjectStatus) GetName() string {
@@ -520,6 +764,202 @@ func (x *ProjectStatus) GetRemoved() bool {
 	return false
 }
 
+func (x *ProjectStatus) GetRoutes() []*RouteStatus {
+	if x != nil {
+		return x.Routes
+	}
+	return nil
+}
+
+func (x *ProjectStatus) GetCertificates() []*CertificateStatus {
+	if x != nil {
+		return x.Certificates
+	}
+	return nil
+}
+
+// RouteStatus is one host and path.
+type RouteStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where it answers, with the scheme and any unusual port.
+	Url string `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	// The service that takes its requests.
+	Service string `protobuf:"bytes,2,opt,name=service,proto3" json:"service,omitempty"`
+	// The ingress nodes that serve it.
+	Nodes []string `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// How many replicas take its requests now.
+	Upstreams uint32 `protobuf:"varint,4,opt,name=upstreams,proto3" json:"upstreams,omitempty"`
+	// It answers 503 on purpose.
+	Maintenance   bool `protobuf:"varint,5,opt,name=maintenance,proto3" json:"maintenance,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RouteStatus) Reset() {
+	*x = RouteStatus{}
+	mi := &file_tug_v1_operator_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RouteStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RouteStatus) ProtoMessage() {}
+
+func (x *RouteStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RouteStatus.ProtoReflect.Descriptor instead.
+func (*RouteStatus) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *RouteStatus) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *RouteStatus) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *RouteStatus) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *RouteStatus) GetUpstreams() uint32 {
+	if x != nil {
+		return x.Upstreams
+	}
+	return 0
+}
+
+func (x *RouteStatus) GetMaintenance() bool {
+	if x != nil {
+		return x.Maintenance
+	}
+	return false
+}
+
+// CertificateStatus is a host's certificate, or why it has none.
+type CertificateStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The host.
+	Host string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// The common name of the certificate's issuer.
+	Issuer string `protobuf:"bytes,2,opt,name=issuer,proto3" json:"issuer,omitempty"`
+	// When the certificate expires. Unset if there is no valid one.
+	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	// An order for one is under way, or about to be.
+	Ordering bool `protobuf:"varint,4,opt,name=ordering,proto3" json:"ordering,omitempty"`
+	// Why the last order failed, or why a custom certificate is of no use.
+	Problem string `protobuf:"bytes,5,opt,name=problem,proto3" json:"problem,omitempty"`
+	// When the next order is due, after a failure.
+	RetryAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=retry_at,json=retryAt,proto3" json:"retry_at,omitempty"`
+	// It comes from the cluster's local CA, which clients do not trust unless told to.
+	Local         bool `protobuf:"varint,7,opt,name=local,proto3" json:"local,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CertificateStatus) Reset() {
+	*x = CertificateStatus{}
+	mi := &file_tug_v1_operator_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CertificateStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CertificateStatus) ProtoMessage() {}
+
+func (x *CertificateStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CertificateStatus.ProtoReflect.Descriptor instead.
+func (*CertificateStatus) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *CertificateStatus) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *CertificateStatus) GetIssuer() string {
+	if x != nil {
+		return x.Issuer
+	}
+	return ""
+}
+
+func (x *CertificateStatus) GetExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return nil
+}
+
+func (x *CertificateStatus) GetOrdering() bool {
+	if x != nil {
+		return x.Ordering
+	}
+	return false
+}
+
+func (x *CertificateStatus) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *CertificateStatus) GetRetryAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RetryAt
+	}
+	return nil
+}
+
+func (x *CertificateStatus) GetLocal() bool {
+	if x != nil {
+		return x.Local
+	}
+	return false
+}
+
 // ReplicaStatus is one container of a replica.
 type ReplicaStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -547,7 +987,7 @@ type ReplicaStatus struct {
 
 func (x *ReplicaStatus) Reset() {
 	*x = ReplicaStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[9]
+	mi := &file_tug_v1_operator_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -559,7 +999,7 @@ func (x *ReplicaStatus) String() string {
 func (*ReplicaStatus) ProtoMessage() {}
 
 func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[9]
+	mi := &file_tug_v1_operator_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -572,7 +1012,7 @@ func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaStatus.ProtoReflect.Descriptor instead.
 func (*ReplicaStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReplicaStatus) GetService() string {
@@ -651,7 +1091,7 @@ type RemoveProjectRequest struct {
 
 func (x *RemoveProjectRequest) Reset() {
 	*x = RemoveProjectRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[10]
+	mi := &file_tug_v1_operator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -663,7 +1103,7 @@ func (x *RemoveProjectRequest) String() string {
 func (*RemoveProjectRequest) ProtoMessage() {}
 
 func (x *RemoveProjectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[10]
+	mi := &file_tug_v1_operator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -676,7 +1116,7 @@ func (x *RemoveProjectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveProjectRequest.ProtoReflect.Descriptor instead.
 func (*RemoveProjectRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RemoveProjectRequest) GetProject() string {
@@ -706,7 +1146,7 @@ type RemoveProjectResponse struct {
 
 func (x *RemoveProjectResponse) Reset() {
 	*x = RemoveProjectResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[11]
+	mi := &file_tug_v1_operator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -718,7 +1158,7 @@ func (x *RemoveProjectResponse) String() string {
 func (*RemoveProjectResponse) ProtoMessage() {}
 
 func (x *RemoveProjectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[11]
+	mi := &file_tug_v1_operator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -731,7 +1171,7 @@ func (x *RemoveProjectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveProjectResponse.ProtoReflect.Descriptor instead.
 func (*RemoveProjectResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RemoveProjectResponse) GetWaitingFor() []string {
@@ -763,7 +1203,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[12]
+	mi := &file_tug_v1_operator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -775,7 +1215,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[12]
+	mi := &file_tug_v1_operator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -788,7 +1228,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LogsRequest) GetProject() string {
@@ -831,7 +1271,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[13]
+	mi := &file_tug_v1_operator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +1283,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[13]
+	mi := &file_tug_v1_operator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +1296,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *LogsResponse) GetService() string {
@@ -907,7 +1347,7 @@ type CreateNodeTokenRequest struct {
 
 func (x *CreateNodeTokenRequest) Reset() {
 	*x = CreateNodeTokenRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[14]
+	mi := &file_tug_v1_operator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -919,7 +1359,7 @@ func (x *CreateNodeTokenRequest) String() string {
 func (*CreateNodeTokenRequest) ProtoMessage() {}
 
 func (x *CreateNodeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[14]
+	mi := &file_tug_v1_operator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -932,7 +1372,7 @@ func (x *CreateNodeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateNodeTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateNodeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CreateNodeTokenRequest) GetTtl() *durationpb.Duration {
@@ -962,7 +1402,7 @@ type CreateNodeTokenResponse struct {
 
 func (x *CreateNodeTokenResponse) Reset() {
 	*x = CreateNodeTokenResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[15]
+	mi := &file_tug_v1_operator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1414,7 @@ func (x *CreateNodeTokenResponse) String() string {
 func (*CreateNodeTokenResponse) ProtoMessage() {}
 
 func (x *CreateNodeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[15]
+	mi := &file_tug_v1_operator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +1427,7 @@ func (x *CreateNodeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateNodeTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateNodeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CreateNodeTokenResponse) GetToken() string {
@@ -1013,7 +1453,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[16]
+	mi := &file_tug_v1_operator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1465,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[16]
+	mi := &file_tug_v1_operator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1478,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{22}
 }
 
 // ListNodesResponse describes every node.
@@ -1052,7 +1492,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[17]
+	mi := &file_tug_v1_operator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1504,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[17]
+	mi := &file_tug_v1_operator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1517,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -1091,14 +1531,28 @@ var File_tug_v1_operator_proto protoreflect.FileDescriptor
 
 const file_tug_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"o\n" +
+	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\x88\x01\n" +
 	"\rDeployRequest\x12)\n" +
 	"\aproject\x18\x01 \x01(\v2\x0f.tug.v1.ProjectR\aproject\x123\n" +
-	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"s\n" +
+	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\"\x9d\x01\n" +
 	"\x0eDeployResponse\x12)\n" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x01(\bR\tunchanged\x12\x18\n" +
-	"\anotices\x18\x03 \x03(\tR\anotices\"G\n" +
+	"\anotices\x18\x03 \x03(\tR\anotices\x12(\n" +
+	"\achanges\x18\x04 \x03(\v2\x0e.tug.v1.ChangeR\achanges\"\x93\x01\n" +
+	"\x0fRollbackRequest\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x12\x18\n" +
+	"\arelease\x18\x02 \x01(\x04R\arelease\x123\n" +
+	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"Z\n" +
+	"\x10RollbackResponse\x12.\n" +
+	"\x06deploy\x18\x01 \x01(\v2\x16.tug.v1.DeployResponseR\x06deploy\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\x04R\x06target\"/\n" +
+	"\x13ListReleasesRequest\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\"C\n" +
+	"\x14ListReleasesResponse\x12+\n" +
+	"\breleases\x18\x01 \x03(\v2\x0f.tug.v1.ReleaseR\breleases\"G\n" +
 	"\x13WatchReleaseRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\"r\n" +
@@ -1111,7 +1565,7 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\aproject\x18\x01 \x01(\v2\x15.tug.v1.ProjectStatusR\aproject\"\x15\n" +
 	"\x13ListProjectsRequest\"I\n" +
 	"\x14ListProjectsResponse\x121\n" +
-	"\bprojects\x18\x01 \x03(\v2\x15.tug.v1.ProjectStatusR\bprojects\"\xdd\x01\n" +
+	"\bprojects\x18\x01 \x03(\v2\x15.tug.v1.ProjectStatusR\bprojects\"\xc9\x02\n" +
 	"\rProjectStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\arelease\x18\x02 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x121\n" +
@@ -1119,7 +1573,24 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\vwaiting_for\x18\x04 \x03(\tR\n" +
 	"waitingFor\x12\x1f\n" +
 	"\x04pins\x18\x05 \x03(\v2\v.tug.v1.PinR\x04pins\x12\x18\n" +
-	"\aremoved\x18\x06 \x01(\bR\aremoved\"\x98\x02\n" +
+	"\aremoved\x18\x06 \x01(\bR\aremoved\x12+\n" +
+	"\x06routes\x18\a \x03(\v2\x13.tug.v1.RouteStatusR\x06routes\x12=\n" +
+	"\fcertificates\x18\b \x03(\v2\x19.tug.v1.CertificateStatusR\fcertificates\"\x8f\x01\n" +
+	"\vRouteStatus\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\x12\x18\n" +
+	"\aservice\x18\x02 \x01(\tR\aservice\x12\x14\n" +
+	"\x05nodes\x18\x03 \x03(\tR\x05nodes\x12\x1c\n" +
+	"\tupstreams\x18\x04 \x01(\rR\tupstreams\x12 \n" +
+	"\vmaintenance\x18\x05 \x01(\bR\vmaintenance\"\xfd\x01\n" +
+	"\x11CertificateStatus\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x16\n" +
+	"\x06issuer\x18\x02 \x01(\tR\x06issuer\x129\n" +
+	"\n" +
+	"expires_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x1a\n" +
+	"\bordering\x18\x04 \x01(\bR\bordering\x12\x18\n" +
+	"\aproblem\x18\x05 \x01(\tR\aproblem\x125\n" +
+	"\bretry_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aretryAt\x12\x14\n" +
+	"\x05local\x18\a \x01(\bR\x05local\"\x98\x02\n" +
 	"\rReplicaStatus\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x12\n" +
@@ -1156,9 +1627,11 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"expires_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"\x12\n" +
 	"\x10ListNodesRequest\"7\n" +
 	"\x11ListNodesResponse\x12\"\n" +
-	"\x05nodes\x18\x01 \x03(\v2\f.tug.v1.NodeR\x05nodes2\xc2\x04\n" +
+	"\x05nodes\x18\x01 \x03(\v2\f.tug.v1.NodeR\x05nodes2\xcc\x05\n" +
 	"\x0fOperatorService\x127\n" +
-	"\x06Deploy\x12\x15.tug.v1.DeployRequest\x1a\x16.tug.v1.DeployResponse\x12K\n" +
+	"\x06Deploy\x12\x15.tug.v1.DeployRequest\x1a\x16.tug.v1.DeployResponse\x12=\n" +
+	"\bRollback\x12\x17.tug.v1.RollbackRequest\x1a\x18.tug.v1.RollbackResponse\x12I\n" +
+	"\fListReleases\x12\x1b.tug.v1.ListReleasesRequest\x1a\x1c.tug.v1.ListReleasesResponse\x12K\n" +
 	"\fWatchRelease\x12\x1b.tug.v1.WatchReleaseRequest\x1a\x1c.tug.v1.WatchReleaseResponse0\x01\x12C\n" +
 	"\n" +
 	"GetProject\x12\x19.tug.v1.GetProjectRequest\x1a\x1a.tug.v1.GetProjectResponse\x12I\n" +
@@ -1180,79 +1653,98 @@ func file_tug_v1_operator_proto_rawDescGZIP() []byte {
 	return file_tug_v1_operator_proto_rawDescData
 }
 
-var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_tug_v1_operator_proto_goTypes = []any{
 	(*DeployRequest)(nil),           // 0: tug.v1.DeployRequest
 	(*DeployResponse)(nil),          // 1: tug.v1.DeployResponse
-	(*WatchReleaseRequest)(nil),     // 2: tug.v1.WatchReleaseRequest
-	(*WatchReleaseResponse)(nil),    // 3: tug.v1.WatchReleaseResponse
-	(*GetProjectRequest)(nil),       // 4: tug.v1.GetProjectRequest
-	(*GetProjectResponse)(nil),      // 5: tug.v1.GetProjectResponse
-	(*ListProjectsRequest)(nil),     // 6: tug.v1.ListProjectsRequest
-	(*ListProjectsResponse)(nil),    // 7: tug.v1.ListProjectsResponse
-	(*ProjectStatus)(nil),           // 8: tug.v1.ProjectStatus
-	(*ReplicaStatus)(nil),           // 9: tug.v1.ReplicaStatus
-	(*RemoveProjectRequest)(nil),    // 10: tug.v1.RemoveProjectRequest
-	(*RemoveProjectResponse)(nil),   // 11: tug.v1.RemoveProjectResponse
-	(*LogsRequest)(nil),             // 12: tug.v1.LogsRequest
-	(*LogsResponse)(nil),            // 13: tug.v1.LogsResponse
-	(*CreateNodeTokenRequest)(nil),  // 14: tug.v1.CreateNodeTokenRequest
-	(*CreateNodeTokenResponse)(nil), // 15: tug.v1.CreateNodeTokenResponse
-	(*ListNodesRequest)(nil),        // 16: tug.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),       // 17: tug.v1.ListNodesResponse
-	(*Project)(nil),                 // 18: tug.v1.Project
-	(*durationpb.Duration)(nil),     // 19: google.protobuf.Duration
-	(*Release)(nil),                 // 20: tug.v1.Release
-	(*Pin)(nil),                     // 21: tug.v1.Pin
-	(Phase)(0),                      // 22: tug.v1.Phase
-	(*ContainerStatus)(nil),         // 23: tug.v1.ContainerStatus
-	(*LogsOptions)(nil),             // 24: tug.v1.LogsOptions
-	(*LogLine)(nil),                 // 25: tug.v1.LogLine
-	(*NodeGrant)(nil),               // 26: tug.v1.NodeGrant
-	(*timestamppb.Timestamp)(nil),   // 27: google.protobuf.Timestamp
-	(*Node)(nil),                    // 28: tug.v1.Node
+	(*RollbackRequest)(nil),         // 2: tug.v1.RollbackRequest
+	(*RollbackResponse)(nil),        // 3: tug.v1.RollbackResponse
+	(*ListReleasesRequest)(nil),     // 4: tug.v1.ListReleasesRequest
+	(*ListReleasesResponse)(nil),    // 5: tug.v1.ListReleasesResponse
+	(*WatchReleaseRequest)(nil),     // 6: tug.v1.WatchReleaseRequest
+	(*WatchReleaseResponse)(nil),    // 7: tug.v1.WatchReleaseResponse
+	(*GetProjectRequest)(nil),       // 8: tug.v1.GetProjectRequest
+	(*GetProjectResponse)(nil),      // 9: tug.v1.GetProjectResponse
+	(*ListProjectsRequest)(nil),     // 10: tug.v1.ListProjectsRequest
+	(*ListProjectsResponse)(nil),    // 11: tug.v1.ListProjectsResponse
+	(*ProjectStatus)(nil),           // 12: tug.v1.ProjectStatus
+	(*RouteStatus)(nil),             // 13: tug.v1.RouteStatus
+	(*CertificateStatus)(nil),       // 14: tug.v1.CertificateStatus
+	(*ReplicaStatus)(nil),           // 15: tug.v1.ReplicaStatus
+	(*RemoveProjectRequest)(nil),    // 16: tug.v1.RemoveProjectRequest
+	(*RemoveProjectResponse)(nil),   // 17: tug.v1.RemoveProjectResponse
+	(*LogsRequest)(nil),             // 18: tug.v1.LogsRequest
+	(*LogsResponse)(nil),            // 19: tug.v1.LogsResponse
+	(*CreateNodeTokenRequest)(nil),  // 20: tug.v1.CreateNodeTokenRequest
+	(*CreateNodeTokenResponse)(nil), // 21: tug.v1.CreateNodeTokenResponse
+	(*ListNodesRequest)(nil),        // 22: tug.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),       // 23: tug.v1.ListNodesResponse
+	(*Project)(nil),                 // 24: tug.v1.Project
+	(*durationpb.Duration)(nil),     // 25: google.protobuf.Duration
+	(*Release)(nil),                 // 26: tug.v1.Release
+	(*Change)(nil),                  // 27: tug.v1.Change
+	(*Pin)(nil),                     // 28: tug.v1.Pin
+	(*timestamppb.Timestamp)(nil),   // 29: google.protobuf.Timestamp
+	(Phase)(0),                      // 30: tug.v1.Phase
+	(*ContainerStatus)(nil),         // 31: tug.v1.ContainerStatus
+	(*LogsOptions)(nil),             // 32: tug.v1.LogsOptions
+	(*LogLine)(nil),                 // 33: tug.v1.LogLine
+	(*NodeGrant)(nil),               // 34: tug.v1.NodeGrant
+	(*Node)(nil),                    // 35: tug.v1.Node
 }
 var file_tug_v1_operator_proto_depIdxs = []int32{
-	18, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
-	19, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
-	20, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
-	20, // 3: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
-	8,  // 4: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
-	8,  // 5: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
-	8,  // 6: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	20, // 7: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
-	9,  // 8: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
-	21, // 9: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
-	22, // 10: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	23, // 11: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	21, // 12: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	24, // 13: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	25, // 14: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	19, // 15: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	26, // 16: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	27, // 17: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	28, // 18: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
-	0,  // 19: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	2,  // 20: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	4,  // 21: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	6,  // 22: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	10, // 23: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	12, // 24: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	14, // 25: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	16, // 26: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	1,  // 27: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	3,  // 28: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	5,  // 29: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	7,  // 30: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	11, // 31: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	13, // 32: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	15, // 33: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	17, // 34: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	27, // [27:35] is the sub-list for method output_type
-	19, // [19:27] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	24, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
+	25, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
+	26, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
+	27, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
+	25, // 4: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 5: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
+	26, // 6: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
+	26, // 7: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
+	12, // 8: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
+	12, // 9: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
+	12, // 10: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
+	26, // 11: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
+	15, // 12: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
+	28, // 13: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
+	13, // 14: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
+	14, // 15: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
+	29, // 16: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
+	29, // 17: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
+	30, // 18: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	31, // 19: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	28, // 20: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	32, // 21: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	33, // 22: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	25, // 23: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	34, // 24: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	29, // 25: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	35, // 26: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	0,  // 27: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	2,  // 28: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	4,  // 29: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	6,  // 30: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	8,  // 31: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	10, // 32: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	16, // 33: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	18, // 34: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	20, // 35: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	22, // 36: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	1,  // 37: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	3,  // 38: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	5,  // 39: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	7,  // 40: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	9,  // 41: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	11, // 42: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	17, // 43: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	19, // 44: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	21, // 45: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	23, // 46: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	37, // [37:47] is the sub-list for method output_type
+	27, // [27:37] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }
@@ -1272,7 +1764,7 @@ func file_tug_v1_operator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_operator_proto_rawDesc), len(file_tug_v1_operator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,8 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	OperatorService_Deploy_FullMethodName          = "/tug.v1.OperatorService/Deploy"
+	OperatorService_Rollback_FullMethodName        = "/tug.v1.OperatorService/Rollback"
+	OperatorService_ListReleases_FullMethodName    = "/tug.v1.OperatorService/ListReleases"
 	OperatorService_WatchRelease_FullMethodName    = "/tug.v1.OperatorService/WatchRelease"
 	OperatorService_GetProject_FullMethodName      = "/tug.v1.OperatorService/GetProject"
 	OperatorService_ListProjects_FullMethodName    = "/tug.v1.OperatorService/ListProjects"
@@ -42,6 +44,10 @@ type OperatorServiceClient interface {
 	// The release then goes on without the caller. Sending the project of the
 	// release that is under way, or that is serving, returns that release.
 	Deploy(ctx context.Context, in *DeployRequest, opts ...grpc.CallOption) (*DeployResponse, error)
+	// Rollback deploys the project of an earlier release, as a new release.
+	Rollback(ctx context.Context, in *RollbackRequest, opts ...grpc.CallOption) (*RollbackResponse, error)
+	// ListReleases returns the releases that a project remembers.
+	ListReleases(ctx context.Context, in *ListReleasesRequest, opts ...grpc.CallOption) (*ListReleasesResponse, error)
 	// WatchRelease sends a release and its project now and at every change, and
 	// ends after the message in which the release has ended.
 	WatchRelease(ctx context.Context, in *WatchReleaseRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchReleaseResponse], error)
@@ -72,6 +78,26 @@ func (c *operatorServiceClient) Deploy(ctx context.Context, in *DeployRequest, o
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeployResponse)
 	err := c.cc.Invoke(ctx, OperatorService_Deploy_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) Rollback(ctx context.Context, in *RollbackRequest, opts ...grpc.CallOption) (*RollbackResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RollbackResponse)
+	err := c.cc.Invoke(ctx, OperatorService_Rollback_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) ListReleases(ctx context.Context, in *ListReleasesRequest, opts ...grpc.CallOption) (*ListReleasesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListReleasesResponse)
+	err := c.cc.Invoke(ctx, OperatorService_ListReleases_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -186,6 +212,10 @@ type OperatorServiceServer interface {
 	// The release then goes on without the caller. Sending the project of the
 	// release that is under way, or that is serving, returns that release.
 	Deploy(context.Context, *DeployRequest) (*DeployResponse, error)
+	// Rollback deploys the project of an earlier release, as a new release.
+	Rollback(context.Context, *RollbackRequest) (*RollbackResponse, error)
+	// ListReleases returns the releases that a project remembers.
+	ListReleases(context.Context, *ListReleasesRequest) (*ListReleasesResponse, error)
 	// WatchRelease sends a release and its project now and at every change, and
 	// ends after the message in which the release has ended.
 	WatchRelease(*WatchReleaseRequest, grpc.ServerStreamingServer[WatchReleaseResponse]) error
@@ -214,6 +244,12 @@ type UnimplementedOperatorServiceServer struct{}
 
 func (UnimplementedOperatorServiceServer) Deploy(context.Context, *DeployRequest) (*DeployResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Deploy not implemented")
+}
+func (UnimplementedOperatorServiceServer) Rollback(context.Context, *RollbackRequest) (*RollbackResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rollback not implemented")
+}
+func (UnimplementedOperatorServiceServer) ListReleases(context.Context, *ListReleasesRequest) (*ListReleasesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListReleases not implemented")
 }
 func (UnimplementedOperatorServiceServer) WatchRelease(*WatchReleaseRequest, grpc.ServerStreamingServer[WatchReleaseResponse]) error {
 	return status.Error(codes.Unimplemented, "method WatchRelease not implemented")
@@ -271,6 +307,42 @@ func _OperatorService_Deploy_Handler(srv interface{}, ctx context.Context, dec f
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(OperatorServiceServer).Deploy(ctx, req.(*DeployRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_Rollback_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RollbackRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).Rollback(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_Rollback_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).Rollback(ctx, req.(*RollbackRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_ListReleases_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListReleasesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).ListReleases(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_ListReleases_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).ListReleases(ctx, req.(*ListReleasesRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -390,6 +462,14 @@ var OperatorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Deploy",
 			Handler:    _OperatorService_Deploy_Handler,
+		},
+		{
+			MethodName: "Rollback",
+			Handler:    _OperatorService_Rollback_Handler,
+		},
+		{
+			MethodName: "ListReleases",
+			Handler:    _OperatorService_ListReleases_Handler,
 		},
 		{
 			MethodName: "GetProject",

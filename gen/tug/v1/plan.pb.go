@@ -46,6 +46,8 @@ const (
 	ContainerState_CONTAINER_STATE_FAILED ContainerState = 7
 	// It is not in the plan, and is being removed.
 	ContainerState_CONTAINER_STATE_STOPPING ContainerState = 8
+	// Running, and it was ready, but its check is failing and has retries left.
+	ContainerState_CONTAINER_STATE_UNREADY ContainerState = 9
 )
 
 // Enum value maps for ContainerState.
@@ -60,6 +62,7 @@ var (
 		6: "CONTAINER_STATE_DONE",
 		7: "CONTAINER_STATE_FAILED",
 		8: "CONTAINER_STATE_STOPPING",
+		9: "CONTAINER_STATE_UNREADY",
 	}
 	ContainerState_value = map[string]int32{
 		"CONTAINER_STATE_UNSPECIFIED": 0,
@@ -71,6 +74,7 @@ var (
 		"CONTAINER_STATE_DONE":        6,
 		"CONTAINER_STATE_FAILED":      7,
 		"CONTAINER_STATE_STOPPING":    8,
+		"CONTAINER_STATE_UNREADY":     9,
 	}
 )
 
@@ -117,6 +121,14 @@ type NodePlan struct {
 	Preparation *Preparation `protobuf:"bytes,5,opt,name=preparation,proto3" json:"preparation,omitempty"`
 	// Volumes to delete, by name, once no container uses them.
 	DeleteVolumes []string `protobuf:"bytes,6,rep,name=delete_volumes,json=deleteVolumes,proto3" json:"delete_volumes,omitempty"`
+	// For an ingress node: what to serve, in order of host and path.
+	Routes []*RoutePlan `protobuf:"bytes,7,rep,name=routes,proto3" json:"routes,omitempty"`
+	// The certificates of those hosts that have one.
+	Certificates []*Certificate `protobuf:"bytes,8,rep,name=certificates,proto3" json:"certificates,omitempty"`
+	// The open ACME challenges of those hosts.
+	Challenges []*Challenge `protobuf:"bytes,9,rep,name=challenges,proto3" json:"challenges,omitempty"`
+	// Differs from plan to plan. The report echoes it.
+	Serial        string `protobuf:"bytes,10,opt,name=serial,proto3" json:"serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -193,6 +205,281 @@ func (x *NodePlan) GetDeleteVolumes() []string {
 	return nil
 }
 
+func (x *NodePlan) GetRoutes() []*RoutePlan {
+	if x != nil {
+		return x.Routes
+	}
+	return nil
+}
+
+func (x *NodePlan) GetCertificates() []*Certificate {
+	if x != nil {
+		return x.Certificates
+	}
+	return nil
+}
+
+func (x *NodePlan) GetChallenges() []*Challenge {
+	if x != nil {
+		return x.Challenges
+	}
+	return nil
+}
+
+func (x *NodePlan) GetSerial() string {
+	if x != nil {
+		return x.Serial
+	}
+	return ""
+}
+
+// RoutePlan is one host and path as an ingress node serves it.
+type RoutePlan struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The route, with exactly one host.
+	Route *Route `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	// The service that takes its requests.
+	Service string `protobuf:"bytes,2,opt,name=service,proto3" json:"service,omitempty"`
+	// The ready replicas. With none the answer is 503.
+	Upstreams     []*Upstream `protobuf:"bytes,3,rep,name=upstreams,proto3" json:"upstreams,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RoutePlan) Reset() {
+	*x = RoutePlan{}
+	mi := &file_tug_v1_plan_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RoutePlan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RoutePlan) ProtoMessage() {}
+
+func (x *RoutePlan) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_plan_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RoutePlan.ProtoReflect.Descriptor instead.
+func (*RoutePlan) Descriptor() ([]byte, []int) {
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *RoutePlan) GetRoute() *Route {
+	if x != nil {
+		return x.Route
+	}
+	return nil
+}
+
+func (x *RoutePlan) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *RoutePlan) GetUpstreams() []*Upstream {
+	if x != nil {
+		return x.Upstreams
+	}
+	return nil
+}
+
+// Upstream is a container as the ingress dials it.
+type Upstream struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Identifies the container in its project. Another may get its address later.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// IP:PORT.
+	Address       string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Upstream) Reset() {
+	*x = Upstream{}
+	mi := &file_tug_v1_plan_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Upstream) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Upstream) ProtoMessage() {}
+
+func (x *Upstream) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_plan_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Upstream.ProtoReflect.Descriptor instead.
+func (*Upstream) Descriptor() ([]byte, []int) {
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Upstream) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Upstream) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+// Certificate is what the ingress presents for a host.
+type Certificate struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A route's host, as written there.
+	Host string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// The certificate and its intermediates, in PEM.
+	Chain []byte `protobuf:"bytes,2,opt,name=chain,proto3" json:"chain,omitempty"`
+	// The private key, in PEM.
+	Key           []byte `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Certificate) Reset() {
+	*x = Certificate{}
+	mi := &file_tug_v1_plan_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Certificate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Certificate) ProtoMessage() {}
+
+func (x *Certificate) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_plan_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Certificate.ProtoReflect.Descriptor instead.
+func (*Certificate) Descriptor() ([]byte, []int) {
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Certificate) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *Certificate) GetChain() []byte {
+	if x != nil {
+		return x.Chain
+	}
+	return nil
+}
+
+func (x *Certificate) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+// Challenge is the answer to an ACME HTTP-01 challenge.
+type Challenge struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The host being proved.
+	Host string `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// The last segment of /.well-known/acme-challenge/TOKEN.
+	Token string `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	// The body to answer with.
+	KeyAuthorization string `protobuf:"bytes,3,opt,name=key_authorization,json=keyAuthorization,proto3" json:"key_authorization,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Challenge) Reset() {
+	*x = Challenge{}
+	mi := &file_tug_v1_plan_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Challenge) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Challenge) ProtoMessage() {}
+
+func (x *Challenge) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_plan_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Challenge.ProtoReflect.Descriptor instead.
+func (*Challenge) Descriptor() ([]byte, []int) {
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Challenge) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *Challenge) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *Challenge) GetKeyAuthorization() string {
+	if x != nil {
+		return x.KeyAuthorization
+	}
+	return ""
+}
+
 // ContainerKey identifies a container within its project and node.
 type ContainerKey struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -208,7 +495,7 @@ type ContainerKey struct {
 
 func (x *ContainerKey) Reset() {
 	*x = ContainerKey{}
-	mi := &file_tug_v1_plan_proto_msgTypes[1]
+	mi := &file_tug_v1_plan_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -220,7 +507,7 @@ func (x *ContainerKey) String() string {
 func (*ContainerKey) ProtoMessage() {}
 
 func (x *ContainerKey) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_plan_proto_msgTypes[1]
+	mi := &file_tug_v1_plan_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -233,7 +520,7 @@ func (x *ContainerKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerKey.ProtoReflect.Descriptor instead.
 func (*ContainerKey) Descriptor() ([]byte, []int) {
-	return file_tug_v1_plan_proto_rawDescGZIP(), []int{1}
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ContainerKey) GetService() string {
@@ -285,19 +572,24 @@ type ContainerPlan struct {
 	// container, so they only order starts on this node, as after a reboot.
 	DependsOn []*Dependency `protobuf:"bytes,11,rep,name=depends_on,json=dependsOn,proto3" json:"depends_on,omitempty"`
 	// The readiness check. Unset means Docker's if the container has one, else
-	// staying up for a second.
+	// as ready_port says.
 	Health *Health `protobuf:"bytes,12,opt,name=health,proto3" json:"health,omitempty"`
 	// It is ready only when it has exited with 0, which is final.
 	RunOnce bool `protobuf:"varint,13,opt,name=run_once,json=runOnce,proto3" json:"run_once,omitempty"`
 	// It has finished for good: never create or start it.
-	Done          bool `protobuf:"varint,14,opt,name=done,proto3" json:"done,omitempty"`
+	Done bool `protobuf:"varint,14,opt,name=done,proto3" json:"done,omitempty"`
+	// With neither `health` nor a Docker health check, it is ready once this
+	// container port accepts connections. Zero means after a second.
+	ReadyPort uint32 `protobuf:"varint,15,opt,name=ready_port,json=readyPort,proto3" json:"ready_port,omitempty"`
+	// It has no data, so the agent may replace it when it stays unhealthy.
+	Replaceable   bool `protobuf:"varint,16,opt,name=replaceable,proto3" json:"replaceable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ContainerPlan) Reset() {
 	*x = ContainerPlan{}
-	mi := &file_tug_v1_plan_proto_msgTypes[2]
+	mi := &file_tug_v1_plan_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -309,7 +601,7 @@ func (x *ContainerPlan) String() string {
 func (*ContainerPlan) ProtoMessage() {}
 
 func (x *ContainerPlan) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_plan_proto_msgTypes[2]
+	mi := &file_tug_v1_plan_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -322,7 +614,7 @@ func (x *ContainerPlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerPlan.ProtoReflect.Descriptor instead.
 func (*ContainerPlan) Descriptor() ([]byte, []int) {
-	return file_tug_v1_plan_proto_rawDescGZIP(), []int{2}
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ContainerPlan) GetKey() *ContainerKey {
@@ -423,6 +715,20 @@ func (x *ContainerPlan) GetDone() bool {
 	return false
 }
 
+func (x *ContainerPlan) GetReadyPort() uint32 {
+	if x != nil {
+		return x.ReadyPort
+	}
+	return 0
+}
+
+func (x *ContainerPlan) GetReplaceable() bool {
+	if x != nil {
+		return x.Replaceable
+	}
+	return false
+}
+
 // Endpoint is a container's place on a network.
 type Endpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -438,7 +744,7 @@ type Endpoint struct {
 
 func (x *Endpoint) Reset() {
 	*x = Endpoint{}
-	mi := &file_tug_v1_plan_proto_msgTypes[3]
+	mi := &file_tug_v1_plan_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -450,7 +756,7 @@ func (x *Endpoint) String() string {
 func (*Endpoint) ProtoMessage() {}
 
 func (x *Endpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_plan_proto_msgTypes[3]
+	mi := &file_tug_v1_plan_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -463,7 +769,7 @@ func (x *Endpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Endpoint.ProtoReflect.Descriptor instead.
 func (*Endpoint) Descriptor() ([]byte, []int) {
-	return file_tug_v1_plan_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Endpoint) GetNetwork() string {
@@ -504,7 +810,7 @@ type NetworkPlan struct {
 
 func (x *NetworkPlan) Reset() {
 	*x = NetworkPlan{}
-	mi := &file_tug_v1_plan_proto_msgTypes[4]
+	mi := &file_tug_v1_plan_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -516,7 +822,7 @@ func (x *NetworkPlan) String() string {
 func (*NetworkPlan) ProtoMessage() {}
 
 func (x *NetworkPlan) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_plan_proto_msgTypes[4]
+	mi := &file_tug_v1_plan_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -529,7 +835,7 @@ func (x *NetworkPlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkPlan.ProtoReflect.Descriptor instead.
 func (*NetworkPlan) Descriptor() ([]byte, []int) {
-	return file_tug_v1_plan_proto_rawDescGZIP(), []int{4}
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *NetworkPlan) GetNetwork() *Network {
@@ -573,7 +879,7 @@ type VolumePlan struct {
 
 func (x *VolumePlan) Reset() {
 	*x = VolumePlan{}
-	mi := &file_tug_v1_plan_proto_msgTypes[5]
+	mi := &file_tug_v1_plan_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -585,7 +891,7 @@ func (x *VolumePlan) String() string {
 func (*VolumePlan) ProtoMessage() {}
 
 func (x *VolumePlan) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_plan_proto_msgTypes[5]
+	mi := &file_tug_v1_plan_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -598,7 +904,7 @@ func (x *VolumePlan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VolumePlan.ProtoReflect.Descriptor instead.
 func (*VolumePlan) Descriptor() ([]byte, []int) {
-	return file_tug_v1_plan_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *VolumePlan) GetVolume() *Volume {
@@ -633,7 +939,7 @@ type Preparation struct {
 
 func (x *Preparation) Reset() {
 	*x = Preparation{}
-	mi := &file_tug_v1_plan_proto_msgTypes[6]
+	mi := &file_tug_v1_plan_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +951,7 @@ func (x *Preparation) String() string {
 func (*Preparation) ProtoMessage() {}
 
 func (x *Preparation) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_plan_proto_msgTypes[6]
+	mi := &file_tug_v1_plan_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +964,7 @@ func (x *Preparation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Preparation.ProtoReflect.Descriptor instead.
 func (*Preparation) Descriptor() ([]byte, []int) {
-	return file_tug_v1_plan_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Preparation) GetAttempt() uint64 {
@@ -706,7 +1012,7 @@ type Fetch struct {
 
 func (x *Fetch) Reset() {
 	*x = Fetch{}
-	mi := &file_tug_v1_plan_proto_msgTypes[7]
+	mi := &file_tug_v1_plan_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -718,7 +1024,7 @@ func (x *Fetch) String() string {
 func (*Fetch) ProtoMessage() {}
 
 func (x *Fetch) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_plan_proto_msgTypes[7]
+	mi := &file_tug_v1_plan_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -731,7 +1037,7 @@ func (x *Fetch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fetch.ProtoReflect.Descriptor instead.
 func (*Fetch) Descriptor() ([]byte, []int) {
-	return file_tug_v1_plan_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Fetch) GetService() string {
@@ -776,14 +1082,22 @@ type Report struct {
 	// What keeps the node from matching the plan, apart from any one container.
 	Problem string `protobuf:"bytes,5,opt,name=problem,proto3" json:"problem,omitempty"`
 	// The node has no plan for the project, and nothing of it is left but volumes.
-	Gone          bool `protobuf:"varint,6,opt,name=gone,proto3" json:"gone,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Gone bool `protobuf:"varint,6,opt,name=gone,proto3" json:"gone,omitempty"`
+	// The serial of the newest plan that is in force: its hosts entries are in
+	// every running container's file, and the ingress serves its routes.
+	Serial string `protobuf:"bytes,7,opt,name=serial,proto3" json:"serial,omitempty"`
+	// The IDs of upstreams that still have open requests, though that plan no
+	// longer routes to them.
+	Busy []string `protobuf:"bytes,8,rep,name=busy,proto3" json:"busy,omitempty"`
+	// Why the ingress cannot serve the plan's routes, such as who holds its port.
+	IngressProblem string `protobuf:"bytes,9,opt,name=ingress_problem,json=ingressProblem,proto3" json:"ingress_problem,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_tug_v1_plan_proto_msgTypes[8]
+	mi := &file_tug_v1_plan_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -795,7 +1109,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_plan_proto_msgTypes[8]
+	mi := &file_tug_v1_plan_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -808,7 +1122,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_tug_v1_plan_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Report) GetProject() string {
@@ -853,6 +1167,27 @@ func (x *Report) GetGone() bool {
 	return false
 }
 
+func (x *Report) GetSerial() string {
+	if x != nil {
+		return x.Serial
+	}
+	return ""
+}
+
+func (x *Report) GetBusy() []string {
+	if x != nil {
+		return x.Busy
+	}
+	return nil
+}
+
+func (x *Report) GetIngressProblem() string {
+	if x != nil {
+		return x.IngressProblem
+	}
+	return ""
+}
+
 // Prepared is the outcome of a preparation.
 type Prepared struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -870,7 +1205,7 @@ type Prepared struct {
 
 func (x *Prepared) Reset() {
 	*x = Prepared{}
-	mi := &file_tug_v1_plan_proto_msgTypes[9]
+	mi := &file_tug_v1_plan_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -882,7 +1217,7 @@ func (x *Prepared) String() string {
 func (*Prepared) ProtoMessage() {}
 
 func (x *Prepared) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_plan_proto_msgTypes[9]
+	mi := &file_tug_v1_plan_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -895,7 +1230,7 @@ func (x *Prepared) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prepared.ProtoReflect.Descriptor instead.
 func (*Prepared) Descriptor() ([]byte, []int) {
-	return file_tug_v1_plan_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Prepared) GetAttempt() uint64 {
@@ -952,7 +1287,7 @@ type ContainerStatus struct {
 
 func (x *ContainerStatus) Reset() {
 	*x = ContainerStatus{}
-	mi := &file_tug_v1_plan_proto_msgTypes[10]
+	mi := &file_tug_v1_plan_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -964,7 +1299,7 @@ func (x *ContainerStatus) String() string {
 func (*ContainerStatus) ProtoMessage() {}
 
 func (x *ContainerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_plan_proto_msgTypes[10]
+	mi := &file_tug_v1_plan_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -977,7 +1312,7 @@ func (x *ContainerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerStatus.ProtoReflect.Descriptor instead.
 func (*ContainerStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_plan_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ContainerStatus) GetKey() *ContainerKey {
@@ -1053,7 +1388,7 @@ type Diagnosis struct {
 
 func (x *Diagnosis) Reset() {
 	*x = Diagnosis{}
-	mi := &file_tug_v1_plan_proto_msgTypes[11]
+	mi := &file_tug_v1_plan_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1065,7 +1400,7 @@ func (x *Diagnosis) String() string {
 func (*Diagnosis) ProtoMessage() {}
 
 func (x *Diagnosis) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_plan_proto_msgTypes[11]
+	mi := &file_tug_v1_plan_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1078,7 +1413,7 @@ func (x *Diagnosis) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Diagnosis.ProtoReflect.Descriptor instead.
 func (*Diagnosis) Descriptor() ([]byte, []int) {
-	return file_tug_v1_plan_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Diagnosis) GetMessage() string {
@@ -1113,7 +1448,7 @@ var File_tug_v1_plan_proto protoreflect.FileDescriptor
 
 const file_tug_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16tug/v1/container.proto\x1a\x14tug/v1/project.proto\"\x98\x02\n" +
+	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16tug/v1/container.proto\x1a\x14tug/v1/project.proto\"\xc7\x03\n" +
 	"\bNodePlan\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x125\n" +
 	"\n" +
@@ -1122,12 +1457,34 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\bnetworks\x18\x03 \x03(\v2\x13.tug.v1.NetworkPlanR\bnetworks\x12,\n" +
 	"\avolumes\x18\x04 \x03(\v2\x12.tug.v1.VolumePlanR\avolumes\x125\n" +
 	"\vpreparation\x18\x05 \x01(\v2\x13.tug.v1.PreparationR\vpreparation\x12%\n" +
-	"\x0edelete_volumes\x18\x06 \x03(\tR\rdeleteVolumes\"]\n" +
+	"\x0edelete_volumes\x18\x06 \x03(\tR\rdeleteVolumes\x12)\n" +
+	"\x06routes\x18\a \x03(\v2\x11.tug.v1.RoutePlanR\x06routes\x127\n" +
+	"\fcertificates\x18\b \x03(\v2\x13.tug.v1.CertificateR\fcertificates\x121\n" +
+	"\n" +
+	"challenges\x18\t \x03(\v2\x11.tug.v1.ChallengeR\n" +
+	"challenges\x12\x16\n" +
+	"\x06serial\x18\n" +
+	" \x01(\tR\x06serial\"z\n" +
+	"\tRoutePlan\x12#\n" +
+	"\x05route\x18\x01 \x01(\v2\r.tug.v1.RouteR\x05route\x12\x18\n" +
+	"\aservice\x18\x02 \x01(\tR\aservice\x12.\n" +
+	"\tupstreams\x18\x03 \x03(\v2\x10.tug.v1.UpstreamR\tupstreams\"4\n" +
+	"\bUpstream\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"I\n" +
+	"\vCertificate\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x14\n" +
+	"\x05chain\x18\x02 \x01(\fR\x05chain\x12\x10\n" +
+	"\x03key\x18\x03 \x01(\fR\x03key\"b\n" +
+	"\tChallenge\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x14\n" +
+	"\x05token\x18\x02 \x01(\tR\x05token\x12+\n" +
+	"\x11key_authorization\x18\x03 \x01(\tR\x10keyAuthorization\"]\n" +
 	"\fContainerKey\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x1f\n" +
 	"\vconfig_hash\x18\x03 \x01(\tR\n" +
-	"configHash\"\x8e\x04\n" +
+	"configHash\"\xcf\x04\n" +
 	"\rContainerPlan\x12&\n" +
 	"\x03key\x18\x01 \x01(\v2\x14.tug.v1.ContainerKeyR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
@@ -1146,7 +1503,10 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"depends_on\x18\v \x03(\v2\x12.tug.v1.DependencyR\tdependsOn\x12&\n" +
 	"\x06health\x18\f \x01(\v2\x0e.tug.v1.HealthR\x06health\x12\x19\n" +
 	"\brun_once\x18\r \x01(\bR\arunOnce\x12\x12\n" +
-	"\x04done\x18\x0e \x01(\bR\x04done\"X\n" +
+	"\x04done\x18\x0e \x01(\bR\x04done\x12\x1d\n" +
+	"\n" +
+	"ready_port\x18\x0f \x01(\rR\treadyPort\x12 \n" +
+	"\vreplaceable\x18\x10 \x01(\bR\vreplaceable\"X\n" +
 	"\bEndpoint\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
@@ -1171,7 +1531,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x123\n" +
 	"\vpull_policy\x18\x03 \x01(\x0e2\x12.tug.v1.PullPolicyR\n" +
 	"pullPolicy\x12\x1b\n" +
-	"\tprefer_id\x18\x04 \x01(\tR\bpreferId\"\xe0\x01\n" +
+	"\tprefer_id\x18\x04 \x01(\tR\bpreferId\"\xb5\x02\n" +
 	"\x06Report\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x127\n" +
 	"\n" +
@@ -1180,7 +1540,10 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\bprepared\x18\x03 \x01(\v2\x10.tug.v1.PreparedR\bprepared\x12'\n" +
 	"\x0fdeleted_volumes\x18\x04 \x03(\tR\x0edeletedVolumes\x12\x18\n" +
 	"\aproblem\x18\x05 \x01(\tR\aproblem\x12\x12\n" +
-	"\x04gone\x18\x06 \x01(\bR\x04gone\"\xd2\x01\n" +
+	"\x04gone\x18\x06 \x01(\bR\x04gone\x12\x16\n" +
+	"\x06serial\x18\a \x01(\tR\x06serial\x12\x12\n" +
+	"\x04busy\x18\b \x03(\tR\x04busy\x12'\n" +
+	"\x0fingress_problem\x18\t \x01(\tR\x0eingressProblem\"\xd2\x01\n" +
 	"\bPrepared\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x04R\aattempt\x12;\n" +
 	"\timage_ids\x18\x02 \x03(\v2\x1e.tug.v1.Prepared.ImageIdsEntryR\bimageIds\x12\x18\n" +
@@ -1206,7 +1569,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"oom_killed\x18\x03 \x01(\bR\toomKilled\x12\x1b\n" +
 	"\tlog_lines\x18\x04 \x03(\tR\blogLinesB\f\n" +
 	"\n" +
-	"_exit_code*\x9a\x02\n" +
+	"_exit_code*\xb7\x02\n" +
 	"\x0eContainerState\x12\x1f\n" +
 	"\x1bCONTAINER_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17CONTAINER_STATE_PENDING\x10\x01\x12\x1c\n" +
@@ -1216,7 +1579,8 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\x1aCONTAINER_STATE_RESTARTING\x10\x05\x12\x18\n" +
 	"\x14CONTAINER_STATE_DONE\x10\x06\x12\x1a\n" +
 	"\x16CONTAINER_STATE_FAILED\x10\a\x12\x1c\n" +
-	"\x18CONTAINER_STATE_STOPPING\x10\bB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"\x18CONTAINER_STATE_STOPPING\x10\b\x12\x1b\n" +
+	"\x17CONTAINER_STATE_UNREADY\x10\tB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_plan_proto_rawDescOnce sync.Once
@@ -1231,64 +1595,74 @@ func file_tug_v1_plan_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_plan_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tug_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_tug_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_tug_v1_plan_proto_goTypes = []any{
 	(ContainerState)(0),           // 0: tug.v1.ContainerState
 	(*NodePlan)(nil),              // 1: tug.v1.NodePlan
-	(*ContainerKey)(nil),          // 2: tug.v1.ContainerKey
-	(*ContainerPlan)(nil),         // 3: tug.v1.ContainerPlan
-	(*Endpoint)(nil),              // 4: tug.v1.Endpoint
-	(*NetworkPlan)(nil),           // 5: tug.v1.NetworkPlan
-	(*VolumePlan)(nil),            // 6: tug.v1.VolumePlan
-	(*Preparation)(nil),           // 7: tug.v1.Preparation
-	(*Fetch)(nil),                 // 8: tug.v1.Fetch
-	(*Report)(nil),                // 9: tug.v1.Report
-	(*Prepared)(nil),              // 10: tug.v1.Prepared
-	(*ContainerStatus)(nil),       // 11: tug.v1.ContainerStatus
-	(*Diagnosis)(nil),             // 12: tug.v1.Diagnosis
-	nil,                           // 13: tug.v1.Prepared.ImageIdsEntry
-	(*ContainerSpec)(nil),         // 14: tug.v1.ContainerSpec
-	(PullPolicy)(0),               // 15: tug.v1.PullPolicy
-	(*Port)(nil),                  // 16: tug.v1.Port
-	(*HostEntry)(nil),             // 17: tug.v1.HostEntry
-	(*Dependency)(nil),            // 18: tug.v1.Dependency
-	(*Health)(nil),                // 19: tug.v1.Health
-	(*Network)(nil),               // 20: tug.v1.Network
-	(*Volume)(nil),                // 21: tug.v1.Volume
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*RoutePlan)(nil),             // 2: tug.v1.RoutePlan
+	(*Upstream)(nil),              // 3: tug.v1.Upstream
+	(*Certificate)(nil),           // 4: tug.v1.Certificate
+	(*Challenge)(nil),             // 5: tug.v1.Challenge
+	(*ContainerKey)(nil),          // 6: tug.v1.ContainerKey
+	(*ContainerPlan)(nil),         // 7: tug.v1.ContainerPlan
+	(*Endpoint)(nil),              // 8: tug.v1.Endpoint
+	(*NetworkPlan)(nil),           // 9: tug.v1.NetworkPlan
+	(*VolumePlan)(nil),            // 10: tug.v1.VolumePlan
+	(*Preparation)(nil),           // 11: tug.v1.Preparation
+	(*Fetch)(nil),                 // 12: tug.v1.Fetch
+	(*Report)(nil),                // 13: tug.v1.Report
+	(*Prepared)(nil),              // 14: tug.v1.Prepared
+	(*ContainerStatus)(nil),       // 15: tug.v1.ContainerStatus
+	(*Diagnosis)(nil),             // 16: tug.v1.Diagnosis
+	nil,                           // 17: tug.v1.Prepared.ImageIdsEntry
+	(*Route)(nil),                 // 18: tug.v1.Route
+	(*ContainerSpec)(nil),         // 19: tug.v1.ContainerSpec
+	(PullPolicy)(0),               // 20: tug.v1.PullPolicy
+	(*Port)(nil),                  // 21: tug.v1.Port
+	(*HostEntry)(nil),             // 22: tug.v1.HostEntry
+	(*Dependency)(nil),            // 23: tug.v1.Dependency
+	(*Health)(nil),                // 24: tug.v1.Health
+	(*Network)(nil),               // 25: tug.v1.Network
+	(*Volume)(nil),                // 26: tug.v1.Volume
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
 }
 var file_tug_v1_plan_proto_depIdxs = []int32{
-	3,  // 0: tug.v1.NodePlan.containers:type_name -> tug.v1.ContainerPlan
-	5,  // 1: tug.v1.NodePlan.networks:type_name -> tug.v1.NetworkPlan
-	6,  // 2: tug.v1.NodePlan.volumes:type_name -> tug.v1.VolumePlan
-	7,  // 3: tug.v1.NodePlan.preparation:type_name -> tug.v1.Preparation
-	2,  // 4: tug.v1.ContainerPlan.key:type_name -> tug.v1.ContainerKey
-	14, // 5: tug.v1.ContainerPlan.spec:type_name -> tug.v1.ContainerSpec
-	15, // 6: tug.v1.ContainerPlan.pull_policy:type_name -> tug.v1.PullPolicy
-	16, // 7: tug.v1.ContainerPlan.ports:type_name -> tug.v1.Port
-	4,  // 8: tug.v1.ContainerPlan.endpoints:type_name -> tug.v1.Endpoint
-	17, // 9: tug.v1.ContainerPlan.extra_hosts:type_name -> tug.v1.HostEntry
-	18, // 10: tug.v1.ContainerPlan.depends_on:type_name -> tug.v1.Dependency
-	19, // 11: tug.v1.ContainerPlan.health:type_name -> tug.v1.Health
-	20, // 12: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
-	21, // 13: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
-	8,  // 14: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
-	6,  // 15: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
-	5,  // 16: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
-	15, // 17: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
-	11, // 18: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
-	10, // 19: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
-	13, // 20: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
-	2,  // 21: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
-	0,  // 22: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
-	16, // 23: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
-	22, // 24: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
-	12, // 25: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	7,  // 0: tug.v1.NodePlan.containers:type_name -> tug.v1.ContainerPlan
+	9,  // 1: tug.v1.NodePlan.networks:type_name -> tug.v1.NetworkPlan
+	10, // 2: tug.v1.NodePlan.volumes:type_name -> tug.v1.VolumePlan
+	11, // 3: tug.v1.NodePlan.preparation:type_name -> tug.v1.Preparation
+	2,  // 4: tug.v1.NodePlan.routes:type_name -> tug.v1.RoutePlan
+	4,  // 5: tug.v1.NodePlan.certificates:type_name -> tug.v1.Certificate
+	5,  // 6: tug.v1.NodePlan.challenges:type_name -> tug.v1.Challenge
+	18, // 7: tug.v1.RoutePlan.route:type_name -> tug.v1.Route
+	3,  // 8: tug.v1.RoutePlan.upstreams:type_name -> tug.v1.Upstream
+	6,  // 9: tug.v1.ContainerPlan.key:type_name -> tug.v1.ContainerKey
+	19, // 10: tug.v1.ContainerPlan.spec:type_name -> tug.v1.ContainerSpec
+	20, // 11: tug.v1.ContainerPlan.pull_policy:type_name -> tug.v1.PullPolicy
+	21, // 12: tug.v1.ContainerPlan.ports:type_name -> tug.v1.Port
+	8,  // 13: tug.v1.ContainerPlan.endpoints:type_name -> tug.v1.Endpoint
+	22, // 14: tug.v1.ContainerPlan.extra_hosts:type_name -> tug.v1.HostEntry
+	23, // 15: tug.v1.ContainerPlan.depends_on:type_name -> tug.v1.Dependency
+	24, // 16: tug.v1.ContainerPlan.health:type_name -> tug.v1.Health
+	25, // 17: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
+	26, // 18: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
+	12, // 19: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
+	10, // 20: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
+	9,  // 21: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
+	20, // 22: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
+	15, // 23: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
+	14, // 24: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
+	17, // 25: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
+	6,  // 26: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
+	0,  // 27: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
+	21, // 28: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
+	27, // 29: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
+	16, // 30: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_plan_proto_init() }
@@ -1298,14 +1672,14 @@ func file_tug_v1_plan_proto_init() {
 	}
 	file_tug_v1_container_proto_init()
 	file_tug_v1_project_proto_init()
-	file_tug_v1_plan_proto_msgTypes[11].OneofWrappers = []any{}
+	file_tug_v1_plan_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_plan_proto_rawDesc), len(file_tug_v1_plan_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

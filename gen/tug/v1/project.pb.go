@@ -311,7 +311,9 @@ type Project struct {
 	// How services on different nodes reach each other.
 	NetworkMode NetworkMode `protobuf:"varint,5,opt,name=network_mode,json=networkMode,proto3,enum=tug.v1.NetworkMode" json:"network_mode,omitempty"`
 	// Whether a failed release is followed by a rollback to the last good one.
-	AutoRollback  bool `protobuf:"varint,6,opt,name=auto_rollback,json=autoRollback,proto3" json:"auto_rollback,omitempty"`
+	AutoRollback bool `protobuf:"varint,6,opt,name=auto_rollback,json=autoRollback,proto3" json:"auto_rollback,omitempty"`
+	// The secrets that the project uses, in name order.
+	Secrets       []*Secret `protobuf:"bytes,7,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -388,6 +390,68 @@ func (x *Project) GetAutoRollback() bool {
 	return false
 }
 
+func (x *Project) GetSecrets() []*Secret {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+// Secret is a named value that is never shown.
+type Secret struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name in the file.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Opaque bytes.
+	Value         []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Secret) Reset() {
+	*x = Secret{}
+	mi := &file_tug_v1_project_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Secret) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Secret) ProtoMessage() {}
+
+func (x *Secret) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Secret.ProtoReflect.Descriptor instead.
+func (*Secret) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Secret) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Secret) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
 // Service is a set of identical replicas. Of its fields, only a change to
 // `container` or to how `ports` are bound replaces them.
 type Service struct {
@@ -416,7 +480,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_tug_v1_project_proto_msgTypes[1]
+	mi := &file_tug_v1_project_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -428,7 +492,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[1]
+	mi := &file_tug_v1_project_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -441,7 +505,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{1}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Service) GetName() string {
@@ -529,7 +593,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_tug_v1_project_proto_msgTypes[2]
+	mi := &file_tug_v1_project_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -541,7 +605,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[2]
+	mi := &file_tug_v1_project_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -554,7 +618,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{2}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Port) GetHostIp() string {
@@ -616,7 +680,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_tug_v1_project_proto_msgTypes[3]
+	mi := &file_tug_v1_project_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -628,7 +692,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[3]
+	mi := &file_tug_v1_project_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -641,7 +705,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Dependency) GetService() string {
@@ -691,7 +755,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_tug_v1_project_proto_msgTypes[4]
+	mi := &file_tug_v1_project_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -703,7 +767,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[4]
+	mi := &file_tug_v1_project_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -716,7 +780,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{4}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Placement) GetNodes() []string {
@@ -774,7 +838,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_tug_v1_project_proto_msgTypes[5]
+	mi := &file_tug_v1_project_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +850,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[5]
+	mi := &file_tug_v1_project_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +863,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Health) GetType() HealthType {
@@ -892,7 +956,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_tug_v1_project_proto_msgTypes[6]
+	mi := &file_tug_v1_project_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -904,7 +968,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[6]
+	mi := &file_tug_v1_project_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -917,7 +981,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Route) GetHosts() []string {
@@ -1006,7 +1070,7 @@ type HttpOptions struct {
 
 func (x *HttpOptions) Reset() {
 	*x = HttpOptions{}
-	mi := &file_tug_v1_project_proto_msgTypes[7]
+	mi := &file_tug_v1_project_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1018,7 +1082,7 @@ func (x *HttpOptions) String() string {
 func (*HttpOptions) ProtoMessage() {}
 
 func (x *HttpOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[7]
+	mi := &file_tug_v1_project_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1031,7 +1095,7 @@ func (x *HttpOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HttpOptions.ProtoReflect.Descriptor instead.
 func (*HttpOptions) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *HttpOptions) GetMaxBodySize() uint64 {
@@ -1082,14 +1146,16 @@ type Rollout struct {
 	// Start the new container beside the old one, instead of after it.
 	Rolling bool `protobuf:"varint,1,opt,name=rolling,proto3" json:"rolling,omitempty"`
 	// The longest wait for open requests. Unset means 30 seconds.
-	Drain         *durationpb.Duration `protobuf:"bytes,2,opt,name=drain,proto3" json:"drain,omitempty"`
+	Drain *durationpb.Duration `protobuf:"bytes,2,opt,name=drain,proto3" json:"drain,omitempty"`
+	// How many replicas roll at once. Zero means one.
+	Parallelism   uint32 `protobuf:"varint,3,opt,name=parallelism,proto3" json:"parallelism,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_tug_v1_project_proto_msgTypes[8]
+	mi := &file_tug_v1_project_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1101,7 +1167,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[8]
+	mi := &file_tug_v1_project_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1114,7 +1180,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Rollout) GetRolling() bool {
@@ -1129,6 +1195,13 @@ func (x *Rollout) GetDrain() *durationpb.Duration {
 		return x.Drain
 	}
 	return nil
+}
+
+func (x *Rollout) GetParallelism() uint32 {
+	if x != nil {
+		return x.Parallelism
+	}
+	return 0
 }
 
 // Volume is a Docker volume.
@@ -1156,7 +1229,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_tug_v1_project_proto_msgTypes[9]
+	mi := &file_tug_v1_project_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1168,7 +1241,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[9]
+	mi := &file_tug_v1_project_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1181,7 +1254,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Volume) GetName() string {
@@ -1253,7 +1326,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_tug_v1_project_proto_msgTypes[10]
+	mi := &file_tug_v1_project_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1265,7 +1338,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[10]
+	mi := &file_tug_v1_project_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1278,7 +1351,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Network) GetName() string {
@@ -1299,14 +1372,18 @@ var File_tug_v1_project_proto protoreflect.FileDescriptor
 
 const file_tug_v1_project_proto_rawDesc = "" +
 	"\n" +
-	"\x14tug/v1/project.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16tug/v1/container.proto\"\xfe\x01\n" +
+	"\x14tug/v1/project.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16tug/v1/container.proto\"\xa8\x02\n" +
 	"\aProject\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\bservices\x18\x02 \x03(\v2\x0f.tug.v1.ServiceR\bservices\x12(\n" +
 	"\avolumes\x18\x03 \x03(\v2\x0e.tug.v1.VolumeR\avolumes\x12+\n" +
 	"\bnetworks\x18\x04 \x03(\v2\x0f.tug.v1.NetworkR\bnetworks\x126\n" +
 	"\fnetwork_mode\x18\x05 \x01(\x0e2\x13.tug.v1.NetworkModeR\vnetworkMode\x12#\n" +
-	"\rauto_rollback\x18\x06 \x01(\bR\fautoRollback\"\x89\x03\n" +
+	"\rauto_rollback\x18\x06 \x01(\bR\fautoRollback\x12(\n" +
+	"\asecrets\x18\a \x03(\v2\x0e.tug.v1.SecretR\asecrets\"2\n" +
+	"\x06Secret\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\"\x89\x03\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
 	"\tcontainer\x18\x02 \x01(\v2\x15.tug.v1.ContainerSpecR\tcontainer\x12\"\n" +
@@ -1369,10 +1446,11 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"next_tries\x18\x04 \x01(\rR\tnextTries\x12<\n" +
 	"\fnext_timeout\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\vnextTimeout\x12\x1d\n" +
 	"\n" +
-	"next_cases\x18\x06 \x03(\tR\tnextCases\"T\n" +
+	"next_cases\x18\x06 \x03(\tR\tnextCases\"v\n" +
 	"\aRollout\x12\x18\n" +
 	"\arolling\x18\x01 \x01(\bR\arolling\x12/\n" +
-	"\x05drain\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05drain\"\xff\x02\n" +
+	"\x05drain\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05drain\x12 \n" +
+	"\vparallelism\x18\x03 \x01(\rR\vparallelism\"\xff\x02\n" +
 	"\x06Volume\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x16\n" +
@@ -1430,7 +1508,7 @@ func file_tug_v1_project_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_project_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_tug_v1_project_proto_goTypes = []any{
 	(NetworkMode)(0),            // 0: tug.v1.NetworkMode
 	(PullPolicy)(0),             // 1: tug.v1.PullPolicy
@@ -1438,52 +1516,54 @@ var file_tug_v1_project_proto_goTypes = []any{
 	(HealthType)(0),             // 3: tug.v1.HealthType
 	(TlsMode)(0),                // 4: tug.v1.TlsMode
 	(*Project)(nil),             // 5: tug.v1.Project
-	(*Service)(nil),             // 6: tug.v1.Service
-	(*Port)(nil),                // 7: tug.v1.Port
-	(*Dependency)(nil),          // 8: tug.v1.Dependency
-	(*Placement)(nil),           // 9: tug.v1.Placement
-	(*Health)(nil),              // 10: tug.v1.Health
-	(*Route)(nil),               // 11: tug.v1.Route
-	(*HttpOptions)(nil),         // 12: tug.v1.HttpOptions
-	(*Rollout)(nil),             // 13: tug.v1.Rollout
-	(*Volume)(nil),              // 14: tug.v1.Volume
-	(*Network)(nil),             // 15: tug.v1.Network
-	nil,                         // 16: tug.v1.Volume.DriverOptsEntry
-	nil,                         // 17: tug.v1.Volume.LabelsEntry
-	(*ContainerSpec)(nil),       // 18: tug.v1.ContainerSpec
-	(*durationpb.Duration)(nil), // 19: google.protobuf.Duration
+	(*Secret)(nil),              // 6: tug.v1.Secret
+	(*Service)(nil),             // 7: tug.v1.Service
+	(*Port)(nil),                // 8: tug.v1.Port
+	(*Dependency)(nil),          // 9: tug.v1.Dependency
+	(*Placement)(nil),           // 10: tug.v1.Placement
+	(*Health)(nil),              // 11: tug.v1.Health
+	(*Route)(nil),               // 12: tug.v1.Route
+	(*HttpOptions)(nil),         // 13: tug.v1.HttpOptions
+	(*Rollout)(nil),             // 14: tug.v1.Rollout
+	(*Volume)(nil),              // 15: tug.v1.Volume
+	(*Network)(nil),             // 16: tug.v1.Network
+	nil,                         // 17: tug.v1.Volume.DriverOptsEntry
+	nil,                         // 18: tug.v1.Volume.LabelsEntry
+	(*ContainerSpec)(nil),       // 19: tug.v1.ContainerSpec
+	(*durationpb.Duration)(nil), // 20: google.protobuf.Duration
 }
 var file_tug_v1_project_proto_depIdxs = []int32{
-	6,  // 0: tug.v1.Project.services:type_name -> tug.v1.Service
-	14, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
-	15, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
+	7,  // 0: tug.v1.Project.services:type_name -> tug.v1.Service
+	15, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
+	16, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
 	0,  // 3: tug.v1.Project.network_mode:type_name -> tug.v1.NetworkMode
-	18, // 4: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
-	7,  // 5: tug.v1.Service.ports:type_name -> tug.v1.Port
-	1,  // 6: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
-	8,  // 7: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
-	9,  // 8: tug.v1.Service.placement:type_name -> tug.v1.Placement
-	10, // 9: tug.v1.Service.health:type_name -> tug.v1.Health
-	11, // 10: tug.v1.Service.routes:type_name -> tug.v1.Route
-	13, // 11: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
-	2,  // 12: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
-	3,  // 13: tug.v1.Health.type:type_name -> tug.v1.HealthType
-	19, // 14: tug.v1.Health.interval:type_name -> google.protobuf.Duration
-	19, // 15: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
-	19, // 16: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
-	4,  // 17: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
-	12, // 18: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
-	19, // 19: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
-	19, // 20: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
-	19, // 21: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
-	19, // 22: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
-	16, // 23: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
-	17, // 24: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	6,  // 4: tug.v1.Project.secrets:type_name -> tug.v1.Secret
+	19, // 5: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
+	8,  // 6: tug.v1.Service.ports:type_name -> tug.v1.Port
+	1,  // 7: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
+	9,  // 8: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
+	10, // 9: tug.v1.Service.placement:type_name -> tug.v1.Placement
+	11, // 10: tug.v1.Service.health:type_name -> tug.v1.Health
+	12, // 11: tug.v1.Service.routes:type_name -> tug.v1.Route
+	14, // 12: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
+	2,  // 13: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
+	3,  // 14: tug.v1.Health.type:type_name -> tug.v1.HealthType
+	20, // 15: tug.v1.Health.interval:type_name -> google.protobuf.Duration
+	20, // 16: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
+	20, // 17: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
+	4,  // 18: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
+	13, // 19: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
+	20, // 20: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
+	20, // 21: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
+	20, // 22: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
+	20, // 23: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
+	17, // 24: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
+	18, // 25: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_project_proto_init() }
@@ -1492,14 +1572,14 @@ func file_tug_v1_project_proto_init() {
 		return
 	}
 	file_tug_v1_container_proto_init()
-	file_tug_v1_project_proto_msgTypes[4].OneofWrappers = []any{}
+	file_tug_v1_project_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_project_proto_rawDesc), len(file_tug_v1_project_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

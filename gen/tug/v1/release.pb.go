@@ -85,6 +85,83 @@ func (ReleaseState) EnumDescriptor() ([]byte, []int) {
 	return file_tug_v1_release_proto_rawDescGZIP(), []int{0}
 }
 
+// Action is a kind of change.
+type Action int32
+
+const (
+	// Invalid.
+	Action_ACTION_UNSPECIFIED Action = 0
+	// New replicas start.
+	Action_ACTION_START Action = 1
+	// Replicas get new containers on the same nodes.
+	Action_ACTION_REPLACE Action = 2
+	// Replicas get new containers on other nodes.
+	Action_ACTION_MOVE Action = 3
+	// Replicas stop for good.
+	Action_ACTION_STOP Action = 4
+	// A run-once service runs.
+	Action_ACTION_RUN Action = 5
+	// Settings change, such as routes, and no container restarts.
+	Action_ACTION_UPDATE Action = 6
+	// The image is looked up again, and replicas are replaced only if it differs.
+	Action_ACTION_CHECK_IMAGE Action = 7
+	// A rollback passes over a run-once service, which has had its run.
+	Action_ACTION_SKIP Action = 8
+)
+
+// Enum value maps for Action.
+var (
+	Action_name = map[int32]string{
+		0: "ACTION_UNSPECIFIED",
+		1: "ACTION_START",
+		2: "ACTION_REPLACE",
+		3: "ACTION_MOVE",
+		4: "ACTION_STOP",
+		5: "ACTION_RUN",
+		6: "ACTION_UPDATE",
+		7: "ACTION_CHECK_IMAGE",
+		8: "ACTION_SKIP",
+	}
+	Action_value = map[string]int32{
+		"ACTION_UNSPECIFIED": 0,
+		"ACTION_START":       1,
+		"ACTION_REPLACE":     2,
+		"ACTION_MOVE":        3,
+		"ACTION_STOP":        4,
+		"ACTION_RUN":         5,
+		"ACTION_UPDATE":      6,
+		"ACTION_CHECK_IMAGE": 7,
+		"ACTION_SKIP":        8,
+	}
+)
+
+func (x Action) Enum() *Action {
+	p := new(Action)
+	*p = x
+	return p
+}
+
+func (x Action) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Action) Descriptor() protoreflect.EnumDescriptor {
+	return file_tug_v1_release_proto_enumTypes[1].Descriptor()
+}
+
+func (Action) Type() protoreflect.EnumType {
+	return &file_tug_v1_release_proto_enumTypes[1]
+}
+
+func (x Action) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Action.Descriptor instead.
+func (Action) EnumDescriptor() ([]byte, []int) {
+	return file_tug_v1_release_proto_rawDescGZIP(), []int{1}
+}
+
 // Release is one attempt to run a version of a project.
 type Release struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -105,7 +182,15 @@ type Release struct {
 	// Each service's image reference, by name.
 	Images map[string]string `protobuf:"bytes,8,rep,name=images,proto3" json:"images,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Why it failed.
-	Failure       *Failure `protobuf:"bytes,9,opt,name=failure,proto3" json:"failure,omitempty"`
+	Failure *Failure `protobuf:"bytes,9,opt,name=failure,proto3" json:"failure,omitempty"`
+	// The release whose project it runs again, if it is a rollback.
+	RollbackTo uint64 `protobuf:"varint,10,opt,name=rollback_to,json=rollbackTo,proto3" json:"rollback_to,omitempty"`
+	// The rollback that its failure started, if it started one.
+	RolledBackBy uint64 `protobuf:"varint,11,opt,name=rolled_back_by,json=rolledBackBy,proto3" json:"rolled_back_by,omitempty"`
+	// The images that ran when it succeeded, by "SERVICE@NODE". A rollback prefers them.
+	ImageIds map[string]string `protobuf:"bytes,12,rep,name=image_ids,json=imageIds,proto3" json:"image_ids,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The services that it set out to change, in name order.
+	Changed       []string `protobuf:"bytes,13,rep,name=changed,proto3" json:"changed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -203,6 +288,34 @@ func (x *Release) GetFailure() *Failure {
 	return nil
 }
 
+func (x *Release) GetRollbackTo() uint64 {
+	if x != nil {
+		return x.RollbackTo
+	}
+	return 0
+}
+
+func (x *Release) GetRolledBackBy() uint64 {
+	if x != nil {
+		return x.RolledBackBy
+	}
+	return 0
+}
+
+func (x *Release) GetImageIds() map[string]string {
+	if x != nil {
+		return x.ImageIds
+	}
+	return nil
+}
+
+func (x *Release) GetChanged() []string {
+	if x != nil {
+		return x.Changed
+	}
+	return nil
+}
+
 // Failure is why a release failed.
 type Failure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -276,11 +389,120 @@ func (x *Failure) GetOutcome() []string {
 	return nil
 }
 
+// Change is what a release does to some replicas of one service.
+type Change struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The service's name.
+	Service string `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	// What it does.
+	Action Action `protobuf:"varint,2,opt,name=action,proto3,enum=tug.v1.Action" json:"action,omitempty"`
+	// To how many replicas.
+	Replicas uint32 `protobuf:"varint,3,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// Their nodes, in name order: for a move, the new ones.
+	Nodes []string `protobuf:"bytes,4,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// For a move, their old nodes.
+	FromNodes []string `protobuf:"bytes,5,rep,name=from_nodes,json=fromNodes,proto3" json:"from_nodes,omitempty"`
+	// What differs, such as "image" or "environment.PORT". Never a value.
+	Fields []string `protobuf:"bytes,6,rep,name=fields,proto3" json:"fields,omitempty"`
+	// Each new container is ready before its old one stops.
+	Rolling bool `protobuf:"varint,7,opt,name=rolling,proto3" json:"rolling,omitempty"`
+	// These replicas will be down for a moment.
+	Downtime      bool `protobuf:"varint,8,opt,name=downtime,proto3" json:"downtime,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Change) Reset() {
+	*x = Change{}
+	mi := &file_tug_v1_release_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Change) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Change) ProtoMessage() {}
+
+func (x *Change) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_release_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Change.ProtoReflect.Descriptor instead.
+func (*Change) Descriptor() ([]byte, []int) {
+	return file_tug_v1_release_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Change) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *Change) GetAction() Action {
+	if x != nil {
+		return x.Action
+	}
+	return Action_ACTION_UNSPECIFIED
+}
+
+func (x *Change) GetReplicas() uint32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
+func (x *Change) GetNodes() []string {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *Change) GetFromNodes() []string {
+	if x != nil {
+		return x.FromNodes
+	}
+	return nil
+}
+
+func (x *Change) GetFields() []string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+func (x *Change) GetRolling() bool {
+	if x != nil {
+		return x.Rolling
+	}
+	return false
+}
+
+func (x *Change) GetDowntime() bool {
+	if x != nil {
+		return x.Downtime
+	}
+	return false
+}
+
 var File_tug_v1_release_proto protoreflect.FileDescriptor
 
 const file_tug_v1_release_proto_rawDesc = "" +
 	"\n" +
-	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/plan.proto\"\xca\x03\n" +
+	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/plan.proto\"\xa4\x05\n" +
 	"\aRelease\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12*\n" +
@@ -292,21 +514,51 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"finishedAt\x12\x16\n" +
 	"\x06author\x18\a \x01(\tR\x06author\x123\n" +
 	"\x06images\x18\b \x03(\v2\x1b.tug.v1.Release.ImagesEntryR\x06images\x12)\n" +
-	"\afailure\x18\t \x01(\v2\x0f.tug.v1.FailureR\afailure\x1a9\n" +
+	"\afailure\x18\t \x01(\v2\x0f.tug.v1.FailureR\afailure\x12\x1f\n" +
+	"\vrollback_to\x18\n" +
+	" \x01(\x04R\n" +
+	"rollbackTo\x12$\n" +
+	"\x0erolled_back_by\x18\v \x01(\x04R\frolledBackBy\x12:\n" +
+	"\timage_ids\x18\f \x03(\v2\x1d.tug.v1.Release.ImageIdsEntryR\bimageIds\x12\x18\n" +
+	"\achanged\x18\r \x03(\tR\achanged\x1a9\n" +
 	"\vImagesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
+	"\rImageIdsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x82\x01\n" +
 	"\aFailure\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12/\n" +
 	"\tdiagnosis\x18\x03 \x01(\v2\x11.tug.v1.DiagnosisR\tdiagnosis\x12\x18\n" +
-	"\aoutcome\x18\x04 \x03(\tR\aoutcome*\x9f\x01\n" +
+	"\aoutcome\x18\x04 \x03(\tR\aoutcome\"\xe9\x01\n" +
+	"\x06Change\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\tR\aservice\x12&\n" +
+	"\x06action\x18\x02 \x01(\x0e2\x0e.tug.v1.ActionR\x06action\x12\x1a\n" +
+	"\breplicas\x18\x03 \x01(\rR\breplicas\x12\x14\n" +
+	"\x05nodes\x18\x04 \x03(\tR\x05nodes\x12\x1d\n" +
+	"\n" +
+	"from_nodes\x18\x05 \x03(\tR\tfromNodes\x12\x16\n" +
+	"\x06fields\x18\x06 \x03(\tR\x06fields\x12\x18\n" +
+	"\arolling\x18\a \x01(\bR\arolling\x12\x1a\n" +
+	"\bdowntime\x18\b \x01(\bR\bdowntime*\x9f\x01\n" +
 	"\fReleaseState\x12\x1d\n" +
 	"\x19RELEASE_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17RELEASE_STATE_DEPLOYING\x10\x01\x12\x1b\n" +
 	"\x17RELEASE_STATE_SUCCEEDED\x10\x02\x12\x18\n" +
 	"\x14RELEASE_STATE_FAILED\x10\x03\x12\x1c\n" +
-	"\x18RELEASE_STATE_SUPERSEDED\x10\x04B(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"\x18RELEASE_STATE_SUPERSEDED\x10\x04*\xb4\x01\n" +
+	"\x06Action\x12\x16\n" +
+	"\x12ACTION_UNSPECIFIED\x10\x00\x12\x10\n" +
+	"\fACTION_START\x10\x01\x12\x12\n" +
+	"\x0eACTION_REPLACE\x10\x02\x12\x0f\n" +
+	"\vACTION_MOVE\x10\x03\x12\x0f\n" +
+	"\vACTION_STOP\x10\x04\x12\x0e\n" +
+	"\n" +
+	"ACTION_RUN\x10\x05\x12\x11\n" +
+	"\rACTION_UPDATE\x10\x06\x12\x16\n" +
+	"\x12ACTION_CHECK_IMAGE\x10\a\x12\x0f\n" +
+	"\vACTION_SKIP\x10\bB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_release_proto_rawDescOnce sync.Once
@@ -320,29 +572,34 @@ func file_tug_v1_release_proto_rawDescGZIP() []byte {
 	return file_tug_v1_release_proto_rawDescData
 }
 
-var file_tug_v1_release_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tug_v1_release_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_tug_v1_release_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_tug_v1_release_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_tug_v1_release_proto_goTypes = []any{
 	(ReleaseState)(0),             // 0: tug.v1.ReleaseState
-	(*Release)(nil),               // 1: tug.v1.Release
-	(*Failure)(nil),               // 2: tug.v1.Failure
-	nil,                           // 3: tug.v1.Release.ImagesEntry
-	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
-	(*Diagnosis)(nil),             // 5: tug.v1.Diagnosis
+	(Action)(0),                   // 1: tug.v1.Action
+	(*Release)(nil),               // 2: tug.v1.Release
+	(*Failure)(nil),               // 3: tug.v1.Failure
+	(*Change)(nil),                // 4: tug.v1.Change
+	nil,                           // 5: tug.v1.Release.ImagesEntry
+	nil,                           // 6: tug.v1.Release.ImageIdsEntry
+	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*Diagnosis)(nil),             // 8: tug.v1.Diagnosis
 }
 var file_tug_v1_release_proto_depIdxs = []int32{
 	0, // 0: tug.v1.Release.state:type_name -> tug.v1.ReleaseState
-	4, // 1: tug.v1.Release.created_at:type_name -> google.protobuf.Timestamp
-	4, // 2: tug.v1.Release.deadline:type_name -> google.protobuf.Timestamp
-	4, // 3: tug.v1.Release.finished_at:type_name -> google.protobuf.Timestamp
-	3, // 4: tug.v1.Release.images:type_name -> tug.v1.Release.ImagesEntry
-	2, // 5: tug.v1.Release.failure:type_name -> tug.v1.Failure
-	5, // 6: tug.v1.Failure.diagnosis:type_name -> tug.v1.Diagnosis
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	7, // 1: tug.v1.Release.created_at:type_name -> google.protobuf.Timestamp
+	7, // 2: tug.v1.Release.deadline:type_name -> google.protobuf.Timestamp
+	7, // 3: tug.v1.Release.finished_at:type_name -> google.protobuf.Timestamp
+	5, // 4: tug.v1.Release.images:type_name -> tug.v1.Release.ImagesEntry
+	3, // 5: tug.v1.Release.failure:type_name -> tug.v1.Failure
+	6, // 6: tug.v1.Release.image_ids:type_name -> tug.v1.Release.ImageIdsEntry
+	8, // 7: tug.v1.Failure.diagnosis:type_name -> tug.v1.Diagnosis
+	1, // 8: tug.v1.Change.action:type_name -> tug.v1.Action
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_release_proto_init() }
@@ -356,8 +613,8 @@ func file_tug_v1_release_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_release_proto_rawDesc), len(file_tug_v1_release_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   3,
+			NumEnums:      2,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

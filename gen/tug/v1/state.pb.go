@@ -112,9 +112,15 @@ type Node struct {
 	// Its architecture, as Go names it.
 	Architecture string `protobuf:"bytes,9,opt,name=architecture,proto3" json:"architecture,omitempty"`
 	// When it joined.
-	JoinedAt      *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=joined_at,json=joinedAt,proto3" json:"joined_at,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	JoinedAt *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=joined_at,json=joinedAt,proto3" json:"joined_at,omitempty"`
+	// Where its ingress takes HTTP, as IP:PORT. An unspecified IP is every interface.
+	HttpListen string `protobuf:"bytes,11,opt,name=http_listen,json=httpListen,proto3" json:"http_listen,omitempty"`
+	// Where its ingress takes HTTPS, likewise.
+	HttpsListen string `protobuf:"bytes,12,opt,name=https_listen,json=httpsListen,proto3" json:"https_listen,omitempty"`
+	// Why its ingress is not serving, if it is not.
+	IngressProblem string `protobuf:"bytes,13,opt,name=ingress_problem,json=ingressProblem,proto3" json:"ingress_problem,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -215,6 +221,27 @@ func (x *Node) GetJoinedAt() *timestamppb.Timestamp {
 		return x.JoinedAt
 	}
 	return nil
+}
+
+func (x *Node) GetHttpListen() string {
+	if x != nil {
+		return x.HttpListen
+	}
+	return ""
+}
+
+func (x *Node) GetHttpsListen() string {
+	if x != nil {
+		return x.HttpsListen
+	}
+	return ""
+}
+
+func (x *Node) GetIngressProblem() string {
+	if x != nil {
+		return x.IngressProblem
+	}
+	return ""
 }
 
 // Layout is where a project's replicas belong.
@@ -712,7 +739,9 @@ type Container struct {
 	// How far it has come.
 	Phase Phase `protobuf:"varint,5,opt,name=phase,proto3,enum=tug.v1.Phase" json:"phase,omitempty"`
 	// When it entered that phase.
-	Since         *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
+	Since *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
+	// While it drains: when every live node had stopped sending it new callers.
+	SwitchedAt    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=switched_at,json=switchedAt,proto3" json:"switched_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -785,6 +814,13 @@ func (x *Container) GetPhase() Phase {
 func (x *Container) GetSince() *timestamppb.Timestamp {
 	if x != nil {
 		return x.Since
+	}
+	return nil
+}
+
+func (x *Container) GetSwitchedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.SwitchedAt
 	}
 	return nil
 }
@@ -913,7 +949,7 @@ var File_tug_v1_state_proto protoreflect.FileDescriptor
 
 const file_tug_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/project.proto\"\xb4\x02\n" +
+	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/project.proto\"\xa1\x03\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
@@ -925,7 +961,11 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x0edocker_version\x18\b \x01(\tR\rdockerVersion\x12\"\n" +
 	"\farchitecture\x18\t \x01(\tR\farchitecture\x127\n" +
 	"\tjoined_at\x18\n" +
-	" \x01(\v2\x1a.google.protobuf.TimestampR\bjoinedAt\"\xa1\x02\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\bjoinedAt\x12\x1f\n" +
+	"\vhttp_listen\x18\v \x01(\tR\n" +
+	"httpListen\x12!\n" +
+	"\fhttps_listen\x18\f \x01(\tR\vhttpsListen\x12'\n" +
+	"\x0fingress_problem\x18\r \x01(\tR\x0eingressProblem\"\xa1\x02\n" +
 	"\x06Layout\x12\x12\n" +
 	"\x04home\x18\x01 \x01(\tR\x04home\x12+\n" +
 	"\breplicas\x18\x02 \x03(\v2\x0f.tug.v1.ReplicaR\breplicas\x12(\n" +
@@ -966,14 +1006,16 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x04slot\x18\x03 \x01(\rR\x04slot\x12\x12\n" +
 	"\x04node\x18\x04 \x01(\tR\x04node\x12\x12\n" +
 	"\x04used\x18\x05 \x01(\bR\x04used\x12\x1a\n" +
-	"\bexternal\x18\x06 \x01(\bR\bexternal\"\xdf\x01\n" +
+	"\bexternal\x18\x06 \x01(\bR\bexternal\"\x9c\x02\n" +
 	"\tContainer\x12)\n" +
 	"\areplica\x18\x01 \x01(\v2\x0f.tug.v1.ReplicaR\areplica\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x12\x1c\n" +
 	"\talternate\x18\x03 \x01(\bR\talternate\x12\x18\n" +
 	"\aattempt\x18\x04 \x01(\x04R\aattempt\x12#\n" +
 	"\x05phase\x18\x05 \x01(\x0e2\r.tug.v1.PhaseR\x05phase\x120\n" +
-	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xb9\x02\n" +
+	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12;\n" +
+	"\vswitched_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"switchedAt\"\xb9\x02\n" +
 	"\fProjectState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x12\x1b\n" +
@@ -1038,14 +1080,15 @@ var file_tug_v1_state_proto_depIdxs = []int32{
 	3,  // 9: tug.v1.Container.replica:type_name -> tug.v1.Replica
 	0,  // 10: tug.v1.Container.phase:type_name -> tug.v1.Phase
 	12, // 11: tug.v1.Container.since:type_name -> google.protobuf.Timestamp
-	2,  // 12: tug.v1.ProjectState.settled:type_name -> tug.v1.Layout
-	2,  // 13: tug.v1.ProjectState.wanted:type_name -> tug.v1.Layout
-	8,  // 14: tug.v1.ProjectState.containers:type_name -> tug.v1.Container
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	12, // 12: tug.v1.Container.switched_at:type_name -> google.protobuf.Timestamp
+	2,  // 13: tug.v1.ProjectState.settled:type_name -> tug.v1.Layout
+	2,  // 14: tug.v1.ProjectState.wanted:type_name -> tug.v1.Layout
+	8,  // 15: tug.v1.ProjectState.containers:type_name -> tug.v1.Container
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_state_proto_init() }

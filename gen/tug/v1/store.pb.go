@@ -509,6 +509,143 @@ func (x *DefinitionRecord) GetSealedProject() []byte {
 	return nil
 }
 
+// CertificateRecord is a host's certificate, from ACME or the local CA.
+type CertificateRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The certificate and its intermediates, in PEM.
+	Chain string `protobuf:"bytes,1,opt,name=chain,proto3" json:"chain,omitempty"`
+	// The private key in PEM, sealed.
+	SealedKey []byte `protobuf:"bytes,2,opt,name=sealed_key,json=sealedKey,proto3" json:"sealed_key,omitempty"`
+	// The ACME directory that issued it. Empty for the local CA.
+	Directory     string `protobuf:"bytes,3,opt,name=directory,proto3" json:"directory,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CertificateRecord) Reset() {
+	*x = CertificateRecord{}
+	mi := &file_tug_v1_store_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CertificateRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CertificateRecord) ProtoMessage() {}
+
+func (x *CertificateRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_store_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CertificateRecord.ProtoReflect.Descriptor instead.
+func (*CertificateRecord) Descriptor() ([]byte, []int) {
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *CertificateRecord) GetChain() string {
+	if x != nil {
+		return x.Chain
+	}
+	return ""
+}
+
+func (x *CertificateRecord) GetSealedKey() []byte {
+	if x != nil {
+		return x.SealedKey
+	}
+	return nil
+}
+
+func (x *CertificateRecord) GetDirectory() string {
+	if x != nil {
+		return x.Directory
+	}
+	return ""
+}
+
+// IssuerRecord is an ACME account, or the local CA.
+type IssuerRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ACME directory's URL. Empty for the local CA.
+	Directory string `protobuf:"bytes,1,opt,name=directory,proto3" json:"directory,omitempty"`
+	// The account's URL.
+	AccountUrl string `protobuf:"bytes,2,opt,name=account_url,json=accountUrl,proto3" json:"account_url,omitempty"`
+	// The local CA's certificate, in PEM.
+	Certificate string `protobuf:"bytes,3,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	// The private key in PEM, sealed.
+	SealedKey     []byte `protobuf:"bytes,4,opt,name=sealed_key,json=sealedKey,proto3" json:"sealed_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IssuerRecord) Reset() {
+	*x = IssuerRecord{}
+	mi := &file_tug_v1_store_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IssuerRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IssuerRecord) ProtoMessage() {}
+
+func (x *IssuerRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_store_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IssuerRecord.ProtoReflect.Descriptor instead.
+func (*IssuerRecord) Descriptor() ([]byte, []int) {
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *IssuerRecord) GetDirectory() string {
+	if x != nil {
+		return x.Directory
+	}
+	return ""
+}
+
+func (x *IssuerRecord) GetAccountUrl() string {
+	if x != nil {
+		return x.AccountUrl
+	}
+	return ""
+}
+
+func (x *IssuerRecord) GetCertificate() string {
+	if x != nil {
+		return x.Certificate
+	}
+	return ""
+}
+
+func (x *IssuerRecord) GetSealedKey() []byte {
+	if x != nil {
+		return x.SealedKey
+	}
+	return nil
+}
+
 var File_tug_v1_store_proto protoreflect.FileDescriptor
 
 const file_tug_v1_store_proto_rawDesc = "" +
@@ -548,7 +685,19 @@ const file_tug_v1_store_proto_rawDesc = "" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12%\n" +
 	"\x0esealed_failure\x18\x02 \x01(\fR\rsealedFailure\"9\n" +
 	"\x10DefinitionRecord\x12%\n" +
-	"\x0esealed_project\x18\x01 \x01(\fR\rsealedProjectB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"\x0esealed_project\x18\x01 \x01(\fR\rsealedProject\"f\n" +
+	"\x11CertificateRecord\x12\x14\n" +
+	"\x05chain\x18\x01 \x01(\tR\x05chain\x12\x1d\n" +
+	"\n" +
+	"sealed_key\x18\x02 \x01(\fR\tsealedKey\x12\x1c\n" +
+	"\tdirectory\x18\x03 \x01(\tR\tdirectory\"\x8e\x01\n" +
+	"\fIssuerRecord\x12\x1c\n" +
+	"\tdirectory\x18\x01 \x01(\tR\tdirectory\x12\x1f\n" +
+	"\vaccount_url\x18\x02 \x01(\tR\n" +
+	"accountUrl\x12 \n" +
+	"\vcertificate\x18\x03 \x01(\tR\vcertificate\x12\x1d\n" +
+	"\n" +
+	"sealed_key\x18\x04 \x01(\fR\tsealedKeyB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_store_proto_rawDescOnce sync.Once
@@ -562,7 +711,7 @@ func file_tug_v1_store_proto_rawDescGZIP() []byte {
 	return file_tug_v1_store_proto_rawDescData
 }
 
-var file_tug_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_tug_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_tug_v1_store_proto_goTypes = []any{
 	(*ClusterRecord)(nil),         // 0: tug.v1.ClusterRecord
 	(*NodeRecord)(nil),            // 1: tug.v1.NodeRecord
@@ -572,16 +721,18 @@ var file_tug_v1_store_proto_goTypes = []any{
 	(*LeaderRecord)(nil),          // 5: tug.v1.LeaderRecord
 	(*ReleaseRecord)(nil),         // 6: tug.v1.ReleaseRecord
 	(*DefinitionRecord)(nil),      // 7: tug.v1.DefinitionRecord
-	(*Node)(nil),                  // 8: tug.v1.Node
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(*Release)(nil),               // 10: tug.v1.Release
+	(*CertificateRecord)(nil),     // 8: tug.v1.CertificateRecord
+	(*IssuerRecord)(nil),          // 9: tug.v1.IssuerRecord
+	(*Node)(nil),                  // 10: tug.v1.Node
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(*Release)(nil),               // 12: tug.v1.Release
 }
 var file_tug_v1_store_proto_depIdxs = []int32{
-	8,  // 0: tug.v1.NodeRecord.node:type_name -> tug.v1.Node
+	10, // 0: tug.v1.NodeRecord.node:type_name -> tug.v1.Node
 	2,  // 1: tug.v1.NodeRecord.grant:type_name -> tug.v1.NodeGrant
-	9,  // 2: tug.v1.TokenRecord.expires_at:type_name -> google.protobuf.Timestamp
+	11, // 2: tug.v1.TokenRecord.expires_at:type_name -> google.protobuf.Timestamp
 	2,  // 3: tug.v1.TokenRecord.grant:type_name -> tug.v1.NodeGrant
-	10, // 4: tug.v1.ReleaseRecord.release:type_name -> tug.v1.Release
+	12, // 4: tug.v1.ReleaseRecord.release:type_name -> tug.v1.Release
 	5,  // [5:5] is the sub-list for method output_type
 	5,  // [5:5] is the sub-list for method input_type
 	5,  // [5:5] is the sub-list for extension type_name
@@ -603,7 +754,7 @@ func file_tug_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_store_proto_rawDesc), len(file_tug_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
