@@ -42,8 +42,12 @@ func (a *agent) stayConnected(ctx context.Context) {
 		if s.plans == nil && time.Since(began) > lastRedial {
 			delay = firstRedial
 		}
-		if s.plans == nil || err.Error() != logged {
-			logged = err.Error()
+		cause := err.Error()
+		if status.Code(err) == codes.Unavailable {
+			cause = "unavailable" // The text varies from one try to the next.
+		}
+		if s.plans == nil || cause != logged {
+			logged = cause
 			a.logSessionEnd(err)
 		}
 		if !sleep(ctx, delay/2+rand.N(delay/2)) {
@@ -125,8 +129,9 @@ func (s *session) accept(welcome *tugv1.Welcome) error {
 		return fmt.Errorf("the controller's epoch %d.%d is older than %d.%d, which this node has already obeyed",
 			epoch.GetGeneration(), epoch.GetRevision(), known.GetGeneration(), known.GetRevision())
 	case 1:
+		// A node with a full disk needs its controller more than ever.
 		if err := s.dir.SaveEpoch(epoch); err != nil {
-			return fmt.Errorf("save the epoch: %w", err)
+			s.log.Warn("cannot save the epoch", "error", err)
 		}
 	}
 	before := len(s.credential.Addresses)

@@ -81,17 +81,13 @@ func (d *Dir) open() (err error) {
 // Close releases the lock.
 func (d *Dir) Close() { _ = d.lock.Close() }
 
-// Epoch returns the newest epoch that was saved, or nil.
+// Epoch returns the newest epoch that the node has obeyed, or nil.
 func (d *Dir) Epoch() *tugv1.Epoch { return d.state.Epoch }
 
-// SaveEpoch replaces the saved epoch.
+// SaveEpoch replaces the epoch. If it fails, the new one holds until Close.
 func (d *Dir) SaveEpoch(epoch *tugv1.Epoch) error {
-	next := state{Format: format, Epoch: epoch}
-	if err := WriteJSON(d.statePath(), next); err != nil {
-		return err
-	}
-	d.state = next
-	return nil
+	d.state = state{Format: format, Epoch: epoch}
+	return WriteJSON(d.statePath(), d.state)
 }
 
 // ForgetCluster deletes the plans and the epoch, which mean nothing in another cluster.

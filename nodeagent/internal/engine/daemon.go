@@ -38,7 +38,10 @@ type Daemon struct {
 
 // Connect reaches a daemon and agrees on an API version with it.
 func Connect(ctx context.Context, options ...client.Opt) (*Daemon, error) {
-	c, err := client.NewClientWithOpts(append([]client.Opt{client.WithAPIVersionNegotiation()}, options...)...)
+	// A daemon that is shutting down takes no new connection. On an old one it
+	// would try to start the containers that it has just stopped.
+	noReuse := client.WithHTTPHeaders(map[string]string{"Connection": "close"})
+	c, err := client.NewClientWithOpts(append([]client.Opt{client.WithAPIVersionNegotiation(), noReuse}, options...)...)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use Docker: %w; check DOCKER_HOST", err)
 	}

@@ -93,6 +93,8 @@ func nextAction(plan *tugv1.NodePlan, o *observed, key model.Key) action {
 		return idle
 	case c.plan == nil:
 		return retire(plan, o, key)
+	case c.docker.Active() && c.inspected.Before(c.readyAt()) && !o.now.Before(c.readyAt()):
+		return inspect
 	case c.finished():
 		return idle
 	case c.docker != nil && c.docker.State == docker.StateRestarting && c.history.Crashes == 0:
@@ -160,7 +162,7 @@ func obstacle(o *observed, key model.Key) string {
 	}
 	for _, d := range c.plan.GetDependsOn() {
 		if o.anyContainer(func(k model.Key, other *container) bool {
-			return k.Service == d.GetService() && other.plan != nil && worthWaitingFor(other, d.GetCondition(), o.now)
+			return k.Service == d.GetService() && other.plan != nil && worthWaitingFor(other, d.GetCondition())
 		}) {
 			return d.GetService()
 		}
@@ -168,8 +170,11 @@ func obstacle(o *observed, key model.Key) string {
 	return ""
 }
 
-func worthWaitingFor(c *container, condition tugv1.Condition, now time.Time) bool {
-	switch c.state(now) {
+func worthWaitingFor(c *container, condition tugv1.Condition) bool {
+	if c.stale() {
+		return true
+	}
+	switch c.state() {
 	case tugv1.ContainerState_CONTAINER_STATE_PENDING:
 		return true
 	case tugv1.ContainerState_CONTAINER_STATE_RESTARTING:

@@ -27,9 +27,12 @@ func (w *worker) containerCall(ctx, superseded context.Context, s step) func() (
 	case create:
 		return func() (string, error) {
 			image, err := w.engine.Fetch(superseded, plan.GetSpec().GetImage(), plan.GetPullPolicy(), plan.GetImageId())
-			if superseded.Err() != nil {
+			select {
+			case <-superseded.Done():
 				return "", nil
-			} else if err != nil {
+			default:
+			}
+			if err != nil {
 				return "", err
 			}
 			return w.engine.Create(ctx, project, plan, image, hostsFile)

@@ -68,7 +68,7 @@ func (s step) failure(err error) string {
 
 func status(plan *tugv1.NodePlan, o *observed, key model.Key) *tugv1.ContainerStatus {
 	c := o.containers[key]
-	s := &tugv1.ContainerStatus{Key: key.Proto(), State: c.state(o.now)}
+	s := &tugv1.ContainerStatus{Key: key.Proto(), State: c.state()}
 	if c.docker != nil {
 		s.Id, s.Ports = c.docker.ID, c.docker.Ports
 		if !c.docker.StartedAt.IsZero() {
@@ -92,7 +92,7 @@ func status(plan *tugv1.NodePlan, o *observed, key model.Key) *tugv1.ContainerSt
 	return s
 }
 
-func (c *container) state(now time.Time) tugv1.ContainerState {
+func (c *container) state() tugv1.ContainerState {
 	switch {
 	case c.plan == nil:
 		return tugv1.ContainerState_CONTAINER_STATE_STOPPING
@@ -102,7 +102,7 @@ func (c *container) state(now time.Time) tugv1.ContainerState {
 		// It has come back into the plan on its way out.
 		return tugv1.ContainerState_CONTAINER_STATE_PENDING
 	case c.docker.Active() && c.docker.State != docker.StateRestarting:
-		return c.readiness(now)
+		return c.readiness()
 	case c.history.Final == failed || c.history.Refusal != "":
 		return tugv1.ContainerState_CONTAINER_STATE_FAILED
 	case c.history.Crashes > 0:
@@ -112,14 +112,15 @@ func (c *container) state(now time.Time) tugv1.ContainerState {
 	}
 }
 
-// readiness is the state of a container that is up.
-func (c *container) readiness(now time.Time) tugv1.ContainerState {
+// readiness is the state of a container that is up. It must have been seen up
+// at readyAt, since a busy Docker can take seconds to announce an exit.
+func (c *container) readiness() tugv1.ContainerState {
 	switch {
 	case c.plan.GetRunOnce():
 		return tugv1.ContainerState_CONTAINER_STATE_STARTING
 	case c.docker.Health == docker.Unhealthy || c.docker.State == docker.StatePaused:
 		return tugv1.ContainerState_CONTAINER_STATE_UNHEALTHY
-	case c.docker.Health == docker.Starting || now.Before(c.readyAt()):
+	case c.docker.Health == docker.Starting || c.inspected.Before(c.readyAt()):
 		return tugv1.ContainerState_CONTAINER_STATE_STARTING
 	default:
 		return tugv1.ContainerState_CONTAINER_STATE_READY
@@ -158,7 +159,7 @@ func (c *container) diagnosis(state tugv1.ContainerState) *tugv1.Diagnosis {
 	case h.Exit.Own():
 		d.Message = fmt.Sprintf("it exited with code %d", h.Exit.Code)
 	default:
-		d.Message = fmt.Sprintf("it was stopped from outside, and exited with code %d", h.Exit.Code)
+		d.Message = fmt.Sprintf("it exited with code %d, after a signal or while the agent was not watching", h.Exit.Code)
 	}
 	return d
 }

@@ -1,0 +1,130 @@
+package nodeagent
+
+import (
+	"bytes"
+	"context"
+	"crypto/x509"
+	"net"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/link"
+	"github.com/tugctl/tug/internal/pki"
+)
+
+const patience = time.Minute
+
+var secret = bytes.Repeat([]byte{7}, pki.SecretSize)
+
+// fakeController admits nodes, and hands their streams to the test.
+type fakeController struct {
+	tugv1.UnimplementedAgentServiceServer
+	ca       *pki.CA
+	address  string
+	joins    chan *tugv1.JoinRequest
+	sessions chan call[tugv1.AgentService_SessionServer]
+	logs     chan call[tugv1.AgentService_SendLogsServer]
+	// refuse makes Join say that the name is taken.
+	refuse atomic.Bool
+}
+
+// call is a stream that lasts until the test sends its result to end.
+type call[S grpc.ServerStream] struct {
+	stream S
+	end    chan error
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func receive[T any](t *testing.T, c <-chan T) T {
+	t.Helper()
+	select {
+	case value := <-c:
+		return value
+	case <-time.After(patience):
+		var none T
+		t.Fatalf("no %T came", none)
+		return none
+	}
+}
+
+// startController starts one of the CA's cluster, or of a new one if that is nil.
+func startController(t *testing.T, ca *pki.CA) *fakeController {
+	var err error
+	if ca == nil {
+		ca, err = pki.NewCA("test")
+		must(t, err)
+	}
+	credential, err := ca.Issue(pki.Identity{Cluster: "test", Role: pki.RoleController, Name: "c"})
+	must(t, err)
+	config, err := credential.ServerTLS()
+	must(t, err)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	c := &fakeController{
+		ca: ca, address: listener.Addr().String(),
+		joins:    make(chan *tugv1.JoinRequest, 10),
+		sessions: make(chan call[tugv1.AgentService_SessionServer]),
+		logs:     make(chan call[tugv1.AgentService_SendLogsServer]),
+	}
+	server := grpc.NewServer(link.ServerOptions(config)...)
+	tugv1.RegisterAgentServiceServer(server, c)
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(server.Stop)
+	return c
+}
+
+func token(address string, ca *pki.CA, secret []byte) func(context.Context) (string, error) {
+	return func(context.Context) (string, error) {
+		return pki.EncodeToken(&tugv1.JoinToken{Addresses: []string{address}, CaHash: ca.Hash(), Secret: secret})
+	}
+}
+
+func (c *fakeController) Join(_ context.Context, request *tugv1.JoinRequest) (*tugv1.JoinResponse, error) {
+	if !bytes.Equal(request.Secret, secret) {
+		return nil, status.Error(codes.PermissionDenied, "the token is wrong")
+	}
+	c.joins <- request
+	if c.refuse.Load() {
+		return nil, status.Error(codes.AlreadyExists, "the name is taken")
+	}
+	csr, err := x509.ParseCertificateRequest(request.Csr)
+	if err != nil {
+		return nil, err
+	}
+	certificate, err := c.ca.Sign(pki.Identity{Cluster: "test", Role: pki.RoleNode, Name: request.Name}, csr.PublicKey)
+	return &tugv1.JoinResponse{Certificate: certificate, CaCertificate: c.ca.Certificate}, err
+}
+
+func (c *fakeController) Session(stream tugv1.AgentService_SessionServer) error {
+	return handOver(c.sessions, stream)
+}
+
+func (c *fakeController) SendLogs(stream tugv1.AgentService_SendLogsServer) error {
+	return handOver(c.logs, stream)
+}
+
+func handOver[S grpc.ServerStream](calls chan call[S], stream S) error {
+	c := call[S]{stream, make(chan error, 1)}
+	for {
+		select {
+		case calls <- c:
+			calls = nil
+		case err := <-c.end:
+			return err
+		case <-stream.Context().Done():
+			return nil
+		}
+	}
+}

@@ -1,0 +1,186 @@
+package project
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	docker "github.com/docker/docker/api/types/container"
+	"pgregory.net/rapid"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/nodeagent/internal/engine"
+)
+
+const absent = ""
+
+// scene is a plan with one network, and what is observed of it.
+type scene struct {
+	plan *tugv1.NodePlan
+	observed
+}
+
+func newScene() *scene {
+	return &scene{
+		plan: &tugv1.NodePlan{Networks: []*tugv1.NetworkPlan{{Network: &tugv1.Network{Name: "net"}, Subnet: "10.0.0.0/24"}}},
+		observed: observed{
+			now: time.Unix(1000, 0), confirmed: true,
+			containers: map[model.Key]*container{},
+			networks:   map[string]engine.Network{"net": {Subnet: "10.0.0.0/24"}},
+		},
+	}
+}
+
+// unwanted adds a container that has been in the state for a minute. Each service has its own address.
+func (s *scene) unwanted(service, hash string, state docker.ContainerState) *container {
+	c := &container{inspected: s.now, idleSince: s.now}
+	if state != absent {
+		c.id = service + hash
+		c.docker = &engine.Container{State: state, StartedAt: s.now.Add(-time.Minute), Endpoints: map[string]engine.Endpoint{"net": {Address: service}}}
+	}
+	s.containers[model.Key{Service: service, Slot: 1, Hash: hash}] = c
+	return c
+}
+
+func (s *scene) wanted(service, hash string, state docker.ContainerState) *container {
+	c := s.unwanted(service, hash, state)
+	c.plan = &tugv1.ContainerPlan{Spec: &tugv1.ContainerSpec{}, Endpoints: []*tugv1.Endpoint{{Network: "net", Address: service}}}
+	return c
+}
+
+func (s *scene) webAfterDB(db docker.ContainerState, condition tugv1.Condition) *container {
+	s.wanted("web", "a", "exited").plan.DependsOn = []*tugv1.Dependency{{Service: "db", Condition: condition}}
+	return s.wanted("db", "a", db)
+}
+
+func TestDiff(t *testing.T) {
+	const healthy = tugv1.Condition_CONDITION_HEALTHY
+	port := func(ip string) []*tugv1.Port { return []*tugv1.Port{{HostIp: ip, Published: 80, Protocol: "tcp"}} }
+	for _, tc := range []struct {
+		name  string
+		setUp func(*scene)
+		want  string
+	}{
+		{"nothing changed", func(s *scene) { s.wanted("web", "a", "running") }, ""},
+		{"networks come first", func(s *scene) { s.wanted("web", "a", absent); clear(s.networks) }, "create network net"},
+		{"independent steps go together", func(s *scene) {
+			s.wanted("a", "a", absent)
+			s.wanted("b", "a", "exited")
+			s.unwanted("c", "a", "running")
+			s.unwanted("d", "a", "exited")
+		}, "create a-1-a, start b-1-a, stop c-1-a, remove d-1-a"},
+		{"a replacement is created first", func(s *scene) { s.unwanted("web", "a", "running"); s.wanted("web", "b", absent) }, "create web-1-b"},
+		{"then the old one stops", func(s *scene) { s.unwanted("web", "a", "running"); s.wanted("web", "b", "created") }, "stop web-1-a"},
+		{"then the new one starts", func(s *scene) { s.unwanted("web", "a", "exited"); s.wanted("web", "b", "created") }, "remove web-1-a, start web-1-b"},
+		{"a refused replacement harms nothing", func(s *scene) {
+			s.unwanted("web", "a", "running")
+			s.wanted("web", "b", absent).history = history{Crashes: 1, Crashed: s.now, Refusal: "no"}
+		}, ""},
+		{"two of a slot run side by side", func(s *scene) { s.wanted("web", "a", "running"); s.wanted("web", "b", "created") }, "start web-1-b"},
+		{"a start waits for its address", func(s *scene) {
+			s.unwanted("old", "a", "running").busy = stop
+			s.wanted("web", "a", "created").plan.Endpoints[0].Address = "old"
+		}, ""},
+		{"a start waits for its port, and no other", func(s *scene) {
+			s.unwanted("old", "a", "restarting").docker.Claims = port("10.0.0.1")
+			s.wanted("all", "a", "created").plan.Ports = port("0.0.0.0")
+			s.wanted("local", "a", "created").plan.Ports = port("127.0.0.1")
+		}, "start local-1-a, stop old-1-a"},
+		{"a renamed service waits for its volume", func(s *scene) {
+			s.unwanted("db", "a", "running").docker.Volumes = []string{"data"}
+			s.wanted("pg", "a", "created").plan.Spec.Mounts = []*tugv1.Mount{{Type: tugv1.MountType_MOUNT_TYPE_VOLUME, Source: "data"}}
+		}, "stop db-1-a"},
+		{"dependencies start first", func(s *scene) { s.webAfterDB("exited", 0) }, "start db-1-a"},
+		{"a dependency that may have changed is looked at", func(s *scene) { s.webAfterDB("running", 0).changed = s.now.Add(1) }, "inspect db-1-a"},
+		{"started is enough", func(s *scene) { s.webAfterDB("running", 0).docker.Health = "starting" }, "start web-1-a"},
+		{"healthy is awaited", func(s *scene) { s.webAfterDB("running", healthy).docker.Health = "starting" }, ""},
+		{"but not for ever", func(s *scene) {
+			s.webAfterDB("running", healthy).docker.Health = "starting"
+			s.now = s.now.Add(dependencyWait)
+		}, "start web-1-a"},
+		{"a failed dependency does not block", func(s *scene) { s.webAfterDB("exited", healthy).history.Final = failed }, "start web-1-a"},
+		{"what is done stays so", func(s *scene) {
+			s.wanted("a", "a", absent).plan.Done = true
+			s.wanted("b", "a", "exited").history.Final = done
+		}, ""},
+		{"a new attempt cuts Docker's back-off short", func(s *scene) {
+			s.wanted("a", "a", "restarting")
+			s.wanted("b", "a", "restarting").history.Crashes = 1
+		}, "stop a-1-a"},
+		{"a changed container is inspected first", func(s *scene) { s.wanted("web", "a", "exited").changed = s.now.Add(1) }, "inspect web-1-a"},
+		{"staying up is checked", func(s *scene) {
+			s.wanted("web", "a", "running").docker.StartedAt = s.now
+			s.now = s.now.Add(firstHold)
+		}, "inspect web-1-a"},
+		{"a new subnet needs the old container gone", func(s *scene) {
+			s.plan.Networks[0].Subnet = "10.0.1.0/24"
+			s.unwanted("web", "a", "running")
+			s.wanted("web", "b", absent)
+		}, "stop web-1-a"},
+		{"and is then remade", func(s *scene) { s.plan.Networks[0].Subnet = "10.0.1.0/24"; s.wanted("web", "a", "exited") }, "remove network net"},
+		{"a volume outlives its users", func(s *scene) {
+			s.plan.DeleteVolumes = []string{"used", "free"}
+			s.unwanted("db", "a", "exited").docker.Volumes = []string{"used"}
+		}, "remove db-1-a, delete volume free"},
+		{"a saved plan removes nothing", func(s *scene) {
+			s.confirmed, s.plan = false, &tugv1.NodePlan{DeleteVolumes: []string{"data"}}
+			s.unwanted("web", "a", "exited")
+		}, ""},
+	} {
+		s := newScene()
+		tc.setUp(s)
+		var got []string
+		for _, step := range diff(s.plan, &s.observed) {
+			got = append(got, step.String())
+		}
+		if got := strings.Join(got, ", "); got != tc.want {
+			t.Errorf("%s: got %q, want %q", tc.name, got, tc.want)
+		}
+	}
+}
+
+// From any state, and in any order, the steps reach the plan, and a slot's new
+// container never runs beside one that it replaces.
+func TestStepsConverge(t *testing.T) {
+	states := rapid.SampledFrom([]docker.ContainerState{absent, "created", "exited", "running", "dead"})
+	rapid.Check(t, func(t *rapid.T) {
+		s := newScene()
+		for i := range rapid.IntRange(1, 5).Draw(t, "services") {
+			name := fmt.Sprint("s", i)
+			s.unwanted(name, "old", states.Draw(t, "old"))
+			if rapid.Bool().Draw(t, "wanted") {
+				s.wanted(name, "new", states.Draw(t, "new")).plan.DependsOn = []*tugv1.Dependency{{Service: fmt.Sprint("s", i-1)}}
+			}
+		}
+		for n := 0; ; n++ {
+			steps := diff(s.plan, &s.observed)
+			if len(steps) == 0 {
+				break
+			} else if n > 100 {
+				t.Fatalf("still at %v", steps)
+			}
+			next := rapid.SampledFrom(steps).Draw(t, "step")
+			c := s.containers[next.key]
+			switch next.action {
+			case create:
+				c.id, c.docker = "id", &engine.Container{State: "created"}
+			case start:
+				if s.containers[model.Key{Service: next.key.Service, Slot: 1, Hash: "old"}].docker.Active() {
+					t.Fatalf("%v while the old one runs", next)
+				}
+				c.docker.State = "running"
+			case stop:
+				c.docker.State = "exited"
+			case remove:
+				c.id, c.docker = "", nil
+			}
+		}
+		for key, c := range s.containers {
+			if c.plan != nil && !c.docker.Active() || c.plan == nil && c.docker != nil {
+				t.Fatalf("%v ends as %+v", key, c.docker)
+			}
+		}
+	})
+}
