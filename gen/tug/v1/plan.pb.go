@@ -1091,8 +1091,10 @@ type Report struct {
 	Busy []string `protobuf:"bytes,8,rep,name=busy,proto3" json:"busy,omitempty"`
 	// Why the ingress cannot serve the plan's routes, such as who holds its port.
 	IngressProblem string `protobuf:"bytes,9,opt,name=ingress_problem,json=ingressProblem,proto3" json:"ingress_problem,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Those of the plan's delete_volumes that stay, because Tug did not create them.
+	KeptVolumes   []string `protobuf:"bytes,10,rep,name=kept_volumes,json=keptVolumes,proto3" json:"kept_volumes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
@@ -1186,6 +1188,13 @@ func (x *Report) GetIngressProblem() string {
 		return x.IngressProblem
 	}
 	return ""
+}
+
+func (x *Report) GetKeptVolumes() []string {
+	if x != nil {
+		return x.KeptVolumes
+	}
+	return nil
 }
 
 // Prepared is the outcome of a preparation.
@@ -1531,7 +1540,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x123\n" +
 	"\vpull_policy\x18\x03 \x01(\x0e2\x12.tug.v1.PullPolicyR\n" +
 	"pullPolicy\x12\x1b\n" +
-	"\tprefer_id\x18\x04 \x01(\tR\bpreferId\"\xb5\x02\n" +
+	"\tprefer_id\x18\x04 \x01(\tR\bpreferId\"\xd8\x02\n" +
 	"\x06Report\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x127\n" +
 	"\n" +
@@ -1543,7 +1552,9 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\x04gone\x18\x06 \x01(\bR\x04gone\x12\x16\n" +
 	"\x06serial\x18\a \x01(\tR\x06serial\x12\x12\n" +
 	"\x04busy\x18\b \x03(\tR\x04busy\x12'\n" +
-	"\x0fingress_problem\x18\t \x01(\tR\x0eingressProblem\"\xd2\x01\n" +
+	"\x0fingress_problem\x18\t \x01(\tR\x0eingressProblem\x12!\n" +
+	"\fkept_volumes\x18\n" +
+	" \x03(\tR\vkeptVolumes\"\xd2\x01\n" +
 	"\bPrepared\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x04R\aattempt\x12;\n" +
 	"\timage_ids\x18\x02 \x03(\v2\x1e.tug.v1.Prepared.ImageIdsEntryR\bimageIds\x12\x18\n" +
