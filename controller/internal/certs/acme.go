@@ -1,0 +1,175 @@
+package certs
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/mholt/acmez/v3/acme"
+
+	"github.com/tugctl/tug/controller/internal/store"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/version"
+)
+
+const (
+	requestTimeout = 20 * time.Second
+	// maxAnswer bounds a response, and so a chain, which must fit in etcd and in plans.
+	maxAnswer = 256 << 10
+	// maxPause is the longest Retry-After to believe: Let's Encrypt's limits span a week.
+	maxPause = 7 * 24 * time.Hour
+)
+
+// acmeIssuer orders certificates from one ACME directory.
+type acmeIssuer struct {
+	term      *store.Term
+	settings  Settings
+	log       *slog.Logger
+	transport *http.Transport
+
+	// turn is a lock on account that a wait can be given up for.
+	turn chan struct{}
+	// account is nil until the server has confirmed it in this term.
+	account *acme.Account
+}
+
+func newACMEIssuer(term *store.Term, settings Settings, log *slog.Logger) *acmeIssuer {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.TLSClientConfig = &tls.Config{RootCAs: settings.Roots}
+	return &acmeIssuer{term: term, settings: settings, log: log, transport: transport, turn: make(chan struct{}, 1)}
+}
+
+// issue makes one order. present returns once the host answers the challenge.
+func (a *acmeIssuer) issue(ctx context.Context, host string, present func(*tugv1.Challenge) error) (*certificate, error) {
+	if a.settings.Directory == "" {
+		return nil, errNoDirectory
+	}
+	answers := &answerWatch{next: a.transport}
+	client := &acme.Client{
+		Directory:  a.settings.Directory,
+		HTTPClient: &http.Client{Transport: answers, Timeout: requestTimeout},
+		UserAgent:  "tug/" + version.String(),
+	}
+	c, err := a.order(ctx, client, host, present)
+	if err != nil && answers.pauseUntil.After(time.Now()) {
+		err = &pauseError{err, answers.pauseUntil}
+	}
+	return c, err
+}
+
+func (a *acmeIssuer) order(ctx context.Context, client *acme.Client, host string, present func(*tugv1.Challenge) error) (*certificate, error) {
+	account, order, err := a.open(ctx, client, host)
+	if err != nil {
+		return nil, err
+	}
+	for _, url := range order.Authorizations {
+		if err := authorize(ctx, client, account, host, url, present); err != nil {
+			return nil, err
+		}
+	}
+
+	signer, key, err := newKey()
+	if err != nil {
+		return nil, err
+	}
+	request, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{DNSNames: []string{host}}, signer)
+	if err != nil {
+		return nil, err
+	}
+	if order, err = client.FinalizeOrder(ctx, account, order, request); err != nil {
+		return nil, err
+	}
+	chains, err := client.GetCertificateChain(ctx, account, order.Certificate)
+	if err != nil {
+		return nil, err
+	}
+	c, err := parseCertificate(store.Certificate{
+		Certificate: &tugv1.Certificate{Host: host, Chain: chains[0].ChainPEM, Key: key},
+		Directory:   a.settings.Directory,
+	})
+	if err == nil && !c.validAt(time.Now()) {
+		err = fmt.Errorf("it expired at %s", moment(c.leaf.NotAfter))
+	}
+	if err != nil {
+		return nil, &unusableError{err}
+	}
+	return c, nil
+}
+
+// open starts an order. If the server disowns the account, it registers again.
+func (a *acmeIssuer) open(ctx context.Context, client *acme.Client, host string) (account acme.Account, order acme.Order, err error) {
+	for _, doubt := range []bool{false, true} {
+		if account, err = a.currentAccount(ctx, client, doubt); err != nil {
+			break
+		}
+		order, err = client.NewOrder(ctx, account, acme.Order{Identifiers: []acme.Identifier{{Type: "dns", Value: host}}})
+		if !isProblem(err, acme.ProblemTypeAccountDoesNotExist, acme.ProblemTypeUnauthorized) {
+			break
+		}
+	}
+	return account, order, err
+}
+
+// authorize proves control of the host, unless the server remembers a proof.
+func authorize(ctx context.Context, client *acme.Client, account acme.Account, host, url string, present func(*tugv1.Challenge) error) error {
+	authorization, err := client.GetAuthorization(ctx, account, url)
+	if err != nil {
+		return err
+	}
+	if authorization.Status == acme.StatusPending {
+		i := slices.IndexFunc(authorization.Challenges, func(c acme.Challenge) bool { return c.Type == acme.ChallengeTypeHTTP01 })
+		if i < 0 {
+			return errors.New("it offers no HTTP-01 challenge")
+		}
+		challenge := authorization.Challenges[i]
+		if err := present(&tugv1.Challenge{Host: host, Token: challenge.Token, KeyAuthorization: challenge.KeyAuthorization}); err != nil {
+			return err
+		}
+		// An earlier order, or an earlier leader, may have started it.
+		if challenge.Status == acme.StatusPending {
+			if _, err := client.InitiateChallenge(ctx, account, challenge); err != nil {
+				return err
+			}
+		}
+	}
+	_, err = client.PollAuthorization(ctx, account, authorization)
+	return err
+}
+
+// answerWatch bounds the answers to one order's requests, and notes a refusal's
+// Retry-After, which acmez leaves out of its errors.
+type answerWatch struct {
+	next       http.RoundTripper
+	pauseUntil time.Time
+}
+
+func (w *answerWatch) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := w.next.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	response.Body = http.MaxBytesReader(nil, response.Body, maxAnswer)
+	w.pauseUntil = time.Time{}
+	if response.StatusCode >= http.StatusBadRequest {
+		now := time.Now()
+		w.pauseUntil = now.Add(retryAfter(response.Header.Get("Retry-After"), now))
+	}
+	return response, nil
+}
+
+// retryAfter reads either form of the header. It is not positive for anything else.
+func retryAfter(header string, now time.Time) time.Duration {
+	if at, err := http.ParseTime(header); err == nil {
+		return min(at.Sub(now), maxPause)
+	}
+	seconds, _ := strconv.ParseUint(header, 10, 32)
+	return min(time.Duration(seconds)*time.Second, maxPause)
+}

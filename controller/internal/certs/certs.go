@@ -1,0 +1,209 @@
+// Package certs gets and renews the certificates of `tls: auto` hosts, from an
+// ACME server or the local CA, for the length of a term.
+//
+// The leader is the cluster's one ACME client. Challenges and certificates reach
+// the ingress nodes in their plans, so a host has one order however many nodes
+// serve it. Each host has a goroutine, which alone writes that host's key in
+// etcd, and a certificate is stored before Lookup gives it out.
+package certs
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tugctl/tug/controller/internal/store"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// maxOrders bounds the ACME orders that are open at once.
+const maxOrders = 8
+
+// Settings say where certificates come from.
+type Settings struct {
+	// Directory is the ACME directory's URL, and Email the account's contact, if any.
+	Directory, Email string
+	// Roots is the trust for the directory's own TLS. Nil is the system's.
+	Roots *x509.CertPool
+	// LocalOnly takes every certificate from the local CA.
+	LocalOnly bool
+}
+
+// Ingress carries what Lookup gives to the ingress nodes. It is never called
+// from within Want, Retry or Lookup, nor under a lock that they need.
+type Ingress interface {
+	// Changed says that Lookup(host) gives something new. It may block briefly.
+	Changed(host string)
+	// AwaitPlans returns once every live ingress node that serves host has in
+	// force what Lookup gave at the last Changed.
+	AwaitPlans(ctx context.Context, host string) error
+}
+
+// Host is what there is for one host. None of its values ever changes.
+type Host struct {
+	// Certificate is nil if there is none, or it has expired.
+	Certificate *tugv1.Certificate
+	Challenges  []*tugv1.Challenge
+	// Status is never nil. Ordering stays set until the ingress serves the new
+	// certificate, or has had its time to.
+	Status *tugv1.CertificateStatus
+}
+
+// Manager keeps a certificate for every host that a project wants one for.
+type Manager struct {
+	term     *store.Term
+	settings Settings
+	log      *slog.Logger
+	pace     pace
+	local    *localCA
+	acme     *acmeIssuer
+	// slots holds a value for each open ACME order.
+	slots chan struct{}
+	wake  chan struct{}
+
+	mu       sync.Mutex
+	projects map[string][]string
+	hosts    map[string]*hostState
+	// untended holds the hosts whose goroutines Run has yet to start.
+	untended []*hostState
+}
+
+// New loads what is stored, and makes the local CA if there is none. It does
+// not contact the ACME server. Nothing is ordered until Run.
+func New(ctx context.Context, term *store.Term, settings Settings, log *slog.Logger) (*Manager, error) {
+	m := &Manager{
+		term: term, settings: settings, log: log, pace: defaultPace,
+		acme:     newACMEIssuer(term, settings, log),
+		slots:    make(chan struct{}, maxOrders),
+		wake:     make(chan struct{}, 1),
+		projects: map[string][]string{},
+		hosts:    map[string]*hostState{},
+	}
+	var err error
+	if m.local, err = openLocalCA(ctx, term, !settings.LocalOnly); err != nil {
+		return nil, fmt.Errorf("open the local CA: %w", err)
+	}
+	stored, err := term.Certificates(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range stored {
+		h := m.host(c.Host)
+		if h.held, err = parseCertificate(c); err != nil {
+			return nil, fmt.Errorf("%w: the certificate of %s: %w", store.ErrUnreadable, c.Host, err)
+		}
+		if m.fromConfiguredIssuer(h.held) {
+			h.due = h.held.renewAt()
+		}
+	}
+	return m, nil
+}
+
+// Run orders, renews and deletes certificates until ctx ends. It returns once
+// its goroutines have.
+func (m *Manager) Run(ctx context.Context, ingress Ingress) {
+	defer m.acme.transport.CloseIdleConnections()
+	var tenders sync.WaitGroup
+	defer tenders.Wait()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-m.wake:
+		}
+		m.mu.Lock()
+		for _, h := range m.untended {
+			tenders.Go(func() { m.tend(ctx, ingress, h) })
+		}
+		m.untended = nil
+		m.mu.Unlock()
+	}
+}
+
+// Want replaces a project's `tls: auto` hosts. It does no I/O, and may be called before Run.
+func (m *Manager) Want(project string, hosts []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	before := m.projects[project]
+	if slices.Equal(before, hosts) {
+		return
+	}
+	// Counting up first leaves alone the order of a host that is in both lists.
+	for _, name := range hosts {
+		h := m.host(name)
+		if h.wants++; h.wants == 1 {
+			ring(h.wake)
+		}
+	}
+	for _, name := range before {
+		h := m.hosts[name]
+		if h.wants--; h.wants == 0 {
+			if h.stopOrder != nil {
+				h.stopOrder()
+			}
+			ring(h.wake)
+		}
+	}
+	if m.projects[project] = slices.Clone(hosts); len(hosts) == 0 {
+		delete(m.projects, project)
+	}
+}
+
+// Retry cuts short the back-off of a project's hosts whose last order failed,
+// and Lookup shows them as ordering at once. A host for which the ACME server
+// has asked for a pause stays as it is.
+func (m *Manager) Retry(project string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	soon := time.Now().Add(m.pace.betweenTries)
+	for _, name := range m.projects[project] {
+		h := m.hosts[name]
+		if h.failures > 0 && h.earliest.Before(soon) {
+			h.due, h.hurried = h.earliest, true
+			ring(h.wake)
+		}
+	}
+}
+
+// Lookup returns what there is for a host now. It does no I/O.
+func (m *Manager) Lookup(host string) Host {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if h := m.hosts[host]; h != nil {
+		return h.view(time.Now())
+	}
+	return Host{Status: &tugv1.CertificateStatus{Host: host}}
+}
+
+// LocalCA returns the local CA's certificate in PEM, for users to trust.
+func (m *Manager) LocalCA() string { return m.local.pem }
+
+// host returns a host's state, which it makes if need be. The caller holds m.mu.
+func (m *Manager) host(name string) *hostState {
+	if m.hosts[name] == nil {
+		m.hosts[name] = &hostState{name: name, wake: make(chan struct{}, 1)}
+		m.untended = append(m.untended, m.hosts[name])
+		ring(m.wake)
+	}
+	return m.hosts[name]
+}
+
+func (m *Manager) isLocal(host string) bool { return m.settings.LocalOnly || underLocalhost(host) }
+
+func (m *Manager) fromConfiguredIssuer(c *certificate) bool {
+	if m.isLocal(c.Host) {
+		return c.leaf.CheckSignatureFrom(m.local.pair.Leaf) == nil
+	}
+	return c.Directory == m.settings.Directory
+}
+
+func ring(wake chan struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}

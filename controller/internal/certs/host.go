@@ -1,0 +1,115 @@
+package certs
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// pace is how long things may take, and how long to wait after they fail.
+type pace struct {
+	// order bounds an ACME order, and plans each wait for the ingress nodes.
+	order, plans time.Duration
+	// betweenTries is the least time from a failure to the next try.
+	betweenTries time.Duration
+	// afterRefusal and afterMishap are the waits after each failure in a row: one
+	// that the ACME server decided, or any other. The last one repeats.
+	afterRefusal, afterMishap []time.Duration
+}
+
+// Let's Encrypt allows a name five failed validations at once, and one more every
+// twelve minutes. afterRefusal leaves some of them to deploys.
+var defaultPace = pace{
+	order: 2 * time.Minute, plans: 30 * time.Second, betweenTries: 3 * time.Second,
+	afterRefusal: []time.Duration{2 * time.Minute, 10 * time.Minute, 20 * time.Minute, time.Hour, 2 * time.Hour, 4 * time.Hour},
+	afterMishap:  []time.Duration{10 * time.Second, 30 * time.Second, time.Minute, 5 * time.Minute, 15 * time.Minute},
+}
+
+// hostState is a host that is wanted, or has a stored certificate. Manager.mu
+// guards all but name and wake.
+type hostState struct {
+	name string
+	wake chan struct{}
+
+	// wants counts the projects that want it: two, while it passes from one to another.
+	wants      int
+	held       *certificate
+	challenges []*tugv1.Challenge
+	// due is when the next order starts, if the host is wanted then.
+	due time.Time
+	// stopOrder is set while an order is under way.
+	stopOrder context.CancelFunc
+
+	// failures counts failed orders in a row, refusals those of them that the ACME
+	// server decided, and problem describes the last.
+	failures, refusals int
+	problem            string
+	// earliest is how far Retry may bring due forward, and hurried says that it has.
+	earliest time.Time
+	hurried  bool
+}
+
+func (h *hostState) view(now time.Time) Host {
+	status := &tugv1.CertificateStatus{
+		Host:     h.name,
+		Ordering: h.wants > 0 && (h.stopOrder != nil || h.hurried || !now.Before(h.due)),
+		Problem:  h.problem,
+	}
+	if h.wants > 0 && h.failures > 0 && !status.Ordering {
+		status.RetryAt = timestamppb.New(h.due)
+	}
+	view := Host{Challenges: h.challenges, Status: status}
+	if h.held.validAt(now) {
+		view.Certificate = h.held.Certificate.Certificate
+		status.Issuer, status.Local = issuerName(h.held.leaf), h.held.Directory == ""
+		status.ExpiresAt = timestamppb.New(h.held.leaf.NotAfter)
+	}
+	return view
+}
+
+// succeed takes a stored certificate into use.
+func (h *hostState) succeed(c *certificate, now time.Time) {
+	h.held, h.failures, h.refusals, h.problem = c, 0, 0, ""
+	// A certificate that arrives past its time for renewal must not start a flood of orders.
+	h.due = later(c.renewAt(), now.Add(c.leaf.NotAfter.Sub(now)/2))
+}
+
+// fail records a failed order, and sets the time of the next.
+func (h *hostState) fail(err error, p pace, now time.Time) {
+	h.failures++
+	waits, count := p.afterMishap, h.failures
+	if isRefusal(err) {
+		h.refusals++
+		waits, count = p.afterRefusal, h.refusals
+	}
+	h.problem = explain(h.name, err)
+	h.earliest = now.Add(p.betweenTries)
+	if pause, ok := errors.AsType[*pauseError](err); ok {
+		h.earliest = later(h.earliest, pause.until)
+	}
+	h.due = later(h.earliest, now.Add(waits[min(count, len(waits))-1]))
+}
+
+// nextEvent returns when time alone next changes something. It is within an
+// hour, since timers stand still while a machine sleeps.
+func (h *hostState) nextEvent(now time.Time) time.Time {
+	next := now.Add(time.Hour)
+	if h.wants > 0 && h.due.Before(next) {
+		next = h.due
+	}
+	if h.held.validAt(now) && h.held.leaf.NotAfter.Before(next) {
+		next = h.held.leaf.NotAfter
+	}
+	return next
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

@@ -1,0 +1,133 @@
+package certs
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tugctl/tug/controller/internal/store"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// tend looks after one host until ctx ends, or nothing is left of the host.
+func (m *Manager) tend(ctx context.Context, ingress Ingress, h *hostState) {
+	// served says that Lookup has been giving a certificate.
+	m.mu.Lock()
+	served := h.held != nil
+	m.mu.Unlock()
+	for ctx.Err() == nil {
+		m.mu.Lock()
+		now := time.Now()
+		valid := h.held.validAt(now)
+		switch {
+		case served && !valid:
+			m.mu.Unlock()
+			ingress.Changed(h.name)
+		case h.wants > 0 && !now.Before(h.due):
+			wanted, stop := context.WithCancel(ctx)
+			h.stopOrder = stop
+			m.mu.Unlock()
+			valid = m.order(ctx, wanted, ingress, h) || valid
+			stop()
+		case h.wants == 0 && h.held == nil:
+			delete(m.hosts, h.name)
+			m.mu.Unlock()
+			return
+		case h.wants == 0 && !valid:
+			h.held = nil
+			m.mu.Unlock()
+			// What this term fails to delete, the next one does.
+			_ = m.persist(ctx, func() error { return m.term.DeleteCertificate(ctx, h.name) })
+		default:
+			next := h.nextEvent(now)
+			m.mu.Unlock()
+			select {
+			case <-time.After(next.Sub(now)):
+			case <-h.wake:
+			case <-ctx.Done():
+			}
+		}
+		served = valid
+	}
+}
+
+// order tries once for a new certificate, and reports whether it got one. wanted
+// ends with ctx, or when no project wants the host.
+func (m *Manager) order(ctx, wanted context.Context, ingress Ingress, h *hostState) bool {
+	ingress.Changed(h.name)
+	c, err := m.obtain(wanted, ingress, h)
+	if err == nil {
+		// It counts against the issuer's limits, so it is kept even if no longer wanted.
+		err = m.persist(ctx, func() error { return m.term.PutCertificate(ctx, c.Certificate) })
+	}
+	if err == nil {
+		m.log.Info("got a certificate", "host", h.name, "issuer", issuerName(c.leaf), "expires", c.leaf.NotAfter)
+		// A node that is late gets the certificate with its next plan, and reports its own trouble.
+		_ = m.publish(wanted, ingress, h, func() {
+			h.challenges = nil
+			h.succeed(c, time.Now())
+		})
+	}
+
+	m.mu.Lock()
+	failed := err != nil && wanted.Err() == nil
+	if failed {
+		h.fail(err, m.pace, time.Now())
+	}
+	h.challenges, h.stopOrder, h.hurried = nil, nil, false
+	problem, due := h.problem, h.due
+	m.mu.Unlock()
+	if failed {
+		m.log.Warn("cannot get a certificate", "problem", problem, "retry", due)
+	}
+	ingress.Changed(h.name)
+	return err == nil
+}
+
+func (m *Manager) obtain(ctx context.Context, ingress Ingress, h *hostState) (*certificate, error) {
+	if m.isLocal(h.name) {
+		return m.local.issue(h.name, time.Now())
+	}
+	select {
+	case m.slots <- struct{}{}:
+		defer func() { <-m.slots }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	ctx, cancel := context.WithTimeout(ctx, m.pace.order)
+	defer cancel()
+	return m.acme.issue(ctx, h.name, func(challenge *tugv1.Challenge) error {
+		if err := m.publish(ctx, ingress, h, func() { h.challenges = []*tugv1.Challenge{challenge} }); err != nil {
+			return &ingressError{err}
+		}
+		return nil
+	})
+}
+
+// publish makes a change to h, and waits until the ingress nodes have it in force.
+func (m *Manager) publish(ctx context.Context, ingress Ingress, h *hostState, change func()) error {
+	m.mu.Lock()
+	change()
+	m.mu.Unlock()
+	ingress.Changed(h.name)
+	ctx, cancel := context.WithTimeout(ctx, m.pace.plans)
+	defer cancel()
+	return ingress.AwaitPlans(ctx, h.name)
+}
+
+// persist repeats a write until it is made or the term is over, since giving up
+// on a certificate would cost another order.
+func (m *Manager) persist(ctx context.Context, write func() error) error {
+	for {
+		err := write()
+		if err == nil || errors.Is(err, store.ErrDeposed) || ctx.Err() != nil {
+			return err
+		}
+		m.log.Warn("cannot store a change to the certificates; trying again", "error", err)
+		select {
+		case <-time.After(m.pace.betweenTries):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,106 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+const (
+	certificatesPrefix = root + "certificates/"
+	issuersPrefix      = root + "issuers/"
+)
+
+// Certificate is a host's certificate with its key unsealed.
+type Certificate struct {
+	*tugv1.Certificate
+	// Directory is the ACME directory that issued it. Empty for the local CA.
+	Directory string
+}
+
+// PutCertificate stores a host's certificate in place of its last one.
+func (t *Term) PutCertificate(ctx context.Context, c Certificate) error {
+	key := certificatesPrefix + c.Host
+	return t.putRecord(ctx, key, &tugv1.CertificateRecord{Chain: string(c.Chain), SealedKey: t.Key.Seal(key, c.Key), Directory: c.Directory})
+}
+
+// DeleteCertificate forgets a host's certificate.
+func (t *Term) DeleteCertificate(ctx context.Context, host string) error {
+	return t.write(ctx, clientv3.OpDelete(certificatesPrefix+host))
+}
+
+// Certificates returns every stored certificate, in order of host.
+func (t *Term) Certificates(ctx context.Context) ([]Certificate, error) {
+	var all []Certificate
+	for from := certificatesPrefix; ; {
+		page, err := t.client.Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(certificatesPrefix)), clientv3.WithLimit(pageSize))
+		if err != nil {
+			return nil, fmt.Errorf("read from etcd: %w", err)
+		}
+		for _, kv := range page.Kvs {
+			key, record := string(kv.Key), &tugv1.CertificateRecord{}
+			private, err := t.openRecord(key, kv.Value, record)
+			if err != nil {
+				return nil, err
+			}
+			host := strings.TrimPrefix(key, certificatesPrefix)
+			all = append(all, Certificate{&tugv1.Certificate{Host: host, Chain: []byte(record.Chain), Key: private}, record.Directory})
+			from = key + "\x00"
+		}
+		if !page.More {
+			return all, nil
+		}
+	}
+}
+
+// PutIssuer stores an ACME account or a local CA, and seals its private key into the stored record.
+func (t *Term) PutIssuer(ctx context.Context, name string, record *tugv1.IssuerRecord, private []byte) error {
+	record = proto.CloneOf(record)
+	record.SealedKey = t.Key.Seal(issuersPrefix+name, private)
+	return t.putRecord(ctx, issuersPrefix+name, record)
+}
+
+// Issuer returns what PutIssuer stored under name. The record is nil if there is none.
+func (t *Term) Issuer(ctx context.Context, name string) (record *tugv1.IssuerRecord, private []byte, err error) {
+	response, err := t.client.Get(ctx, issuersPrefix+name)
+	if err != nil {
+		return nil, nil, fmt.Errorf("read from etcd: %w", err)
+	}
+	if len(response.Kvs) == 0 {
+		return nil, nil, nil
+	}
+	record = &tugv1.IssuerRecord{}
+	private, err = t.openRecord(issuersPrefix+name, response.Kvs[0].Value, record)
+	return record, private, err
+}
+
+// keyedRecord is a record that holds a private key.
+type keyedRecord interface {
+	proto.Message
+	GetSealedKey() []byte
+}
+
+func (t *Term) putRecord(ctx context.Context, key string, record keyedRecord) error {
+	value, err := encode(record)
+	if err != nil {
+		return err
+	}
+	return t.write(ctx, clientv3.OpPut(key, value))
+}
+
+// openRecord fills record and returns its private key.
+func (t *Term) openRecord(key string, value []byte, record keyedRecord) (private []byte, err error) {
+	if err = protojson.Unmarshal(value, record); err == nil {
+		private, err = t.Key.Open(key, record.GetSealedKey())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %s: %w", ErrUnreadable, key, err)
+	}
+	return private, nil
+}
