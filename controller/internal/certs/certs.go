@@ -48,8 +48,7 @@ type Host struct {
 	// Certificate is nil if there is none, or it has expired.
 	Certificate *tugv1.Certificate
 	Challenges  []*tugv1.Challenge
-	// Status is never nil. Ordering stays set until the ingress serves the new
-	// certificate, or has had its time to.
+	// Status is never nil.
 	Status *tugv1.CertificateStatus
 }
 

@@ -12,7 +12,7 @@ import (
 
 // pace is how long things may take, and how long to wait after they fail.
 type pace struct {
-	// order bounds an ACME order, and plans each wait for the ingress nodes.
+	// order bounds an ACME order, and plans its wait for the ingress nodes.
 	order, plans time.Duration
 	// betweenTries is the least time from a failure to the next try.
 	betweenTries time.Duration

@@ -1,8 +1,10 @@
 package certs
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/tugctl/tug/controller/internal/store"
@@ -60,26 +62,18 @@ func (m *Manager) order(ctx, wanted context.Context, ingress Ingress, h *hostSta
 		// It counts against the issuer's limits, so it is kept even if no longer wanted.
 		err = m.persist(ctx, func() error { return m.term.PutCertificate(ctx, c.Certificate) })
 	}
-	if err == nil {
-		m.log.Info("got a certificate", "host", h.name, "issuer", issuerName(c.leaf), "expires", c.leaf.NotAfter)
-		// A node that is late gets the certificate with its next plan, and reports its own trouble.
-		_ = m.publish(wanted, ingress, h, func() {
-			h.challenges = nil
-			h.succeed(c, time.Now())
-		})
-	}
 
 	m.mu.Lock()
-	failed := err != nil && wanted.Err() == nil
-	if failed {
+	switch {
+	case err == nil:
+		h.succeed(c, time.Now())
+		m.log.Info("got a certificate", "host", h.name, "issuer", issuerName(c.leaf), "expires", c.leaf.NotAfter)
+	case wanted.Err() == nil:
 		h.fail(err, m.pace, time.Now())
+		m.log.Warn("cannot get a certificate", "problem", h.problem, "retry", h.due)
 	}
 	h.challenges, h.stopOrder, h.hurried = nil, nil, false
-	problem, due := h.problem, h.due
 	m.mu.Unlock()
-	if failed {
-		m.log.Warn("cannot get a certificate", "problem", problem, "retry", due)
-	}
 	ingress.Changed(h.name)
 	return err == nil
 }
@@ -97,22 +91,22 @@ func (m *Manager) obtain(ctx context.Context, ingress Ingress, h *hostState) (*c
 	ctx, cancel := context.WithTimeout(ctx, m.pace.order)
 	defer cancel()
 	return m.acme.issue(ctx, h.name, func(challenge *tugv1.Challenge) error {
-		if err := m.publish(ctx, ingress, h, func() { h.challenges = []*tugv1.Challenge{challenge} }); err != nil {
-			return &ingressError{err}
-		}
-		return nil
+		return m.present(ctx, ingress, h, challenge)
 	})
 }
 
-// publish makes a change to h, and waits until the ingress nodes have it in force.
-func (m *Manager) publish(ctx context.Context, ingress Ingress, h *hostState, change func()) error {
+// present returns once every ingress node of the host answers the challenge.
+func (m *Manager) present(ctx context.Context, ingress Ingress, h *hostState, challenge *tugv1.Challenge) error {
 	m.mu.Lock()
-	change()
+	h.challenges = []*tugv1.Challenge{challenge}
 	m.mu.Unlock()
 	ingress.Changed(h.name)
-	ctx, cancel := context.WithTimeout(ctx, m.pace.plans)
+	ctx, cancel := context.WithTimeoutCause(ctx, m.pace.plans, fmt.Errorf("one has not confirmed it within %v", m.pace.plans))
 	defer cancel()
-	return ingress.AwaitPlans(ctx, h.name)
+	if err := ingress.AwaitPlans(ctx, h.name); err != nil {
+		return &ingressError{cmp.Or(context.Cause(ctx), err)}
+	}
+	return nil
 }
 
 // persist repeats a write until it is made or the term is over, since giving up
