@@ -53,8 +53,8 @@ func TestWhatCannotBeStoredIsNotHandedOut(t *testing.T) {
 	r := newRig(t, 0)
 	r.lead(Settings{LocalOnly: true})
 	r.term.Resign()
-	r.Want("shop", []string{app})
-	if host := r.awaitProblem(app, "no longer the leader"); host.Certificate != nil {
+	r.Want("shop", []string{api})
+	if host := r.awaitProblem(api, "no longer the leader"); host.Certificate != nil {
 		t.Error("a deposed leader handed out a certificate")
 	}
 }
