@@ -30,7 +30,6 @@ func Project(p *tugv1.Project) error {
 	s := scope{problems: &problems}
 	if withinLimits(s, p) {
 		checkProject(s, p)
-		refuseUnbuilt(s, p)
 	}
 	return problems.Err()
 }
