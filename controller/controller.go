@@ -16,6 +16,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tugctl/tug/controller/internal/api"
+	"github.com/tugctl/tug/controller/internal/certs"
 	"github.com/tugctl/tug/controller/internal/door"
 	"github.com/tugctl/tug/controller/internal/etcd"
 	"github.com/tugctl/tug/controller/internal/leader"
@@ -44,6 +45,15 @@ type Config struct {
 	// preference. They default to 10.208.0.0/12 and 172.16.0.0/12.
 	SubnetPools []netip.Prefix
 
+	// ACMEDirectory is where certificates are ordered. It defaults to Let's Encrypt.
+	ACMEDirectory string
+	// ACMEEmail is the optional contact address of the ACME account.
+	ACMEEmail string
+	// ACMECA is a PEM file with which to trust the directory, instead of the system's CAs.
+	ACMECA string
+	// LocalCertificates takes every certificate from the cluster's local CA, and none from ACME.
+	LocalCertificates bool
+
 	// Logger defaults to slog's.
 	Logger *slog.Logger
 	// Ready, if set, is called once with the path of admin.yaml, when the API first takes calls.
@@ -69,6 +79,10 @@ func Run(ctx context.Context, cfg Config) error {
 }
 
 func run(ctx context.Context, cfg Config) error {
+	acme, err := acmeSettings(cfg)
+	if err != nil {
+		return err
+	}
 	listener, err := net.Listen("tcp", cfg.Listen)
 	if err != nil {
 		return fmt.Errorf("%w; --listen sets the address", err)
@@ -93,7 +107,7 @@ func run(ctx context.Context, cfg Config) error {
 		return err
 	}
 
-	c := &controller{cfg: cfg, store: cluster, addresses: addresses, self: &tugv1.LeaderRecord{Id: id, Address: addresses[0]}}
+	c := &controller{cfg: cfg, acme: acme, folder: folder, store: cluster, addresses: addresses, self: &tugv1.LeaderRecord{Id: id, Address: addresses[0]}}
 	c.door = door.New(listener, c.otherLeader)
 	c.announce = sync.OnceValue(func() error {
 		admin, err := folder.writeAdmin(cluster, addresses)
@@ -114,6 +128,8 @@ func connectEtcd(ctx context.Context, cfg Config, folder *folder) (*clientv3.Cli
 
 type controller struct {
 	cfg       Config
+	acme      certs.Settings
+	folder    *folder
 	store     *store.Store
 	door      *door.Door
 	addresses []string
@@ -160,14 +176,12 @@ func (c *controller) lead(ctx context.Context) error {
 		return err
 	}
 	defer term.Resign()
-	snapshot, err := term.Load(ctx)
+	l, err := c.takeOver(ctx, term)
 	if errors.Is(err, store.ErrUnreadable) {
 		return fatalError{err}
 	} else if err != nil {
 		return err
 	}
-
-	l := leader.New(term, snapshot, c.cfg.SubnetPools, c.cfg.Logger)
 	server, err := api.NewServer(l, term, c.addresses)
 	if err != nil {
 		return fatalError{err}
@@ -180,6 +194,22 @@ func (c *controller) lead(ctx context.Context) error {
 		return fatalError{err}
 	}
 	return l.Run(ctx)
+}
+
+// takeOver builds a term's leader from what etcd holds.
+func (c *controller) takeOver(ctx context.Context, term *store.Term) (*leader.Leader, error) {
+	snapshot, err := term.Load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	certificates, err := certs.New(ctx, term, c.acme, c.cfg.Logger)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.folder.writeLocalCA(certificates.LocalCA()); err != nil {
+		return nil, err
+	}
+	return leader.New(term, snapshot, certificates, c.cfg.SubnetPools, c.cfg.Logger), nil
 }
 
 func (c *controller) otherLeader(ctx context.Context) (address string, ok bool) {

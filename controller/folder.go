@@ -114,6 +114,11 @@ func (f *folder) writeAdmin(cluster *store.Store, addresses []string) (string, e
 	return path, admin.Save(path)
 }
 
+// writeLocalCA writes the certificate that makes a browser trust .localhost hosts.
+func (f *folder) writeLocalCA(certificate string) error {
+	return renameio.WriteFile(f.path("local-ca.crt"), []byte(certificate), 0o644)
+}
+
 // readWord returns a one-word file's word, or "" if there is no such file.
 func (f *folder) readWord(name string) (string, error) {
 	data, err := os.ReadFile(f.path(name))

@@ -71,6 +71,10 @@ func (c *Cluster) SetNode(n *tugv1.Node) {
 		parsed.routes = append(parsed.routes, netip.PrefixFrom(parsed.address, 32))
 	}
 
+	for _, port := range ingressClaims(c.node(n.GetName()).Node) {
+		c.ports.remove(port)
+	}
+	c.ports.add(ingressClaims(n)...)
 	c.nodes[n.GetName()] = parsed
 	if i, known := slices.BinarySearchFunc(c.ordered, parsed, compareNodes); known {
 		c.ordered[i] = parsed

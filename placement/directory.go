@@ -49,7 +49,7 @@ func namesOn(project string, def *tugv1.Service, attachment *tugv1.Attachment) [
 	return names
 }
 
-func newDirectory(c *Cluster, pr *projection, reports map[string]*tugv1.Report) *directory {
+func newDirectory(c *Cluster, pr *projection, isReady func(*tugv1.Container) bool) *directory {
 	d := &directory{cluster: c, project: pr.state.GetName(), peers: map[string]map[string]*peer{}, listed: map[onNode][]*peer{}}
 
 	// A run-once service has finished when all its containers are done.
@@ -60,7 +60,6 @@ func newDirectory(c *Cluster, pr *projection, reports map[string]*tugv1.Report) 
 		finished[name] = (soFar || !seen) && container.GetPhase() == tugv1.Phase_PHASE_DONE && pr.runsOnce(container)
 	}
 
-	isReady := readiness(reports)
 	for _, container := range pr.state.GetContainers() {
 		if !finished[container.GetReplica().GetService()] {
 			d.addContainer(container, pr.definition(container), isReady(container))

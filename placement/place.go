@@ -36,6 +36,9 @@ func Place(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) (layout *tug
 				continue
 			}
 		}
+		if len(pl.problems) == 0 {
+			refused = append(refused, checkReach(c, p, layout)...)
+		}
 		if err := errors.Join(append(refused, pl.problems...)...); err != nil {
 			return nil, nil, err
 		}

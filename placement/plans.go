@@ -5,20 +5,20 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/proto"
-
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
 )
 
 // Plans projects a state onto nodes, by node name. A node has a plan if it has
-// a container to run, a preparation or volumes to delete.
+// a container to run, routes to serve, a preparation or volumes to delete.
 //
 // releases holds every release that the state mentions, and reports each node's
 // latest, by node name.
 func Plans(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tugv1.Project, reports map[string]*tugv1.Report) map[string]*tugv1.NodePlan {
 	pr := newProjection(state, releases)
-	names := newDirectory(c, pr, reports)
+	isReady := readiness(reports)
+	names := newDirectory(c, pr, isReady)
+	pr.addRoutes(c, isReady)
 	for _, container := range state.GetContainers() {
 		if container.GetPhase() != tugv1.Phase_PHASE_STOPPING {
 			pr.addContainer(container, names)
@@ -108,25 +108,22 @@ func (pr *projection) runsOnce(container *tugv1.Container) bool {
 func (pr *projection) addContainer(container *tugv1.Container, names *directory) {
 	r, def := container.GetReplica(), pr.definition(container)
 	cp := &tugv1.ContainerPlan{
-		Key:        model.KeyOf(r).Proto(),
-		Name:       model.ContainerName(pr.state.GetName(), r),
-		Revision:   container.GetRelease(),
-		Attempt:    container.GetAttempt(),
-		Spec:       def.GetContainer(),
-		ImageId:    r.GetImageId(),
-		PullPolicy: def.GetPullPolicy(),
-		DependsOn:  def.GetDependsOn(),
-		Health:     def.GetHealth(),
-		RunOnce:    pr.runsOnce(container),
-		Done:       container.GetPhase() == tugv1.Phase_PHASE_DONE,
+		Key:         model.KeyOf(r).Proto(),
+		Name:        model.ContainerName(pr.state.GetName(), r),
+		Revision:    container.GetRelease(),
+		Attempt:     container.GetAttempt(),
+		Spec:        def.GetContainer(),
+		ImageId:     r.GetImageId(),
+		PullPolicy:  def.GetPullPolicy(),
+		DependsOn:   def.GetDependsOn(),
+		Health:      def.GetHealth(),
+		RunOnce:     pr.runsOnce(container),
+		Done:        container.GetPhase() == tugv1.Phase_PHASE_DONE,
+		Ports:       model.BoundPorts(container),
+		Replaceable: !model.HasData(def),
 	}
-	for _, b := range r.GetBindings() {
-		port := b.GetPort()
-		if container.GetAlternate() && b.GetAlternatePublished() != 0 {
-			port = proto.CloneOf(port)
-			port.Published = b.GetAlternatePublished()
-		}
-		cp.Ports = append(cp.Ports, port)
+	if routes := def.GetRoutes(); len(routes) > 0 {
+		cp.ReadyPort = routes[0].GetPort()
 	}
 	for _, attachment := range def.GetContainer().GetNetworks() {
 		cp.Endpoints = append(cp.Endpoints, &tugv1.Endpoint{

@@ -68,6 +68,9 @@ func (c claim) String() string {
 
 // taken words the claim as its node's reason to refuse a service of a project.
 func (c claim) taken(project string) string {
+	if c.project == "" {
+		return fmt.Sprintf("has port %s taken by the ingress (x-tug.ingress routes requests through it)", c)
+	}
 	if c.project == project {
 		return fmt.Sprintf("has port %s taken by %s", c, c.service)
 	}

@@ -4,8 +4,11 @@ package model
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+
+	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
@@ -25,6 +28,11 @@ func Network(p *tugv1.Project, name string) *tugv1.Network {
 	return find(p.GetNetworks(), name)
 }
 
+// Secret returns the project's secret of that name, or nil.
+func Secret(p *tugv1.Project, name string) *tugv1.Secret {
+	return find(p.GetSecrets(), name)
+}
+
 // find relies on the name order that validation demands.
 func find[T interface{ GetName() string }](sorted []T, name string) (found T) {
 	i, ok := slices.BinarySearchFunc(sorted, name, func(item T, name string) int {
@@ -34,6 +42,15 @@ func find[T interface{ GetName() string }](sorted []T, name string) (found T) {
 		found = sorted[i]
 	}
 	return found
+}
+
+// InKeyOrder lists a map's values as the contract orders its lists.
+func InKeyOrder[V proto.Message](byName map[string]V) []V {
+	var values []V
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		values = append(values, byName[name])
+	}
+	return values
 }
 
 // HoldsData reports whether a container can leave something lasting in the mount.
@@ -87,4 +104,9 @@ func (k Key) Proto() *tugv1.ContainerKey {
 // ContainerName returns the name in Docker of a replica's container.
 func ContainerName(project string, r *tugv1.Replica) string {
 	return fmt.Sprintf("tug-%s-%s-%d-%.8s", project, r.GetService(), r.GetSlot(), r.GetConfigHash())
+}
+
+// UpstreamID returns what the ingress knows a replica's container by.
+func UpstreamID(r *tugv1.Replica) string {
+	return fmt.Sprintf("%s-%d-%.8s@%s", r.GetService(), r.GetSlot(), r.GetConfigHash(), r.GetNode())
 }

@@ -1,7 +1,9 @@
 package api
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -35,7 +37,21 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 	if err != nil {
 		return nil, err
 	}
-	return s.leader.Deploy(rollout.Request{Project: request.Project, Author: callerOf(ctx).Name, Timeout: timeout})
+	return s.leader.Deploy(rollout.Request{Project: request.Project, Author: callerOf(ctx).Name, Timeout: timeout}, request.DryRun)
+}
+
+func (s operatorService) Rollback(ctx context.Context, request *tugv1.RollbackRequest) (*tugv1.RollbackResponse, error) {
+	timeout, err := bounded("the timeout", request.Timeout, defaultTimeout, maxTimeout)
+	if err != nil {
+		return nil, err
+	}
+	return s.leader.Rollback(request.Project, rollout.Request{RollbackTo: request.Release, Author: callerOf(ctx).Name, Timeout: timeout}, request.DryRun)
+}
+
+func (s operatorService) ListReleases(_ context.Context, request *tugv1.ListReleasesRequest) (*tugv1.ListReleasesResponse, error) {
+	view, err := s.leader.View(request.Project)
+	newestFirst := func(a, b *tugv1.Release) int { return cmp.Compare(b.Number, a.Number) }
+	return &tugv1.ListReleasesResponse{Releases: slices.SortedFunc(maps.Values(view.Releases), newestFirst)}, err
 }
 
 // bounded reads an optional duration.

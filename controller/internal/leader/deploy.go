@@ -1,7 +1,7 @@
 package leader
 
 import (
-	"slices"
+	"fmt"
 	"strings"
 
 	"google.golang.org/grpc/codes"
@@ -14,48 +14,74 @@ import (
 	"github.com/tugctl/tug/placement"
 )
 
-// Deploy starts a release of a validated project. When it returns, the release is in etcd.
-func (l *Leader) Deploy(request rollout.Request) (*tugv1.DeployResponse, error) {
-	response := &tugv1.DeployResponse{}
-	return response, l.locked(func() error {
+// Deploy starts a release of a validated project. When it returns, the release
+// is in etcd, unless it is a dry run.
+func (l *Leader) Deploy(request rollout.Request, dryRun bool) (response *tugv1.DeployResponse, err error) {
+	err = l.locked(func() error {
 		p := l.projects[request.Project.Name]
 		if p == nil {
 			p = newProject(rollout.New(request.Project.Name))
 		}
-		draft := p.Draft(l.world(p))
-		if p.State.RemoveVolumes {
-			return status.Errorf(codes.FailedPrecondition, "%s is still being removed (%s); wait, or keep its volumes with a plain `tugctl rm`",
-				p.State.Name, strings.Join(draft.Status().WaitingFor, "; "))
-		}
-		same := proto.Equal(p.Definitions[p.State.Release], request.Project)
-		if same && p.Deploying() {
-			response.Release = p.Newest()
-			return nil
-		}
+		response, err = l.release(p, request, dryRun)
+		return err
+	})
+	return response, err
+}
 
-		err := draft.Begin(request, func(project *tugv1.Project, state *tugv1.ProjectState) (layout *tugv1.Layout, err error) {
-			if layout, response.Notices, err = placement.Place(l.cluster, project, state); err != nil {
-				return nil, err
-			}
-			return layout, store.CheckLayout(layout)
-		})
-		if err != nil {
+// Rollback is Deploy for the project of release request.RollbackTo, or by default of the last good one.
+func (l *Leader) Rollback(name string, request rollout.Request, dryRun bool) (*tugv1.RollbackResponse, error) {
+	response := &tugv1.RollbackResponse{}
+	return response, l.withProject(name, func(p *project) (err error) {
+		if response.Target, err = p.RollbackTarget(request.RollbackTo); err != nil {
 			return status.Error(codes.FailedPrecondition, err.Error())
 		}
-		draft.Step()
-		if same && changesNothing(&p.Project, &draft.Project) {
-			response.Release, response.Unchanged = p.Newest(), true
-			return nil
-		}
-		response.Release = draft.Newest()
-		return l.apply(p, draft)
+		request.RollbackTo, request.Project = response.Target, p.Definitions[response.Target]
+		response.Deploy, err = l.release(p, request, dryRun)
+		return err
 	})
 }
 
-// changesNothing reports whether a release succeeded at once, with every replica just as the one before had it.
-func changesNothing(before, after *rollout.Project) bool {
-	return before.State.LastGood == before.State.Release && after.State.LastGood == after.State.Release && !before.State.Removed &&
-		slices.EqualFunc(before.State.Settled.Replicas, after.State.Settled.Replicas, func(a, b *tugv1.Replica) bool { return proto.Equal(a, b) })
+func (l *Leader) release(p *project, request rollout.Request, dryRun bool) (*tugv1.DeployResponse, error) {
+	if p.State.RemoveVolumes {
+		return nil, status.Errorf(codes.FailedPrecondition, "%s is still being removed (%s); wait, or keep its volumes with a plain `tugctl rm`",
+			p.State.Name, strings.Join(l.status(p).WaitingFor, "; "))
+	}
+	if !dryRun {
+		l.certs.Retry(p.State.Name)
+	}
+	same := proto.Equal(p.Definitions[p.State.Release], request.Project)
+	if same && p.Deploying() && !dryRun && request.RollbackTo == p.Newest().RollbackTo {
+		draft := p.Draft(l.world(p))
+		draft.Extend(request.Timeout)
+		notice := fmt.Sprintf("release %d is this same project and is under way, so this deploy joins it", p.State.Release)
+		return &tugv1.DeployResponse{Release: draft.Newest(), Notices: []string{notice}}, l.apply(p, draft)
+	}
+
+	response, world := &tugv1.DeployResponse{}, l.world(p)
+	world.Place = func(project *tugv1.Project, state *tugv1.ProjectState) (layout *tugv1.Layout, err error) {
+		layout, response.Notices, err = l.place(project, state)
+		return layout, err
+	}
+	draft := p.Draft(world)
+	var err error
+	if response.Changes, err = draft.Begin(request); err != nil {
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
+	response.Release = draft.Newest()
+	if same && len(response.Changes) == 0 && p.Draft(world).Serving() {
+		response.Release, response.Unchanged = p.Newest(), true
+	} else if !dryRun {
+		err = l.apply(p, draft)
+	}
+	return response, err
+}
+
+func (l *Leader) place(project *tugv1.Project, state *tugv1.ProjectState) (*tugv1.Layout, []string, error) {
+	layout, notices, err := placement.Place(l.cluster, project, state)
+	if err != nil {
+		return nil, nil, err
+	}
+	return layout, notices, store.CheckLayout(layout)
 }
 
 // Remove starts a project's removal. When it returns, that is in etcd.

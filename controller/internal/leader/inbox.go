@@ -86,6 +86,7 @@ func (l *Leader) receive(batch *store.Batch, from source, report *tugv1.Report) 
 		return !placed[key]
 	})
 	p.Reports[node] = report
+	p.notePresented(node)
 	if stored := store.Redact(report); !proto.Equal(stored, store.Redact(before)) {
 		batch.PutReport(node, stored)
 	}

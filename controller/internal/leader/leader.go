@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/tugctl/tug/controller/internal/certs"
 	"github.com/tugctl/tug/controller/internal/store"
 	"github.com/tugctl/tug/placement"
 )
@@ -34,6 +35,7 @@ type Leader struct {
 	end  context.CancelCauseFunc
 
 	inbox inbox
+	certs *certs.Manager
 
 	mu       sync.Mutex
 	cluster  *placement.Cluster
@@ -41,12 +43,14 @@ type Leader struct {
 	projects map[string]*project
 	// marked holds the projects for the next pass to step.
 	marked map[*project]bool
+	// plansSent numbers the term's plans.
+	plansSent uint64
 }
 
 // New returns a leader that starts from what etcd holds. Nothing moves until Run.
-func New(term *store.Term, stored *store.Snapshot, pools []netip.Prefix, log *slog.Logger) *Leader {
+func New(term *store.Term, stored *store.Snapshot, certificates *certs.Manager, pools []netip.Prefix, log *slog.Logger) *Leader {
 	l := &Leader{
-		term: term, log: log,
+		term: term, log: log, certs: certificates,
 		inbox:    newInbox(),
 		cluster:  placement.NewCluster(pools),
 		nodes:    map[string]*node{},
@@ -76,6 +80,9 @@ func New(term *store.Term, stored *store.Snapshot, pools []netip.Prefix, log *sl
 // Run decides until ctx or the term ends, and returns the cause.
 func (l *Leader) Run(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { l.end(ctx.Err()) })()
+	var ordering sync.WaitGroup
+	defer ordering.Wait()
+	ordering.Go(func() { l.certs.Run(l.life, l) })
 	for {
 		select {
 		case <-l.inbox.wake:

@@ -78,7 +78,7 @@ func (l *Leader) Attach(name string, hello *tugv1.Node) (*Session, error) {
 		n.session = s
 		for projectName, p := range l.projects {
 			if p.involves(name) {
-				s.setPlan(projectName, p.plans[name])
+				s.setPlan(projectName, p.planToSend(name))
 			}
 		}
 		s.Send(&tugv1.SessionResponse{Message: &tugv1.SessionResponse_EndMarker{EndMarker: &tugv1.EndMarker{}}})

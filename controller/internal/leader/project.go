@@ -19,8 +19,12 @@ type project struct {
 	rollout.Project
 	// plans is what each node has been sent, or gets when it connects.
 	plans map[string]*tugv1.NodePlan
+	// serials holds their serials, which are left out of them so that they can be compared.
+	serials map[string]string
 	// heard holds the session in which each node last reported.
 	heard map[string]*Session
+	// presents holds, by node, the hosts whose certificates its ingress has taken.
+	presents map[string]map[string]bool
 	// outdated means that the nodes have changed since its layout was made.
 	outdated bool
 	// alarm marks the project when its rollout asked to be stepped again.
@@ -30,7 +34,10 @@ type project struct {
 }
 
 func newProject(known *rollout.Project) *project {
-	return &project{Project: *known, heard: map[string]*Session{}, changed: make(chan struct{})}
+	return &project{
+		Project: *known, changed: make(chan struct{}),
+		serials: map[string]string{}, heard: map[string]*Session{}, presents: map[string]map[string]bool{},
+	}
 }
 
 // involves reports whether a node has, or may still have, something of the project.
@@ -44,6 +51,14 @@ func (l *Leader) world(p *project) rollout.World {
 		Now:    time.Now(),
 		Online: func(name string) bool { return l.nodes[name] != nil && l.nodes[name].record.Node.Online },
 		Heard:  func(name string) bool { return p.heard[name] != nil && p.heard[name] == l.nodes[name].session },
+		Plans:  l.plansOf,
+		InForce: func(name string, plan *tugv1.NodePlan) bool {
+			return proto.Equal(plan, p.plans[name]) && p.acknowledged(name)
+		},
+		Place: func(project *tugv1.Project, state *tugv1.ProjectState) (*tugv1.Layout, error) {
+			layout, _, err := l.place(project, state)
+			return layout, err
+		},
 		Hash: func(spec *tugv1.ContainerSpec, r *tugv1.Replica) string {
 			return confighash.Of(l.term.Key, spec, r)
 		},
@@ -80,7 +95,7 @@ func (l *Leader) step(batch *store.Batch, p *project, draft *rollout.Draft) {
 			l.log.Info("release", "project", name, "number", number, "state", release.State)
 		}
 	}
-	if !proto.Equal(p.State, before.State) {
+	if len(releases) > 0 || !proto.Equal(p.State, before.State) {
 		batch.PutState(p.State, releases)
 		l.cluster.SetProject(p.State)
 	}
@@ -115,22 +130,4 @@ func (l *Leader) setAlarm(p *project, at time.Time) {
 			return nil
 		})
 	})
-}
-
-// publish sends the plans that changed and wakes the project's watchers. Its state must have been stored.
-func (l *Leader) publish(p *project) {
-	plans := placement.Plans(l.cluster, p.State, p.Definitions, p.Reports)
-	for name, plan := range plans {
-		if !proto.Equal(plan, p.plans[name]) {
-			l.sessionOf(name).setPlan(p.State.Name, plan)
-		}
-	}
-	for name := range p.plans {
-		if plans[name] == nil {
-			l.sessionOf(name).setPlan(p.State.Name, nil)
-		}
-	}
-	p.plans = plans
-	close(p.changed)
-	p.changed = make(chan struct{})
 }

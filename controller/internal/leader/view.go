@@ -23,7 +23,7 @@ type View struct {
 // View returns a project as it is now.
 func (l *Leader) View(name string) (view View, err error) {
 	err = l.withProject(name, func(p *project) error {
-		view = View{Status: p.Draft(l.world(p)).Status(), Releases: p.Releases, Vacated: p.Vacated(), Changed: p.changed}
+		view = View{Status: l.status(p), Releases: p.Releases, Vacated: p.Vacated(), Changed: p.changed}
 		return nil
 	})
 	return view, err
@@ -33,12 +33,17 @@ func (l *Leader) View(name string) (view View, err error) {
 func (l *Leader) Statuses() (all []*tugv1.ProjectStatus, err error) {
 	err = l.locked(func() error {
 		for _, name := range slices.Sorted(maps.Keys(l.projects)) {
-			p := l.projects[name]
-			all = append(all, p.Draft(l.world(p)).Status())
+			all = append(all, l.status(l.projects[name]))
 		}
 		return nil
 	})
 	return all, err
+}
+
+func (l *Leader) status(p *project) *tugv1.ProjectStatus {
+	status := p.Draft(l.world(p)).Status()
+	status.Routes, status.Certificates = l.routeStatuses(p), l.certificateStatuses(p)
+	return status
 }
 
 // Tell queues a message for a node's agent.

@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
 )
@@ -32,19 +30,21 @@ func (d *Draft) converge() {
 		due[name] = d.unmetDependency(name, replicas, serving) == nil
 	}
 	for _, name := range slices.Sorted(maps.Keys(replicas)) {
+		var turns []*turn
 		for _, r := range replicas[name] {
 			if due[name] && prepared(r) {
-				d.fill(r, slots[slotOf(r)], wanted)
+				turns = append(turns, d.newTurn(r, slots[slotOf(r)]))
 			}
 			delete(slots, slotOf(r))
 		}
+		d.advance(turns, wanted)
 	}
 
 	// What is left has no slot in the goal. It serves until all else is ready.
 	if !d.Deploying() || d.allReady() {
 		for _, containers := range slots {
 			for _, c := range containers {
-				d.enter(c, tugv1.Phase_PHASE_STOPPING)
+				d.retire(c)
 			}
 		}
 	}
@@ -85,38 +85,6 @@ func (d *Draft) meets(c *tugv1.Container, condition tugv1.Condition) bool {
 	}
 }
 
-// fill moves one slot towards its replica. present is the slot's containers.
-func (d *Draft) fill(r *tugv1.Replica, present []*tugv1.Container, wanted map[place]bool) {
-	var current *tugv1.Container
-	blocked, alternate, done := false, false, false
-	for _, c := range present {
-		if placeOf(c.Replica) == placeOf(r) {
-			current = c
-			continue
-		}
-		alternate, done = c.Alternate, done || c.Phase == tugv1.Phase_PHASE_DONE
-		d.enter(c, tugv1.Phase_PHASE_STOPPING)
-		// On one node the agent orders the two, and creates the new one first.
-		blocked = blocked || (c.Replica.Node != r.Node && d.lingers(c))
-	}
-
-	switch {
-	case current != nil && !leaving(current):
-		d.keep(current)
-	case blocked:
-	case current != nil:
-		d.launch(current, wanted)
-	default:
-		c := &tugv1.Container{Replica: proto.CloneOf(r), Alternate: alternate}
-		d.State.Containers = append(d.State.Containers, c)
-		d.launch(c, wanted)
-		// Only a release runs again what has finished.
-		if done && !d.Deploying() && model.RunOnce(d.Definitions[c.Release])[r.Service] {
-			d.enter(c, tugv1.Phase_PHASE_DONE)
-		}
-	}
-}
-
 // keep carries a container into the goal's release. A new release gives one that is not ready a fresh start.
 func (d *Draft) keep(c *tugv1.Container) {
 	release := d.goal().Releases[c.Replica.Service]
@@ -141,15 +109,18 @@ func (d *Draft) launch(c *tugv1.Container, wanted map[place]bool) {
 	}
 }
 
+// portsClash reports whether two slots need the same host port, on either of their sides.
 func portsClash(a, b *tugv1.Replica) bool {
-	for _, x := range a.Bindings {
-		for _, y := range b.Bindings {
-			if model.PortsClash(x.Port, y.Port) {
-				return true
-			}
-		}
+	bothSides := func(r *tugv1.Replica) []*tugv1.Port {
+		return append(model.BoundPorts(&tugv1.Container{Replica: r}), model.BoundPorts(&tugv1.Container{Replica: r, Alternate: true})...)
 	}
-	return false
+	return anyClash(bothSides(a), bothSides(b))
+}
+
+func anyClash(a, b []*tugv1.Port) bool {
+	return slices.ContainsFunc(a, func(x *tugv1.Port) bool {
+		return slices.ContainsFunc(b, func(y *tugv1.Port) bool { return model.PortsClash(x, y) })
+	})
 }
 
 // shareData reports whether two services write to the same place, as a renamed database and its old self do.

@@ -15,13 +15,18 @@ import (
 
 func (d *Draft) succeed() {
 	d.State.Settled, d.State.LastGood = d.State.Wanted, d.State.Release
-	d.end(tugv1.ReleaseState_RELEASE_STATE_SUCCEEDED, nil)
+	release := d.end(tugv1.ReleaseState_RELEASE_STATE_SUCCEEDED, nil)
+	release.ImageIds = map[string]string{}
+	for _, r := range d.State.Settled.Replicas {
+		release.ImageIds[imageKey(r)] = r.ImageId
+	}
 }
 
 func (d *Draft) fail(failure *tugv1.Failure) {
 	failure.Outcome = d.settle(failure.Service)
-	d.end(tugv1.ReleaseState_RELEASE_STATE_FAILED, failure)
+	release := d.end(tugv1.ReleaseState_RELEASE_STATE_FAILED, failure)
 	d.State.Attempt++
+	d.rollBackAfter(release)
 	d.converge()
 }
 
@@ -32,11 +37,13 @@ func (d *Draft) supersede() {
 	}
 }
 
-func (d *Draft) end(state tugv1.ReleaseState, failure *tugv1.Failure) {
+// end returns the release, which its caller may still add to.
+func (d *Draft) end(state tugv1.ReleaseState, failure *tugv1.Failure) *tugv1.Release {
 	release := proto.CloneOf(d.Newest())
 	release.State, release.Failure, release.FinishedAt = state, failure, timestamppb.New(d.world.Now)
 	d.Releases[release.Number] = release
 	d.State.Wanted = nil
+	return release
 }
 
 // fate is what becomes of a service when its release ends early.
@@ -60,7 +67,7 @@ func (d *Draft) settle(culprit string) []string {
 		named[fates[name]] = append(named[fates[name]], name)
 	}
 	if len(named[updated])+len(named[stays])+len(named[goesBack]) == 0 {
-		return []string{"Nothing was changed."}
+		return d.strays()
 	}
 
 	merged := &tugv1.Layout{Home: wanted.Home, Subnets: wanted.Subnets, Releases: map[string]uint64{}}
@@ -95,16 +102,33 @@ func (d *Draft) settle(culprit string) []string {
 	return d.outcome(named, old)
 }
 
+// strays is the outcome of a release that launched nothing. One that it superseded may have.
+func (d *Draft) strays() (sentences []string) {
+	settled := places(d.State.Settled)
+	for _, c := range d.State.Containers {
+		if !leaving(c) && !settled[placeOf(c.Replica)] {
+			sentences = append(sentences, fmt.Sprintf("%s had not finished the superseded release %d, which is undone.", c.Replica.Service, c.Release))
+		}
+	}
+	if len(sentences) == 0 {
+		return []string{"Nothing was changed."}
+	}
+	return slices.Compact(sentences)
+}
+
 func (d *Draft) fates(culprit string) map[string]fate {
 	old, wanted := d.State.Settled, d.State.Wanted
 	serving, before := d.serving(), places(old)
 	once := model.RunOnce(d.Definitions[d.State.Release])
 	fates := map[string]fate{}
 	for name, replicas := range byService(wanted) {
-		launched, reached, complete := false, true, name != culprit
+		service := d.service(wanted, name)
+		launched, started, reached, complete := false, false, true, name != culprit
 		for _, r := range replicas {
 			c := serving[placeOf(r)]
-			launched = launched || (c != nil && !before[placeOf(r)])
+			if c != nil && !before[placeOf(r)] {
+				launched, started = true, started || d.mayHaveStarted(c)
+			}
 			reached = reached && c.GetRelease() == d.State.Release
 			complete = complete && proven(c)
 		}
@@ -116,7 +140,7 @@ func (d *Draft) fates(culprit string) map[string]fate {
 		case complete:
 			fates[name] = updated
 		// The new version may have changed the data, and a failed first deploy is left to be looked at.
-		case once[name], model.HasData(d.service(wanted, name)), len(old.GetReplicas()) == 0:
+		case once[name], started && model.HasData(service) && !service.Rollout.GetRolling(), len(old.GetReplicas()) == 0:
 			fates[name] = stays
 		default:
 			fates[name] = goesBack
@@ -138,7 +162,11 @@ func (d *Draft) outcome(named map[fate][]string, old *tugv1.Layout) []string {
 	var sentences []string
 	for _, name := range named[goesBack] {
 		if release, ok := old.GetReleases()[name]; ok {
-			sentences = append(sentences, fmt.Sprintf("%s goes back to release %d.", name, release))
+			verb := "goes back to"
+			if d.service(d.State.Wanted, name).Rollout.GetRolling() {
+				verb = "goes on serving"
+			}
+			sentences = append(sentences, fmt.Sprintf("%s %s release %d.", name, verb, release))
 		} else {
 			sentences = append(sentences, name+" is new, and is removed again.")
 		}

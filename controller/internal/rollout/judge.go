@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -25,7 +26,7 @@ func (d *Draft) judge() (again time.Time) {
 	release := d.Newest()
 	deadline := release.Deadline.AsTime()
 	late := !d.world.Now.Before(deadline)
-	if d.allReady() && (late || !slices.ContainsFunc(d.State.Containers, d.lingers)) {
+	if d.allReady() && (late || !slices.ContainsFunc(d.State.Containers, d.lingers)) && len(d.lagging()) == 0 {
 		d.succeed()
 		return time.Time{}
 	}
@@ -35,7 +36,7 @@ func (d *Draft) judge() (again time.Time) {
 	case failure != nil && (late || !d.world.Now.Before(due)):
 		d.fail(failure)
 	case late:
-		d.fail(d.timeout(deadline.Sub(release.CreatedAt.AsTime())))
+		d.fail(d.timeout(deadline.Sub(release.CreatedAt.AsTime()).Round(time.Millisecond)))
 	case failure != nil && due.Before(deadline):
 		return due
 	default:
@@ -44,10 +45,15 @@ func (d *Draft) judge() (again time.Time) {
 	return time.Time{}
 }
 
-// allReady reports whether every replica of the release is serving now, or has finished.
+// Serving reports whether the newest release has succeeded, and is still serving in full.
+func (d *Draft) Serving() bool {
+	return d.State.LastGood == d.State.Release && !d.State.Removed && d.allReady() && len(d.lagging()) == 0
+}
+
+// allReady reports whether every replica of the goal is serving now, or has finished.
 func (d *Draft) allReady() bool {
 	serving := d.serving()
-	return !slices.ContainsFunc(d.State.Wanted.Replicas, func(r *tugv1.Replica) bool { return !d.ready(serving[placeOf(r)]) })
+	return !slices.ContainsFunc(d.goal().GetReplicas(), func(r *tugv1.Replica) bool { return !d.ready(serving[placeOf(r)]) })
 }
 
 // ready is false for nil.
@@ -69,6 +75,9 @@ func (d *Draft) exitedEarly(c *tugv1.Container) bool {
 
 // firstFailure returns the failure that will end the release soonest if it lasts, and when that is.
 func (d *Draft) firstFailure() (first *tugv1.Failure, due time.Time) {
+	if failure := d.ingressFailure(); failure != nil {
+		return failure, d.world.Now
+	}
 	serving, settled := d.serving(), places(d.State.Settled)
 	for _, r := range d.State.Wanted.Replicas {
 		if outcome := d.preparation(r.Node); !prepared(r) && outcome.GetProblem() != "" {
@@ -91,6 +100,23 @@ func (d *Draft) firstFailure() (first *tugv1.Failure, due time.Time) {
 		}
 	}
 	return first, due
+}
+
+// ingressFailure returns why a live ingress node cannot serve the release's routes, or nil.
+func (d *Draft) ingressFailure() *tugv1.Failure {
+	services := d.Definitions[d.State.Release].Services
+	for _, node := range slices.Sorted(maps.Keys(d.Reports)) {
+		problem := d.Reports[node].IngressProblem
+		if problem == "" || !d.world.Heard(node) {
+			continue
+		}
+		for _, service := range services {
+			if slices.ContainsFunc(service.Routes, func(r *tugv1.Route) bool { return len(r.Nodes) == 0 || slices.Contains(r.Nodes, node) }) {
+				return &tugv1.Failure{Service: service.Name, Node: node, Diagnosis: &tugv1.Diagnosis{Message: "the ingress cannot serve: " + problem}}
+			}
+		}
+	}
+	return nil
 }
 
 // diagnose returns what is wrong with a container, or nil, and whether it may pass by itself.

@@ -35,6 +35,12 @@ type World struct {
 	// Heard reports whether the node's report is current: its agent is
 	// connected, and has reported on the project since it connected.
 	Heard func(node string) bool
+	// Plans projects a draft onto its nodes.
+	Plans func(*Project) map[string]*tugv1.NodePlan
+	// InForce reports whether a node has said that it follows just this plan.
+	InForce func(node string, plan *tugv1.NodePlan) bool
+	// Place lays out a project, given the state of what runs.
+	Place func(*tugv1.Project, *tugv1.ProjectState) (*tugv1.Layout, error)
 	// Hash returns the config hash of a replica that runs spec.
 	Hash func(spec *tugv1.ContainerSpec, r *tugv1.Replica) string
 }
@@ -133,16 +139,8 @@ func (p *Project) Running() *tugv1.Project {
 			networks[network.Name] = network
 		}
 	}
-	running.Volumes, running.Networks = inKeyOrder(volumes), inKeyOrder(networks)
+	running.Volumes, running.Networks = model.InKeyOrder(volumes), model.InKeyOrder(networks)
 	return running
-}
-
-func inKeyOrder[V proto.Message](m map[string]V) []V {
-	var values []V
-	for _, key := range slices.Sorted(maps.Keys(m)) {
-		values = append(values, m[key])
-	}
-	return values
 }
 
 // status returns what a container's node says of it, or nil if that answers an older plan.

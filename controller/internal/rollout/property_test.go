@@ -3,12 +3,14 @@ package rollout
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"pgregory.net/rapid"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/placement"
 )
 
@@ -23,6 +25,8 @@ func drawProject(t *rapid.T) *tugv1.Project {
 		switch rapid.IntRange(0, 5).Draw(t, "kind") {
 		case 0:
 			withData(service)
+		case 2, 3:
+			rolling(service)
 		case 1:
 			port(rapid.Uint32Range(80, 81).Draw(t, "port"))(service)
 		}
@@ -35,7 +39,9 @@ func drawProject(t *rapid.T) *tugv1.Project {
 		}
 		services = append(services, service)
 	}
-	return projectOf(services...)
+	p := projectOf(services...)
+	p.AutoRollback = rapid.Bool().Draw(t, "auto")
+	return p
 }
 
 // checkPlans fails if a node is told to run two containers that cannot both run.
@@ -71,14 +77,14 @@ func TestEveryHistoryEndsInTheSettledLayout(t *testing.T) {
 					s.keep(d)
 				}
 			default:
-				_ = s.begin(drawProject(t)) // Placement may refuse it.
+				_ = s.begin(Request{Project: drawProject(t)}) // Placement may refuse it.
 			}
 			for range rapid.IntRange(0, 25).Draw(t, "rounds") {
 				s.round()
 			}
 		}
 		clear(s.offline)
-		for range 3 {
+		for range 10 {
 			s.wait(time.Hour)
 		}
 
@@ -86,22 +92,70 @@ func TestEveryHistoryEndsInTheSettledLayout(t *testing.T) {
 		if s.project.Deploying() {
 			t.Fatalf("release %d has not ended", state.Release)
 		}
-		want := places(state.Settled)
+		want, d := places(state.Settled), s.draft()
+		// A roll back to a container that never gets ready leaves the working ones serving.
+		stuck := map[string]bool{}
 		for _, c := range state.Containers {
-			if !want[placeOf(c.Replica)] || leaving(c) || s.running[c.Replica.Node][placeOf(c.Replica).key] == "" {
+			stuck[c.Replica.Service] = stuck[c.Replica.Service] || (want[placeOf(c.Replica)] && !d.meets(c, healthy))
+		}
+		have := map[slot]bool{}
+		for _, c := range state.Containers {
+			have[slotOf(c.Replica)] = true
+			standsIn := stuck[c.Replica.Service] && (d.definitionOf(c).Rollout.GetRolling() || d.rolls(c.Replica))
+			if !want[placeOf(c.Replica)] && !standsIn || leaving(c) || s.states[placeOf(c.Replica)] == 0 {
 				t.Fatalf("%v is not as the layout has it: %v", c, state.Settled)
 			}
 		}
-		if len(state.Containers) != len(want) || len(s.states) != len(want) {
-			t.Fatalf("%d containers are recorded and %d run, for %d replicas", len(state.Containers), len(s.states), len(want))
+		if len(have) != len(want) || len(s.states) != len(state.Containers) {
+			t.Fatalf("%d containers run in %d slots, for %d replicas", len(s.states), len(have), len(want))
 		}
-		if len(want) > 0 {
+		if len(want) > 0 && state.LastGood == state.Release {
 			s.transcript = nil
-			d := s.draft()
 			d.Follow(placement.Follow(s.cluster, d.Running(), d.State))
 			s.keep(d)
 			s.settle()
 			s.saw()
+		}
+	})
+}
+
+// However releases of a rolling service fail or overtake each other, its route
+// always has an upstream, and every upstream of every node is a ready container.
+func TestARollingServiceNeverStopsServing(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := newSim(t)
+		draw := func(images ...string) Request {
+			nodes := rapid.SampledFrom([][]string{{"a"}, {"b"}, {"b", "c"}, {"a", "b", "c"}}).Draw(t, "nodes")
+			p := projectOf(svc("web", rapid.SampledFrom(images).Draw(t, "image"), rolling, on(nodes...)))
+			p.AutoRollback = rapid.Bool().Draw(t, "auto")
+			return Request{Project: p}
+		}
+		s.release(draw("v1"))
+		s.afterRound = func() {
+			s.checkPlans()
+			ready := map[string]bool{}
+			for at, state := range s.states {
+				id := model.UpstreamID(&tugv1.Replica{Service: at.key.Service, Slot: at.key.Slot, ConfigHash: at.key.Hash, Node: at.node})
+				ready[id] = state == tugv1.ContainerState_CONTAINER_STATE_READY
+			}
+			upstreams := s.applied["a"].Routes[0].Upstreams
+			if len(upstreams) == 0 || slices.ContainsFunc(upstreams, func(u *tugv1.Upstream) bool { return !ready[u.Id] }) {
+				t.Fatalf("the upstreams are %v after:\n%s", upstreams, strings.Join(s.transcript, "\n"))
+			}
+		}
+		for range rapid.IntRange(1, 8).Draw(t, "releases") {
+			s.frozen["a"] = rapid.IntRange(0, 3).Draw(t, "frozen") == 0
+			s.now = s.now.Add(rapid.SampledFrom([]time.Duration{0, time.Hour}).Draw(t, "pause"))
+			if err := s.begin(draw("v1", "v2", "v3", "crash", "slow", "missing")); err != nil {
+				t.Fatal(err)
+			}
+			for range rapid.IntRange(0, 20).Draw(t, "rounds") {
+				s.round()
+			}
+		}
+		clear(s.frozen)
+		for range 3 {
+			s.wait(time.Hour)
 		}
 	})
 }

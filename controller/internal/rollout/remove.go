@@ -15,15 +15,24 @@ func (d *Draft) Remove(volumes bool) {
 	state.Attempt++
 	old := state.Settled
 	state.Settled = &tugv1.Layout{Home: old.GetHome(), Subnets: old.GetSubnets(), Pins: old.GetPins()}
+	if volumes {
+		// Host paths and external volumes are not Tug's to delete, so they are only forgotten.
+		state.Settled.Pins = slices.DeleteFunc(state.Settled.Pins, func(pin *tugv1.Pin) bool { return pin.Volume == "" || pin.External })
+	}
 }
 
 func (d *Draft) advanceRemoval() {
 	state := d.State
 	if state.RemoveVolumes {
 		state.Settled.Pins = slices.DeleteFunc(state.Settled.Pins, func(pin *tugv1.Pin) bool {
-			return pin.Volume == "" || pin.External || slices.Contains(d.Reports[pin.Node].GetDeletedVolumes(), pin.Volume)
+			return slices.Contains(d.Reports[pin.Node].GetDeletedVolumes(), pin.Volume)
 		})
-		state.RemoveVolumes = len(state.Settled.Pins) > 0
+		state.RemoveVolumes = false
+		for _, pin := range state.Settled.Pins {
+			// A volume that its node would not delete stays listed, so that the user is told.
+			pin.External = pin.External || slices.Contains(d.Reports[pin.Node].GetKeptVolumes(), pin.Volume)
+			state.RemoveVolumes = state.RemoveVolumes || !pin.External
+		}
 	}
 	if d.Vacated() {
 		state.Settled.Subnets = nil

@@ -72,7 +72,7 @@ func TestCrashesAreForgivenWhileADatabaseWarmsUp(t *testing.T) {
 	s := newSim(t)
 	s.deploy(svc("web", "crash"), svc("db", "v1", withData))
 	s.saw("start db.1 v1 on a", "start web.1 crash on a")
-	if again := s.draft().Step(); !again.Equal(s.now.Add(warmUp)) {
+	if again := s.draft().Step(); again.Sub(s.now).Round(time.Second) != warmUp {
 		t.Errorf("it asks to be stepped again after %s", again.Sub(s.now))
 	}
 	s.wait(warmUp)
@@ -159,7 +159,7 @@ func TestRemovalKeepsPinsUnlessVolumesGoToo(t *testing.T) {
 		d.Remove(volumes)
 		s.keep(d)
 		s.settle()
-		err := s.draft().Begin(Request{Project: projectOf(svc("db", "v1", withData, on("c")))}, s.place)
+		_, err := s.draft().Begin(Request{Project: projectOf(svc("db", "v1", withData, on("c")))})
 		if !s.project.Vacated() || (err == nil) != volumes {
 			t.Errorf("with volumes=%t: vacated=%t, and moving db gives %v", volumes, s.project.Vacated(), err)
 		}
@@ -174,5 +174,42 @@ func TestHistoryIsBoundedButKeepsWhatRuns(t *testing.T) {
 	}
 	if p := s.project; len(p.Releases) != keptReleases+1 || len(p.Definitions) != keptReleases+1 || p.Definitions[1] == nil {
 		t.Errorf("%d releases and %d definitions are kept", len(p.Releases), len(p.Definitions))
+	}
+}
+
+func TestAServiceWithDataGoesBackIfItsNewContainerNeverStarted(t *testing.T) {
+	s := newSim(t)
+	s.deploy(svc("db", "v1", withData))
+	s.deploy(svc("db", "refused", withData))
+	s.saw("stop db.1 v1 on a", "release 2 failed", "stop db.1 refused on a", "start db.1 v1 on a")
+}
+
+func TestUndoingAFailedDeployKeepsTheImageThatWorked(t *testing.T) {
+	s := newSim(t)
+	s.deploy(svc("db", "latest", withData))
+	s.moved["latest"] = "-moved"
+	s.deploy(svc("db", "latest", withData, func(s *tugv1.Service) { s.Container.User = "crash" }))
+	s.deploy(svc("db", "latest", withData))
+	s.saw("stop db.1 latest on a", "start db.1 latest on a", "release 3 succeeded")
+}
+
+func TestRetryingADeployDoesNotCutItsMigrationShort(t *testing.T) {
+	s := newSim(t)
+	s.deploy(svc("migrate", "job"), svc("web", "v1", after("migrate", completed)))
+	next := []*tugv1.Service{svc("migrate", "slow"), svc("web", "v2", after("migrate", completed))}
+	s.deploy(next...)
+	s.wait(time.Hour)
+	s.saw("release 2 failed")
+	s.deploy(next...)
+	s.saw()
+}
+
+func TestAFailedFetchOwnsUpToUndoingWhatItSuperseded(t *testing.T) {
+	s := newSim(t)
+	s.deploy(svc("web", "v1"))
+	s.deploy(svc("web", "slow"))
+	s.deploy(svc("web", "missing"))
+	if got := s.project.Newest().Failure.Outcome; !slices.Equal(got, []string{"web had not finished the superseded release 2, which is undone."}) {
+		t.Errorf("the outcome is %q", got)
 	}
 }

@@ -26,7 +26,8 @@ type tester interface {
 
 // sim runs one project on simulated nodes, with the real placement. A
 // container behaves as its image's name begins: "missing" cannot be fetched,
-// "crash" loops, "slow" never gets ready, "job" exits with 0, "badjob" with 1.
+// "crash" loops, "slow" never gets ready, "job" exits with 0, "badjob" with 1,
+// and "refused" cannot be started.
 type sim struct {
 	t       tester
 	project *Project
@@ -37,6 +38,14 @@ type sim struct {
 	running    map[string]map[model.Key]string
 	states     map[place]tugv1.ContainerState
 	transcript []string
+	// applied is the plan that each node last obeyed. A frozen node is online, but obeys nothing.
+	applied map[string]*tugv1.NodePlan
+	frozen  map[string]bool
+	// busy is the upstreams with open requests, and moved the tags that now point elsewhere.
+	busy  []string
+	moved map[string]string
+	// changes is what the last release announced.
+	changes []*tugv1.Change
 	// afterRound checks invariants.
 	afterRound func()
 }
@@ -48,6 +57,7 @@ func newSim(t tester) *sim {
 		t: t, project: New("p"), now: time.Unix(1e9, 0), offline: map[string]bool{},
 		cluster: placement.NewCluster([]netip.Prefix{netip.MustParsePrefix("10.208.0.0/12")}),
 		running: map[string]map[model.Key]string{}, states: map[place]tugv1.ContainerState{},
+		applied: map[string]*tugv1.NodePlan{}, frozen: map[string]bool{}, moved: map[string]string{},
 		afterRound: func() {},
 	}
 	for i, name := range simNodes {
@@ -59,9 +69,17 @@ func newSim(t tester) *sim {
 
 func (s *sim) draft() *Draft {
 	online := func(node string) bool { return !s.offline[node] }
-	return s.project.Draft(World{Now: s.now, Online: online, Heard: online, Hash: func(spec *tugv1.ContainerSpec, r *tugv1.Replica) string {
-		return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, spec, r.Bindings, r.ImageId, r.Rerun)))
-	}})
+	return s.project.Draft(World{
+		Now: s.now, Online: online, Heard: online, Place: s.place, Plans: s.plans,
+		InForce: func(node string, plan *tugv1.NodePlan) bool { return proto.Equal(plan, s.applied[node]) },
+		Hash: func(spec *tugv1.ContainerSpec, r *tugv1.Replica) string {
+			return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, spec, r.Bindings, r.ImageId, r.Rerun)))
+		},
+	})
+}
+
+func (s *sim) plans(p *Project) map[string]*tugv1.NodePlan {
+	return placement.Plans(s.cluster, p.State, p.Definitions, p.Reports)
 }
 
 func (s *sim) keep(d *Draft) {
@@ -83,42 +101,53 @@ func (s *sim) place(p *tugv1.Project, state *tugv1.ProjectState) (*tugv1.Layout,
 	return layout, err
 }
 
-func (s *sim) begin(p *tugv1.Project) error {
+func (s *sim) begin(request Request) (err error) {
 	d := s.draft()
-	err := d.Begin(Request{Project: p, Timeout: 5 * time.Minute}, s.place)
-	if err == nil {
+	request.Timeout = 5 * time.Minute
+	if s.changes, err = d.Begin(request); err == nil {
 		s.keep(d)
 	}
 	return err
 }
 
-func (s *sim) deploy(services ...*tugv1.Service) {
+func (s *sim) release(request Request) {
 	s.t.Helper()
 	s.transcript = nil
-	if err := s.begin(projectOf(services...)); err != nil {
+	if err := s.begin(request); err != nil {
 		s.t.Fatalf("%v", err)
 	}
 	s.settle()
 }
 
+func (s *sim) deploy(services ...*tugv1.Service) {
+	s.t.Helper()
+	s.release(Request{Project: projectOf(services...)})
+}
+
 // round steps the controller, and then lets every node act and report. It returns whether anything changed.
 func (s *sim) round() bool {
-	before, reports := s.project.State, s.project.Reports
+	before, reports, applied := s.project.State, s.project.Reports, maps.Clone(s.applied)
+	s.now = s.now.Add(time.Microsecond)
 	d := s.draft()
 	d.Step()
 	s.keep(d)
-	plans := placement.Plans(s.cluster, d.State, d.Definitions, d.Reports)
+	plans := s.plans(s.project)
 	s.project.Reports = maps.Clone(reports)
 	for _, node := range simNodes {
-		if s.offline[node] {
+		if s.offline[node] || s.frozen[node] {
 			continue
 		}
+		s.applied[node] = plans[node]
 		if s.project.Reports[node] = s.obey(node, plans[node]); plans[node] == nil {
 			delete(s.project.Reports, node)
 		}
 	}
 	s.afterRound()
-	return !proto.Equal(before, d.State) || !maps.EqualFunc(reports, s.project.Reports, func(a, b *tugv1.Report) bool { return proto.Equal(a, b) })
+	return !proto.Equal(before, d.State) || !equalMaps(reports, s.project.Reports) || !equalMaps(applied, s.applied)
+}
+
+func equalMaps[M proto.Message](a, b map[string]M) bool {
+	return maps.EqualFunc(a, b, func(x, y M) bool { return proto.Equal(x, y) })
 }
 
 func (s *sim) settle() {
@@ -139,11 +168,14 @@ func (s *sim) wait(d time.Duration) {
 }
 
 func (s *sim) obey(node string, plan *tugv1.NodePlan) *tugv1.Report {
-	report := &tugv1.Report{DeletedVolumes: plan.GetDeleteVolumes()}
+	report := &tugv1.Report{DeletedVolumes: plan.GetDeleteVolumes(), Busy: s.busy}
 	if preparation := plan.GetPreparation(); preparation != nil {
 		report.Prepared = &tugv1.Prepared{Attempt: preparation.Attempt, ImageIds: map[string]string{}}
 		for _, fetch := range preparation.Fetches {
-			if report.Prepared.ImageIds[fetch.Service] = "id-" + fetch.Image; strings.HasPrefix(fetch.Image, "missing") {
+			if report.Prepared.ImageIds[fetch.Service] = fetch.PreferId; fetch.PreferId == "" {
+				report.Prepared.ImageIds[fetch.Service] = fetch.Image + s.moved[fetch.Image]
+			}
+			if strings.HasPrefix(fetch.Image, "missing") {
 				report.Prepared.Service, report.Prepared.Problem = fetch.Service, "no such image"
 			}
 		}
@@ -151,7 +183,7 @@ func (s *sim) obey(node string, plan *tugv1.NodePlan) *tugv1.Report {
 	old := s.running[node]
 	s.running[node] = map[model.Key]string{}
 	for _, c := range plan.GetContainers() {
-		s.running[node][model.KeyOf(c.Key)] = fmt.Sprintf("%s.%d %s on %s", c.Key.Service, c.Key.Slot, c.Spec.Image, node)
+		s.running[node][model.KeyOf(c.Key)] = fmt.Sprintf("%s.%d %s on %s", c.Key.Service, c.Key.Slot, c.ImageId, node)
 	}
 	var stopped []string
 	for key, name := range old {
@@ -174,12 +206,14 @@ func (s *sim) run(node string, c *tugv1.ContainerPlan) *tugv1.ContainerStatus {
 	switch image := c.Spec.Image; {
 	case c.Done:
 		status.State = tugv1.ContainerState_CONTAINER_STATE_DONE
+	case image == "refused":
+		status.State, status.StartedAt = tugv1.ContainerState_CONTAINER_STATE_FAILED, nil
 	case s.states[at] == 0:
 		s.log("start %s", s.running[node][at.key])
 		status.State = tugv1.ContainerState_CONTAINER_STATE_STARTING
 	case strings.HasPrefix(image, "slow"):
 		status.State = tugv1.ContainerState_CONTAINER_STATE_STARTING
-	case strings.HasPrefix(image, "crash"):
+	case strings.HasPrefix(image, "crash"), c.Spec.User == "crash":
 		status.State, status.Crashes = tugv1.ContainerState_CONTAINER_STATE_RESTARTING, crashLimit
 	case strings.HasPrefix(image, "badjob"):
 		status.State = tugv1.ContainerState_CONTAINER_STATE_FAILED
@@ -226,6 +260,15 @@ func withData(s *tugv1.Service) {
 
 func port(published uint32) option {
 	return func(s *tugv1.Service) { s.Ports = []*tugv1.Port{{Published: published, Target: 80, Protocol: "tcp"}} }
+}
+
+func routed(s *tugv1.Service) {
+	s.Routes = []*tugv1.Route{{Hosts: []string{s.Name + ".example.com"}, Path: "/", Port: 80, Tls: tugv1.TlsMode_TLS_MODE_OFF}}
+}
+
+func rolling(s *tugv1.Service) {
+	routed(s)
+	s.Rollout = &tugv1.Rollout{Rolling: true}
 }
 
 func projectOf(services ...*tugv1.Service) *tugv1.Project {

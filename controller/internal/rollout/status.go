@@ -37,7 +37,7 @@ func (d *Draft) Status() *tugv1.ProjectStatus {
 		occupied[slotOf(c.Replica)] = true
 		row := describe(c.Replica, c.Release)
 		row.Container, row.Phase = model.ContainerName(d.State.Name, c.Replica), c.Phase
-		if leaving(c) {
+		if c.Phase == tugv1.Phase_PHASE_STOPPING {
 			row.Status = cmp.Or(d.statuses[placeOf(c.Replica)], row.Status)
 		} else {
 			row.Status = cmp.Or(d.status(c), row.Status)
@@ -79,8 +79,11 @@ func (d *Draft) waitingFor() []string {
 		}
 	}
 	lines = append(lines, d.departures()...)
+	if len(lines) == 0 && d.Deploying() {
+		lines = d.lagging()
+	}
 	for _, node := range slices.Sorted(maps.Keys(d.Reports)) {
-		if problem := d.Reports[node].Problem; problem != "" {
+		if problem := cmp.Or(d.Reports[node].Problem, d.Reports[node].IngressProblem); problem != "" {
 			lines = append(lines, node+": "+problem)
 		}
 	}
@@ -120,7 +123,8 @@ func (d *Draft) departures() []string {
 	var lines []string
 	for _, c := range d.State.Containers {
 		if leaving(c) && !d.gone(c) {
-			lines = append(lines, c.Replica.Service+": a container is stopping on "+where(c.Replica.Node))
+			doing := strings.ToLower(strings.TrimPrefix(c.Phase.String(), "PHASE_"))
+			lines = append(lines, c.Replica.Service+": a container is "+doing+" on "+where(c.Replica.Node))
 		}
 	}
 	if !d.State.Removed || len(lines) > 0 {

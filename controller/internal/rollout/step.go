@@ -14,14 +14,23 @@ import (
 func (d *Draft) Step() (again time.Time) {
 	d.absorb()
 	d.converge()
+	again = d.drain()
 	if d.Deploying() {
-		again = d.judge()
+		again = earliest(again, d.judge())
 	}
 	d.State.Containers = slices.DeleteFunc(d.State.Containers, d.gone)
 	if d.State.Removed {
 		d.advanceRemoval()
 	}
 	return again
+}
+
+// earliest ignores zero times.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
+		return b
+	}
+	return a
 }
 
 // absorb records what the reports have made certain.
@@ -47,8 +56,8 @@ func (d *Draft) absorb() {
 			r.ConfigHash = d.world.Hash(d.service(goal, r.Service).Container, r)
 		}
 	}
-	if d.Deploying() && allPrepared(goal) {
-		d.markReruns()
+	if d.Deploying() {
+		d.markReruns(d.changedServices())
 	}
 }
 
@@ -62,7 +71,7 @@ func (d *Draft) preparation(node string) *tugv1.Prepared {
 
 func (d *Draft) enter(c *tugv1.Container, phase tugv1.Phase) {
 	if c.Phase != phase {
-		c.Phase, c.Since = phase, timestamppb.New(d.world.Now)
+		c.Phase, c.Since, c.SwitchedAt = phase, timestamppb.New(d.world.Now), nil
 	}
 }
 

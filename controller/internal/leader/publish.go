@@ -1,0 +1,56 @@
+package leader
+
+import (
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tugctl/tug/controller/internal/rollout"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/placement"
+)
+
+// plansOf returns a project's plans, by node, without serials.
+func (l *Leader) plansOf(p *rollout.Project) map[string]*tugv1.NodePlan {
+	plans := placement.Plans(l.cluster, p.State, p.Definitions, p.Reports)
+	for _, plan := range plans {
+		l.addCertificates(plan)
+	}
+	return plans
+}
+
+// publish sends the plans that changed and wakes the project's watchers. Its state must have been stored.
+func (l *Leader) publish(p *project) {
+	before, name := p.plans, p.State.Name
+	p.plans = l.plansOf(&p.Project)
+	for node, plan := range p.plans {
+		if !proto.Equal(plan, before[node]) {
+			l.plansSent++
+			p.serials[node] = fmt.Sprintf("%d.%d.%d", l.term.Generation, l.term.Epoch().Revision, l.plansSent)
+			l.sessionOf(node).setPlan(name, p.planToSend(node))
+		}
+	}
+	for node := range before {
+		if p.plans[node] == nil {
+			delete(p.serials, node)
+			l.sessionOf(node).setPlan(name, nil)
+		}
+	}
+	l.certs.Want(name, p.autoHosts())
+	close(p.changed)
+	p.changed = make(chan struct{})
+}
+
+// planToSend returns a node's plan with its serial, or nil if it has none.
+func (p *project) planToSend(node string) *tugv1.NodePlan {
+	plan := proto.CloneOf(p.plans[node])
+	if plan != nil {
+		plan.Serial = p.serials[node]
+	}
+	return plan
+}
+
+// acknowledged reports whether a node has said that its latest plan is in force.
+func (p *project) acknowledged(node string) bool {
+	return p.Reports[node].GetSerial() == p.serials[node]
+}

@@ -1,0 +1,72 @@
+package rollout
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// minRollbackTime keeps a short deploy timeout from failing its rollback too.
+const minRollbackTime = 5 * time.Minute
+
+// RollbackTarget checks the release to which a rollback is to return, or chooses one for zero.
+func (p *Project) RollbackTarget(number uint64) (uint64, error) {
+	name, newest := p.State.Name, p.Newest()
+	if number != 0 {
+		switch release := p.Releases[number]; {
+		case release == nil:
+			return 0, fmt.Errorf("%s has no release %d; `tugctl history` lists those that are kept", name, number)
+		case release.State != tugv1.ReleaseState_RELEASE_STATE_SUCCEEDED:
+			return 0, fmt.Errorf("release %d of %s has not succeeded, so there is nothing to return to; `tugctl history` shows which did", number, name)
+		}
+		return number, nil
+	}
+	if p.State.LastGood != 0 && (p.State.LastGood != newest.Number || p.State.Removed) {
+		return p.State.LastGood, nil
+	}
+	for _, number := range slices.Backward(slices.Sorted(maps.Keys(p.Releases))) {
+		release := p.Releases[number]
+		same := proto.Equal(p.Definitions[number], p.Definitions[newest.Number]) && maps.Equal(release.ImageIds, newest.ImageIds)
+		if release.State == tugv1.ReleaseState_RELEASE_STATE_SUCCEEDED && !same {
+			return number, nil
+		}
+	}
+	return 0, fmt.Errorf("%s has no earlier good release to return to", name)
+}
+
+// rollbackTo returns the release to which the one under way returns, or zero.
+func (d *Draft) rollbackTo() uint64 {
+	if d.Deploying() {
+		return d.Newest().RollbackTo
+	}
+	return 0
+}
+
+// rollBackAfter starts the rollback that a failed release asks for, unless all
+// still runs as the last good one had it. A failed rollback starts no other.
+func (d *Draft) rollBackAfter(failed *tugv1.Release) {
+	good := d.State.LastGood
+	if !d.Definitions[failed.Number].AutoRollback || failed.RollbackTo != 0 || good == 0 || !d.strayedFrom(good) {
+		return
+	}
+	_, err := d.Begin(Request{
+		Project: d.Definitions[good], RollbackTo: good, Author: failed.Author,
+		Timeout: max(failed.Deadline.AsTime().Sub(failed.CreatedAt.AsTime()), minRollbackTime),
+	})
+	if err != nil {
+		failed.Failure.Outcome = append(failed.Failure.Outcome, fmt.Sprintf("The rollback to release %d cannot start: %v.", good, err))
+		return
+	}
+	failed.RolledBackBy = d.State.Release
+	failed.Failure.Outcome = []string{fmt.Sprintf("The whole project goes back to release %d, as release %d.", good, d.State.Release)}
+}
+
+// strayedFrom reports whether a later release has reached any container.
+func (d *Draft) strayedFrom(release uint64) bool {
+	return slices.ContainsFunc(d.State.Containers, func(c *tugv1.Container) bool { return c.Release > release })
+}

@@ -1,0 +1,133 @@
+package rollout
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// turn is one slot on its way to the replica that the goal has for it.
+type turn struct {
+	replica *tugv1.Replica
+	// current is the replica's own container, in any phase, or nil.
+	current *tugv1.Container
+	// incumbent is the old container that serves until the new one is ready.
+	// It is nil unless the slot rolls.
+	incumbent *tugv1.Container
+	// others are the rest, which must go.
+	others []*tugv1.Container
+}
+
+func (d *Draft) newTurn(r *tugv1.Replica, present []*tugv1.Container) *turn {
+	t := &turn{replica: r}
+	for _, c := range present {
+		if placeOf(c.Replica) == placeOf(r) {
+			t.current = c
+		}
+	}
+	for _, c := range present {
+		if c != t.current && d.canOverlap(c, r) && !d.meets(t.incumbent, tugv1.Condition_CONDITION_HEALTHY) {
+			t.incumbent = c
+		}
+	}
+	t.others = slices.DeleteFunc(slices.Clone(present), func(c *tugv1.Container) bool { return c == t.current || c == t.incumbent })
+	return t
+}
+
+// canOverlap reports whether an old container may go on serving beside the slot's new one.
+func (d *Draft) canOverlap(old *tugv1.Container, r *tugv1.Replica) bool {
+	// The way back from a failed roll is a roll too, even to a release that had none.
+	rolling := d.rolls(r) || (!d.Deploying() && d.definitionOf(old).Rollout.GetRolling())
+	next := &tugv1.Container{Replica: r, Alternate: !old.Alternate}
+	return rolling && old.Phase == tugv1.Phase_PHASE_RUNNING && !collide(old, next)
+}
+
+func (d *Draft) rolls(r *tugv1.Replica) bool {
+	return d.service(d.goal(), r.Service).Rollout.GetRolling()
+}
+
+// collide reports whether two containers of one slot need the same address or host port.
+func collide(a, b *tugv1.Container) bool {
+	return a.Alternate == b.Alternate || (a.Replica.Node == b.Replica.Node && anyClash(model.BoundPorts(a), model.BoundPorts(b)))
+}
+
+// advance moves one service's slots on. Only so many of them roll at once, so
+// that a bad release stops at its first replica.
+func (d *Draft) advance(turns []*turn, wanted map[place]bool) {
+	if len(turns) == 0 {
+		return
+	}
+	room := int(max(d.service(d.goal(), turns[0].replica.Service).Rollout.GetParallelism(), 1))
+	var waiting []*turn
+	for _, t := range turns {
+		for _, c := range t.others {
+			if t.incumbent != nil || d.rolls(t.replica) {
+				d.retire(c)
+			} else if c.Phase != tugv1.Phase_PHASE_DRAINING {
+				d.enter(c, tugv1.Phase_PHASE_STOPPING)
+			}
+		}
+		if t.current.GetPhase() == tugv1.Phase_PHASE_DRAINING {
+			d.enter(t.current, tugv1.Phase_PHASE_RUNNING)
+		}
+		if t.current == nil || leaving(t.current) {
+			waiting = append(waiting, t)
+			continue
+		}
+		d.keep(t.current)
+		if t.incumbent != nil && d.meets(t.current, tugv1.Condition_CONDITION_HEALTHY) {
+			d.retire(t.incumbent)
+		} else if t.incumbent != nil {
+			room--
+		}
+	}
+	for _, t := range waiting {
+		// Replacing a container that is not ready costs nothing, so it need not queue.
+		if t.incumbent != nil && d.meets(t.incumbent, tugv1.Condition_CONDITION_HEALTHY) {
+			if room--; room < 0 {
+				continue
+			}
+		}
+		d.start(t, wanted)
+	}
+}
+
+// start launches a slot's new container, unless an old one is still in its way.
+func (d *Draft) start(t *turn, wanted map[place]bool) {
+	c := t.current
+	if c == nil {
+		c = &tugv1.Container{Replica: proto.CloneOf(t.replica)}
+		if t.incumbent != nil {
+			c.Alternate = !t.incumbent.Alternate
+		} else if len(t.others) > 0 {
+			c.Alternate = t.others[len(t.others)-1].Alternate
+		}
+	}
+	// On one node the agent orders a stop and a start, and creates the new container first.
+	inTheWay := func(old *tugv1.Container) bool {
+		if old.Phase == tugv1.Phase_PHASE_DRAINING {
+			return collide(old, c) || !d.rolls(c.Replica)
+		}
+		return old.Replica.Node != c.Replica.Node && old.Alternate == c.Alternate && d.lingers(old)
+	}
+	if slices.ContainsFunc(t.others, inTheWay) || (t.incumbent != nil && collide(t.incumbent, c)) {
+		return
+	}
+	if t.current == nil {
+		d.State.Containers = append(d.State.Containers, c)
+	}
+	d.launch(c, wanted)
+	if d.hasHadItsRun(c) {
+		d.enter(c, tugv1.Phase_PHASE_DONE)
+	}
+}
+
+// hasHadItsRun reports whether a new container of a run-once service is not to
+// be started. Only a deploy runs such a service: not a rebound port, and not a
+// rollback, whose old migration may not know today's schema.
+func (d *Draft) hasHadItsRun(c *tugv1.Container) bool {
+	return model.RunOnce(d.Definitions[c.Release])[c.Replica.Service] && (d.rollbackTo() != 0 || !d.Deploying())
+}
