@@ -4,9 +4,12 @@ package ingress
 
 import (
 	"context"
-	"errors"
 	"log/slog"
+	"maps"
 	"net/netip"
+	"slices"
+	"sync"
+	"time"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
@@ -28,7 +31,8 @@ type Config struct {
 
 // Status is how far the ingress has followed one project's plans.
 type Status struct {
-	// Serial is that of the newest plan in force.
+	// Serial is that of the newest plan in force. While no process runs, only
+	// a plan without routes is.
 	Serial string
 	// Busy lists the upstreams with open requests that this plan does not route to.
 	Busy []string
@@ -36,26 +40,146 @@ type Status struct {
 	Problem string
 }
 
+const (
+	firstPause = 50 * time.Millisecond
+	lastPause  = 5 * time.Second
+	// steadyAfter is how long a process must serve for its end to be no crash loop.
+	steadyAfter = 10 * time.Second
+)
+
 // A Supervisor keeps the ingress process running, with the right routes.
-type Supervisor struct{ config Config }
+type Supervisor struct {
+	config Config
+	// patience is how long the process may go without answering.
+	patience time.Duration
+	unsent   *pending
+
+	mu       sync.Mutex
+	plans    map[string]*tugv1.NodePlan
+	statuses map[string]Status
+	problem  string
+	// down says that no process serves anything. Before Run has looked, one may.
+	down bool
+}
 
 // New returns a supervisor that does nothing until Run.
-func New(config Config) *Supervisor { return &Supervisor{config: config} }
+func New(config Config) *Supervisor {
+	return &Supervisor{
+		config: config, patience: 10 * time.Second, unsent: newPending(),
+		plans: map[string]*tugv1.NodePlan{}, statuses: map[string]Status{},
+	}
+}
 
-// Run starts or adopts the process, and leaves it running when ctx ends.
-func (s *Supervisor) Run(ctx context.Context) { <-ctx.Done() }
+// Run starts or adopts the process, and starts it again when it dies or stops
+// answering. It leaves it running when ctx ends. An adopted process loses the
+// projects that have not been Set by then.
+func (s *Supervisor) Run(ctx context.Context) {
+	pause := firstPause
+	for {
+		conn, err := s.connect(ctx)
+		if err == nil {
+			start := time.Now()
+			if err = s.converse(ctx, conn); time.Since(start) > steadyAfter {
+				pause = firstPause
+			}
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		// What the next try mends, such as one crash, need not fail a release.
+		if pause > firstPause {
+			s.setProblem(err.Error())
+		} else {
+			s.config.Logger.Info("restarting the ingress", "cause", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		pause = min(2*pause, lastPause)
+	}
+}
 
 // Set replaces a project's routes, or with nil removes them. It never blocks.
-func (s *Supervisor) Set(project string, plan *tugv1.NodePlan) {}
+// The plan must not be changed afterwards.
+func (s *Supervisor) Set(project string, plan *tugv1.NodePlan) {
+	s.mu.Lock()
+	if plan == nil {
+		delete(s.plans, project)
+	} else {
+		s.plans[project] = &tugv1.NodePlan{
+			Project: project, Serial: plan.GetSerial(),
+			Routes: plan.GetRoutes(), Certificates: plan.GetCertificates(), Challenges: plan.GetChallenges(),
+		}
+	}
+	down := s.down
+	s.mu.Unlock()
+	s.unsent.add(project)
+	if down {
+		s.config.Changed(project)
+	}
+}
 
 // Status says how far the ingress has followed a project's plans.
-func (s *Supervisor) Status(project string) Status { return Status{Problem: s.Problem()} }
+func (s *Supervisor) Status(project string) Status {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	plan, status := s.plans[project], s.statuses[project]
+	switch {
+	case len(plan.GetRoutes()) > 0 && s.problem != "":
+		status.Problem = s.problem
+	case len(plan.GetRoutes()) == 0 && s.down:
+		status.Serial = plan.GetSerial()
+	}
+	status.Busy = slices.Clone(status.Busy)
+	return status
+}
 
 // Problem says why the ingress is not serving, if it is not.
-func (s *Supervisor) Problem() string { return errors.ErrUnsupported.Error() }
+func (s *Supervisor) Problem() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.problem
+}
 
-// Serve is the ingress process. It serves until ctx ends.
-func Serve(ctx context.Context, dir string) error { return errors.ErrUnsupported }
+func (s *Supervisor) setProblem(problem string) {
+	s.mu.Lock()
+	same := s.problem == problem
+	s.problem = problem
+	s.mu.Unlock()
+	if same {
+		return
+	}
+	if problem == "" {
+		s.config.Logger.Info("the ingress is serving")
+	} else {
+		s.config.Logger.Warn(problem)
+	}
+	s.config.Changed("")
+	for _, project := range s.projects() {
+		s.config.Changed(project)
+	}
+}
 
-// Stop ends the process in dir, if there is one.
-func Stop(dir string) error { return nil }
+// setDown records that the process is gone, and its requests with it.
+func (s *Supervisor) setDown() {
+	s.mu.Lock()
+	was, lost := s.down, s.statuses
+	s.down, s.statuses = true, map[string]Status{}
+	for project := range s.plans {
+		lost[project] = Status{}
+	}
+	s.mu.Unlock()
+	if !was {
+		for project := range lost {
+			s.config.Changed(project)
+		}
+	}
+}
+
+func (s *Supervisor) projects() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.plans))
+}

@@ -1,0 +1,170 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// dialTimeout leaves room for one lost SYN.
+	dialTimeout = 2 * time.Second
+	// avoidFor is how long an upstream is a last resort after a failure.
+	avoidFor = 5 * time.Second
+	// silentAfter is how long a dropped upstream's kernel may acknowledge nothing.
+	silentAfter = 2 * time.Second
+)
+
+var errDropped = errors.New("the replica has left the route")
+
+// A dialError says that no connection was made.
+type dialError struct{ error }
+
+func (e dialError) Unwrap() error { return e.error }
+
+// An upstreamKey is all that must stay the same for connections to be kept.
+type upstreamKey struct {
+	host, prefix             string
+	id, address              string
+	readTimeout, sendTimeout time.Duration
+}
+
+// An upstream is one container in one route. It has its own connections, so
+// none outlives it to reach a later container at the same address.
+type upstream struct {
+	upstreamKey
+	// A replica may close an idle connection just as a request is written to
+	// it, and nobody can then tell whether it acted on the request. So only
+	// requests that can be repeated are pooled, and the rest get a fresh one.
+	pooled, fresh *http.Transport
+
+	open        atomic.Int64
+	failedAt    atomic.Pointer[time.Time]
+	dropped     context.Context
+	markDropped func()
+	drained     func()
+}
+
+func newUpstream(key upstreamKey, drained func()) *upstream {
+	u := &upstream{upstreamKey: key, drained: drained}
+	u.dropped, u.markDropped = context.WithCancel(context.Background())
+	transport := func(keepAlive bool) *http.Transport {
+		return &http.Transport{
+			DialContext:           func(context.Context, string, string) (net.Conn, error) { return u.dial(keepAlive) },
+			DisableKeepAlives:     !keepAlive,
+			DisableCompression:    true,
+			MaxIdleConnsPerHost:   256,
+			IdleConnTimeout:       time.Minute,
+			ResponseHeaderTimeout: key.readTimeout,
+		}
+	}
+	u.pooled, u.fresh = transport(true), transport(false)
+	return u
+}
+
+// release ends a request that Table.acquire counted.
+func (u *upstream) release() {
+	if last := u.open.Add(-1) == 0; u.dropped.Err() != nil {
+		u.pooled.CloseIdleConnections()
+		if last {
+			u.drained()
+		}
+	}
+}
+
+func (u *upstream) justFailed() bool {
+	at := u.failedAt.Load()
+	return at != nil && time.Since(*at) < avoidFor
+}
+
+// send makes one attempt.
+func (u *upstream) send(req *http.Request) (*http.Response, error) {
+	ctx, transport := req.Context(), u.fresh
+	if req.Body == nil && isIdempotent(req.Method) {
+		// These are what http.Transport repeats when a pooled connection was closed.
+		if req.Method != http.MethodPut && req.Method != http.MethodDelete {
+			transport = u.pooled
+		}
+		stop := func() {}
+		defer func() { stop() }()
+		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
+			stop()
+			stop = got.Conn.(*conn).probeAfter(u.dropped)
+		}})
+	}
+	req = req.WithContext(ctx)
+	target := *req.URL
+	target.Scheme, target.Host = "http", u.address
+	req.URL = &target
+	res, err := transport.RoundTrip(req)
+	if err == nil && u.readTimeout > 0 {
+		res.Body = limitSilence(res.Body, u.readTimeout)
+	}
+	return res, err
+}
+
+func (u *upstream) dial(keepAlive bool) (net.Conn, error) {
+	c, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(u.dropped, "tcp", u.address)
+	if err != nil {
+		if u.dropped.Err() != nil {
+			err = errDropped
+		}
+		return nil, dialError{err}
+	}
+	tcp := c.(*net.TCPConn)
+	if !keepAlive {
+		// A connection for each request would otherwise use up the local ports
+		// in TIME_WAIT. It is closed only once the answer is read, or unwanted.
+		_ = tcp.SetLinger(0)
+	}
+	return &conn{Conn: c, tcp: tcp, sendTimeout: u.sendTimeout}, nil
+}
+
+// A conn leads to a replica. It hides TCPConn.ReadFrom, which would bypass Write.
+type conn struct {
+	net.Conn
+	tcp         *net.TCPConn
+	sendTimeout time.Duration
+}
+
+func (c *conn) Write(p []byte) (int, error) {
+	if c.sendTimeout > 0 {
+		_ = c.SetWriteDeadline(time.Now().Add(c.sendTimeout))
+	}
+	return c.Conn.Write(p)
+}
+
+func (c *conn) CloseWrite() error { return c.tcp.CloseWrite() }
+
+// probeAfter makes the connection fail if the peer is silent between the end of
+// ctx and a call to stop. This tells a lost node from a slow replica that is
+// draining, whose kernel answers keep-alive probes however long it takes.
+func (c *conn) probeAfter(ctx context.Context) (stop func()) {
+	probing := make(chan struct{})
+	cancel := context.AfterFunc(ctx, func() {
+		c.probe(time.Second, silentAfter)
+		close(probing)
+	})
+	return func() {
+		if !cancel() {
+			<-probing
+			c.probe(0, 0)
+		}
+	}
+}
+
+// probe takes zero for the defaults. It can fail only on a closed connection.
+func (c *conn) probe(every, giveUp time.Duration) {
+	_ = c.tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: every, Interval: every})
+	if raw, err := c.tcp.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(giveUp.Milliseconds()))
+		})
+	}
+}

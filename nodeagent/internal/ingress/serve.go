@@ -1,0 +1,142 @@
+package ingress
+
+import (
+	"bufio"
+	"context"
+	"net"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protodelim"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/nodeagent/internal/ingress/proxy"
+)
+
+// Serve is the ingress process, and can run only once in it. It gets its
+// settings from dir, and serves until ctx ends; open requests then get a few
+// seconds. Clients wait in the listen queue until a supervisor has sent every route.
+func Serve(ctx context.Context, dir string) error {
+	f := folder(dir)
+	release, err := f.claim()
+	if err != nil {
+		return err
+	}
+	defer release()
+	settings, err := f.readSettings()
+	if err != nil {
+		return err
+	}
+	plain, secure, err := settings.listen()
+	if err != nil {
+		return err
+	}
+	defer plain.Close()
+	defer secure.Close()
+	control, err := f.listen()
+	if err != nil {
+		return err
+	}
+	defer control.Close()
+	defer context.AfterFunc(ctx, func() { _ = control.Close() })()
+
+	srv := &server{unreported: newPending(), synced: make(chan struct{}, 1), serving: make(chan struct{})}
+	srv.table = proxy.NewTable(srv.unreported.add)
+	go srv.accept(ctx, control)
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-srv.synced:
+	}
+	stop, err := proxy.Start(dir, srv.table, plain, secure)
+	if err != nil {
+		return err
+	}
+	close(srv.serving)
+	<-ctx.Done()
+	return stop()
+}
+
+// A server is the process's end of the control socket.
+type server struct {
+	table      *proxy.Table
+	unreported *pending
+	// synced gets a value at an end marker. serving is closed once Caddy runs.
+	synced, serving chan struct{}
+}
+
+// accept obeys one supervisor at a time, the newest, until ctx ends.
+func (s *server) accept(ctx context.Context, control net.Listener) {
+	var session sync.WaitGroup
+	end := func() {}
+	for ctx.Err() == nil {
+		conn, err := control.Accept()
+		if err != nil {
+			// Clients may have used up the file descriptors for a moment.
+			time.Sleep(firstPause)
+			continue
+		}
+		end()
+		session.Wait()
+		ctx, cancel := context.WithCancel(ctx)
+		end = cancel
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
+		session.Go(func() { defer cancel(); s.obey(conn) })
+		session.Go(func() { defer cancel(); s.report(ctx, conn) })
+	}
+	end()
+}
+
+func (s *server) obey(conn net.Conn) {
+	stale := map[string]bool{}
+	for _, project := range s.table.Projects() {
+		stale[project] = true
+	}
+	for in := bufio.NewReader(conn); ; {
+		order := &tugv1.SessionResponse{}
+		if wire.UnmarshalFrom(in, order) != nil {
+			return
+		}
+		switch order := order.GetMessage().(type) {
+		case *tugv1.SessionResponse_Plan:
+			delete(stale, order.Plan.GetProject())
+			s.table.Set(order.Plan.GetProject(), order.Plan)
+		case *tugv1.SessionResponse_Drop:
+			s.table.Set(order.Drop, nil)
+		case *tugv1.SessionResponse_EndMarker:
+			for project := range stale {
+				s.table.Set(project, nil)
+			}
+			select {
+			case s.synced <- struct{}{}:
+			default:
+			}
+		}
+	}
+}
+
+func (s *server) report(ctx context.Context, conn net.Conn) {
+	select {
+	case <-ctx.Done():
+		return
+	case <-s.serving:
+	}
+	// The heartbeat is the report on no project, so a stuck table stops it too.
+	s.unreported.add("")
+	beat := time.NewTicker(heartbeat)
+	defer beat.Stop()
+	for {
+		for _, project := range s.unreported.take() {
+			if _, err := protodelim.MarshalTo(conn, s.table.Report(project)); err != nil {
+				return
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.unreported.wake:
+		case <-beat.C:
+			s.unreported.add("")
+		}
+	}
+}
