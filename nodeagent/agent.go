@@ -18,6 +18,7 @@ import (
 	"github.com/tugctl/tug/internal/pki"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/nodeagent/internal/ingress"
 	"github.com/tugctl/tug/nodeagent/internal/project"
 )
 
@@ -25,7 +26,7 @@ const dockerRetry = 500 * time.Millisecond
 
 // Config describes a node.
 type Config struct {
-	// DataDir holds the node's credential, saved plans and hosts files.
+	// DataDir holds the node's credential, saved plans, hosts files and ingress.
 	DataDir string
 	// Name is the node's name. Empty means the name that it joined under or,
 	// when it joins, the host name in lower case.
@@ -35,8 +36,11 @@ type Config struct {
 	Address netip.Addr
 	// Labels are what placement rules match.
 	Labels []string
-	// Ingress says that the node runs the ingress.
-	Ingress bool
+	// Ingress, unless nil, makes this an ingress node. With nil, an ingress that
+	// an earlier run left is ended.
+	Ingress *IngressConfig
+	// Controllers are addresses, as HOST:PORT, to try besides the saved ones.
+	Controllers []string
 	// Token returns a join token. It is called only if the node has not joined,
 	// and may be nil.
 	Token func(context.Context) (string, error)
@@ -44,7 +48,7 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// agent is a node that has joined and reached Docker.
+// agent is a node that has joined.
 type agent struct {
 	cfg        Config
 	log        *slog.Logger
@@ -52,6 +56,10 @@ type agent struct {
 	credential *pki.Credential
 	engine     *engine.Engine
 	projects   *project.Set
+	// ingress is nil on a node without one.
+	ingress *ingress.Supervisor
+	// factsChanged is a one-slot signal that the hello may differ.
+	factsChanged chan struct{}
 }
 
 // Run runs the agent until ctx ends, and then returns nil. It leaves every
@@ -61,12 +69,18 @@ func Run(ctx context.Context, cfg Config) error {
 	if err := checkAddress(cfg.Address); err != nil {
 		return err
 	}
+	if err := cfg.Ingress.check(); err != nil {
+		return err
+	}
 	dir, err := datadir.Open(cfg.DataDir)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	a := &agent{cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()), dir: dir}
+	a := &agent{cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()), dir: dir, factsChanged: make(chan struct{}, 1)}
+	if cfg.Ingress != nil && cfg.Ingress.StopWithAgent {
+		defer a.stopIngress()
+	}
 	if err := a.run(ctx); ctx.Err() == nil {
 		return err
 	}
@@ -74,8 +88,7 @@ func Run(ctx context.Context, cfg Config) error {
 }
 
 func (a *agent) run(ctx context.Context) error {
-	daemon, err := a.enrol(ctx)
-	if err != nil {
+	if err := a.enrol(ctx); err != nil {
 		return err
 	}
 	id, err := a.credential.Identity()
@@ -83,54 +96,68 @@ func (a *agent) run(ctx context.Context) error {
 		return err
 	}
 	a.log = a.log.With("node", id.Name)
-	a.engine = engine.New(daemon, engine.Node{Cluster: id.Cluster, Name: id.Name, MTU: func() int { return linkMTU(a.cfg.Address) }}, a.log)
-	defer a.engine.Close()
-	if a.projects, err = project.Load(a.engine, a.dir, a.log); err != nil {
+	daemon, err := engine.Unreached(client.FromEnv)
+	if err != nil {
 		return err
 	}
-	a.log.Info("agent started", "docker", a.engine.Version())
+	a.engine = engine.New(daemon, engine.Node{Cluster: id.Cluster, Name: id.Name, MTU: func() int { return linkMTU(a.cfg.Address) }}, a.log)
+	defer a.engine.Close()
+	node := project.Node{Engine: a.engine, Dir: a.dir, Log: a.log}
+	if a.cfg.Ingress != nil {
+		a.ingress = a.newSupervisor()
+		node.Ingress = a.ingress
+	}
+	a.projects = project.NewSet(node)
+	if err := a.projects.Load(); err != nil {
+		return err
+	}
 
 	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { a.superviseIngress(ctx) })
+	if !a.awaitDocker(ctx) {
+		return nil
+	}
+	a.log.Info("agent started", "docker", a.engine.Version())
 	running.Go(func() { a.projects.Run(ctx) })
 	a.stayConnected(ctx)
-	running.Wait()
 	return nil
 }
 
-// enrol gets the node's credential and its Docker. A new node needs Docker
-// before it joins, so that a machine that cannot work takes no name.
-func (a *agent) enrol(ctx context.Context) (daemon *engine.Daemon, err error) {
+// enrol gets the node's credential. A new node needs Docker before it joins, so
+// that a machine that cannot work takes no name.
+func (a *agent) enrol(ctx context.Context) (err error) {
 	a.credential, err = pki.LoadCredential(a.dir.CredentialFile())
 	if errors.Is(err, fs.ErrNotExist) {
-		if daemon, err = engine.Connect(ctx, client.FromEnv); err != nil {
-			return nil, err
+		daemon, err := engine.Connect(ctx, client.FromEnv)
+		if err != nil {
+			return err
 		}
-		if a.credential, err = join(ctx, a.cfg, a.dir); err != nil {
-			daemon.Close()
-			return nil, err
-		}
-		return daemon, nil
+		daemon.Close()
+		a.credential, err = join(ctx, a.cfg, a.dir)
+		return err
 	} else if err != nil {
-		return nil, err
+		return err
 	}
 	if id, _ := a.credential.Identity(); a.cfg.Name != "" && a.cfg.Name != id.Name {
-		return nil, fmt.Errorf("this node joined as %q and cannot become %q; leave out --name, or join anew with an empty --data-dir", id.Name, a.cfg.Name)
+		return fmt.Errorf("this node joined as %q and cannot become %q; leave out --name, or join anew with an empty --data-dir", id.Name, a.cfg.Name)
 	}
-	return a.awaitDocker(ctx)
+	return nil
 }
 
-// awaitDocker waits without limit, since after a reboot the agent may be up first.
-func (a *agent) awaitDocker(ctx context.Context) (*engine.Daemon, error) {
+// awaitDocker waits until ctx ends, since after a reboot the agent may be up
+// first. An ingress node goes on after one try, to keep its routes current.
+func (a *agent) awaitDocker(ctx context.Context) (goOn bool) {
 	for first := true; ; first = false {
-		daemon, err := engine.Connect(ctx, client.FromEnv)
-		if err == nil {
-			return daemon, nil
-		}
-		if first {
+		err := a.engine.Reach(ctx)
+		if err != nil && first {
 			a.log.Warn("waiting for Docker", "error", err)
 		}
+		if err == nil || a.ingress != nil {
+			return true
+		}
 		if !sleep(ctx, dockerRetry) {
-			return nil, ctx.Err()
+			return false
 		}
 	}
 }

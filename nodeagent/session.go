@@ -18,6 +18,7 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
 	"github.com/tugctl/tug/internal/version"
+	"github.com/tugctl/tug/nodeagent/internal/engine"
 )
 
 const (
@@ -84,8 +85,10 @@ type session struct {
 // so that one which answers but is of no use does not hide the others.
 func (s *session) run(ctx context.Context, turn int) error {
 	credential := *s.credential
-	first := turn % max(1, len(credential.Addresses))
-	credential.Addresses = slices.Concat(credential.Addresses[first:], credential.Addresses[:first])
+	saved := slices.DeleteFunc(slices.Clone(credential.Addresses), func(a string) bool { return slices.Contains(s.cfg.Controllers, a) })
+	addresses := slices.Concat(s.cfg.Controllers, saved)
+	first := turn % max(1, len(addresses))
+	credential.Addresses = slices.Concat(addresses[first:], addresses[:first])
 	conn, err := link.Dial(&credential)
 	if err != nil {
 		return err
@@ -203,30 +206,40 @@ func (s *session) send(ctx context.Context, hellos <-chan *tugv1.Node) {
 func (s *session) watchFacts(ctx context.Context, hellos chan<- *tugv1.Node) {
 	var last *tugv1.Node
 	for {
-		if hello, complete := s.hello(ctx); last == nil || complete && !proto.Equal(hello, last) {
+		hello, complete := s.hello(ctx)
+		if !complete && last != nil {
+			hello.Routes = last.GetRoutes()
+		}
+		if !proto.Equal(hello, last) {
 			select {
 			case hellos <- hello:
 				last = hello
 			case <-ctx.Done():
 			}
 		}
-		if !sleep(ctx, helloEvery) {
+		select {
+		case <-ctx.Done():
 			return
+		case <-s.factsChanged:
+		case <-time.After(helloEvery):
 		}
 	}
 }
 
-// hello describes the node as well as it can, and says whether that is in full.
+// hello describes the node as well as it can, and says whether its routes are complete.
 func (a *agent) hello(ctx context.Context) (hello *tugv1.Node, complete bool) {
 	hello = &tugv1.Node{
 		Labels:        slices.Compact(slices.Sorted(slices.Values(a.cfg.Labels))),
-		Ingress:       a.cfg.Ingress,
 		Version:       version.String(),
 		DockerVersion: a.engine.Version(),
 		Architecture:  runtime.GOARCH,
 	}
 	if a.cfg.Address.IsValid() {
 		hello.Address = a.cfg.Address.String()
+	}
+	if a.ingress != nil {
+		hello.Ingress, hello.IngressProblem = true, engine.Excerpt(a.ingress.Problem())
+		hello.HttpListen, hello.HttpsListen = a.cfg.Ingress.HTTP.String(), a.cfg.Ingress.HTTPS.String()
 	}
 	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
 	defer cancel()

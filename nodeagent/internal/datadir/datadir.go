@@ -126,6 +126,9 @@ func (d *Dir) HostsFolder(project string) string {
 	return filepath.Join(d.path, "hosts", FileName(project))
 }
 
+// IngressFolder belongs to the ingress process.
+func (d *Dir) IngressFolder() string { return filepath.Join(d.path, "ingress") }
+
 func (d *Dir) plans() string     { return filepath.Join(d.path, "plans") }
 func (d *Dir) statePath() string { return filepath.Join(d.path, "state.json") }
 

@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -51,6 +52,14 @@ func Connect(ctx context.Context, options ...client.Opt) (*Daemon, error) {
 		return nil, err
 	}
 	return d, nil
+}
+
+// Unreached stands for a daemon until an Engine reaches it. Every call fails with ErrUnavailable.
+func Unreached(options ...client.Opt) (*Daemon, error) {
+	c, err := client.NewClientWithOpts(client.WithDialContext(func(context.Context, string, string) (net.Conn, error) {
+		return nil, ErrUnavailable
+	}))
+	return &Daemon{client: c, options: options}, err
 }
 
 func (d *Daemon) learn(ctx context.Context) error {

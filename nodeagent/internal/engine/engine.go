@@ -50,6 +50,15 @@ func New(d *Daemon, node Node, log *slog.Logger) *Engine {
 	return e
 }
 
+// Reach connects to the daemon anew.
+func (e *Engine) Reach(ctx context.Context) error {
+	d, err := Connect(ctx, e.daemon.Load().options...)
+	if err == nil {
+		e.daemon.Swap(d).Close()
+	}
+	return err
+}
+
 // Close releases the connections to Docker.
 func (e *Engine) Close() { e.daemon.Load().Close() }
 

@@ -51,8 +51,7 @@ func (e *Engine) reconnect(ctx context.Context) bool {
 			return false
 		case <-time.After(reconnectDelay):
 		}
-		if d, err := Connect(ctx, e.daemon.Load().options...); err == nil {
-			e.daemon.Swap(d).Close()
+		if e.Reach(ctx) == nil {
 			return true
 		}
 	}

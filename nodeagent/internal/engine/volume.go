@@ -47,18 +47,18 @@ func (e *Engine) ensureVolume(ctx context.Context, project string, plan *tugv1.V
 	return nil
 }
 
-// DeleteVolume deletes a volume that the project made. It leaves any other
-// alone, and that is no error.
-func (e *Engine) DeleteVolume(ctx context.Context, project, name string) error {
+// DeleteVolume deletes a volume that the project made. It keeps any other,
+// and that is no error.
+func (e *Engine) DeleteVolume(ctx context.Context, project, name string) (kept bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	found, err := e.docker().VolumeInspect(ctx, name)
 	if err != nil {
-		return explain(unlessGone(err))
+		return false, explain(unlessGone(err))
 	}
 	if e.projectOf(found.Labels) != project {
 		e.log.Warn("keeping a volume that the project did not create", "project", project, "volume", name, "owner", e.owner(found.Labels))
-		return nil
+		return true, nil
 	}
-	return explain(unlessGone(e.docker().VolumeRemove(ctx, name, false)))
+	return false, explain(unlessGone(e.docker().VolumeRemove(ctx, name, false)))
 }

@@ -48,7 +48,7 @@ func diff(plan *tugv1.NodePlan, o *observed) []step {
 		}
 	}
 	for _, name := range plan.GetDeleteVolumes() {
-		if o.confirmed && !o.deleted[name] && !volumeInUse(plan, o, name) {
+		if o.confirmed && o.volumes[name] == "" && !volumeInUse(plan, o, name) {
 			steps = append(steps, step{action: deleteVolume, name: name})
 		}
 	}

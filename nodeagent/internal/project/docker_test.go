@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -125,7 +126,7 @@ func replaceThenRemove(r *rig) {
 
 	r.set.Drop(r.plan.Project)
 	r.awaitReport("the project to go", (*tugv1.Report).GetGone)
-	left, err := r.set.engine.Projects(r.Context())
+	left, err := r.set.node.Engine.Projects(r.Context())
 	files, _ := r.dir.PlanFiles()
 	if err != nil || len(left)+len(files) > 0 || !r.hasVolume(data) {
 		r.Errorf("only the volume should be left: %v, %v, %v, volume %v", err, left, files, r.hasVolume(data))
@@ -134,7 +135,9 @@ func replaceThenRemove(r *rig) {
 	byHand, err := r.host.Docker.VolumeCreate(r.Context(), volume.CreateOptions{Name: r.plan.Project + "-by-hand"})
 	r.must(err)
 	r.set.Apply(&tugv1.NodePlan{Project: r.plan.Project, DeleteVolumes: []string{data, byHand.Name, "never-there"}})
-	r.awaitReport("the volumes to go", func(report *tugv1.Report) bool { return len(report.DeletedVolumes) == 3 })
+	r.awaitReport("the volumes to go", func(report *tugv1.Report) bool {
+		return slices.Equal(report.DeletedVolumes, []string{data, "never-there"}) && slices.Equal(report.KeptVolumes, []string{byHand.Name})
+	})
 	if r.hasVolume(data) || !r.hasVolume(byHand.Name) {
 		r.Error("the project's volume should be deleted, and the one made by hand kept")
 	}

@@ -23,11 +23,13 @@ type observed struct {
 	// confirmed means that a controller has sent the plan since the agent
 	// started. Nothing is removed on the word of a saved plan alone.
 	confirmed bool
+	// listed is set by the first listing.
+	listed bool
 	// containers has an entry for each one that is planned or may exist.
 	containers map[model.Key]*container
 	networks   map[string]engine.Network
-	// deleted holds those of the plan's delete_volumes that are gone.
-	deleted map[string]bool
+	// volumes says what became of those of the plan's delete_volumes that have been dealt with.
+	volumes map[string]fate
 	// setbacks holds the steps that failed and are still needed. A failure to
 	// create or start a container is in its history instead.
 	setbacks map[step]setback
@@ -52,6 +54,14 @@ type container struct {
 	hostsFor hostsInput
 	hostsErr error
 }
+
+// fate is what became of a volume that was to be deleted.
+type fate string
+
+const (
+	deleted fate = "deleted"
+	kept    fate = "kept"
+)
 
 type setback struct {
 	err     error
@@ -104,14 +114,18 @@ func (o *observed) outdated(plan *tugv1.NetworkPlan) bool {
 	return exists && have.Subnet != plan.GetSubnet()
 }
 
+// sooner returns t if it is still to come and precedes the deadline, which may be zero.
+func (o *observed) sooner(deadline, t time.Time) time.Time {
+	if t.After(o.now) && (deadline.IsZero() || t.Before(deadline)) {
+		return t
+	}
+	return deadline
+}
+
 // nextDeadline returns when the mere passing of time next changes a step or a
 // report, or the zero time if it never does.
 func (o *observed) nextDeadline() (next time.Time) {
-	consider := func(t time.Time) {
-		if t.After(o.now) && (next.IsZero() || t.Before(next)) {
-			next = t
-		}
-	}
+	consider := func(t time.Time) { next = o.sooner(next, t) }
 	for _, s := range o.setbacks {
 		consider(s.retryAt)
 	}

@@ -23,8 +23,11 @@ func report(plan *tugv1.NodePlan, o *observed) *tugv1.Report {
 		}
 	}
 	for _, name := range plan.GetDeleteVolumes() {
-		if o.deleted[name] {
+		switch o.volumes[name] {
+		case deleted:
 			r.DeletedVolumes = append(r.DeletedVolumes, name)
+		case kept:
+			r.KeptVolumes = append(r.KeptVolumes, name)
 		}
 	}
 	return r

@@ -74,8 +74,8 @@ func (r *rig) start() {
 	e := engine.New(daemon, engine.Node{Cluster: "test", Name: r.plan.Project, MTU: func() int { return 1400 }}, log)
 	r.dir, err = datadir.Open(filepath.Join(r.host.Dir, r.plan.Project))
 	r.must(err)
-	r.set, err = Load(e, r.dir, log)
-	r.must(err)
+	r.set = NewSet(Node{Engine: e, Dir: r.dir, Log: log})
+	r.must(r.set.Load())
 	r.reports = nil
 
 	ctx, cancel := context.WithCancel(context.Background())

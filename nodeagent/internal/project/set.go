@@ -18,12 +18,20 @@ import (
 // resyncEvery bounds what a lost event can cost.
 const resyncEvery = time.Minute
 
-// Set is the workers of all a node's projects. None of its methods but Run
-// blocks, and they may be called before it.
+// Node is what a Set works with.
+type Node struct {
+	Engine *engine.Engine
+	Dir    *datadir.Dir
+	Log    *slog.Logger
+	// Ingress is nil on a node without one. Its changes must reach IngressChanged.
+	Ingress Ingress
+}
+
+// Set is the workers of all a node's projects. None of its methods but Load and
+// Run blocks, and they may be called before Run. Calls that bring plans must not
+// overlap, and they tell the ingress outside the lock, since it may call back.
 type Set struct {
-	engine *engine.Engine
-	dir    *datadir.Dir
-	log    *slog.Logger
+	node Node
 	// hired, sweep and reported are one-slot signals.
 	hired, sweep, reported chan struct{}
 
@@ -36,12 +44,13 @@ type Set struct {
 	latest, unsent map[string]*tugv1.Report
 }
 
-// Load returns a Set with the plans that are saved in dir.
-func Load(e *engine.Engine, dir *datadir.Dir, log *slog.Logger) (*Set, error) {
-	s := &Set{
-		engine:   e,
-		dir:      dir,
-		log:      log,
+// NewSet returns a Set with no projects.
+func NewSet(node Node) *Set {
+	if node.Ingress == nil {
+		node.Ingress = noIngress{}
+	}
+	return &Set{
+		node:     node,
 		hired:    make(chan struct{}, 1),
 		sweep:    make(chan struct{}, 1),
 		reported: make(chan struct{}, 1),
@@ -49,24 +58,29 @@ func Load(e *engine.Engine, dir *datadir.Dir, log *slog.Logger) (*Set, error) {
 		latest:   map[string]*tugv1.Report{},
 		unsent:   map[string]*tugv1.Report{},
 	}
-	paths, err := dir.PlanFiles()
+}
+
+// Load takes the saved plans, and passes them to the ingress. It must come first.
+func (s *Set) Load() error {
+	paths, err := s.node.Dir.PlanFiles()
 	for _, path := range paths {
 		plan, containers, err := load(path)
 		if err != nil {
-			log.Error("leaving a project as it is until a controller sends its plan", "error", err)
+			s.node.Log.Error("leaving a project as it is until a controller sends its plan", "error", err)
 			continue
 		}
 		w := s.worker(plan.GetProject())
 		w.plan, w.containers = plan, containers
+		s.node.Ingress.Set(w.name, plan)
 	}
-	return s, err
+	return err
 }
 
 // Run works until ctx ends, and returns when all its goroutines have.
 func (s *Set) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
-	running.Go(func() { s.engine.Watch(ctx, s.notify) })
+	running.Go(func() { s.node.Engine.Watch(ctx, s.notify) })
 	running.Go(func() { s.resync(ctx) })
 	for {
 		select {
@@ -87,31 +101,49 @@ func (s *Set) Run(ctx context.Context) {
 // Each project is then reported afresh.
 func (s *Set) Replace(plans map[string]*tugv1.NodePlan) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	clear(s.latest)
 	clear(s.unsent)
 	for name := range plans {
 		s.worker(name)
 	}
-	for name := range s.workers {
+	names := slices.Collect(maps.Keys(s.workers))
+	for _, name := range names {
 		s.assign(name, plans[name])
 	}
 	s.complete = true
+	s.mu.Unlock()
+	for _, name := range names {
+		s.node.Ingress.Set(name, plans[name])
+	}
 	signal(s.sweep)
 }
 
 // Apply replaces one project's plan.
-func (s *Set) Apply(plan *tugv1.NodePlan) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.assign(plan.GetProject(), plan)
-}
+func (s *Set) Apply(plan *tugv1.NodePlan) { s.change(plan.GetProject(), plan) }
 
 // Drop removes all of a project but its volumes, and then reports it gone.
-func (s *Set) Drop(name string) {
+func (s *Set) Drop(name string) { s.change(name, nil) }
+
+// change tells the worker first, so that it never reports the ingress's answer
+// to this plan as one to the last.
+func (s *Set) change(name string, plan *tugv1.NodePlan) {
+	s.mu.Lock()
+	s.assign(name, plan)
+	s.mu.Unlock()
+	s.node.Ingress.Set(name, plan)
+}
+
+// IngressChanged says that the ingress has news of a project, or with "" of all.
+func (s *Set) IngressChanged(name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.assign(name, nil)
+	if name == "" {
+		for _, w := range s.workers {
+			signal(w.wake)
+		}
+	} else if w := s.workers[name]; w != nil {
+		signal(w.wake)
+	}
 }
 
 // Reported signals that Reports may have something.
@@ -139,7 +171,7 @@ func (s *Set) assign(name string, plan *tugv1.NodePlan) {
 
 func (s *Set) worker(name string) *worker {
 	if s.workers[name] == nil {
-		s.workers[name] = newWorker(s, name)
+		s.workers[name] = newWorker(s.node, name)
 		s.unstarted = append(s.unstarted, s.workers[name])
 		signal(s.hired)
 	}
@@ -183,7 +215,7 @@ func (s *Set) resync(ctx context.Context) {
 			s.mu.Unlock()
 		}
 		// Without Docker there is nothing to find, and its return brings another sweep.
-		names, _ := s.engine.Projects(ctx)
+		names, _ := s.node.Engine.Projects(ctx)
 		s.mu.Lock()
 		for _, name := range names {
 			if s.complete && s.workers[name] == nil {

@@ -92,7 +92,7 @@ func (w *worker) work(ctx, superseded context.Context, s step) task {
 		id := w.networks[s.name].ID
 		return simple(func() error { return w.engine.RemoveNetwork(ctx, id) }, func() { delete(w.networks, s.name) })
 	case deleteVolume:
-		return simple(func() error { return w.engine.DeleteVolume(ctx, w.name, s.name) }, func() { w.deleted[s.name] = true })
+		return w.deleteVolume(ctx, s.name)
 	default:
 		return w.onContainer(ctx, s, w.containerCall(ctx, superseded, s))
 	}
@@ -137,6 +137,17 @@ func (w *worker) list(ctx context.Context) task {
 			}
 		}
 	})
+}
+
+func (w *worker) deleteVolume(ctx context.Context, name string) task {
+	result := deleted
+	return simple(func() error {
+		stays, err := w.engine.DeleteVolume(ctx, w.name, name)
+		if stays {
+			result = kept
+		}
+		return err
+	}, func() { w.volumes[name] = result })
 }
 
 func (w *worker) createNetwork(ctx context.Context, name string) task {

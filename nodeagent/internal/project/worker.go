@@ -29,6 +29,7 @@ type worker struct {
 	engine   *engine.Engine
 	dir      *datadir.Dir
 	log      *slog.Logger
+	ingress  Ingress
 	wake     chan struct{}
 	finished chan func()
 
@@ -36,15 +37,18 @@ type worker struct {
 
 	// plan is nil once the project has been dropped.
 	plan *tugv1.NodePlan
+	// planned is when the plan, or the drop, arrived.
+	planned time.Time
 	observed
+	routing     routing
 	preparation *preparation
 	// running holds the steps under way, each with the means to supersede it.
 	running map[step]context.CancelFunc
 	jobs    sync.WaitGroup
-	// listed is set by the first listing, and surveyed once all that it found
-	// has been inspected. Until then the worker changes and reports nothing.
-	listed, surveyed bool
-	relist, unsaved  bool
+	// surveyed is set once all that the first listing found has been inspected.
+	// Until then the worker changes nothing.
+	surveyed        bool
+	relist, unsaved bool
 }
 
 // inbox is what has come for a worker since it last looked.
@@ -56,17 +60,18 @@ type inbox struct {
 	resync  bool
 }
 
-func newWorker(s *Set, name string) *worker {
+func newWorker(node Node, name string) *worker {
 	return &worker{
 		name:     name,
-		engine:   s.engine,
-		dir:      s.dir,
-		log:      s.log.With("project", name),
+		engine:   node.Engine,
+		dir:      node.Dir,
+		log:      node.Log.With("project", name),
+		ingress:  node.Ingress,
 		wake:     make(chan struct{}, 1),
 		finished: make(chan func()),
 		observed: observed{
 			containers: map[model.Key]*container{},
-			deleted:    map[string]bool{},
+			volumes:    map[string]fate{},
 			setbacks:   map[step]setback{},
 		},
 		preparation: &preparation{},
@@ -166,11 +171,11 @@ func (w *worker) accept(plan *tugv1.NodePlan) {
 	if plan != nil && proto.Equal(plan, w.plan) {
 		return
 	}
-	w.plan, w.unsaved = plan, true
+	w.plan, w.planned, w.unsaved = plan, w.now, true
 	// An old failure must not pass for the answer to this plan.
 	w.relist = w.relist || w.setbacks[step{action: list}].err != nil
 	clear(w.setbacks)
-	maps.DeleteFunc(w.deleted, func(name string, _ bool) bool { return !slices.Contains(plan.GetDeleteVolumes(), name) })
+	maps.DeleteFunc(w.volumes, func(name string, _ fate) bool { return !slices.Contains(plan.GetDeleteVolumes(), name) })
 
 	planned := map[model.Key]*tugv1.ContainerPlan{}
 	for _, p := range plan.GetContainers() {
@@ -203,6 +208,8 @@ func (w *worker) pass(ctx context.Context) (*tugv1.Report, time.Time) {
 	w.tidy()
 	w.updatePreparation(ctx)
 	w.updateHosts()
+	outage := w.ingress.Problem()
+	w.routing.follow(w.plan, w.ingress.Status(w.name), outage, w.hostsCurrent())
 	// Saving comes first: a restarted agent must not go back to the plan before
 	// this one, nor run again what was reported as done.
 	var saveErr error
@@ -223,9 +230,10 @@ func (w *worker) pass(ctx context.Context) (*tugv1.Report, time.Time) {
 
 	deadline := w.nextDeadline()
 	if w.unsaved || w.anyContainer(func(_ model.Key, c *container) bool { return c.plan != nil && c.docker != nil && c.hostsErr != nil }) {
-		if retry := w.now.Add(fileRetry); deadline.IsZero() || retry.Before(deadline) {
-			deadline = retry
-		}
+		deadline = w.sooner(deadline, w.now.Add(fileRetry))
+	}
+	if w.plan == nil {
+		deadline = w.sooner(deadline, w.planned.Add(dropWait))
 	}
 	return w.report(saveErr), deadline
 }
@@ -261,16 +269,19 @@ func (w *worker) tidy() {
 }
 
 func (w *worker) report(saveErr error) *tugv1.Report {
-	// A plan that only prepares can be answered even if Docker cannot be listed.
-	if !w.surveyed && (len(w.plan.GetContainers()) > 0 || w.listed || w.setbacks[step{action: list}].err == nil) {
+	// If Docker cannot be listed, that is the answer.
+	unlistable := !w.listed && w.setbacks[step{action: list}].err != nil
+	if !w.surveyed && !unlistable || !w.routing.known {
 		return nil
 	}
 	r := report(w.plan, &w.observed)
 	r.Project, r.Prepared = w.name, w.preparation.result
+	w.routing.fill(r, w.plan)
 	if saveErr != nil {
 		r.Problem = engine.Excerpt(strings.TrimSuffix("cannot save the plan: "+saveErr.Error()+"; "+r.Problem, "; "))
 	}
-	r.Gone = w.plan == nil && w.surveyed && !w.unsaved && len(w.containers)+len(w.networks)+len(w.running)+len(w.setbacks) == 0
+	r.Gone = w.plan == nil && w.surveyed && !w.unsaved && len(w.containers)+len(w.networks)+len(w.running)+len(w.setbacks) == 0 &&
+		(w.routing.cleared() || !w.now.Before(w.planned.Add(dropWait)))
 	if r.Gone {
 		if err := os.RemoveAll(w.dir.HostsFolder(w.name)); err != nil {
 			w.log.Warn("cannot remove the hosts files", "error", err)

@@ -1,0 +1,71 @@
+package nodeagent
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+
+	"github.com/tugctl/tug/nodeagent/internal/ingress"
+)
+
+// IngressConfig describes a node's ingress, which is a process of its own.
+type IngressConfig struct {
+	// HTTP and HTTPS are where it listens. An unspecified address is every interface.
+	HTTP, HTTPS netip.AddrPort
+	// Command, with a folder as one more argument, must call ServeIngress with that folder.
+	Command []string
+	// StopWithAgent ends the process when Run returns. Otherwise it goes on
+	// serving, and the next agent adopts it.
+	StopWithAgent bool
+}
+
+// ServeIngress is the ingress process. It serves until ctx ends, and can run
+// only once in a process.
+func ServeIngress(ctx context.Context, dir string) error { return ingress.Serve(ctx, dir) }
+
+func (c *IngressConfig) check() error {
+	switch {
+	case c == nil:
+		return nil
+	case !c.HTTP.IsValid() || !c.HTTPS.IsValid():
+		return errors.New("the ingress needs an address for HTTP and one for HTTPS")
+	case len(c.Command) == 0:
+		return errors.New("the ingress needs a command that runs it")
+	default:
+		return nil
+	}
+}
+
+func (a *agent) newSupervisor() *ingress.Supervisor {
+	cfg := a.cfg.Ingress
+	return ingress.New(ingress.Config{
+		Dir: a.dir.IngressFolder(), Command: cfg.Command, HTTP: cfg.HTTP, HTTPS: cfg.HTTPS,
+		Changed: a.ingressChanged, Logger: a.log,
+	})
+}
+
+func (a *agent) ingressChanged(project string) {
+	a.projects.IngressChanged(project)
+	if project == "" {
+		select {
+		case a.factsChanged <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// superviseIngress keeps the process running or, on a node without an ingress,
+// ends one that an earlier run left.
+func (a *agent) superviseIngress(ctx context.Context) {
+	if a.ingress != nil {
+		a.ingress.Run(ctx)
+	} else {
+		a.stopIngress()
+	}
+}
+
+func (a *agent) stopIngress() {
+	if err := ingress.Stop(a.dir.IngressFolder()); err != nil {
+		a.log.Error("cannot stop the ingress", "error", err)
+	}
+}
