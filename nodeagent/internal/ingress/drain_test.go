@@ -187,7 +187,7 @@ func TestDroppingASilentUpstreamMovesItsDials(t *testing.T) {
 	proc, err := procfs.NewDefaultFS()
 	must(t, err)
 	for dialling := false; !dialling && len(answer) == 0; {
-		sockets, err := proc.NetTCP()
+		sockets, err := proc.NetTCP() //nolint:staticcheck // Netlink is faster, but needs a kernel module.
 		must(t, err)
 		for _, s := range sockets {
 			dialling = dialling || s.St == unix.BPF_TCP_SYN_SENT && s.RemPort == uint64(netip.MustParseAddrPort(lost.Address).Port())

@@ -1,6 +1,7 @@
 package ingress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,7 +23,7 @@ func (s *Supervisor) connect(ctx context.Context) (net.Conn, error) {
 		}
 	}
 	var child *child
-	var exited <-chan error
+	var exited <-chan string
 	for range s.patience / pollEvery {
 		if conn, err := f.dial(); err == nil {
 			return conn, nil
@@ -46,8 +47,8 @@ func (s *Supervisor) connect(ctx context.Context) (net.Conn, error) {
 				child.kill()
 			}
 			return nil, ctx.Err()
-		case err := <-exited:
-			return nil, fmt.Errorf("the ingress did not start: %s", lastWords(f, err))
+		case how := <-exited:
+			return nil, fmt.Errorf("the ingress did not start: %s", cmp.Or(lastWords(f), how))
 		case <-time.After(pollEvery):
 		}
 	}
@@ -60,7 +61,8 @@ func (s *Supervisor) connect(ctx context.Context) (net.Conn, error) {
 // A child is a process that this agent started.
 type child struct {
 	process *os.Process
-	exited  chan error
+	// exited gets how it ended, such as "exit status 1".
+	exited chan string
 }
 
 func (c *child) kill() {
@@ -90,8 +92,11 @@ func launch(f folder, s settings, command []string) (*child, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("the ingress did not start: %w", err)
 	}
-	c := &child{process: cmd.Process, exited: make(chan error, 1)}
-	go func() { c.exited <- cmd.Wait() }()
+	c := &child{process: cmd.Process, exited: make(chan string, 1)}
+	go func() {
+		_ = cmd.Wait()
+		c.exited <- cmd.ProcessState.String()
+	}()
 	return c, nil
 }
 
@@ -110,12 +115,9 @@ func prepare(f folder, s settings) (stderr *os.File, err error) {
 	return os.OpenFile(f.path(stderrFile), os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
 }
 
-// lastWords returns the last line that a process printed, or else how it ended.
-func lastWords(f folder, exit error) string {
+// lastWords returns the last line that a process printed.
+func lastWords(f folder) string {
 	data, _ := os.ReadFile(f.path(stderrFile))
 	text := strings.TrimSpace(string(data))
-	if text == "" {
-		return fmt.Sprint(exit)
-	}
 	return text[strings.LastIndexByte(text, '\n')+1:]
 }

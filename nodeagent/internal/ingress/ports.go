@@ -61,8 +61,8 @@ func holder(address netip.AddrPort) string {
 	if err != nil {
 		return unknown
 	}
-	v4, _ := proc.NetTCP()
-	v6, _ := proc.NetTCP6()
+	v4, _ := proc.NetTCP()  //nolint:staticcheck // Netlink is faster, but needs a kernel module.
+	v6, _ := proc.NetTCP6() //nolint:staticcheck // Likewise.
 	for _, socket := range slices.Concat(v4, v6) {
 		ip, _ := netip.AddrFromSlice(socket.LocalAddr)
 		if socket.St != stateListen || socket.LocalPort != uint64(address.Port()) || !overlap(ip, address.Addr()) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -95,6 +96,9 @@ func TestRetryReachesAGoodReplica(t *testing.T) {
 		want(t, r.get("http://status.test"), "200 good")
 		want(t, r.get("http://last.test"), "503 busy")
 	}
+	log, err := os.ReadFile(folder(r.config.Dir).path("log"))
+	must(t, err)
+	wantIn(t, string(log), `"project":"app"`, "connection refused")
 }
 
 func TestRetryReachesAReplicaThatJoinedMeanwhile(t *testing.T) {
