@@ -17,6 +17,9 @@ import (
 type nodeFlags struct {
 	name, address string
 	labels        []string
+	withIngress   bool
+	ingress       ingressFlags
+	flags         *pflag.FlagSet
 }
 
 func (n *nodeFlags) flagSet() *pflag.FlagSet {
@@ -24,6 +27,9 @@ func (n *nodeFlags) flagSet() *pflag.FlagSet {
 	flags.StringVar(&n.name, "name", "", "the node's `name` (default: the token's, else the host's)")
 	flags.StringVar(&n.address, "address", "", "the `IP` at which other nodes reach this one; published ports bind to it (default: none, so to 127.0.0.1)")
 	flags.StringSliceVar(&n.labels, "label", nil, "a `label` for placement rules, such as ssd or zone=a; repeatable")
+	flags.BoolVar(&n.withIngress, "ingress", false, "serve the cluster's routes from this node")
+	n.ingress.register(flags, ":80", ":443")
+	n.flags = flags
 	return flags
 }
 
@@ -36,7 +42,24 @@ func (n *nodeFlags) config() (nodeagent.Config, error) {
 			return config, cli.Usagef("--address %q is not the address of one machine; give this node's own IP with no port, such as 10.0.0.2", n.address)
 		}
 	}
+	var err error
+	if config.Ingress, err = n.ingressConfig(); err != nil {
+		return config, err
+	}
 	return config, cli.CheckNode(n.name, n.labels)
+}
+
+// ingressConfig returns nil for a node without an ingress.
+func (n *nodeFlags) ingressConfig() (*nodeagent.IngressConfig, error) {
+	if n.withIngress {
+		return n.ingress.config()
+	}
+	for _, name := range []string{"http-listen", "https-listen"} {
+		if n.flags.Changed(name) {
+			return nil, cli.Usagef("--%s (%s) is for an ingress node; add --ingress", name, variableFor(name))
+		}
+	}
+	return nil, nil
 }
 
 func (d *daemon) agentCommand() *cobra.Command {
@@ -44,8 +67,10 @@ func (d *daemon) agentCommand() *cobra.Command {
 		Use:   "agent",
 		Short: "Run a node of a cluster",
 		Long: `Run the containers that the cluster places on this machine, in the Docker that
-DOCKER_HOST names or the local one. The agent dials the controller, and opens no port.`,
+DOCKER_HOST names or the local one. The agent dials the controller, and opens no port.
+With --ingress it also keeps a proxy running, which outlives it.`,
 		Example: `  tugd agent --join TOKEN --address 10.0.0.2
+  tugd agent --join TOKEN --address 10.0.0.4 --ingress
   TUG_JOIN=TOKEN tugd agent --name db1 --address 10.0.0.3 --label ssd`,
 	}
 	var node nodeFlags

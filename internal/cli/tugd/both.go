@@ -3,7 +3,11 @@ package tugd
 import (
 	"context"
 	"fmt"
+	"net"
+	"net/netip"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -37,6 +41,10 @@ func (d *daemon) runBoth(ctx context.Context, config controller.Config, agent no
 	}
 	agent.Logger = d.log.With("part", "agent")
 	agent.DataDir = filepath.Join(config.DataDir, cli.AgentFolder)
+	agent.Controllers = ownAddress(config.Listen)
+	if err := checkIngressPorts(agent); err != nil {
+		return err
+	}
 	agent.Token = func(ctx context.Context) (string, error) {
 		select {
 		case <-ready:
@@ -50,6 +58,33 @@ func (d *daemon) runBoth(ctx context.Context, config controller.Config, agent no
 	group.Go(func() error { return d.runController(ctx, config) })
 	group.Go(func() error { return d.runAgent(ctx, agent) })
 	return group.Wait()
+}
+
+// ownAddress returns where this machine dials a controller that listens on
+// listen, or nothing if the port is yet to be chosen.
+func ownAddress(listen string) []string {
+	host, port, err := splitAddress("--listen", listen)
+	if err != nil || port == 0 {
+		return nil
+	}
+	// A listener on every interface takes IPv4 too, even if it is written [::].
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return []string{net.JoinHostPort(host, strconv.Itoa(int(port)))}
+}
+
+// checkIngressPorts keeps the controller and the ingress from racing for one address.
+func checkIngressPorts(agent nodeagent.Config) error {
+	if agent.Ingress == nil {
+		return nil
+	}
+	for _, address := range []netip.AddrPort{agent.Ingress.HTTP, agent.Ingress.HTTPS} {
+		if slices.Contains(agent.Controllers, address.String()) {
+			return cli.Usagef("the controller and the ingress both take %s; change --listen, --http-listen or --https-listen", address)
+		}
+	}
+	return nil
 }
 
 // ownToken asks the controller in this process for a join token, as an operator would.

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"io/fs"
 	"net"
+	"net/mail"
 	"net/netip"
+	"net/url"
 	"os"
 	"strconv"
 	"strings"
@@ -25,7 +27,7 @@ func (d *daemon) controllerCommand() *cobra.Command {
 		Long: `Run the controller, which stores releases and tells each node what to run. Its
 first start makes the cluster, and writes the credential admin.yaml in the data folder.`,
 		Example: `  tugd controller --listen 10.0.0.1:7443
-  tugd controller --listen 10.0.0.1:7443 --agent --address 10.0.0.1
+  tugd controller --listen 10.0.0.1:7443 --agent --address 10.0.0.1 --ingress
   tugd controller --listen 0.0.0.0:7443 --advertise tug.example.com:7443`,
 	}
 	var (
@@ -44,6 +46,9 @@ first start makes the cluster, and writes the credential admin.yaml in the data 
 	flags.StringVar(&config.EtcdCert, "etcd-cert", "", "the `file` of a client certificate for the external etcd")
 	flags.StringVar(&config.EtcdKey, "etcd-key", "", "the `file` of that certificate's key")
 	flags.StringSliceVar(&pools, "subnet-pool", nil, "an IPv4 `prefix` to take project networks from; repeatable (default: 10.208.0.0/12, then 172.16.0.0/12)")
+	flags.StringVar(&config.ACMEDirectory, "acme-directory", "", "the `URL` of the ACME directory to order certificates from (default: Let's Encrypt)")
+	flags.StringVar(&config.ACMEEmail, "acme-email", "", "a contact `address` for the ACME account")
+	flags.StringVar(&config.ACMECA, "acme-ca", "", "a `file` of CA certificates by which to trust that directory (default: the system's)")
 	flags.BoolVar(&withAgent, "agent", false, "also run a node on this machine")
 	agentFlags := node.flagSet()
 	flags.AddFlagSet(agentFlags)
@@ -53,6 +58,9 @@ first start makes the cluster, and writes the credential admin.yaml in the data 
 			return err
 		}
 		if err := checkEtcd(config, flags.Changed("etcd-listen")); err != nil {
+			return err
+		}
+		if err := checkACME(config); err != nil {
 			return err
 		}
 		if config.SubnetPools, err = parsePools(pools); err != nil {
@@ -136,6 +144,22 @@ func checkEtcd(config controller.Config, listenGiven bool) error {
 		return cli.Usagef("--etcd-ca, --etcd-cert and --etcd-key are for an external etcd; add --etcd-endpoints")
 	case (config.EtcdCert == "") != (config.EtcdKey == ""):
 		return cli.Usagef("--etcd-cert and --etcd-key go together; give both")
+	}
+	return nil
+}
+
+func checkACME(config controller.Config) error {
+	if text := config.ACMEDirectory; text != "" {
+		if directory, err := url.Parse(text); err != nil || directory.Scheme != "https" || directory.Host == "" {
+			return cli.Usagef("--acme-directory %q is not an https URL, such as https://acme.example.com/directory", text)
+		}
+	} else if config.ACMECA != "" {
+		return cli.Usagef("--acme-ca is for a private ACME directory; add --acme-directory")
+	}
+	if text := config.ACMEEmail; text != "" {
+		if address, err := mail.ParseAddress(text); err != nil || address.Address != text {
+			return cli.Usagef("--acme-email %q is not one bare address, such as ops@example.com", text)
+		}
 	}
 	return nil
 }

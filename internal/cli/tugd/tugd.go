@@ -17,7 +17,7 @@ import (
 	"github.com/tugctl/tug/nodeagent"
 )
 
-var notBuilt = []string{"dev --ingress", "controller --ingress", "agent --ingress", "controller --join"}
+var notBuilt = []string{"controller --join"}
 
 // daemon is what the commands start.
 type daemon struct {
@@ -48,6 +48,7 @@ over its variable, and commas separate the values of a repeatable one.`,
 		cmd.Args, cmd.PreRunE = cli.NoArgs, readEnvironment
 		root.AddCommand(cmd)
 	}
+	root.AddCommand(ingressCommand())
 	cli.Refuse(root, notBuilt...)
 	return root
 }

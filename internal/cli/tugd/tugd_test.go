@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -36,6 +37,12 @@ func execute(t *testing.T, d *daemon, args string) error {
 
 func TestFlagsAndVariablesBecomeConfigs(t *testing.T) {
 	dir := t.TempDir()
+	ingress := func(http, https string, stops bool) *nodeagent.IngressConfig {
+		return &nodeagent.IngressConfig{
+			HTTP: netip.MustParseAddrPort(http), HTTPS: netip.MustParseAddrPort(https),
+			Command: []string{must(os.Executable()), "ingress"}, StopWithAgent: stops,
+		}
+	}
 	beside := filepath.Join(dir, "agent")
 	for _, test := range []struct {
 		args       string
@@ -44,16 +51,27 @@ func TestFlagsAndVariablesBecomeConfigs(t *testing.T) {
 		agent      nodeagent.Config
 		warns      bool
 	}{{
-		args:       "dev --listen localhost:7444",
-		controller: controller.Config{DataDir: dir, Listen: "127.0.0.1:7444", EtcdListen: "127.0.0.1:0"},
-		agent:      nodeagent.Config{DataDir: beside, Name: "dev"},
+		args:       "dev --listen localhost:7445",
+		controller: controller.Config{DataDir: dir, Listen: "127.0.0.1:7445", EtcdListen: "127.0.0.1:0", LocalCertificates: true},
+		agent:      nodeagent.Config{DataDir: beside, Name: "dev", Controllers: []string{"127.0.0.1:7445"}, Ingress: ingress("127.0.0.1:7080", "127.0.0.1:7444", true)},
+	}, {
+		args: "controller --agent --ingress --listen [::]:7443 --acme-directory https://acme.invalid/dir --acme-email ops@example.com --acme-ca ca",
+		controller: controller.Config{
+			DataDir: dir, Listen: "[::]:7443", EtcdListen: "127.0.0.1:2379",
+			ACMEDirectory: "https://acme.invalid/dir", ACMEEmail: "ops@example.com", ACMECA: "ca",
+		},
+		agent: nodeagent.Config{DataDir: beside, Controllers: []string{"127.0.0.1:7443"}, Ingress: ingress("0.0.0.0:80", "0.0.0.0:443", false)},
+	}, {
+		args:  "agent --http-listen :8080",
+		env:   map[string]string{"TUG_INGRESS": "true", "TUG_HTTPS_LISTEN": "[fd00::2]:8443"},
+		agent: nodeagent.Config{DataDir: dir, Ingress: ingress("0.0.0.0:8080", "[fd00::2]:8443", false)},
 	}, {
 		args:       "controller",
 		controller: controller.Config{DataDir: dir, Listen: "127.0.0.1:7443", EtcdListen: "127.0.0.1:2379"},
 	}, {
 		args:       "controller --agent --listen 192.0.2.1:7443 --name one",
 		controller: controller.Config{DataDir: dir, Listen: "192.0.2.1:7443", EtcdListen: "127.0.0.1:2379"},
-		agent:      nodeagent.Config{DataDir: beside, Name: "one"},
+		agent:      nodeagent.Config{DataDir: beside, Name: "one", Controllers: []string{"192.0.2.1:7443"}},
 		warns:      true,
 	}, {
 		args: "controller --listen 192.0.2.1:1 --advertise a:1 --advertise b:2 --etcd-ca ca --etcd-cert cert --etcd-key key",
@@ -66,7 +84,7 @@ func TestFlagsAndVariablesBecomeConfigs(t *testing.T) {
 			EtcdEndpoints: []string{"https://a", "https://b"}, EtcdCA: "ca", EtcdCert: "cert", EtcdKey: "key",
 			SubnetPools: []netip.Prefix{netip.MustParsePrefix("10.8.0.0/16")},
 		},
-		agent: nodeagent.Config{DataDir: beside, Address: netip.MustParseAddr("192.0.2.1")},
+		agent: nodeagent.Config{DataDir: beside, Address: netip.MustParseAddr("192.0.2.1"), Controllers: []string{"192.0.2.1:1"}},
 	}, {
 		args:  "agent --address fd00::2",
 		env:   map[string]string{"TUG_LABEL": "ssd,zone=a", "TUG_INGRESS": "false", "TUG_JOIN": ""},
@@ -91,7 +109,7 @@ func TestFlagsAndVariablesBecomeConfigs(t *testing.T) {
 				t.Fatal(err)
 			}
 			options := cmp.Options{
-				cmpopts.EquateComparable(netip.Addr{}, netip.Prefix{}),
+				cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{}),
 				cmpopts.IgnoreFields(controller.Config{}, "Logger", "Ready"),
 				cmpopts.IgnoreFields(nodeagent.Config{}, "Logger", "Token"),
 			}
@@ -174,5 +192,12 @@ func TestControllerFailureEndsAnAgentThatAwaitsItsToken(t *testing.T) {
 	}, "dev --data-dir "+t.TempDir())
 	if !errors.Is(err, errController) {
 		t.Errorf("got %v, want the controller's error", err)
+	}
+}
+
+func TestControllerAndIngressCannotShareAnAddress(t *testing.T) {
+	err := execute(t, &daemon{log: slog.New(slog.DiscardHandler)}, "dev --listen 127.0.0.1:7444 --data-dir "+t.TempDir())
+	if err == nil || !strings.Contains(err.Error(), "both take 127.0.0.1:7444") {
+		t.Errorf("got %v, want the clash", err)
 	}
 }
