@@ -3,7 +3,7 @@
 // so it accepts any message without panicking.
 //
 // Errors name keys as a Compose file spells them, and never quote an environment
-// value or a command.
+// value, a command or a secret.
 package validate
 
 import (
@@ -108,6 +108,7 @@ func checkProject(s scope, p *tugv1.Project) {
 	}
 	checkCycles(s, p.GetServices(), all)
 	checkRouteClashes(s, p.GetServices())
+	checkSecrets(s, p)
 	for _, v := range p.GetVolumes() {
 		checkVolume(s.of(volumeOwner(v)), v, mounted[v.GetName()])
 	}

@@ -30,6 +30,8 @@ func checkService(s scope, service *tugv1.Service, all index) {
 	}
 	if service.GetRollout().GetRolling() {
 		checkRolling(s.at("x-tug.rollout"), service, all)
+	} else if service.GetRollout().GetParallelism() != 0 {
+		s.at("x-tug.rollout.parallelism").failf(`only a rolling service has it; set strategy to "rolling", or remove it`)
 	}
 }
 

@@ -152,7 +152,6 @@ func TestRoutes(t *testing.T) {
 		auto + `hosts:"a.com" http{next_cases:"501"}`:            "x-tug.ingress.http.next_cases: ",
 		auto + `hosts:"a.com" http{next_cases:["error", "off"]}`: "x-tug.ingress.http.next_cases: ",
 		`hosts:"a.com"`:                                          "x-tug.ingress.tls: not set",
-		`hosts:"a.com" tls:TLS_MODE_CUSTOM`:                      `x-tug.ingress.tls: "custom" is not supported yet`,
 	})
 	expectOfWeb(t, `routes{port:80 hosts:"a.com" path:"/a" `+auto+`} routes{port:80 hosts:"a.com" %s}`, map[string]string{
 		auto + `path:"/a/b"`: "",
@@ -175,6 +174,7 @@ func TestRolling(t *testing.T) {
 
 		`container{mounts{type:MOUNT_TYPE_BIND source:"/a" target:"/a"}}`: `x-tug.rollout: two containers would write to "/a"`,
 	})
+	expectOfWeb(t, `rollout{parallelism:2 %s}`, map[string]string{"rolling:true": "", "": "x-tug.rollout.parallelism: only a rolling"})
 	p := shop()
 	merge(t, p.Services[0], `rollout{rolling:true}`)
 	p.Volumes[0].Shared = true

@@ -89,10 +89,8 @@ func checkRoute(s scope, r *tugv1.Route) {
 	s.at("port").port(r.GetPort())
 	switch r.GetTls() {
 	case tugv1.TlsMode_TLS_MODE_UNSPECIFIED:
-		s.at("tls").failf(`not set; use "auto" or "off"`)
-	case tugv1.TlsMode_TLS_MODE_CUSTOM:
-		s.at("tls").failf(`"custom" is not supported yet; use "auto" or "off"`)
-	default:
+		s.at("tls").failf(`not set; use "auto", "custom" or "off"`)
+	case tugv1.TlsMode_TLS_MODE_AUTO, tugv1.TlsMode_TLS_MODE_OFF:
 		if r.GetCertSecret() != "" || r.GetKeySecret() != "" {
 			s.at("tls").failf(`only "custom" takes cert and key; remove them`)
 		}
@@ -111,24 +109,29 @@ func checkRoute(s scope, r *tugv1.Route) {
 }
 
 // checkRouteClashes sees that each request has one route, and each host one
-// kind of certificate.
+// source of its certificate.
 func checkRouteClashes(s scope, services []*tugv1.Service) {
 	type prefix struct{ host, path string }
-	owners, modes := map[prefix]string{}, map[string]tugv1.TlsMode{}
+	type setting struct {
+		mode tugv1.TlsMode
+		keyPair
+	}
+	owners, settings := map[prefix]string{}, map[string]setting{}
 	for _, service := range services {
 		s := s.of(service.GetName()).at("x-tug.ingress")
 		for _, r := range service.GetRoutes() {
 			if len(r.GetPath()) > maxRoutePath {
 				continue
 			}
+			own := setting{r.GetTls(), keyPairOf(r)}
 			for _, host := range r.GetHosts() {
 				if owner, taken := owners[prefix{host, r.GetPath()}]; taken {
 					s.failf("%s%s is already routed to %s; change the host or the path", host, r.GetPath(), owner)
 				}
-				if mode, seen := modes[host]; seen && mode != r.GetTls() {
-					s.at("tls").failf("another route gives %s another setting; use the same in both", host)
+				if other, seen := settings[host]; seen && other != own {
+					s.at("tls").failf("another route gives %s another setting; use the same tls, cert and key in both", host)
 				}
-				owners[prefix{host, r.GetPath()}], modes[host] = service.GetName(), r.GetTls()
+				owners[prefix{host, r.GetPath()}], settings[host] = service.GetName(), own
 			}
 		}
 	}

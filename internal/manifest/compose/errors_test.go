@@ -100,7 +100,7 @@ func TestRefusedFiles(t *testing.T) {
 		web + "    depends_on: [1]":         "compose.yaml: services.web.depends_on.0 must be a string",
 		web + "include: [absent.yaml]":      "compose.yaml: open absent.yaml",
 		web + "volume: {}":                  `volume: unknown key; did you mean "volumes"?`,
-		web + "secrets: {a: {file: a}}":     "secrets: not supported yet",
+		web + "secrets: {a: {driver: a}}":   "secret a: driver: not supported yet",
 		web + "networks: 3":                 "networks: must be a mapping",
 		web + "networks: {front: }":         "networks.front: custom networks are not supported yet",
 		web + "x-tug: {network: overlay}":   `x-tug.network: "overlay" is not supported yet`,

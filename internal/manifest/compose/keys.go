@@ -35,10 +35,11 @@ func (t keyTree) child(key string) (keyTree, bool) {
 // The keys that are honoured. Whatever else is set is refused, so a key that a
 // newer compose-go adds is never dropped.
 var (
-	projectKeys = leaves("name include services volumes x-tug").with(keyTree{
+	projectKeys = leaves("name include services volumes secrets x-tug").with(keyTree{
 		"networks": {"default": {}},
 	})
 	volumeKeys  = leaves("name driver driver_opts labels external x-tug")
+	secretKeys  = leaves("file environment")
 	serviceKeys = leaves(`image command entrypoint environment expose tmpfs restart labels extra_hosts
 		user working_dir hostname init read_only shm_size mem_limit mem_reservation cpus pids_limit
 		cap_add cap_drop stop_grace_period stop_signal pull_policy profiles extends x-tug`).with(keyTree{
@@ -74,6 +75,7 @@ var mends = map[string]string{
 	"scale":          "use x-tug.replicas",
 	"links":          "remove it, since services reach each other by name",
 	"container_name": "remove it, and reach the service by its own name",
+	"external":       "give the secret a file or an environment source",
 	"label_file":     "move its entries to labels",
 }
 

@@ -34,6 +34,7 @@ func TestNoKeyOfTheSchemaIsDropped(t *testing.T) {
 		{composeKeys(), projectKeys},
 		{composeKeys()["services"]["*"], serviceKeys},
 		{composeKeys()["volumes"]["*"], volumeKeys},
+		{composeKeys()["secrets"]["*"], secretKeys},
 	} {
 		walk(level.known, level.honoured, nil, func(path []string) {
 			seen++
@@ -85,7 +86,7 @@ func TestCorpus(t *testing.T) {
 	if len(paths) == 0 {
 		t.Skip("no corpus in ../shared beside the checkout")
 	}
-	byName := regexp.MustCompile(`^([\w.-]+: )+.*not supported yet; |^and \d+ more problems$|^note: `)
+	byName := regexp.MustCompile(`^(secret )?([\w.-]+: )+.*not supported yet; |^and \d+ more problems$|^note: `)
 	for _, path := range paths {
 		name := filepath.Base(filepath.Dir(path))
 		t.Run(name, func(t *testing.T) {

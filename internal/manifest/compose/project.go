@@ -62,6 +62,7 @@ func convert(m *merged, src *source, name string, r *report) (*tugv1.Project, er
 	for _, name := range slices.Sorted(maps.Keys(c.mounted)) {
 		c.project.Volumes = append(c.project.Volumes, c.mounted[name])
 	}
+	c.secrets(value{top.at("secrets"), m.top["secrets"]})
 	return c.project, nil
 }
 

@@ -85,7 +85,7 @@ func (r *report) Fire(entry *logrus.Entry) error {
 // A place is a key of the merged file, to report on.
 type place struct {
 	report *report
-	// owner is a service's name, "volume KEY", or empty at the top level.
+	// owner is a service's name, "volume KEY", "secret KEY", or empty at the top level.
 	owner string
 	path  string
 }

@@ -2,6 +2,7 @@ package compose
 
 import (
 	"cmp"
+	"strconv"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -60,11 +61,19 @@ func serviceExtension(v value, service *tugv1.Service) {
 		service.Health = health(f["health"], ports)
 	}
 	service.Routes = routes(f["ingress"], ports)
+	service.Rollout = rollout(f["rollout"])
+}
 
-	rollout := f["rollout"].fields("drain", "strategy")
-	service.Rollout = unlessEmpty(&tugv1.Rollout{
-		Rolling: choice(rollout["strategy"], map[string]bool{"recreate": false, "rolling": true}),
-		Drain:   rollout["drain"].duration(),
+func rollout(v value) *tugv1.Rollout {
+	f := v.fields("drain", "parallelism", "strategy")
+	return unlessEmpty(&tugv1.Rollout{
+		Rolling: choice(f["strategy"], map[string]bool{"recreate": false, "rolling": true}),
+		Drain:   f["drain"].duration(),
+		// Zero is refused, since to Swarm it means all at once, and to the model one.
+		Parallelism: scalar(f["parallelism"], "a whole number, 1 or more", func(s string) (uint32, bool) {
+			n, err := strconv.ParseUint(s, 10, 32)
+			return uint32(n), err == nil && n > 0
+		}),
 	})
 }
 

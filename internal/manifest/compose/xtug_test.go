@@ -29,6 +29,7 @@ func TestServiceExtension(t *testing.T) {
 		{`x-tug: {replicas: $N, placement: {nodes: [b, 1, b]}}`, `placement{replicas:3 nodes:["1","b"]}`},
 		{`x-tug: {placement: {global: $YES, labels: ssd}}`, `placement{global:true labels:"ssd"}`},
 		{`x-tug: {rollout: {strategy: rolling, drain: 1m30s}}`, `rollout{rolling:true drain{seconds:90}}`},
+		{`x-tug: {rollout: {strategy: rolling, parallelism: $N}}`, `rollout{rolling:true parallelism:3}`},
 		{`x-tug: {rollout: {drain: 0}}`, `rollout{drain{}}`},
 
 		{`x-tug: {health: {type: docker}}`, `health{type:HEALTH_TYPE_DOCKER ` + timing + `}`},
@@ -91,6 +92,7 @@ func TestBadServiceExtension(t *testing.T) {
 		`x-tug: {ingress: {http: {max_body_size: big}}}`:    `ingress.http.max_body_size: "big" is not valid`,
 		`x-tug: {health: {interval: soon}}`:                 `health.interval: "soon" is not valid`,
 		`x-tug: {rollout: {drain: -1s}}`:                    `rollout.drain: "-1s" is not valid`,
+		`x-tug: {rollout: {parallelism: 0}}`:                `rollout.parallelism: "0" is not valid`,
 		`x-tug: {rollout: rolling}`:                         "rollout: must be a mapping",
 	} {
 		_, err := converted(t, "services: {web: {image: a, "+keys+"}}")

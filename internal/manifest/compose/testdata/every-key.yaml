@@ -106,5 +106,8 @@ volumes:
   legacy: {external: true}
   unused:
 
+secrets:
+  unused: {file: ./missing.pem}
+
 networks:
   default:

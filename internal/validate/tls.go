@@ -1,0 +1,131 @@
+package validate
+
+import (
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+const (
+	maxSecretSize = 64 << 10
+	// maxKeyPairs bounds the arithmetic on keys that one project can ask for.
+	maxKeyPairs = 100
+)
+
+// checkSecretName checks the name of a secret. Its error does not quote the name,
+// which may be a value in the wrong place.
+func checkSecretName(name string) error {
+	if fileKey.check(name) != nil {
+		return errors.New("is not the name of a secret; name an entry of the top-level secrets, not a path or a value")
+	}
+	return nil
+}
+
+// keyPair names the two secrets of a route.
+type keyPair struct{ cert, key string }
+
+func keyPairOf(r *tugv1.Route) keyPair { return keyPair{r.GetCertSecret(), r.GetKeySecret()} }
+
+// A keyring checks routes against a project's secrets, reading each pair once.
+type keyring struct {
+	secrets map[string]*tugv1.Secret
+	used    map[string]bool
+	// covered has the names in each pair's certificate, or nil if the pair is unusable.
+	covered map[keyPair]map[string]bool
+}
+
+// checkSecrets checks the secrets, and the custom certificates that they hold.
+func checkSecrets(s scope, p *tugv1.Project) {
+	ring := keyring{byName(p.GetSecrets()), map[string]bool{}, map[keyPair]map[string]bool{}}
+	for _, service := range p.GetServices() {
+		for _, r := range service.GetRoutes() {
+			if r.GetTls() == tugv1.TlsMode_TLS_MODE_CUSTOM {
+				ring.checkRoute(s.of(service.GetName()).at("x-tug.ingress"), r)
+			}
+		}
+	}
+	for _, secret := range p.GetSecrets() {
+		if checkSecretName(secret.GetName()) != nil {
+			s.at("secrets").failf("one has an invalid name; %s", fileKey.mend)
+			return
+		}
+		s := s.of("secret " + secret.GetName())
+		if !ring.used[secret.GetName()] {
+			s.failf("no route uses it; leave it out")
+		}
+		if size := len(secret.GetValue()); size > maxSecretSize {
+			s.failf("it takes %d KiB, and the limit is %d KiB; check that it is the right file", (size+1023)>>10, maxSecretSize>>10)
+		}
+	}
+	ordered(s.at("secrets"), p.GetSecrets(), (*tugv1.Secret).GetName)
+}
+
+func (k keyring) checkRoute(s scope, r *tugv1.Route) {
+	pair := keyPairOf(r)
+	cert, hasCert := k.value(s.at("cert"), pair.cert)
+	key, hasKey := k.value(s.at("key"), pair.key)
+	if !hasCert || !hasKey {
+		return
+	}
+	names, seen := k.covered[pair]
+	if !seen {
+		var err error
+		if len(k.covered) < maxKeyPairs {
+			names, err = certifiedNames(pair, cert, key)
+		} else if len(k.covered) == maxKeyPairs {
+			err = fmt.Errorf("the project has more than %d custom certificates; split it", maxKeyPairs)
+		}
+		s.at("tls").check(err)
+		k.covered[pair] = names
+	}
+	for _, host := range r.GetHosts() {
+		_, parent, _ := strings.Cut(host, ".")
+		if names != nil && !names[host] && !names["*."+parent] {
+			s.at("cert").failf("the certificate in %q does not cover %s; use one with that name among its subject alternative names", pair.cert, host)
+		}
+	}
+}
+
+// value returns a secret's value, if it is fit to be parsed.
+func (k keyring) value(s scope, name string) ([]byte, bool) {
+	k.used[name] = true
+	secret := k.secrets[name]
+	switch err := checkSecretName(name); {
+	case name == "":
+		s.failf(`not set; "custom" needs cert and key, each naming an entry of the top-level secrets`)
+	case err != nil:
+		s.check(err)
+	case secret == nil:
+		s.failf("there is no secret %q; add it to the top-level secrets", name)
+	default:
+		return secret.GetValue(), len(secret.GetValue()) <= maxSecretSize
+	}
+	return nil, false
+}
+
+// certifiedNames words its own errors, since the parsers' may quote their input.
+func certifiedNames(names keyPair, cert, key []byte) (map[string]bool, error) {
+	pair, err := tls.X509KeyPair(cert, key)
+	switch {
+	case err == nil:
+	case !bytes.Contains(cert, []byte("-----BEGIN CERTIFICATE-----")):
+		return nil, fmt.Errorf("the secret %q holds no certificate in PEM; check that cert and key are not swapped", names.cert)
+	case !bytes.Contains(key, []byte("PRIVATE KEY-----")):
+		return nil, fmt.Errorf("the secret %q holds no private key in PEM; check that it is the right file", names.key)
+	case bytes.Contains(key, []byte("ENCRYPTED ")) || bytes.Contains(key, []byte(",ENCRYPTED")):
+		return nil, fmt.Errorf("the key in %q has a passphrase; remove that with `openssl pkey`", names.key)
+	case strings.Contains(err.Error(), "does not match"):
+		return nil, fmt.Errorf("the key in %q is not that of the first certificate in %q; put the host's certificate first, and use its key", names.key, names.cert)
+	default:
+		return nil, fmt.Errorf("the PEM in %q or %q is damaged; check that it is whole, and has kept its line breaks", names.cert, names.key)
+	}
+	covered := map[string]bool{}
+	for _, name := range pair.Leaf.DNSNames {
+		covered[strings.ToLower(name)] = true
+	}
+	return covered, nil
+}
