@@ -11,7 +11,7 @@ type notBuiltError struct{ what string }
 func (e notBuiltError) Error() string { return "`" + e.what + "` is not built yet" }
 
 // Refuse makes a program refuse commands, such as "node drain", and flags, such
-// as "deploy --dry-run", by name. They stay out of its help.
+// as "deploy --pull", by name. They stay out of its help.
 func Refuse(root *cobra.Command, entries ...string) {
 	for _, entry := range entries {
 		refusal := notBuiltError{root.Name() + " " + entry}

@@ -23,7 +23,8 @@ func (a *app) configCommand() *cobra.Command {
 		Use:   "config",
 		Short: "Check a Compose file and print its project",
 		Long: `Check a Compose file and print the project that deploy would send, with its
-variables filled in. It needs no cluster, so it cannot check nodes or free ports.`,
+variables filled in and its secrets' values left out. It needs no cluster, so it
+cannot check nodes or free ports.`,
 		Example: `  tugctl config
   tugctl config -f compose.yaml -f production.yaml --json`,
 		Args: cli.NoArgs,
@@ -31,6 +32,9 @@ variables filled in. It needs no cluster, so it cannot check nodes or free ports
 			project, err := flags.load(cmd.Context(), a.log)
 			if err != nil {
 				return err
+			}
+			for _, secret := range project.GetSecrets() {
+				secret.Value = nil
 			}
 			if asJSON {
 				return a.out.json(project)

@@ -49,6 +49,16 @@ func replicaState(r *tugv1.ReplicaStatus) string {
 	return state
 }
 
+// containerSummary names the release of an older container, which tells the two
+// of a rolling slot apart.
+func containerSummary(project *tugv1.ProjectStatus, r *tugv1.ReplicaStatus) string {
+	summary := fmt.Sprintf("%s on %s: %s", replicaName(r), r.GetNode(), replicaState(r))
+	if r.GetRelease() != project.GetRelease().GetNumber() {
+		summary += fmt.Sprintf(" (from release %d)", r.GetRelease())
+	}
+	return summary
+}
+
 // diagnosisLines returns all of a diagnosis but its message.
 func diagnosisLines(d *tugv1.Diagnosis) []string {
 	var lines []string
@@ -101,6 +111,25 @@ func describePin(pin *tugv1.Pin) string {
 // isDeletable reports whether `rm --volumes` deletes the data.
 func isDeletable(pin *tugv1.Pin) bool {
 	return pin.GetVolume() != "" && !pin.GetExternal()
+}
+
+// abridge lists the first few names, and counts the rest.
+func abridge(names []string, most int) string {
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
+
+func countReplicas(n uint32) string {
+	if n == 1 {
+		return "1 replica"
+	}
+	return fmt.Sprintf("%d replicas", n)
+}
+
+func localTime(t *timestamppb.Timestamp) string {
+	return t.AsTime().Local().Format("2006-01-02 15:04 MST")
 }
 
 // ago returns "" for a time that is unset.

@@ -27,6 +27,7 @@ var operatorMethods = tugv1.File_tug_v1_operator_proto.Services().ByName("Operat
 //
 //	error CODE MESSAGE   fail the call; the next one takes the next step
 //	drop                 cut every connection
+//	end                  end the stream; the next call takes the next step
 //	hang                 wait for the caller to leave
 //
 // A last step of "error" answers every later call too.
@@ -108,7 +109,7 @@ func (f *fakeController) handle(_ any, stream grpc.ServerStream) error {
 	for {
 		step, ok := f.nextStep(name, request)
 		switch words := strings.SplitN(step, " ", 3); {
-		case !ok:
+		case !ok || step == "end":
 			return nil
 		case words[0] == "error":
 			var code codes.Code

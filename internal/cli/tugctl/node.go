@@ -1,6 +1,7 @@
 package tugctl
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -27,8 +28,9 @@ func (a *app) nodeCommand() *cobra.Command {
 
 func (a *app) nodeTokenCommand() *cobra.Command {
 	var (
-		ttl   time.Duration
-		grant tugv1.NodeGrant
+		ttl     time.Duration
+		grant   tugv1.NodeGrant
+		ingress bool
 	)
 	cmd := &cobra.Command{
 		Use:   "token",
@@ -46,6 +48,9 @@ nodes to the cluster.`,
 				return err
 			}
 			grant.Labels = slices.Compact(slices.Sorted(slices.Values(grant.Labels)))
+			if cmd.Flags().Changed("ingress") {
+				grant.Ingress = &ingress
+			}
 			c, err := a.connect(cmd.Context())
 			if err != nil {
 				return err
@@ -55,16 +60,17 @@ nodes to the cluster.`,
 			if err != nil {
 				return err
 			}
-			return a.printToken(response)
+			return a.printToken(response, ingress)
 		},
 	}
 	cmd.Flags().DurationVar(&ttl, "ttl", time.Hour, "how long the token works")
 	cmd.Flags().StringVar(&grant.Name, "name", "", "admit only a node of this `name`")
 	cmd.Flags().StringSliceVar(&grant.Labels, "label", nil, "give the node this `label`, whatever its own flags say; repeatable")
+	cmd.Flags().BoolVar(&ingress, "ingress", false, "make it an ingress node; --ingress=false forbids that (default: the agent chooses)")
 	return cmd
 }
 
-func (a *app) printToken(response *tugv1.CreateNodeTokenResponse) error {
+func (a *app) printToken(response *tugv1.CreateNodeTokenResponse, ingress bool) error {
 	token, err := pki.ParseToken(response.GetToken())
 	if err != nil {
 		return err
@@ -75,9 +81,12 @@ func (a *app) printToken(response *tugv1.CreateNodeTokenResponse) error {
 	if isTerminal(a.log.file) {
 		shown = response.GetToken()
 	}
-	a.log.linef("Run this on the new node before %s, with the IP at which other nodes reach it:",
-		response.GetExpiresAt().AsTime().Local().Format("2006-01-02 15:04 MST"))
-	a.log.linef("  tugd agent --join %s --address IP", shown)
+	a.log.linef("Run this on the new node before %s, with the IP at which other nodes reach it:", localTime(response.GetExpiresAt()))
+	command := "tugd agent --join " + shown + " --address IP"
+	if ingress {
+		command += " --ingress"
+	}
+	a.log.linef("  %s", command)
 	if !slices.ContainsFunc(token.GetAddresses(), reachableElsewhere) {
 		a.log.linef("Note: the controller is known only as %s. For other machines to join, give `tugd controller` a --listen or --advertise address that they can reach.",
 			strings.Join(token.GetAddresses(), " and "))
@@ -112,18 +121,23 @@ func (a *app) nodeListCommand() *cobra.Command {
 			if asJSON {
 				return a.out.json(list)
 			}
-			rows := [][]string{{"NAME", "STATE", "ADDRESS", "LABELS", "ARCH", "DOCKER", "VERSION"}}
+			rows := [][]string{{"NAME", "STATE", "ADDRESS", "INGRESS", "LABELS", "ARCH", "DOCKER", "VERSION"}}
 			for _, node := range list.GetNodes() {
 				state := "offline"
 				if node.GetOnline() {
 					state = "online"
 				}
 				rows = append(rows, []string{
-					node.GetName(), state, node.GetAddress(), strings.Join(node.GetLabels(), ","),
+					node.GetName(), state, node.GetAddress(), ingressState(node), strings.Join(node.GetLabels(), ","),
 					node.GetArchitecture(), node.GetDockerVersion(), node.GetVersion(),
 				})
 			}
 			a.out.table("", rows)
+			for _, node := range list.GetNodes() {
+				if problem := node.GetIngressProblem(); problem != "" {
+					a.out.linef("%s: %s", node.GetName(), problem)
+				}
+			}
 			if len(list.GetNodes()) == 0 {
 				a.log.linef("No nodes yet. Add one with `tugctl node token`.")
 			}
@@ -132,4 +146,14 @@ func (a *app) nodeListCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print protobuf JSON")
 	return cmd
+}
+
+func ingressState(node *tugv1.Node) string {
+	switch {
+	case node.GetIngressProblem() != "":
+		return "failing"
+	case !node.GetIngress():
+		return ""
+	}
+	return cmp.Or(strings.Trim(node.GetHttpListen()+","+node.GetHttpsListen(), ","), "yes")
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -14,6 +15,41 @@ import (
 
 // sharedSpace is not routed on the internet. VPNs such as Tailscale use it.
 var sharedSpace = netip.MustParsePrefix("100.64.0.0/10")
+
+// The host ports from which placement gives the ingress a way to a container.
+const (
+	firstSparePort = 20000
+	lastSparePort  = 29999
+)
+
+// printPorts says where each published port answers.
+func (a *app) printPorts(project *tugv1.ProjectStatus) {
+	var (
+		rows  [][]string
+		ports []*tugv1.Port
+	)
+	routed := routedServices(project)
+	for _, r := range project.GetReplicas() {
+		if isLeaving(r) {
+			continue
+		}
+		for _, port := range shownPorts(r, routed) {
+			rows = append(rows, []string{r.GetService(), formatPort(port), "on " + r.GetNode()})
+			ports = append(ports, port)
+		}
+	}
+	a.out.table("  ", rows)
+	if i := slices.IndexFunc(ports, isPrivate); i >= 0 {
+		a.log.linef("To open a port to the world, write it in the file as %q. Docker then bypasses the host's firewall.", publicEntry(ports[i]))
+	}
+}
+
+// shownPorts leaves out a routed service's spare ports, which only the ingress dials.
+func shownPorts(r *tugv1.ReplicaStatus, routed map[string]bool) []*tugv1.Port {
+	return mergePorts(slices.DeleteFunc(slices.Clone(r.GetStatus().GetPorts()), func(p *tugv1.Port) bool {
+		return routed[r.GetService()] && p.GetProtocol() == "tcp" && firstSparePort <= p.GetPublished() && p.GetPublished() <= lastSparePort
+	}))
+}
 
 // mergePorts joins the ranges that Docker reports port by port.
 func mergePorts(ports []*tugv1.Port) []*tugv1.Port {
@@ -51,6 +87,14 @@ func span(first, last uint32) string {
 func formatPort(p *tugv1.Port) string {
 	host := net.JoinHostPort(p.GetHostIp(), span(p.GetPublished(), p.GetPublishedEnd()))
 	return fmt.Sprintf("%s->%s/%s", host, span(p.GetTarget(), p.GetTargetEnd()), p.GetProtocol())
+}
+
+func formatPorts(ports []*tugv1.Port) string {
+	texts := make([]string, len(ports))
+	for i, port := range ports {
+		texts[i] = formatPort(port)
+	}
+	return strings.Join(texts, ", ")
 }
 
 // isPrivate reports whether the internet cannot reach the port's address.

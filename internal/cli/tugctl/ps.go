@@ -2,7 +2,6 @@ package tugctl
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -42,7 +41,7 @@ func (a *app) psCommand() *cobra.Command {
 			for _, r := range project.GetReplicas() {
 				rows = append(rows, []string{
 					replicaName(r), r.GetNode(), replicaState(r), fmt.Sprint(r.GetRelease()), r.GetImage(),
-					ago(r.GetStatus().GetStartedAt()), r.GetContainer(), strings.Join(replicaPorts(r), ", "),
+					ago(r.GetStatus().GetStartedAt()), r.GetContainer(), formatPorts(mergePorts(r.GetStatus().GetPorts())),
 				})
 			}
 			a.out.table("", rows)

@@ -3,7 +3,11 @@
 package tugctl
 
 import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -27,6 +31,9 @@ func TestMain(m *testing.M) {
 		if margin, err := time.ParseDuration(os.Getenv("TEST_MARGIN")); err == nil {
 			verdictMargin = margin
 		}
+		if patience, err := time.ParseDuration(os.Getenv("TEST_CERTIFICATE_PATIENCE")); err == nil {
+			certificatePatience = patience
+		}
 		if os.Getenv("TEST_UNPRIVILEGED") != "" && os.Geteuid() == 0 {
 			if err := syscall.Setuid(nobody); err != nil {
 				panic(err)
@@ -42,7 +49,7 @@ func TestScripts(t *testing.T) {
 		RequireExplicitExec: true,
 		Setup:               setUpCluster,
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"reply": reply, "request": request, "exits": exits, "await": await,
+			"reply": reply, "request": request, "exits": exits, "await": await, "self-signed": selfSigned,
 			"stop-controller": func(ts *testscript.TestScript, _ bool, _ []string) { fakeOf(ts).server.Stop() },
 		},
 	})
@@ -89,9 +96,26 @@ type fakeKey struct{}
 
 func fakeOf(ts *testscript.TestScript) *fakeController { return ts.Value(fakeKey{}).(*fakeController) }
 
-// reply METHOD FILE sets a method's transcript, with variables filled in.
+// reply METHOD FILE... sets a method's transcript, with variables filled in.
 func reply(ts *testscript.TestScript, _ bool, args []string) {
-	fakeOf(ts).reply(args[0], os.Expand(ts.ReadFile(args[1]), ts.Getenv))
+	var parts []string
+	for _, file := range args[1:] {
+		parts = append(parts, os.Expand(ts.ReadFile(file), ts.Getenv))
+	}
+	fakeOf(ts).reply(args[0], strings.Join(parts, "---\n"))
+}
+
+// self-signed HOST CERT KEY writes a certificate and its key.
+func selfSigned(ts *testscript.TestScript, _ bool, args []string) {
+	public, private, err := ed25519.GenerateKey(nil)
+	ts.Check(err)
+	template := &x509.Certificate{DNSNames: args[:1]}
+	for file, block := range map[string]*pem.Block{
+		args[1]: {Type: "CERTIFICATE", Bytes: must(x509.CreateCertificate(rand.Reader, template, template, public, private))},
+		args[2]: {Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(private))},
+	} {
+		ts.Check(os.WriteFile(ts.MkAbs(file), pem.EncodeToMemory(block), 0o600))
+	}
 }
 
 // request METHOD prints the last request as compact JSON. Negated, it wants none.

@@ -20,8 +20,9 @@ func (a *app) statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show what a project runs, and what is wrong",
-		Long: `Show a project's release, its services, what it waits for, why any replica is
-failing, and where its data is. With no Compose file and no -p, show every project.`,
+		Long: `Show a project's release, its services, routes and certificates, what it waits
+for, why any replica is failing, and where its data is. With no Compose file and
+no -p, show every project.`,
 		Example: `  tugctl status
   tugctl status -p shop --json
   tugctl status --all`,
@@ -95,15 +96,24 @@ func printStatus(out *printer, project *tugv1.ProjectStatus) {
 		}
 	}
 	out.linef("%s: %s", project.GetName(), releaseSummary(project))
-	if rows := serviceRows(project.GetReplicas()); len(rows) > 0 {
+	if rows := serviceRows(project.GetReplicas(), routedServices(project)); len(rows) > 0 {
 		out.table("  ", append([][]string{{"SERVICE", "READY", "NODES", "PORTS"}}, rows...))
 	}
+	if rows := routeRows(project.GetRoutes()); len(rows) > 0 {
+		out.write("\n")
+		out.table("  ", append([][]string{{"ROUTE", "SERVICE", "IN ROTATION", "INGRESS"}}, rows...))
+	}
+	var certificates []string
+	for _, certificate := range project.GetCertificates() {
+		certificates = append(certificates, describeCertificate(certificate))
+	}
+	section("Certificates:", certificates)
 	section("Waiting for:", project.GetWaitingFor())
 	if !project.GetRemoved() {
 		section("Why the release failed:", failureLines(project.GetRelease().GetFailure()))
 	}
 	for _, r := range project.GetReplicas() {
-		section(fmt.Sprintf("%s on %s: %s", replicaName(r), r.GetNode(), replicaState(r)), troubleLines(r))
+		section(containerSummary(project, r), troubleLines(r))
 	}
 	var data []string
 	for _, pin := range project.GetPins() {
@@ -118,6 +128,9 @@ func releaseSummary(project *tugv1.ProjectStatus) string {
 	}
 	release := project.GetRelease()
 	summary := fmt.Sprintf("release %d %s", release.GetNumber(), word(release.GetState()))
+	if target := release.GetRollbackTo(); target != 0 {
+		summary += fmt.Sprintf(", a rollback to release %d", target)
+	}
 	if when := ago(release.GetCreatedAt()); when != "" {
 		summary += fmt.Sprintf(" (started %s by %s)", when, release.GetAuthor())
 	}
@@ -125,25 +138,32 @@ func releaseSummary(project *tugv1.ProjectStatus) string {
 }
 
 // serviceRows relies on the replicas being in order of service.
-func serviceRows(replicas []*tugv1.ReplicaStatus) [][]string {
+func serviceRows(replicas []*tugv1.ReplicaStatus, routed map[string]bool) [][]string {
 	var rows [][]string
 	for len(replicas) > 0 {
 		n := 1
 		for n < len(replicas) && replicas[n].GetService() == replicas[0].GetService() {
 			n++
 		}
-		rows = append(rows, serviceRow(replicas[:n]))
+		rows = append(rows, serviceRow(replicas[:n], routed))
 		replicas = replicas[n:]
 	}
 	return rows
 }
 
 // serviceRow counts slots, since one can have an old and a new container.
-func serviceRow(replicas []*tugv1.ReplicaStatus) []string {
+func serviceRow(replicas []*tugv1.ReplicaStatus, routed map[string]bool) []string {
 	slots, ready, done := map[uint32]bool{}, map[uint32]bool{}, map[uint32]bool{}
-	var nodes, ports []string
+	var (
+		nodes    []string
+		ports    []*tugv1.Port
+		draining int
+	)
 	for _, r := range replicas {
 		nodes = append(nodes, r.GetNode())
+		if r.GetPhase() == tugv1.Phase_PHASE_DRAINING {
+			draining++
+		}
 		if isLeaving(r) {
 			continue
 		}
@@ -153,7 +173,7 @@ func serviceRow(replicas []*tugv1.ReplicaStatus) []string {
 		} else if isReady(r) {
 			ready[r.GetSlot()] = true
 		}
-		ports = append(ports, replicaPorts(r)...)
+		ports = append(ports, shownPorts(r, routed)...)
 	}
 	count := fmt.Sprintf("%d/%d", len(ready), len(slots))
 	if len(slots) == 0 {
@@ -161,26 +181,23 @@ func serviceRow(replicas []*tugv1.ReplicaStatus) []string {
 	} else if len(done) == len(slots) {
 		count = "done"
 	}
-	slices.Sort(nodes)
-	return []string{replicas[0].GetService(), count, strings.Join(slices.Compact(nodes), ", "), strings.Join(ports, ", ")}
-}
-
-func replicaPorts(r *tugv1.ReplicaStatus) []string {
-	var ports []string
-	for _, port := range mergePorts(r.GetStatus().GetPorts()) {
-		ports = append(ports, formatPort(port))
+	if draining > 0 {
+		count += fmt.Sprintf(", %d draining", draining)
 	}
-	return ports
+	slices.Sort(nodes)
+	return []string{replicas[0].GetService(), count, strings.Join(slices.Compact(nodes), ", "), formatPorts(ports)}
 }
 
-// troubleLines returns nothing for a replica that is well.
+// troubleLines returns nothing for a replica that is well, or that is meant to end.
 func troubleLines(r *tugv1.ReplicaStatus) []string {
-	if isDone(r) || isReady(r) {
+	if isDone(r) || isReady(r) || isLeaving(r) && !r.GetNodeOffline() {
 		return nil
 	}
 	var lines []string
 	if r.GetNodeOffline() {
 		lines = append(lines, "The node's agent is not connected, so the container may still be running.")
+	} else if r.GetStatus().GetState() == tugv1.ContainerState_CONTAINER_STATE_UNREADY {
+		lines = append(lines, "It is running, but its health check has begun to fail.")
 	}
 	if crashes := r.GetStatus().GetCrashes(); crashes > 1 {
 		lines = append(lines, fmt.Sprintf("It has failed %d times in a row.", crashes))

@@ -10,10 +10,10 @@ import (
 )
 
 var notBuilt = []string{
-	"exec", "run", "scale", "restart", "history", "rollback", "events", "doctor",
+	"exec", "run", "scale", "restart", "events", "doctor",
 	"controller", "secret", "volume", "credential", "manifest",
 	"node label", "node drain", "node resume", "node rm",
-	"deploy --dry-run", "deploy --pull", "deploy --adopt", "deploy --fresh", "deploy --registry",
+	"deploy --pull", "deploy --adopt", "deploy --fresh", "deploy --registry",
 	"status --watch",
 }
 
@@ -37,7 +37,7 @@ func Main() int {
 	root.PersistentFlags().StringVar(&a.credentialPath, "config", "",
 		"the credential `file` (default: $TUG_CONFIG, else this machine's admin.yaml)")
 	root.AddCommand(a.deployCommand(), a.configCommand(), a.statusCommand(), a.psCommand(),
-		a.logsCommand(), a.rmCommand(), a.nodeCommand())
+		a.historyCommand(), a.rollbackCommand(), a.logsCommand(), a.rmCommand(), a.nodeCommand())
 	cli.Refuse(root, notBuilt...)
 	return cli.Run(root)
 }

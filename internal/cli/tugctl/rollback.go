@@ -1,0 +1,86 @@
+package tugctl
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/cli"
+)
+
+func (a *app) rollbackCommand() *cobra.Command {
+	var (
+		flags projectFlags
+		how   releaseFlags
+	)
+	cmd := &cobra.Command{
+		Use:   "rollback [RELEASE]",
+		Short: "Run an earlier release again",
+		Long: `Deploy the project of an earlier release that succeeded, as a new release. Data is
+not rolled back, and run-once services do not run again.
+
+Without a number it returns to the last good release or, if that is the newest, to
+the last good one that differs from it.`,
+		Example: `  tugctl rollback
+  tugctl rollback 12 --dry-run    # a number from "tugctl history"`,
+		SuggestFor: []string{"revert", "undo"},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			target, err := releaseNumber(args)
+			if err != nil {
+				return err
+			}
+			if err := how.check(); err != nil {
+				return err
+			}
+			name, err := flags.requireName(cmd.Context())
+			if err != nil {
+				return err
+			}
+			return a.rollback(cmd.Context(), name, target, how)
+		},
+	}
+	flags.register(cmd)
+	how.register(cmd)
+	return cmd
+}
+
+// releaseNumber returns zero only if there is no argument, so that a script's
+// unset variable does not choose a release.
+func releaseNumber(args []string) (uint64, error) {
+	if len(args) == 0 {
+		return 0, nil
+	}
+	number, err := strconv.ParseUint(args[0], 10, 64)
+	if err != nil || number == 0 || len(args) > 1 {
+		return 0, cli.Usagef("rollback takes one release number, from `tugctl history`; name a project with -p")
+	}
+	return number, nil
+}
+
+// rollback asks for its target in a dry run, and then by number: a repeated call
+// without one would roll back the rollback.
+func (a *app) rollback(ctx context.Context, name string, target uint64, how releaseFlags) error {
+	c, err := a.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	timeout := durationpb.New(how.timeout)
+	plan, err := call(ctx, c, c.Rollback, &tugv1.RollbackRequest{Project: name, Release: target, Timeout: timeout, DryRun: true})
+	if err != nil {
+		return err
+	}
+	if how.dryRun {
+		a.printDryRun(name, fmt.Sprintf("a rollback to release %d", plan.GetTarget()), plan.GetDeploy())
+		return nil
+	}
+	accepted, err := call(ctx, c, c.Rollback, &tugv1.RollbackRequest{Project: name, Release: plan.GetTarget(), Timeout: timeout})
+	if err != nil {
+		return unanswered(name, err)
+	}
+	return a.release(ctx, c, accepted.GetDeploy(), how.detach)
+}
