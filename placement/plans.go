@@ -109,7 +109,7 @@ func (pr *projection) addContainer(container *tugv1.Container, names *directory)
 	r, def := container.GetReplica(), pr.definition(container)
 	cp := &tugv1.ContainerPlan{
 		Key:         model.KeyOf(r).Proto(),
-		Name:        model.ContainerName(pr.state.GetName(), r),
+		Name:        model.ContainerName(pr.state.GetName(), def.GetContainer(), r),
 		Revision:    container.GetRelease(),
 		Attempt:     container.GetAttempt(),
 		Spec:        def.GetContainer(),

@@ -3,6 +3,7 @@
 package model
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
@@ -59,6 +60,61 @@ func HoldsData(m *tugv1.Mount) bool {
 	return !m.GetReadOnly() && !isSocket && m.GetType() != tugv1.MountType_MOUNT_TYPE_TMPFS
 }
 
+// InLastingFolder reports whether the mount's source is one of the project's lasting folders on its node.
+func InLastingFolder(m *tugv1.Mount) bool {
+	return m.GetType() == tugv1.MountType_MOUNT_TYPE_DATA || m.GetLasting()
+}
+
+// Within reports whether one of a project's paths is another, or lies inside it.
+func Within(path, outer string) bool {
+	if outer == "." {
+		return !Within(path, "..") && !Within(path, "~")
+	}
+	rest, ok := strings.CutPrefix(path+"/", outer+"/")
+	return ok && !strings.HasPrefix(rest, "../")
+}
+
+// AnonymousVolume returns the name in Docker of the volume that a slot has at a path.
+func AnonymousVolume(project, service string, slot uint32, target string) string {
+	sum := sha256.Sum256([]byte(project + "/" + service + "/" + target))
+	return fmt.Sprintf("tug_%s_%s_%d_%x", project, service, slot, sum[:4])
+}
+
+// Covers reports whether the file mounts something other than an anonymous volume at a path.
+func Covers(spec *tugv1.ContainerSpec, target string) bool {
+	_, tmpfs := spec.GetTmpfs()[target]
+	return tmpfs || slices.ContainsFunc(spec.GetMounts(), func(m *tugv1.Mount) bool {
+		return m.GetTarget() == target && m.GetType() != tugv1.MountType_MOUNT_TYPE_ANONYMOUS
+	})
+}
+
+// MountsAnonymous reports whether a service's slot mounts a pinned anonymous
+// volume. An image's VOLUME lasts only if the service does not roll, since two
+// containers would otherwise write to it, and does not take its mounts from another.
+func MountsAnonymous(s *tugv1.Service, slot uint32, pin *tugv1.Pin) bool {
+	spec := s.GetContainer()
+	if pin.GetTarget() == "" || pin.GetService() != s.GetName() || pin.GetSlot() != slot || Covers(spec, pin.GetTarget()) {
+		return false
+	}
+	written := slices.ContainsFunc(spec.GetMounts(), func(m *tugv1.Mount) bool { return m.GetTarget() == pin.GetTarget() })
+	return written || (!s.GetRollout().GetRolling() && len(spec.GetVolumesFrom()) == 0)
+}
+
+// Managed reports whether Tug gives out a network's addresses, and can span nodes with it.
+func Managed(n *tugv1.Network) bool { return !n.GetExternal() && n.GetDriver() == "" }
+
+// SharesWith returns the services whose namespaces or mounts a container takes. They must be on its node.
+func SharesWith(spec *tugv1.ContainerSpec) (services []string) {
+	for _, ref := range append([]string{spec.GetNetworkMode(), spec.GetPid(), spec.GetIpc()}, spec.GetVolumesFrom()...) {
+		if rest, ok := strings.CutPrefix(ref, "service:"); ok {
+			name, _, _ := strings.Cut(rest, ":")
+			services = append(services, name)
+		}
+	}
+	slices.Sort(services)
+	return slices.Compact(services)
+}
+
 // HasData reports whether the service's replicas are tied to their nodes.
 func HasData(s *tugv1.Service) bool {
 	return slices.ContainsFunc(s.GetContainer().GetMounts(), HoldsData)
@@ -102,7 +158,10 @@ func (k Key) Proto() *tugv1.ContainerKey {
 }
 
 // ContainerName returns the name in Docker of a replica's container.
-func ContainerName(project string, r *tugv1.Replica) string {
+func ContainerName(project string, spec *tugv1.ContainerSpec, r *tugv1.Replica) string {
+	if name := spec.GetContainerName(); name != "" {
+		return name
+	}
 	return fmt.Sprintf("tug-%s-%s-%d-%.8s", project, r.GetService(), r.GetSlot(), r.GetConfigHash())
 }
 

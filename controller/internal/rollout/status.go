@@ -36,7 +36,7 @@ func (d *Draft) Status() *tugv1.ProjectStatus {
 	for _, c := range d.State.Containers {
 		occupied[slotOf(c.Replica)] = true
 		row := describe(c.Replica, c.Release)
-		row.Container, row.Phase = model.ContainerName(d.State.Name, c.Replica), c.Phase
+		row.Container, row.Phase = model.ContainerName(d.State.Name, d.definitionOf(c).Container, c.Replica), c.Phase
 		if c.Phase == tugv1.Phase_PHASE_STOPPING {
 			row.Status = cmp.Or(d.statuses[placeOf(c.Replica)], row.Status)
 		} else {

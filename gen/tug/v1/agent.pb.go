@@ -161,7 +161,9 @@ type SessionRequest struct {
 	//
 	//	*SessionRequest_Hello
 	//	*SessionRequest_Report
-	Message       isSessionRequest_Message `protobuf_oneof:"message"`
+	Message isSessionRequest_Message `protobuf_oneof:"message"`
+	// What Docker Compose has on the node. It comes with the first hello, and again, alone, when it changes.
+	Compose       *ComposeInventory `protobuf:"bytes,3,opt,name=compose,proto3" json:"compose,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -217,6 +219,13 @@ func (x *SessionRequest) GetReport() *Report {
 		if x, ok := x.Message.(*SessionRequest_Report); ok {
 			return x.Report
 		}
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetCompose() *ComposeInventory {
+	if x != nil {
+		return x.Compose
 	}
 	return nil
 }
@@ -830,11 +839,295 @@ func (x *LogLine) GetStderr() bool {
 	return false
 }
 
+// GetBlobsRequest names blobs.
+type GetBlobsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// At most 10,000.
+	Digests       []string `protobuf:"bytes,2,rep,name=digests,proto3" json:"digests,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetBlobsRequest) Reset() {
+	*x = GetBlobsRequest{}
+	mi := &file_tug_v1_agent_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetBlobsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetBlobsRequest) ProtoMessage() {}
+
+func (x *GetBlobsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetBlobsRequest.ProtoReflect.Descriptor instead.
+func (*GetBlobsRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *GetBlobsRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *GetBlobsRequest) GetDigests() []string {
+	if x != nil {
+		return x.Digests
+	}
+	return nil
+}
+
+// GetBlobsResponse is a part of a blob.
+type GetBlobsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The part.
+	Part          *BlobPart `protobuf:"bytes,1,opt,name=part,proto3" json:"part,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetBlobsResponse) Reset() {
+	*x = GetBlobsResponse{}
+	mi := &file_tug_v1_agent_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetBlobsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetBlobsResponse) ProtoMessage() {}
+
+func (x *GetBlobsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetBlobsResponse.ProtoReflect.Descriptor instead.
+func (*GetBlobsResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *GetBlobsResponse) GetPart() *BlobPart {
+	if x != nil {
+		return x.Part
+	}
+	return nil
+}
+
+// ComposeInventory is what Docker Compose has on a node.
+type ComposeInventory struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In name order.
+	Projects      []*ComposeProject `protobuf:"bytes,1,rep,name=projects,proto3" json:"projects,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ComposeInventory) Reset() {
+	*x = ComposeInventory{}
+	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ComposeInventory) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ComposeInventory) ProtoMessage() {}
+
+func (x *ComposeInventory) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ComposeInventory.ProtoReflect.Descriptor instead.
+func (*ComposeInventory) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ComposeInventory) GetProjects() []*ComposeProject {
+	if x != nil {
+		return x.Projects
+	}
+	return nil
+}
+
+// ComposeProject is one of Docker Compose's projects.
+type ComposeProject struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its volumes' names, by key in the file.
+	Volumes map[string]string `protobuf:"bytes,2,rep,name=volumes,proto3" json:"volumes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Its containers, running or not, without one-off ones.
+	Containers    []*ComposeContainer `protobuf:"bytes,3,rep,name=containers,proto3" json:"containers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ComposeProject) Reset() {
+	*x = ComposeProject{}
+	mi := &file_tug_v1_agent_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ComposeProject) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ComposeProject) ProtoMessage() {}
+
+func (x *ComposeProject) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ComposeProject.ProtoReflect.Descriptor instead.
+func (*ComposeProject) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ComposeProject) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ComposeProject) GetVolumes() map[string]string {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+func (x *ComposeProject) GetContainers() []*ComposeContainer {
+	if x != nil {
+		return x.Containers
+	}
+	return nil
+}
+
+// ComposeContainer is one of Docker Compose's containers.
+type ComposeContainer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its service.
+	Service string `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	// Its number in the service, from 1.
+	Number uint32 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	// The folder from which Compose resolved its relative paths.
+	WorkingDir string `protobuf:"bytes,3,opt,name=working_dir,json=workingDir,proto3" json:"working_dir,omitempty"`
+	// Its volumes, as ANONYMOUS (with the volume's name as source) or VOLUME, and its binds of folders.
+	Mounts        []*Mount `protobuf:"bytes,4,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ComposeContainer) Reset() {
+	*x = ComposeContainer{}
+	mi := &file_tug_v1_agent_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ComposeContainer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ComposeContainer) ProtoMessage() {}
+
+func (x *ComposeContainer) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ComposeContainer.ProtoReflect.Descriptor instead.
+func (*ComposeContainer) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ComposeContainer) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *ComposeContainer) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *ComposeContainer) GetWorkingDir() string {
+	if x != nil {
+		return x.WorkingDir
+	}
+	return ""
+}
+
+func (x *ComposeContainer) GetMounts() []*Mount {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
+}
+
 var File_tug_v1_agent_proto protoreflect.FileDescriptor
 
 const file_tug_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\"s\n" +
+	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\"s\n" +
 	"\vJoinRequest\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\fR\x06secret\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
@@ -842,10 +1135,11 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\x03csr\x18\x04 \x01(\fR\x03csr\"W\n" +
 	"\fJoinResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x12%\n" +
-	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"k\n" +
+	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\x9f\x01\n" +
 	"\x0eSessionRequest\x12$\n" +
 	"\x05hello\x18\x01 \x01(\v2\f.tug.v1.NodeH\x00R\x05hello\x12(\n" +
-	"\x06report\x18\x02 \x01(\v2\x0e.tug.v1.ReportH\x00R\x06reportB\t\n" +
+	"\x06report\x18\x02 \x01(\v2\x0e.tug.v1.ReportH\x00R\x06report\x122\n" +
+	"\acompose\x18\x03 \x01(\v2\x18.tug.v1.ComposeInventoryR\acomposeB\t\n" +
 	"\amessage\"\xe4\x01\n" +
 	"\x0fSessionResponse\x12+\n" +
 	"\awelcome\x18\x01 \x01(\v2\x0f.tug.v1.WelcomeH\x00R\awelcome\x12&\n" +
@@ -882,11 +1176,34 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\aLogLine\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\fR\x04text\x12\x16\n" +
-	"\x06stderr\x18\x03 \x01(\bR\x06stderr2\xc2\x01\n" +
+	"\x06stderr\x18\x03 \x01(\bR\x06stderr\"E\n" +
+	"\x0fGetBlobsRequest\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x12\x18\n" +
+	"\adigests\x18\x02 \x03(\tR\adigests\"8\n" +
+	"\x10GetBlobsResponse\x12$\n" +
+	"\x04part\x18\x01 \x01(\v2\x10.tug.v1.BlobPartR\x04part\"F\n" +
+	"\x10ComposeInventory\x122\n" +
+	"\bprojects\x18\x01 \x03(\v2\x16.tug.v1.ComposeProjectR\bprojects\"\xd9\x01\n" +
+	"\x0eComposeProject\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12=\n" +
+	"\avolumes\x18\x02 \x03(\v2#.tug.v1.ComposeProject.VolumesEntryR\avolumes\x128\n" +
+	"\n" +
+	"containers\x18\x03 \x03(\v2\x18.tug.v1.ComposeContainerR\n" +
+	"containers\x1a:\n" +
+	"\fVolumesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8c\x01\n" +
+	"\x10ComposeContainer\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\tR\aservice\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\rR\x06number\x12\x1f\n" +
+	"\vworking_dir\x18\x03 \x01(\tR\n" +
+	"workingDir\x12%\n" +
+	"\x06mounts\x18\x04 \x03(\v2\r.tug.v1.MountR\x06mounts2\x83\x02\n" +
 	"\fAgentService\x121\n" +
 	"\x04Join\x12\x13.tug.v1.JoinRequest\x1a\x14.tug.v1.JoinResponse\x12>\n" +
 	"\aSession\x12\x16.tug.v1.SessionRequest\x1a\x17.tug.v1.SessionResponse(\x010\x01\x12?\n" +
-	"\bSendLogs\x12\x17.tug.v1.SendLogsRequest\x1a\x18.tug.v1.SendLogsResponse(\x01B(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"\bSendLogs\x12\x17.tug.v1.SendLogsRequest\x1a\x18.tug.v1.SendLogsResponse(\x01\x12?\n" +
+	"\bGetBlobs\x12\x17.tug.v1.GetBlobsRequest\x1a\x18.tug.v1.GetBlobsResponse0\x01B(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_agent_proto_rawDescOnce sync.Once
@@ -900,7 +1217,7 @@ func file_tug_v1_agent_proto_rawDescGZIP() []byte {
 	return file_tug_v1_agent_proto_rawDescData
 }
 
-var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_tug_v1_agent_proto_goTypes = []any{
 	(*JoinRequest)(nil),           // 0: tug.v1.JoinRequest
 	(*JoinResponse)(nil),          // 1: tug.v1.JoinResponse
@@ -914,36 +1231,52 @@ var file_tug_v1_agent_proto_goTypes = []any{
 	(*SendLogsRequest)(nil),       // 9: tug.v1.SendLogsRequest
 	(*SendLogsResponse)(nil),      // 10: tug.v1.SendLogsResponse
 	(*LogLine)(nil),               // 11: tug.v1.LogLine
-	(*Node)(nil),                  // 12: tug.v1.Node
-	(*Report)(nil),                // 13: tug.v1.Report
-	(*NodePlan)(nil),              // 14: tug.v1.NodePlan
-	(*ContainerKey)(nil),          // 15: tug.v1.ContainerKey
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*GetBlobsRequest)(nil),       // 12: tug.v1.GetBlobsRequest
+	(*GetBlobsResponse)(nil),      // 13: tug.v1.GetBlobsResponse
+	(*ComposeInventory)(nil),      // 14: tug.v1.ComposeInventory
+	(*ComposeProject)(nil),        // 15: tug.v1.ComposeProject
+	(*ComposeContainer)(nil),      // 16: tug.v1.ComposeContainer
+	nil,                           // 17: tug.v1.ComposeProject.VolumesEntry
+	(*Node)(nil),                  // 18: tug.v1.Node
+	(*Report)(nil),                // 19: tug.v1.Report
+	(*NodePlan)(nil),              // 20: tug.v1.NodePlan
+	(*ContainerKey)(nil),          // 21: tug.v1.ContainerKey
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*BlobPart)(nil),              // 23: tug.v1.BlobPart
+	(*Mount)(nil),                 // 24: tug.v1.Mount
 }
 var file_tug_v1_agent_proto_depIdxs = []int32{
-	12, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
-	13, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
-	4,  // 2: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
-	14, // 3: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
-	6,  // 4: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
-	7,  // 5: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
-	5,  // 6: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
-	15, // 7: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
-	8,  // 8: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
-	16, // 9: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
-	11, // 10: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
-	16, // 11: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	0,  // 12: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
-	2,  // 13: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
-	9,  // 14: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
-	1,  // 15: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
-	3,  // 16: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
-	10, // 17: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
-	15, // [15:18] is the sub-list for method output_type
-	12, // [12:15] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	18, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
+	19, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
+	14, // 2: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
+	4,  // 3: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
+	20, // 4: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
+	6,  // 5: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
+	7,  // 6: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
+	5,  // 7: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
+	21, // 8: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
+	8,  // 9: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
+	22, // 10: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
+	11, // 11: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
+	22, // 12: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	23, // 13: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
+	15, // 14: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
+	17, // 15: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
+	16, // 16: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
+	24, // 17: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
+	0,  // 18: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
+	2,  // 19: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
+	9,  // 20: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
+	12, // 21: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
+	1,  // 22: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
+	3,  // 23: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
+	10, // 24: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
+	13, // 25: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
+	22, // [22:26] is the sub-list for method output_type
+	18, // [18:22] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_agent_proto_init() }
@@ -951,6 +1284,8 @@ func file_tug_v1_agent_proto_init() {
 	if File_tug_v1_agent_proto != nil {
 		return
 	}
+	file_tug_v1_blob_proto_init()
+	file_tug_v1_container_proto_init()
 	file_tug_v1_plan_proto_init()
 	file_tug_v1_state_proto_init()
 	file_tug_v1_agent_proto_msgTypes[2].OneofWrappers = []any{
@@ -971,7 +1306,7 @@ func file_tug_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_agent_proto_rawDesc), len(file_tug_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,6 +24,7 @@ const (
 	AgentService_Join_FullMethodName     = "/tug.v1.AgentService/Join"
 	AgentService_Session_FullMethodName  = "/tug.v1.AgentService/Session"
 	AgentService_SendLogs_FullMethodName = "/tug.v1.AgentService/SendLogs"
+	AgentService_GetBlobs_FullMethodName = "/tug.v1.AgentService/GetBlobs"
 )
 
 // AgentServiceClient is the client API for AgentService service.
@@ -42,6 +43,8 @@ type AgentServiceClient interface {
 	// SendLogs answers a LogsOrder. It is a stream of its own so that a slow
 	// reader never delays plans.
 	SendLogs(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[SendLogsRequest, SendLogsResponse], error)
+	// GetBlobs sends blobs that the node's plan for a project refers to, one after another.
+	GetBlobs(ctx context.Context, in *GetBlobsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetBlobsResponse], error)
 }
 
 type agentServiceClient struct {
@@ -88,6 +91,25 @@ func (c *agentServiceClient) SendLogs(ctx context.Context, opts ...grpc.CallOpti
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_SendLogsClient = grpc.ClientStreamingClient[SendLogsRequest, SendLogsResponse]
 
+func (c *agentServiceClient) GetBlobs(ctx context.Context, in *GetBlobsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetBlobsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[2], AgentService_GetBlobs_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[GetBlobsRequest, GetBlobsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_GetBlobsClient = grpc.ServerStreamingClient[GetBlobsResponse]
+
 // AgentServiceServer is the server API for AgentService service.
 // All implementations must embed UnimplementedAgentServiceServer
 // for forward compatibility.
@@ -104,6 +126,8 @@ type AgentServiceServer interface {
 	// SendLogs answers a LogsOrder. It is a stream of its own so that a slow
 	// reader never delays plans.
 	SendLogs(grpc.ClientStreamingServer[SendLogsRequest, SendLogsResponse]) error
+	// GetBlobs sends blobs that the node's plan for a project refers to, one after another.
+	GetBlobs(*GetBlobsRequest, grpc.ServerStreamingServer[GetBlobsResponse]) error
 	mustEmbedUnimplementedAgentServiceServer()
 }
 
@@ -122,6 +146,9 @@ func (UnimplementedAgentServiceServer) Session(grpc.BidiStreamingServer[SessionR
 }
 func (UnimplementedAgentServiceServer) SendLogs(grpc.ClientStreamingServer[SendLogsRequest, SendLogsResponse]) error {
 	return status.Error(codes.Unimplemented, "method SendLogs not implemented")
+}
+func (UnimplementedAgentServiceServer) GetBlobs(*GetBlobsRequest, grpc.ServerStreamingServer[GetBlobsResponse]) error {
+	return status.Error(codes.Unimplemented, "method GetBlobs not implemented")
 }
 func (UnimplementedAgentServiceServer) mustEmbedUnimplementedAgentServiceServer() {}
 func (UnimplementedAgentServiceServer) testEmbeddedByValue()                      {}
@@ -176,6 +203,17 @@ func _AgentService_SendLogs_Handler(srv interface{}, stream grpc.ServerStream) e
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_SendLogsServer = grpc.ClientStreamingServer[SendLogsRequest, SendLogsResponse]
 
+func _AgentService_GetBlobs_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(GetBlobsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AgentServiceServer).GetBlobs(m, &grpc.GenericServerStream[GetBlobsRequest, GetBlobsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_GetBlobsServer = grpc.ServerStreamingServer[GetBlobsResponse]
+
 // AgentService_ServiceDesc is the grpc.ServiceDesc for AgentService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -199,6 +237,11 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "SendLogs",
 			Handler:       _AgentService_SendLogs_Handler,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "GetBlobs",
+			Handler:       _AgentService_GetBlobs_Handler,
+			ServerStreams: true,
 		},
 	},
 	Metadata: "tug/v1/agent.proto",

@@ -36,6 +36,13 @@ const (
 	MountType_MOUNT_TYPE_BIND MountType = 2
 	// Memory.
 	MountType_MOUNT_TYPE_TMPFS MountType = 3
+	// Files that travel with the release. The source is one of the project's paths,
+	// or "config:NAME" or "secret:NAME".
+	MountType_MOUNT_TYPE_SHIPPED MountType = 4
+	// A lasting folder on the node. The source is one of the project's paths.
+	MountType_MOUNT_TYPE_DATA MountType = 5
+	// A volume that belongs to the slot. It has no source.
+	MountType_MOUNT_TYPE_ANONYMOUS MountType = 6
 )
 
 // Enum value maps for MountType.
@@ -45,12 +52,18 @@ var (
 		1: "MOUNT_TYPE_VOLUME",
 		2: "MOUNT_TYPE_BIND",
 		3: "MOUNT_TYPE_TMPFS",
+		4: "MOUNT_TYPE_SHIPPED",
+		5: "MOUNT_TYPE_DATA",
+		6: "MOUNT_TYPE_ANONYMOUS",
 	}
 	MountType_value = map[string]int32{
 		"MOUNT_TYPE_UNSPECIFIED": 0,
 		"MOUNT_TYPE_VOLUME":      1,
 		"MOUNT_TYPE_BIND":        2,
 		"MOUNT_TYPE_TMPFS":       3,
+		"MOUNT_TYPE_SHIPPED":     4,
+		"MOUNT_TYPE_DATA":        5,
+		"MOUNT_TYPE_ANONYMOUS":   6,
 	}
 )
 
@@ -197,8 +210,74 @@ type ContainerSpec struct {
 	StopGracePeriod *durationpb.Duration `protobuf:"bytes,24,opt,name=stop_grace_period,json=stopGracePeriod,proto3" json:"stop_grace_period,omitempty"`
 	// The signal that asks the container to stop.
 	StopSignal string `protobuf:"bytes,25,opt,name=stop_signal,json=stopSignal,proto3" json:"stop_signal,omitempty"`
-	// The networks to join.
-	Networks      []*Attachment `protobuf:"bytes,26,rep,name=networks,proto3" json:"networks,omitempty"`
+	// The networks to join, the highest priority first, then in name order.
+	Networks []*Attachment `protobuf:"bytes,26,rep,name=networks,proto3" json:"networks,omitempty"`
+	// Its name in Docker, which neighbours can resolve too. Empty lets Tug name it.
+	ContainerName string `protobuf:"bytes,27,opt,name=container_name,json=containerName,proto3" json:"container_name,omitempty"`
+	// "host", "none", "bridge", "container:NAME" or "service:NAME", in place of networks.
+	NetworkMode string `protobuf:"bytes,28,opt,name=network_mode,json=networkMode,proto3" json:"network_mode,omitempty"`
+	// The PID namespace: "host", "container:NAME" or "service:NAME".
+	Pid string `protobuf:"bytes,29,opt,name=pid,proto3" json:"pid,omitempty"`
+	// The IPC namespace, as Docker names it, or "service:NAME".
+	Ipc string `protobuf:"bytes,30,opt,name=ipc,proto3" json:"ipc,omitempty"`
+	// The UTS namespace: "host".
+	Uts string `protobuf:"bytes,31,opt,name=uts,proto3" json:"uts,omitempty"`
+	// The user namespace: "host".
+	UsernsMode string `protobuf:"bytes,32,opt,name=userns_mode,json=usernsMode,proto3" json:"userns_mode,omitempty"`
+	// The cgroup namespace: "host" or "private".
+	Cgroup string `protobuf:"bytes,33,opt,name=cgroup,proto3" json:"cgroup,omitempty"`
+	// The parent cgroup.
+	CgroupParent string `protobuf:"bytes,34,opt,name=cgroup_parent,json=cgroupParent,proto3" json:"cgroup_parent,omitempty"`
+	// Whose mounts to take too: "service:NAME" or "container:NAME", then optionally ":ro" or ":rw".
+	VolumesFrom []string `protobuf:"bytes,35,rep,name=volumes_from,json=volumesFrom,proto3" json:"volumes_from,omitempty"`
+	// Give it every capability and device.
+	Privileged bool `protobuf:"varint,36,opt,name=privileged,proto3" json:"privileged,omitempty"`
+	// Security options as Docker's API takes them, so a seccomp profile is its JSON.
+	SecurityOpt []string `protobuf:"bytes,37,rep,name=security_opt,json=securityOpt,proto3" json:"security_opt,omitempty"`
+	// Kernel parameters.
+	Sysctls map[string]string `protobuf:"bytes,38,rep,name=sysctls,proto3" json:"sysctls,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The node's devices to pass in.
+	Devices []*Device `protobuf:"bytes,39,rep,name=devices,proto3" json:"devices,omitempty"`
+	// Rules for the devices cgroup.
+	DeviceCgroupRules []string `protobuf:"bytes,40,rep,name=device_cgroup_rules,json=deviceCgroupRules,proto3" json:"device_cgroup_rules,omitempty"`
+	// Devices to ask a driver for, such as GPUs.
+	DeviceRequests []*DeviceRequest `protobuf:"bytes,41,rep,name=device_requests,json=deviceRequests,proto3" json:"device_requests,omitempty"`
+	// Further groups for its user.
+	GroupAdd []string `protobuf:"bytes,42,rep,name=group_add,json=groupAdd,proto3" json:"group_add,omitempty"`
+	// Name servers.
+	Dns []string `protobuf:"bytes,43,rep,name=dns,proto3" json:"dns,omitempty"`
+	// Resolver options.
+	DnsOpt []string `protobuf:"bytes,44,rep,name=dns_opt,json=dnsOpt,proto3" json:"dns_opt,omitempty"`
+	// Search domains.
+	DnsSearch []string `protobuf:"bytes,45,rep,name=dns_search,json=dnsSearch,proto3" json:"dns_search,omitempty"`
+	// Its NIS domain name.
+	Domainname string `protobuf:"bytes,46,opt,name=domainname,proto3" json:"domainname,omitempty"`
+	// Other containers to link, as "NAME" or "NAME:ALIAS".
+	ExternalLinks []string `protobuf:"bytes,47,rep,name=external_links,json=externalLinks,proto3" json:"external_links,omitempty"`
+	// The image's platform, such as "linux/arm64".
+	Platform string `protobuf:"bytes,48,opt,name=platform,proto3" json:"platform,omitempty"`
+	// The OCI runtime.
+	Runtime string `protobuf:"bytes,49,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	// Keep standard input open.
+	StdinOpen bool `protobuf:"varint,50,opt,name=stdin_open,json=stdinOpen,proto3" json:"stdin_open,omitempty"`
+	// Give it a terminal.
+	Tty bool `protobuf:"varint,51,opt,name=tty,proto3" json:"tty,omitempty"`
+	// Options for the storage driver.
+	StorageOpt map[string]string `protobuf:"bytes,52,rep,name=storage_opt,json=storageOpt,proto3" json:"storage_opt,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// OCI annotations.
+	Annotations map[string]string `protobuf:"bytes,53,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// How much likelier the kernel is to kill it when memory runs out.
+	OomScoreAdj int32 `protobuf:"varint,54,opt,name=oom_score_adj,json=oomScoreAdj,proto3" json:"oom_score_adj,omitempty"`
+	// The driver of its anonymous volumes.
+	VolumeDriver string `protobuf:"bytes,55,opt,name=volume_driver,json=volumeDriver,proto3" json:"volume_driver,omitempty"`
+	// The image's variables to unset, in order.
+	UnsetEnvironment []string `protobuf:"bytes,56,rep,name=unset_environment,json=unsetEnvironment,proto3" json:"unset_environment,omitempty"`
+	// Commands to run in it after each start.
+	PostStart []*Hook `protobuf:"bytes,57,rep,name=post_start,json=postStart,proto3" json:"post_start,omitempty"`
+	// Commands to run in it before Tug stops it.
+	PreStop []*Hook `protobuf:"bytes,58,rep,name=pre_stop,json=preStop,proto3" json:"pre_stop,omitempty"`
+	// Its MAC address, where it has no attachment to carry one.
+	MacAddress    string `protobuf:"bytes,59,opt,name=mac_address,json=macAddress,proto3" json:"mac_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -415,6 +494,237 @@ func (x *ContainerSpec) GetNetworks() []*Attachment {
 	return nil
 }
 
+func (x *ContainerSpec) GetContainerName() string {
+	if x != nil {
+		return x.ContainerName
+	}
+	return ""
+}
+
+func (x *ContainerSpec) GetNetworkMode() string {
+	if x != nil {
+		return x.NetworkMode
+	}
+	return ""
+}
+
+func (x *ContainerSpec) GetPid() string {
+	if x != nil {
+		return x.Pid
+	}
+	return ""
+}
+
+func (x *ContainerSpec) GetIpc() string {
+	if x != nil {
+		return x.Ipc
+	}
+	return ""
+}
+
+func (x *ContainerSpec) GetUts() string {
+	if x != nil {
+		return x.Uts
+	}
+	return ""
+}
+
+func (x *ContainerSpec) GetUsernsMode() string {
+	if x != nil {
+		return x.UsernsMode
+	}
+	return ""
+}
+
+func (x *ContainerSpec) GetCgroup() string {
+	if x != nil {
+		return x.Cgroup
+	}
+	return ""
+}
+
+func (x *ContainerSpec) GetCgroupParent() string {
+	if x != nil {
+		return x.CgroupParent
+	}
+	return ""
+}
+
+func (x *ContainerSpec) GetVolumesFrom() []string {
+	if x != nil {
+		return x.VolumesFrom
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetPrivileged() bool {
+	if x != nil {
+		return x.Privileged
+	}
+	return false
+}
+
+func (x *ContainerSpec) GetSecurityOpt() []string {
+	if x != nil {
+		return x.SecurityOpt
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetSysctls() map[string]string {
+	if x != nil {
+		return x.Sysctls
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetDevices() []*Device {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetDeviceCgroupRules() []string {
+	if x != nil {
+		return x.DeviceCgroupRules
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetDeviceRequests() []*DeviceRequest {
+	if x != nil {
+		return x.DeviceRequests
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetGroupAdd() []string {
+	if x != nil {
+		return x.GroupAdd
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetDns() []string {
+	if x != nil {
+		return x.Dns
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetDnsOpt() []string {
+	if x != nil {
+		return x.DnsOpt
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetDnsSearch() []string {
+	if x != nil {
+		return x.DnsSearch
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetDomainname() string {
+	if x != nil {
+		return x.Domainname
+	}
+	return ""
+}
+
+func (x *ContainerSpec) GetExternalLinks() []string {
+	if x != nil {
+		return x.ExternalLinks
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetPlatform() string {
+	if x != nil {
+		return x.Platform
+	}
+	return ""
+}
+
+func (x *ContainerSpec) GetRuntime() string {
+	if x != nil {
+		return x.Runtime
+	}
+	return ""
+}
+
+func (x *ContainerSpec) GetStdinOpen() bool {
+	if x != nil {
+		return x.StdinOpen
+	}
+	return false
+}
+
+func (x *ContainerSpec) GetTty() bool {
+	if x != nil {
+		return x.Tty
+	}
+	return false
+}
+
+func (x *ContainerSpec) GetStorageOpt() map[string]string {
+	if x != nil {
+		return x.StorageOpt
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetAnnotations() map[string]string {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetOomScoreAdj() int32 {
+	if x != nil {
+		return x.OomScoreAdj
+	}
+	return 0
+}
+
+func (x *ContainerSpec) GetVolumeDriver() string {
+	if x != nil {
+		return x.VolumeDriver
+	}
+	return ""
+}
+
+func (x *ContainerSpec) GetUnsetEnvironment() []string {
+	if x != nil {
+		return x.UnsetEnvironment
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetPostStart() []*Hook {
+	if x != nil {
+		return x.PostStart
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetPreStop() []*Hook {
+	if x != nil {
+		return x.PreStop
+	}
+	return nil
+}
+
+func (x *ContainerSpec) GetMacAddress() string {
+	if x != nil {
+		return x.MacAddress
+	}
+	return ""
+}
+
 // Arguments is a command line. It is a message so that empty differs from unset.
 type Arguments struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -485,7 +795,15 @@ type Mount struct {
 	// The size of a tmpfs in bytes.
 	TmpfsSize int64 `protobuf:"varint,10,opt,name=tmpfs_size,json=tmpfsSize,proto3" json:"tmpfs_size,omitempty"`
 	// The file mode of a tmpfs.
-	TmpfsMode     uint32 `protobuf:"varint,11,opt,name=tmpfs_mode,json=tmpfsMode,proto3" json:"tmpfs_mode,omitempty"`
+	TmpfsMode uint32 `protobuf:"varint,11,opt,name=tmpfs_mode,json=tmpfsMode,proto3" json:"tmpfs_mode,omitempty"`
+	// For a shipped mount: the digest of its tree.
+	Tree string `protobuf:"bytes,12,opt,name=tree,proto3" json:"tree,omitempty"`
+	// A shipped path that some container can write to. It is then one lasting folder on the node, shared by all who mount it, and not a copy for each version.
+	Lasting bool `protobuf:"varint,13,opt,name=lasting,proto3" json:"lasting,omitempty"`
+	// For a config or secret: its owner, as "UID:GID". Empty means the container's user.
+	Owner string `protobuf:"bytes,14,opt,name=owner,proto3" json:"owner,omitempty"`
+	// Which submounts a bind mount takes: "disabled", "writable" or "readonly".
+	Recursive     string `protobuf:"bytes,15,opt,name=recursive,proto3" json:"recursive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -595,6 +913,34 @@ func (x *Mount) GetTmpfsMode() uint32 {
 		return x.TmpfsMode
 	}
 	return 0
+}
+
+func (x *Mount) GetTree() string {
+	if x != nil {
+		return x.Tree
+	}
+	return ""
+}
+
+func (x *Mount) GetLasting() bool {
+	if x != nil {
+		return x.Lasting
+	}
+	return false
+}
+
+func (x *Mount) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *Mount) GetRecursive() string {
+	if x != nil {
+		return x.Recursive
+	}
+	return ""
 }
 
 // Healthcheck is Docker's own health check. Unset fields keep the image's.
@@ -753,7 +1099,29 @@ type Resources struct {
 	// The CPU limit in billionths of a core.
 	NanoCpus int64 `protobuf:"varint,3,opt,name=nano_cpus,json=nanoCpus,proto3" json:"nano_cpus,omitempty"`
 	// The most processes. -1 means no limit, whatever the daemon's default.
-	PidsLimit     int64 `protobuf:"varint,4,opt,name=pids_limit,json=pidsLimit,proto3" json:"pids_limit,omitempty"`
+	PidsLimit int64 `protobuf:"varint,4,opt,name=pids_limit,json=pidsLimit,proto3" json:"pids_limit,omitempty"`
+	// Its weight when CPU is short.
+	CpuShares int64 `protobuf:"varint,5,opt,name=cpu_shares,json=cpuShares,proto3" json:"cpu_shares,omitempty"`
+	// The CFS period in microseconds.
+	CpuPeriod int64 `protobuf:"varint,6,opt,name=cpu_period,json=cpuPeriod,proto3" json:"cpu_period,omitempty"`
+	// The CFS quota in microseconds.
+	CpuQuota int64 `protobuf:"varint,7,opt,name=cpu_quota,json=cpuQuota,proto3" json:"cpu_quota,omitempty"`
+	// The real-time period in microseconds.
+	CpuRtPeriod int64 `protobuf:"varint,8,opt,name=cpu_rt_period,json=cpuRtPeriod,proto3" json:"cpu_rt_period,omitempty"`
+	// The real-time runtime in microseconds.
+	CpuRtRuntime int64 `protobuf:"varint,9,opt,name=cpu_rt_runtime,json=cpuRtRuntime,proto3" json:"cpu_rt_runtime,omitempty"`
+	// The CPUs that it may use, such as "0-3".
+	Cpuset string `protobuf:"bytes,10,opt,name=cpuset,proto3" json:"cpuset,omitempty"`
+	// The limit on memory and swap together, in bytes. -1 means none.
+	MemorySwap int64 `protobuf:"varint,11,opt,name=memory_swap,json=memorySwap,proto3" json:"memory_swap,omitempty"`
+	// How readily its pages are swapped, from 0 to 100.
+	MemorySwappiness *int64 `protobuf:"varint,12,opt,name=memory_swappiness,json=memorySwappiness,proto3,oneof" json:"memory_swappiness,omitempty"`
+	// Do not kill it for passing its memory limit.
+	OomKillDisable bool `protobuf:"varint,13,opt,name=oom_kill_disable,json=oomKillDisable,proto3" json:"oom_kill_disable,omitempty"`
+	// Its weight for block I/O.
+	BlkioWeight uint32 `protobuf:"varint,14,opt,name=blkio_weight,json=blkioWeight,proto3" json:"blkio_weight,omitempty"`
+	// Block I/O settings for single devices.
+	BlkioLimits   []*DeviceLimit `protobuf:"bytes,15,rep,name=blkio_limits,json=blkioLimits,proto3" json:"blkio_limits,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -814,6 +1182,83 @@ func (x *Resources) GetPidsLimit() int64 {
 		return x.PidsLimit
 	}
 	return 0
+}
+
+func (x *Resources) GetCpuShares() int64 {
+	if x != nil {
+		return x.CpuShares
+	}
+	return 0
+}
+
+func (x *Resources) GetCpuPeriod() int64 {
+	if x != nil {
+		return x.CpuPeriod
+	}
+	return 0
+}
+
+func (x *Resources) GetCpuQuota() int64 {
+	if x != nil {
+		return x.CpuQuota
+	}
+	return 0
+}
+
+func (x *Resources) GetCpuRtPeriod() int64 {
+	if x != nil {
+		return x.CpuRtPeriod
+	}
+	return 0
+}
+
+func (x *Resources) GetCpuRtRuntime() int64 {
+	if x != nil {
+		return x.CpuRtRuntime
+	}
+	return 0
+}
+
+func (x *Resources) GetCpuset() string {
+	if x != nil {
+		return x.Cpuset
+	}
+	return ""
+}
+
+func (x *Resources) GetMemorySwap() int64 {
+	if x != nil {
+		return x.MemorySwap
+	}
+	return 0
+}
+
+func (x *Resources) GetMemorySwappiness() int64 {
+	if x != nil && x.MemorySwappiness != nil {
+		return *x.MemorySwappiness
+	}
+	return 0
+}
+
+func (x *Resources) GetOomKillDisable() bool {
+	if x != nil {
+		return x.OomKillDisable
+	}
+	return false
+}
+
+func (x *Resources) GetBlkioWeight() uint32 {
+	if x != nil {
+		return x.BlkioWeight
+	}
+	return 0
+}
+
+func (x *Resources) GetBlkioLimits() []*DeviceLimit {
+	if x != nil {
+		return x.BlkioLimits
+	}
+	return nil
 }
 
 // Ulimit is one process limit.
@@ -941,7 +1386,21 @@ type Attachment struct {
 	// The network's name in Docker.
 	Network string `protobuf:"bytes,1,opt,name=network,proto3" json:"network,omitempty"`
 	// Further names that the service has on this network.
-	Aliases       []string `protobuf:"bytes,2,rep,name=aliases,proto3" json:"aliases,omitempty"`
+	Aliases []string `protobuf:"bytes,2,rep,name=aliases,proto3" json:"aliases,omitempty"`
+	// A static address, which the slot then owns in place of a pair.
+	Ipv4Address string `protobuf:"bytes,3,opt,name=ipv4_address,json=ipv4Address,proto3" json:"ipv4_address,omitempty"`
+	// A static IPv6 address, reachable on its own node.
+	Ipv6Address string `protobuf:"bytes,4,opt,name=ipv6_address,json=ipv6Address,proto3" json:"ipv6_address,omitempty"`
+	// Link-local addresses.
+	LinkLocalIps []string `protobuf:"bytes,5,rep,name=link_local_ips,json=linkLocalIps,proto3" json:"link_local_ips,omitempty"`
+	// Its MAC address. Empty means 02:42 and its IPv4 address.
+	MacAddress string `protobuf:"bytes,6,opt,name=mac_address,json=macAddress,proto3" json:"mac_address,omitempty"`
+	// Options for the network driver.
+	DriverOpts map[string]string `protobuf:"bytes,7,rep,name=driver_opts,json=driverOpts,proto3" json:"driver_opts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The network with the highest is the default route.
+	GwPriority int32 `protobuf:"varint,8,opt,name=gw_priority,json=gwPriority,proto3" json:"gw_priority,omitempty"`
+	// The interface's name in the container.
+	InterfaceName string `protobuf:"bytes,9,opt,name=interface_name,json=interfaceName,proto3" json:"interface_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -990,11 +1449,352 @@ func (x *Attachment) GetAliases() []string {
 	return nil
 }
 
+func (x *Attachment) GetIpv4Address() string {
+	if x != nil {
+		return x.Ipv4Address
+	}
+	return ""
+}
+
+func (x *Attachment) GetIpv6Address() string {
+	if x != nil {
+		return x.Ipv6Address
+	}
+	return ""
+}
+
+func (x *Attachment) GetLinkLocalIps() []string {
+	if x != nil {
+		return x.LinkLocalIps
+	}
+	return nil
+}
+
+func (x *Attachment) GetMacAddress() string {
+	if x != nil {
+		return x.MacAddress
+	}
+	return ""
+}
+
+func (x *Attachment) GetDriverOpts() map[string]string {
+	if x != nil {
+		return x.DriverOpts
+	}
+	return nil
+}
+
+func (x *Attachment) GetGwPriority() int32 {
+	if x != nil {
+		return x.GwPriority
+	}
+	return 0
+}
+
+func (x *Attachment) GetInterfaceName() string {
+	if x != nil {
+		return x.InterfaceName
+	}
+	return ""
+}
+
+// Device passes a device of the node into a container.
+type Device struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its path on the node, or its CDI name.
+	Source string `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	// Its path in the container.
+	Target string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	// Some of "rwm".
+	Permissions   string `protobuf:"bytes,3,opt,name=permissions,proto3" json:"permissions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Device) Reset() {
+	*x = Device{}
+	mi := &file_tug_v1_container_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Device) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Device) ProtoMessage() {}
+
+func (x *Device) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_container_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Device.ProtoReflect.Descriptor instead.
+func (*Device) Descriptor() ([]byte, []int) {
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Device) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Device) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *Device) GetPermissions() string {
+	if x != nil {
+		return x.Permissions
+	}
+	return ""
+}
+
+// DeviceRequest asks a driver for devices.
+type DeviceRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "nvidia".
+	Driver string `protobuf:"bytes,1,opt,name=driver,proto3" json:"driver,omitempty"`
+	// How many. -1 means all.
+	Count int32 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// Which ones, in place of a count.
+	DeviceIds []string `protobuf:"bytes,3,rep,name=device_ids,json=deviceIds,proto3" json:"device_ids,omitempty"`
+	// What they must be able to do, such as "gpu".
+	Capabilities []string `protobuf:"bytes,4,rep,name=capabilities,proto3" json:"capabilities,omitempty"`
+	// Options for the driver.
+	Options       map[string]string `protobuf:"bytes,5,rep,name=options,proto3" json:"options,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeviceRequest) Reset() {
+	*x = DeviceRequest{}
+	mi := &file_tug_v1_container_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeviceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeviceRequest) ProtoMessage() {}
+
+func (x *DeviceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_container_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeviceRequest.ProtoReflect.Descriptor instead.
+func (*DeviceRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *DeviceRequest) GetDriver() string {
+	if x != nil {
+		return x.Driver
+	}
+	return ""
+}
+
+func (x *DeviceRequest) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *DeviceRequest) GetDeviceIds() []string {
+	if x != nil {
+		return x.DeviceIds
+	}
+	return nil
+}
+
+func (x *DeviceRequest) GetCapabilities() []string {
+	if x != nil {
+		return x.Capabilities
+	}
+	return nil
+}
+
+func (x *DeviceRequest) GetOptions() map[string]string {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
+// DeviceLimit is one block I/O setting for one device.
+type DeviceLimit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "weight", "read_bps", "write_bps", "read_iops" or "write_iops".
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The device's path on the node.
+	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// The weight or rate.
+	Value         uint64 `protobuf:"varint,3,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeviceLimit) Reset() {
+	*x = DeviceLimit{}
+	mi := &file_tug_v1_container_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeviceLimit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeviceLimit) ProtoMessage() {}
+
+func (x *DeviceLimit) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_container_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeviceLimit.ProtoReflect.Descriptor instead.
+func (*DeviceLimit) Descriptor() ([]byte, []int) {
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *DeviceLimit) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *DeviceLimit) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *DeviceLimit) GetValue() uint64 {
+	if x != nil {
+		return x.Value
+	}
+	return 0
+}
+
+// Hook is a command that runs in a container at a point in its life.
+type Hook struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One word each.
+	Command []string `protobuf:"bytes,1,rep,name=command,proto3" json:"command,omitempty"`
+	// Who runs it. Empty means the container's user.
+	User string `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	// Run it with every capability.
+	Privileged bool `protobuf:"varint,3,opt,name=privileged,proto3" json:"privileged,omitempty"`
+	// Where to run it.
+	WorkingDir string `protobuf:"bytes,4,opt,name=working_dir,json=workingDir,proto3" json:"working_dir,omitempty"`
+	// Further environment variables.
+	Environment   map[string]string `protobuf:"bytes,5,rep,name=environment,proto3" json:"environment,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hook) Reset() {
+	*x = Hook{}
+	mi := &file_tug_v1_container_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hook) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hook) ProtoMessage() {}
+
+func (x *Hook) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_container_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hook.ProtoReflect.Descriptor instead.
+func (*Hook) Descriptor() ([]byte, []int) {
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Hook) GetCommand() []string {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *Hook) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Hook) GetPrivileged() bool {
+	if x != nil {
+		return x.Privileged
+	}
+	return false
+}
+
+func (x *Hook) GetWorkingDir() string {
+	if x != nil {
+		return x.WorkingDir
+	}
+	return ""
+}
+
+func (x *Hook) GetEnvironment() map[string]string {
+	if x != nil {
+		return x.Environment
+	}
+	return nil
+}
+
 var File_tug_v1_container_proto protoreflect.FileDescriptor
 
 const file_tug_v1_container_proto_rawDesc = "" +
 	"\n" +
-	"\x16tug/v1/container.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\"\xf2\t\n" +
+	"\x16tug/v1/container.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\"\xdd\x14\n" +
 	"\rContainerSpec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12+\n" +
 	"\acommand\x18\x02 \x01(\v2\x11.tug.v1.ArgumentsR\acommand\x121\n" +
@@ -1027,7 +1827,50 @@ const file_tug_v1_container_proto_rawDesc = "" +
 	"\x11stop_grace_period\x18\x18 \x01(\v2\x19.google.protobuf.DurationR\x0fstopGracePeriod\x12\x1f\n" +
 	"\vstop_signal\x18\x19 \x01(\tR\n" +
 	"stopSignal\x12.\n" +
-	"\bnetworks\x18\x1a \x03(\v2\x12.tug.v1.AttachmentR\bnetworks\x1a>\n" +
+	"\bnetworks\x18\x1a \x03(\v2\x12.tug.v1.AttachmentR\bnetworks\x12%\n" +
+	"\x0econtainer_name\x18\x1b \x01(\tR\rcontainerName\x12!\n" +
+	"\fnetwork_mode\x18\x1c \x01(\tR\vnetworkMode\x12\x10\n" +
+	"\x03pid\x18\x1d \x01(\tR\x03pid\x12\x10\n" +
+	"\x03ipc\x18\x1e \x01(\tR\x03ipc\x12\x10\n" +
+	"\x03uts\x18\x1f \x01(\tR\x03uts\x12\x1f\n" +
+	"\vuserns_mode\x18  \x01(\tR\n" +
+	"usernsMode\x12\x16\n" +
+	"\x06cgroup\x18! \x01(\tR\x06cgroup\x12#\n" +
+	"\rcgroup_parent\x18\" \x01(\tR\fcgroupParent\x12!\n" +
+	"\fvolumes_from\x18# \x03(\tR\vvolumesFrom\x12\x1e\n" +
+	"\n" +
+	"privileged\x18$ \x01(\bR\n" +
+	"privileged\x12!\n" +
+	"\fsecurity_opt\x18% \x03(\tR\vsecurityOpt\x12<\n" +
+	"\asysctls\x18& \x03(\v2\".tug.v1.ContainerSpec.SysctlsEntryR\asysctls\x12(\n" +
+	"\adevices\x18' \x03(\v2\x0e.tug.v1.DeviceR\adevices\x12.\n" +
+	"\x13device_cgroup_rules\x18( \x03(\tR\x11deviceCgroupRules\x12>\n" +
+	"\x0fdevice_requests\x18) \x03(\v2\x15.tug.v1.DeviceRequestR\x0edeviceRequests\x12\x1b\n" +
+	"\tgroup_add\x18* \x03(\tR\bgroupAdd\x12\x10\n" +
+	"\x03dns\x18+ \x03(\tR\x03dns\x12\x17\n" +
+	"\adns_opt\x18, \x03(\tR\x06dnsOpt\x12\x1d\n" +
+	"\n" +
+	"dns_search\x18- \x03(\tR\tdnsSearch\x12\x1e\n" +
+	"\n" +
+	"domainname\x18. \x01(\tR\n" +
+	"domainname\x12%\n" +
+	"\x0eexternal_links\x18/ \x03(\tR\rexternalLinks\x12\x1a\n" +
+	"\bplatform\x180 \x01(\tR\bplatform\x12\x18\n" +
+	"\aruntime\x181 \x01(\tR\aruntime\x12\x1d\n" +
+	"\n" +
+	"stdin_open\x182 \x01(\bR\tstdinOpen\x12\x10\n" +
+	"\x03tty\x183 \x01(\bR\x03tty\x12F\n" +
+	"\vstorage_opt\x184 \x03(\v2%.tug.v1.ContainerSpec.StorageOptEntryR\n" +
+	"storageOpt\x12H\n" +
+	"\vannotations\x185 \x03(\v2&.tug.v1.ContainerSpec.AnnotationsEntryR\vannotations\x12\"\n" +
+	"\room_score_adj\x186 \x01(\x05R\voomScoreAdj\x12#\n" +
+	"\rvolume_driver\x187 \x01(\tR\fvolumeDriver\x12+\n" +
+	"\x11unset_environment\x188 \x03(\tR\x10unsetEnvironment\x12+\n" +
+	"\n" +
+	"post_start\x189 \x03(\v2\f.tug.v1.HookR\tpostStart\x12'\n" +
+	"\bpre_stop\x18: \x03(\v2\f.tug.v1.HookR\apreStop\x12\x1f\n" +
+	"\vmac_address\x18; \x01(\tR\n" +
+	"macAddress\x1a>\n" +
 	"\x10EnvironmentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
@@ -1037,10 +1880,19 @@ const file_tug_v1_container_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
+	"\fSysctlsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
+	"\x0fStorageOptEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
+	"\x10AnnotationsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
 	"\x05_init\"#\n" +
 	"\tArguments\x12\x16\n" +
-	"\x06values\x18\x01 \x03(\tR\x06values\"\xd2\x02\n" +
+	"\x06values\x18\x01 \x03(\tR\x06values\"\xb4\x03\n" +
 	"\x05Mount\x12%\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x11.tug.v1.MountTypeR\x04type\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x16\n" +
@@ -1055,7 +1907,11 @@ const file_tug_v1_container_proto_rawDesc = "" +
 	"tmpfs_size\x18\n" +
 	" \x01(\x03R\ttmpfsSize\x12\x1d\n" +
 	"\n" +
-	"tmpfs_mode\x18\v \x01(\rR\ttmpfsMode\"\xa7\x02\n" +
+	"tmpfs_mode\x18\v \x01(\rR\ttmpfsMode\x12\x12\n" +
+	"\x04tree\x18\f \x01(\tR\x04tree\x12\x18\n" +
+	"\alasting\x18\r \x01(\bR\alasting\x12\x14\n" +
+	"\x05owner\x18\x0e \x01(\tR\x05owner\x12\x1c\n" +
+	"\trecursive\x18\x0f \x01(\tR\trecursive\"\xa7\x02\n" +
 	"\vHealthcheck\x12\x12\n" +
 	"\x04test\x18\x01 \x03(\tR\x04test\x125\n" +
 	"\binterval\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\binterval\x123\n" +
@@ -1065,13 +1921,29 @@ const file_tug_v1_container_proto_rawDesc = "" +
 	"\x0estart_interval\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\rstartInterval\"9\n" +
 	"\tHostEntry\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"\x99\x01\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\"\xc4\x04\n" +
 	"\tResources\x12!\n" +
 	"\fmemory_limit\x18\x01 \x01(\x03R\vmemoryLimit\x12-\n" +
 	"\x12memory_reservation\x18\x02 \x01(\x03R\x11memoryReservation\x12\x1b\n" +
 	"\tnano_cpus\x18\x03 \x01(\x03R\bnanoCpus\x12\x1d\n" +
 	"\n" +
-	"pids_limit\x18\x04 \x01(\x03R\tpidsLimit\"D\n" +
+	"pids_limit\x18\x04 \x01(\x03R\tpidsLimit\x12\x1d\n" +
+	"\n" +
+	"cpu_shares\x18\x05 \x01(\x03R\tcpuShares\x12\x1d\n" +
+	"\n" +
+	"cpu_period\x18\x06 \x01(\x03R\tcpuPeriod\x12\x1b\n" +
+	"\tcpu_quota\x18\a \x01(\x03R\bcpuQuota\x12\"\n" +
+	"\rcpu_rt_period\x18\b \x01(\x03R\vcpuRtPeriod\x12$\n" +
+	"\x0ecpu_rt_runtime\x18\t \x01(\x03R\fcpuRtRuntime\x12\x16\n" +
+	"\x06cpuset\x18\n" +
+	" \x01(\tR\x06cpuset\x12\x1f\n" +
+	"\vmemory_swap\x18\v \x01(\x03R\n" +
+	"memorySwap\x120\n" +
+	"\x11memory_swappiness\x18\f \x01(\x03H\x00R\x10memorySwappiness\x88\x01\x01\x12(\n" +
+	"\x10oom_kill_disable\x18\r \x01(\bR\x0eoomKillDisable\x12!\n" +
+	"\fblkio_weight\x18\x0e \x01(\rR\vblkioWeight\x126\n" +
+	"\fblkio_limits\x18\x0f \x03(\v2\x13.tug.v1.DeviceLimitR\vblkioLimitsB\x14\n" +
+	"\x12_memory_swappiness\"D\n" +
 	"\x06Ulimit\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04soft\x18\x02 \x01(\x03R\x04soft\x12\x12\n" +
@@ -1081,16 +1953,62 @@ const file_tug_v1_container_proto_rawDesc = "" +
 	"\aoptions\x18\x02 \x03(\v2\x1c.tug.v1.Logging.OptionsEntryR\aoptions\x1a:\n" +
 	"\fOptionsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"@\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x99\x03\n" +
 	"\n" +
 	"Attachment\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x18\n" +
-	"\aaliases\x18\x02 \x03(\tR\aaliases*i\n" +
+	"\aaliases\x18\x02 \x03(\tR\aaliases\x12!\n" +
+	"\fipv4_address\x18\x03 \x01(\tR\vipv4Address\x12!\n" +
+	"\fipv6_address\x18\x04 \x01(\tR\vipv6Address\x12$\n" +
+	"\x0elink_local_ips\x18\x05 \x03(\tR\flinkLocalIps\x12\x1f\n" +
+	"\vmac_address\x18\x06 \x01(\tR\n" +
+	"macAddress\x12C\n" +
+	"\vdriver_opts\x18\a \x03(\v2\".tug.v1.Attachment.DriverOptsEntryR\n" +
+	"driverOpts\x12\x1f\n" +
+	"\vgw_priority\x18\b \x01(\x05R\n" +
+	"gwPriority\x12%\n" +
+	"\x0einterface_name\x18\t \x01(\tR\rinterfaceName\x1a=\n" +
+	"\x0fDriverOptsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"Z\n" +
+	"\x06Device\x12\x16\n" +
+	"\x06source\x18\x01 \x01(\tR\x06source\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\x12 \n" +
+	"\vpermissions\x18\x03 \x01(\tR\vpermissions\"\xfa\x01\n" +
+	"\rDeviceRequest\x12\x16\n" +
+	"\x06driver\x18\x01 \x01(\tR\x06driver\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\x05R\x05count\x12\x1d\n" +
+	"\n" +
+	"device_ids\x18\x03 \x03(\tR\tdeviceIds\x12\"\n" +
+	"\fcapabilities\x18\x04 \x03(\tR\fcapabilities\x12<\n" +
+	"\aoptions\x18\x05 \x03(\v2\".tug.v1.DeviceRequest.OptionsEntryR\aoptions\x1a:\n" +
+	"\fOptionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"K\n" +
+	"\vDeviceLimit\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x14\n" +
+	"\x05value\x18\x03 \x01(\x04R\x05value\"\xf6\x01\n" +
+	"\x04Hook\x12\x18\n" +
+	"\acommand\x18\x01 \x03(\tR\acommand\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x1e\n" +
+	"\n" +
+	"privileged\x18\x03 \x01(\bR\n" +
+	"privileged\x12\x1f\n" +
+	"\vworking_dir\x18\x04 \x01(\tR\n" +
+	"workingDir\x12?\n" +
+	"\venvironment\x18\x05 \x03(\v2\x1d.tug.v1.Hook.EnvironmentEntryR\venvironment\x1a>\n" +
+	"\x10EnvironmentEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*\xb0\x01\n" +
 	"\tMountType\x12\x1a\n" +
 	"\x16MOUNT_TYPE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11MOUNT_TYPE_VOLUME\x10\x01\x12\x13\n" +
 	"\x0fMOUNT_TYPE_BIND\x10\x02\x12\x14\n" +
-	"\x10MOUNT_TYPE_TMPFS\x10\x03*\xa3\x01\n" +
+	"\x10MOUNT_TYPE_TMPFS\x10\x03\x12\x16\n" +
+	"\x12MOUNT_TYPE_SHIPPED\x10\x04\x12\x13\n" +
+	"\x0fMOUNT_TYPE_DATA\x10\x05\x12\x18\n" +
+	"\x14MOUNT_TYPE_ANONYMOUS\x10\x06*\xa3\x01\n" +
 	"\rRestartPolicy\x12\x1e\n" +
 	"\x1aRESTART_POLICY_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11RESTART_POLICY_NO\x10\x01\x12\x19\n" +
@@ -1111,7 +2029,7 @@ func file_tug_v1_container_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_container_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_tug_v1_container_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_tug_v1_container_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_tug_v1_container_proto_goTypes = []any{
 	(MountType)(0),              // 0: tug.v1.MountType
 	(RestartPolicy)(0),          // 1: tug.v1.RestartPolicy
@@ -1124,38 +2042,59 @@ var file_tug_v1_container_proto_goTypes = []any{
 	(*Ulimit)(nil),              // 8: tug.v1.Ulimit
 	(*Logging)(nil),             // 9: tug.v1.Logging
 	(*Attachment)(nil),          // 10: tug.v1.Attachment
-	nil,                         // 11: tug.v1.ContainerSpec.EnvironmentEntry
-	nil,                         // 12: tug.v1.ContainerSpec.TmpfsEntry
-	nil,                         // 13: tug.v1.ContainerSpec.LabelsEntry
-	nil,                         // 14: tug.v1.Logging.OptionsEntry
-	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
+	(*Device)(nil),              // 11: tug.v1.Device
+	(*DeviceRequest)(nil),       // 12: tug.v1.DeviceRequest
+	(*DeviceLimit)(nil),         // 13: tug.v1.DeviceLimit
+	(*Hook)(nil),                // 14: tug.v1.Hook
+	nil,                         // 15: tug.v1.ContainerSpec.EnvironmentEntry
+	nil,                         // 16: tug.v1.ContainerSpec.TmpfsEntry
+	nil,                         // 17: tug.v1.ContainerSpec.LabelsEntry
+	nil,                         // 18: tug.v1.ContainerSpec.SysctlsEntry
+	nil,                         // 19: tug.v1.ContainerSpec.StorageOptEntry
+	nil,                         // 20: tug.v1.ContainerSpec.AnnotationsEntry
+	nil,                         // 21: tug.v1.Logging.OptionsEntry
+	nil,                         // 22: tug.v1.Attachment.DriverOptsEntry
+	nil,                         // 23: tug.v1.DeviceRequest.OptionsEntry
+	nil,                         // 24: tug.v1.Hook.EnvironmentEntry
+	(*durationpb.Duration)(nil), // 25: google.protobuf.Duration
 }
 var file_tug_v1_container_proto_depIdxs = []int32{
 	3,  // 0: tug.v1.ContainerSpec.command:type_name -> tug.v1.Arguments
 	3,  // 1: tug.v1.ContainerSpec.entrypoint:type_name -> tug.v1.Arguments
-	11, // 2: tug.v1.ContainerSpec.environment:type_name -> tug.v1.ContainerSpec.EnvironmentEntry
+	15, // 2: tug.v1.ContainerSpec.environment:type_name -> tug.v1.ContainerSpec.EnvironmentEntry
 	4,  // 3: tug.v1.ContainerSpec.mounts:type_name -> tug.v1.Mount
-	12, // 4: tug.v1.ContainerSpec.tmpfs:type_name -> tug.v1.ContainerSpec.TmpfsEntry
+	16, // 4: tug.v1.ContainerSpec.tmpfs:type_name -> tug.v1.ContainerSpec.TmpfsEntry
 	5,  // 5: tug.v1.ContainerSpec.healthcheck:type_name -> tug.v1.Healthcheck
 	1,  // 6: tug.v1.ContainerSpec.restart:type_name -> tug.v1.RestartPolicy
-	13, // 7: tug.v1.ContainerSpec.labels:type_name -> tug.v1.ContainerSpec.LabelsEntry
+	17, // 7: tug.v1.ContainerSpec.labels:type_name -> tug.v1.ContainerSpec.LabelsEntry
 	6,  // 8: tug.v1.ContainerSpec.extra_hosts:type_name -> tug.v1.HostEntry
 	7,  // 9: tug.v1.ContainerSpec.resources:type_name -> tug.v1.Resources
 	8,  // 10: tug.v1.ContainerSpec.ulimits:type_name -> tug.v1.Ulimit
 	9,  // 11: tug.v1.ContainerSpec.logging:type_name -> tug.v1.Logging
-	15, // 12: tug.v1.ContainerSpec.stop_grace_period:type_name -> google.protobuf.Duration
+	25, // 12: tug.v1.ContainerSpec.stop_grace_period:type_name -> google.protobuf.Duration
 	10, // 13: tug.v1.ContainerSpec.networks:type_name -> tug.v1.Attachment
-	0,  // 14: tug.v1.Mount.type:type_name -> tug.v1.MountType
-	15, // 15: tug.v1.Healthcheck.interval:type_name -> google.protobuf.Duration
-	15, // 16: tug.v1.Healthcheck.timeout:type_name -> google.protobuf.Duration
-	15, // 17: tug.v1.Healthcheck.start_period:type_name -> google.protobuf.Duration
-	15, // 18: tug.v1.Healthcheck.start_interval:type_name -> google.protobuf.Duration
-	14, // 19: tug.v1.Logging.options:type_name -> tug.v1.Logging.OptionsEntry
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	18, // 14: tug.v1.ContainerSpec.sysctls:type_name -> tug.v1.ContainerSpec.SysctlsEntry
+	11, // 15: tug.v1.ContainerSpec.devices:type_name -> tug.v1.Device
+	12, // 16: tug.v1.ContainerSpec.device_requests:type_name -> tug.v1.DeviceRequest
+	19, // 17: tug.v1.ContainerSpec.storage_opt:type_name -> tug.v1.ContainerSpec.StorageOptEntry
+	20, // 18: tug.v1.ContainerSpec.annotations:type_name -> tug.v1.ContainerSpec.AnnotationsEntry
+	14, // 19: tug.v1.ContainerSpec.post_start:type_name -> tug.v1.Hook
+	14, // 20: tug.v1.ContainerSpec.pre_stop:type_name -> tug.v1.Hook
+	0,  // 21: tug.v1.Mount.type:type_name -> tug.v1.MountType
+	25, // 22: tug.v1.Healthcheck.interval:type_name -> google.protobuf.Duration
+	25, // 23: tug.v1.Healthcheck.timeout:type_name -> google.protobuf.Duration
+	25, // 24: tug.v1.Healthcheck.start_period:type_name -> google.protobuf.Duration
+	25, // 25: tug.v1.Healthcheck.start_interval:type_name -> google.protobuf.Duration
+	13, // 26: tug.v1.Resources.blkio_limits:type_name -> tug.v1.DeviceLimit
+	21, // 27: tug.v1.Logging.options:type_name -> tug.v1.Logging.OptionsEntry
+	22, // 28: tug.v1.Attachment.driver_opts:type_name -> tug.v1.Attachment.DriverOptsEntry
+	23, // 29: tug.v1.DeviceRequest.options:type_name -> tug.v1.DeviceRequest.OptionsEntry
+	24, // 30: tug.v1.Hook.environment:type_name -> tug.v1.Hook.EnvironmentEntry
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_container_proto_init() }
@@ -1164,13 +2103,14 @@ func file_tug_v1_container_proto_init() {
 		return
 	}
 	file_tug_v1_container_proto_msgTypes[0].OneofWrappers = []any{}
+	file_tug_v1_container_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_container_proto_rawDesc), len(file_tug_v1_container_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   13,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

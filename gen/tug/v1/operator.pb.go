@@ -33,7 +33,11 @@ type DeployRequest struct {
 	// How long the release may take. Unset means five minutes.
 	Timeout *durationpb.Duration `protobuf:"bytes,2,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// Say what would change, and store nothing.
-	DryRun        bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	DryRun bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// At a first deploy: stop Docker Compose's project of this name, and use its data in place.
+	Adopt bool `protobuf:"varint,4,opt,name=adopt,proto3" json:"adopt,omitempty"`
+	// At a first deploy: leave Docker Compose's project of this name alone, and start without its data.
+	Fresh         bool `protobuf:"varint,5,opt,name=fresh,proto3" json:"fresh,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -85,6 +89,20 @@ func (x *DeployRequest) GetTimeout() *durationpb.Duration {
 func (x *DeployRequest) GetDryRun() bool {
 	if x != nil {
 		return x.DryRun
+	}
+	return false
+}
+
+func (x *DeployRequest) GetAdopt() bool {
+	if x != nil {
+		return x.Adopt
+	}
+	return false
+}
+
+func (x *DeployRequest) GetFresh() bool {
+	if x != nil {
+		return x.Fresh
 	}
 	return false
 }
@@ -1527,15 +1545,293 @@ func (x *ListNodesResponse) GetNodes() []*Node {
 	return nil
 }
 
+// GetPathsRequest names a project, which need not exist.
+type GetPathsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// The deploy will adopt, so the folders that Compose's containers write to count as data.
+	Adopt         bool `protobuf:"varint,2,opt,name=adopt,proto3" json:"adopt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPathsRequest) Reset() {
+	*x = GetPathsRequest{}
+	mi := &file_tug_v1_operator_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPathsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPathsRequest) ProtoMessage() {}
+
+func (x *GetPathsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPathsRequest.ProtoReflect.Descriptor instead.
+func (*GetPathsRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *GetPathsRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *GetPathsRequest) GetAdopt() bool {
+	if x != nil {
+		return x.Adopt
+	}
+	return false
+}
+
+// GetPathsResponse is the kinds that are settled.
+type GetPathsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By name.
+	Paths         map[string]PathKind `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=tug.v1.PathKind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPathsResponse) Reset() {
+	*x = GetPathsResponse{}
+	mi := &file_tug_v1_operator_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPathsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPathsResponse) ProtoMessage() {}
+
+func (x *GetPathsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPathsResponse.ProtoReflect.Descriptor instead.
+func (*GetPathsResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *GetPathsResponse) GetPaths() map[string]PathKind {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+// FindMissingBlobsRequest names blobs.
+type FindMissingBlobsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 10,000.
+	Digests       []string `protobuf:"bytes,1,rep,name=digests,proto3" json:"digests,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindMissingBlobsRequest) Reset() {
+	*x = FindMissingBlobsRequest{}
+	mi := &file_tug_v1_operator_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindMissingBlobsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindMissingBlobsRequest) ProtoMessage() {}
+
+func (x *FindMissingBlobsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindMissingBlobsRequest.ProtoReflect.Descriptor instead.
+func (*FindMissingBlobsRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *FindMissingBlobsRequest) GetDigests() []string {
+	if x != nil {
+		return x.Digests
+	}
+	return nil
+}
+
+// FindMissingBlobsResponse names the blobs that the controller lacks.
+type FindMissingBlobsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the order asked.
+	Digests       []string `protobuf:"bytes,1,rep,name=digests,proto3" json:"digests,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindMissingBlobsResponse) Reset() {
+	*x = FindMissingBlobsResponse{}
+	mi := &file_tug_v1_operator_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindMissingBlobsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindMissingBlobsResponse) ProtoMessage() {}
+
+func (x *FindMissingBlobsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindMissingBlobsResponse.ProtoReflect.Descriptor instead.
+func (*FindMissingBlobsResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *FindMissingBlobsResponse) GetDigests() []string {
+	if x != nil {
+		return x.Digests
+	}
+	return nil
+}
+
+// PutBlobsRequest is a part of a blob.
+type PutBlobsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The part.
+	Part          *BlobPart `protobuf:"bytes,1,opt,name=part,proto3" json:"part,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PutBlobsRequest) Reset() {
+	*x = PutBlobsRequest{}
+	mi := &file_tug_v1_operator_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PutBlobsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PutBlobsRequest) ProtoMessage() {}
+
+func (x *PutBlobsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PutBlobsRequest.ProtoReflect.Descriptor instead.
+func (*PutBlobsRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *PutBlobsRequest) GetPart() *BlobPart {
+	if x != nil {
+		return x.Part
+	}
+	return nil
+}
+
+// PutBlobsResponse says that every blob is stored.
+type PutBlobsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PutBlobsResponse) Reset() {
+	*x = PutBlobsResponse{}
+	mi := &file_tug_v1_operator_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PutBlobsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PutBlobsResponse) ProtoMessage() {}
+
+func (x *PutBlobsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PutBlobsResponse.ProtoReflect.Descriptor instead.
+func (*PutBlobsResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{29}
+}
+
 var File_tug_v1_operator_proto protoreflect.FileDescriptor
 
 const file_tug_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\x88\x01\n" +
+	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x11tug/v1/blob.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xb4\x01\n" +
 	"\rDeployRequest\x12)\n" +
 	"\aproject\x18\x01 \x01(\v2\x0f.tug.v1.ProjectR\aproject\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
-	"\adry_run\x18\x03 \x01(\bR\x06dryRun\"\x9d\x01\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12\x14\n" +
+	"\x05adopt\x18\x04 \x01(\bR\x05adopt\x12\x14\n" +
+	"\x05fresh\x18\x05 \x01(\bR\x05fresh\"\x9d\x01\n" +
 	"\x0eDeployResponse\x12)\n" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x01(\bR\tunchanged\x12\x18\n" +
@@ -1627,9 +1923,28 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"expires_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"\x12\n" +
 	"\x10ListNodesRequest\"7\n" +
 	"\x11ListNodesResponse\x12\"\n" +
-	"\x05nodes\x18\x01 \x03(\v2\f.tug.v1.NodeR\x05nodes2\xcc\x05\n" +
+	"\x05nodes\x18\x01 \x03(\v2\f.tug.v1.NodeR\x05nodes\"A\n" +
+	"\x0fGetPathsRequest\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x12\x14\n" +
+	"\x05adopt\x18\x02 \x01(\bR\x05adopt\"\x99\x01\n" +
+	"\x10GetPathsResponse\x129\n" +
+	"\x05paths\x18\x01 \x03(\v2#.tug.v1.GetPathsResponse.PathsEntryR\x05paths\x1aJ\n" +
+	"\n" +
+	"PathsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x10.tug.v1.PathKindR\x05value:\x028\x01\"3\n" +
+	"\x17FindMissingBlobsRequest\x12\x18\n" +
+	"\adigests\x18\x01 \x03(\tR\adigests\"4\n" +
+	"\x18FindMissingBlobsResponse\x12\x18\n" +
+	"\adigests\x18\x01 \x03(\tR\adigests\"7\n" +
+	"\x0fPutBlobsRequest\x12$\n" +
+	"\x04part\x18\x01 \x01(\v2\x10.tug.v1.BlobPartR\x04part\"\x12\n" +
+	"\x10PutBlobsResponse2\xa3\a\n" +
 	"\x0fOperatorService\x127\n" +
 	"\x06Deploy\x12\x15.tug.v1.DeployRequest\x1a\x16.tug.v1.DeployResponse\x12=\n" +
+	"\bGetPaths\x12\x17.tug.v1.GetPathsRequest\x1a\x18.tug.v1.GetPathsResponse\x12U\n" +
+	"\x10FindMissingBlobs\x12\x1f.tug.v1.FindMissingBlobsRequest\x1a .tug.v1.FindMissingBlobsResponse\x12?\n" +
+	"\bPutBlobs\x12\x17.tug.v1.PutBlobsRequest\x1a\x18.tug.v1.PutBlobsResponse(\x01\x12=\n" +
 	"\bRollback\x12\x17.tug.v1.RollbackRequest\x1a\x18.tug.v1.RollbackResponse\x12I\n" +
 	"\fListReleases\x12\x1b.tug.v1.ListReleasesRequest\x1a\x1c.tug.v1.ListReleasesResponse\x12K\n" +
 	"\fWatchRelease\x12\x1b.tug.v1.WatchReleaseRequest\x1a\x1c.tug.v1.WatchReleaseResponse0\x01\x12C\n" +
@@ -1653,98 +1968,116 @@ func file_tug_v1_operator_proto_rawDescGZIP() []byte {
 	return file_tug_v1_operator_proto_rawDescData
 }
 
-var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_tug_v1_operator_proto_goTypes = []any{
-	(*DeployRequest)(nil),           // 0: tug.v1.DeployRequest
-	(*DeployResponse)(nil),          // 1: tug.v1.DeployResponse
-	(*RollbackRequest)(nil),         // 2: tug.v1.RollbackRequest
-	(*RollbackResponse)(nil),        // 3: tug.v1.RollbackResponse
-	(*ListReleasesRequest)(nil),     // 4: tug.v1.ListReleasesRequest
-	(*ListReleasesResponse)(nil),    // 5: tug.v1.ListReleasesResponse
-	(*WatchReleaseRequest)(nil),     // 6: tug.v1.WatchReleaseRequest
-	(*WatchReleaseResponse)(nil),    // 7: tug.v1.WatchReleaseResponse
-	(*GetProjectRequest)(nil),       // 8: tug.v1.GetProjectRequest
-	(*GetProjectResponse)(nil),      // 9: tug.v1.GetProjectResponse
-	(*ListProjectsRequest)(nil),     // 10: tug.v1.ListProjectsRequest
-	(*ListProjectsResponse)(nil),    // 11: tug.v1.ListProjectsResponse
-	(*ProjectStatus)(nil),           // 12: tug.v1.ProjectStatus
-	(*RouteStatus)(nil),             // 13: tug.v1.RouteStatus
-	(*CertificateStatus)(nil),       // 14: tug.v1.CertificateStatus
-	(*ReplicaStatus)(nil),           // 15: tug.v1.ReplicaStatus
-	(*RemoveProjectRequest)(nil),    // 16: tug.v1.RemoveProjectRequest
-	(*RemoveProjectResponse)(nil),   // 17: tug.v1.RemoveProjectResponse
-	(*LogsRequest)(nil),             // 18: tug.v1.LogsRequest
-	(*LogsResponse)(nil),            // 19: tug.v1.LogsResponse
-	(*CreateNodeTokenRequest)(nil),  // 20: tug.v1.CreateNodeTokenRequest
-	(*CreateNodeTokenResponse)(nil), // 21: tug.v1.CreateNodeTokenResponse
-	(*ListNodesRequest)(nil),        // 22: tug.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),       // 23: tug.v1.ListNodesResponse
-	(*Project)(nil),                 // 24: tug.v1.Project
-	(*durationpb.Duration)(nil),     // 25: google.protobuf.Duration
-	(*Release)(nil),                 // 26: tug.v1.Release
-	(*Change)(nil),                  // 27: tug.v1.Change
-	(*Pin)(nil),                     // 28: tug.v1.Pin
-	(*timestamppb.Timestamp)(nil),   // 29: google.protobuf.Timestamp
-	(Phase)(0),                      // 30: tug.v1.Phase
-	(*ContainerStatus)(nil),         // 31: tug.v1.ContainerStatus
-	(*LogsOptions)(nil),             // 32: tug.v1.LogsOptions
-	(*LogLine)(nil),                 // 33: tug.v1.LogLine
-	(*NodeGrant)(nil),               // 34: tug.v1.NodeGrant
-	(*Node)(nil),                    // 35: tug.v1.Node
+	(*DeployRequest)(nil),            // 0: tug.v1.DeployRequest
+	(*DeployResponse)(nil),           // 1: tug.v1.DeployResponse
+	(*RollbackRequest)(nil),          // 2: tug.v1.RollbackRequest
+	(*RollbackResponse)(nil),         // 3: tug.v1.RollbackResponse
+	(*ListReleasesRequest)(nil),      // 4: tug.v1.ListReleasesRequest
+	(*ListReleasesResponse)(nil),     // 5: tug.v1.ListReleasesResponse
+	(*WatchReleaseRequest)(nil),      // 6: tug.v1.WatchReleaseRequest
+	(*WatchReleaseResponse)(nil),     // 7: tug.v1.WatchReleaseResponse
+	(*GetProjectRequest)(nil),        // 8: tug.v1.GetProjectRequest
+	(*GetProjectResponse)(nil),       // 9: tug.v1.GetProjectResponse
+	(*ListProjectsRequest)(nil),      // 10: tug.v1.ListProjectsRequest
+	(*ListProjectsResponse)(nil),     // 11: tug.v1.ListProjectsResponse
+	(*ProjectStatus)(nil),            // 12: tug.v1.ProjectStatus
+	(*RouteStatus)(nil),              // 13: tug.v1.RouteStatus
+	(*CertificateStatus)(nil),        // 14: tug.v1.CertificateStatus
+	(*ReplicaStatus)(nil),            // 15: tug.v1.ReplicaStatus
+	(*RemoveProjectRequest)(nil),     // 16: tug.v1.RemoveProjectRequest
+	(*RemoveProjectResponse)(nil),    // 17: tug.v1.RemoveProjectResponse
+	(*LogsRequest)(nil),              // 18: tug.v1.LogsRequest
+	(*LogsResponse)(nil),             // 19: tug.v1.LogsResponse
+	(*CreateNodeTokenRequest)(nil),   // 20: tug.v1.CreateNodeTokenRequest
+	(*CreateNodeTokenResponse)(nil),  // 21: tug.v1.CreateNodeTokenResponse
+	(*ListNodesRequest)(nil),         // 22: tug.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),        // 23: tug.v1.ListNodesResponse
+	(*GetPathsRequest)(nil),          // 24: tug.v1.GetPathsRequest
+	(*GetPathsResponse)(nil),         // 25: tug.v1.GetPathsResponse
+	(*FindMissingBlobsRequest)(nil),  // 26: tug.v1.FindMissingBlobsRequest
+	(*FindMissingBlobsResponse)(nil), // 27: tug.v1.FindMissingBlobsResponse
+	(*PutBlobsRequest)(nil),          // 28: tug.v1.PutBlobsRequest
+	(*PutBlobsResponse)(nil),         // 29: tug.v1.PutBlobsResponse
+	nil,                              // 30: tug.v1.GetPathsResponse.PathsEntry
+	(*Project)(nil),                  // 31: tug.v1.Project
+	(*durationpb.Duration)(nil),      // 32: google.protobuf.Duration
+	(*Release)(nil),                  // 33: tug.v1.Release
+	(*Change)(nil),                   // 34: tug.v1.Change
+	(*Pin)(nil),                      // 35: tug.v1.Pin
+	(*timestamppb.Timestamp)(nil),    // 36: google.protobuf.Timestamp
+	(Phase)(0),                       // 37: tug.v1.Phase
+	(*ContainerStatus)(nil),          // 38: tug.v1.ContainerStatus
+	(*LogsOptions)(nil),              // 39: tug.v1.LogsOptions
+	(*LogLine)(nil),                  // 40: tug.v1.LogLine
+	(*NodeGrant)(nil),                // 41: tug.v1.NodeGrant
+	(*Node)(nil),                     // 42: tug.v1.Node
+	(*BlobPart)(nil),                 // 43: tug.v1.BlobPart
+	(PathKind)(0),                    // 44: tug.v1.PathKind
 }
 var file_tug_v1_operator_proto_depIdxs = []int32{
-	24, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
-	25, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
-	26, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
-	27, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
-	25, // 4: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
+	31, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
+	32, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
+	33, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
+	34, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
+	32, // 4: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 5: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
-	26, // 6: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
-	26, // 7: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
+	33, // 6: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
+	33, // 7: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
 	12, // 8: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
 	12, // 9: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
 	12, // 10: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	26, // 11: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
+	33, // 11: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
 	15, // 12: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
-	28, // 13: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
+	35, // 13: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
 	13, // 14: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
 	14, // 15: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
-	29, // 16: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
-	29, // 17: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
-	30, // 18: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	31, // 19: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	28, // 20: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	32, // 21: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	33, // 22: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	25, // 23: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	34, // 24: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	29, // 25: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	35, // 26: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
-	0,  // 27: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	2,  // 28: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	4,  // 29: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	6,  // 30: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	8,  // 31: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	10, // 32: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	16, // 33: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	18, // 34: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	20, // 35: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	22, // 36: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	1,  // 37: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	3,  // 38: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	5,  // 39: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	7,  // 40: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	9,  // 41: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	11, // 42: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	17, // 43: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	19, // 44: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	21, // 45: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	23, // 46: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	37, // [37:47] is the sub-list for method output_type
-	27, // [27:37] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	36, // 16: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
+	36, // 17: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
+	37, // 18: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	38, // 19: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	35, // 20: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	39, // 21: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	40, // 22: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	32, // 23: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	41, // 24: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	36, // 25: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	42, // 26: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	30, // 27: tug.v1.GetPathsResponse.paths:type_name -> tug.v1.GetPathsResponse.PathsEntry
+	43, // 28: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	44, // 29: tug.v1.GetPathsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	0,  // 30: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	24, // 31: tug.v1.OperatorService.GetPaths:input_type -> tug.v1.GetPathsRequest
+	26, // 32: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	28, // 33: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	2,  // 34: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	4,  // 35: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	6,  // 36: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	8,  // 37: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	10, // 38: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	16, // 39: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	18, // 40: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	20, // 41: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	22, // 42: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	1,  // 43: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	25, // 44: tug.v1.OperatorService.GetPaths:output_type -> tug.v1.GetPathsResponse
+	27, // 45: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	29, // 46: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	3,  // 47: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	5,  // 48: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	7,  // 49: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	9,  // 50: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	11, // 51: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	17, // 52: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	19, // 53: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	21, // 54: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	23, // 55: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	43, // [43:56] is the sub-list for method output_type
+	30, // [30:43] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }
@@ -1753,6 +2086,7 @@ func file_tug_v1_operator_proto_init() {
 		return
 	}
 	file_tug_v1_agent_proto_init()
+	file_tug_v1_blob_proto_init()
 	file_tug_v1_plan_proto_init()
 	file_tug_v1_project_proto_init()
 	file_tug_v1_release_proto_init()
@@ -1764,7 +2098,7 @@ func file_tug_v1_operator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_operator_proto_rawDesc), len(file_tug_v1_operator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,16 +21,19 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	OperatorService_Deploy_FullMethodName          = "/tug.v1.OperatorService/Deploy"
-	OperatorService_Rollback_FullMethodName        = "/tug.v1.OperatorService/Rollback"
-	OperatorService_ListReleases_FullMethodName    = "/tug.v1.OperatorService/ListReleases"
-	OperatorService_WatchRelease_FullMethodName    = "/tug.v1.OperatorService/WatchRelease"
-	OperatorService_GetProject_FullMethodName      = "/tug.v1.OperatorService/GetProject"
-	OperatorService_ListProjects_FullMethodName    = "/tug.v1.OperatorService/ListProjects"
-	OperatorService_RemoveProject_FullMethodName   = "/tug.v1.OperatorService/RemoveProject"
-	OperatorService_Logs_FullMethodName            = "/tug.v1.OperatorService/Logs"
-	OperatorService_CreateNodeToken_FullMethodName = "/tug.v1.OperatorService/CreateNodeToken"
-	OperatorService_ListNodes_FullMethodName       = "/tug.v1.OperatorService/ListNodes"
+	OperatorService_Deploy_FullMethodName           = "/tug.v1.OperatorService/Deploy"
+	OperatorService_GetPaths_FullMethodName         = "/tug.v1.OperatorService/GetPaths"
+	OperatorService_FindMissingBlobs_FullMethodName = "/tug.v1.OperatorService/FindMissingBlobs"
+	OperatorService_PutBlobs_FullMethodName         = "/tug.v1.OperatorService/PutBlobs"
+	OperatorService_Rollback_FullMethodName         = "/tug.v1.OperatorService/Rollback"
+	OperatorService_ListReleases_FullMethodName     = "/tug.v1.OperatorService/ListReleases"
+	OperatorService_WatchRelease_FullMethodName     = "/tug.v1.OperatorService/WatchRelease"
+	OperatorService_GetProject_FullMethodName       = "/tug.v1.OperatorService/GetProject"
+	OperatorService_ListProjects_FullMethodName     = "/tug.v1.OperatorService/ListProjects"
+	OperatorService_RemoveProject_FullMethodName    = "/tug.v1.OperatorService/RemoveProject"
+	OperatorService_Logs_FullMethodName             = "/tug.v1.OperatorService/Logs"
+	OperatorService_CreateNodeToken_FullMethodName  = "/tug.v1.OperatorService/CreateNodeToken"
+	OperatorService_ListNodes_FullMethodName        = "/tug.v1.OperatorService/ListNodes"
 )
 
 // OperatorServiceClient is the client API for OperatorService service.
@@ -44,6 +47,12 @@ type OperatorServiceClient interface {
 	// The release then goes on without the caller. Sending the project of the
 	// release that is under way, or that is serving, returns that release.
 	Deploy(ctx context.Context, in *DeployRequest, opts ...grpc.CallOption) (*DeployResponse, error)
+	// GetPaths returns what a client must know before it reads a project's relative paths.
+	GetPaths(ctx context.Context, in *GetPathsRequest, opts ...grpc.CallOption) (*GetPathsResponse, error)
+	// FindMissingBlobs says which blobs a deploy must upload first.
+	FindMissingBlobs(ctx context.Context, in *FindMissingBlobsRequest, opts ...grpc.CallOption) (*FindMissingBlobsResponse, error)
+	// PutBlobs stores blobs, one after another. Each counts once it is whole and matches its digest.
+	PutBlobs(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[PutBlobsRequest, PutBlobsResponse], error)
 	// Rollback deploys the project of an earlier release, as a new release.
 	Rollback(ctx context.Context, in *RollbackRequest, opts ...grpc.CallOption) (*RollbackResponse, error)
 	// ListReleases returns the releases that a project remembers.
@@ -84,6 +93,39 @@ func (c *operatorServiceClient) Deploy(ctx context.Context, in *DeployRequest, o
 	return out, nil
 }
 
+func (c *operatorServiceClient) GetPaths(ctx context.Context, in *GetPathsRequest, opts ...grpc.CallOption) (*GetPathsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetPathsResponse)
+	err := c.cc.Invoke(ctx, OperatorService_GetPaths_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) FindMissingBlobs(ctx context.Context, in *FindMissingBlobsRequest, opts ...grpc.CallOption) (*FindMissingBlobsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FindMissingBlobsResponse)
+	err := c.cc.Invoke(ctx, OperatorService_FindMissingBlobs_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) PutBlobs(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[PutBlobsRequest, PutBlobsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[0], OperatorService_PutBlobs_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[PutBlobsRequest, PutBlobsResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OperatorService_PutBlobsClient = grpc.ClientStreamingClient[PutBlobsRequest, PutBlobsResponse]
+
 func (c *operatorServiceClient) Rollback(ctx context.Context, in *RollbackRequest, opts ...grpc.CallOption) (*RollbackResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RollbackResponse)
@@ -106,7 +148,7 @@ func (c *operatorServiceClient) ListReleases(ctx context.Context, in *ListReleas
 
 func (c *operatorServiceClient) WatchRelease(ctx context.Context, in *WatchReleaseRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchReleaseResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[0], OperatorService_WatchRelease_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[1], OperatorService_WatchRelease_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -145,7 +187,7 @@ func (c *operatorServiceClient) ListProjects(ctx context.Context, in *ListProjec
 
 func (c *operatorServiceClient) RemoveProject(ctx context.Context, in *RemoveProjectRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RemoveProjectResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[1], OperatorService_RemoveProject_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[2], OperatorService_RemoveProject_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -164,7 +206,7 @@ type OperatorService_RemoveProjectClient = grpc.ServerStreamingClient[RemoveProj
 
 func (c *operatorServiceClient) Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[2], OperatorService_Logs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[3], OperatorService_Logs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -212,6 +254,12 @@ type OperatorServiceServer interface {
 	// The release then goes on without the caller. Sending the project of the
 	// release that is under way, or that is serving, returns that release.
 	Deploy(context.Context, *DeployRequest) (*DeployResponse, error)
+	// GetPaths returns what a client must know before it reads a project's relative paths.
+	GetPaths(context.Context, *GetPathsRequest) (*GetPathsResponse, error)
+	// FindMissingBlobs says which blobs a deploy must upload first.
+	FindMissingBlobs(context.Context, *FindMissingBlobsRequest) (*FindMissingBlobsResponse, error)
+	// PutBlobs stores blobs, one after another. Each counts once it is whole and matches its digest.
+	PutBlobs(grpc.ClientStreamingServer[PutBlobsRequest, PutBlobsResponse]) error
 	// Rollback deploys the project of an earlier release, as a new release.
 	Rollback(context.Context, *RollbackRequest) (*RollbackResponse, error)
 	// ListReleases returns the releases that a project remembers.
@@ -244,6 +292,15 @@ type UnimplementedOperatorServiceServer struct{}
 
 func (UnimplementedOperatorServiceServer) Deploy(context.Context, *DeployRequest) (*DeployResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Deploy not implemented")
+}
+func (UnimplementedOperatorServiceServer) GetPaths(context.Context, *GetPathsRequest) (*GetPathsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetPaths not implemented")
+}
+func (UnimplementedOperatorServiceServer) FindMissingBlobs(context.Context, *FindMissingBlobsRequest) (*FindMissingBlobsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FindMissingBlobs not implemented")
+}
+func (UnimplementedOperatorServiceServer) PutBlobs(grpc.ClientStreamingServer[PutBlobsRequest, PutBlobsResponse]) error {
+	return status.Error(codes.Unimplemented, "method PutBlobs not implemented")
 }
 func (UnimplementedOperatorServiceServer) Rollback(context.Context, *RollbackRequest) (*RollbackResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Rollback not implemented")
@@ -310,6 +367,49 @@ func _OperatorService_Deploy_Handler(srv interface{}, ctx context.Context, dec f
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _OperatorService_GetPaths_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetPathsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).GetPaths(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_GetPaths_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).GetPaths(ctx, req.(*GetPathsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_FindMissingBlobs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FindMissingBlobsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).FindMissingBlobs(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_FindMissingBlobs_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).FindMissingBlobs(ctx, req.(*FindMissingBlobsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_PutBlobs_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(OperatorServiceServer).PutBlobs(&grpc.GenericServerStream[PutBlobsRequest, PutBlobsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OperatorService_PutBlobsServer = grpc.ClientStreamingServer[PutBlobsRequest, PutBlobsResponse]
 
 func _OperatorService_Rollback_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(RollbackRequest)
@@ -464,6 +564,14 @@ var OperatorService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _OperatorService_Deploy_Handler,
 		},
 		{
+			MethodName: "GetPaths",
+			Handler:    _OperatorService_GetPaths_Handler,
+		},
+		{
+			MethodName: "FindMissingBlobs",
+			Handler:    _OperatorService_FindMissingBlobs_Handler,
+		},
+		{
 			MethodName: "Rollback",
 			Handler:    _OperatorService_Rollback_Handler,
 		},
@@ -489,6 +597,11 @@ var OperatorService_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "PutBlobs",
+			Handler:       _OperatorService_PutBlobs_Handler,
+			ClientStreams: true,
+		},
 		{
 			StreamName:    "WatchRelease",
 			Handler:       _OperatorService_WatchRelease_Handler,

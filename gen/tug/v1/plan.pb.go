@@ -128,7 +128,13 @@ type NodePlan struct {
 	// The open ACME challenges of those hosts.
 	Challenges []*Challenge `protobuf:"bytes,9,rep,name=challenges,proto3" json:"challenges,omitempty"`
 	// Differs from plan to plan. The report echoes it.
-	Serial        string `protobuf:"bytes,10,opt,name=serial,proto3" json:"serial,omitempty"`
+	Serial string `protobuf:"bytes,10,opt,name=serial,proto3" json:"serial,omitempty"`
+	// The lasting folders that its containers mount.
+	Paths []*PathPlan `protobuf:"bytes,11,rep,name=paths,proto3" json:"paths,omitempty"`
+	// Delete all the project's lasting folders, once no container uses them.
+	DeletePaths bool `protobuf:"varint,12,opt,name=delete_paths,json=deletePaths,proto3" json:"delete_paths,omitempty"`
+	// Before any start, stop Docker Compose's containers of the project's name, and keep them from restarting.
+	StopCompose   bool `protobuf:"varint,13,opt,name=stop_compose,json=stopCompose,proto3" json:"stop_compose,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -231,6 +237,27 @@ func (x *NodePlan) GetSerial() string {
 		return x.Serial
 	}
 	return ""
+}
+
+func (x *NodePlan) GetPaths() []*PathPlan {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+func (x *NodePlan) GetDeletePaths() bool {
+	if x != nil {
+		return x.DeletePaths
+	}
+	return false
+}
+
+func (x *NodePlan) GetStopCompose() bool {
+	if x != nil {
+		return x.StopCompose
+	}
+	return false
 }
 
 // RoutePlan is one host and path as an ingress node serves it.
@@ -582,7 +609,9 @@ type ContainerPlan struct {
 	// container port accepts connections. Zero means after a second.
 	ReadyPort uint32 `protobuf:"varint,15,opt,name=ready_port,json=readyPort,proto3" json:"ready_port,omitempty"`
 	// It has no data, so the agent may replace it when it stays unhealthy.
-	Replaceable   bool `protobuf:"varint,16,opt,name=replaceable,proto3" json:"replaceable,omitempty"`
+	Replaceable bool `protobuf:"varint,16,opt,name=replaceable,proto3" json:"replaceable,omitempty"`
+	// The volume behind each of its anonymous mounts, and behind each VOLUME of its image that outlives it. The plan's volumes include them.
+	Anonymous     []*Mount `protobuf:"bytes,17,rep,name=anonymous,proto3" json:"anonymous,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -729,12 +758,19 @@ func (x *ContainerPlan) GetReplaceable() bool {
 	return false
 }
 
+func (x *ContainerPlan) GetAnonymous() []*Mount {
+	if x != nil {
+		return x.Anonymous
+	}
+	return nil
+}
+
 // Endpoint is a container's place on a network.
 type Endpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The network's name in Docker.
 	Network string `protobuf:"bytes,1,opt,name=network,proto3" json:"network,omitempty"`
-	// Its IPv4 address.
+	// Its IPv4 address. Empty on a network whose addresses are not Tug's.
 	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
 	// Every name that Docker's DNS should answer for it.
 	Aliases       []string `protobuf:"bytes,3,rep,name=aliases,proto3" json:"aliases,omitempty"`
@@ -803,7 +839,13 @@ type NetworkPlan struct {
 	// The node's own address on it.
 	Gateway string `protobuf:"bytes,3,opt,name=gateway,proto3" json:"gateway,omitempty"`
 	// The only addresses that Docker may hand out.
-	IpRange       string `protobuf:"bytes,4,opt,name=ip_range,json=ipRange,proto3" json:"ip_range,omitempty"`
+	IpRange string `protobuf:"bytes,4,opt,name=ip_range,json=ipRange,proto3" json:"ip_range,omitempty"`
+	// The MTU to create it with, unless the node's own link needs less. Zero leaves it to the node. A change remakes nothing.
+	Mtu uint32 `protobuf:"varint,5,opt,name=mtu,proto3" json:"mtu,omitempty"`
+	// Its VXLAN ID, if it is on the overlay.
+	Vni uint32 `protobuf:"varint,6,opt,name=vni,proto3" json:"vni,omitempty"`
+	// The other nodes on it, in name order. With none it needs no VXLAN device.
+	Peers         []*Peer `protobuf:"bytes,7,rep,name=peers,proto3" json:"peers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -864,6 +906,27 @@ func (x *NetworkPlan) GetIpRange() string {
 		return x.IpRange
 	}
 	return ""
+}
+
+func (x *NetworkPlan) GetMtu() uint32 {
+	if x != nil {
+		return x.Mtu
+	}
+	return 0
+}
+
+func (x *NetworkPlan) GetVni() uint32 {
+	if x != nil {
+		return x.Vni
+	}
+	return 0
+}
+
+func (x *NetworkPlan) GetPeers() []*Peer {
+	if x != nil {
+		return x.Peers
+	}
+	return nil
 }
 
 // VolumePlan is one volume as a node needs it.
@@ -932,7 +995,13 @@ type Preparation struct {
 	// The volumes that those will mount, to check but not create.
 	Volumes []*VolumePlan `protobuf:"bytes,3,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	// The networks that they will join, to check but not create.
-	Networks      []*NetworkPlan `protobuf:"bytes,4,rep,name=networks,proto3" json:"networks,omitempty"`
+	Networks []*NetworkPlan `protobuf:"bytes,4,rep,name=networks,proto3" json:"networks,omitempty"`
+	// The shipped mounts that they will have, to fetch and to check against the lasting folders, but not to apply.
+	Mounts []*Mount `protobuf:"bytes,5,rep,name=mounts,proto3" json:"mounts,omitempty"`
+	// The lasting folders that they will mount, to check but not create.
+	Paths []*PathPlan `protobuf:"bytes,6,rep,name=paths,proto3" json:"paths,omitempty"`
+	// Docker Compose's containers and networks of the project's name are about to make way.
+	Adopting      bool `protobuf:"varint,7,opt,name=adopting,proto3" json:"adopting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -995,6 +1064,27 @@ func (x *Preparation) GetNetworks() []*NetworkPlan {
 	return nil
 }
 
+func (x *Preparation) GetMounts() []*Mount {
+	if x != nil {
+		return x.Mounts
+	}
+	return nil
+}
+
+func (x *Preparation) GetPaths() []*PathPlan {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+func (x *Preparation) GetAdopting() bool {
+	if x != nil {
+		return x.Adopting
+	}
+	return false
+}
+
 // Fetch asks a node to have a service's image.
 type Fetch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1005,7 +1095,9 @@ type Fetch struct {
 	// Whether to pull.
 	PullPolicy PullPolicy `protobuf:"varint,3,opt,name=pull_policy,json=pullPolicy,proto3,enum=tug.v1.PullPolicy" json:"pull_policy,omitempty"`
 	// If the node has this image, it is the answer, wherever the tag has moved.
-	PreferId      string `protobuf:"bytes,4,opt,name=prefer_id,json=preferId,proto3" json:"prefer_id,omitempty"`
+	PreferId string `protobuf:"bytes,4,opt,name=prefer_id,json=preferId,proto3" json:"prefer_id,omitempty"`
+	// The platform to pull for. Empty means the node's.
+	Platform      string `protobuf:"bytes,5,opt,name=platform,proto3" json:"platform,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1068,6 +1160,13 @@ func (x *Fetch) GetPreferId() string {
 	return ""
 }
 
+func (x *Fetch) GetPlatform() string {
+	if x != nil {
+		return x.Platform
+	}
+	return ""
+}
+
 // Report is the whole of one project as a node finds it.
 type Report struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1092,7 +1191,9 @@ type Report struct {
 	// Why the ingress cannot serve the plan's routes, such as who holds its port.
 	IngressProblem string `protobuf:"bytes,9,opt,name=ingress_problem,json=ingressProblem,proto3" json:"ingress_problem,omitempty"`
 	// Those of the plan's delete_volumes that stay, because Tug did not create them.
-	KeptVolumes   []string `protobuf:"bytes,10,rep,name=kept_volumes,json=keptVolumes,proto3" json:"kept_volumes,omitempty"`
+	KeptVolumes []string `protobuf:"bytes,10,rep,name=kept_volumes,json=keptVolumes,proto3" json:"kept_volumes,omitempty"`
+	// The plan's delete_paths has been done.
+	PathsDeleted  bool `protobuf:"varint,11,opt,name=paths_deleted,json=pathsDeleted,proto3" json:"paths_deleted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1197,6 +1298,13 @@ func (x *Report) GetKeptVolumes() []string {
 	return nil
 }
 
+func (x *Report) GetPathsDeleted() bool {
+	if x != nil {
+		return x.PathsDeleted
+	}
+	return false
+}
+
 // Prepared is the outcome of a preparation.
 type Prepared struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1207,7 +1315,9 @@ type Prepared struct {
 	// Why it failed, if it did.
 	Problem string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
 	// The service that the problem is about, if it is about one.
-	Service       string `protobuf:"bytes,4,opt,name=service,proto3" json:"service,omitempty"`
+	Service string `protobuf:"bytes,4,opt,name=service,proto3" json:"service,omitempty"`
+	// The VOLUMEs that the fetched images declare.
+	ImageVolumes  []*ImageVolume `protobuf:"bytes,5,rep,name=image_volumes,json=imageVolumes,proto3" json:"image_volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1268,6 +1378,13 @@ func (x *Prepared) GetService() string {
 		return x.Service
 	}
 	return ""
+}
+
+func (x *Prepared) GetImageVolumes() []*ImageVolume {
+	if x != nil {
+		return x.ImageVolumes
+	}
+	return nil
 }
 
 // ContainerStatus is one container as its node finds it.
@@ -1453,11 +1570,231 @@ func (x *Diagnosis) GetLogLines() []string {
 	return nil
 }
 
+// ImageVolume is a path that a service's image declares as a VOLUME.
+type ImageVolume struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The service's name.
+	Service string `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	// The clean, absolute path.
+	Target        string `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageVolume) Reset() {
+	*x = ImageVolume{}
+	mi := &file_tug_v1_plan_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageVolume) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageVolume) ProtoMessage() {}
+
+func (x *ImageVolume) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_plan_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageVolume.ProtoReflect.Descriptor instead.
+func (*ImageVolume) Descriptor() ([]byte, []int) {
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ImageVolume) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *ImageVolume) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+// Peer is another node on an overlay network.
+type Peer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its address, to which VXLAN packets go.
+	Address string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	// Its gateway and its containers on the network.
+	Neighbours    []*Neighbour `protobuf:"bytes,2,rep,name=neighbours,proto3" json:"neighbours,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Peer) Reset() {
+	*x = Peer{}
+	mi := &file_tug_v1_plan_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Peer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Peer) ProtoMessage() {}
+
+func (x *Peer) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_plan_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Peer.ProtoReflect.Descriptor instead.
+func (*Peer) Descriptor() ([]byte, []int) {
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Peer) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Peer) GetNeighbours() []*Neighbour {
+	if x != nil {
+		return x.Neighbours
+	}
+	return nil
+}
+
+// Neighbour is one interface on an overlay network.
+type Neighbour struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its IPv4 address.
+	Address string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	// Its MAC address. Empty means 02:42 and its IPv4 address.
+	MacAddress    string `protobuf:"bytes,2,opt,name=mac_address,json=macAddress,proto3" json:"mac_address,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Neighbour) Reset() {
+	*x = Neighbour{}
+	mi := &file_tug_v1_plan_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Neighbour) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Neighbour) ProtoMessage() {}
+
+func (x *Neighbour) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_plan_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Neighbour.ProtoReflect.Descriptor instead.
+func (*Neighbour) Descriptor() ([]byte, []int) {
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Neighbour) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *Neighbour) GetMacAddress() string {
+	if x != nil {
+		return x.MacAddress
+	}
+	return ""
+}
+
+// PathPlan is one lasting folder as a node needs it.
+type PathPlan struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's path.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// It has held data, so its absence is an error and no reason to create it.
+	MustExist     bool `protobuf:"varint,2,opt,name=must_exist,json=mustExist,proto3" json:"must_exist,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PathPlan) Reset() {
+	*x = PathPlan{}
+	mi := &file_tug_v1_plan_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PathPlan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PathPlan) ProtoMessage() {}
+
+func (x *PathPlan) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_plan_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PathPlan.ProtoReflect.Descriptor instead.
+func (*PathPlan) Descriptor() ([]byte, []int) {
+	return file_tug_v1_plan_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *PathPlan) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *PathPlan) GetMustExist() bool {
+	if x != nil {
+		return x.MustExist
+	}
+	return false
+}
+
 var File_tug_v1_plan_proto protoreflect.FileDescriptor
 
 const file_tug_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16tug/v1/container.proto\x1a\x14tug/v1/project.proto\"\xc7\x03\n" +
+	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16tug/v1/container.proto\x1a\x14tug/v1/project.proto\"\xb5\x04\n" +
 	"\bNodePlan\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x125\n" +
 	"\n" +
@@ -1473,7 +1810,10 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"challenges\x18\t \x03(\v2\x11.tug.v1.ChallengeR\n" +
 	"challenges\x12\x16\n" +
 	"\x06serial\x18\n" +
-	" \x01(\tR\x06serial\"z\n" +
+	" \x01(\tR\x06serial\x12&\n" +
+	"\x05paths\x18\v \x03(\v2\x10.tug.v1.PathPlanR\x05paths\x12!\n" +
+	"\fdelete_paths\x18\f \x01(\bR\vdeletePaths\x12!\n" +
+	"\fstop_compose\x18\r \x01(\bR\vstopCompose\"z\n" +
 	"\tRoutePlan\x12#\n" +
 	"\x05route\x18\x01 \x01(\v2\r.tug.v1.RouteR\x05route\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12.\n" +
@@ -1493,7 +1833,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x1f\n" +
 	"\vconfig_hash\x18\x03 \x01(\tR\n" +
-	"configHash\"\xcf\x04\n" +
+	"configHash\"\xfc\x04\n" +
 	"\rContainerPlan\x12&\n" +
 	"\x03key\x18\x01 \x01(\v2\x14.tug.v1.ContainerKeyR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
@@ -1515,32 +1855,40 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\x04done\x18\x0e \x01(\bR\x04done\x12\x1d\n" +
 	"\n" +
 	"ready_port\x18\x0f \x01(\rR\treadyPort\x12 \n" +
-	"\vreplaceable\x18\x10 \x01(\bR\vreplaceable\"X\n" +
+	"\vreplaceable\x18\x10 \x01(\bR\vreplaceable\x12+\n" +
+	"\tanonymous\x18\x11 \x03(\v2\r.tug.v1.MountR\tanonymous\"X\n" +
 	"\bEndpoint\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
-	"\aaliases\x18\x03 \x03(\tR\aaliases\"\x85\x01\n" +
+	"\aaliases\x18\x03 \x03(\tR\aaliases\"\xcd\x01\n" +
 	"\vNetworkPlan\x12)\n" +
 	"\anetwork\x18\x01 \x01(\v2\x0f.tug.v1.NetworkR\anetwork\x12\x16\n" +
 	"\x06subnet\x18\x02 \x01(\tR\x06subnet\x12\x18\n" +
 	"\agateway\x18\x03 \x01(\tR\agateway\x12\x19\n" +
-	"\bip_range\x18\x04 \x01(\tR\aipRange\"S\n" +
+	"\bip_range\x18\x04 \x01(\tR\aipRange\x12\x10\n" +
+	"\x03mtu\x18\x05 \x01(\rR\x03mtu\x12\x10\n" +
+	"\x03vni\x18\x06 \x01(\rR\x03vni\x12\"\n" +
+	"\x05peers\x18\a \x03(\v2\f.tug.v1.PeerR\x05peers\"S\n" +
 	"\n" +
 	"VolumePlan\x12&\n" +
 	"\x06volume\x18\x01 \x01(\v2\x0e.tug.v1.VolumeR\x06volume\x12\x1d\n" +
 	"\n" +
-	"must_exist\x18\x02 \x01(\bR\tmustExist\"\xaf\x01\n" +
+	"must_exist\x18\x02 \x01(\bR\tmustExist\"\x9a\x02\n" +
 	"\vPreparation\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x04R\aattempt\x12'\n" +
 	"\afetches\x18\x02 \x03(\v2\r.tug.v1.FetchR\afetches\x12,\n" +
 	"\avolumes\x18\x03 \x03(\v2\x12.tug.v1.VolumePlanR\avolumes\x12/\n" +
-	"\bnetworks\x18\x04 \x03(\v2\x13.tug.v1.NetworkPlanR\bnetworks\"\x89\x01\n" +
+	"\bnetworks\x18\x04 \x03(\v2\x13.tug.v1.NetworkPlanR\bnetworks\x12%\n" +
+	"\x06mounts\x18\x05 \x03(\v2\r.tug.v1.MountR\x06mounts\x12&\n" +
+	"\x05paths\x18\x06 \x03(\v2\x10.tug.v1.PathPlanR\x05paths\x12\x1a\n" +
+	"\badopting\x18\a \x01(\bR\badopting\"\xa5\x01\n" +
 	"\x05Fetch\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x123\n" +
 	"\vpull_policy\x18\x03 \x01(\x0e2\x12.tug.v1.PullPolicyR\n" +
 	"pullPolicy\x12\x1b\n" +
-	"\tprefer_id\x18\x04 \x01(\tR\bpreferId\"\xd8\x02\n" +
+	"\tprefer_id\x18\x04 \x01(\tR\bpreferId\x12\x1a\n" +
+	"\bplatform\x18\x05 \x01(\tR\bplatform\"\xfd\x02\n" +
 	"\x06Report\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x127\n" +
 	"\n" +
@@ -1554,12 +1902,14 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\x04busy\x18\b \x03(\tR\x04busy\x12'\n" +
 	"\x0fingress_problem\x18\t \x01(\tR\x0eingressProblem\x12!\n" +
 	"\fkept_volumes\x18\n" +
-	" \x03(\tR\vkeptVolumes\"\xd2\x01\n" +
+	" \x03(\tR\vkeptVolumes\x12#\n" +
+	"\rpaths_deleted\x18\v \x01(\bR\fpathsDeleted\"\x8c\x02\n" +
 	"\bPrepared\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x04R\aattempt\x12;\n" +
 	"\timage_ids\x18\x02 \x03(\v2\x1e.tug.v1.Prepared.ImageIdsEntryR\bimageIds\x12\x18\n" +
 	"\aproblem\x18\x03 \x01(\tR\aproblem\x12\x18\n" +
-	"\aservice\x18\x04 \x01(\tR\aservice\x1a;\n" +
+	"\aservice\x18\x04 \x01(\tR\aservice\x128\n" +
+	"\rimage_volumes\x18\x05 \x03(\v2\x13.tug.v1.ImageVolumeR\fimageVolumes\x1a;\n" +
 	"\rImageIdsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbb\x02\n" +
@@ -1580,7 +1930,23 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"oom_killed\x18\x03 \x01(\bR\toomKilled\x12\x1b\n" +
 	"\tlog_lines\x18\x04 \x03(\tR\blogLinesB\f\n" +
 	"\n" +
-	"_exit_code*\xb7\x02\n" +
+	"_exit_code\"?\n" +
+	"\vImageVolume\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\tR\aservice\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\tR\x06target\"S\n" +
+	"\x04Peer\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x121\n" +
+	"\n" +
+	"neighbours\x18\x02 \x03(\v2\x11.tug.v1.NeighbourR\n" +
+	"neighbours\"F\n" +
+	"\tNeighbour\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x1f\n" +
+	"\vmac_address\x18\x02 \x01(\tR\n" +
+	"macAddress\"=\n" +
+	"\bPathPlan\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"must_exist\x18\x02 \x01(\bR\tmustExist*\xb7\x02\n" +
 	"\x0eContainerState\x12\x1f\n" +
 	"\x1bCONTAINER_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17CONTAINER_STATE_PENDING\x10\x01\x12\x1c\n" +
@@ -1606,7 +1972,7 @@ func file_tug_v1_plan_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_plan_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tug_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_tug_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_tug_v1_plan_proto_goTypes = []any{
 	(ContainerState)(0),           // 0: tug.v1.ContainerState
 	(*NodePlan)(nil),              // 1: tug.v1.NodePlan
@@ -1625,17 +1991,22 @@ var file_tug_v1_plan_proto_goTypes = []any{
 	(*Prepared)(nil),              // 14: tug.v1.Prepared
 	(*ContainerStatus)(nil),       // 15: tug.v1.ContainerStatus
 	(*Diagnosis)(nil),             // 16: tug.v1.Diagnosis
-	nil,                           // 17: tug.v1.Prepared.ImageIdsEntry
-	(*Route)(nil),                 // 18: tug.v1.Route
-	(*ContainerSpec)(nil),         // 19: tug.v1.ContainerSpec
-	(PullPolicy)(0),               // 20: tug.v1.PullPolicy
-	(*Port)(nil),                  // 21: tug.v1.Port
-	(*HostEntry)(nil),             // 22: tug.v1.HostEntry
-	(*Dependency)(nil),            // 23: tug.v1.Dependency
-	(*Health)(nil),                // 24: tug.v1.Health
-	(*Network)(nil),               // 25: tug.v1.Network
-	(*Volume)(nil),                // 26: tug.v1.Volume
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*ImageVolume)(nil),           // 17: tug.v1.ImageVolume
+	(*Peer)(nil),                  // 18: tug.v1.Peer
+	(*Neighbour)(nil),             // 19: tug.v1.Neighbour
+	(*PathPlan)(nil),              // 20: tug.v1.PathPlan
+	nil,                           // 21: tug.v1.Prepared.ImageIdsEntry
+	(*Route)(nil),                 // 22: tug.v1.Route
+	(*ContainerSpec)(nil),         // 23: tug.v1.ContainerSpec
+	(PullPolicy)(0),               // 24: tug.v1.PullPolicy
+	(*Port)(nil),                  // 25: tug.v1.Port
+	(*HostEntry)(nil),             // 26: tug.v1.HostEntry
+	(*Dependency)(nil),            // 27: tug.v1.Dependency
+	(*Health)(nil),                // 28: tug.v1.Health
+	(*Mount)(nil),                 // 29: tug.v1.Mount
+	(*Network)(nil),               // 30: tug.v1.Network
+	(*Volume)(nil),                // 31: tug.v1.Volume
+	(*timestamppb.Timestamp)(nil), // 32: google.protobuf.Timestamp
 }
 var file_tug_v1_plan_proto_depIdxs = []int32{
 	7,  // 0: tug.v1.NodePlan.containers:type_name -> tug.v1.ContainerPlan
@@ -1645,35 +2016,42 @@ var file_tug_v1_plan_proto_depIdxs = []int32{
 	2,  // 4: tug.v1.NodePlan.routes:type_name -> tug.v1.RoutePlan
 	4,  // 5: tug.v1.NodePlan.certificates:type_name -> tug.v1.Certificate
 	5,  // 6: tug.v1.NodePlan.challenges:type_name -> tug.v1.Challenge
-	18, // 7: tug.v1.RoutePlan.route:type_name -> tug.v1.Route
-	3,  // 8: tug.v1.RoutePlan.upstreams:type_name -> tug.v1.Upstream
-	6,  // 9: tug.v1.ContainerPlan.key:type_name -> tug.v1.ContainerKey
-	19, // 10: tug.v1.ContainerPlan.spec:type_name -> tug.v1.ContainerSpec
-	20, // 11: tug.v1.ContainerPlan.pull_policy:type_name -> tug.v1.PullPolicy
-	21, // 12: tug.v1.ContainerPlan.ports:type_name -> tug.v1.Port
-	8,  // 13: tug.v1.ContainerPlan.endpoints:type_name -> tug.v1.Endpoint
-	22, // 14: tug.v1.ContainerPlan.extra_hosts:type_name -> tug.v1.HostEntry
-	23, // 15: tug.v1.ContainerPlan.depends_on:type_name -> tug.v1.Dependency
-	24, // 16: tug.v1.ContainerPlan.health:type_name -> tug.v1.Health
-	25, // 17: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
-	26, // 18: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
-	12, // 19: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
-	10, // 20: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
-	9,  // 21: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
-	20, // 22: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
-	15, // 23: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
-	14, // 24: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
-	17, // 25: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
-	6,  // 26: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
-	0,  // 27: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
-	21, // 28: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
-	27, // 29: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
-	16, // 30: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	20, // 7: tug.v1.NodePlan.paths:type_name -> tug.v1.PathPlan
+	22, // 8: tug.v1.RoutePlan.route:type_name -> tug.v1.Route
+	3,  // 9: tug.v1.RoutePlan.upstreams:type_name -> tug.v1.Upstream
+	6,  // 10: tug.v1.ContainerPlan.key:type_name -> tug.v1.ContainerKey
+	23, // 11: tug.v1.ContainerPlan.spec:type_name -> tug.v1.ContainerSpec
+	24, // 12: tug.v1.ContainerPlan.pull_policy:type_name -> tug.v1.PullPolicy
+	25, // 13: tug.v1.ContainerPlan.ports:type_name -> tug.v1.Port
+	8,  // 14: tug.v1.ContainerPlan.endpoints:type_name -> tug.v1.Endpoint
+	26, // 15: tug.v1.ContainerPlan.extra_hosts:type_name -> tug.v1.HostEntry
+	27, // 16: tug.v1.ContainerPlan.depends_on:type_name -> tug.v1.Dependency
+	28, // 17: tug.v1.ContainerPlan.health:type_name -> tug.v1.Health
+	29, // 18: tug.v1.ContainerPlan.anonymous:type_name -> tug.v1.Mount
+	30, // 19: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
+	18, // 20: tug.v1.NetworkPlan.peers:type_name -> tug.v1.Peer
+	31, // 21: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
+	12, // 22: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
+	10, // 23: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
+	9,  // 24: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
+	29, // 25: tug.v1.Preparation.mounts:type_name -> tug.v1.Mount
+	20, // 26: tug.v1.Preparation.paths:type_name -> tug.v1.PathPlan
+	24, // 27: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
+	15, // 28: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
+	14, // 29: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
+	21, // 30: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
+	17, // 31: tug.v1.Prepared.image_volumes:type_name -> tug.v1.ImageVolume
+	6,  // 32: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
+	0,  // 33: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
+	25, // 34: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
+	32, // 35: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
+	16, // 36: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
+	19, // 37: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_plan_proto_init() }
@@ -1690,7 +2068,7 @@ func file_tug_v1_plan_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_plan_proto_rawDesc), len(file_tug_v1_plan_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -297,6 +297,59 @@ func (TlsMode) EnumDescriptor() ([]byte, []int) {
 	return file_tug_v1_project_proto_rawDescGZIP(), []int{4}
 }
 
+// PathKind says what a relative path is on a node.
+type PathKind int32
+
+const (
+	// Invalid.
+	PathKind_PATH_KIND_UNSPECIFIED PathKind = 0
+	// Its content travels with each release.
+	PathKind_PATH_KIND_SHIP PathKind = 1
+	// A lasting folder. Nothing travels.
+	PathKind_PATH_KIND_DATA PathKind = 2
+)
+
+// Enum value maps for PathKind.
+var (
+	PathKind_name = map[int32]string{
+		0: "PATH_KIND_UNSPECIFIED",
+		1: "PATH_KIND_SHIP",
+		2: "PATH_KIND_DATA",
+	}
+	PathKind_value = map[string]int32{
+		"PATH_KIND_UNSPECIFIED": 0,
+		"PATH_KIND_SHIP":        1,
+		"PATH_KIND_DATA":        2,
+	}
+)
+
+func (x PathKind) Enum() *PathKind {
+	p := new(PathKind)
+	*p = x
+	return p
+}
+
+func (x PathKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PathKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_tug_v1_project_proto_enumTypes[5].Descriptor()
+}
+
+func (PathKind) Type() protoreflect.EnumType {
+	return &file_tug_v1_project_proto_enumTypes[5]
+}
+
+func (x PathKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PathKind.Descriptor instead.
+func (PathKind) EnumDescriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{5}
+}
+
 // Project is one application, as its file describes it.
 type Project struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -313,7 +366,9 @@ type Project struct {
 	// Whether a failed release is followed by a rollback to the last good one.
 	AutoRollback bool `protobuf:"varint,6,opt,name=auto_rollback,json=autoRollback,proto3" json:"auto_rollback,omitempty"`
 	// The secrets that the project uses, in name order.
-	Secrets       []*Secret `protobuf:"bytes,7,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	Secrets []*Secret `protobuf:"bytes,7,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// The relative paths that services mount, in name order.
+	Paths         []*Path `protobuf:"bytes,8,rep,name=paths,proto3" json:"paths,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -393,6 +448,13 @@ func (x *Project) GetAutoRollback() bool {
 func (x *Project) GetSecrets() []*Secret {
 	if x != nil {
 		return x.Secrets
+	}
+	return nil
+}
+
+func (x *Project) GetPaths() []*Path {
+	if x != nil {
+		return x.Paths
 	}
 	return nil
 }
@@ -748,7 +810,13 @@ type Placement struct {
 	Global bool `protobuf:"varint,3,opt,name=global,proto3" json:"global,omitempty"`
 	// Unset means one per named node, else one per node that matches the labels
 	// (one in all for a service with data), else one.
-	Replicas      *uint32 `protobuf:"varint,4,opt,name=replicas,proto3,oneof" json:"replicas,omitempty"`
+	Replicas *uint32 `protobuf:"varint,4,opt,name=replicas,proto3,oneof" json:"replicas,omitempty"`
+	// Nodes to keep off.
+	ExcludedNodes []string `protobuf:"bytes,5,rep,name=excluded_nodes,json=excludedNodes,proto3" json:"excluded_nodes,omitempty"`
+	// A node may have none of these.
+	ExcludedLabels []string `protobuf:"bytes,6,rep,name=excluded_labels,json=excludedLabels,proto3" json:"excluded_labels,omitempty"`
+	// The most replicas on one node. Zero means no limit.
+	MaxPerNode    uint32 `protobuf:"varint,7,opt,name=max_per_node,json=maxPerNode,proto3" json:"max_per_node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -807,6 +875,27 @@ func (x *Placement) GetGlobal() bool {
 func (x *Placement) GetReplicas() uint32 {
 	if x != nil && x.Replicas != nil {
 		return *x.Replicas
+	}
+	return 0
+}
+
+func (x *Placement) GetExcludedNodes() []string {
+	if x != nil {
+		return x.ExcludedNodes
+	}
+	return nil
+}
+
+func (x *Placement) GetExcludedLabels() []string {
+	if x != nil {
+		return x.ExcludedLabels
+	}
+	return nil
+}
+
+func (x *Placement) GetMaxPerNode() uint32 {
+	if x != nil {
+		return x.MaxPerNode
 	}
 	return 0
 }
@@ -1319,7 +1408,25 @@ type Network struct {
 	// Its name in Docker. Attachments refer to it by this.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Its name in the file, for messages.
-	Key           string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// It must exist on each node already. Tug gives out no addresses on it, and it does not span nodes.
+	External bool `protobuf:"varint,3,opt,name=external,proto3" json:"external,omitempty"`
+	// A driver other than bridge, such as "macvlan". Tug then creates it as written, gives out no addresses on it, and it does not span nodes.
+	Driver string `protobuf:"bytes,4,opt,name=driver,proto3" json:"driver,omitempty"`
+	// Options for the driver.
+	DriverOpts map[string]string `protobuf:"bytes,5,rep,name=driver_opts,json=driverOpts,proto3" json:"driver_opts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Labels to set at creation.
+	Labels map[string]string `protobuf:"bytes,6,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// It has no route to the outside.
+	Internal bool `protobuf:"varint,7,opt,name=internal,proto3" json:"internal,omitempty"`
+	// Containers get IPv6 addresses too, which work within a node.
+	EnableIpv6 bool `protobuf:"varint,8,opt,name=enable_ipv6,json=enableIpv6,proto3" json:"enable_ipv6,omitempty"`
+	// The file's own subnets. On a bridge, at most one is IPv4.
+	Pools []*AddressPool `protobuf:"bytes,9,rep,name=pools,proto3" json:"pools,omitempty"`
+	// The IPAM driver of a network that is not a bridge.
+	IpamDriver string `protobuf:"bytes,10,opt,name=ipam_driver,json=ipamDriver,proto3" json:"ipam_driver,omitempty"`
+	// Options for that driver.
+	IpamOptions   map[string]string `protobuf:"bytes,11,rep,name=ipam_options,json=ipamOptions,proto3" json:"ipam_options,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1368,11 +1475,211 @@ func (x *Network) GetKey() string {
 	return ""
 }
 
+func (x *Network) GetExternal() bool {
+	if x != nil {
+		return x.External
+	}
+	return false
+}
+
+func (x *Network) GetDriver() string {
+	if x != nil {
+		return x.Driver
+	}
+	return ""
+}
+
+func (x *Network) GetDriverOpts() map[string]string {
+	if x != nil {
+		return x.DriverOpts
+	}
+	return nil
+}
+
+func (x *Network) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Network) GetInternal() bool {
+	if x != nil {
+		return x.Internal
+	}
+	return false
+}
+
+func (x *Network) GetEnableIpv6() bool {
+	if x != nil {
+		return x.EnableIpv6
+	}
+	return false
+}
+
+func (x *Network) GetPools() []*AddressPool {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
+func (x *Network) GetIpamDriver() string {
+	if x != nil {
+		return x.IpamDriver
+	}
+	return ""
+}
+
+func (x *Network) GetIpamOptions() map[string]string {
+	if x != nil {
+		return x.IpamOptions
+	}
+	return nil
+}
+
+// AddressPool is one entry of a network's `ipam.config`.
+type AddressPool struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A prefix.
+	Subnet string `protobuf:"bytes,1,opt,name=subnet,proto3" json:"subnet,omitempty"`
+	// The part of it from which addresses are given out.
+	IpRange string `protobuf:"bytes,2,opt,name=ip_range,json=ipRange,proto3" json:"ip_range,omitempty"`
+	// The gateway. On a bridge, the first node to join has it.
+	Gateway string `protobuf:"bytes,3,opt,name=gateway,proto3" json:"gateway,omitempty"`
+	// Addresses never to give out, by name.
+	AuxAddresses  map[string]string `protobuf:"bytes,4,rep,name=aux_addresses,json=auxAddresses,proto3" json:"aux_addresses,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddressPool) Reset() {
+	*x = AddressPool{}
+	mi := &file_tug_v1_project_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddressPool) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddressPool) ProtoMessage() {}
+
+func (x *AddressPool) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddressPool.ProtoReflect.Descriptor instead.
+func (*AddressPool) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *AddressPool) GetSubnet() string {
+	if x != nil {
+		return x.Subnet
+	}
+	return ""
+}
+
+func (x *AddressPool) GetIpRange() string {
+	if x != nil {
+		return x.IpRange
+	}
+	return ""
+}
+
+func (x *AddressPool) GetGateway() string {
+	if x != nil {
+		return x.Gateway
+	}
+	return ""
+}
+
+func (x *AddressPool) GetAuxAddresses() map[string]string {
+	if x != nil {
+		return x.AuxAddresses
+	}
+	return nil
+}
+
+// Path is a relative path that the file mounts. It is on the user's machine, not on a node.
+type Path struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Clean and with forward slashes, from the project's folder: ".", "conf/nginx.conf", "../shared" or "~/media".
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What it is on a node.
+	Kind PathKind `protobuf:"varint,2,opt,name=kind,proto3,enum=tug.v1.PathKind" json:"kind,omitempty"`
+	// x-tug.paths gives its kind, which then wins over the recorded one.
+	Declared      bool `protobuf:"varint,3,opt,name=declared,proto3" json:"declared,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Path) Reset() {
+	*x = Path{}
+	mi := &file_tug_v1_project_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Path) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Path) ProtoMessage() {}
+
+func (x *Path) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Path.ProtoReflect.Descriptor instead.
+func (*Path) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Path) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Path) GetKind() PathKind {
+	if x != nil {
+		return x.Kind
+	}
+	return PathKind_PATH_KIND_UNSPECIFIED
+}
+
+func (x *Path) GetDeclared() bool {
+	if x != nil {
+		return x.Declared
+	}
+	return false
+}
+
 var File_tug_v1_project_proto protoreflect.FileDescriptor
 
 const file_tug_v1_project_proto_rawDesc = "" +
 	"\n" +
-	"\x14tug/v1/project.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16tug/v1/container.proto\"\xa8\x02\n" +
+	"\x14tug/v1/project.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16tug/v1/container.proto\"\xcc\x02\n" +
 	"\aProject\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\bservices\x18\x02 \x03(\v2\x0f.tug.v1.ServiceR\bservices\x12(\n" +
@@ -1380,7 +1687,8 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\bnetworks\x18\x04 \x03(\v2\x0f.tug.v1.NetworkR\bnetworks\x126\n" +
 	"\fnetwork_mode\x18\x05 \x01(\x0e2\x13.tug.v1.NetworkModeR\vnetworkMode\x12#\n" +
 	"\rauto_rollback\x18\x06 \x01(\bR\fautoRollback\x12(\n" +
-	"\asecrets\x18\a \x03(\v2\x0e.tug.v1.SecretR\asecrets\"2\n" +
+	"\asecrets\x18\a \x03(\v2\x0e.tug.v1.SecretR\asecrets\x12\"\n" +
+	"\x05paths\x18\b \x03(\v2\f.tug.v1.PathR\x05paths\"2\n" +
 	"\x06Secret\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\"\x89\x03\n" +
@@ -1409,12 +1717,16 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12/\n" +
 	"\tcondition\x18\x02 \x01(\x0e2\x11.tug.v1.ConditionR\tcondition\x12\x1a\n" +
 	"\boptional\x18\x03 \x01(\bR\boptional\x12\x18\n" +
-	"\arestart\x18\x04 \x01(\bR\arestart\"\x7f\n" +
+	"\arestart\x18\x04 \x01(\bR\arestart\"\xf1\x01\n" +
 	"\tPlacement\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x12\x16\n" +
 	"\x06labels\x18\x02 \x03(\tR\x06labels\x12\x16\n" +
 	"\x06global\x18\x03 \x01(\bR\x06global\x12\x1f\n" +
-	"\breplicas\x18\x04 \x01(\rH\x00R\breplicas\x88\x01\x01B\v\n" +
+	"\breplicas\x18\x04 \x01(\rH\x00R\breplicas\x88\x01\x01\x12%\n" +
+	"\x0eexcluded_nodes\x18\x05 \x03(\tR\rexcludedNodes\x12'\n" +
+	"\x0fexcluded_labels\x18\x06 \x03(\tR\x0eexcludedLabels\x12 \n" +
+	"\fmax_per_node\x18\a \x01(\rR\n" +
+	"maxPerNodeB\v\n" +
 	"\t_replicas\"\xc8\x02\n" +
 	"\x06Health\x12&\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x12.tug.v1.HealthTypeR\x04type\x12\x12\n" +
@@ -1466,10 +1778,44 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"/\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe2\x04\n" +
 	"\aNetwork\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
-	"\x03key\x18\x02 \x01(\tR\x03key*a\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12\x1a\n" +
+	"\bexternal\x18\x03 \x01(\bR\bexternal\x12\x16\n" +
+	"\x06driver\x18\x04 \x01(\tR\x06driver\x12@\n" +
+	"\vdriver_opts\x18\x05 \x03(\v2\x1f.tug.v1.Network.DriverOptsEntryR\n" +
+	"driverOpts\x123\n" +
+	"\x06labels\x18\x06 \x03(\v2\x1b.tug.v1.Network.LabelsEntryR\x06labels\x12\x1a\n" +
+	"\binternal\x18\a \x01(\bR\binternal\x12\x1f\n" +
+	"\venable_ipv6\x18\b \x01(\bR\n" +
+	"enableIpv6\x12)\n" +
+	"\x05pools\x18\t \x03(\v2\x13.tug.v1.AddressPoolR\x05pools\x12\x1f\n" +
+	"\vipam_driver\x18\n" +
+	" \x01(\tR\n" +
+	"ipamDriver\x12C\n" +
+	"\fipam_options\x18\v \x03(\v2 .tug.v1.Network.IpamOptionsEntryR\vipamOptions\x1a=\n" +
+	"\x0fDriverOptsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
+	"\x10IpamOptionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe7\x01\n" +
+	"\vAddressPool\x12\x16\n" +
+	"\x06subnet\x18\x01 \x01(\tR\x06subnet\x12\x19\n" +
+	"\bip_range\x18\x02 \x01(\tR\aipRange\x12\x18\n" +
+	"\agateway\x18\x03 \x01(\tR\agateway\x12J\n" +
+	"\raux_addresses\x18\x04 \x03(\v2%.tug.v1.AddressPool.AuxAddressesEntryR\fauxAddresses\x1a?\n" +
+	"\x11AuxAddressesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\\\n" +
+	"\x04Path\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12$\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x10.tug.v1.PathKindR\x04kind\x12\x1a\n" +
+	"\bdeclared\x18\x03 \x01(\bR\bdeclared*a\n" +
 	"\vNetworkMode\x12\x1c\n" +
 	"\x18NETWORK_MODE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16NETWORK_MODE_PUBLISHED\x10\x01\x12\x18\n" +
@@ -1493,7 +1839,11 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\x14TLS_MODE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rTLS_MODE_AUTO\x10\x01\x12\x10\n" +
 	"\fTLS_MODE_OFF\x10\x02\x12\x13\n" +
-	"\x0fTLS_MODE_CUSTOM\x10\x03B(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"\x0fTLS_MODE_CUSTOM\x10\x03*M\n" +
+	"\bPathKind\x12\x19\n" +
+	"\x15PATH_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0ePATH_KIND_SHIP\x10\x01\x12\x12\n" +
+	"\x0ePATH_KIND_DATA\x10\x02B(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_project_proto_rawDescOnce sync.Once
@@ -1507,63 +1857,77 @@ func file_tug_v1_project_proto_rawDescGZIP() []byte {
 	return file_tug_v1_project_proto_rawDescData
 }
 
-var file_tug_v1_project_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_tug_v1_project_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_tug_v1_project_proto_goTypes = []any{
 	(NetworkMode)(0),            // 0: tug.v1.NetworkMode
 	(PullPolicy)(0),             // 1: tug.v1.PullPolicy
 	(Condition)(0),              // 2: tug.v1.Condition
 	(HealthType)(0),             // 3: tug.v1.HealthType
 	(TlsMode)(0),                // 4: tug.v1.TlsMode
-	(*Project)(nil),             // 5: tug.v1.Project
-	(*Secret)(nil),              // 6: tug.v1.Secret
-	(*Service)(nil),             // 7: tug.v1.Service
-	(*Port)(nil),                // 8: tug.v1.Port
-	(*Dependency)(nil),          // 9: tug.v1.Dependency
-	(*Placement)(nil),           // 10: tug.v1.Placement
-	(*Health)(nil),              // 11: tug.v1.Health
-	(*Route)(nil),               // 12: tug.v1.Route
-	(*HttpOptions)(nil),         // 13: tug.v1.HttpOptions
-	(*Rollout)(nil),             // 14: tug.v1.Rollout
-	(*Volume)(nil),              // 15: tug.v1.Volume
-	(*Network)(nil),             // 16: tug.v1.Network
-	nil,                         // 17: tug.v1.Volume.DriverOptsEntry
-	nil,                         // 18: tug.v1.Volume.LabelsEntry
-	(*ContainerSpec)(nil),       // 19: tug.v1.ContainerSpec
-	(*durationpb.Duration)(nil), // 20: google.protobuf.Duration
+	(PathKind)(0),               // 5: tug.v1.PathKind
+	(*Project)(nil),             // 6: tug.v1.Project
+	(*Secret)(nil),              // 7: tug.v1.Secret
+	(*Service)(nil),             // 8: tug.v1.Service
+	(*Port)(nil),                // 9: tug.v1.Port
+	(*Dependency)(nil),          // 10: tug.v1.Dependency
+	(*Placement)(nil),           // 11: tug.v1.Placement
+	(*Health)(nil),              // 12: tug.v1.Health
+	(*Route)(nil),               // 13: tug.v1.Route
+	(*HttpOptions)(nil),         // 14: tug.v1.HttpOptions
+	(*Rollout)(nil),             // 15: tug.v1.Rollout
+	(*Volume)(nil),              // 16: tug.v1.Volume
+	(*Network)(nil),             // 17: tug.v1.Network
+	(*AddressPool)(nil),         // 18: tug.v1.AddressPool
+	(*Path)(nil),                // 19: tug.v1.Path
+	nil,                         // 20: tug.v1.Volume.DriverOptsEntry
+	nil,                         // 21: tug.v1.Volume.LabelsEntry
+	nil,                         // 22: tug.v1.Network.DriverOptsEntry
+	nil,                         // 23: tug.v1.Network.LabelsEntry
+	nil,                         // 24: tug.v1.Network.IpamOptionsEntry
+	nil,                         // 25: tug.v1.AddressPool.AuxAddressesEntry
+	(*ContainerSpec)(nil),       // 26: tug.v1.ContainerSpec
+	(*durationpb.Duration)(nil), // 27: google.protobuf.Duration
 }
 var file_tug_v1_project_proto_depIdxs = []int32{
-	7,  // 0: tug.v1.Project.services:type_name -> tug.v1.Service
-	15, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
-	16, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
+	8,  // 0: tug.v1.Project.services:type_name -> tug.v1.Service
+	16, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
+	17, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
 	0,  // 3: tug.v1.Project.network_mode:type_name -> tug.v1.NetworkMode
-	6,  // 4: tug.v1.Project.secrets:type_name -> tug.v1.Secret
-	19, // 5: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
-	8,  // 6: tug.v1.Service.ports:type_name -> tug.v1.Port
-	1,  // 7: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
-	9,  // 8: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
-	10, // 9: tug.v1.Service.placement:type_name -> tug.v1.Placement
-	11, // 10: tug.v1.Service.health:type_name -> tug.v1.Health
-	12, // 11: tug.v1.Service.routes:type_name -> tug.v1.Route
-	14, // 12: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
-	2,  // 13: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
-	3,  // 14: tug.v1.Health.type:type_name -> tug.v1.HealthType
-	20, // 15: tug.v1.Health.interval:type_name -> google.protobuf.Duration
-	20, // 16: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
-	20, // 17: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
-	4,  // 18: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
-	13, // 19: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
-	20, // 20: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
-	20, // 21: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
-	20, // 22: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
-	20, // 23: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
-	17, // 24: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
-	18, // 25: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
-	26, // [26:26] is the sub-list for method output_type
-	26, // [26:26] is the sub-list for method input_type
-	26, // [26:26] is the sub-list for extension type_name
-	26, // [26:26] is the sub-list for extension extendee
-	0,  // [0:26] is the sub-list for field type_name
+	7,  // 4: tug.v1.Project.secrets:type_name -> tug.v1.Secret
+	19, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
+	26, // 6: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
+	9,  // 7: tug.v1.Service.ports:type_name -> tug.v1.Port
+	1,  // 8: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
+	10, // 9: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
+	11, // 10: tug.v1.Service.placement:type_name -> tug.v1.Placement
+	12, // 11: tug.v1.Service.health:type_name -> tug.v1.Health
+	13, // 12: tug.v1.Service.routes:type_name -> tug.v1.Route
+	15, // 13: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
+	2,  // 14: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
+	3,  // 15: tug.v1.Health.type:type_name -> tug.v1.HealthType
+	27, // 16: tug.v1.Health.interval:type_name -> google.protobuf.Duration
+	27, // 17: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
+	27, // 18: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
+	4,  // 19: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
+	14, // 20: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
+	27, // 21: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
+	27, // 22: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
+	27, // 23: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
+	27, // 24: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
+	20, // 25: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
+	21, // 26: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
+	22, // 27: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
+	23, // 28: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
+	18, // 29: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
+	24, // 30: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
+	25, // 31: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
+	5,  // 32: tug.v1.Path.kind:type_name -> tug.v1.PathKind
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_project_proto_init() }
@@ -1578,8 +1942,8 @@ func file_tug_v1_project_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_project_proto_rawDesc), len(file_tug_v1_project_proto_rawDesc)),
-			NumEnums:      5,
-			NumMessages:   14,
+			NumEnums:      6,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

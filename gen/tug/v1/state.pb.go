@@ -119,6 +119,10 @@ type Node struct {
 	HttpsListen string `protobuf:"bytes,12,opt,name=https_listen,json=httpsListen,proto3" json:"https_listen,omitempty"`
 	// Why its ingress is not serving, if it is not.
 	IngressProblem string `protobuf:"bytes,13,opt,name=ingress_problem,json=ingressProblem,proto3" json:"ingress_problem,omitempty"`
+	// The MTU of the link that has its address, else of its default route.
+	Mtu uint32 `protobuf:"varint,14,opt,name=mtu,proto3" json:"mtu,omitempty"`
+	// Why it cannot join an overlay, if it cannot.
+	OverlayProblem string `protobuf:"bytes,15,opt,name=overlay_problem,json=overlayProblem,proto3" json:"overlay_problem,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -240,6 +244,20 @@ func (x *Node) GetHttpsListen() string {
 func (x *Node) GetIngressProblem() string {
 	if x != nil {
 		return x.IngressProblem
+	}
+	return ""
+}
+
+func (x *Node) GetMtu() uint32 {
+	if x != nil {
+		return x.Mtu
+	}
+	return 0
+}
+
+func (x *Node) GetOverlayProblem() string {
+	if x != nil {
+		return x.OverlayProblem
 	}
 	return ""
 }
@@ -513,9 +531,12 @@ type SlotAddress struct {
 	// The address of its first container.
 	Primary string `protobuf:"bytes,2,opt,name=primary,proto3" json:"primary,omitempty"`
 	// The address of a container that uses the alternate side.
-	Alternate     string `protobuf:"bytes,3,opt,name=alternate,proto3" json:"alternate,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Alternate string `protobuf:"bytes,3,opt,name=alternate,proto3" json:"alternate,omitempty"`
+	// Changes when the network must be made anew, so that the config hash does too.
+	// Empty for a plain bridge.
+	NetworkRevision string `protobuf:"bytes,4,opt,name=network_revision,json=networkRevision,proto3" json:"network_revision,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *SlotAddress) Reset() {
@@ -569,6 +590,13 @@ func (x *SlotAddress) GetAlternate() string {
 	return ""
 }
 
+func (x *SlotAddress) GetNetworkRevision() string {
+	if x != nil {
+		return x.NetworkRevision
+	}
+	return ""
+}
+
 // Subnet is the addresses of one network.
 type Subnet struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -578,7 +606,11 @@ type Subnet struct {
 	Prefix string `protobuf:"bytes,2,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	// Each node's own block, by node name, clear of all slots. It holds the
 	// node's gateway, and Docker hands out addresses only from it.
-	Blocks        map[string]string `protobuf:"bytes,3,rep,name=blocks,proto3" json:"blocks,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Blocks map[string]string `protobuf:"bytes,3,rep,name=blocks,proto3" json:"blocks,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Its VXLAN ID, unique in the cluster. Zero in published mode.
+	Vni uint32 `protobuf:"varint,4,opt,name=vni,proto3" json:"vni,omitempty"`
+	// The node that has the file's own gateway, if the file gives one.
+	GatewayNode   string `protobuf:"bytes,5,opt,name=gateway_node,json=gatewayNode,proto3" json:"gateway_node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -634,12 +666,26 @@ func (x *Subnet) GetBlocks() map[string]string {
 	return nil
 }
 
+func (x *Subnet) GetVni() uint32 {
+	if x != nil {
+		return x.Vni
+	}
+	return 0
+}
+
+func (x *Subnet) GetGatewayNode() string {
+	if x != nil {
+		return x.GatewayNode
+	}
+	return ""
+}
+
 // Pin records the node that holds some data.
 type Pin struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The volume's name in Docker. Empty for data in a replica's host paths.
+	// The volume's name in Docker, if the data is in a volume.
 	Volume string `protobuf:"bytes,1,opt,name=volume,proto3" json:"volume,omitempty"`
-	// The service that writes to host paths. Empty for a volume.
+	// The service that writes to host paths, or that owns the anonymous volume.
 	Service string `protobuf:"bytes,2,opt,name=service,proto3" json:"service,omitempty"`
 	// That service's slot.
 	Slot uint32 `protobuf:"varint,3,opt,name=slot,proto3" json:"slot,omitempty"`
@@ -648,7 +694,11 @@ type Pin struct {
 	// A container has started with it, so it must never be made anew.
 	Used bool `protobuf:"varint,5,opt,name=used,proto3" json:"used,omitempty"`
 	// The volume is not Tug's to delete.
-	External      bool `protobuf:"varint,6,opt,name=external,proto3" json:"external,omitempty"`
+	External bool `protobuf:"varint,6,opt,name=external,proto3" json:"external,omitempty"`
+	// For an anonymous volume: where the service's slot mounts it. The volume, service and slot are then all set.
+	Target string `protobuf:"bytes,7,opt,name=target,proto3" json:"target,omitempty"`
+	// For a lasting folder: the project's path. Nothing else but the node is then set.
+	Path          string `protobuf:"bytes,8,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -723,6 +773,20 @@ func (x *Pin) GetExternal() bool {
 		return x.External
 	}
 	return false
+}
+
+func (x *Pin) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *Pin) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
 }
 
 // Container is one that a node has been told to run. A slot has two while it rolls.
@@ -848,6 +912,10 @@ type ProjectState struct {
 	Removed bool `protobuf:"varint,8,opt,name=removed,proto3" json:"removed,omitempty"`
 	// Its pinned volumes are to be deleted too.
 	RemoveVolumes bool `protobuf:"varint,9,opt,name=remove_volumes,json=removeVolumes,proto3" json:"remove_volumes,omitempty"`
+	// The kind that each relative path had at its first use, by name.
+	Paths map[string]PathKind `protobuf:"bytes,10,rep,name=paths,proto3" json:"paths,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=tug.v1.PathKind"`
+	// What the project took over from Docker Compose, if anything.
+	Adoption      *Adoption `protobuf:"bytes,11,opt,name=adoption,proto3" json:"adoption,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -945,11 +1013,98 @@ func (x *ProjectState) GetRemoveVolumes() bool {
 	return false
 }
 
+func (x *ProjectState) GetPaths() map[string]PathKind {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+func (x *ProjectState) GetAdoption() *Adoption {
+	if x != nil {
+		return x.Adoption
+	}
+	return nil
+}
+
+// Adoption is the data that a project uses where Docker Compose left it.
+type Adoption struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node that holds it.
+	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Compose's volume names, by key in the file.
+	Volumes map[string]string `protobuf:"bytes,2,rep,name=volumes,proto3" json:"volumes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Absolute paths on the node, by the project's path.
+	Paths map[string]string `protobuf:"bytes,3,rep,name=paths,proto3" json:"paths,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// A release has succeeded since, so Compose's containers need no more stopping.
+	Complete      bool `protobuf:"varint,4,opt,name=complete,proto3" json:"complete,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Adoption) Reset() {
+	*x = Adoption{}
+	mi := &file_tug_v1_state_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Adoption) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Adoption) ProtoMessage() {}
+
+func (x *Adoption) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_state_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Adoption.ProtoReflect.Descriptor instead.
+func (*Adoption) Descriptor() ([]byte, []int) {
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Adoption) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Adoption) GetVolumes() map[string]string {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+func (x *Adoption) GetPaths() map[string]string {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+func (x *Adoption) GetComplete() bool {
+	if x != nil {
+		return x.Complete
+	}
+	return false
+}
+
 var File_tug_v1_state_proto protoreflect.FileDescriptor
 
 const file_tug_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/project.proto\"\xa1\x03\n" +
+	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/project.proto\"\xdc\x03\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
@@ -965,7 +1120,9 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\vhttp_listen\x18\v \x01(\tR\n" +
 	"httpListen\x12!\n" +
 	"\fhttps_listen\x18\f \x01(\tR\vhttpsListen\x12'\n" +
-	"\x0fingress_problem\x18\r \x01(\tR\x0eingressProblem\"\xa1\x02\n" +
+	"\x0fingress_problem\x18\r \x01(\tR\x0eingressProblem\x12\x10\n" +
+	"\x03mtu\x18\x0e \x01(\rR\x03mtu\x12'\n" +
+	"\x0foverlay_problem\x18\x0f \x01(\tR\x0eoverlayProblem\"\xa1\x02\n" +
 	"\x06Layout\x12\x12\n" +
 	"\x04home\x18\x01 \x01(\tR\x04home\x12+\n" +
 	"\breplicas\x18\x02 \x03(\v2\x0f.tug.v1.ReplicaR\breplicas\x12(\n" +
@@ -988,25 +1145,30 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x05rerun\x18\b \x01(\x04R\x05rerun\"\\\n" +
 	"\aBinding\x12 \n" +
 	"\x04port\x18\x01 \x01(\v2\f.tug.v1.PortR\x04port\x12/\n" +
-	"\x13alternate_published\x18\x02 \x01(\rR\x12alternatePublished\"_\n" +
+	"\x13alternate_published\x18\x02 \x01(\rR\x12alternatePublished\"\x8a\x01\n" +
 	"\vSlotAddress\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x18\n" +
 	"\aprimary\x18\x02 \x01(\tR\aprimary\x12\x1c\n" +
-	"\talternate\x18\x03 \x01(\tR\talternate\"\xa9\x01\n" +
+	"\talternate\x18\x03 \x01(\tR\talternate\x12)\n" +
+	"\x10network_revision\x18\x04 \x01(\tR\x0fnetworkRevision\"\xde\x01\n" +
 	"\x06Subnet\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x16\n" +
 	"\x06prefix\x18\x02 \x01(\tR\x06prefix\x122\n" +
-	"\x06blocks\x18\x03 \x03(\v2\x1a.tug.v1.Subnet.BlocksEntryR\x06blocks\x1a9\n" +
+	"\x06blocks\x18\x03 \x03(\v2\x1a.tug.v1.Subnet.BlocksEntryR\x06blocks\x12\x10\n" +
+	"\x03vni\x18\x04 \x01(\rR\x03vni\x12!\n" +
+	"\fgateway_node\x18\x05 \x01(\tR\vgatewayNode\x1a9\n" +
 	"\vBlocksEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8f\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbb\x01\n" +
 	"\x03Pin\x12\x16\n" +
 	"\x06volume\x18\x01 \x01(\tR\x06volume\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x03 \x01(\rR\x04slot\x12\x12\n" +
 	"\x04node\x18\x04 \x01(\tR\x04node\x12\x12\n" +
 	"\x04used\x18\x05 \x01(\bR\x04used\x12\x1a\n" +
-	"\bexternal\x18\x06 \x01(\bR\bexternal\"\x9c\x02\n" +
+	"\bexternal\x18\x06 \x01(\bR\bexternal\x12\x16\n" +
+	"\x06target\x18\a \x01(\tR\x06target\x12\x12\n" +
+	"\x04path\x18\b \x01(\tR\x04path\"\x9c\x02\n" +
 	"\tContainer\x12)\n" +
 	"\areplica\x18\x01 \x01(\v2\x0f.tug.v1.ReplicaR\areplica\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x12\x1c\n" +
@@ -1015,7 +1177,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x05phase\x18\x05 \x01(\x0e2\r.tug.v1.PhaseR\x05phase\x120\n" +
 	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12;\n" +
 	"\vswitched_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"switchedAt\"\xb9\x02\n" +
+	"switchedAt\"\xea\x03\n" +
 	"\fProjectState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x12\x1b\n" +
@@ -1027,7 +1189,26 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"containers\x18\a \x03(\v2\x11.tug.v1.ContainerR\n" +
 	"containers\x12\x18\n" +
 	"\aremoved\x18\b \x01(\bR\aremoved\x12%\n" +
-	"\x0eremove_volumes\x18\t \x01(\bR\rremoveVolumes*}\n" +
+	"\x0eremove_volumes\x18\t \x01(\bR\rremoveVolumes\x125\n" +
+	"\x05paths\x18\n" +
+	" \x03(\v2\x1f.tug.v1.ProjectState.PathsEntryR\x05paths\x12,\n" +
+	"\badoption\x18\v \x01(\v2\x10.tug.v1.AdoptionR\badoption\x1aJ\n" +
+	"\n" +
+	"PathsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x10.tug.v1.PathKindR\x05value:\x028\x01\"\x9c\x02\n" +
+	"\bAdoption\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x127\n" +
+	"\avolumes\x18\x02 \x03(\v2\x1d.tug.v1.Adoption.VolumesEntryR\avolumes\x121\n" +
+	"\x05paths\x18\x03 \x03(\v2\x1b.tug.v1.Adoption.PathsEntryR\x05paths\x12\x1a\n" +
+	"\bcomplete\x18\x04 \x01(\bR\bcomplete\x1a:\n" +
+	"\fVolumesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
+	"\n" +
+	"PathsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*}\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0ePHASE_STARTING\x10\x01\x12\x11\n" +
@@ -1050,7 +1231,7 @@ func file_tug_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tug_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_tug_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_tug_v1_state_proto_goTypes = []any{
 	(Phase)(0),                    // 0: tug.v1.Phase
 	(*Node)(nil),                  // 1: tug.v1.Node
@@ -1062,33 +1243,43 @@ var file_tug_v1_state_proto_goTypes = []any{
 	(*Pin)(nil),                   // 7: tug.v1.Pin
 	(*Container)(nil),             // 8: tug.v1.Container
 	(*ProjectState)(nil),          // 9: tug.v1.ProjectState
-	nil,                           // 10: tug.v1.Layout.ReleasesEntry
-	nil,                           // 11: tug.v1.Subnet.BlocksEntry
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
-	(*Port)(nil),                  // 13: tug.v1.Port
+	(*Adoption)(nil),              // 10: tug.v1.Adoption
+	nil,                           // 11: tug.v1.Layout.ReleasesEntry
+	nil,                           // 12: tug.v1.Subnet.BlocksEntry
+	nil,                           // 13: tug.v1.ProjectState.PathsEntry
+	nil,                           // 14: tug.v1.Adoption.VolumesEntry
+	nil,                           // 15: tug.v1.Adoption.PathsEntry
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*Port)(nil),                  // 17: tug.v1.Port
+	(PathKind)(0),                 // 18: tug.v1.PathKind
 }
 var file_tug_v1_state_proto_depIdxs = []int32{
-	12, // 0: tug.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
+	16, // 0: tug.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
 	3,  // 1: tug.v1.Layout.replicas:type_name -> tug.v1.Replica
 	6,  // 2: tug.v1.Layout.subnets:type_name -> tug.v1.Subnet
 	7,  // 3: tug.v1.Layout.pins:type_name -> tug.v1.Pin
-	10, // 4: tug.v1.Layout.releases:type_name -> tug.v1.Layout.ReleasesEntry
+	11, // 4: tug.v1.Layout.releases:type_name -> tug.v1.Layout.ReleasesEntry
 	4,  // 5: tug.v1.Replica.bindings:type_name -> tug.v1.Binding
 	5,  // 6: tug.v1.Replica.addresses:type_name -> tug.v1.SlotAddress
-	13, // 7: tug.v1.Binding.port:type_name -> tug.v1.Port
-	11, // 8: tug.v1.Subnet.blocks:type_name -> tug.v1.Subnet.BlocksEntry
+	17, // 7: tug.v1.Binding.port:type_name -> tug.v1.Port
+	12, // 8: tug.v1.Subnet.blocks:type_name -> tug.v1.Subnet.BlocksEntry
 	3,  // 9: tug.v1.Container.replica:type_name -> tug.v1.Replica
 	0,  // 10: tug.v1.Container.phase:type_name -> tug.v1.Phase
-	12, // 11: tug.v1.Container.since:type_name -> google.protobuf.Timestamp
-	12, // 12: tug.v1.Container.switched_at:type_name -> google.protobuf.Timestamp
+	16, // 11: tug.v1.Container.since:type_name -> google.protobuf.Timestamp
+	16, // 12: tug.v1.Container.switched_at:type_name -> google.protobuf.Timestamp
 	2,  // 13: tug.v1.ProjectState.settled:type_name -> tug.v1.Layout
 	2,  // 14: tug.v1.ProjectState.wanted:type_name -> tug.v1.Layout
 	8,  // 15: tug.v1.ProjectState.containers:type_name -> tug.v1.Container
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	13, // 16: tug.v1.ProjectState.paths:type_name -> tug.v1.ProjectState.PathsEntry
+	10, // 17: tug.v1.ProjectState.adoption:type_name -> tug.v1.Adoption
+	14, // 18: tug.v1.Adoption.volumes:type_name -> tug.v1.Adoption.VolumesEntry
+	15, // 19: tug.v1.Adoption.paths:type_name -> tug.v1.Adoption.PathsEntry
+	18, // 20: tug.v1.ProjectState.PathsEntry.value:type_name -> tug.v1.PathKind
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_state_proto_init() }
@@ -1103,7 +1294,7 @@ func file_tug_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_state_proto_rawDesc), len(file_tug_v1_state_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   11,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
