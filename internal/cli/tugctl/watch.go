@@ -27,8 +27,9 @@ func (a *app) watch(ctx context.Context, c *client, release *tugv1.Release) (*tu
 	request := &tugv1.WatchReleaseRequest{Project: release.GetProject(), Number: release.GetNumber()}
 	update := func(message *tugv1.WatchReleaseResponse) {
 		last = message
-		// A release that had already ended has no progress to show.
-		if !hasEnded(release) {
+		// A release that had already ended has no progress to show, and after a
+		// rollback has begun, the project's progress is the rollback's.
+		if !hasEnded(release) && message.GetRelease().GetRolledBackBy() == 0 {
 			rows = progressRows(message.GetProject())
 			display.show(rows, message.GetProject().GetWaitingFor())
 		}
