@@ -10,10 +10,13 @@ services:
     environment:
       GREETING: ${GREETING:-Hello from Tug}
       COUNTER_URL: http://counter:8080
-    ports:
-      - ${DEMO_PORT:-8080}:8080
     depends_on:
       - counter
+    x-tug:
+      replicas: 2
+      ingress: {host: hello.localhost, port: 8080}
+      health: {path: /up, port: 8080}
+      rollout: {strategy: rolling}
 
   counter:
     image: tug-hello:demo

@@ -1,15 +1,15 @@
 // Hello is both services of the example, and a client for machines without curl.
 //
-//	hello web           greet each visitor with a number from $COUNTER_URL
-//	hello counter FILE  count requests, keeping the count in FILE
-//	hello get URL       print what URL answers
+//	hello web                    greet each visitor with a number from $COUNTER_URL
+//	hello counter FILE           count requests, keeping the count in FILE
+//	hello get URL                print what URL answers
+//	hello during URL COMMAND...  request URL while COMMAND runs, and count the failures
 package main
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"log"
 	"net/http"
@@ -37,8 +37,10 @@ func run(args []string) error {
 		body, err := get(args[1])
 		fmt.Print(body)
 		return err
+	case len(args) > 2 && args[0] == "during":
+		return during(args[1], args[2:])
 	default:
-		return errors.New("usage: hello web | counter FILE | get URL")
+		return errors.New("usage: hello web | counter FILE | get URL | during URL COMMAND")
 	}
 }
 
@@ -76,9 +78,10 @@ func (c *counter) next() (string, error) {
 	return count, os.Rename(c.file+".new", c.file)
 }
 
-// serve answers requests for / until SIGTERM, then finishes the open ones.
+// serve answers requests for / and /up until SIGTERM, then finishes the open ones.
 func serve(answer func() (string, error)) error {
-	http.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) {
+	http.HandleFunc("GET /up", func(http.ResponseWriter, *http.Request) {})
+	http.HandleFunc("/{$}", func(w http.ResponseWriter, r *http.Request) {
 		log.Printf("request from %s", r.RemoteAddr)
 		body, err := answer()
 		if err != nil {
@@ -99,18 +102,4 @@ func serve(answer func() (string, error)) error {
 	case <-ctx.Done():
 		return server.Shutdown(context.Background())
 	}
-}
-
-func get(url string) (string, error) {
-	client := http.Client{Timeout: 5 * time.Second}
-	resp, err := client.Get(url)
-	if err != nil {
-		return "", err
-	}
-	defer resp.Body.Close()
-	body, err := io.ReadAll(resp.Body)
-	if err == nil && resp.StatusCode != http.StatusOK {
-		return "", fmt.Errorf("%s answered %s: %s", url, resp.Status, body)
-	}
-	return string(body), err
 }
