@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"net"
 	"net/netip"
 	"sync"
 	"time"
@@ -102,7 +103,7 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	a.engine = engine.New(daemon, engine.Node{Cluster: id.Cluster, Name: id.Name, MTU: func() int { return linkMTU(a.cfg.Address) }}, a.log)
 	defer a.engine.Close()
-	node := project.Node{Engine: a.engine, Dir: a.dir, Log: a.log}
+	node := project.Node{Engine: a.engine, Dir: a.dir, Log: a.log, Dial: new(net.Dialer).DialContext}
 	if a.cfg.Ingress != nil {
 		a.ingress = a.newSupervisor()
 		node.Ingress = a.ingress

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/docker/docker/api/types/events"
@@ -25,6 +26,9 @@ type Change struct {
 	ID      string
 	Project string
 	Key     model.Key
+	// Died says that the container has exited, and Signal that Docker has sent it one.
+	Died   bool
+	Signal syscall.Signal
 }
 
 // Watch passes changes to notify, which must not block, until ctx ends. Inspect
@@ -80,6 +84,10 @@ func (e *Engine) follow(ctx context.Context, notify func(Change)) error {
 		if e.isOurContainer(m) {
 			e.journal.record(m)
 			change.Project, change.Key = m.Actor.Attributes[labelProject], keyOf(m.Actor.Attributes)
+			change.Died = m.Action == events.ActionDie
+			if m.Action == events.ActionKill {
+				change.Signal = parseSignal(m.Actor.Attributes["signal"])
+			}
 			notify(change)
 		} else if m.Type == events.NetworkEventType && m.Action == events.ActionDestroy {
 			notify(change)

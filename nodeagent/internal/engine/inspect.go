@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -19,9 +20,11 @@ type Container struct {
 	ID, Hostname string
 	State        container.ContainerState
 	StartedAt    time.Time
-	// Health is empty without a health check. Probe is the last check's output.
-	Health container.HealthStatus
-	Probe  string
+	// Check is nil if it has no Docker health check.
+	Check *Check
+	// StopSignal asks it to stop, and Grace is the time until it is then killed.
+	StopSignal syscall.Signal
+	Grace      time.Duration
 	// Ports are bound now. Claims are those that it binds whenever it starts.
 	Ports, Claims []*tugv1.Port
 	// Endpoints are by network name.
@@ -77,16 +80,12 @@ func (e *Engine) Inspect(ctx context.Context, id string, after time.Time) (*Cont
 		Hostname:  found.Config.Hostname,
 		State:     found.State.Status,
 		StartedAt: parseTime(found.State.StartedAt),
+		Check:     checkOf(found.Config.Healthcheck, found.State),
 		Ports:     portsOf(found.NetworkSettings.Ports),
 		Claims:    portsOf(found.HostConfig.PortBindings),
 		Endpoints: map[string]Endpoint{},
 	}
-	if health := found.State.Health; health != nil {
-		c.Health = health.Status
-		if n := len(health.Log); n > 0 {
-			c.Probe = health.Log[n-1].Output
-		}
-	}
+	c.StopSignal, c.Grace = stopOf(found.Config)
 	for name, settings := range found.NetworkSettings.Networks {
 		endpoint := Endpoint{NetworkID: settings.NetworkID, Address: settings.IPAddress}
 		if settings.IPAMConfig != nil {

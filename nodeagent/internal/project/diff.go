@@ -93,9 +93,13 @@ func nextAction(plan *tugv1.NodePlan, o *observed, key model.Key) action {
 		return idle
 	case c.plan == nil:
 		return retire(plan, o, key)
-	case c.docker.Active() && c.inspected.Before(c.readyAt()) && !o.now.Before(c.readyAt()):
+	case c.condemned() && c.docker.Active():
+		return stop
+	case c.condemned():
+		return remove
+	case c.docker.Active() && !c.inspectAt().IsZero() && !o.now.Before(c.inspectAt()):
 		return inspect
-	case c.finished():
+	case c.finished() || c.stillborn():
 		return idle
 	case c.docker != nil && c.docker.State == docker.StateRestarting && c.history.Crashes == 0:
 		// A new attempt does not wait for Docker's own back-off.
@@ -121,7 +125,7 @@ func retire(plan *tugv1.NodePlan, o *observed, key model.Key) action {
 		return idle
 	}
 	awaited := o.anyContainer(func(k model.Key, next *container) bool {
-		return sameSlot(k, key) && next.plan != nil && next.docker == nil && !next.finished()
+		return sameSlot(k, key) && next.plan != nil && (next.docker == nil || next.stillborn()) && !next.finished()
 	})
 	// The successor cannot be created while this one keeps its network from being remade.
 	inTheWay := slices.ContainsFunc(plan.GetNetworks(), func(n *tugv1.NetworkPlan) bool {

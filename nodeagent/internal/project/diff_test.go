@@ -94,10 +94,14 @@ func TestDiff(t *testing.T) {
 		}, "stop db-1-a"},
 		{"dependencies start first", func(s *scene) { s.webAfterDB("exited", 0) }, "start db-1-a"},
 		{"a dependency that may have changed is looked at", func(s *scene) { s.webAfterDB("running", 0).changed = s.now.Add(1) }, "inspect db-1-a"},
-		{"started is enough", func(s *scene) { s.webAfterDB("running", 0).docker.Health = "starting" }, "start web-1-a"},
-		{"healthy is awaited", func(s *scene) { s.webAfterDB("running", healthy).docker.Health = "starting" }, ""},
+		{"started is enough", func(s *scene) {
+			s.webAfterDB("running", 0).docker.Check = &engine.Check{Status: "starting", Next: s.now.Add(time.Hour)}
+		}, "start web-1-a"},
+		{"healthy is awaited", func(s *scene) {
+			s.webAfterDB("running", healthy).docker.Check = &engine.Check{Status: "starting", Next: s.now.Add(time.Hour)}
+		}, ""},
 		{"but not for ever", func(s *scene) {
-			s.webAfterDB("running", healthy).docker.Health = "starting"
+			s.webAfterDB("running", healthy).docker.Check = &engine.Check{Status: "starting", Next: s.now.Add(time.Hour)}
 			s.now = s.now.Add(dependencyWait)
 		}, "start web-1-a"},
 		{"a failed dependency does not block", func(s *scene) { s.webAfterDB("exited", healthy).history.Final = failed }, "start web-1-a"},

@@ -5,6 +5,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/nodeagent/internal/health"
 )
 
 const (
@@ -46,11 +47,28 @@ type history struct {
 	// Exit is the last one, and Lines the output at that time, or when it fell ill.
 	Exit  *engine.Exit `json:"exit,omitempty"`
 	Lines []string     `json:"lines,omitempty"`
+	// Health is what the agent's own probes have found.
+	Health health.Record `json:"health,omitzero"`
+	illness
+}
+
+// illness is the part of a history that decides on replacement for ill health.
+type illness struct {
+	// Veteran says that it has been ready at some time.
+	Veteran bool `json:"veteran,omitempty"`
+	// IllSince is when it became unhealthy, while it is.
+	IllSince time.Time `json:"ill_since,omitzero"`
+	// Condemned is the ID of the container that was last to be replaced, and
+	// Replaced what its check saw. Both go when one is ready.
+	Condemned    string `json:"condemned,omitempty"`
+	Replaced     string `json:"replaced,omitempty"`
+	Replacements uint32 `json:"replacements,omitempty"`
 }
 
 // renew forgets every failure, but not a success.
 func (h *history) renew(attempt uint64, now time.Time) {
-	fresh := history{Attempt: attempt, Since: now, Seen: h.Seen}
+	fresh := history{Attempt: attempt, Since: now, Seen: h.Seen, Health: h.Health, illness: illness{Veteran: h.Veteran}}
+	fresh.Health.Forgive()
 	if h.Final == done {
 		fresh.Final, fresh.Exit = done, h.Exit
 	}

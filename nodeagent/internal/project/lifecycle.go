@@ -54,10 +54,13 @@ func (w *worker) containerCall(ctx, superseded context.Context, s step) func() (
 func (w *worker) onContainer(ctx context.Context, s step, call func() (string, error)) task {
 	c := w.containers[s.key]
 	c.busy = s.action
-	plan, seen := c.plan, c.history.Seen
+	plan, seen, ready := c.plan, c.history.Seen, c.ready
 	return func() func() error {
 		id, err := call()
-		v := w.view(ctx, id, seen, plan != nil && s.action != stop)
+		v := w.view(ctx, id, seen)
+		if plan != nil && s.action != stop && v.troubled() {
+			v.lines = w.lastLines(ctx, id, ready && len(v.docker.Exits) == 0)
+		}
 		return func() error {
 			c.busy = idle
 			if s.action == stop {
@@ -87,16 +90,18 @@ type view struct {
 	err    error
 }
 
-func (w *worker) view(ctx context.Context, id string, seen time.Time, diagnose bool) view {
+func (w *worker) view(ctx context.Context, id string, seen time.Time) view {
 	v := view{id: id, at: time.Now()}
 	if id == "" {
 		return v
 	}
 	v.docker, v.err = w.engine.Inspect(ctx, id, seen)
-	if diagnose && v.docker != nil && (len(v.docker.Exits) > 0 || v.docker.Health == docker.Unhealthy) {
-		v.lines = w.engine.LastLines(ctx, id)
-	}
 	return v
+}
+
+// troubled reports whether the container's output may explain something.
+func (v view) troubled() bool {
+	return v.docker != nil && (len(v.docker.Exits) > 0 || v.docker.Check != nil && v.docker.Check.Failure != "")
 }
 
 func (w *worker) takeView(key model.Key, v view) {
@@ -104,6 +109,9 @@ func (w *worker) takeView(key model.Key, v view) {
 	if v.err != nil {
 		c.id, c.changed = v.id, time.Now()
 		return
+	}
+	if v.docker == nil || c.docker == nil || !v.docker.StartedAt.Equal(c.docker.StartedAt) {
+		c.killBy = time.Time{}
 	}
 	c.docker, c.inspected = v.docker, v.at
 	if v.docker == nil {

@@ -20,6 +20,8 @@ import (
 // observed is all that a worker knows of its project, apart from the plan.
 type observed struct {
 	now time.Time
+	// began is when the worker did.
+	began time.Time
 	// confirmed means that a controller has sent the plan since the agent
 	// started. Nothing is removed on the word of a saved plan alone.
 	confirmed bool
@@ -53,6 +55,18 @@ type container struct {
 	// hostsFor is what its hosts file was last written for, and hostsErr how that went.
 	hostsFor hostsInput
 	hostsErr error
+
+	// died is the time of the last event of its exit. killBy, once it has been
+	// told to stop, is when it must have.
+	died, killBy time.Time
+	// run is its start time and ready its readiness, as of the last pass.
+	run     time.Time
+	ready   bool
+	probing bool
+	// linesRead is when a probe last read its output.
+	linesRead time.Time
+	// silentUntil is how long reports wait for its first probe.
+	silentUntil time.Time
 }
 
 // fate is what became of a volume that was to be deleted.
@@ -136,7 +150,15 @@ func (o *observed) nextDeadline() (next time.Time) {
 			consider(c.history.retryAt())
 			consider(c.idleSince.Add(dependencyWait))
 		default:
-			consider(c.readyAt())
+			consider(c.inspectAt())
+			consider(c.killBy)
+			consider(c.silentUntil)
+			if due, wanted := c.probeAt(); wanted {
+				consider(due)
+			}
+			if !c.history.IllSince.IsZero() {
+				consider(c.replaceAt())
+			}
 			if c.history.Crashes > 0 {
 				consider(c.docker.StartedAt.Add(stableAfter))
 			}

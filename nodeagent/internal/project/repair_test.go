@@ -72,19 +72,6 @@ func runOnce(r *rig) {
 	}
 }
 
-func health(r *rig) {
-	web := r.put("web", "a", `spec {healthcheck {
-		test: ["CMD", "/app", "probe", "http://localhost/healthz"] interval {nanos: 300000000} retries: 2 start_period {seconds: 60}}}`)
-	r.apply()
-	r.await(web, "READY")
-	r.call(web, "GET", "/healthz?set=fail", "")
-	r.contains(r.await(web, "UNHEALTHY").Diagnosis.Message, "answered 503")
-	r.call(web, "GET", "/healthz?set=ok", "")
-	r.await(web, "READY")
-	r.set.Drop(r.plan.Project)
-	r.awaitReport("the probes to end", (*tugv1.Report).GetGone)
-}
-
 func takenPort(r *rig) {
 	holder, err := r.host.Listen("tcp", "127.0.0.1:8002")
 	r.must(err)

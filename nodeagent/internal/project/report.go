@@ -4,9 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
-	docker "github.com/docker/docker/api/types/container"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -102,9 +100,11 @@ func (c *container) state() tugv1.ContainerState {
 	case c.plan.GetDone() || c.history.Final == done:
 		return tugv1.ContainerState_CONTAINER_STATE_DONE
 	case c.busy == stop || c.busy == remove:
-		// It has come back into the plan on its way out.
+		// It is being replaced, or has come back into the plan on its way out.
 		return tugv1.ContainerState_CONTAINER_STATE_PENDING
-	case c.docker.Active() && c.docker.State != docker.StateRestarting:
+	case c.lacksCheck():
+		return tugv1.ContainerState_CONTAINER_STATE_FAILED
+	case c.up():
 		return c.readiness()
 	case c.history.Final == failed || c.history.Refusal != "":
 		return tugv1.ContainerState_CONTAINER_STATE_FAILED
@@ -115,54 +115,37 @@ func (c *container) state() tugv1.ContainerState {
 	}
 }
 
-// readiness is the state of a container that is up. It must have been seen up
-// at readyAt, since a busy Docker can take seconds to announce an exit.
-func (c *container) readiness() tugv1.ContainerState {
-	switch {
-	case c.plan.GetRunOnce():
-		return tugv1.ContainerState_CONTAINER_STATE_STARTING
-	case c.docker.Health == docker.Unhealthy || c.docker.State == docker.StatePaused:
-		return tugv1.ContainerState_CONTAINER_STATE_UNHEALTHY
-	case c.docker.Health == docker.Starting || c.inspected.Before(c.readyAt()):
-		return tugv1.ContainerState_CONTAINER_STATE_STARTING
-	default:
-		return tugv1.ContainerState_CONTAINER_STATE_READY
-	}
-}
-
-// readyAt is when a container has been up for long enough. It goes by Docker's
-// start time, so the agent's own restart does not put it off.
-func (c *container) readyAt() time.Time {
-	if c.docker.Health == docker.Healthy && c.history.Crashes == 0 {
-		return time.Time{}
-	}
-	return c.docker.StartedAt.Add(doubled(firstHold, lastHold, c.history.Crashes))
-}
-
+// diagnosis gives the last crash, then what ails the present run.
 func (c *container) diagnosis(state tugv1.ContainerState) *tugv1.Diagnosis {
 	h := c.history
-	d := &tugv1.Diagnosis{LogLines: h.Lines}
-	if h.Exit != nil {
-		d.ExitCode, d.OomKilled = new(h.Exit.Code), h.Exit.OOM
-	}
 	switch {
 	case state == tugv1.ContainerState_CONTAINER_STATE_READY || state == tugv1.ContainerState_CONTAINER_STATE_DONE:
 		return nil
+	case c.lacksCheck():
+		return &tugv1.Diagnosis{Message: "x-tug.health has the type docker, but neither the service nor its image has a health check; add a healthcheck, or use tcp or http"}
 	case h.Refusal != "":
 		return &tugv1.Diagnosis{Message: h.Refusal}
-	case state == tugv1.ContainerState_CONTAINER_STATE_UNHEALTHY && c.docker.State == docker.StatePaused:
-		return &tugv1.Diagnosis{Message: "it is paused; resume it with `docker unpause " + c.plan.GetName() + "`"}
-	case state == tugv1.ContainerState_CONTAINER_STATE_UNHEALTHY:
-		output := strings.Join(strings.Fields(c.docker.Probe), " ")
-		d.Message = engine.Excerpt(strings.TrimSuffix("its health check fails: "+output, ": "))
-	case h.Exit == nil || h.Crashes == 0 && h.Final == notFinal:
+	}
+	d := &tugv1.Diagnosis{LogLines: h.Lines}
+	if h.Exit != nil && (h.Crashes > 0 || h.Final != notFinal) {
+		d.Message, d.ExitCode, d.OomKilled = describe(*h.Exit), new(h.Exit.Code), h.Exit.OOM
+	}
+	if ailment := c.ailment(); ailment != "" {
+		d.Message = engine.Excerpt(strings.TrimPrefix(d.Message+"; "+ailment, "; "))
+	}
+	if d.Message == "" {
 		return nil
-	case h.Exit.OOM:
-		d.Message = "it ran out of memory and was killed"
-	case h.Exit.Own():
-		d.Message = fmt.Sprintf("it exited with code %d", h.Exit.Code)
-	default:
-		d.Message = fmt.Sprintf("it exited with code %d, after a signal or while the agent was not watching", h.Exit.Code)
 	}
 	return d
+}
+
+func describe(x engine.Exit) string {
+	switch {
+	case x.OOM:
+		return "it ran out of memory and was killed"
+	case x.Own():
+		return fmt.Sprintf("it exited with code %d", x.Code)
+	default:
+		return fmt.Sprintf("it exited with code %d, after a signal or while the agent was not watching", x.Code)
+	}
 }

@@ -39,6 +39,8 @@ type rig struct {
 	dir  *datadir.Dir
 	set  *Set
 	stop func()
+	// ingress is used from the next start.
+	ingress Ingress
 
 	mu      sync.Mutex
 	reports []*tugv1.Report
@@ -74,7 +76,7 @@ func (r *rig) start() {
 	e := engine.New(daemon, engine.Node{Cluster: "test", Name: r.plan.Project, MTU: func() int { return 1400 }}, log)
 	r.dir, err = datadir.Open(filepath.Join(r.host.Dir, r.plan.Project))
 	r.must(err)
-	r.set = NewSet(Node{Engine: e, Dir: r.dir, Log: log})
+	r.set = NewSet(Node{Engine: e, Dir: r.dir, Log: log, Ingress: r.ingress, Dial: r.host.DialContext})
 	r.must(r.set.Load())
 	r.reports = nil
 

@@ -13,6 +13,7 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/nodeagent/internal/health"
 )
 
 // resyncEvery bounds what a lost event can cost.
@@ -25,6 +26,8 @@ type Node struct {
 	Log    *slog.Logger
 	// Ingress is nil on a node without one. Its changes must reach IngressChanged.
 	Ingress Ingress
+	// Dial is how probes reach containers.
+	Dial health.Dial
 }
 
 // Set is the workers of all a node's projects. None of its methods but Load and

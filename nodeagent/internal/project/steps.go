@@ -131,8 +131,7 @@ func (w *worker) list(ctx context.Context) task {
 			}
 		}
 		for key, c := range w.containers {
-			// A missed event can hide a change of health, which a listing does not show.
-			if c.docker != nil && (states[c.id] != c.docker.State || c.docker.Active() && c.docker.Health != "" && c.docker.Health != docker.Healthy) {
+			if c.docker != nil && states[c.id] != c.docker.State {
 				w.hint(key, c.id, began)
 			}
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/nodeagent/internal/health"
 )
 
 // fileRetry is the time between tries to write a plan or hosts file.
@@ -30,6 +31,7 @@ type worker struct {
 	dir      *datadir.Dir
 	log      *slog.Logger
 	ingress  Ingress
+	dial     health.Dial
 	wake     chan struct{}
 	finished chan func()
 
@@ -67,9 +69,11 @@ func newWorker(node Node, name string) *worker {
 		dir:      node.Dir,
 		log:      node.Log.With("project", name),
 		ingress:  node.Ingress,
+		dial:     node.Dial,
 		wake:     make(chan struct{}, 1),
 		finished: make(chan func()),
 		observed: observed{
+			began:      time.Now(),
 			containers: map[model.Key]*container{},
 			volumes:    map[string]fate{},
 			setbacks:   map[step]setback{},
@@ -128,6 +132,7 @@ func (w *worker) receive(in inbox) {
 		switch {
 		case change.Project != "":
 			w.hint(change.Key, change.ID, change.At)
+			w.containers[change.Key].heed(change)
 		case change.ID != "":
 			for _, n := range w.networks {
 				w.relist = w.relist || n.ID == change.ID
@@ -227,6 +232,7 @@ func (w *worker) pass(ctx context.Context) (*tugv1.Report, time.Time) {
 		steps = slices.Insert(steps, 0, step{action: list})
 	}
 	w.launch(ctx, steps)
+	w.launchProbes(ctx)
 
 	deadline := w.nextDeadline()
 	if w.unsaved || w.anyContainer(func(_ model.Key, c *container) bool { return c.plan != nil && c.docker != nil && c.hostsErr != nil }) {
@@ -256,6 +262,7 @@ func (w *worker) tidy() {
 		} else if c.idleSince.IsZero() {
 			c.idleSince = w.now
 		}
+		w.unsaved = c.review(&w.observed) || w.unsaved
 		switch {
 		case c.plan == nil && c.id == "" && c.busy == idle && w.surveyed:
 			// What cannot be removed now goes with the project's folder.
@@ -271,7 +278,8 @@ func (w *worker) tidy() {
 func (w *worker) report(saveErr error) *tugv1.Report {
 	// If Docker cannot be listed, that is the answer.
 	unlistable := !w.listed && w.setbacks[step{action: list}].err != nil
-	if !w.surveyed && !unlistable || !w.routing.known {
+	awaitsProbe := w.anyContainer(func(_ model.Key, c *container) bool { return w.now.Before(c.silentUntil) && c.probing })
+	if !w.surveyed && !unlistable || !w.routing.known || awaitsProbe {
 		return nil
 	}
 	r := report(w.plan, &w.observed)
