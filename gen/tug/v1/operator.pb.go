@@ -112,7 +112,7 @@ type DeployResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The release.
 	Release *Release `protobuf:"bytes,1,opt,name=release,proto3" json:"release,omitempty"`
-	// The release existed before this call.
+	// The release was serving before this call, and nothing changes.
 	Unchanged bool `protobuf:"varint,2,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
 	// What the user should know about the placement, a sentence each.
 	Notices []string `protobuf:"bytes,3,rep,name=notices,proto3" json:"notices,omitempty"`

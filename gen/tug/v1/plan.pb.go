@@ -46,7 +46,7 @@ const (
 	ContainerState_CONTAINER_STATE_FAILED ContainerState = 7
 	// It is not in the plan, and is being removed.
 	ContainerState_CONTAINER_STATE_STOPPING ContainerState = 8
-	// Running, and it was ready, but its check is failing and has retries left.
+	// It was ready, but its check is failing and has retries left, or Docker has just announced its end.
 	ContainerState_CONTAINER_STATE_UNREADY ContainerState = 9
 )
 

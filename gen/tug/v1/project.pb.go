@@ -515,7 +515,7 @@ func (x *Secret) GetValue() []byte {
 }
 
 // Service is a set of identical replicas. Of its fields, only a change to
-// `container` or to how `ports` are bound replaces them.
+// `container`, to `health` or to how `ports` are bound replaces them.
 type Service struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unique in the project, and the name that neighbours resolve.

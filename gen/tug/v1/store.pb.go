@@ -177,7 +177,7 @@ type NodeGrant struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// The node's labels. Empty leaves them to the agent.
 	Labels []string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty"`
-	// Whether it runs the ingress. Unset leaves that to the agent.
+	// Whether it may run the ingress. Unset means that it may.
 	Ingress       *bool `protobuf:"varint,3,opt,name=ingress,proto3,oneof" json:"ingress,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
