@@ -1,0 +1,188 @@
+// Package overlay joins a node's Docker bridges to those of other nodes with
+// VXLAN, and guards the VXLAN port against everyone but those nodes.
+//
+// All that it makes lives in the kernel: it outlasts the agent, but not a reboot.
+package overlay
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// port is the UDP port of VXLAN packets. Swarm has 4789.
+const port = 4790
+
+// Network is one of a project's networks as it is on this node.
+type Network struct {
+	Plan *tugv1.NetworkPlan
+	// Bridge names Docker's bridge device, which exists.
+	Bridge string
+}
+
+// Overlay is one node's part of the overlay. It is safe for concurrent use.
+type Overlay struct {
+	// mark names our nftables tables, and starts the names of our devices.
+	mark    string
+	address netip.Addr
+	log     *slog.Logger
+
+	// mu is held across netlink calls, which wait for nothing but the kernel.
+	mu sync.Mutex
+	// shares has the projects that may have devices. It is nil until load.
+	shares map[string]share
+	// members counts, for each peer, the shares that have it.
+	members map[netip.Addr]int
+}
+
+// A share is what one project holds, kept so that no Apply lists the others' devices.
+type share struct {
+	devices []string
+	peers   []netip.Addr
+}
+
+// New returns the overlay of the node at address. owner names the cluster and
+// the node: only devices and tables that were made under it are ever changed.
+func New(owner string, address netip.Addr, log *slog.Logger) *Overlay {
+	sum := sha256.Sum256([]byte(owner))
+	return &Overlay{mark: fmt.Sprintf("tug%x", sum[:3]), address: address.Unmap(), log: log}
+}
+
+// Apply makes a project's part of the overlay match networks, whatever state
+// the kernel is in; nil removes it. While no network has peers it changes
+// nothing, and needs no privilege.
+func (o *Overlay) Apply(project string, networks []Network) error {
+	var tunnels []tunnel
+	for _, network := range networks {
+		if len(network.Plan.GetPeers()) == 0 {
+			continue
+		}
+		t, err := o.tunnelOf(project, network)
+		if err != nil {
+			return fmt.Errorf("network %s: %w", network.Plan.GetNetwork().GetName(), err)
+		}
+		tunnels = append(tunnels, t)
+	}
+
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if err := o.load(); err != nil {
+		return err
+	}
+	if _, held := o.shares[project]; held || len(tunnels) > 0 {
+		return o.apply(project, tunnels)
+	}
+	// This project does not depend on the guard, so it does not fail with it.
+	if len(o.shares) > 0 {
+		if err := o.guard(); err != nil {
+			o.log.Warn("the overlay is unguarded", "error", err)
+		}
+	}
+	return nil
+}
+
+// Prune removes the devices of every project but those to keep.
+func (o *Overlay) Prune(keep []string) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if err := o.load(); err != nil {
+		return err
+	}
+	unwanted := maps.Clone(o.shares)
+	for _, project := range keep {
+		delete(unwanted, project)
+	}
+	var errs []error
+	for project := range unwanted {
+		errs = append(errs, o.apply(project, nil))
+	}
+	// An agent may have died between removing its last device and its tables.
+	if len(o.shares) == 0 && privileged() {
+		errs = append(errs, o.dropTables())
+	}
+	return errors.Join(errs...)
+}
+
+// apply orders its work so that no device is ever without the guard.
+func (o *Overlay) apply(project string, tunnels []tunnel) error {
+	var want share
+	for _, t := range tunnels {
+		want.devices = append(want.devices, t.device)
+		want.peers = append(want.peers, t.peers...)
+	}
+	had := o.shares[project]
+	for _, device := range had.devices {
+		if slices.Contains(want.devices, device) {
+			continue
+		}
+		if err := removeDevice(device, project); err != nil {
+			return err
+		}
+	}
+	o.record(project, want)
+	if len(o.shares) == 0 {
+		return o.dropTables()
+	}
+	if err := o.guard(); err != nil {
+		o.record(project, had)
+		return err
+	}
+	var errs []error
+	for _, t := range tunnels {
+		if err := o.connect(t); err != nil {
+			errs = append(errs, fmt.Errorf("network %s: %w", t.network, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (o *Overlay) record(project string, s share) {
+	for _, peer := range o.shares[project].peers {
+		if o.members[peer]--; o.members[peer] == 0 {
+			delete(o.members, peer)
+		}
+	}
+	for _, peer := range s.peers {
+		o.members[peer]++
+	}
+	if len(s.devices) == 0 {
+		delete(o.shares, project)
+	} else {
+		o.shares[project] = s
+	}
+}
+
+// load takes over what an earlier agent left, so that the guard goes on
+// admitting the peers of projects that this one has not applied yet.
+func (o *Overlay) load() error {
+	if o.shares != nil {
+		return nil
+	}
+	devices, err := listDevices(o.mark)
+	if err != nil {
+		return err
+	}
+	found := map[string]share{}
+	for _, device := range devices {
+		entries, err := readForwarding(device)
+		if err != nil {
+			return err
+		}
+		s := found[device.Attrs().Alias]
+		s.devices = append(s.devices, device.Attrs().Name)
+		s.peers = slices.AppendSeq(s.peers, maps.Keys(entries.flood))
+		found[device.Attrs().Alias] = s
+	}
+	o.shares, o.members = map[string]share{}, map[netip.Addr]int{}
+	for project, s := range found {
+		o.record(project, s)
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+package overlay
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+const maxVNI = 1<<24 - 1
+
+type mac [6]byte
+
+// A tunnel is the checked plan of one VXLAN device.
+type tunnel struct {
+	project, network string
+	device, bridge   string
+	vni              int
+	gateway          mac
+	peers            []netip.Addr
+	// remotes gives the peer behind each neighbour.
+	remotes map[mac]netip.Addr
+}
+
+var errNoAddress = errors.New("the node has no address; start its agent with --address")
+
+func (o *Overlay) tunnelOf(project string, network Network) (tunnel, error) {
+	plan := network.Plan
+	if !o.address.IsValid() {
+		return tunnel{}, errNoAddress
+	}
+	if plan.GetVni() == 0 || plan.GetVni() > maxVNI {
+		return tunnel{}, fmt.Errorf("the VXLAN ID %d is not between 1 and %d", plan.GetVni(), maxVNI)
+	}
+	gateway, err := derivedMAC(plan.GetGateway())
+	if err != nil {
+		return tunnel{}, fmt.Errorf("gateway: %w", err)
+	}
+	t := tunnel{
+		project: project,
+		network: plan.GetNetwork().GetName(),
+		// This fills the 15 bytes that a device's name may have.
+		device:  fmt.Sprintf("%s%06x", o.mark, plan.GetVni()),
+		bridge:  network.Bridge,
+		vni:     int(plan.GetVni()),
+		gateway: gateway,
+		remotes: map[mac]netip.Addr{},
+	}
+	for _, peer := range plan.GetPeers() {
+		address, err := o.peerAddress(peer)
+		if err != nil {
+			return tunnel{}, err
+		}
+		t.peers = append(t.peers, address)
+		for _, neighbour := range peer.GetNeighbours() {
+			m, err := neighbourMAC(neighbour)
+			if err != nil {
+				return tunnel{}, fmt.Errorf("a neighbour on %s: %w", address, err)
+			}
+			t.remotes[m] = address
+		}
+	}
+	return t, nil
+}
+
+func (o *Overlay) peerAddress(peer *tugv1.Peer) (netip.Addr, error) {
+	address, err := netip.ParseAddr(peer.GetAddress())
+	address = address.Unmap()
+	switch {
+	case err != nil || !address.IsGlobalUnicast() || address.Zone() != "":
+		return address, fmt.Errorf("the peer %q is not an address that nodes can reach; start its agent with another --address", peer.GetAddress())
+	case address == o.address:
+		return address, fmt.Errorf("another node has this node's address, %s; give each agent its own --address", address)
+	case address.Is4() != o.address.Is4():
+		return address, fmt.Errorf("this node at %s cannot reach the peer %s; give all nodes IPv4 addresses, or all IPv6", o.address, address)
+	}
+	return address, nil
+}
+
+func neighbourMAC(neighbour *tugv1.Neighbour) (mac, error) {
+	given := neighbour.GetMacAddress()
+	if given == "" {
+		return derivedMAC(neighbour.GetAddress())
+	}
+	parsed, err := net.ParseMAC(given)
+	if err != nil || len(parsed) != len(mac{}) || parsed[0]&1 != 0 || mac(parsed) == (mac{}) {
+		return mac{}, fmt.Errorf("%q is not a unicast Ethernet address", given)
+	}
+	return mac(parsed), nil
+}
+
+func derivedMAC(ipv4 string) (mac, error) {
+	address, err := netip.ParseAddr(ipv4)
+	if err != nil || !address.Is4() {
+		return mac{}, fmt.Errorf("%q is not an IPv4 address", ipv4)
+	}
+	b := address.As4()
+	return mac{0x02, 0x42, b[0], b[1], b[2], b[3]}, nil
+}
