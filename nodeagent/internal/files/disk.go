@@ -1,0 +1,139 @@
+package files
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"syscall"
+
+	"github.com/tugctl/tug/internal/blob"
+	"github.com/tugctl/tug/internal/tree"
+)
+
+// view is one look at a folder that containers write to. It follows no link:
+// whatever lies below anything but a folder is absent. Its first error sticks.
+type view struct {
+	root    *os.Root
+	infos   map[string]fs.FileInfo
+	digests map[string]string
+	err     error
+}
+
+func newView(root *os.Root) *view {
+	return &view{root: root, infos: map[string]fs.FileInfo{}, digests: map[string]string{}}
+}
+
+func (v *view) fail(err error) {
+	if v.err == nil {
+		v.err = err
+	}
+}
+
+// stat returns nil for what is absent.
+func (v *view) stat(name string) fs.FileInfo {
+	info, seen := v.infos[name]
+	if seen {
+		return info
+	}
+	if parent := path.Dir(name); parent == "." || v.isFolder(parent) {
+		var err error
+		if info, err = v.root.Lstat(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			v.fail(err)
+		}
+	}
+	v.infos[name] = info
+	return info
+}
+
+func (v *view) isFolder(name string) bool {
+	info := v.stat(name)
+	return info != nil && info.IsDir()
+}
+
+func (v *view) isLink(name string) bool {
+	info := v.stat(name)
+	return info != nil && info.Mode()&fs.ModeSymlink != 0
+}
+
+// holds reports whether a place has an entry's content, whatever its mode and owner.
+func (v *view) holds(name string, e tree.Entry) bool {
+	switch info := v.stat(name); {
+	case info == nil:
+		return false
+	case e.Kind == tree.Folder:
+		return info.IsDir()
+	case e.Kind == tree.File:
+		return info.Mode().IsRegular() && info.Size() == e.Size && v.digest(name) == e.Digest
+	case e.Kind == tree.Link && v.isLink(name):
+		target, err := v.root.Readlink(name)
+		v.fail(err)
+		return target == e.Target
+	}
+	return false
+}
+
+func (v *view) digest(name string) string {
+	if _, seen := v.digests[name]; !seen {
+		v.fail(withOpen(v.root, name, func(file *os.File) (err error) {
+			v.digests[name], _, err = blob.DigestOf(file)
+			return err
+		}))
+	}
+	return v.digests[name]
+}
+
+// holdsOnly reports whether everything in a folder is among some paths.
+func (v *view) holdsOnly(folder string, paths map[string]bool) bool {
+	var names []string
+	v.fail(withOpen(v.root, folder, func(file *os.File) (err error) {
+		names, err = file.Readdirnames(0)
+		return err
+	}))
+	for _, name := range names {
+		if !paths[path.Join(folder, name)] {
+			return false
+		}
+	}
+	return true
+}
+
+// changedSince reports whether a container has touched a place since the view saw it.
+func (v *view) changedSince(name string) bool {
+	before := v.stat(name)
+	now, err := v.root.Lstat(name)
+	if before == nil || err != nil {
+		return err == nil
+	}
+	return !os.SameFile(before, now) || !now.IsDir() && (before.Size() != now.Size() || !before.ModTime().Equal(now.ModTime()))
+}
+
+// withOpen opens a file or folder for use, and does not hang if a container has swapped it for a pipe.
+func withOpen(root *os.Root, name string, use func(*os.File) error) error {
+	file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return use(file)
+}
+
+func setMode(root *os.Root, name string, mode fs.FileMode) error {
+	return withOpen(root, name, func(file *os.File) error { return file.Chmod(mode) })
+}
+
+func syncFolder(root *os.Root, name string) error { return withOpen(root, name, (*os.File).Sync) }
+
+// makeFolders is MkdirAll with mode 0755 whatever the umask, and synced.
+func makeFolders(root *os.Root, name string) error {
+	if _, err := root.Lstat(name); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := makeFolders(root, path.Dir(name)); err != nil {
+		return err
+	}
+	if err := root.Mkdir(name, 0o755); err != nil {
+		return err
+	}
+	return errors.Join(setMode(root, name, 0o755), syncFolder(root, path.Dir(name)))
+}

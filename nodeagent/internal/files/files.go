@@ -1,0 +1,310 @@
+// Package files keeps projects' files on a node: a copy of what is shipped for
+// each container, and the lasting folders that containers write to.
+//
+//	PROJECT/containers/CONTAINER/ID          a mount's copy, which never changes
+//	PROJECT/containers/CONTAINER/ID.applied  a lasting mount has been made ready
+//	PROJECT/lasting/                         the mirror of the user's paths
+//	PROJECT/shipped, PROJECT/shipping        what was put in the mirror, and what is about to be
+package files
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/blob"
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/internal/tree"
+)
+
+// Store is the files of every project on a node. It is safe for concurrent use,
+// and its methods pass over mounts that are neither SHIPPED nor DATA.
+type Store struct {
+	dir   string
+	cache *blob.Cache
+	fetch func(ctx context.Context, project string, digests []string) error
+	// locks has a *sync.Mutex for each project. None is held during a fetch.
+	locks sync.Map
+}
+
+// Open returns the store in dir, which is an absolute path. fetch puts blobs
+// in the cache, and is called only for those that the cache lacks.
+func Open(dir string, cache *blob.Cache, fetch func(ctx context.Context, project string, digests []string) error) *Store {
+	return &Store{dir: dir, cache: cache, fetch: fetch}
+}
+
+func (s *Store) lock(project string) (unlock func()) {
+	value, _ := s.locks.LoadOrStore(project, new(sync.Mutex))
+	mu := value.(*sync.Mutex)
+	mu.Lock()
+	return mu.Unlock
+}
+
+// element makes any text one name in a folder.
+func element(text string) string {
+	name := url.PathEscape(text)
+	if name == "" || name[0] == '.' {
+		return "%" + name
+	}
+	return name
+}
+
+func (s *Store) projectDir(project string) string { return filepath.Join(s.dir, element(project)) }
+
+func (s *Store) containersDir(project string) string {
+	return filepath.Join(s.projectDir(project), "containers")
+}
+
+// mountPath is where a container has its copy of a mount.
+func (s *Store) mountPath(project, container string, m *tugv1.Mount) string {
+	id := sha256.Sum256(fmt.Appendf(nil, "%s\x00%s\x00%s", m.Source, m.Target, m.Tree))
+	return filepath.Join(s.containersDir(project), element(container), fmt.Sprintf("%x", id[:8]))
+}
+
+func (s *Store) markerPath(project, container string, m *tugv1.Mount) string {
+	return s.mountPath(project, container, m) + ".applied"
+}
+
+// Source is the path on the node to bind for a SHIPPED or DATA mount. container
+// is any name that is unique to the container. Source does not touch the disk.
+func (s *Store) Source(project, container string, m *tugv1.Mount) string {
+	if model.InLastingFolder(m) {
+		return filepath.Join(s.projectDir(project), mirrorName, inMirror(m.Source))
+	}
+	return s.mountPath(project, container, m)
+}
+
+func isShipped(m *tugv1.Mount) bool { return m.Type == tugv1.MountType_MOUNT_TYPE_SHIPPED }
+func isCopied(m *tugv1.Mount) bool  { return isShipped(m) && !m.Lasting }
+
+// lastingOf returns the mounts of lasting folders, the outer before the inner.
+func lastingOf(mounts []*tugv1.Mount) []*tugv1.Mount {
+	lasting := slices.DeleteFunc(slices.Clone(mounts), func(m *tugv1.Mount) bool { return !model.InLastingFolder(m) })
+	slices.SortStableFunc(lasting, func(a, b *tugv1.Mount) int { return strings.Compare(inMirror(a.Source), inMirror(b.Source)) })
+	return lasting
+}
+
+// Prepare fetches the mounts' blobs and checks the lasting folders, changing
+// none. It fails if one that must exist is gone, or if a file has changed both
+// on the node and in the release.
+func (s *Store) Prepare(ctx context.Context, project string, mounts []*tugv1.Mount, paths []*tugv1.PathPlan) error {
+	trees, err := s.load(ctx, project, mounts)
+	if err != nil {
+		return err
+	}
+	lasting := lastingOf(mounts)
+	if len(lasting) == 0 && len(paths) == 0 {
+		return nil
+	}
+	defer s.lock(project)()
+	mirror, err := s.openMirror(project, paths)
+	if err != nil {
+		return err
+	}
+	defer mirror.close()
+	return mirror.check(ctx, lasting, trees, paths)
+}
+
+// Apply makes the sources of a container's mounts ready, and is called before
+// each start. After Prepare it fetches nothing. mounts should be all that the
+// container has, and paths all that the project has on the node.
+//
+// A lasting folder is synced once for each container, until that container is
+// forgotten, so the restart of an old one does not undo a newer release.
+func (s *Store) Apply(ctx context.Context, project, container string, mounts []*tugv1.Mount, paths []*tugv1.PathPlan, owner Owner) error {
+	todo := s.unapplied(project, container, mounts)
+	if len(todo) == 0 {
+		return nil
+	}
+	trees, err := s.load(ctx, project, todo)
+	if err != nil {
+		return err
+	}
+	defer s.lock(project)()
+	if err := os.MkdirAll(filepath.Join(s.containersDir(project), element(container)), 0o700); err != nil {
+		return err
+	}
+	if lasting := lastingOf(todo); len(lasting) > 0 {
+		if err := s.applyLasting(ctx, project, container, lasting, trees, paths, owner); err != nil {
+			return err
+		}
+	}
+	// A copy needs to see what is mounted inside it, so the inner come first.
+	slices.SortFunc(todo, func(a, b *tugv1.Mount) int { return strings.Compare(b.Target, a.Target) })
+	for _, m := range todo {
+		if isCopied(m) {
+			if err := s.makeCopy(ctx, project, container, m, trees[m.Tree], mounts, owner); err != nil {
+				return fmt.Errorf("unpacking %s: %w", display(m.Source), err)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Store) unapplied(project, container string, mounts []*tugv1.Mount) (todo []*tugv1.Mount) {
+	defer s.lock(project)()
+	for _, m := range mounts {
+		switch {
+		case isCopied(m) && !exists(s.mountPath(project, container, m)),
+			model.InLastingFolder(m) && !(exists(s.markerPath(project, container, m)) && isSettled(s.projectDir(project), m.Source)):
+			todo = append(todo, m)
+		}
+	}
+	return todo
+}
+
+func (s *Store) applyLasting(ctx context.Context, project, container string, lasting []*tugv1.Mount, trees map[string]tree.Tree, paths []*tugv1.PathPlan, owner Owner) error {
+	mirror, err := s.openMirror(project, paths)
+	if err != nil {
+		return err
+	}
+	defer mirror.close()
+	// Making a path makes the folders above it, which must not stand in for lost ones.
+	needed := slices.DeleteFunc(slices.Clone(paths), func(p *tugv1.PathPlan) bool {
+		return !slices.ContainsFunc(lasting, func(m *tugv1.Mount) bool { return model.Within(m.Source, p.Name) })
+	})
+	if err := mirror.check(ctx, lasting, trees, needed); err != nil {
+		return err
+	}
+	for _, m := range lasting {
+		if err := mirror.apply(ctx, m, trees[m.Tree], owner); err != nil {
+			return err
+		}
+		if err := os.WriteFile(s.markerPath(project, container, m), nil, 0o600); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// load brings the shipped mounts' blobs into the cache, and returns their trees by digest.
+func (s *Store) load(ctx context.Context, project string, mounts []*tugv1.Mount) (map[string]tree.Tree, error) {
+	var manifests, content []string
+	for _, m := range mounts {
+		if isShipped(m) {
+			manifests = append(manifests, m.Tree)
+		}
+	}
+	if err := s.fetchMissing(ctx, project, manifests); err != nil {
+		return nil, err
+	}
+	trees := map[string]tree.Tree{}
+	for _, m := range mounts {
+		if isShipped(m) && trees[m.Tree] == nil {
+			t, err := s.readTree(m.Tree)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", display(m.Source), err)
+			}
+			trees[m.Tree], content = t, append(content, t.Digests()...)
+		}
+	}
+	return trees, s.fetchMissing(ctx, project, content)
+}
+
+func (s *Store) fetchMissing(ctx context.Context, project string, digests []string) error {
+	slices.Sort(digests)
+	missing := slices.DeleteFunc(slices.Compact(digests), s.cache.Has)
+	if len(missing) == 0 {
+		return nil
+	}
+	if err := s.fetch(ctx, project, missing); err != nil {
+		return fmt.Errorf("fetching shipped files: %w", err)
+	}
+	return nil
+}
+
+func (s *Store) readTree(digest string) (tree.Tree, error) {
+	manifest, err := s.cache.Open(digest)
+	if err != nil {
+		return nil, err
+	}
+	defer manifest.Close()
+	return tree.Read(manifest)
+}
+
+// Blobs returns what the cache must keep for these mounts to be applied without a controller.
+func (s *Store) Blobs(mounts []*tugv1.Mount) (map[string]bool, error) {
+	keep, seen := map[string]bool{}, map[string]bool{}
+	for _, m := range mounts {
+		if !isShipped(m) || seen[m.Tree] {
+			continue
+		}
+		keep[m.Tree], seen[m.Tree] = true, true
+		if !s.cache.Has(m.Tree) {
+			continue
+		}
+		t, err := s.readTree(m.Tree)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", display(m.Source), err)
+		}
+		for _, digest := range t.Digests() {
+			keep[digest] = true
+		}
+	}
+	return keep, nil
+}
+
+// Forget removes the copies of all but these containers. It never touches a lasting folder.
+func (s *Store) Forget(project string, keepContainers []string) error {
+	defer s.lock(project)()
+	entries, err := os.ReadDir(s.containersDir(project))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	keep := map[string]bool{}
+	for _, container := range keepContainers {
+		keep[element(container)] = true
+	}
+	for _, entry := range entries {
+		if !keep[entry.Name()] {
+			err = cmp.Or(err, discard(filepath.Join(s.containersDir(project), entry.Name())))
+		}
+	}
+	s.tidy(project)
+	return err
+}
+
+// discard removes a folder. It is renamed first, so that a crash leaves no half of a copy in its place.
+func discard(dir string) error {
+	trash := filepath.Join(filepath.Dir(dir), ".trash")
+	if err := os.RemoveAll(trash); err != nil {
+		return err
+	}
+	if err := os.Rename(dir, trash); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.RemoveAll(trash)
+}
+
+// DeletePaths deletes all the project's lasting folders. No container may be using them.
+func (s *Store) DeletePaths(project string) error {
+	defer s.lock(project)()
+	for _, name := range []string{mirrorName, recordName, journalName} {
+		if err := os.RemoveAll(filepath.Join(s.projectDir(project), name)); err != nil {
+			return fmt.Errorf("deleting the lasting folders: %w", err)
+		}
+	}
+	s.tidy(project)
+	return nil
+}
+
+// tidy removes a project's own folders if they are empty.
+func (s *Store) tidy(project string) {
+	os.Remove(s.containersDir(project))
+	os.Remove(s.projectDir(project))
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
