@@ -1,229 +1,201 @@
 package placement
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
-	"github.com/tugctl/tug/internal/model"
 )
 
-const (
-	blockBits     = 29
-	blockSize     = 1 << (32 - blockBits)
-	pairsPerBlock = blockSize / 2
-)
+// In a subnet smaller than this, only a rolling service's slots have two addresses.
+const roomyBits = 24
 
-// network is one network's subnet, and who needs a part of it.
-type network struct {
-	prefix     netip.Prefix      // invalid until it has a subnet
-	oldBlocks  map[string]string // by node
-	held       []*tugv1.SlotAddress
-	containers map[string]bool // the nodes where a container is on it
-	members    []*tugv1.Replica
+// largestBlock is the prefix length of a node's block where there is room. The
+// containers of other projects that join a shared network live in it.
+func (n *network) largestBlock() int {
+	if n.shared {
+		return 26
+	}
+	return 29
 }
 
-// needs counts the addresses that the members and their nodes take up.
-func (n *network) needs() int {
-	nodes := map[string]bool{}
-	for _, r := range n.members {
-		nodes[r.GetNode()] = true
+// blockBits keeps a block to a 32nd of the addresses, or an eighth in a shared network.
+func (n *network) blockBits(within netip.Prefix) int {
+	share := 5
+	if n.shared {
+		share = 3
 	}
-	return 2 + 2*len(n.members) + blockSize*max(1, len(nodes))
+	return min(32, max(n.largestBlock(), within.Bits()+share))
 }
 
-// address fills in the replicas' addresses and returns the subnets. What does
-// not fit is a problem or, when following, bars the new replica.
-func (pl *planner) address(replicas []*tugv1.Replica, following bool) []*tugv1.Subnet {
-	networks := pl.networks(replicas)
-	var own []netip.Prefix
-	for _, n := range networks {
-		if n.prefix.IsValid() {
-			own = append(own, n.prefix)
-		}
-	}
-
-	var finder *subnetFinder
-	var subnets []*tugv1.Subnet
-	for _, name := range sortedKeys(networks) {
-		n, def := networks[name], model.Network(pl.project, name)
-		if def == nil && len(n.containers) == 0 {
-			continue
-		}
-		var err error
-		if !n.prefix.IsValid() || len(n.held) == 0 {
-			if finder == nil {
-				finder = newSubnetFinder(pl.cluster, pl.project.GetName(), own)
-			}
-			if !n.prefix.IsValid() || !finder.stillFree(n.prefix) || n.prefix.Bits() > bitsFor(n.needs()) {
-				n.oldBlocks = nil
-				n.prefix, err = finder.find(n.needs())
-			}
-		}
-		unserved := n.members
-		if err == nil {
-			var subnet *tugv1.Subnet
-			subnet, unserved = pl.divide(name, n)
-			subnets = append(subnets, subnet)
-			if len(unserved) > 0 {
-				err = fmt.Errorf("its subnet %s has no room for %s, and cannot grow while it is in use; "+
-					"run `tugctl rm`, which keeps volumes, and deploy again to get a larger one", n.prefix, plural(len(n.members), "replica"))
-			}
-		}
-		if err != nil && def != nil {
-			pl.problems = append(pl.problems, fmt.Errorf("network %s: %w", def.GetKey(), err))
-		}
-		for _, r := range unserved {
-			if following && pl.previous[slotOf(r)] == nil {
-				pl.barred[site{r.GetService(), r.GetNode()}] = "has no address for it"
-			}
-		}
-	}
-	return subnets
+// division is one subnet being shared out.
+type division struct {
+	*planner
+	*network
+	subnet   *tugv1.Subnet
+	within   netip.Prefix
+	free     *space
+	reserved map[netip.Addr]bool // by the file
+	kept     map[string]string   // the old blocks that still suit, by node
 }
 
-// networks returns those of the project and those that it had, by name.
-func (pl *planner) networks(replicas []*tugv1.Replica) map[string]*network {
-	networks := map[string]*network{}
-	get := func(name string) *network {
-		if networks[name] == nil {
-			networks[name] = &network{containers: map[string]bool{}}
-		}
-		return networks[name]
-	}
-	for _, def := range pl.project.GetNetworks() {
-		get(def.GetName())
-	}
-	for _, subnet := range pl.state.GetSettled().GetSubnets() {
-		n := get(subnet.GetNetwork())
-		n.prefix, _ = netip.ParsePrefix(subnet.GetPrefix())
-		n.oldBlocks = subnet.GetBlocks()
-	}
-	for _, r := range everyReplica(pl.state) {
-		for _, a := range r.GetAddresses() {
-			if n := networks[a.GetNetwork()]; n != nil {
-				n.held = append(n.held, a)
-			}
+// divide gives each member its addresses and each node a block, and returns the
+// members for which there was no room. subnet starts as the old one's remainder.
+func (pl *planner) divide(n *network, subnet *tugv1.Subnet, home string) (unserved []member, err error) {
+	d := &division{planner: pl, network: n, subnet: subnet, within: n.prefix, reserved: map[netip.Addr]bool{}, kept: map[string]string{}}
+	d.reserve()
+	d.keepBlocks()
+	d.chooseGatewayNode(home)
+
+	onAlternate := map[slot]bool{}
+	for _, c := range n.containers {
+		if !leaving(c) {
+			onAlternate[slotOf(c.GetReplica())] = c.GetAlternate()
 		}
 	}
-	for _, container := range pl.state.GetContainers() {
-		for _, a := range container.GetReplica().GetAddresses() {
-			if n := networks[a.GetNetwork()]; n != nil {
-				n.containers[container.GetReplica().GetNode()] = true
-			}
+	statics := map[netip.Addr]bool{}
+	for _, m := range n.members {
+		// Only Follow gets here with a second replica for a static address.
+		taken := m.static.IsValid() && statics[m.static]
+		statics[m.static] = true
+		if taken || !d.giveBlock(m.GetNode()) || !d.giveAddresses(m, onAlternate[slotOf(m.Replica)]) {
+			unserved = append(unserved, m)
 		}
 	}
-	for _, r := range replicas {
-		for _, attachment := range pl.byName[r.GetService()].GetContainer().GetNetworks() {
-			n := get(attachment.GetNetwork())
-			n.members = append(n.members, r)
-		}
+	full := len(unserved) > 0
+	for _, node := range sortedSet(n.ingress) {
+		full = !d.giveBlock(node) || full
 	}
-	return networks
+	switch replicas := plural(len(n.members), "replica"); {
+	case !full:
+		return nil, nil
+	case n.own != nil:
+		return unserved, fmt.Errorf("%s has no room for %s on %s; give it a larger subnet or ip_range, or leave that to Tug",
+			d.within, replicas, plural(len(n.nodes()), "node"))
+	default:
+		return unserved, fmt.Errorf("its subnet %s has no room for %s, and cannot grow while it is in use; "+
+			"run `tugctl rm`, which keeps volumes, and deploy again to get a larger one", n.prefix, replicas)
+	}
 }
 
-// divide gives each member a pair of addresses and each node a block, and
-// returns the members for which there was no room.
-func (pl *planner) divide(name string, n *network) (subnet *tugv1.Subnet, unserved []*tugv1.Replica) {
-	subnet = &tugv1.Subnet{Network: name, Prefix: n.prefix.String(), Blocks: map[string]string{}}
-	pairs := newPairs(n.prefix)
-	for _, a := range n.held {
-		pairs.hold(parseAddress(a.GetPrimary()), 1)
-	}
-	for node, block := range n.oldBlocks {
-		if prefix, err := netip.ParsePrefix(block); err == nil {
-			pairs.hold(prefix.Addr(), pairsPerBlock)
-		}
-		if n.containers[node] {
-			subnet.Blocks[node] = block
+// reserve holds back what the file names, and what any slot still has.
+func (d *division) reserve() {
+	if d.own == nil {
+		d.reserved[d.prefix.Addr().Next()] = true
+	} else {
+		d.within, d.reserved[d.own.gateway] = d.own.within, true
+		for a := range d.own.aux {
+			d.reserved[a] = true
 		}
 	}
-
-	for _, r := range n.members {
-		block := subnet.Blocks[r.GetNode()]
-		if block == "" {
-			block = n.oldBlocks[r.GetNode()]
+	for _, m := range d.members {
+		if m.static.IsValid() {
+			d.reserved[m.static] = true
 		}
-		if block == "" {
-			block = pairs.takeBlock()
-		}
-		var address *tugv1.SlotAddress
-		old := pl.previous[slotOf(r)].GetAddresses()
-		if i := slices.IndexFunc(old, func(a *tugv1.SlotAddress) bool { return a.GetNetwork() == name }); i >= 0 &&
-			n.prefix.Contains(parseAddress(old[i].GetPrimary())) {
-			address = proto.CloneOf(old[i])
-		} else if first, ok := pairs.takePair(); ok {
-			address = &tugv1.SlotAddress{Network: name, Primary: first.String(), Alternate: first.Next().String()}
-		}
-		if block == "" || address == nil {
-			unserved = append(unserved, r)
-			continue
-		}
-		subnet.Blocks[r.GetNode()] = block
-		r.Addresses = append(r.Addresses, address)
 	}
-	return subnet, unserved
+	d.free = newSpace(d.prefix, d.within, d.blockBits(d.within))
+	for a := range d.reserved {
+		d.free.hold(a)
+	}
+	for _, a := range d.held {
+		d.free.hold(parseAddress(a.GetPrimary()))
+		d.free.hold(parseAddress(a.GetAlternate()))
+	}
 }
 
-// pairs hands out a subnet two addresses at a time: to slots from the bottom,
-// and to nodes' blocks from the top.
-type pairs struct {
-	prefix    netip.Prefix
-	count     int
-	taken     map[int]bool
-	low, high int // no pair below low is free, and no block above high
-}
-
-func newPairs(prefix netip.Prefix) *pairs {
-	count := 1 << (31 - prefix.Bits())
-	// The first pair has the network's own address.
-	return &pairs{prefix: prefix, count: count, taken: map[int]bool{0: true}, high: count - pairsPerBlock}
-}
-
-func (p *pairs) address(pair int) netip.Addr {
-	return addressAt(spanOf(p.prefix).first + 2*uint64(pair))
-}
-
-func (p *pairs) hold(first netip.Addr, count int) {
-	if !p.prefix.Contains(first) {
+// keepBlocks holds the old blocks, but for those that a change to the file's own subnet rules out.
+func (d *division) keepBlocks() {
+	if d.subnet.GetPrefix() != d.old.GetPrefix() {
 		return
 	}
-	for i := range count {
-		p.taken[int(numberOf(first)-spanOf(p.prefix).first)/2+i] = true
+	for node, text := range d.old.GetBlocks() {
+		block := parsePrefix(text)
+		inRange := d.within.Overlaps(block) && block.Bits() >= d.within.Bits()
+		hasOwnGateway := d.own != nil && node == d.old.GetGatewayNode()
+		if d.own != nil && d.fresh() && (!inRange || !hasOwnGateway && d.reserved[gatewayOf(block)] || block.IsSingleIP()) {
+			delete(d.subnet.Blocks, node)
+			continue
+		}
+		d.kept[node] = text
+		d.free.holdBlock(block)
 	}
 }
 
-func (p *pairs) takePair() (netip.Addr, bool) {
-	// The top block has the broadcast address, so it is never a slot's.
-	for ; p.low < p.count-pairsPerBlock; p.low++ {
-		if !p.taken[p.low] {
-			p.taken[p.low] = true
-			return p.address(p.low), true
+// chooseGatewayNode gives the file's gateway to a node that has yet to make the
+// network, home first, unless one has it already.
+func (d *division) chooseGatewayNode(home string) {
+	d.subnet.GatewayNode = ""
+	if d.own == nil {
+		return
+	}
+	nodes, fresh := d.nodes(), d.fresh()
+	if old := d.old.GetGatewayNode(); d.kept[old] != "" && (d.subnet.Blocks[old] != "" || slices.Contains(nodes, old)) {
+		d.subnet.GatewayNode = old
+		return
+	}
+	for _, node := range nodes {
+		if (fresh || d.kept[node] == "") && (d.subnet.GatewayNode == "" || node == home) {
+			d.subnet.GatewayNode = node
 		}
 	}
-	return netip.Addr{}, false
 }
 
-// takeBlock returns "" if none is free.
-func (p *pairs) takeBlock() string {
-	for ; p.high > 0; p.high -= pairsPerBlock {
-		free := true
-		for i := range pairsPerBlock {
-			free = free && !p.taken[p.high+i]
+// giveBlock reports whether the node has a block, or could be given one.
+func (d *division) giveBlock(node string) bool {
+	block := cmp.Or(d.subnet.Blocks[node], d.kept[node])
+	if block == "" && node == d.subnet.GetGatewayNode() && d.free.blockBits == 32 {
+		block = netip.PrefixFrom(d.own.gateway, 32).String()
+	}
+	if block == "" {
+		taken, ok := d.free.takeBlock()
+		if !ok {
+			return false
 		}
-		if free {
-			p.hold(p.address(p.high), pairsPerBlock)
-			return netip.PrefixFrom(p.address(p.high), blockBits).String()
+		block = taken.String()
+	}
+	d.subnet.Blocks[node] = block
+	return true
+}
+
+// giveAddresses keeps as many of the slot's addresses as it can, and reports
+// whether there was room for the rest. alternate is the side that is in use.
+func (d *division) giveAddresses(m member, alternate bool) bool {
+	sides := [2]netip.Addr{m.static, m.static}
+	if !m.static.IsValid() {
+		for _, old := range d.previous[slotOf(m.Replica)].GetAddresses() {
+			if old.GetNetwork() == d.name {
+				sides = [2]netip.Addr{parseAddress(old.GetPrimary()), parseAddress(old.GetAlternate())}
+			}
+		}
+		single := d.within.Bits() > roomyBits && !d.byName[m.GetService()].GetRollout().GetRolling()
+		inUse, idle := 0, 1
+		if alternate {
+			inUse, idle = 1, 0
+		}
+		if sides[0] == sides[1] {
+			sides[idle] = netip.Addr{}
+		}
+		for i := range sides {
+			if !d.within.Contains(sides[i]) || d.reserved[sides[i]] || d.free.isEdge(sides[i]) {
+				sides[i] = netip.Addr{}
+			}
+		}
+		for i := range sides {
+			if !sides[i].IsValid() && !(single && i == idle) {
+				sides[i] = d.free.take()
+			}
+		}
+		if single {
+			sides[idle] = cmp.Or(sides[idle], sides[inUse])
 		}
 	}
-	return ""
-}
-
-// gatewayOf returns a node's own address in its block.
-func gatewayOf(block string) string {
-	prefix, _ := netip.ParsePrefix(block)
-	return prefix.Addr().Next().String()
+	if !sides[0].IsValid() || !sides[1].IsValid() {
+		return false
+	}
+	m.Addresses = append(m.Addresses, &tugv1.SlotAddress{
+		Network: d.name, Primary: sides[0].String(), Alternate: sides[1].String(), NetworkRevision: d.revision,
+	})
+	return true
 }

@@ -65,9 +65,9 @@ func checkNames(c *Cluster, p *tugv1.Project) (problems []error) {
 		}
 	}
 	for _, n := range p.GetNetworks() {
-		if h, found := c.otherHolder(networkName, n.GetName(), p.GetName()); found {
+		if h, found := c.otherHolder(networkName, n.GetName(), p.GetName()); found && !n.GetExternal() {
 			problems = append(problems, fmt.Errorf(
-				"network %s: project %s owns the Docker network %q; rename the network or the project",
+				"network %s: project %s owns the Docker network %q; rename the network, or declare it external to join it",
 				n.GetKey(), h.project, n.GetName()))
 		}
 	}
@@ -131,7 +131,7 @@ func checkRolling(p *tugv1.Project) (problems []error) {
 		if !s.GetRollout().GetRolling() {
 			continue
 		}
-		for _, e := range entriesOf(s) {
+		for _, e := range entriesOf(p, s) {
 			if e.fixed() {
 				problems = append(problems, fmt.Errorf(
 					"%s: a rolling service cannot publish the fixed host port %d/%s, as its old and new containers would both need it; "+

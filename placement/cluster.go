@@ -19,14 +19,15 @@ import (
 // Cluster is an indexed view of the nodes and of what each project holds.
 // Place, Follow and Plans only read it; its methods must not run beside them.
 type Cluster struct {
-	pools    []netip.Prefix
-	nodes    map[string]*node
-	ordered  []*node // by name
-	ingress  map[string]bool
-	projects map[string]*holdings
-	load     map[string]int // replicas, by node
-	ports    portTable
-	names    map[sharedName]map[holder]bool
+	pools       []netip.Prefix
+	allowPublic bool
+	nodes       map[string]*node
+	ordered     []*node // by name
+	ingress     map[string]bool
+	projects    map[string]*holdings
+	load        map[string]int // replicas, by node
+	ports       portTable
+	names       map[sharedName]map[holder]bool
 }
 
 // node is a node with its addresses parsed.
@@ -41,6 +42,7 @@ type holdings struct {
 	load    map[string]int
 	ports   map[claim]bool
 	subnets map[netip.Prefix]bool
+	vnis    []uint32
 	names   map[sharedName][]holder
 }
 
@@ -56,6 +58,11 @@ func NewCluster(pools []netip.Prefix) *Cluster {
 		ports:    portTable{},
 		names:    map[sharedName]map[holder]bool{},
 	}
+}
+
+// AllowPublicOverlay lets the overlay, which is not encrypted, span nodes whose addresses are public.
+func (c *Cluster) AllowPublicOverlay() {
+	c.allowPublic = true
 }
 
 // SetNode adds a node, or replaces the one of its name.
@@ -88,8 +95,8 @@ func (c *Cluster) SetNode(n *tugv1.Node) {
 	}
 }
 
-// SetProject replaces what a project holds: host ports, subnets, load, ingress
-// hosts, and the names of its networks and of its volumes that are not
+// SetProject replaces what a project holds: host ports, subnets, VXLAN IDs, load,
+// ingress hosts, and the names of its networks and volumes that are not
 // external. Both layouts and the containers count, so nothing is given away
 // that a release under way, or its failure, could need.
 func (c *Cluster) SetProject(s *tugv1.ProjectState) {
@@ -146,7 +153,7 @@ func holdingsOf(s *tugv1.ProjectState) *holdings {
 		slot
 		node string
 	}
-	counted := map[placedSlot]bool{}
+	counted, networks := map[placedSlot]bool{}, map[string]bool{}
 	for _, r := range everyReplica(s) {
 		if key := (placedSlot{slotOf(r), r.GetNode()}); !counted[key] {
 			counted[key] = true
@@ -154,6 +161,9 @@ func holdingsOf(s *tugv1.ProjectState) *holdings {
 		}
 		for _, port := range claimsOf(s.GetName(), r) {
 			h.ports[port] = true
+		}
+		for _, a := range r.GetAddresses() {
+			networks[a.GetNetwork()] = true
 		}
 	}
 
@@ -163,7 +173,8 @@ func holdingsOf(s *tugv1.ProjectState) *holdings {
 	}
 	for _, layout := range []*tugv1.Layout{s.GetSettled(), s.GetWanted()} {
 		for _, subnet := range layout.GetSubnets() {
-			hold(networkName, subnet.GetNetwork(), subnet.GetNetwork())
+			networks[subnet.GetNetwork()] = true
+			h.vnis = append(h.vnis, subnet.GetVni())
 			if prefix, err := netip.ParsePrefix(subnet.GetPrefix()); err == nil {
 				h.subnets[prefix] = true
 			}
@@ -177,6 +188,9 @@ func holdingsOf(s *tugv1.ProjectState) *holdings {
 			hold(hostName, host, host)
 			hold(hostUnderWildcard, wildcardOver(host), host)
 		}
+	}
+	for name := range networks {
+		hold(networkName, name, name)
 	}
 	return h
 }

@@ -1,7 +1,7 @@
 package placement
 
 import (
-	"hash/crc32"
+	"cmp"
 	"slices"
 	"strings"
 
@@ -9,19 +9,21 @@ import (
 	"github.com/tugctl/tug/internal/model"
 )
 
-// directory knows where each service's names should lead, from any node.
+// directory knows where each service's names should lead, from any node. They
+// lead to a replica's own address if either it or the caller is of a release on
+// the overlay, and else to its node.
 type directory struct {
-	cluster *Cluster
-	project string
-	peers   map[string]map[string]*peer // by network and service
-	listed  map[onNode][]*peer          // those that Docker's DNS gets wrong on a network and node
+	*projection
+	direct bool                        // its callers are on the overlay
+	peers  map[string]map[string]*peer // by network and service
+	listed map[onNode][]*peer          // those that Docker's DNS gets wrong on a network and node
 }
 
 // peer is one service as its neighbours on one network see it.
 type peer struct {
 	service string
-	ready   []target // by their nodes' addresses, on live nodes
-	planned []target // by their nodes' addresses
+	ready   []target // on live nodes
+	planned []target
 	local   map[string]*presence
 }
 
@@ -38,19 +40,8 @@ type target struct {
 	names         []string
 }
 
-// namesOn returns every name that a service has on a network.
-func namesOn(project string, def *tugv1.Service, attachment *tugv1.Attachment) []string {
-	var names []string
-	for _, name := range append([]string{def.GetName()}, attachment.GetAliases()...) {
-		if !slices.Contains(names, name) {
-			names = append(names, name, name+"."+project+".tug")
-		}
-	}
-	return names
-}
-
-func newDirectory(c *Cluster, pr *projection, isReady func(*tugv1.Container) bool) *directory {
-	d := &directory{cluster: c, project: pr.state.GetName(), peers: map[string]map[string]*peer{}, listed: map[onNode][]*peer{}}
+func newDirectory(pr *projection, direct bool, isReady func(*tugv1.Container) bool) *directory {
+	d := &directory{projection: pr, direct: direct, peers: map[string]map[string]*peer{}, listed: map[onNode][]*peer{}}
 
 	// A run-once service has finished when all its containers are done.
 	finished := map[string]bool{}
@@ -60,9 +51,15 @@ func newDirectory(c *Cluster, pr *projection, isReady func(*tugv1.Container) boo
 		finished[name] = (soFar || !seen) && container.GetPhase() == tugv1.Phase_PHASE_DONE && pr.runsOnce(container)
 	}
 
+	// A slot is planned on the side of its container, and of one that stays if it has two.
+	sides := map[slot]*tugv1.Container{}
 	for _, container := range pr.state.GetContainers() {
-		if !finished[container.GetReplica().GetService()] {
-			d.addContainer(container, pr.definition(container), isReady(container))
+		r := container.GetReplica()
+		if !finished[r.GetService()] {
+			d.addPresent(container, isReady(container))
+		}
+		if other := sides[slotOf(r)]; other == nil || leaving(other) || !leaving(container) {
+			sides[slotOf(r)] = container
 		}
 	}
 	// A service is planned where the newest layout that has it says.
@@ -72,13 +69,13 @@ func newDirectory(c *Cluster, pr *projection, isReady func(*tugv1.Container) boo
 			name := r.GetService()
 			if by := plannedBy[name]; !finished[name] && (by == nil || by == layout) {
 				plannedBy[name] = layout
-				d.addPlanned(r, model.Service(pr.releases[layout.GetReleases()[name]], name))
+				d.addPlanned(&tugv1.Container{Replica: r, Release: layout.GetReleases()[name], Alternate: sides[slotOf(r)].GetAlternate()})
 			}
 		}
 	}
 	for _, peers := range d.peers {
 		for _, p := range peers {
-			p.ready, p.planned = oncePerNode(p.ready), oncePerNode(p.planned)
+			p.ready, p.planned = distinct(p.ready), distinct(p.planned)
 		}
 	}
 	return d
@@ -120,38 +117,55 @@ func (d *directory) at(network, service, node string) (*peer, *presence) {
 	return p, p.local[node]
 }
 
-func (d *directory) addContainer(container *tugv1.Container, def *tugv1.Service, ready bool) {
-	n, phase := d.cluster.node(container.GetReplica().GetNode()), container.GetPhase()
+func (d *directory) addPresent(container *tugv1.Container, ready bool) {
+	def, n, phase := d.definition(container), d.cluster.node(container.GetReplica().GetNode()), container.GetPhase()
 	for _, attachment := range def.GetContainer().GetNetworks() {
-		p, here := d.at(attachment.GetNetwork(), def.GetName(), n.GetName())
+		network := attachment.GetNetwork()
+		p, here := d.at(network, def.GetName(), n.GetName())
 		here.placed = here.placed || phase != tugv1.Phase_PHASE_STOPPING
 		if !ready {
 			here.unready = here.unready || phase != tugv1.Phase_PHASE_DONE
 			continue
 		}
-		names := namesOn(d.project, def, attachment)
-		here.ready = append(here.ready, target{n.GetName(), addressOn(container, attachment.GetNetwork()), names})
-		if n.GetOnline() && n.address.IsValid() {
-			p.ready = append(p.ready, target{n.GetName(), n.address.String(), names})
+		names := namesOn(d.state.GetName(), def, attachment)
+		here.ready = append(here.ready, target{n.GetName(), addressOn(container, network), names})
+		if address := d.fromAfar(container, network); n.GetOnline() && address != "" {
+			p.ready = append(p.ready, target{n.GetName(), address, names})
 		}
 	}
 }
 
-func (d *directory) addPlanned(r *tugv1.Replica, def *tugv1.Service) {
-	n := d.cluster.node(r.GetNode())
+// addPlanned takes a container that may not exist yet.
+func (d *directory) addPlanned(container *tugv1.Container) {
+	def, node := d.definition(container), container.GetReplica().GetNode()
 	for _, attachment := range def.GetContainer().GetNetworks() {
-		p, here := d.at(attachment.GetNetwork(), def.GetName(), n.GetName())
+		p, here := d.at(attachment.GetNetwork(), def.GetName(), node)
 		here.placed = true
-		if n.address.IsValid() {
-			p.planned = append(p.planned, target{n.GetName(), n.address.String(), namesOn(d.project, def, attachment)})
+		if address := d.fromAfar(container, attachment.GetNetwork()); address != "" {
+			p.planned = append(p.planned, target{node, address, namesOn(d.state.GetName(), def, attachment)})
 		}
 	}
 }
 
-// oncePerNode orders targets by node, and drops those that say nothing new.
-func oncePerNode(targets []target) []target {
-	slices.SortStableFunc(targets, func(a, b target) int { return strings.Compare(a.node, b.node) })
-	return slices.CompactFunc(targets, func(a, b target) bool { return a.node == b.node && slices.Equal(a.names, b.names) })
+// fromAfar returns the address at which other nodes' containers find one, or "".
+func (d *directory) fromAfar(container *tugv1.Container, network string) string {
+	if d.direct || onOverlay(d.releases[container.GetRelease()]) {
+		return addressOn(container, network)
+	}
+	if n := d.cluster.node(container.GetReplica().GetNode()); n.address.IsValid() {
+		return n.address.String()
+	}
+	return ""
+}
+
+// distinct orders targets by node, and drops those that say nothing new.
+func distinct(targets []target) []target {
+	slices.SortStableFunc(targets, func(a, b target) int {
+		return cmp.Or(strings.Compare(a.node, b.node), strings.Compare(a.address, b.address))
+	})
+	return slices.CompactFunc(targets, func(a, b target) bool {
+		return a.node == b.node && a.address == b.address && slices.Equal(a.names, b.names)
+	})
 }
 
 // seenFrom returns where the peer's names lead on a node. It returns nothing
@@ -190,50 +204,4 @@ func (d *directory) listedOn(network, node string) []*peer {
 
 func comparePeers(a, b *peer) int {
 	return strings.Compare(a.service, b.service)
-}
-
-// extraHosts returns a container's hosts entries: the file's own, then the
-// computed ones.
-func (d *directory) extraHosts(r *tugv1.Replica, caller *tugv1.ContainerPlan) []*tugv1.HostEntry {
-	entries := slices.Clone(caller.GetSpec().GetExtraHosts())
-	if caller.GetDone() {
-		return entries
-	}
-	reserved := map[string]bool{strings.ToLower(caller.GetSpec().GetHostname()): true}
-	for _, e := range entries {
-		reserved[strings.ToLower(e.GetName())] = true
-	}
-	var peers []*peer
-	for _, endpoint := range caller.GetEndpoints() {
-		peers = append(peers, d.listedOn(endpoint.GetNetwork(), r.GetNode())...)
-		for _, name := range endpoint.GetAliases() {
-			reserved[strings.ToLower(name)] = true
-		}
-	}
-	slices.SortStableFunc(peers, comparePeers)
-
-	// A resolver may use only a name's first line, so callers start at different ones.
-	turn := uint64(crc32.ChecksumIEEE([]byte(r.GetService()))) + uint64(r.GetSlot())
-	type line struct{ name, address string }
-	written := map[line]bool{}
-	write := func(targets []target, except string) {
-		for i := range targets {
-			t := targets[(turn+uint64(i))%uint64(len(targets))]
-			for _, name := range t.names {
-				if l := (line{name, t.address}); t.node != except && !written[l] && !reserved[strings.ToLower(name)] {
-					written[l] = true
-					entries = append(entries, &tugv1.HostEntry{Name: name, Address: t.address})
-				}
-			}
-		}
-	}
-	for _, p := range peers {
-		if p.service != r.GetService() {
-			// Local replicas come first: they answer on every port.
-			local, remote := p.seenFrom(r.GetNode())
-			write(local, "")
-			write(remote, r.GetNode())
-		}
-	}
-	return entries
 }

@@ -15,17 +15,20 @@ var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 // entry is one port that each replica of a service binds.
 type entry struct {
 	*tugv1.Port
-	ingress bool // the ingress dials it
+	ingress bool // it publishes a port that a route names
+	direct  bool // the ingress dials the container, and not the entry
 	spare   bool // placement chooses the host port
 }
 
-// entriesOf returns the service's ports as written, with exactly one ingress
-// entry for each container port that a route names.
-func entriesOf(s *tugv1.Service) []entry {
+// entriesOf returns the service's ports as written, with at most one ingress
+// entry for each container port that a route names. One is added if the ingress
+// has no other way to that port.
+func entriesOf(p *tugv1.Project, s *tugv1.Service) []entry {
 	var entries []entry
-	for _, p := range s.GetPorts() {
-		entries = append(entries, entry{Port: p})
+	for _, port := range s.GetPorts() {
+		entries = append(entries, entry{Port: port})
 	}
+	direct := dialedDirectly(p, s)
 	var routed []uint32
 	for _, route := range s.GetRoutes() {
 		routed = append(routed, route.GetPort())
@@ -36,11 +39,14 @@ func entriesOf(s *tugv1.Service) []entry {
 		if i < 0 {
 			i = slices.IndexFunc(entries, func(e entry) bool { return e.publishes(target) })
 		}
+		if i < 0 && (direct || !canPublish(s)) {
+			continue
+		}
 		if i < 0 {
 			i = len(entries)
 			entries = append(entries, entry{Port: &tugv1.Port{Target: target, Protocol: "tcp"}})
 		}
-		entries = slices.Replace(entries, i, i+1, entries[i].cut(target, s.GetRollout().GetRolling())...)
+		entries = slices.Replace(entries, i, i+1, entries[i].cut(target, s.GetRollout().GetRolling(), direct)...)
 	}
 	return entries
 }
@@ -53,14 +59,14 @@ func (e entry) publishes(target uint32) bool {
 
 // cut makes target an ingress entry of its own, so that the rest of a range is
 // bound as if there were no route.
-func (e entry) cut(target uint32, rolling bool) []entry {
+func (e entry) cut(target uint32, rolling, direct bool) []entry {
 	var parts []entry
 	if target > e.GetTarget() {
 		parts = append(parts, e.part(e.GetTarget(), target-1))
 	}
 	routed := e.part(target, target)
-	routed.ingress = true
-	routed.spare = rolling || e.GetPublished() == 0
+	routed.ingress, routed.direct = true, direct
+	routed.spare = rolling || e.GetPublished() == 0 && !direct
 	parts = append(parts, routed)
 	if target < e.GetTargetEnd() {
 		parts = append(parts, e.part(target+1, e.GetTargetEnd()))
@@ -102,9 +108,9 @@ func (e entry) choices() int {
 	return int(e.GetPublishedEnd()-e.GetPublished()) + 1
 }
 
-// mayBeLoopback reports whether the loopback ingress rule applies to the entry.
+// mayBeLoopback reports whether the entry's address depends on the whole layout.
 func (e entry) mayBeLoopback() bool {
-	return e.ingress && e.GetHostIp() == ""
+	return e.ingress && !e.direct && e.GetHostIp() == ""
 }
 
 // address returns what the entry binds on n. With private, only n's own ingress
@@ -113,7 +119,7 @@ func (e entry) address(n *node, private bool) netip.Addr {
 	switch {
 	case e.GetHostIp() != "":
 		return parseAddress(e.GetHostIp())
-	case e.ingress && private, !n.address.IsValid():
+	case e.direct, e.ingress && private, !n.address.IsValid():
 		return loopback
 	default:
 		return n.address

@@ -4,43 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 )
 
-// group is the services that volumes tie to one and the same node, in name order.
+// group is the services that are tied to one and the same node, in name order.
 type group []*service
-
-func groupByVolume(services []*service) []group {
-	mounters := map[string][]*service{}
-	for _, s := range services {
-		for _, v := range s.volumes {
-			mounters[v.GetName()] = append(mounters[v.GetName()], s)
-		}
-	}
-	var groups []group
-	grouped := map[*service]bool{}
-	for _, first := range services {
-		if grouped[first] {
-			continue
-		}
-		grouped[first] = true
-		g := group{first}
-		for i := 0; i < len(g); i++ {
-			for _, v := range g[i].volumes {
-				for _, s := range mounters[v.GetName()] {
-					if !grouped[s] {
-						grouped[s] = true
-						g = append(g, s)
-					}
-				}
-				delete(mounters, v.GetName())
-			}
-		}
-		slices.SortFunc(g, func(a, b *service) int { return strings.Compare(a.GetName(), b.GetName()) })
-		groups = append(groups, g)
-	}
-	return groups
-}
 
 func (g group) hasRule() bool {
 	return slices.ContainsFunc(g, (*service).hasRule)

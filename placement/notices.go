@@ -18,43 +18,98 @@ func isPublic(a netip.Addr) bool {
 
 // notices returns what the user should know about a layout.
 func (pl *planner) notices(layout *tugv1.Layout) []string {
-	var notices []string
 	replicas := map[string][]*tugv1.Replica{}
 	used := map[string]bool{}
 	for _, r := range layout.GetReplicas() {
 		replicas[r.GetService()] = append(replicas[r.GetService()], r)
 		used[r.GetNode()] = true
 	}
-	if len(used) > 1 {
-		unreachable := slices.DeleteFunc(sortedKeys(used), func(name string) bool { return pl.cluster.node(name).address.IsValid() })
-		if len(unreachable) > 0 {
-			notices = append(notices, fmt.Sprintf(
-				"services on other nodes cannot reach those on %s, for want of an address; start each such agent with --address", list(unreachable)))
+	runOnce := model.RunOnce(pl.project)
+	dependents := map[string][]string{}
+	for _, s := range pl.services {
+		for _, d := range s.GetDependsOn() {
+			if len(s.on) > 0 && !runOnce[s.GetName()] {
+				dependents[d.GetService()] = append(dependents[d.GetService()], s.GetName())
+			}
 		}
 	}
 
-	runOnce := model.RunOnce(pl.project)
+	var notices []string
+	overlay := onOverlay(pl.project)
+	unreachable := slices.DeleteFunc(sortedKeys(used), func(name string) bool { return pl.cluster.node(name).address.IsValid() })
+	if !overlay && len(used) > 1 && len(unreachable) > 0 {
+		notices = append(notices, fmt.Sprintf(
+			"services on other nodes cannot reach those on %s, for want of an address; start each such agent with --address", list(unreachable)))
+	}
 	for _, s := range pl.services {
 		if len(s.on) == 0 {
 			continue
 		}
 		notices = append(notices, pl.bindingNotices(s, replicas[s.GetName()])...)
-		if s.GetRollout().GetRolling() {
-			notices = append(notices, s.GetName()+": a rolling service has no fixed host port, so services on other nodes cannot dial it")
+		if callers := dependents[s.GetName()]; !overlay {
+			notices = append(notices, pl.publishedNotices(s, runOnce)...)
+		} else if s.GetRollout().GetRolling() && len(callers) > 0 {
+			notices = append(notices, fmt.Sprintf(
+				"%s: each rolling release changes its address, so a caller that resolves the name only once, as nginx does, loses it; "+
+					"check that of %s, or use the recreate strategy, which keeps the address", s.GetName(), list(callers)))
 		}
-		for _, d := range s.GetDependsOn() {
-			other := pl.byName[d.GetService()]
-			if other == nil || len(other.on) == 0 || runOnce[other.GetName()] || other.dialable() {
-				continue
-			}
-			if apart := slices.DeleteFunc(sortedKeys(s.on), func(name string) bool { return other.on[name] > 0 }); len(apart) > 0 {
-				notices = append(notices, fmt.Sprintf(
-					"%s: on %s it cannot reach %s, which runs elsewhere and publishes no fixed port to other nodes; add one to the ports of %[3]s",
-					s.GetName(), list(apart), other.GetName()))
-			}
+	}
+	for _, n := range pl.project.GetNetworks() {
+		if cut := pl.cutOff(n); len(cut) > 0 {
+			notices = append(notices, fmt.Sprintf(
+				"network %s: Tug does not carry it between nodes, and %s are on different ones with no other network in common; "+
+					"place them together, or add a network of the project's own", n.GetKey(), list(cut)))
 		}
 	}
 	return notices
+}
+
+// publishedNotices warns of services that have no port for callers on other nodes.
+func (pl *planner) publishedNotices(s *service, runOnce map[string]bool) (notices []string) {
+	if s.GetRollout().GetRolling() {
+		notices = append(notices, s.GetName()+": a rolling service has no fixed host port, so services on other nodes cannot dial it")
+	}
+	for _, d := range s.GetDependsOn() {
+		other := pl.byName[d.GetService()]
+		if other == nil || len(other.on) == 0 || runOnce[other.GetName()] || other.dialable() {
+			continue
+		}
+		if apart := s.nodesWithout(other); len(apart) > 0 {
+			notices = append(notices, fmt.Sprintf(
+				"%s: on %s it cannot reach %s, which runs elsewhere and publishes no fixed port to other nodes; add one to the ports of %[3]s",
+				s.GetName(), list(apart), other.GetName()))
+		}
+	}
+	return notices
+}
+
+func (s *service) nodesWithout(other *service) []string {
+	return slices.DeleteFunc(sortedKeys(s.on), func(name string) bool { return other.on[name] > 0 })
+}
+
+// cutOff returns the services on a network that is not Tug's which are apart
+// from a neighbour there, and share no network of Tug's with it.
+func (pl *planner) cutOff(n *tugv1.Network) []string {
+	if model.Managed(n) {
+		return nil
+	}
+	members := slices.DeleteFunc(slices.Clone(pl.services), func(s *service) bool { return len(s.on) == 0 || !s.joins(n.GetName()) })
+	cut := map[string]bool{}
+	for _, s := range members {
+		for _, other := range members {
+			linked := slices.ContainsFunc(s.GetContainer().GetNetworks(), func(a *tugv1.Attachment) bool {
+				return other.joins(a.GetNetwork()) && model.Managed(model.Network(pl.project, a.GetNetwork()))
+			})
+			if !linked && len(s.nodesWithout(other)) > 0 {
+				cut[s.GetName()], cut[other.GetName()] = true, true
+			}
+		}
+	}
+	return sortedKeys(cut)
+}
+
+func (s *service) joins(network string) bool {
+	return slices.ContainsFunc(s.GetContainer().GetNetworks(), func(a *tugv1.Attachment) bool { return a.GetNetwork() == network })
 }
 
 // dialable reports whether the file gives other nodes a port to reach s on.
@@ -74,7 +129,7 @@ func (pl *planner) bindingNotices(s *service, replicas []*tugv1.Replica) (notice
 				everywhere = append(everywhere, describePort(address, p))
 			case isPublic(address):
 				public = append(public, describePort(address, p))
-			case address.IsLoopback() && s.entries[i].ingress && pl.routedFromElsewhere(s, p.GetTarget(), r.GetNode()):
+			case address.IsLoopback() && s.entries[i].ingress && !s.entries[i].direct && pl.routedFromElsewhere(s, p.GetTarget(), r.GetNode()):
 				closed = append(closed, r.GetNode())
 			}
 		}

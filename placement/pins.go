@@ -2,7 +2,6 @@ package placement
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -10,167 +9,76 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 )
 
 // pinIndex is a project's pins, by what they hold.
 type pinIndex struct {
-	volumes map[string][]string          // nodes, by volume
-	slots   map[string]map[uint32]string // the node, by service and slot
+	volumes map[string][]string     // nodes, by volume
+	folders map[string][]string     // nodes, by path
+	inside  map[string][]string     // the pinned paths within each path
+	slots   map[string][]*tugv1.Pin // of host paths and anonymous volumes, by service
 }
 
 func indexPins(pins []*tugv1.Pin) pinIndex {
-	index := pinIndex{map[string][]string{}, map[string]map[uint32]string{}}
-	for _, pin := range pins {
-		if pin.GetVolume() != "" {
+	index := pinIndex{map[string][]string{}, map[string][]string{}, map[string][]string{}, map[string][]*tugv1.Pin{}}
+	for _, pin := range slices.SortedFunc(slices.Values(pins), comparePins) {
+		switch name := pin.GetPath(); {
+		case name != "":
+			index.folders[name] = append(index.folders[name], pin.GetNode())
+			for _, outer := range enclosing(name) {
+				index.inside[outer] = append(index.inside[outer], name)
+			}
+		case pin.GetService() != "":
+			index.slots[pin.GetService()] = append(index.slots[pin.GetService()], pin)
+		default:
 			index.volumes[pin.GetVolume()] = append(index.volumes[pin.GetVolume()], pin.GetNode())
-			continue
 		}
-		if index.slots[pin.GetService()] == nil {
-			index.slots[pin.GetService()] = map[uint32]string{}
-		}
-		index.slots[pin.GetService()][pin.GetSlot()] = pin.GetNode()
 	}
 	return index
 }
 
+// holding returns the pins that hold one of the service's slots to a node.
+func (index pinIndex) holding(s *service) []*tugv1.Pin {
+	return slices.DeleteFunc(slices.Clone(index.slots[s.GetName()]), func(pin *tugv1.Pin) bool {
+		if pin.GetTarget() == "" {
+			return !s.writesPaths
+		}
+		return !model.MountsAnonymous(s.Service, pin.GetSlot(), pin)
+	})
+}
+
 // slotsOf returns the nodes that the service's slots are tied to.
 func (index pinIndex) slotsOf(s *service) map[uint32]string {
-	if !s.writesPaths {
-		return nil
+	nodes := map[uint32]string{}
+	for _, pin := range index.holding(s) {
+		nodes[pin.GetSlot()] = pin.GetNode()
 	}
-	return index.slots[s.GetName()]
+	return nodes
 }
 
-// data is a pinned volume, or pinned host paths, as one service sees it.
-type data struct {
-	volume *tugv1.Volume // nil for host paths
-	copies []string      // every node that holds some, in name order
-	nodes  []string      // those that count: the copies in use, else all
-	inUse  bool          // the service itself runs on nodes
-}
-
-// findData tells each service where its data is.
-func (pl *planner) findData() {
-	mountedOn := map[onNode]bool{}
-	for _, s := range pl.services {
-		for _, v := range s.volumes {
-			for name := range s.ran {
-				mountedOn[onNode{v.GetName(), name}] = true
-			}
-		}
+// foldersUnder returns the pinned paths whose data a mount of a path would
+// show: the path itself or, at its first use, those around and inside it.
+func (index pinIndex) foldersUnder(name string) []string {
+	if len(index.folders[name]) > 0 {
+		return []string{name}
 	}
-	for _, s := range pl.services {
-		add := func(v *tugv1.Volume, pinned []string) {
-			if len(pinned) == 0 {
-				return
-			}
-			d := data{volume: v, copies: sortedSet(pinned)}
-			var own, shared []string
-			for _, name := range d.copies {
-				if s.ran[name] > 0 {
-					own = append(own, name)
-				} else if mountedOn[onNode{v.GetName(), name}] {
-					shared = append(shared, name)
-				}
-			}
-			switch {
-			case len(own) > 0:
-				d.nodes, d.inUse = own, true
-			case len(shared) > 0:
-				d.nodes = shared
-			default:
-				d.nodes = d.copies
-			}
-			s.data = append(s.data, d)
-		}
-		for _, v := range s.volumes {
-			add(v, pl.pins.volumes[v.GetName()])
-		}
-		add(nil, slices.Collect(maps.Values(pl.pins.slotsOf(s))))
-	}
-}
-
-func (d *data) isOn(name string) bool {
-	_, found := slices.BinarySearch(d.nodes, name)
-	return found
-}
-
-func (d *data) String() string {
-	if d.volume == nil {
-		return "the data in its host paths"
-	}
-	return describeVolume(d.volume)
-}
-
-// lacksData returns what the service would miss on n, or "".
-func (s *service) lacksData(n *node) string {
-	for _, d := range s.data {
-		if !d.isOn(n.GetName()) {
-			return fmt.Sprintf("lacks %s, which is on %s", &d, list(d.nodes))
-		}
-	}
-	return ""
-}
-
-// checkMove refuses a service that loses a replica beside its data and gains
-// one elsewhere. Either alone is scaling; both at once is a move.
-func (pl *planner) checkMove(s *service) {
-	for _, d := range s.data {
-		var left, reached []string
-		for _, name := range d.nodes {
-			// A service that runs everywhere returns to an offline node by itself.
-			returns := s.everywhere() && !d.inUse && s.mismatch(pl.cluster.node(name)) == ""
-			if s.on[name] < max(s.ran[name], 1) && !returns {
-				left = append(left, name)
-			}
-		}
-		for _, name := range sortedKeys(s.on) {
-			if d.inUse && s.on[name] > s.ran[name] || !d.inUse && !d.isOn(name) {
-				reached = append(reached, name)
-			}
-		}
-		if len(left) > 0 && len(reached) > 0 {
-			nodes := pl.cluster.nodesNamed(left)
-			moved := "a replica would move to " + list(reached)
-			if why := reasons(nodes, func(n *node) string { return pl.refuse(s, n, 1) }); why != "" {
-				moved += ", as " + why
-			}
-			pl.cannotLeave(s, &d, nodes, moved)
-			return
-		}
-	}
-}
-
-// cannotLeave refuses to part a service from its data on some nodes.
-func (pl *planner) cannotLeave(s *service, d *data, nodes []*node, why string) {
-	mend := "let it run there"
-	var names []string
-	for _, n := range nodes {
-		names = append(names, n.GetName())
-		if !n.GetOnline() && s.mismatch(n) == "" {
-			mend = "bring the node back"
-		}
-	}
-	if s.count() > 1 && len(s.previous) > 1 {
-		mend += ", leave that data behind by scaling down in one deploy and up in the next"
-	}
-	effect := "deletes the project's volumes"
-	if d.volume == nil || d.volume.GetExternal() {
-		effect = "forgets where this data is, and deletes the project's own volumes"
-	}
-	pl.problems = append(pl.problems, fmt.Errorf("%s: cannot leave %s on %s: %s; %s, or start afresh with `tugctl rm --volumes`, which %s",
-		s.GetName(), d, list(names), why, mend, effect))
+	return slices.Concat(enclosing(name), index.inside[name])
 }
 
 // pin returns every old pin, and a new one for each place where data may appear.
 func (pl *planner) pin(replicas []*tugv1.Replica) []*tugv1.Pin {
 	type key struct {
-		volume, node string
+		volume, path, target, node string
 		slot
 	}
 	pins := map[key]*tugv1.Pin{}
 	add := func(pin *tugv1.Pin) {
-		k := key{pin.GetVolume(), pin.GetNode(), slot{pin.GetService(), pin.GetSlot()}}
+		k := key{pin.GetVolume(), pin.GetPath(), pin.GetTarget(), pin.GetNode(), slot{pin.GetService(), pin.GetSlot()}}
+		if k.target != "" {
+			// An adopted anonymous volume has a name of Docker's making.
+			k.volume = ""
+		}
 		if pins[k] == nil {
 			pins[k] = pin
 		}
@@ -185,6 +93,15 @@ func (pl *planner) pin(replicas []*tugv1.Replica) []*tugv1.Pin {
 			external[v.GetName()] = v.GetExternal()
 			add(&tugv1.Pin{Volume: v.GetName(), Node: r.GetNode()})
 		}
+		for _, name := range s.folders {
+			add(&tugv1.Pin{Path: name, Node: r.GetNode()})
+		}
+		for _, target := range s.anonymous {
+			add(&tugv1.Pin{
+				Volume:  model.AnonymousVolume(pl.project.GetName(), r.GetService(), r.GetSlot(), target),
+				Service: r.GetService(), Slot: r.GetSlot(), Target: target, Node: r.GetNode(),
+			})
+		}
 		if s.writesPaths {
 			add(&tugv1.Pin{Service: r.GetService(), Slot: r.GetSlot(), Node: r.GetNode()})
 		}
@@ -194,10 +111,13 @@ func (pl *planner) pin(replicas []*tugv1.Replica) []*tugv1.Pin {
 			pin.External = is
 		}
 	}
-	return slices.SortedFunc(maps.Values(pins), func(a, b *tugv1.Pin) int {
-		return cmp.Or(
-			strings.Compare(a.GetVolume(), b.GetVolume()), strings.Compare(a.GetService(), b.GetService()),
-			cmp.Compare(a.GetSlot(), b.GetSlot()), strings.Compare(a.GetNode(), b.GetNode()),
-		)
-	})
+	return slices.SortedFunc(maps.Values(pins), comparePins)
+}
+
+func comparePins(a, b *tugv1.Pin) int {
+	return cmp.Or(
+		strings.Compare(a.GetVolume(), b.GetVolume()), strings.Compare(a.GetService(), b.GetService()),
+		cmp.Compare(a.GetSlot(), b.GetSlot()), strings.Compare(a.GetTarget(), b.GetTarget()),
+		strings.Compare(a.GetPath(), b.GetPath()), strings.Compare(a.GetNode(), b.GetNode()),
+	)
 }

@@ -67,7 +67,7 @@ func runningReplicas(state *tugv1.ProjectState) []*tugv1.Replica {
 // chooseNodes gives every replica a node, and returns the project's home.
 //
 // Services go from the fewest nodes to the most, and each must reach every node
-// where an earlier one has put a volume that it mounts.
+// where an earlier one has put something that they share.
 func (pl *planner) chooseNodes() (home string) {
 	pl.findData()
 	var single, spread []*service
@@ -97,12 +97,12 @@ func (pl *planner) chooseNodes() (home string) {
 	}
 	slices.SortStableFunc(spread, func(a, b *service) int { return cmp.Compare(widths[a], widths[b]) })
 	for _, s := range spread {
-		for _, v := range s.volumes {
-			pl.waiting[v.GetName()] = append(pl.waiting[v.GetName()], s)
+		for _, t := range s.ties {
+			pl.waiting[t] = append(pl.waiting[t], s)
 		}
 	}
 
-	groups := groupByVolume(single)
+	groups := groupByTies(single)
 	homeNode, recorded := pl.chooseHome(groups)
 	// Those that can only be at home go before those that have a choice.
 	for _, hasRule := range []bool{false, true} {
@@ -113,18 +113,22 @@ func (pl *planner) chooseNodes() (home string) {
 		}
 	}
 	for _, s := range spread {
-		for _, v := range s.volumes {
-			pl.waiting[v.GetName()] = pl.waiting[v.GetName()][1:]
+		for _, t := range s.ties {
+			pl.waiting[t] = pl.waiting[t][1:]
 		}
 		pl.spread(s)
+	}
+	if len(pl.problems) == 0 {
+		pl.checkTargets()
 	}
 	return homeNode.GetName()
 }
 
 // Follow adapts state.Settled to a changed cluster, with no deploy: global
-// services reach new nodes, and ports are bound again. Every replica stays where
-// it is. A replica that cannot be added is left out, and one whose ports cannot
-// be bound anew keeps its bindings.
+// services reach new nodes, new ingress nodes join the overlay, and ports are
+// bound again. Every replica stays where it is. A replica or an ingress node that
+// cannot be added is left out, and a replica whose ports cannot be bound anew
+// keeps its bindings.
 //
 // p is the project as it runs, with every service of state.Settled. Follow
 // leaves the same fields empty as Place.
@@ -139,18 +143,28 @@ func Follow(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) *tugv1.Layo
 				pl.choose(s, c.node(r.GetNode()))
 			}
 		}
-		for _, s := range pl.services {
-			if !s.GetPlacement().GetGlobal() || state.GetRemoved() {
-				continue
-			}
-			for _, n := range s.candidates(c) {
-				if s.on[n.GetName()] == 0 && pl.refuse(s, n, 1) == "" {
-					pl.choose(s, n)
-				}
-			}
+		// A service that lives in another can reach a node only after that one.
+		for more := !state.GetRemoved(); more; {
+			more = pl.extendGlobals()
 		}
 		if layout, again := pl.layout(settled.GetHome(), true); !again {
 			return layout
 		}
 	}
+}
+
+// extendGlobals adds the global services to the nodes that lack them, and reports whether it added any.
+func (pl *planner) extendGlobals() (added bool) {
+	for _, s := range pl.services {
+		if !s.GetPlacement().GetGlobal() {
+			continue
+		}
+		for _, n := range s.candidates(pl.cluster) {
+			if s.on[n.GetName()] == 0 && pl.refuse(s, n, 1) == "" && pl.missingTarget(s, n.GetName()) == "" {
+				pl.choose(s, n)
+				added = true
+			}
+		}
+	}
+	return added
 }

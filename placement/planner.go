@@ -29,11 +29,11 @@ type planner struct {
 	previous map[slot]*tugv1.Replica
 	pins     pinIndex
 
-	load     map[string]int             // this project's correction to the cluster's
-	taken    portTable                  // by the replicas chosen so far
-	expected portTable                  // by replicas that may be chosen yet
-	mounted  map[string]map[string]bool // the nodes chosen so far, by volume
-	waiting  map[string][]*service      // yet to be spread, by volume
+	load     map[string]int          // this project's correction to the cluster's
+	taken    portTable               // by the replicas chosen so far
+	expected portTable               // by replicas that may be chosen yet
+	tiedTo   map[tie]map[string]bool // the nodes chosen so far
+	waiting  map[tie][]*service      // yet to be spread
 	problems []error
 }
 
@@ -47,8 +47,8 @@ func newPlanner(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState, running
 		load:     map[string]int{},
 		taken:    portTable{},
 		expected: portTable{},
-		mounted:  map[string]map[string]bool{},
-		waiting:  map[string][]*service{},
+		tiedTo:   map[tie]map[string]bool{},
+		waiting:  map[tie][]*service{},
 	}
 	if own := c.projects[p.GetName()]; own != nil {
 		for name, replicas := range own.load {
@@ -60,6 +60,7 @@ func newPlanner(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState, running
 		pl.services = append(pl.services, s)
 		pl.byName[s.GetName()] = s
 	}
+	pl.findTies()
 	for _, r := range slices.SortedFunc(slices.Values(running), compareReplicas) {
 		pl.previous[slotOf(r)] = r
 		if s := pl.byName[r.GetService()]; s != nil {
@@ -95,7 +96,7 @@ func (pl *planner) refuse(s *service, n *node, more int) string {
 	case total > s.ran[name] && !n.GetOnline():
 		return "is offline"
 	case total > s.perNode:
-		return "has host ports for only " + plural(s.perNode, "replica")
+		return s.whyNoMore
 	case s.on[name] > 0:
 		return ""
 	}
@@ -106,15 +107,15 @@ func (pl *planner) refuse(s *service, n *node, more int) string {
 }
 
 // ruleOut returns why the file keeps s off n, or "". The services that are yet
-// to be spread must be able to follow s to its volumes.
+// to be spread must be able to follow s to what they share.
 func (pl *planner) ruleOut(s *service, n *node) string {
 	if why := s.mismatch(n); why != "" {
 		return why
 	}
-	for _, v := range s.volumes {
-		for _, other := range pl.waiting[v.GetName()] {
+	for _, t := range s.ties {
+		for _, other := range pl.waiting[t] {
 			if other.mismatch(n) != "" {
-				return "may not run " + other.GetName() + ", which shares " + describeVolume(v)
+				return "may not run " + other.GetName() + ", which shares " + t.what
 			}
 		}
 	}
@@ -166,11 +167,11 @@ func (pl *planner) choose(s *service, n *node) {
 	name := n.GetName()
 	if s.on[name] == 0 {
 		pl.taken.add(pl.claims(s, n)...)
-		for _, v := range s.volumes {
-			if pl.mounted[v.GetName()] == nil {
-				pl.mounted[v.GetName()] = map[string]bool{}
+		for _, t := range s.ties {
+			if pl.tiedTo[t] == nil {
+				pl.tiedTo[t] = map[string]bool{}
 			}
-			pl.mounted[v.GetName()][name] = true
+			pl.tiedTo[t][name] = true
 		}
 	}
 	s.chosen = append(s.chosen, name)
@@ -183,14 +184,16 @@ func (pl *planner) choose(s *service, n *node) {
 func (pl *planner) layout(home string, following bool) (layout *tugv1.Layout, again bool) {
 	var replicas []*tugv1.Replica
 	for _, s := range pl.services {
-		replicas = append(replicas, s.replicas(pl.pins.slotsOf(s))...)
+		own := s.replicas(pl.pins.slotsOf(s))
+		pl.checkSlots(s, own)
+		replicas = append(replicas, own...)
 	}
 	bars := len(pl.barred)
 	pl.bind(replicas, following)
 	layout = &tugv1.Layout{
 		Home:     home,
 		Replicas: replicas,
-		Subnets:  pl.address(replicas, following),
+		Subnets:  pl.address(replicas, home, following),
 		Pins:     pl.pin(replicas),
 		Hosts:    hostsOf(pl.project),
 	}

@@ -10,39 +10,41 @@ import (
 )
 
 // Plans projects a state onto nodes, by node name. A node has a plan if it has
-// a container to run, routes to serve, a preparation or volumes to delete.
+// a container to run, a network to carry, routes to serve, a preparation, data
+// to delete or Docker Compose's containers to stop.
 //
 // releases holds every release that the state mentions, and reports each node's
 // latest, by node name.
 func Plans(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tugv1.Project, reports map[string]*tugv1.Report) map[string]*tugv1.NodePlan {
-	pr := newProjection(state, releases)
+	pr := newProjection(c, state, releases)
 	isReady := readiness(reports)
-	names := newDirectory(c, pr, isReady)
-	pr.addRoutes(c, isReady)
+	pr.addRoutes(isReady)
+	directories := map[bool]*directory{}
 	for _, container := range state.GetContainers() {
-		if container.GetPhase() != tugv1.Phase_PHASE_STOPPING {
-			pr.addContainer(container, names)
+		if container.GetPhase() == tugv1.Phase_PHASE_STOPPING {
+			continue
 		}
+		direct := onOverlay(releases[container.GetRelease()])
+		if directories[direct] == nil {
+			directories[direct] = newDirectory(pr, direct, isReady)
+		}
+		pr.addContainer(container, directories[direct].extraHosts(container))
 	}
-	goal := cmp.Or(state.GetWanted(), state.GetSettled())
+	pr.addNetworks()
+	goal := pr.goal()
 	for _, r := range goal.GetReplicas() {
 		if r.GetConfigHash() == "" {
-			pr.addFetch(r, releases[goal.GetReleases()[r.GetService()]])
+			pr.prepare(&tugv1.Container{Replica: r, Release: goal.GetReleases()[r.GetService()]})
 		}
 	}
-	if state.GetRemoveVolumes() {
-		for _, pin := range state.GetSettled().GetPins() {
-			if pin.GetVolume() != "" && !pin.GetExternal() {
-				plan := pr.planOf(pin.GetNode())
-				plan.DeleteVolumes = append(plan.DeleteVolumes, pin.GetVolume())
-			}
-		}
-	}
+	pr.addDeletions()
+	pr.addAdoption()
 
 	for _, plan := range pr.plans {
-		plan.Networks, plan.Volumes = uniqueNetworks(plan.Networks), uniqueVolumes(plan.Volumes)
+		plan.Volumes, plan.Paths = uniqueVolumes(plan.Volumes), unique(plan.Paths, (*tugv1.PathPlan).GetName)
 		if prep := plan.GetPreparation(); prep != nil {
-			prep.Networks, prep.Volumes = uniqueNetworks(prep.Networks), uniqueVolumes(prep.Volumes)
+			prep.Volumes, prep.Paths = uniqueVolumes(prep.Volumes), unique(prep.Paths, (*tugv1.PathPlan).GetName)
+			prep.Networks = unique(prep.Networks, func(p *tugv1.NetworkPlan) string { return p.GetNetwork().GetName() })
 		}
 	}
 	return pr.plans
@@ -55,35 +57,42 @@ type onNode struct {
 
 // projection is a state on its way to becoming plans.
 type projection struct {
+	cluster  *Cluster
 	state    *tugv1.ProjectState
 	releases map[uint64]*tugv1.Project
 	runOnce  map[uint64]map[string]bool // by release
-	subnets  map[onNode]*tugv1.Subnet
-	used     map[onNode]bool // volumes that have held data
+	present  map[site]*tugv1.Container  // the one that others live in
+	overlay  bool                       // some container is of a release on the overlay
+	networks map[string]*laidOut
+	storage  storage
 	plans    map[string]*tugv1.NodePlan
 }
 
-func newProjection(state *tugv1.ProjectState, releases map[uint64]*tugv1.Project) *projection {
+func newProjection(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tugv1.Project) *projection {
 	pr := &projection{
-		state: state, releases: releases,
-		runOnce: map[uint64]map[string]bool{},
-		subnets: map[onNode]*tugv1.Subnet{},
-		used:    map[onNode]bool{},
-		plans:   map[string]*tugv1.NodePlan{},
+		cluster: c, state: state, releases: releases,
+		runOnce:  map[uint64]map[string]bool{},
+		present:  map[site]*tugv1.Container{},
+		networks: indexSubnets(c, state),
+		storage:  indexStorage(state),
+		plans:    map[string]*tugv1.NodePlan{},
 	}
-	for _, layout := range []*tugv1.Layout{state.GetSettled(), state.GetWanted()} {
-		for _, subnet := range layout.GetSubnets() {
-			for node := range subnet.GetBlocks() {
-				pr.subnets[onNode{subnet.GetNetwork(), node}] = subnet
-			}
-		}
-		for _, pin := range layout.GetPins() {
-			if pin.GetUsed() {
-				pr.used[onNode{pin.GetVolume(), pin.GetNode()}] = true
-			}
+	for _, container := range state.GetContainers() {
+		pr.overlay = pr.overlay || onOverlay(releases[container.GetRelease()])
+		at := site{container.GetReplica().GetService(), container.GetReplica().GetNode()}
+		if first := pr.present[at]; first == nil || leaving(first) && !leaving(container) {
+			pr.present[at] = container
 		}
 	}
 	return pr
+}
+
+func (pr *projection) goal() *tugv1.Layout {
+	return cmp.Or(pr.state.GetWanted(), pr.state.GetSettled())
+}
+
+func leaving(c *tugv1.Container) bool {
+	return c.GetPhase() == tugv1.Phase_PHASE_DRAINING || c.GetPhase() == tugv1.Phase_PHASE_STOPPING
 }
 
 func (pr *projection) planOf(node string) *tugv1.NodePlan {
@@ -105,8 +114,9 @@ func (pr *projection) runsOnce(container *tugv1.Container) bool {
 	return pr.runOnce[release][container.GetReplica().GetService()]
 }
 
-func (pr *projection) addContainer(container *tugv1.Container, names *directory) {
+func (pr *projection) addContainer(container *tugv1.Container, hosts []*tugv1.HostEntry) {
 	r, def := container.GetReplica(), pr.definition(container)
+	anonymous, volumes, paths := pr.storage.of(pr.releases[container.GetRelease()], r)
 	cp := &tugv1.ContainerPlan{
 		Key:         model.KeyOf(r).Proto(),
 		Name:        model.ContainerName(pr.state.GetName(), def.GetContainer(), r),
@@ -120,7 +130,9 @@ func (pr *projection) addContainer(container *tugv1.Container, names *directory)
 		RunOnce:     pr.runsOnce(container),
 		Done:        container.GetPhase() == tugv1.Phase_PHASE_DONE,
 		Ports:       model.BoundPorts(container),
-		Replaceable: !model.HasData(def),
+		ExtraHosts:  hosts,
+		Anonymous:   anonymous,
+		Replaceable: !model.HasData(def) && len(anonymous) == 0,
 	}
 	if routes := def.GetRoutes(); len(routes) > 0 {
 		cp.ReadyPort = routes[0].GetPort()
@@ -132,13 +144,10 @@ func (pr *projection) addContainer(container *tugv1.Container, names *directory)
 			Aliases: namesOn(pr.state.GetName(), def, attachment),
 		})
 	}
-	cp.ExtraHosts = names.extraHosts(r, cp)
 
 	plan := pr.planOf(r.GetNode())
 	plan.Containers = append(plan.Containers, cp)
-	networks, volumes := pr.needs(pr.releases[container.GetRelease()], def, r.GetNode())
-	plan.Networks = append(plan.Networks, networks...)
-	plan.Volumes = append(plan.Volumes, volumes...)
+	plan.Volumes, plan.Paths = append(plan.Volumes, volumes...), append(plan.Paths, paths...)
 }
 
 // addressOn returns the container's side of its slot's addresses on a network.
@@ -155,53 +164,67 @@ func addressOn(container *tugv1.Container, network string) string {
 	return ""
 }
 
-// addFetch relies on replicas coming in order of service.
-func (pr *projection) addFetch(r *tugv1.Replica, p *tugv1.Project) {
+// prepare has a node get ready for a container that is yet to exist. It relies
+// on those coming in order of service.
+func (pr *projection) prepare(container *tugv1.Container) {
+	r, def := container.GetReplica(), pr.definition(container)
 	plan := pr.planOf(r.GetNode())
 	if plan.Preparation == nil {
 		plan.Preparation = &tugv1.Preparation{Attempt: pr.state.GetAttempt()}
 	}
 	prep := plan.Preparation
+	_, volumes, paths := pr.storage.of(pr.releases[container.GetRelease()], r)
+	prep.Volumes, prep.Paths = append(prep.Volumes, volumes...), append(prep.Paths, paths...)
 	if n := len(prep.Fetches); n > 0 && prep.Fetches[n-1].GetService() == r.GetService() {
 		last := prep.Fetches[n-1]
 		last.PreferId = cmp.Or(last.GetPreferId(), r.GetImageId())
 		return
 	}
-	def := model.Service(p, r.GetService())
 	prep.Fetches = append(prep.Fetches, &tugv1.Fetch{
 		Service:    r.GetService(),
 		Image:      def.GetContainer().GetImage(),
 		PullPolicy: def.GetPullPolicy(),
 		PreferId:   r.GetImageId(),
+		Platform:   def.GetContainer().GetPlatform(),
 	})
-	networks, volumes := pr.needs(p, def, r.GetNode())
-	prep.Networks = append(prep.Networks, networks...)
-	prep.Volumes = append(prep.Volumes, volumes...)
-}
-
-// needs returns the networks and volumes that a service uses on a node.
-func (pr *projection) needs(p *tugv1.Project, def *tugv1.Service, node string) (networks []*tugv1.NetworkPlan, volumes []*tugv1.VolumePlan) {
 	for _, attachment := range def.GetContainer().GetNetworks() {
-		plan := &tugv1.NetworkPlan{Network: model.Network(p, attachment.GetNetwork())}
-		if subnet := pr.subnets[onNode{attachment.GetNetwork(), node}]; subnet != nil {
-			block := subnet.GetBlocks()[node]
-			plan.Subnet, plan.Gateway, plan.IpRange = subnet.GetPrefix(), gatewayOf(block), block
-		}
-		networks = append(networks, plan)
+		prep.Networks = append(prep.Networks, pr.networkPlan(container, attachment.GetNetwork(), r.GetNode()))
 	}
 	for _, m := range def.GetContainer().GetMounts() {
-		if m.GetType() == tugv1.MountType_MOUNT_TYPE_VOLUME {
-			volumes = append(volumes, &tugv1.VolumePlan{
-				Volume:    model.Volume(p, m.GetSource()),
-				MustExist: pr.used[onNode{m.GetSource(), node}],
-			})
+		if m.GetType() == tugv1.MountType_MOUNT_TYPE_SHIPPED {
+			prep.Mounts = append(prep.Mounts, m)
 		}
 	}
-	return networks, volumes
 }
 
-func uniqueNetworks(plans []*tugv1.NetworkPlan) []*tugv1.NetworkPlan {
-	return unique(plans, func(p *tugv1.NetworkPlan) string { return p.GetNetwork().GetName() })
+// addDeletions asks for a removed project's data to go, if the user did.
+func (pr *projection) addDeletions() {
+	if !pr.state.GetRemoveVolumes() {
+		return
+	}
+	for _, pin := range pr.state.GetSettled().GetPins() {
+		if pin.GetPath() != "" {
+			pr.planOf(pin.GetNode()).DeletePaths = true
+		} else if pin.GetVolume() != "" && !pin.GetExternal() {
+			plan := pr.planOf(pin.GetNode())
+			plan.DeleteVolumes = append(plan.DeleteVolumes, pin.GetVolume())
+		}
+	}
+}
+
+// addAdoption leaves Docker Compose's containers running until the first of
+// Tug's is launched, on whichever node, so that a failed fetch changes nothing.
+func (pr *projection) addAdoption() {
+	adoption := pr.state.GetAdoption()
+	if adoption == nil || adoption.GetComplete() || pr.state.GetRemoved() {
+		return
+	}
+	if prep := pr.plans[adoption.GetNode()].GetPreparation(); prep != nil {
+		prep.Adopting = true
+	}
+	if len(pr.state.GetContainers()) > 0 {
+		pr.planOf(adoption.GetNode()).StopCompose = true
+	}
 }
 
 func uniqueVolumes(plans []*tugv1.VolumePlan) []*tugv1.VolumePlan {

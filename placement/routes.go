@@ -2,7 +2,6 @@ package placement
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -78,7 +77,7 @@ func (pr *projection) routings(isReady func(*tugv1.Container) bool) map[hostPath
 }
 
 // addRoutes gives each ingress node the routes that it serves, with their custom certificates.
-func (pr *projection) addRoutes(c *Cluster, isReady func(*tugv1.Container) bool) {
+func (pr *projection) addRoutes(isReady func(*tugv1.Container) bool) {
 	all := pr.routings(isReady)
 	order := slices.SortedFunc(maps.Keys(all), func(a, b hostPath) int {
 		return cmp.Or(strings.Compare(a.host, b.host), strings.Compare(a.path, b.path))
@@ -87,9 +86,9 @@ func (pr *projection) addRoutes(c *Cluster, isReady func(*tugv1.Container) bool)
 		r := all[at]
 		route := proto.CloneOf(r.route)
 		route.Hosts = []string{at.host}
-		for _, ingress := range c.serving(route) {
+		for _, ingress := range pr.cluster.serving(route) {
 			plan := pr.planOf(ingress.GetName())
-			plan.Routes = append(plan.Routes, &tugv1.RoutePlan{Route: route, Service: r.service, Upstreams: upstreams(c, ingress, r.backends)})
+			plan.Routes = append(plan.Routes, &tugv1.RoutePlan{Route: route, Service: r.service, Upstreams: pr.upstreams(ingress, r.backends)})
 			covered := len(plan.Certificates) > 0 && plan.Certificates[len(plan.Certificates)-1].GetHost() == at.host
 			if p := pr.releases[r.release]; route.GetTls() == tugv1.TlsMode_TLS_MODE_CUSTOM && !covered {
 				plan.Certificates = append(plan.Certificates, &tugv1.Certificate{
@@ -111,16 +110,15 @@ func (c *Cluster) serving(route *tugv1.Route) []*node {
 
 // upstreams returns the backends that an ingress node can dial. Those on offline
 // nodes are the last resort: it may be only their agent that is down.
-func upstreams(c *Cluster, ingress *node, backends []backend) []*tugv1.Upstream {
+func (pr *projection) upstreams(ingress *node, backends []backend) []*tugv1.Upstream {
 	var live, silent []*tugv1.Upstream
 	for _, b := range backends {
-		on := c.node(b.GetReplica().GetNode())
-		address, ok := dialAddress(ingress, on, b.Container, b.port)
-		if !ok {
+		address, _ := pr.dial(ingress, b.Container, b.port)
+		if !address.IsValid() {
 			continue
 		}
 		upstream := &tugv1.Upstream{Id: model.UpstreamID(b.GetReplica()), Address: address.String()}
-		if on.GetOnline() {
+		if pr.cluster.node(b.GetReplica().GetNode()).GetOnline() {
 			live = append(live, upstream)
 		} else {
 			silent = append(silent, upstream)
@@ -130,63 +128,6 @@ func upstreams(c *Cluster, ingress *node, backends []backend) []*tugv1.Upstream 
 		return silent
 	}
 	return live
-}
-
-// dialAddress returns where an ingress node reaches a port of a container, if it can.
-func dialAddress(ingress, on *node, c *tugv1.Container, target uint32) (netip.AddrPort, bool) {
-	local := ingress.GetName() == on.GetName()
-	for _, port := range model.BoundPorts(c) {
-		if port.GetTarget() != target || port.GetProtocol() != "tcp" || port.GetPublished() == 0 || port.GetPublishedEnd() != 0 {
-			continue
-		}
-		address := parseAddress(port.GetHostIp())
-		switch {
-		case !address.IsUnspecified():
-		case !local:
-			address = on.address
-		case address.Is4():
-			address = loopback
-		default:
-			address = netip.IPv6Loopback()
-		}
-		if address.IsValid() && (local || !address.IsLoopback()) {
-			return netip.AddrPortFrom(address, uint16(port.GetPublished())), true
-		}
-	}
-	return netip.AddrPort{}, false
-}
-
-// checkReach refuses a service none of whose replicas an ingress node could dial.
-func checkReach(c *Cluster, p *tugv1.Project, layout *tugv1.Layout) (problems []error) {
-	placed := map[string][]*tugv1.Container{}
-	for _, r := range layout.GetReplicas() {
-		placed[r.GetService()] = append(placed[r.GetService()], &tugv1.Container{Replica: r})
-	}
-	for _, s := range p.GetServices() {
-		if replicas := placed[s.GetName()]; len(replicas) > 0 {
-			if ingress, port := outOfReach(c, s, replicas); ingress != nil {
-				problems = append(problems, fmt.Errorf(
-					"%s: the ingress on %s cannot reach port %d on %s, where it is bound to loopback; "+
-						"give that node an --address and leave the IP out of the `ports` entry, or name the ingress nodes in x-tug.ingress.nodes",
-					s.GetName(), ingress.GetName(), port, replicas[0].GetReplica().GetNode()))
-			}
-		}
-	}
-	return problems
-}
-
-func outOfReach(c *Cluster, s *tugv1.Service, replicas []*tugv1.Container) (*node, uint32) {
-	for _, route := range s.GetRoutes() {
-		for _, ingress := range c.serving(route) {
-			if !slices.ContainsFunc(replicas, func(r *tugv1.Container) bool {
-				_, ok := dialAddress(ingress, c.node(r.GetReplica().GetNode()), r, route.GetPort())
-				return ok
-			}) {
-				return ingress, route.GetPort()
-			}
-		}
-	}
-	return nil, 0
 }
 
 // ingressClaims returns the host ports that a node's ingress holds. They belong to no project.

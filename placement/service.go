@@ -14,9 +14,13 @@ type service struct {
 	named       []*node // placement.nodes, in name order
 	rules       []rule
 	volumes     []*tugv1.Volume
-	writesPaths bool
+	folders     []string // the lasting ones, in order
+	anonymous   []string // the targets of the file's anonymous volumes
+	writesPaths bool     // of the node's own
+	ties        []tie
 	entries     []entry
 	perNode     int
+	whyNoMore   string // than perNode
 
 	previous []*tugv1.Replica // in slot order
 	ran      map[string]int   // previous replicas, by node
@@ -36,11 +40,11 @@ func newService(c *Cluster, p *tugv1.Project, def *tugv1.Service) *service {
 	s := &service{
 		Service: def,
 		named:   c.nodesNamed(def.GetPlacement().GetNodes()),
-		entries: entriesOf(def),
+		entries: entriesOf(p, def),
 		ran:     map[string]int{},
 		on:      map[string]int{},
 	}
-	s.perNode = replicasPerNode(s.entries, def.GetRollout().GetRolling())
+	s.limitPerNode()
 
 	if len(s.named) > 0 {
 		s.rules = append(s.rules, rule{among(s.named), "is not among its nodes"})
@@ -51,14 +55,29 @@ func newService(c *Cluster, p *tugv1.Project, def *tugv1.Service) *service {
 		}
 	}
 
+	if excluded := def.GetPlacement().GetExcludedNodes(); len(excluded) > 0 {
+		isExcluded := among(c.nodesNamed(excluded))
+		s.rules = append(s.rules, rule{func(n *node) bool { return !isExcluded(n) }, "is among its excluded nodes"})
+	}
+	for _, label := range sortedSet(def.GetPlacement().GetExcludedLabels()) {
+		lacks := func(n *node) bool { return !slices.Contains(n.GetLabels(), label) }
+		s.rules = append(s.rules, rule{lacks, fmt.Sprintf("has the excluded label %q", label)})
+	}
+
 	var mounted []string
 	for _, m := range def.GetContainer().GetMounts() {
-		if m.GetType() == tugv1.MountType_MOUNT_TYPE_VOLUME {
+		switch {
+		case m.GetType() == tugv1.MountType_MOUNT_TYPE_VOLUME:
 			mounted = append(mounted, m.GetSource())
-		} else if model.HoldsData(m) {
+		case m.GetType() == tugv1.MountType_MOUNT_TYPE_ANONYMOUS:
+			s.anonymous = append(s.anonymous, m.GetTarget())
+		case model.InLastingFolder(m):
+			s.folders = append(s.folders, m.GetSource())
+		case model.HoldsData(m):
 			s.writesPaths = true
 		}
 	}
+	s.folders = sortedSet(s.folders)
 	for _, name := range sortedSet(mounted) {
 		v := model.Volume(p, name)
 		s.volumes = append(s.volumes, v)
@@ -67,6 +86,18 @@ func newService(c *Cluster, p *tugv1.Project, def *tugv1.Service) *service {
 		}
 	}
 	return s
+}
+
+// limitPerNode finds the tightest limit on the service's replicas on one node.
+func (s *service) limitPerNode() {
+	s.perNode = replicasPerNode(s.entries, s.GetRollout().GetRolling())
+	s.whyNoMore = "has host ports for only " + plural(s.perNode, "replica")
+	if most := int(s.GetPlacement().GetMaxPerNode()); most > 0 && most < s.perNode {
+		s.perNode, s.whyNoMore = most, "may run only "+plural(most, "replica")+" (max_replicas_per_node)"
+	}
+	if name := s.GetContainer().GetContainerName(); name != "" && s.perNode > 1 {
+		s.perNode, s.whyNoMore = 1, fmt.Sprintf("can have only one container named %q", name)
+	}
 }
 
 func among(ordered []*node) func(*node) bool {
@@ -86,7 +117,8 @@ func (s *service) mismatch(n *node) string {
 	return ""
 }
 
-// hasRule reports whether the file says where the service runs.
+// hasRule reports whether the file says where the service runs. One that only
+// keeps off some nodes still belongs at home, if it may.
 func (s *service) hasRule() bool {
 	p := s.GetPlacement()
 	return p.GetGlobal() || len(p.GetNodes()) > 0 || len(p.GetLabels()) > 0
@@ -108,9 +140,11 @@ func (s *service) count() int {
 }
 
 // onOneNode reports whether all replicas belong on the same node. Those that
-// share a volume do, unless the file asks for several nodes.
+// share something do, unless the file asks for several nodes.
 func (s *service) onOneNode() bool {
-	return !s.everywhere() && (s.count() == 1 || len(s.named) == 1 || !s.hasRule() && len(s.volumes) > 0)
+	most := int(s.GetPlacement().GetMaxPerNode())
+	several := s.hasRule() || 0 < most && most < s.count()
+	return !s.everywhere() && (s.count() == 1 || len(s.named) == 1 || !several && len(s.ties) > 0)
 }
 
 // candidates returns the nodes worth asking, in name order.

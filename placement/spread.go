@@ -74,8 +74,8 @@ func (pl *planner) coverRequired(s *service) (count int, ok bool) {
 		pl.choose(s, n)
 	}
 
-	for _, v := range s.volumes {
-		for _, n := range pl.cluster.nodesNamed(sortedKeys(pl.mounted[v.GetName()])) {
+	for _, t := range s.ties {
+		for _, n := range pl.cluster.nodesNamed(sortedKeys(pl.tiedTo[t])) {
 			if s.on[n.GetName()] > 0 {
 				continue
 			}
@@ -84,7 +84,7 @@ func (pl *planner) coverRequired(s *service) (count int, ok bool) {
 				why = "would need one replica more"
 			}
 			if why != "" {
-				pl.cannotPlace(group{s}, fmt.Sprintf("it shares %s with a service on %s, but %[2]s %s", describeVolume(v), n.GetName(), why))
+				pl.cannotPlace(group{s}, fmt.Sprintf("it shares %s with a service on %s, but %[2]s %s", t.what, n.GetName(), why))
 				return 0, false
 			}
 			pl.choose(s, n)

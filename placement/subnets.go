@@ -46,11 +46,11 @@ func compareSpans(a, b span) int {
 // subnetFinder finds subnets for one project's new networks.
 type subnetFinder struct {
 	cluster *Cluster
-	foreign []span // routes and other projects' subnets, in order
+	foreign []span // routes, other projects' subnets and the file's own, in order
 	all     []span // with the project's own, in order
 }
 
-func newSubnetFinder(c *Cluster, project string, own []netip.Prefix) *subnetFinder {
+func newSubnetFinder(c *Cluster, project string, own, written []netip.Prefix) *subnetFinder {
 	f := &subnetFinder{cluster: c, foreign: routedSpans(c)}
 	for name, h := range c.projects {
 		if name != project {
@@ -58,6 +58,9 @@ func newSubnetFinder(c *Cluster, project string, own []netip.Prefix) *subnetFind
 				f.foreign = append(f.foreign, spanOf(prefix))
 			}
 		}
+	}
+	for _, prefix := range written {
+		f.foreign = append(f.foreign, spanOf(prefix))
 	}
 	slices.SortFunc(f.foreign, compareSpans)
 	f.all = slices.Clone(f.foreign)

@@ -18,7 +18,7 @@ func (pl *planner) cannotPlace(g group, why string) {
 	}
 	what := "cannot be placed"
 	if len(g) > 1 {
-		what = "share a volume, and cannot be placed on one node"
+		what = "share " + g.shares() + ", and cannot be placed on one node"
 	}
 	pl.problems = append(pl.problems, fmt.Errorf("%s: %s: %s", strings.Join(names, ", "), what, why))
 }
