@@ -34,8 +34,9 @@ func (r *mirror) apply(ctx context.Context, m *tugv1.Mount, t tree.Tree, user Ow
 	at := inMirror(m.Source)
 	if isShipped(m) {
 		err = r.sync(ctx, m.Source, t)
-	} else {
-		t, err = tree.Tree{{Path: "."}}, makeFolders(r.root, at)
+	} else if err = makeFolders(r.root, at); access.writes {
+		// Of data, only the folder itself changes hands, and only for a writer.
+		t = tree.Tree{{Path: "."}}
 	}
 	if err != nil {
 		return err
