@@ -51,7 +51,7 @@ func (pl *planner) notices(layout *tugv1.Layout) []string {
 		} else if s.GetRollout().GetRolling() && len(callers) > 0 {
 			notices = append(notices, fmt.Sprintf(
 				"%s: each rolling release changes its address, so a caller that resolves the name only once, as nginx does, loses it; "+
-					"check that of %s, or use the recreate strategy, which keeps the address", s.GetName(), list(callers)))
+					"have %s look it up again, or use the recreate strategy, which keeps the address", s.GetName(), list(callers)))
 		}
 	}
 	for _, n := range pl.project.GetNetworks() {

@@ -86,14 +86,16 @@ func (pl *planner) checkSpan(n *network) error {
 		hasReplica[m.GetNode()] = true
 	}
 	var names []string
+	var hint string
 	for _, on := range nodes {
 		name := on.GetName()
 		if !hasReplica[name] {
 			name += " (for its ingress)"
+			hint = "; x-tug.ingress.nodes says which ingress nodes join"
 		}
 		names = append(names, name)
 	}
-	return fmt.Errorf("it would span %s, but %s", list(names), why)
+	return fmt.Errorf("it would span %s, but %s%s", list(names), why, hint)
 }
 
 // admit is Follow's answer to nodes that cannot join a network: it bars their

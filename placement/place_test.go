@@ -118,3 +118,29 @@ func BenchmarkPlace(b *testing.B) {
 		})
 	}
 }
+
+func TestAHundredProjectsFitOnOneNodeAndGiveTheirSubnetsBack(t *testing.T) {
+	w := newWorld("10.208.0.0/14")
+	w.setNode(parseNode("a ingress"))
+	deploy := func(name string) *tugv1.Layout {
+		return w.mustDeploy(t, name, "+overlay", "db network=back volume=data", "web network=back network=default route="+name+".example.com:80")
+	}
+	prefixes, vnis := map[string]bool{}, map[uint32]bool{}
+	for i := range 100 {
+		for _, subnet := range deploy(fmt.Sprint("p", i)).GetSubnets() {
+			prefixes[subnet.GetPrefix()], vnis[subnet.GetVni()] = true, true
+		}
+	}
+	if len(prefixes) != 200 || len(vnis) != 200 {
+		t.Fatalf("got %d subnets and %d VXLAN IDs, want 200 of each", len(prefixes), len(vnis))
+	}
+	// The pool has room for 256, so these fit only in what the others leave.
+	for i := range 100 {
+		w.remove(fmt.Sprint("p", i))
+		for _, subnet := range deploy(fmt.Sprint("q", i)).GetSubnets() {
+			if !prefixes[subnet.GetPrefix()] || !vnis[subnet.GetVni()] {
+				t.Fatalf("%v is new, though a removed project left room", subnet)
+			}
+		}
+	}
+}

@@ -93,6 +93,11 @@ func TestPlans(t *testing.T) {
 		state: `removed: true remove_volumes: true settled { pins { service: "web" slot: 1 node: "b" }
 			pins { volume: "theirs" node: "b" external: true } pins { volume: "tug_shop_data" node: "a" } }`,
 		want: map[string]string{"a": `delete_volumes: "tug_shop_data"`},
+	}, {
+		name: "anonymous volumes and lasting folders go too",
+		state: `removed: true remove_volumes: true settled { pins { path: "data" node: "b" }
+			pins { volume: "3f9a" service: "db" slot: 1 target: "/data" node: "a" } }`,
+		want: map[string]string{"a": `delete_volumes: "3f9a"`, "b": `delete_paths: true`},
 	}}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {

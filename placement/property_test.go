@@ -2,9 +2,7 @@ package placement_test
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -27,20 +25,28 @@ func pick(t *rapid.T, label string, choices ...string) string {
 }
 
 func drawNode(t *rapid.T, i int) *tugv1.Node {
+	private := fmt.Sprint("address=10.0.0.", i+1)
 	return parseNode(nodeNames[i] +
-		pick(t, "address", fmt.Sprint("address=10.0.0.", i+1), fmt.Sprint("address=fd00::", i+1), "") +
+		pick(t, "address", private, private, private, private, private, fmt.Sprint("address=fd00::", i+1), fmt.Sprint("address=192.0.2.", i+1), "") +
+		pick(t, "link", "mtu=1500", "mtu=1500", "mtu=1400", "mtu=9000", "mtu=1500 rootless") +
 		pick(t, "label", "label=ssd", "") + pick(t, "ingress", "", "", "ingress") + pick(t, "offline", "", "", "", "", "offline"))
 }
 
 func drawProject(t *rapid.T, name string) *tugv1.Project {
-	var lines []string
+	// A project's own subnet is always the same, since changing it changes every address.
+	own := map[string]string{"blog": "subnet=172.20.0.0/27 gateway=172.20.0.30", "shop": "subnet=172.21.0.0/24 range=172.21.0.0/25 aux=172.21.0.3"}
+	lines := []string{"+network own " + own[name], "+network back internal"}
+	if rapid.IntRange(0, 2).Draw(t, "mode") < 2 {
+		lines = append(lines, "+overlay")
+	}
 	for _, service := range rapid.SliceOfNDistinct(rapid.SampledFrom([]string{"api", "db", "web"}), 1, 3, rapid.ID).Draw(t, "services") {
 		route := "route=" + service + "." + name + ".example.com:80"
 		lines = append(lines, service+
-			pick(t, "rule", "", "replicas=2", "replicas=5", "nodes=a", "nodes=b,a", "nodes=c,b replicas=3", "labels=ssd", "labels=ssd replicas=2", "global")+
-			pick(t, "data", "", "", "volume=one", "volume=one:ro", "volume=two@a,b", "path=/srv")+
+			pick(t, "rule", "", "replicas=2", "replicas=5", "nodes=a", "nodes=b,a", "nodes=c,b replicas=3", "labels=ssd", "labels=ssd replicas=2", "global",
+				"not=a", "without=ssd replicas=3 most=2", "global not=b", "replicas=2 name="+service)+
+			pick(t, "data", "", "", "volume=one", "volume=one:ro", "volume=two@a,b", "path=/srv", "data=data", "data=data/sub", "anonymous=/cache", "ship=conf:ro")+
 			pick(t, "ports", "", "", "port=8080:80", "port=0.0.0.0:8081:80", "port=8079-8081:79-81", "port=20000:90", route, route+" port=8080:80", route+" rolling")+
-			pick(t, "networks", "", "", "network=back", "network=back network=default"))
+			pick(t, "networks", "", "", "network=back", "network=back network=default", "network=own", "network=own network=back"))
 	}
 	return parseProject(name, lines...)
 }
@@ -107,14 +113,16 @@ func (w *world) checkDeploy(t *rapid.T, p *tugv1.Project) {
 	}
 
 	w.checkStep(t, p, layout)
-	checkRules(t, p, layout)
+	w.checkRules(t, p, layout)
 	w.settle(p, layout)
-	// Once the old containers are gone, only their subnets and blocks go.
+	w.checkPlans(t, p)
+	// Once the old containers are gone, only their subnets, blocks and VXLAN IDs go.
 	followed := placement.Follow(w.cluster, p, w.states[p.GetName()])
 	w.checkStep(t, p, followed)
 	layout = withUsedPins(layout)
 	layout.Subnets = followed.GetSubnets()
 	mustEqual(t, "following an unchanged cluster changes nothing", layout, followed)
+	w.settle(p, followed)
 
 	// Neither a second deploy, nor other projects' load, moves anything.
 	busy := &tugv1.Layout{}
@@ -153,6 +161,7 @@ func (w *world) checkFollow(t *rapid.T, p *tugv1.Project) {
 	}
 	w.checkStep(t, p, layout)
 	w.settle(p, layout)
+	w.checkJoiners(t, p, before.GetSettled(), layout)
 }
 
 func nodesBySlot(layout *tugv1.Layout) map[string]string {
@@ -185,9 +194,18 @@ func (w *world) checkStep(t *rapid.T, p *tugv1.Project, layout *tugv1.Layout) {
 	for _, r := range layout.GetReplicas() {
 		name, from := slotName(r), wasOn[slotName(r)]
 		for _, m := range model.Service(p, r.GetService()).GetContainer().GetMounts() {
+			if m.GetType() == tugv1.MountType_MOUNT_TYPE_SHIPPED {
+				continue
+			}
 			pinOn := func(node string) *tugv1.Pin {
-				if m.GetType() == tugv1.MountType_MOUNT_TYPE_VOLUME {
+				switch m.GetType() {
+				case tugv1.MountType_MOUNT_TYPE_VOLUME:
 					return &tugv1.Pin{Volume: m.GetSource(), Node: node, Used: true}
+				case tugv1.MountType_MOUNT_TYPE_DATA:
+					return &tugv1.Pin{Path: m.GetSource(), Node: node, Used: true}
+				case tugv1.MountType_MOUNT_TYPE_ANONYMOUS:
+					volume := model.AnonymousVolume(p.GetName(), r.GetService(), r.GetSlot(), m.GetTarget())
+					return &tugv1.Pin{Volume: volume, Service: r.GetService(), Slot: r.GetSlot(), Target: m.GetTarget(), Node: node, Used: true}
 				}
 				return &tugv1.Pin{Service: r.GetService(), Slot: r.GetSlot(), Node: node, Used: true}
 			}
@@ -211,88 +229,6 @@ func (w *world) checkStep(t *rapid.T, p *tugv1.Project, layout *tugv1.Layout) {
 		})
 		if !ranThere && !w.nodes[r.GetNode()].GetOnline() {
 			t.Fatalf("%s is new on %s, which is offline", name, r.GetNode())
-		}
-	}
-}
-
-// checkRules holds a layout to the file's counts, named nodes and shared volumes.
-func checkRules(t *rapid.T, p *tugv1.Project, layout *tugv1.Layout) {
-	nodesOf := map[string][]string{}
-	for _, r := range layout.GetReplicas() {
-		nodesOf[r.GetService()] = append(nodesOf[r.GetService()], r.GetNode())
-	}
-	within := func(some, all []string) bool {
-		return !slices.ContainsFunc(some, func(node string) bool { return !slices.Contains(all, node) })
-	}
-	mounters := map[string][][]string{}
-	for _, s := range p.GetServices() {
-		nodes, rule := nodesOf[s.GetName()], s.GetPlacement()
-		if len(nodes) == 0 || rule.Replicas != nil && len(nodes) != int(rule.GetReplicas()) {
-			t.Fatalf("%s has %d replicas under the rule %v", s.GetName(), len(nodes), rule)
-		}
-		if named := rule.GetNodes(); len(named) > 0 && !(within(nodes, named) && within(named, nodes)) {
-			t.Fatalf("%s is on %v under the rule %v", s.GetName(), nodes, rule)
-		}
-		for _, m := range s.GetContainer().GetMounts() {
-			v := model.Volume(p, m.GetSource())
-			if len(v.GetNodes()) > 0 && !within(nodes, v.GetNodes()) {
-				t.Fatalf("%s is on %v, where %v may not be", s.GetName(), nodes, v)
-			}
-			for _, others := range mounters[v.GetName()] {
-				if v != nil && !within(nodes, others) && !within(others, nodes) {
-					t.Fatalf("%s is shared between %v and %v", v.GetName(), nodes, others)
-				}
-			}
-			mounters[v.GetName()] = append(mounters[v.GetName()], nodes)
-		}
-	}
-}
-
-// checkNoClash finds any host port, subnet or address that is given out twice.
-func (w *world) checkNoClash(t *rapid.T) {
-	sockets := map[string][]netip.Addr{}
-	var subnets, parts []netip.Prefix
-	claim := func(held *[]netip.Prefix, prefix netip.Prefix) {
-		if slices.ContainsFunc(*held, prefix.Overlaps) {
-			t.Fatalf("%s overlaps one of %v", prefix, *held)
-		}
-		*held = append(*held, prefix)
-	}
-	for _, state := range values(w.states) {
-		byName := map[string]*tugv1.Subnet{}
-		for _, subnet := range state.GetSettled().GetSubnets() {
-			byName[subnet.GetNetwork()] = subnet
-			claim(&subnets, netip.MustParsePrefix(subnet.GetPrefix()))
-			for _, block := range subnet.GetBlocks() {
-				claim(&parts, netip.MustParsePrefix(block))
-			}
-		}
-		for _, r := range state.GetSettled().GetReplicas() {
-			for _, a := range r.GetAddresses() {
-				subnet := byName[a.GetNetwork()]
-				for _, address := range []string{a.GetPrimary(), a.GetAlternate()} {
-					claim(&parts, netip.MustParsePrefix(address+"/32"))
-					if subnet.GetBlocks()[r.GetNode()] == "" || !netip.MustParsePrefix(subnet.GetPrefix()).Contains(netip.MustParseAddr(address)) {
-						t.Fatalf("%v does not fit %v", r, subnet)
-					}
-				}
-			}
-			for _, b := range r.GetBindings() {
-				p, ports := b.GetPort(), []uint32{b.GetAlternatePublished()}
-				for port := p.GetPublished(); port <= max(p.GetPublished(), p.GetPublishedEnd()); port++ {
-					ports = append(ports, port)
-				}
-				address := netip.MustParseAddr(p.GetHostIp())
-				for _, port := range slices.DeleteFunc(ports, func(port uint32) bool { return port == 0 }) {
-					socket := strings.Join([]string{r.GetNode(), fmt.Sprint(port), p.GetProtocol()}, "/")
-					for _, held := range sockets[socket] {
-						if held == address || held.Is4() == address.Is4() && (held.IsUnspecified() || address.IsUnspecified()) {
-							t.Fatalf("%s is bound on both %s and %s", socket, held, address)
-						}
-					}
-					sockets[socket] = append(sockets[socket], address)
-				}
-			}
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
@@ -28,6 +29,9 @@ var update = flag.Bool("update", false, "rewrite the results in testdata")
 //	rm PROJECT              leave only its pins
 //	purge PROJECT           leave nothing
 //	hosts PROJECT [SERVICE.SLOT=unready|draining|stopping|done]...
+//	plans PROJECT           each node's networks and routes
+//	state PROJECT TEXT      merge protobuf text into its state
+//	overlay-public          allow the overlay between public addresses
 func TestScenarios(t *testing.T) {
 	paths, err := filepath.Glob("testdata/*.txt")
 	if err != nil || len(paths) == 0 {
@@ -95,6 +99,15 @@ func replay(t *testing.T, script string) string {
 			w.cluster.RemoveProject(args[0])
 		case "hosts":
 			result = w.hosts(args[0], args[1:])
+		case "plans":
+			result = describePlans(w.plans(args[0], nil))
+		case "state":
+			state := parse(t, &tugv1.ProjectState{}, strings.TrimPrefix(rest, args[0]))
+			state.Name = args[0]
+			proto.Merge(state, w.states[args[0]])
+			w.setState(state)
+		case "overlay-public":
+			w.cluster.AllowPublicOverlay()
 		default:
 			t.Fatalf("unknown command %q", command)
 		}
@@ -124,15 +137,20 @@ func describe(layout *tugv1.Layout, addresses bool) (lines []string) {
 			}
 		}
 		for _, a := range r.GetAddresses() {
-			if addresses {
+			if addresses && a.GetPrimary() != "" {
 				line += " at " + a.GetPrimary() + "," + a.GetAlternate()
+			}
+			if addresses && a.GetNetworkRevision() != "" {
+				line += " revision " + a.GetNetworkRevision()
 			}
 		}
 		lines = append(lines, line)
 	}
 	for _, pin := range layout.GetPins() {
 		what := pin.GetVolume()
-		if what == "" {
+		if pin.GetPath() != "" {
+			what = "folder " + pin.GetPath()
+		} else if what == "" {
 			what = fmt.Sprintf("%s.%d", pin.GetService(), pin.GetSlot())
 		}
 		if pin.GetExternal() {
@@ -145,6 +163,12 @@ func describe(layout *tugv1.Layout, addresses bool) (lines []string) {
 		for _, node := range keys(subnet.GetBlocks()) {
 			line += " " + node + "=" + subnet.GetBlocks()[node]
 		}
+		if subnet.GetVni() != 0 {
+			line += fmt.Sprint(" vni ", subnet.GetVni())
+		}
+		if subnet.GetGatewayNode() != "" {
+			line += " gateway on " + subnet.GetGatewayNode()
+		}
 		if addresses {
 			lines = append(lines, line)
 		}
@@ -152,8 +176,8 @@ func describe(layout *tugv1.Layout, addresses bool) (lines []string) {
 	return lines
 }
 
-// hosts lists each container's extra_hosts, with every container ready but for the exceptions.
-func (w *world) hosts(project string, exceptions []string) (lines []string) {
+// plans returns a project's plans, with every container ready but for the exceptions.
+func (w *world) plans(project string, exceptions []string) map[string]*tugv1.NodePlan {
 	state := &tugv1.ProjectState{Name: project, Settled: w.states[project].GetSettled()}
 	reports := map[string]*tugv1.Report{}
 	for name := range w.nodes {
@@ -175,7 +199,44 @@ func (w *world) hosts(project string, exceptions []string) (lines []string) {
 		state.Containers = append(state.Containers, container)
 		reports[r.GetNode()].Containers = append(reports[r.GetNode()].Containers, status)
 	}
-	plans := placement.Plans(w.cluster, state, map[uint64]*tugv1.Project{1: w.projects[project]}, reports)
+	return placement.Plans(w.cluster, state, map[uint64]*tugv1.Project{1: w.projects[project]}, reports)
+}
+
+func describePlans(plans map[string]*tugv1.NodePlan) (lines []string) {
+	for _, node := range keys(plans) {
+		for _, n := range plans[node].GetNetworks() {
+			line := node + ": " + n.GetNetwork().GetName()
+			if n.GetSubnet() != "" {
+				line += " via " + n.GetGateway()
+			}
+			if n.GetVni() != 0 {
+				line += fmt.Sprint(" vni ", n.GetVni())
+			}
+			if n.GetMtu() != 0 {
+				line += fmt.Sprint(" mtu ", n.GetMtu())
+			}
+			for _, peer := range n.GetPeers() {
+				line += ", " + peer.GetAddress() + " has"
+				for _, neighbour := range peer.GetNeighbours() {
+					line += strings.TrimSuffix(" "+neighbour.GetAddress()+"="+neighbour.GetMacAddress(), "=")
+				}
+			}
+			lines = append(lines, line)
+		}
+		for _, route := range plans[node].GetRoutes() {
+			line := node + ": " + route.GetRoute().GetHosts()[0] + " ->"
+			for _, upstream := range route.GetUpstreams() {
+				line += " " + upstream.GetAddress()
+			}
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+// hosts lists each container's extra_hosts.
+func (w *world) hosts(project string, exceptions []string) (lines []string) {
+	plans := w.plans(project, exceptions)
 	for _, node := range keys(plans) {
 		for _, container := range plans[node].GetContainers() {
 			line := slotName(container.GetKey()) + " on " + node + ":"
