@@ -16,12 +16,14 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tugctl/tug/controller/internal/api"
+	"github.com/tugctl/tug/controller/internal/blobs"
 	"github.com/tugctl/tug/controller/internal/certs"
 	"github.com/tugctl/tug/controller/internal/door"
 	"github.com/tugctl/tug/controller/internal/etcd"
 	"github.com/tugctl/tug/controller/internal/leader"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/placement"
 )
 
 // Config is a controller's settings.
@@ -44,6 +46,9 @@ type Config struct {
 	// SubnetPools are the IPv4 ranges from which networks get their subnets, in order of
 	// preference. They default to 10.208.0.0/12 and 172.16.0.0/12.
 	SubnetPools []netip.Prefix
+
+	// PublicOverlay lets the overlay, which is not encrypted, run between public addresses.
+	PublicOverlay bool
 
 	// ACMEDirectory is where certificates are ordered. It defaults to Let's Encrypt.
 	ACMEDirectory string
@@ -108,6 +113,9 @@ func run(ctx context.Context, cfg Config) error {
 	}
 
 	c := &controller{cfg: cfg, acme: acme, folder: folder, store: cluster, addresses: addresses, self: &tugv1.LeaderRecord{Id: id, Address: addresses[0]}}
+	if c.blobs, err = blobs.Open(folder.path("blobs"), cluster.Key); err != nil {
+		return err
+	}
 	c.door = door.New(listener, c.otherLeader)
 	c.announce = sync.OnceValue(func() error {
 		admin, err := folder.writeAdmin(cluster, addresses)
@@ -131,6 +139,7 @@ type controller struct {
 	acme      certs.Settings
 	folder    *folder
 	store     *store.Store
+	blobs     *blobs.Store
 	door      *door.Door
 	addresses []string
 	self      *tugv1.LeaderRecord
@@ -182,7 +191,7 @@ func (c *controller) lead(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	server, err := api.NewServer(l, term, c.addresses)
+	server, err := api.NewServer(l, term, c.blobs, c.addresses)
 	if err != nil {
 		return fatalError{err}
 	}
@@ -209,7 +218,11 @@ func (c *controller) takeOver(ctx context.Context, term *store.Term) (*leader.Le
 	if err := c.folder.writeLocalCA(certificates.LocalCA()); err != nil {
 		return nil, err
 	}
-	return leader.New(term, snapshot, certificates, c.cfg.SubnetPools, c.cfg.Logger), nil
+	cluster := placement.NewCluster(c.cfg.SubnetPools)
+	if c.cfg.PublicOverlay {
+		cluster.AllowPublicOverlay()
+	}
+	return leader.New(term, snapshot, certificates, cluster, c.cfg.Logger), nil
 }
 
 func (c *controller) otherLeader(ctx context.Context) (address string, ok bool) {

@@ -33,7 +33,7 @@ func (s agentService) Session(stream sessionStream) error {
 	if err := checkHello(first.GetHello()); err != nil {
 		return err
 	}
-	session, err := s.leader.Attach(callerOf(stream.Context()).Name, first.GetHello())
+	session, err := s.leader.Attach(callerOf(stream.Context()).Name, first.GetHello(), first.Compose)
 	if err != nil {
 		return err
 	}
@@ -69,6 +69,9 @@ func (s agentService) listen(stream sessionStream, session *leader.Session) erro
 		request, err := stream.Recv()
 		if err != nil {
 			return err
+		}
+		if request.Compose != nil {
+			s.leader.Inventory(session, request.Compose)
 		}
 		switch message := request.Message.(type) {
 		case *tugv1.SessionRequest_Report:

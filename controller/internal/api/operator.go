@@ -16,6 +16,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/leader"
 	"github.com/tugctl/tug/controller/internal/rollout"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/validate"
 )
 
@@ -37,7 +38,22 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 	if err != nil {
 		return nil, err
 	}
-	return s.leader.Deploy(rollout.Request{Project: request.Project, Author: callerOf(ctx).Name, Timeout: timeout}, request.DryRun)
+	if request.Adopt && request.Fresh {
+		return nil, status.Error(codes.InvalidArgument, "a deploy cannot both adopt and start fresh")
+	}
+	if !request.DryRun {
+		if _, err := s.blobs.Closure(model.Trees(request.Project)); err != nil {
+			return nil, err
+		}
+	}
+	return s.leader.Deploy(
+		rollout.Request{Project: request.Project, Author: callerOf(ctx).Name, Timeout: timeout},
+		leader.Options{DryRun: request.DryRun, Adopt: request.Adopt, Fresh: request.Fresh})
+}
+
+func (s operatorService) GetPaths(_ context.Context, request *tugv1.GetPathsRequest) (*tugv1.GetPathsResponse, error) {
+	paths, err := s.leader.Paths(request.Project, request.Adopt)
+	return &tugv1.GetPathsResponse{Paths: paths}, err
 }
 
 func (s operatorService) Rollback(ctx context.Context, request *tugv1.RollbackRequest) (*tugv1.RollbackResponse, error) {

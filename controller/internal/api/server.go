@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/tugctl/tug/controller/internal/blobs"
 	"github.com/tugctl/tug/controller/internal/leader"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -19,13 +20,14 @@ import (
 type backend struct {
 	leader *leader.Leader
 	term   *store.Term
+	blobs  *blobs.Store
 	// addresses are the controller's advertised ones.
 	addresses []string
 	logs      *logRelay
 }
 
 // NewServer returns the server for one term.
-func NewServer(l *leader.Leader, term *store.Term, addresses []string) (*grpc.Server, error) {
+func NewServer(l *leader.Leader, term *store.Term, content *blobs.Store, addresses []string) (*grpc.Server, error) {
 	credential, err := term.CA.Issue(pki.Identity{Cluster: term.ClusterID, Role: pki.RoleController, Name: "controller"})
 	if err != nil {
 		return nil, err
@@ -34,7 +36,7 @@ func NewServer(l *leader.Leader, term *store.Term, addresses []string) (*grpc.Se
 	if err != nil {
 		return nil, err
 	}
-	b := &backend{leader: l, term: term, addresses: addresses, logs: newLogRelay()}
+	b := &backend{leader: l, term: term, blobs: content, addresses: addresses, logs: newLogRelay()}
 	server := grpc.NewServer(append(link.ServerOptions(config), grpc.UnaryInterceptor(b.guardUnary), grpc.StreamInterceptor(b.guardStream))...)
 	tugv1.RegisterOperatorServiceServer(server, operatorService{backend: b})
 	tugv1.RegisterAgentServiceServer(server, agentService{backend: b})

@@ -14,15 +14,21 @@ import (
 	"github.com/tugctl/tug/placement"
 )
 
+// Options are the flags of DeployRequest.
+type Options struct{ DryRun, Adopt, Fresh bool }
+
 // Deploy starts a release of a validated project. When it returns, the release
 // is in etcd, unless it is a dry run.
-func (l *Leader) Deploy(request rollout.Request, dryRun bool) (response *tugv1.DeployResponse, err error) {
+func (l *Leader) Deploy(request rollout.Request, options Options) (response *tugv1.DeployResponse, err error) {
 	err = l.locked(func() error {
 		p := l.projects[request.Project.Name]
 		if p == nil {
 			p = newProject(rollout.New(request.Project.Name))
 		}
-		response, err = l.release(p, request, dryRun)
+		if err := l.meetCompose(p, &request, options); err != nil {
+			return err
+		}
+		response, err = l.release(p, request, options.DryRun)
 		return err
 	})
 	return response, err

@@ -11,7 +11,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/netip"
 	"sync"
 
 	"google.golang.org/grpc/codes"
@@ -47,12 +46,12 @@ type Leader struct {
 	plansSent uint64
 }
 
-// New returns a leader that starts from what etcd holds. Nothing moves until Run.
-func New(term *store.Term, stored *store.Snapshot, certificates *certs.Manager, pools []netip.Prefix, log *slog.Logger) *Leader {
+// New returns a leader that starts from what etcd holds, and fills an empty cluster with it. Nothing moves until Run.
+func New(term *store.Term, stored *store.Snapshot, certificates *certs.Manager, cluster *placement.Cluster, log *slog.Logger) *Leader {
 	l := &Leader{
 		term: term, log: log, certs: certificates,
 		inbox:    newInbox(),
-		cluster:  placement.NewCluster(pools),
+		cluster:  cluster,
 		nodes:    map[string]*node{},
 		projects: map[string]*project{},
 		marked:   map[*project]bool{},

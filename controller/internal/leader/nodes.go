@@ -24,6 +24,9 @@ type node struct {
 	session *Session
 	// absence takes the node offline unless its agent connects first.
 	absence *time.Timer
+	// seen means that its agent has connected in this term, and so compose is known.
+	seen    bool
+	compose *tugv1.ComposeInventory
 }
 
 // Admit binds a name to a key. The same key may ask again; no other may.
@@ -68,14 +71,14 @@ func (l *Leader) Nodes() (nodes []*tugv1.Node, err error) {
 
 // Attach opens a session for a node that has passed CheckNode, with every plan
 // and the end marker queued. The caller must Detach it.
-func (l *Leader) Attach(name string, hello *tugv1.Node) (*Session, error) {
+func (l *Leader) Attach(name string, hello *tugv1.Node, compose *tugv1.ComposeInventory) (*Session, error) {
 	s := newSession(name)
 	return s, l.locked(func() error {
 		n := l.nodes[name]
 		if n.session != nil {
 			close(n.session.Replaced)
 		}
-		n.session = s
+		n.session, n.seen, n.compose = s, true, compose
 		for projectName, p := range l.projects {
 			if p.involves(name) {
 				s.setPlan(projectName, p.planToSend(name))
@@ -126,7 +129,7 @@ func (l *Leader) describe(n *node, hello *tugv1.Node) error {
 			facts.Labels = slices.Clone(grant.Labels)
 		}
 		if grant.Ingress != nil {
-			facts.Ingress = *grant.Ingress
+			facts.Ingress = facts.Ingress && *grant.Ingress
 		}
 	}
 	slices.Sort(facts.Labels)

@@ -68,7 +68,8 @@ func (l *Leader) world(p *project) rollout.World {
 // step advances a draft of p, makes it the project, and adds what changed to the batch.
 func (l *Leader) step(batch *store.Batch, p *project, draft *rollout.Draft) {
 	again := draft.Step()
-	if p.outdated && !draft.Deploying() {
+	// A release's layout holds on to what its failure would need, so it is made again once that has succeeded.
+	if (p.outdated || draft.State.LastGood != p.State.LastGood) && !draft.Deploying() {
 		p.outdated = false
 		if len(draft.State.Settled.GetReleases()) > 0 {
 			draft.Follow(placement.Follow(l.cluster, draft.Running(), draft.State))

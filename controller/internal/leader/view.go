@@ -46,6 +46,15 @@ func (l *Leader) status(p *project) *tugv1.ProjectStatus {
 	return status
 }
 
+// Plan returns a node's current plan for a project, or nil. It must not be changed.
+func (l *Leader) Plan(name, node string) (plan *tugv1.NodePlan, err error) {
+	err = l.withProject(name, func(p *project) error {
+		plan = p.plans[node]
+		return nil
+	})
+	return plan, err
+}
+
 // Tell queues a message for a node's agent.
 func (l *Leader) Tell(node string, message *tugv1.SessionResponse) error {
 	return l.locked(func() error {

@@ -20,13 +20,23 @@ type Request struct {
 	Timeout time.Duration
 	// RollbackTo is the release whose project this is, in a rollback.
 	RollbackTo uint64
+	// Adoption is what a pristine project takes over, and AdoptedPins is where that data is.
+	Adoption    *tugv1.Adoption
+	AdoptedPins []*tugv1.Pin
 }
 
 // Begin starts a release, which takes over from any that is under way, and
 // returns what it will change. After an error only that takeover has happened.
 func (d *Draft) Begin(request Request) ([]*tugv1.Change, error) {
+	if err := d.checkPaths(request.Project); err != nil && request.RollbackTo == 0 {
+		return nil, err
+	}
 	d.supersede()
 	state := d.State
+	if request.Adoption != nil {
+		state.Adoption = proto.CloneOf(request.Adoption)
+		state.Settled = &tugv1.Layout{Home: request.Adoption.Node, Pins: request.AdoptedPins}
+	}
 	unpinned := proto.CloneOf(state)
 	if unpinned.Settled != nil {
 		unpinned.Settled.Pins = d.keepPins(state.Settled.Pins, d.mayHaveStarted)
@@ -60,7 +70,9 @@ func (d *Draft) Begin(request Request) ([]*tugv1.Change, error) {
 	d.markReruns(d.changedServices())
 	changes := d.changes()
 	for _, change := range changes {
-		release.Changed = append(release.Changed, change.Service)
+		if change.Action != tugv1.Action_ACTION_CHECK_IMAGE {
+			release.Changed = append(release.Changed, change.Service)
+		}
 	}
 	release.Changed = slices.Compact(release.Changed)
 	d.forgetOldReleases()

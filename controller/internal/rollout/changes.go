@@ -92,9 +92,18 @@ func (d *Draft) compare(change *tugv1.Change, old *tugv1.Container, r *tugv1.Rep
 	if !moved && !slices.EqualFunc(old.Replica.Bindings, r.Bindings, func(a, b *tugv1.Binding) bool { return proto.Equal(a, b) }) {
 		fixed = append(fixed, "ports")
 	}
+	if networkRemade(old.Replica, r) {
+		fixed = append(fixed, "networks")
+	}
 	settings := slices.DeleteFunc(differing(was.ProtoReflect(), now.ProtoReflect()), func(name string) bool {
 		return name == "container" || name == fileKeys["placement"]
 	})
+	for _, route := range now.Routes {
+		before, after := model.Secret(d.Definitions[old.Release], route.CertSecret), model.Secret(d.Definitions[d.State.Release], route.CertSecret)
+		if !proto.Equal(before, after) {
+			settings = append(settings, fileKeys["routes"]+".cert")
+		}
+	}
 	change.Fields = union(fixed, settings)
 
 	switch {

@@ -127,7 +127,7 @@ func anyClash(a, b []*tugv1.Port) bool {
 func shareData(a, b *tugv1.Service) bool {
 	for _, x := range a.Container.Mounts {
 		for _, y := range b.Container.Mounts {
-			if x.Source == y.Source && model.HoldsData(x) && model.HoldsData(y) {
+			if x.Source != "" && x.Source == y.Source && model.HoldsData(x) && model.HoldsData(y) {
 				return true
 			}
 		}

@@ -14,8 +14,14 @@ import (
 )
 
 func (d *Draft) succeed() {
+	// Only now is it known which of the images that were looked up again differ.
+	changed := slices.Collect(maps.Keys(d.changedServices()))
 	d.State.Settled, d.State.LastGood = d.State.Wanted, d.State.Release
 	release := d.end(tugv1.ReleaseState_RELEASE_STATE_SUCCEEDED, nil)
+	release.Changed = union(release.Changed, changed)
+	if adoption := d.State.Adoption; adoption != nil {
+		adoption.Complete = true
+	}
 	release.ImageIds = map[string]string{}
 	for _, r := range d.State.Settled.Replicas {
 		release.ImageIds[imageKey(r)] = r.ImageId
@@ -24,6 +30,9 @@ func (d *Draft) succeed() {
 
 func (d *Draft) fail(failure *tugv1.Failure) {
 	failure.Outcome = d.settle(failure.Service)
+	if adoption := d.State.Adoption; adoption != nil && !adoption.Complete && len(d.State.Containers) > 0 {
+		failure.Outcome = append(failure.Outcome, "Docker Compose's containers on "+adoption.Node+" are stopped. To return to them, run `tugctl rm`, then `docker compose up -d` there.")
+	}
 	release := d.end(tugv1.ReleaseState_RELEASE_STATE_FAILED, failure)
 	d.State.Attempt++
 	d.rollBackAfter(release)
@@ -70,7 +79,7 @@ func (d *Draft) settle(culprit string) []string {
 		return d.strays()
 	}
 
-	merged := &tugv1.Layout{Home: wanted.Home, Subnets: wanted.Subnets, Releases: map[string]uint64{}}
+	merged := &tugv1.Layout{Home: wanted.Home, Releases: map[string]uint64{}}
 	for _, r := range wanted.Replicas {
 		if f := fates[r.Service]; f != untouched && f != goesBack {
 			merged.Replicas = append(merged.Replicas, r)
@@ -85,12 +94,7 @@ func (d *Draft) settle(culprit string) []string {
 		}
 	}
 	slices.SortFunc(merged.Replicas, compareSlots)
-	for _, subnet := range old.GetSubnets() {
-		if !slices.ContainsFunc(merged.Subnets, func(s *tugv1.Subnet) bool { return s.Network == subnet.Network }) {
-			merged.Subnets = append(merged.Subnets, subnet)
-		}
-	}
-	slices.SortFunc(merged.Subnets, func(a, b *tugv1.Subnet) int { return strings.Compare(a.Network, b.Network) })
+	merged.Subnets = mergeSubnets(old, wanted, kept)
 	for name := range merged.Releases {
 		for _, route := range d.service(merged, name).Routes {
 			merged.Hosts = append(merged.Hosts, route.Hosts...)
@@ -100,6 +104,24 @@ func (d *Draft) settle(culprit string) []string {
 	merged.Pins = d.keepPins(wanted.Pins, func(*tugv1.Container) bool { return true })
 	d.State.Settled = merged
 	return d.outcome(named, old)
+}
+
+// mergeSubnets takes each network's subnet from the new layout, unless that
+// changed it and none of the new replicas that stay is on it.
+func mergeSubnets(old, wanted *tugv1.Layout, kept []*tugv1.Replica) []*tugv1.Subnet {
+	subnets := map[string]*tugv1.Subnet{}
+	for _, subnet := range old.GetSubnets() {
+		subnets[subnet.Network] = subnet
+	}
+	for _, subnet := range wanted.Subnets {
+		joined := slices.ContainsFunc(kept, func(r *tugv1.Replica) bool {
+			return slices.ContainsFunc(r.Addresses, func(a *tugv1.SlotAddress) bool { return a.Network == subnet.Network })
+		})
+		if was := subnets[subnet.Network]; was == nil || was.Prefix == subnet.Prefix || joined {
+			subnets[subnet.Network] = subnet
+		}
+	}
+	return model.InKeyOrder(subnets)
 }
 
 // strays is the outcome of a release that launched nothing. One that it superseded may have.
@@ -140,7 +162,7 @@ func (d *Draft) fates(culprit string) map[string]fate {
 		case complete:
 			fates[name] = updated
 		// The new version may have changed the data, and a failed first deploy is left to be looked at.
-		case once[name], started && model.HasData(service) && !service.Rollout.GetRolling(), len(old.GetReplicas()) == 0:
+		case once[name], started && d.hasData(service, replicas[0]) && !service.Rollout.GetRolling(), len(old.GetReplicas()) == 0:
 			fates[name] = stays
 		default:
 			fates[name] = goesBack
@@ -172,7 +194,7 @@ func (d *Draft) outcome(named map[fate][]string, old *tugv1.Layout) []string {
 		}
 	}
 	for _, name := range named[stays] {
-		if d.service(old, name) != nil && model.HasData(d.service(d.State.Wanted, name)) {
+		if d.service(old, name) != nil && !model.RunOnce(d.Definitions[d.State.Release])[name] {
 			sentences = append(sentences, name+" has data that the new version may have changed, so it stays as it is.")
 		} else {
 			sentences = append(sentences, name+" stays as it is.")

@@ -154,7 +154,7 @@ func (d *Draft) patience(c *tugv1.Container, settled map[place]bool) time.Time {
 		if leaving(other) || settled[placeOf(other.Replica)] {
 			continue
 		}
-		mayBeCause := !awaited[other.Replica.Service] && model.HasData(d.definitionOf(other))
+		mayBeCause := !awaited[other.Replica.Service] && d.hasData(d.definitionOf(other), other.Replica)
 		if end := other.Since.AsTime().Add(warmUp); (mayBeCause || settled[placeOf(c.Replica)]) && end.After(until) {
 			until = end
 		}

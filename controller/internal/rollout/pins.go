@@ -9,13 +9,43 @@ import (
 
 // uses reports whether a replica of the service mounts the pinned data.
 func uses(service *tugv1.Service, r *tugv1.Replica, pin *tugv1.Pin) bool {
-	if pin.Node != r.Node {
+	switch {
+	case pin.Node != r.Node:
 		return false
-	}
-	if pin.Volume == "" {
+	case pin.Target != "":
+		return model.MountsAnonymous(service, r.Slot, pin)
+	case pin.Service != "":
 		return pin.Service == r.Service && pin.Slot == r.Slot && model.HasData(service)
 	}
-	return slices.ContainsFunc(service.Container.Mounts, func(m *tugv1.Mount) bool { return m.Source == pin.Volume })
+	return slices.ContainsFunc(service.Container.Mounts, func(m *tugv1.Mount) bool {
+		if pin.Path != "" {
+			return m.Source == pin.Path && model.InLastingFolder(m)
+		}
+		return m.Source == pin.Volume && m.Type == tugv1.MountType_MOUNT_TYPE_VOLUME
+	})
+}
+
+// hasData is model.HasData for one replica, whose image may declare volumes that its file does not.
+func (d *Draft) hasData(service *tugv1.Service, r *tugv1.Replica) bool {
+	return model.HasData(service) || slices.ContainsFunc(d.goal().GetPins(), func(pin *tugv1.Pin) bool { return uses(service, r, pin) && pin.Target != "" })
+}
+
+// pinImageVolumes gives a replica a lasting volume for each VOLUME of its image
+// that the file leaves unmounted. A database run without `volumes` keeps its data there.
+func (d *Draft) pinImageVolumes(r *tugv1.Replica, declared []*tugv1.ImageVolume) {
+	goal := d.goal()
+	for _, volume := range declared {
+		pin := &tugv1.Pin{
+			Volume:  model.AnonymousVolume(d.State.Name, r.Service, r.Slot, volume.Target),
+			Service: r.Service, Slot: r.Slot, Target: volume.Target, Node: r.Node,
+		}
+		same := func(p *tugv1.Pin) bool {
+			return p.Service == pin.Service && p.Slot == pin.Slot && p.Target == pin.Target && p.Node == pin.Node
+		}
+		if volume.Service == r.Service && uses(d.service(goal, r.Service), r, pin) && !slices.ContainsFunc(goal.Pins, same) {
+			goal.Pins = append(goal.Pins, pin)
+		}
+	}
 }
 
 // markPinsUsed records that a container has started with its data.

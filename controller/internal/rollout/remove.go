@@ -17,7 +17,8 @@ func (d *Draft) Remove(volumes bool) {
 	state.Settled = &tugv1.Layout{Home: old.GetHome(), Subnets: old.GetSubnets(), Pins: old.GetPins()}
 	if volumes {
 		// Host paths and external volumes are not Tug's to delete, so they are only forgotten.
-		state.Settled.Pins = slices.DeleteFunc(state.Settled.Pins, func(pin *tugv1.Pin) bool { return pin.Volume == "" || pin.External })
+		state.Settled.Pins = slices.DeleteFunc(state.Settled.Pins, func(pin *tugv1.Pin) bool { return (pin.Volume == "" && pin.Path == "") || pin.External })
+		state.Paths, state.Adoption = nil, nil
 	}
 }
 
@@ -25,7 +26,8 @@ func (d *Draft) advanceRemoval() {
 	state := d.State
 	if state.RemoveVolumes {
 		state.Settled.Pins = slices.DeleteFunc(state.Settled.Pins, func(pin *tugv1.Pin) bool {
-			return slices.Contains(d.Reports[pin.Node].GetDeletedVolumes(), pin.Volume)
+			report := d.Reports[pin.Node]
+			return slices.Contains(report.GetDeletedVolumes(), pin.Volume) || (pin.Path != "" && report.GetPathsDeleted())
 		})
 		state.RemoveVolumes = false
 		for _, pin := range state.Settled.Pins {
@@ -42,4 +44,9 @@ func (d *Draft) advanceRemoval() {
 // Vacated reports whether the project has been removed, and every node has done its part.
 func (p *Project) Vacated() bool {
 	return p.State.Removed && !p.State.RemoveVolumes && len(p.State.Containers) == 0 && len(p.Reports) == 0
+}
+
+// Pristine reports whether nothing of the project runs, and it has no data. A failed fetch leaves it so.
+func (p *Project) Pristine() bool {
+	return len(p.State.Containers) == 0 && len(p.State.Settled.GetPins()) == 0 && len(p.State.Settled.GetReleases()) == 0
 }

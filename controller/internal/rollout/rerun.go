@@ -12,7 +12,8 @@ import (
 
 // markReruns replaces the replicas that must run again though they are unchanged:
 // a run-once service whose dependents change, a dependent that asks to restart
-// with its dependency, and a server that has exited. Repeating it is harmless,
+// with its dependency, a server that has exited, and one with a new health check,
+// which if wrong would take the serving containers out of the routes. Repeating it is harmless,
 // and needed, since a fetch can show that an image has changed.
 func (d *Draft) markReruns(changed map[string]bool) {
 	wanted, project := d.State.Wanted, d.Definitions[d.State.Release]
@@ -44,7 +45,9 @@ func (d *Draft) markReruns(changed map[string]bool) {
 
 	for _, r := range wanted.Replicas {
 		c := existing[placeOf(r)]
-		if c.GetPhase() == tugv1.Phase_PHASE_DONE && c.Attempt < d.State.Attempt && !once[r.Service] && isServer(d.service(wanted, r.Service)) {
+		was, now := d.service(d.State.Settled, r.Service), d.service(wanted, r.Service)
+		exited := c.GetPhase() == tugv1.Phase_PHASE_DONE && c.Attempt < d.State.Attempt && !once[r.Service] && isServer(now)
+		if exited || (was != nil && !proto.Equal(was.Health, now.Health)) {
 			d.rerun(r)
 		}
 	}

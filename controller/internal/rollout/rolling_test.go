@@ -131,3 +131,10 @@ func TestChangesSayWhatWillHappen(t *testing.T) {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
+
+func TestANewHealthCheckIsTriedOnNewContainers(t *testing.T) {
+	s := newSim(t)
+	s.deploy(svc("web", "v1", rolling))
+	s.deploy(svc("web", "v1", rolling, func(s *tugv1.Service) { s.Health = &tugv1.Health{Path: "/up"} }))
+	s.saw("start web.1 v1 on a", "stop web.1 v1 on a", "release 2 succeeded")
+}

@@ -27,7 +27,7 @@ type tester interface {
 // sim runs one project on simulated nodes, with the real placement. A
 // container behaves as its image's name begins: "missing" cannot be fetched,
 // "crash" loops, "slow" never gets ready, "job" exits with 0, "badjob" with 1,
-// and "refused" cannot be started.
+// "refused" cannot be started, and "volume" declares one.
 type sim struct {
 	t       tester
 	project *Project
@@ -174,6 +174,9 @@ func (s *sim) obey(node string, plan *tugv1.NodePlan) *tugv1.Report {
 		for _, fetch := range preparation.Fetches {
 			if report.Prepared.ImageIds[fetch.Service] = fetch.PreferId; fetch.PreferId == "" {
 				report.Prepared.ImageIds[fetch.Service] = fetch.Image + s.moved[fetch.Image]
+			}
+			if strings.HasPrefix(fetch.Image, "volume") {
+				report.Prepared.ImageVolumes = append(report.Prepared.ImageVolumes, &tugv1.ImageVolume{Service: fetch.Service, Target: "/var/lib/db"})
 			}
 			if strings.HasPrefix(fetch.Image, "missing") {
 				report.Prepared.Service, report.Prepared.Problem = fetch.Service, "no such image"

@@ -132,7 +132,7 @@ func (d *Draft) departures() []string {
 	}
 	if d.State.RemoveVolumes {
 		for _, pin := range d.State.Settled.Pins {
-			lines = append(lines, "volume "+pin.Volume+" is to be deleted on "+where(pin.Node))
+			lines = append(lines, cmp.Or(pin.Volume, pin.Path)+" is to be deleted on "+where(pin.Node))
 		}
 		return lines
 	}

@@ -39,6 +39,7 @@ func (d *Draft) absorb() {
 		status := d.status(c)
 		if status.GetStartedAt() != nil || status.GetState() == tugv1.ContainerState_CONTAINER_STATE_DONE {
 			d.markPinsUsed(c)
+			d.recordPaths(c)
 		}
 		switch state := status.GetState(); {
 		case leaving(c):
@@ -53,6 +54,7 @@ func (d *Draft) absorb() {
 	for _, r := range goal.GetReplicas() {
 		if id := d.preparation(r.Node).GetImageIds()[r.Service]; !prepared(r) && id != "" && d.preparation(r.Node).Problem == "" {
 			r.ImageId = id
+			d.pinImageVolumes(r, d.preparation(r.Node).ImageVolumes)
 			r.ConfigHash = d.world.Hash(d.service(goal, r.Service).Container, r)
 		}
 	}

@@ -42,16 +42,27 @@ func (d *Draft) canOverlap(old *tugv1.Container, r *tugv1.Replica) bool {
 	// The way back from a failed roll is a roll too, even to a release that had none.
 	rolling := d.rolls(r) || (!d.Deploying() && d.definitionOf(old).Rollout.GetRolling())
 	next := &tugv1.Container{Replica: r, Alternate: !old.Alternate}
-	return rolling && old.Phase == tugv1.Phase_PHASE_RUNNING && !collide(old, next)
+	// A fixed name, like a static address, has no alternate side.
+	return rolling && d.definitionOf(old).Container.ContainerName == "" && old.Phase == tugv1.Phase_PHASE_RUNNING && !collide(old, next)
 }
 
 func (d *Draft) rolls(r *tugv1.Replica) bool {
 	return d.service(d.goal(), r.Service).Rollout.GetRolling()
 }
 
-// collide reports whether two containers of one slot need the same address or host port.
+// collide reports whether two containers of one slot cannot both run.
 func collide(a, b *tugv1.Container) bool {
-	return a.Alternate == b.Alternate || (a.Replica.Node == b.Replica.Node && anyClash(model.BoundPorts(a), model.BoundPorts(b)))
+	return a.Alternate == b.Alternate ||
+		(a.Replica.Node == b.Replica.Node && (anyClash(model.BoundPorts(a), model.BoundPorts(b)) || networkRemade(a.Replica, b.Replica)))
+}
+
+// networkRemade reports whether two replicas need different networks under one name.
+func networkRemade(a, b *tugv1.Replica) bool {
+	return slices.ContainsFunc(a.Addresses, func(x *tugv1.SlotAddress) bool {
+		return slices.ContainsFunc(b.Addresses, func(y *tugv1.SlotAddress) bool {
+			return x.Network == y.Network && x.NetworkRevision != y.NetworkRevision
+		})
+	})
 }
 
 // advance moves one service's slots on. Only so many of them roll at once, so

@@ -1,0 +1,114 @@
+package leader
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tugctl/tug/controller/internal/adopt"
+	"github.com/tugctl/tug/controller/internal/rollout"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// Inventory takes in what Docker Compose has on a session's node.
+func (l *Leader) Inventory(s *Session, inventory *tugv1.ComposeInventory) {
+	_ = l.locked(func() error {
+		if n := l.nodes[s.node]; n.session == s {
+			n.compose = inventory
+		}
+		return nil
+	})
+}
+
+// composeProjects returns Docker Compose's projects of a name, by node. An
+// agent that has not yet connected to this leader could have one, so until it
+// does or its node goes offline, the call is to be repeated.
+func (l *Leader) composeProjects(name string) (map[string]*tugv1.ComposeProject, error) {
+	found := map[string]*tugv1.ComposeProject{}
+	for nodeName, n := range l.nodes {
+		if n.record.Node.Online && !n.seen {
+			return nil, status.Errorf(codes.Unavailable, "the controller has just started, and has not yet heard from %s", nodeName)
+		}
+		for _, project := range n.compose.GetProjects() {
+			if project.Name == name {
+				found[nodeName] = project
+			}
+		}
+	}
+	return found, nil
+}
+
+// toAdopt returns the one Compose project that --adopt stands for, and its node.
+func (l *Leader) toAdopt(name string) (node string, project *tugv1.ComposeProject, err error) {
+	found, err := l.composeProjects(name)
+	switch nodes := slices.Sorted(maps.Keys(found)); {
+	case err != nil:
+		return "", nil, err
+	case len(nodes) == 0:
+		return "", nil, status.Errorf(codes.FailedPrecondition,
+			"there is nothing to adopt: no node has Docker Compose containers or volumes of a project %q; -p sets the name", name)
+	case len(nodes) > 1:
+		return "", nil, status.Errorf(codes.FailedPrecondition,
+			"Docker Compose has a project %q on each of %s, and only one can be adopted; remove the others, or stop their agents", name, strings.Join(nodes, ", "))
+	default:
+		return nodes[0], found[nodes[0]], nil
+	}
+}
+
+// meetCompose settles what a first deploy does about a Compose project of its name.
+func (l *Leader) meetCompose(p *project, request *rollout.Request, options Options) error {
+	name := p.State.Name
+	switch {
+	case p.State.Adoption != nil:
+		request.Project = adopt.Apply(request.Project, p.State.Adoption)
+	case options.Adopt && !p.Pristine():
+		return status.Errorf(codes.FailedPrecondition, "%s already runs or has data here, so it cannot adopt; `tugctl rm --volumes` clears it", name)
+	case options.Adopt:
+		node, found, err := l.toAdopt(name)
+		if err != nil {
+			return err
+		}
+		if paths := adopt.Unlocated(request.Project, found); len(paths) > 0 {
+			return status.Errorf(codes.FailedPrecondition, "Docker Compose's containers are gone from %s, so its folders %s cannot be found; "+
+				"run `docker compose create` there first", node, strings.Join(paths, ", "))
+		}
+		request.Adoption = adopt.Of(node, found)
+		request.Project = adopt.Apply(request.Project, request.Adoption)
+		request.AdoptedPins = adopt.Pins(request.Project, node, found)
+	case !options.Fresh && p.Pristine():
+		found, err := l.composeProjects(name)
+		if err != nil || len(found) == 0 {
+			return err
+		}
+		return status.Errorf(codes.FailedPrecondition, "Docker Compose has containers or volumes of a project %q on %s; "+
+			"deploy with --adopt to stop them and use their data, or with --fresh to start without it", name, strings.Join(slices.Sorted(maps.Keys(found)), ", "))
+	}
+	return nil
+}
+
+// Paths returns the kinds of a project's relative paths that a deploy must keep to.
+func (l *Leader) Paths(name string, adopting bool) (map[string]tugv1.PathKind, error) {
+	kinds := map[string]tugv1.PathKind{}
+	return kinds, l.locked(func() error {
+		var state *tugv1.ProjectState
+		if p := l.projects[name]; p != nil {
+			state = p.State
+		}
+		adoption := state.GetAdoption()
+		if adopting && adoption == nil {
+			node, found, err := l.toAdopt(name)
+			if err != nil {
+				return err
+			}
+			adoption = adopt.Of(node, found)
+		}
+		for path := range adoption.GetPaths() {
+			kinds[path] = tugv1.PathKind_PATH_KIND_DATA
+		}
+		maps.Copy(kinds, state.GetPaths())
+		return nil
+	})
+}

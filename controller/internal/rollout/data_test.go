@@ -1,0 +1,44 @@
+package rollout
+
+import (
+	"testing"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+func TestAnImagesVolumeLastsAndPinsItsReplica(t *testing.T) {
+	s := newSim(t)
+	s.deploy(svc("db", "volume1", on("b")))
+	first := s.applied["b"].Containers[0].Anonymous
+	s.deploy(svc("db", "volume2", on("b")))
+	plan := s.applied["b"]
+	if now := plan.Containers[0].Anonymous; len(first) != 1 || len(now) != 1 || now[0].Source != first[0].Source || !plan.Volumes[0].MustExist {
+		t.Errorf("it had %v, and now has %v of %v", first, now, plan.Volumes)
+	}
+	if s.begin(Request{Project: projectOf(svc("db", "volume2", on("c")))}) == nil {
+		t.Error("it can move away from its volume")
+	}
+}
+
+func TestAPathKeepsTheKindWithWhichItFirstStarted(t *testing.T) {
+	const ship, data = tugv1.PathKind_PATH_KIND_SHIP, tugv1.PathKind_PATH_KIND_DATA
+	s := newSim(t)
+	with := func(image string, kind tugv1.PathKind, declared bool) Request {
+		mount := &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_DATA, Source: "conf", Target: "/conf"}
+		if kind == ship {
+			mount.Type, mount.Tree, mount.Lasting = tugv1.MountType_MOUNT_TYPE_SHIPPED, "digest", true
+		}
+		p := projectOf(svc("web", image))
+		p.Services[0].Container.Mounts, p.Paths = []*tugv1.Mount{mount}, []*tugv1.Path{{Name: "conf", Kind: kind, Declared: declared}}
+		return Request{Project: p}
+	}
+	s.release(with("refused", data, false))
+	s.release(with("v1", ship, false))
+	if s.begin(with("v1", data, false)) == nil {
+		t.Error("a shipped path can become data unasked")
+	}
+	s.release(with("v1", data, true))
+	if s.begin(with("v1", ship, false)) == nil {
+		t.Error("data can be shipped over unasked")
+	}
+}
