@@ -14,12 +14,7 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
-// Bounds that Docker or the kernel would enforce only once the old container is gone.
-const (
-	minMemory        = 6 << 20
-	minNanoCPUs      = 10_000_000
-	maxContainerHost = 64
-)
+const maxContainerHost = 64
 
 func checkContainer(s scope, c *tugv1.ContainerSpec, all index) {
 	if c.GetImage() == "" {
@@ -27,11 +22,20 @@ func checkContainer(s scope, c *tugv1.ContainerSpec, all index) {
 	} else if _, err := reference.ParseAnyReference(c.GetImage()); err != nil {
 		s.at("image").failf("%q is not an image reference; write [REGISTRY/]NAME[:TAG][@DIGEST], with NAME in lower case", c.GetImage())
 	}
-	for _, key := range slices.Sorted(maps.Keys(c.GetEnvironment())) {
-		if name, _, found := strings.Cut(key, "="); found {
-			s.at("environment").at(name).failf(`the name contains "="; write NAME: VALUE, or a list of NAME=VALUE`)
+	if platform := c.GetPlatform(); strings.HasPrefix(platform, "windows") {
+		s.at("platform").failf("nodes run Linux; use an image for that")
+	} else if platform != "" {
+		s.at("platform").check(platformName.check(platform))
+	}
+	checkEnvironment(s.at("environment"), c.GetEnvironment())
+	for _, key := range c.GetUnsetEnvironment() {
+		name, _, hasValue := strings.Cut(key, "=")
+		if _, isSet := c.GetEnvironment()[key]; isSet || hasValue || key == "" {
+			s.at("environment").failf("%q cannot be unset; write its name alone, once", name)
 		}
 	}
+	checkHooks(s.at("post_start"), c.GetPostStart())
+	checkHooks(s.at("pre_stop"), c.GetPreStop())
 	checkExpose(s.at("expose"), c.GetExpose())
 	checkMounts(s, c, all)
 	checkHealthcheck(s.at("healthcheck"), c.GetHealthcheck())
@@ -39,11 +43,11 @@ func checkContainer(s scope, c *tugv1.ContainerSpec, all index) {
 		s.at("restart").failf(`only "on-failure" takes a number of restarts; remove the number`)
 	}
 	checkLabels(s.at("labels"), c.GetLabels())
-	checkNames(s, c, all)
+	checkNames(s, c)
+	checkAttachments(s, c, all)
 	checkResources(s, c)
-	if dir := c.GetWorkingDir(); dir != "" && !path.IsAbs(dir) {
-		s.at("working_dir").failf(`%q is not an absolute path; start it with "/"`, dir)
-	}
+	checkHostAccess(s, c)
+	s.at("working_dir").workingDir(c.GetWorkingDir())
 	s.at("cap_add").set(capability, c.GetCapAdd())
 	s.at("cap_drop").set(capability, c.GetCapDrop())
 	if driver := c.GetLogging().GetDriver(); driver != "" {
@@ -63,7 +67,7 @@ func checkLabels(s scope, labels map[string]string) {
 }
 
 // checkNames checks all that ends up in a hosts file or in Docker's DNS.
-func checkNames(s scope, c *tugv1.ContainerSpec, all index) {
+func checkNames(s scope, c *tugv1.ContainerSpec) {
 	if c.GetHostname() != "" {
 		own := hostName
 		own.max = maxContainerHost
@@ -75,20 +79,51 @@ func checkNames(s scope, c *tugv1.ContainerSpec, all index) {
 			s.at("extra_hosts").failf("%q is not an IP address; write one, or host-gateway", entry.GetAddress())
 		}
 	}
-
-	s = s.at("networks")
-	if len(c.GetNetworks()) == 0 {
-		s.failf("the service joins none; attach it to the project's network")
+	if c.GetDomainname() != "" {
+		s.at("domainname").check(hostName.check(c.GetDomainname()))
 	}
-	joined := map[string]bool{}
-	for _, a := range c.GetNetworks() {
-		if name := a.GetNetwork(); all.networks[name] == nil {
-			s.failf("%q is not declared; add it to the project's networks", name)
-		} else if joined[name] {
-			s.failf("%q is listed twice; remove one", name)
+	if c.GetContainerName() != "" {
+		s.at("container_name").check(containerName.check(c.GetContainerName()))
+	}
+	for _, server := range c.GetDns() {
+		s.at("dns").address(server)
+	}
+	for _, domain := range c.GetDnsSearch() {
+		if domain != "." {
+			s.at("dns_search").check(hostName.check(domain))
 		}
-		joined[a.GetNetwork()] = true
-		s.at("aliases").set(serviceName, a.GetAliases())
+	}
+	for _, option := range c.GetDnsOpt() {
+		s.at("dns_opt").check(resolverOption.check(option))
+	}
+	for _, link := range c.GetExternalLinks() {
+		for name := range strings.SplitSeq(link, ":") {
+			s.at("external_links").check(containerName.check(name))
+		}
+	}
+}
+
+func checkEnvironment(s scope, variables map[string]string) {
+	for _, key := range slices.Sorted(maps.Keys(variables)) {
+		if name, _, found := strings.Cut(key, "="); found {
+			s.at(name).failf(`the name contains "="; write NAME: VALUE, or a list of NAME=VALUE`)
+		}
+	}
+}
+
+func checkHooks(s scope, hooks []*tugv1.Hook) {
+	for _, h := range hooks {
+		if len(h.GetCommand()) == 0 {
+			s.at("command").failf("not set; name the command to run")
+		}
+		checkEnvironment(s.at("environment"), h.GetEnvironment())
+		s.at("working_dir").workingDir(h.GetWorkingDir())
+	}
+}
+
+func (s scope) workingDir(dir string) {
+	if dir != "" && !path.IsAbs(dir) {
+		s.failf(`%q is not an absolute path; start it with "/"`, dir)
 	}
 }
 
@@ -111,40 +146,5 @@ func checkHealthcheck(s scope, h *tugv1.Healthcheck) {
 func (s scope) zeroOrMilliseconds(duration *durationpb.Duration) {
 	if d := duration.AsDuration(); d > 0 && d < time.Millisecond {
 		s.failf("%v is too short; use 1ms or more", d)
-	}
-}
-
-func checkResources(s scope, c *tugv1.ContainerSpec) {
-	r := c.GetResources()
-	memory := func(key string, bytes int64) {
-		if bytes != 0 && bytes < minMemory {
-			s.at(key).failf("%d bytes is less than Docker allows; use 6m or more", bytes)
-		}
-	}
-	memory("mem_limit", r.GetMemoryLimit())
-	memory("mem_reservation", r.GetMemoryReservation())
-	if r.GetMemoryLimit() > 0 && r.GetMemoryReservation() > r.GetMemoryLimit() {
-		s.at("mem_reservation").failf("is above mem_limit; lower it")
-	}
-	if cpus := r.GetNanoCpus(); cpus != 0 && cpus < minNanoCPUs {
-		s.at("cpus").failf("%g is less than Docker allows; use 0.01 or more", float64(cpus)/1e9)
-	}
-	if r.GetPidsLimit() < -1 {
-		s.at("pids_limit").failf("%d is negative; use -1 for no limit", r.GetPidsLimit())
-	}
-	if c.GetShmSize() < 0 {
-		s.at("shm_size").failf("is negative; write a size such as 64m")
-	}
-
-	s = s.at("ulimits")
-	ordered(s, c.GetUlimits(), (*tugv1.Ulimit).GetName)
-	for _, u := range c.GetUlimits() {
-		s.check(ulimitName.check(u.GetName()))
-		switch soft, hard := u.GetSoft(), u.GetHard(); {
-		case soft < -1 || hard < -1:
-			s.at(u.GetName()).failf("is negative; use -1 for no limit")
-		case hard != -1 && (soft == -1 || soft > hard):
-			s.at(u.GetName()).failf("the soft limit is above the hard one; lower it")
-		}
 	}
 }

@@ -39,14 +39,17 @@ func checkTarget(s scope, target string) {
 
 func checkMount(s scope, m *tugv1.Mount, all index) {
 	checkTarget(s, m.GetTarget())
-	only := func(kind tugv1.MountType, used bool, options string) {
-		if used && m.GetType() != kind {
+	only := func(used bool, options string, kinds ...tugv1.MountType) {
+		if used && !slices.Contains(kinds, m.GetType()) {
 			s.failf("%q has options for another type of mount; remove %s", m.GetTarget(), options)
 		}
 	}
-	only(tugv1.MountType_MOUNT_TYPE_VOLUME, m.GetNoCopy() || m.GetSubpath() != "", "nocopy and subpath")
-	only(tugv1.MountType_MOUNT_TYPE_BIND, m.GetCreateHostPath() || m.GetPropagation() != "" || m.GetSelinux() != "", "the bind options")
-	only(tugv1.MountType_MOUNT_TYPE_TMPFS, m.GetTmpfsSize() != 0 || m.GetTmpfsMode() != 0, "size and mode")
+	only(m.GetNoCopy(), "nocopy", tugv1.MountType_MOUNT_TYPE_VOLUME, tugv1.MountType_MOUNT_TYPE_ANONYMOUS)
+	only(m.GetSubpath() != "", "subpath", tugv1.MountType_MOUNT_TYPE_VOLUME)
+	only(m.GetCreateHostPath(), "create_host_path", tugv1.MountType_MOUNT_TYPE_BIND)
+	only(m.GetPropagation()+m.GetSelinux()+m.GetRecursive() != "", "the bind options", tugv1.MountType_MOUNT_TYPE_BIND, shipped, data)
+	only(m.GetTmpfsSize() != 0 || m.GetTmpfsMode() != 0, "size and mode", tugv1.MountType_MOUNT_TYPE_TMPFS)
+	only(m.GetTree() != "" || m.GetLasting() || m.GetOwner() != "", "tree, lasting and owner", shipped)
 
 	switch m.GetType() {
 	case tugv1.MountType_MOUNT_TYPE_UNSPECIFIED:
@@ -58,7 +61,17 @@ func checkMount(s scope, m *tugv1.Mount, all index) {
 		if sub := m.GetSubpath(); path.IsAbs(sub) || strings.HasPrefix(path.Clean(sub)+"/", "../") {
 			s.failf("the subpath %q leaves the volume; write a relative path inside it", sub)
 		}
+	case tugv1.MountType_MOUNT_TYPE_ANONYMOUS:
+		if m.GetSource() != "" {
+			s.failf("the anonymous volume on %q has a source; remove it", m.GetTarget())
+		}
 	case tugv1.MountType_MOUNT_TYPE_BIND:
+		if !path.IsAbs(m.GetSource()) {
+			s.failf(`the source %q is not a path on a Linux node; start it with "/"`, m.GetSource())
+		}
+		checkBind(s, m)
+	case shipped, data:
+		checkLocalMount(s, m, all)
 		checkBind(s, m)
 	case tugv1.MountType_MOUNT_TYPE_TMPFS:
 		if m.GetSource() != "" {
@@ -74,8 +87,9 @@ func checkMount(s scope, m *tugv1.Mount, all index) {
 }
 
 func checkBind(s scope, m *tugv1.Mount) {
-	if !path.IsAbs(m.GetSource()) {
-		s.failf(`the source %q is not a path on a Linux node; start it with "/"`, m.GetSource())
+	s.at("bind.recursive").oneOf(m.GetRecursive(), "disabled", "writable", "readonly")
+	if r := m.GetRecursive(); (r == "writable" || r == "readonly") && !m.GetReadOnly() {
+		s.at("bind.recursive").failf("%q is for a read-only mount; set read_only on %q", r, m.GetTarget())
 	}
 	if p := m.GetPropagation(); p != "" && !slices.Contains(propagations, p) {
 		s.failf("%q is not a propagation; use one of %s", p, strings.Join(propagations, ", "))

@@ -44,6 +44,20 @@ var (
 		`write a name such as SIGTERM, or a number`}
 	ulimitName = grammar{"limit", 32, regexp.MustCompile(`^[a-z]+$`),
 		`write a name such as nofile`}
+	networkName = grammar{"network name", 255, regexp.MustCompile(`^\w[\w.-]*$`),
+		`use letters, digits, "-", "_" and "."`}
+	containerName = grammar{"container name", maxHostName, regexp.MustCompile(`^[A-Za-z0-9][\w.-]+$`),
+		`use two or more letters, digits, "-", "_" and ".", starting with a letter or digit`}
+	interfaceName = grammar{"interface name", 15, regexp.MustCompile(`^\w[\w.-]*$`),
+		`write a name such as eth1`}
+	resolverOption = grammar{"resolver option", 64, regexp.MustCompile(`^[\w:.-]+$`),
+		`write one such as ndots:1`}
+	platformName = grammar{"platform", 64, regexp.MustCompile(`^[\w-]+(/[\w.-]+){0,2}$`),
+		`write one such as linux/amd64`}
+	cpuSet = grammar{"set of CPUs", 1024, regexp.MustCompile(`^\d+(-\d+)?(,\d+(-\d+)?)*$`),
+		`write one such as 0-3 or 0,2`}
+	sysctlName = grammar{"kernel parameter", 255, regexp.MustCompile(`^\w+([./][\w-]+)+$`),
+		`write a name such as net.core.somaxconn`}
 	driverName = grammar{"driver", 255, regexp.MustCompile(`^[A-Za-z0-9][\w./:@-]*$`),
 		`write the name of a Docker driver or plugin`}
 )

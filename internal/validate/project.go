@@ -20,6 +20,8 @@ import (
 const (
 	MaxServices = 500
 	MaxReplicas = 1000
+	MaxPaths    = 1000
+	maxNetworks = 100
 	// MaxEncodedSize leaves room, within one etcd request, for a sealed release in JSON.
 	MaxEncodedSize = 512 << 10
 )
@@ -40,6 +42,14 @@ func withinLimits(s scope, p *tugv1.Project) bool {
 		s.at("services").failf("there are %d, and the limit is %d; split the project", n, MaxServices)
 		return false
 	}
+	if n := len(p.GetPaths()); n > MaxPaths {
+		s.at("volumes").failf("there are %d relative paths, and the limit is %d; mount their folders instead", n, MaxPaths)
+		return false
+	}
+	if n := len(p.GetNetworks()); n > maxNetworks {
+		s.at("networks").failf("there are %d, and the limit is %d; split the project", n, maxNetworks)
+		return false
+	}
 	if size := proto.Size(p); size > MaxEncodedSize {
 		s.failf("its definition takes %d KiB, and the limit is %d KiB; move large values into images or volumes",
 			(size+1023)>>10, MaxEncodedSize>>10)
@@ -54,7 +64,12 @@ type index struct {
 	services map[string]*tugv1.Service
 	volumes  map[string]*tugv1.Volume
 	networks map[string]*tugv1.Network
+	paths    map[string]*tugv1.Path
 	runOnce  map[string]bool
+}
+
+func newIndex(p *tugv1.Project) index {
+	return index{byName(p.GetServices()), byName(p.GetVolumes()), byName(p.GetNetworks()), byName(p.GetPaths()), model.RunOnce(p)}
 }
 
 func byName[T interface{ GetName() string }](items []T) map[string]T {
@@ -68,11 +83,8 @@ func byName[T interface{ GetName() string }](items []T) map[string]T {
 func checkProject(s scope, p *tugv1.Project) {
 	checkFields(s, p.ProtoReflect())
 	s.at("name").check(ProjectName(p.GetName()))
-	switch p.GetNetworkMode() {
-	case tugv1.NetworkMode_NETWORK_MODE_UNSPECIFIED:
-		s.at("x-tug.network").failf(`not set; use "published"`)
-	case tugv1.NetworkMode_NETWORK_MODE_OVERLAY:
-		s.at("x-tug.network").failf(`"overlay" is not supported yet; use "published"`)
+	if p.GetNetworkMode() == tugv1.NetworkMode_NETWORK_MODE_UNSPECIFIED {
+		s.at("x-tug.network").failf(`not set; use "overlay" or "published"`)
 	}
 	if len(p.GetServices()) == 0 {
 		s.at("services").failf("there are none; add a service, or enable its profile")
@@ -81,7 +93,7 @@ func checkProject(s scope, p *tugv1.Project) {
 	ordered(s.at("volumes"), p.GetVolumes(), (*tugv1.Volume).GetName)
 	ordered(s.at("networks"), p.GetNetworks(), (*tugv1.Network).GetName)
 
-	all := index{byName(p.GetServices()), byName(p.GetVolumes()), byName(p.GetNetworks()), model.RunOnce(p)}
+	all := newIndex(p)
 	var replicas uint64
 	folded, mounted, joined := map[string]string{}, map[string]bool{}, map[string]bool{}
 	for _, service := range p.GetServices() {
@@ -112,10 +124,9 @@ func checkProject(s scope, p *tugv1.Project) {
 	for _, v := range p.GetVolumes() {
 		checkVolume(s.of(volumeOwner(v)), v, mounted[v.GetName()])
 	}
-	own := shorten("tug_"+p.GetName(), maxOwner)
-	for _, n := range p.GetNetworks() {
-		checkNetwork(s.of(networkOwner(n)), own, n, joined[n.GetName()])
-	}
+	checkNetworks(s, p, joined)
+	checkUniqueNames(s, p.GetServices())
+	checkPaths(s, p)
 }
 
 func volumeOwner(v *tugv1.Volume) string   { return "volume " + cmp.Or(v.GetKey(), v.GetName()) }
@@ -137,18 +148,4 @@ func checkVolume(s scope, v *tugv1.Volume, mounted bool) {
 	}
 	checkLabels(s.at("labels"), v.GetLabels())
 	s.at("x-tug.placement.nodes").set(nodeName, v.GetNodes())
-}
-
-// checkNetwork sees that n is named after own, the project's default network.
-func checkNetwork(s scope, own string, n *tugv1.Network, joined bool) {
-	if n.GetKey() != "" {
-		s.check(fileKey.check(n.GetKey()))
-	}
-	suffix, prefixed := strings.CutPrefix(n.GetName(), own+"_")
-	if n.GetName() != own && (!prefixed || fileKey.check(suffix) != nil) {
-		s.at("name").failf("%q is not this project's; use %s or %s_KEY", n.GetName(), own, own)
-	}
-	if !joined {
-		s.failf("no service joins it; leave it out")
-	}
 }

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
-	"github.com/tugctl/tug/internal/model"
 )
 
 func checkService(s scope, service *tugv1.Service, all index) {
@@ -19,6 +18,8 @@ func checkService(s scope, service *tugv1.Service, all index) {
 			s.at("depends_on").failf("there is no service %q; define it, or remove the dependency", d.GetService())
 		}
 	}
+	checkSharing(s, service)
+	checkSingle(s, service)
 	if all.runOnce[service.GetName()] {
 		checkRunOnce(s, service)
 	}
@@ -28,8 +29,13 @@ func checkService(s scope, service *tugv1.Service, all index) {
 	for _, route := range service.GetRoutes() {
 		checkRoute(s.at("x-tug.ingress"), route)
 	}
+	if len(service.GetRoutes()) > 0 && !onManagedNetwork(service.GetContainer(), all) {
+		s.at("x-tug.ingress").failf("the ingress reaches a service only on one of the project's own bridge networks; join one, without network_mode")
+	}
 	if service.GetRollout().GetRolling() {
-		checkRolling(s.at("x-tug.rollout"), service, all)
+		for _, o := range obstacles(service, all) {
+			s.at("x-tug.rollout").failf(`%s; %s, or use "recreate"`, o.cause, o.mend)
+		}
 	} else if service.GetRollout().GetParallelism() != 0 {
 		s.at("x-tug.rollout.parallelism").failf(`only a rolling service has it; set strategy to "rolling", or remove it`)
 	}
@@ -38,6 +44,9 @@ func checkService(s scope, service *tugv1.Service, all index) {
 func checkPlacement(s scope, p *tugv1.Placement) {
 	s.at("placement.nodes").set(nodeName, p.GetNodes())
 	s.at("placement.labels").set(nodeLabel, p.GetLabels())
+	constraints := s.of(s.owner).at("deploy.placement.constraints")
+	constraints.set(nodeName, p.GetExcludedNodes())
+	constraints.set(nodeLabel, p.GetExcludedLabels())
 	switch {
 	case p == nil || p.Replicas == nil:
 	case p.GetGlobal():
@@ -63,29 +72,6 @@ func checkRunOnce(s scope, service *tugv1.Service) {
 	}
 	if len(service.GetRoutes()) > 0 {
 		s.at("x-tug.ingress").failf("%s, so it cannot serve requests; route to another service", why)
-	}
-}
-
-// checkRolling refuses what an old and a new container cannot both hold.
-func checkRolling(s scope, service *tugv1.Service, all index) {
-	for _, m := range service.GetContainer().GetMounts() {
-		switch {
-		case !model.HoldsData(m):
-		case m.GetType() != tugv1.MountType_MOUNT_TYPE_VOLUME:
-			s.failf(`two containers would write to %q at once; mount it read-only, or use "recreate"`, m.GetTarget())
-		case !all.volumes[m.GetSource()].GetShared():
-			s.failf(`two containers would write to %q at once; set x-tug.shared on its volume, or use "recreate"`, m.GetTarget())
-		}
-	}
-	routed := map[uint32]bool{}
-	for _, route := range service.GetRoutes() {
-		routed[route.GetPort()] = true
-	}
-	for _, p := range service.GetPorts() {
-		isIngress := routed[p.GetTarget()] && p.GetTargetEnd() == 0 && p.GetProtocol() == "tcp"
-		if isFixed(p) && !isIngress {
-			s.failf(`two containers cannot both hold host port %d; let Docker pick the port, or use "recreate"`, p.GetPublished())
-		}
 	}
 }
 

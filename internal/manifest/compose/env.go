@@ -39,10 +39,10 @@ func (s *source) addVariables(paths []string) error {
 }
 
 // environment resolves a service's variables. Its own entries win over its
-// files', and a bare name that is set nowhere is left out.
-func (s *source) environment(p place, service *types.ServiceConfig) map[string]string {
+// files', and a bare name that is set nowhere is unset, even if the image has it.
+func (s *source) environment(p place, service *types.ServiceConfig) (vars types.Mapping, unset []string) {
 	own := service.Environment.Resolve(s.env.Resolve)
-	vars := own.ToMapping()
+	vars = own.ToMapping()
 	for _, file := range service.EnvFiles {
 		if err := s.readVariables(file, vars); err != nil {
 			p.at("env_file").failf("%v", err)
@@ -52,9 +52,22 @@ func (s *source) environment(p place, service *types.ServiceConfig) map[string]s
 	for name, value := range own {
 		if value == nil {
 			delete(vars, name)
+			unset = append(unset, name)
 		}
 	}
-	return vars
+	return vars, sortedSet(unset)
+}
+
+// labels returns a service's own labels over those of its files.
+func (s *source) labels(p place, service *types.ServiceConfig) map[string]string {
+	labels := types.Mapping{}
+	for _, path := range service.LabelFiles {
+		if err := s.readVariables(types.EnvFile{Path: path, Required: true}, labels); err != nil {
+			p.at("label_file").failf("%v", err)
+		}
+	}
+	maps.Copy(labels, service.Labels)
+	return labels
 }
 
 // readVariables adds a file's variables to vars.

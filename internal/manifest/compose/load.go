@@ -9,6 +9,7 @@ import (
 	"io"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/internal/validate"
 )
 
@@ -35,6 +36,9 @@ type Options struct {
 	Environ []string
 	// Stdin is read only for the file "-".
 	Stdin io.Reader
+	// PathKinds are the kinds that the cluster has recorded for the project's
+	// paths, by name. Nil means none, or that no cluster was asked.
+	PathKinds map[string]tugv1.PathKind
 }
 
 // Result is a loaded project.
@@ -43,25 +47,32 @@ type Result struct {
 	Project *tugv1.Project
 	// Notices are what the user should know about the files, a line each.
 	Notices []string
+	// Blobs hold all that the project ships.
+	Blobs blob.Set
+	// Unbuilt has a line for each build, each external config or secret in use, and
+	// each encrypted network. Project lacks what they ask for, so it must not be
+	// deployed with any.
+	Unbuilt []string
 }
 
 // Load reads, converts and validates a project. Its error lists every problem
 // that it found, a line each.
 func Load(ctx context.Context, opts Options) (*Result, error) {
 	var r report
-	project, err := convertFiles(ctx, opts, &r)
+	result, err := convertFiles(ctx, opts, &r)
 	if err == nil {
-		err = errors.Join(r.problems.Err(), validate.Project(project))
+		err = errors.Join(r.problems.Err(), validate.Project(result.Project))
 	}
 	if err != nil {
 		return nil, errors.Join(err, r.unsetVariables())
 	}
-	return &Result{Project: project, Notices: r.sortedNotices()}, nil
+	result.Notices = r.sortedNotices()
+	return result, nil
 }
 
 // convertFiles returns an error only if there is nothing to convert. Other
 // problems go to r, and leave a project that is fit only to be validated.
-func convertFiles(ctx context.Context, opts Options, r *report) (*tugv1.Project, error) {
+func convertFiles(ctx context.Context, opts Options, r *report) (*Result, error) {
 	defer r.captureWarnings()()
 	src, err := findSource(opts)
 	if err != nil {
@@ -74,11 +85,14 @@ func convertFiles(ctx context.Context, opts Options, r *report) (*tugv1.Project,
 	if err != nil {
 		return nil, err
 	}
+	if err := src.checkReferences(); err != nil {
+		return nil, err
+	}
 	m, err := merge(ctx, src, name, r)
 	if err != nil {
 		return nil, err
 	}
-	return convert(m, src, name, r)
+	return convert(ctx, m, name)
 }
 
 // ProjectName returns the name that Load would give the project. It looks at no

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -38,19 +37,19 @@ var (
 )
 
 // merged is all the files as one: included, extended, overridden and
-// interpolated, with short syntax made long and paths made absolute.
+// interpolated, with short syntax made long, and paths made absolute or marked.
 type merged struct {
 	top mapping
-	// nodePaths are the host paths that were absolute as written. Any other is a
-	// path on this machine.
-	nodePaths map[string]bool
 
 	report *report
+	src    *source
 	ports  int
+	// written is the value being cast, before its interpolation.
+	written string
 }
 
 func merge(ctx context.Context, src *source, name string, r *report) (*merged, error) {
-	m := &merged{nodePaths: map[string]bool{}, report: r}
+	m := &merged{report: r, src: src}
 	// compose-go stops at the first key that breaks its schema, so checkKeys and
 	// checkSchema do that job later. Unchecked, a value of the wrong type can make
 	// it panic; only then is its own check asked for the cause.
@@ -88,6 +87,7 @@ func (m *merged) load(ctx context.Context, src *source, name string, checkSchema
 			if err := ctx.Err(); err != nil {
 				return "", err
 			}
+			m.written = text
 			return src.text.substitute(text, lookup)
 		}
 		// A cast is the one hook that sees a value as written, in included files too.
@@ -160,7 +160,9 @@ func (m *merged) seePort(entry string) (any, error) {
 }
 
 func (m *merged) seePortMode(mode string) (any, error) {
-	m.report.notice("ports.mode: ignored; a port always answers on the nodes that run its service")
+	if mode != "host" {
+		m.report.notice("ports.mode: ignored; a port always answers on the nodes that run its service")
+	}
 	return mode, nil
 }
 
@@ -179,13 +181,7 @@ func (m *merged) seeMount(entry string) (any, error) {
 			}
 		}
 	}
-	_, err = m.seeHostPath(mount.Source)
-	return entry, err
+	return m.mark(mount.Source) + strings.TrimPrefix(entry, mount.Source), nil
 }
 
-func (m *merged) seeHostPath(source string) (any, error) {
-	if path.IsAbs(source) {
-		m.nodePaths[source] = true
-	}
-	return source, nil
-}
+func (m *merged) seeHostPath(source string) (any, error) { return m.mark(source), nil }

@@ -1,14 +1,14 @@
 package compose
 
 import (
+	"context"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 
 	"github.com/compose-spec/compose-go/v2/types"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/blob"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/validate"
 )
 
@@ -16,54 +16,80 @@ import (
 // reports and leaves out, so that the rest can still be validated.
 type converter struct {
 	*merged
-	src     *source
 	project *tugv1.Project
 	// declared are the file's volumes by key, and mounted those in use by name.
 	declared, mounted map[string]*tugv1.Volume
+	// boundVolumes are the sources of the volumes that only bind a relative path, by key.
+	boundVolumes map[string]string
+	// networks are the file's networks by key, and joined those in use by name.
+	networks, joined map[string]*tugv1.Network
+	// files are the configs and secrets, by the source that their mounts have.
+	files map[string]*file
+	// paths are the relative paths in use, by name.
+	paths map[string]*localPath
 	// disabled are the profiles of each service that none of them enables.
 	disabled map[string][]string
+	// links are the aliases to give out once every service is known.
+	links []link
+	// manualRollback is whether x-tug asks for it in so many words.
+	manualRollback bool
+	// startFirst are the services that are to roll if they can.
+	startFirst []*tugv1.Service
+
+	blobs   blob.Set
+	unbuilt []string
 }
 
-func convert(m *merged, src *source, name string, r *report) (*tugv1.Project, error) {
+func convert(ctx context.Context, m *merged, name string) (*Result, error) {
 	c := &converter{
-		merged: m,
-		src:    src,
-		project: &tugv1.Project{
-			Name:     name,
-			Networks: []*tugv1.Network{{Name: "tug_" + name, Key: "default"}},
-		},
-		declared: map[string]*tugv1.Volume{},
-		mounted:  map[string]*tugv1.Volume{},
-		disabled: map[string][]string{},
+		merged:       m,
+		project:      &tugv1.Project{Name: name},
+		declared:     map[string]*tugv1.Volume{},
+		mounted:      map[string]*tugv1.Volume{},
+		boundVolumes: map[string]string{},
+		networks:     map[string]*tugv1.Network{},
+		joined:       map[string]*tugv1.Network{},
+		files:        map[string]*file{},
+		paths:        map[string]*localPath{},
+		disabled:     map[string][]string{},
+		blobs:        blob.Set{},
 	}
-	top := place{report: r}
+	top := place{report: m.report}
 	checkKeys(top, m.top, projectKeys, composeKeys())
-	// Nothing is left in networks to convert, but its form is still checked.
-	value{top.at("networks"), m.top["networks"]}.mapping()
-	projectExtension(value{top.at("x-tug"), m.top["x-tug"]}, c.project)
+	section := func(key string) value { return value{top.at(key), m.top[key]} }
+	declaredKinds := c.projectExtension(section("x-tug"))
 
-	volumes := value{top.at("volumes"), m.top["volumes"]}.mapping()
-	for _, key := range slices.Sorted(maps.Keys(volumes)) {
-		c.declared[key] = c.volume(value{place{report: r, owner: "volume " + key}, volumes[key]}, key)
+	for key, v := range section("volumes").entries("volume ") {
+		c.declared[key] = c.volume(v, key)
 	}
+	c.networks["default"] = &tugv1.Network{Name: c.networkName("default"), Key: "default"}
+	for key, v := range section("networks").entries("network ") {
+		c.networks[key] = c.network(v, key)
+	}
+	c.declareFiles(section("configs"), configKind)
+	c.declareFiles(section("secrets"), secretKind)
 
-	services := value{top.at("services"), m.top["services"]}.mapping()
+	services := section("services").mapping()
 	c.removeDisabled(services)
 	if len(services) > validate.MaxServices {
 		return nil, fmt.Errorf("services: there are %d, and the limit is %d; split the project", len(services), validate.MaxServices)
 	}
-	for _, name := range slices.Sorted(maps.Keys(services)) {
-		service := c.service(value{place{report: r, owner: name}, services[name]}, name)
-		c.project.Services = append(c.project.Services, service)
+	for name, v := range (value{top, services}).entries("") {
+		c.project.Services = append(c.project.Services, c.service(v, name))
 	}
-	if len(services) == 0 {
-		c.project.Networks = nil
+	c.project.Volumes, c.project.Networks = model.InKeyOrder(c.mounted), model.InKeyOrder(c.joined)
+	c.addLinkAliases()
+	c.routeSecrets()
+	if err := c.settlePaths(ctx, top.at("x-tug.paths"), declaredKinds); err != nil {
+		return nil, err
 	}
-	for _, name := range slices.Sorted(maps.Keys(c.mounted)) {
-		c.project.Volumes = append(c.project.Volumes, c.mounted[name])
-	}
-	c.secrets(value{top.at("secrets"), m.top["secrets"]})
-	return c.project, nil
+	c.rollWherePossible()
+	return &Result{Project: c.project, Blobs: c.blobs, Unbuilt: sortedSet(c.unbuilt)}, nil
+}
+
+// cannotDeploy records what passes a check of the files, but stops a deploy.
+func (c *converter) cannotDeploy(p place, reason string) {
+	c.unbuilt = append(c.unbuilt, validate.Line(p.String()+": "+reason))
 }
 
 // removeDisabled runs before any key is checked, so that a service for
@@ -82,28 +108,4 @@ func (c *converter) removeDisabled(services mapping) {
 			delete(services, name)
 		}
 	}
-}
-
-var conditions = map[string]tugv1.Condition{
-	types.ServiceConditionHealthy:               tugv1.Condition_CONDITION_HEALTHY,
-	types.ServiceConditionCompletedSuccessfully: tugv1.Condition_CONDITION_COMPLETED,
-}
-
-func (c *converter) dependencies(p place, config types.DependsOnConfig) (dependencies []*tugv1.Dependency) {
-	for _, name := range slices.Sorted(maps.Keys(config)) {
-		d := config[name]
-		if profiles, disabled := c.disabled[name]; disabled {
-			if d.Required {
-				p.failf("%q is not enabled; enable its profile %s, or set required to false", name, strings.Join(profiles, " or "))
-			}
-			continue
-		}
-		dependencies = append(dependencies, &tugv1.Dependency{
-			Service:   name,
-			Condition: conditions[d.Condition],
-			Optional:  !d.Required,
-			Restart:   d.Restart,
-		})
-	}
-	return dependencies
 }

@@ -85,7 +85,7 @@ func (r *report) Fire(entry *logrus.Entry) error {
 // A place is a key of the merged file, to report on.
 type place struct {
 	report *report
-	// owner is a service's name, "volume KEY", "secret KEY", or empty at the top level.
+	// owner is a service's name, one such as "volume KEY", or empty at the top level.
 	owner string
 	path  string
 }
@@ -109,9 +109,11 @@ func (p place) failf(format string, args ...any) {
 	p.report.problems.Addf(p.String(), format, args...)
 }
 
-func (p place) ignored(reason string) {
-	p.report.notice(fmt.Sprintf("%v: ignored; %s", p, reason))
+func (p place) noticef(format string, args ...any) {
+	p.report.notice(p.String() + ": " + fmt.Sprintf(format, args...))
 }
+
+func (p place) ignored(reason string) { p.noticef("ignored; %s", reason) }
 
 // unknown reports the key at p, which is none of known.
 func (p place) unknown(key string, known []string) {

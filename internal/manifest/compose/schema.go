@@ -54,8 +54,8 @@ func (n schemaNode) keys(defs map[string]schemaNode) keyTree {
 	return t
 }
 
-// decode fills in a service's or a volume's config from m, where section is
-// "services" or "volumes". It reports and deletes each key that does not fit.
+// decode fills in the config of an entry of a top-level section, such as
+// "services", from m. It reports and deletes each key that does not fit.
 func decode[T any](p place, section string, m mapping) *T {
 	try := func(m mapping) (*T, error) {
 		if err := schema.Validate(mapping{section: mapping{"_": m}}); err != nil {

@@ -1,40 +1,23 @@
 package compose
 
 import (
-	"maps"
-	"slices"
 	"strings"
-
-	"github.com/compose-spec/compose-go/v2/types"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
 )
 
-// maxQuotedSource is the longest path or variable name that an error repeats.
-const maxQuotedSource = 255
-
-// secrets checks every secret's keys, and reads those that routes use.
-func (c *converter) secrets(section value) {
-	declared, refused := map[string]value{}, map[string]bool{}
-	entries := section.mapping()
-	for _, name := range slices.Sorted(maps.Keys(entries)) {
-		p := place{report: section.report, owner: "secret " + name}
-		m := value{p, entries[name]}.mapping()
-		refused[name] = m["external"] == true
-		checkKeys(p, m, secretKeys, composeKeys()["secrets"]["*"])
-		declared[name] = value{p, m}
-	}
-
-	read := map[string]*tugv1.Secret{}
+// routeSecrets reads the secrets that hold the routes' certificates.
+func (c *converter) routeSecrets() {
+	read, refused := map[string]*tugv1.Secret{}, map[string]bool{}
 	for _, service := range c.project.Services {
 		for _, r := range service.Routes {
 			if r.Tls != tugv1.TlsMode_TLS_MODE_CUSTOM {
 				continue
 			}
 			for _, name := range []string{r.CertSecret, r.KeySecret} {
-				if v, ok := declared[name]; ok && read[name] == nil && !refused[name] {
-					text, ok := secretValue(v)
+				if f := c.files[secretKind.source(name)]; f != nil && read[name] == nil {
+					text, ok := c.pem(f)
 					read[name], refused[name] = &tugv1.Secret{Name: name, Value: text}, !ok
 				}
 			}
@@ -62,34 +45,17 @@ func (c *converter) usable(read map[string]*tugv1.Secret, refused map[string]boo
 	return used
 }
 
-// secretValue reads a secret as text, which PEM is.
-func secretValue(v value) (text []byte, ok bool) {
-	m := v.mapping()
-	file, variable := value{v.at("file"), m["file"]}, value{v.at("environment"), m["environment"]}
-	switch {
-	case file.isSet() == variable.isSet():
-		v.failf("needs exactly one source; set file or environment")
-	case file.isSet():
-		path := file.text()
-		text, err := readFile(path)
-		if err == nil {
-			return text, true
-		}
-		file.failf("%s: %v", quotable(path), err)
-	default:
-		// compose-go has looked the variable up, in an included project's .env too.
-		if found, _ := m[types.SecretConfigXValue].(string); found != "" {
-			return []byte(strings.ReplaceAll(found, "\r\n", "\n")), true
-		}
-		variable.failf("%s: the variable is not set, or is blank; set it, and write its name without ${}", quotable(variable.text()))
+// pem reads a secret as text, which PEM is.
+func (c *converter) pem(f *file) (text []byte, ok bool) {
+	if !c.available(f) {
+		return nil, false
 	}
-	return nil, false
-}
-
-// quotable hides a source that may be the value itself, as in `environment: ${KEY}`.
-func quotable(source string) string {
-	if len(source) > maxQuotedSource || strings.Contains(source, "\n") || strings.Contains(source, "-----") {
-		return "what looks like the value itself"
+	if f.path == "" {
+		return []byte(strings.ReplaceAll(f.content, "\r\n", "\n")), true
 	}
-	return source
+	text, err := readFile(f.path)
+	if err != nil {
+		f.unreadable(err)
+	}
+	return text, err == nil
 }

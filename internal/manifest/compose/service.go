@@ -1,15 +1,19 @@
 package compose
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"maps"
 	"math"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/compose-spec/compose-go/v2/paths"
 	"github.com/compose-spec/compose-go/v2/types"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -19,13 +23,16 @@ import (
 
 func (c *converter) service(v value, name string) *tugv1.Service {
 	p, m := v.place, v.mapping()
-	hasImage := m["build"] != nil || !isDefault(p, m["image"])
+	hasImage := m["build"] != nil || m["provider"] != nil || !isDefault(p, m["image"])
 	checkKeys(p, m, serviceKeys, composeKeys()["services"]["*"])
 	removeUnreadable(p, m)
 	config := decode[types.ServiceConfig](p, "services", m)
+	if config.Build != nil {
+		c.cannotDeploy(p.at("build"), "Tug cannot build images yet; build and push the image, name it with image, and remove build")
+	}
 	if hasImage && config.Image == "" {
-		// Its key has been reported, and validation need not add that it is missing.
-		config.Image = "refused"
+		// If its key has been refused, validation need not add that it is missing.
+		config.Image = builtImage(c.project.Name, name)
 	}
 
 	service := &tugv1.Service{
@@ -33,11 +40,31 @@ func (c *converter) service(v value, name string) *tugv1.Service {
 		Container:  c.container(p, config),
 		Ports:      singlePorts(p.at("ports"), config.Ports),
 		PullPolicy: pullPolicy(p.at("pull_policy"), config.PullPolicy),
-		DependsOn:  c.dependencies(p.at("depends_on"), config.DependsOn),
 	}
-	serviceExtension(value{p.at("x-tug"), m["x-tug"]}, service)
+	service.Container.Resources = resources(p, config, m["mem_swappiness"] != nil)
+	c.attach(p, config, service)
+	c.relate(p, config, service)
+	hasStrategy := serviceExtension(value{p.at("x-tug"), m["x-tug"]}, service)
+	c.deploy(p, config, service, hasStrategy)
 	service.Ports = coalesce(service.Ports, service.Routes)
 	return service
+}
+
+var (
+	separators    = regexp.MustCompile(`[^a-z0-9]+`)
+	imageNamePart = regexp.MustCompile(`^[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*$`)
+)
+
+// builtImage names the image of a service that is built and names none.
+func builtImage(project, service string) string {
+	image := "tug-build"
+	for _, part := range []string{project, strings.ToLower(service)} {
+		if !imageNamePart.MatchString(part) {
+			part = cmp.Or(strings.Trim(separators.ReplaceAllString(part, "-"), "-"), "0")
+		}
+		image += "/" + part
+	}
+	return image
 }
 
 // removeUnreadable reports the values that compose-go would fail on without
@@ -55,7 +82,7 @@ func removeUnreadable(p place, service mapping) {
 			})
 		}
 	}
-	for _, key := range []string{"mem_limit", "mem_reservation", "shm_size"} {
+	for _, key := range []string{"mem_limit", "mem_reservation", "memswap_limit", "shm_size"} {
 		if size, ok := service[key].(float64); ok {
 			p.at(key).failf("%v is not a size; write one such as 512m or 1.5g", size)
 			delete(service, key)
@@ -65,35 +92,61 @@ func removeUnreadable(p place, service mapping) {
 
 func (c *converter) container(p place, s *types.ServiceConfig) *tugv1.ContainerSpec {
 	spec := &tugv1.ContainerSpec{
-		Image:       s.Image,
-		Command:     arguments(s.Command),
-		Entrypoint:  arguments(s.Entrypoint),
-		Environment: c.src.environment(p, s),
-		Expose:      exposed(s.Expose),
-		Mounts:      c.mounts(p.at("volumes"), s.Volumes),
-		Tmpfs:       tmpfs(p.at("tmpfs"), s.Tmpfs),
-		Healthcheck: healthcheck(s.HealthCheck),
-		Labels:      s.Labels,
-		ExtraHosts:  extraHosts(s.ExtraHosts),
-		User:        s.User,
-		WorkingDir:  s.WorkingDir,
-		Hostname:    s.Hostname,
-		Init:        s.Init,
-		ReadOnly:    s.ReadOnly,
-		ShmSize:     int64(s.ShmSize),
-		Resources: unlessEmpty(&tugv1.Resources{
-			MemoryLimit:       int64(s.MemLimit),
-			MemoryReservation: int64(s.MemReservation),
-			NanoCpus:          nanoCPUs(s.CPUS),
-			PidsLimit:         s.PidsLimit,
-		}),
-		CapAdd:          capabilities(s.CapAdd),
-		CapDrop:         capabilities(s.CapDrop),
-		Ulimits:         ulimits(s.Ulimits),
+		Image:         s.Image,
+		Platform:      strings.ToLower(s.Platform),
+		Runtime:       s.Runtime,
+		ContainerName: s.ContainerName,
+		Command:       arguments(s.Command),
+		Entrypoint:    arguments(s.Entrypoint),
+		User:          s.User,
+		GroupAdd:      sortedSet(s.GroupAdd),
+		WorkingDir:    s.WorkingDir,
+		Init:          s.Init,
+		StdinOpen:     s.StdinOpen,
+		Tty:           s.Tty,
+		Labels:        c.src.labels(p, s),
+		Annotations:   s.Annotations,
+
+		Healthcheck:     healthcheck(s.HealthCheck),
+		PostStart:       c.hooks(s.PostStart),
+		PreStop:         c.hooks(s.PreStop),
 		StopGracePeriod: duration(s.StopGracePeriod),
 		StopSignal:      s.StopSignal,
-		Networks:        []*tugv1.Attachment{{Network: c.project.Networks[0].Name}},
+
+		Hostname:      s.Hostname,
+		Domainname:    s.DomainName,
+		Expose:        exposed(s.Expose),
+		ExtraHosts:    extraHosts(s.ExtraHosts),
+		ExternalLinks: sortedSet(s.ExternalLinks),
+		Dns:           s.DNS,
+		DnsOpt:        s.DNSOpts,
+		DnsSearch:     s.DNSSearch,
+
+		Mounts:     c.mounts(p, s),
+		Tmpfs:      tmpfs(p.at("tmpfs"), s.Tmpfs),
+		ReadOnly:   s.ReadOnly,
+		ShmSize:    int64(s.ShmSize),
+		StorageOpt: s.StorageOpt,
+
+		Pid:          s.Pid,
+		Ipc:          s.Ipc,
+		Uts:          s.Uts,
+		UsernsMode:   s.UserNSMode,
+		Cgroup:       s.Cgroup,
+		CgroupParent: s.CgroupParent,
+		Privileged:   s.Privileged,
+		CapAdd:       capabilities(s.CapAdd),
+		CapDrop:      capabilities(s.CapDrop),
+		SecurityOpt:  c.securityOptions(p.at("security_opt"), s.SecurityOpt),
+		Sysctls:      s.Sysctls,
+		Ulimits:      ulimits(s.Ulimits),
+		OomScoreAdj:  clamp32(s.OomScoreAdj),
+
+		Devices:           devices(s.Devices),
+		DeviceCgroupRules: sortedSet(s.DeviceCgroupRules),
+		DeviceRequests:    deviceRequests(s),
 	}
+	spec.Environment, spec.UnsetEnvironment = c.src.environment(p, s)
 	spec.Restart, spec.MaxRestarts = restartPolicy(p.at("restart"), s.Restart)
 	if s.Logging != nil {
 		spec.Logging = unlessEmpty(&tugv1.Logging{Driver: s.Logging.Driver, Options: s.Logging.Options})
@@ -130,9 +183,38 @@ func duration(d *types.Duration) *durationpb.Duration {
 	return durationpb.New(time.Duration(*d))
 }
 
-// nanoCPUs rounds to the digits that a float32 holds, so that 0.1 is exactly a tenth.
-func nanoCPUs(cpus float32) int64 {
-	return int64(math.Round(float64(cpus)*1e4)) * 1e5
+func (c *converter) hooks(configs []types.ServiceHook) (hooks []*tugv1.Hook) {
+	for _, h := range configs {
+		hooks = append(hooks, &tugv1.Hook{
+			Command:     h.Command,
+			User:        h.User,
+			Privileged:  h.Privileged,
+			WorkingDir:  h.WorkingDir,
+			Environment: h.Environment.Resolve(c.src.env.Resolve).ToMapping(),
+		})
+	}
+	return hooks
+}
+
+// securityOptions puts a seccomp profile in the place of its path, as Docker's API wants.
+func (c *converter) securityOptions(p place, options []string) []string {
+	for i, option := range options {
+		path, ok := strings.CutPrefix(strings.Replace(option, "seccomp:", "seccomp=", 1), "seccomp=")
+		if !ok || path == "unconfined" || path == "builtin" {
+			continue
+		}
+		var profile bytes.Buffer
+		text, err := readFile(within(c.src.projectDir(), paths.ExpandUser(path)))
+		if err == nil {
+			err = json.Compact(&profile, text)
+		}
+		if err != nil {
+			p.failf("the seccomp profile %s: %v", path, err)
+			continue
+		}
+		options[i] = "seccomp=" + profile.String()
+	}
+	return sortedSet(options)
 }
 
 func capabilities(names []string) []string {
@@ -218,9 +300,10 @@ func pullPolicy(p place, text string) tugv1.PullPolicy {
 		return tugv1.PullPolicy_PULL_POLICY_ALWAYS
 	case types.PullPolicyNever:
 		return tugv1.PullPolicy_PULL_POLICY_NEVER
-	case "", types.PullPolicyMissing, types.PullPolicyIfNotPresent:
+	case "", types.PullPolicyMissing, types.PullPolicyIfNotPresent, types.PullPolicyBuild:
 	default:
-		p.failf("%q is not supported yet; use always, missing or never", text)
+		p.noticef("%s is taken as always, since images are pulled by a deploy, not by a timer", text)
+		return tugv1.PullPolicy_PULL_POLICY_ALWAYS
 	}
 	return tugv1.PullPolicy_PULL_POLICY_UNSPECIFIED
 }

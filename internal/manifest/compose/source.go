@@ -31,6 +31,8 @@ type source struct {
 	files []types.ConfigFile
 	// nameKey is the last top-level name, not yet interpolated.
 	nameKey string
+	// outlines are those of files, in the same order.
+	outlines []*outline
 }
 
 // findSource follows the order of `docker compose`: a .env can name the files,
@@ -42,6 +44,11 @@ func findSource(opts Options) (*source, error) {
 	}
 	s := &source{opts: opts, cwd: cwd, env: utils.GetAsEqualsMap(opts.Environ)}
 	s.paths = s.absolute(opts.Files)
+	if _, ok := s.env["PWD"]; ok {
+		s.env["PWD"] = cwd
+	}
+	// Not every shell sets PWD, and without it ${PWD}/data would be the node's /data.
+	defer s.env.Merge(types.Mapping{"PWD": cwd})
 
 	envFiles := opts.EnvFiles
 	if len(envFiles) == 0 {
@@ -136,11 +143,14 @@ func (s *source) readOne(path string) (err error) {
 	if err != nil {
 		return err
 	}
-	name, err := scanYAML(text)
-	s.nameKey = cmp.Or(name, s.nameKey)
+	o, err := scanYAML(text)
+	if err != nil {
+		return err
+	}
+	s.nameKey, s.outlines = cmp.Or(o.name, s.nameKey), append(s.outlines, o)
 	// compose-go reads a file again if its content is nil.
 	s.files = append(s.files, types.ConfigFile{Filename: path, Content: append([]byte{}, text...)})
-	return err
+	return nil
 }
 
 func (s *source) givenName() string {

@@ -56,36 +56,39 @@ func readText(r io.Reader) ([]byte, error) {
 }
 
 // scanYAML checks a file's syntax and size without expanding anything, and
-// returns its top-level name.
-func scanYAML(text []byte) (name string, err error) {
+// returns its outline.
+func scanYAML(text []byte) (*outline, error) {
 	number := 0
 	for line := range bytes.Lines(text) {
 		number++
 		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return "", fmt.Errorf("line %d: not UTF-8 text; save the file as UTF-8", number)
+			return nil, fmt.Errorf("line %d: not UTF-8 text; save the file as UTF-8", number)
 		}
 	}
 	var size yamlSize
+	o := &outline{services: map[string]serviceOutline{}}
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	for {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return name, nil
+			o.values = size.values
+			return o, nil
 		} else if err != nil {
-			return "", syntaxError(err, text)
+			return nil, syntaxError(err, text)
 		}
 		if err := size.add(&document, 0, false); err != nil {
-			return "", err
+			return nil, err
 		}
 		top := document.Content[0]
 		if top.Kind != yaml.MappingNode {
-			return "", fmt.Errorf(`line %d: the document is not a mapping; start it with "services:"`, top.Line)
+			return nil, fmt.Errorf(`line %d: the document is not a mapping; start it with "services:"`, top.Line)
 		}
 		var named struct{ Name string }
 		if err := top.Decode(&named); err != nil {
-			return "", syntaxError(err, text)
+			return nil, syntaxError(err, text)
 		}
-		name = cmp.Or(named.Name, name)
+		o.name = cmp.Or(named.Name, o.name)
+		o.add(top)
 	}
 }
 

@@ -2,6 +2,7 @@ package compose
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"math"
 	"slices"
@@ -33,6 +34,19 @@ func (v value) mapping() mapping {
 		return mapping{}
 	}
 	return m
+}
+
+// entries reads a top-level section in key order. Each entry owns its problems,
+// under its key after prefix.
+func (v value) entries(prefix string) iter.Seq2[string, value] {
+	return func(yield func(string, value) bool) {
+		m := v.mapping()
+		for _, key := range slices.Sorted(maps.Keys(m)) {
+			if !yield(key, value{place{report: v.report, owner: prefix + key}, m[key]}) {
+				return
+			}
+		}
+	}
 }
 
 // fields reads a mapping that may have only the given keys, and returns a value

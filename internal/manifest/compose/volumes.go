@@ -28,30 +28,39 @@ func (c *converter) volume(v value, key string) *tugv1.Volume {
 	if volume.External {
 		volume.Name = cmp.Or(config.Name, key)
 	}
-	if device := config.DriverOpts["device"]; config.DriverOpts["o"] == "bind" && device != "" && !c.nodePaths[device] {
-		p.at("driver_opts.device").failf("the relative path %q is not supported yet; use an absolute path on the node", c.asWritten(device))
+	if device, ok := config.DriverOpts["device"]; ok {
+		written, isLocal := unmark(device)
+		if isLocal && slices.Contains(strings.Split(config.DriverOpts["o"], ","), "bind") {
+			c.boundVolumes[key] = device
+		}
+		volume.DriverOpts["device"] = written
 	}
 	volumeExtension(value{p.at("x-tug"), m["x-tug"]}, volume)
 	return volume
 }
 
-// asWritten undoes compose-go's resolving of a path inside the project's folder.
-func (c *converter) asWritten(resolved string) string {
-	relative, err := filepath.Rel(c.src.projectDir(), resolved)
-	switch {
-	case err != nil || !filepath.IsLocal(relative):
-		return resolved
-	case relative == ".":
-		return relative
-	}
-	return "./" + filepath.ToSlash(relative)
-}
-
-func (c *converter) mounts(p place, configs []types.ServiceVolumeConfig) (mounts []*tugv1.Mount) {
-	for _, config := range configs {
-		if m := c.mount(p, config); m != nil {
-			mounts = append(mounts, m)
+// mounts converts volumes, secrets and configs. As in Compose, the first of
+// those to take a target keeps it.
+func (c *converter) mounts(p place, s *types.ServiceConfig) (mounts []*tugv1.Mount) {
+	taken := map[string]bool{}
+	for _, config := range s.Volumes {
+		if m := c.mount(p.at("volumes"), config); m != nil {
+			mounts, taken[m.Target] = append(mounts, m), true
 		}
+	}
+	addFile := func(kind fileKind, ref types.FileReferenceConfig) {
+		p := p.at(kind.section())
+		if target := kind.target(ref); taken[target] {
+			p.noticef("%s is ignored; something else is mounted on %s", ref.Source, target)
+		} else if m := c.fileMount(p, kind, ref); m != nil {
+			mounts, taken[target] = append(mounts, m), true
+		}
+	}
+	for _, ref := range s.Secrets {
+		addFile(secretKind, types.FileReferenceConfig(ref))
+	}
+	for _, ref := range s.Configs {
+		addFile(configKind, types.FileReferenceConfig(ref))
 	}
 	slices.SortStableFunc(mounts, func(a, b *tugv1.Mount) int { return strings.Compare(a.Target, b.Target) })
 	return mounts
@@ -59,31 +68,46 @@ func (c *converter) mounts(p place, configs []types.ServiceVolumeConfig) (mounts
 
 // mount returns nil for an entry that it refuses.
 func (c *converter) mount(p place, v types.ServiceVolumeConfig) *tugv1.Mount {
-	m := &tugv1.Mount{Source: v.Source, Target: path.Clean(v.Target), ReadOnly: v.ReadOnly}
-	bind, volume, tmpfs := cmp.Or(v.Bind, &types.ServiceVolumeBind{}), cmp.Or(v.Volume, &types.ServiceVolumeVolume{}), cmp.Or(v.Tmpfs, &types.ServiceVolumeTmpfs{})
+	if device := c.boundVolumes[v.Source]; device != "" && v.Type == types.VolumeTypeVolume {
+		p.noticef("the volume %s binds a relative path, so that path is mounted in its place", v.Source)
+		v.Type, v.Source = types.VolumeTypeBind, device
+	}
+	source, isLocal := unmark(v.Source)
+	m := &tugv1.Mount{Source: source, Target: path.Clean(v.Target), ReadOnly: v.ReadOnly}
+	bind := cmp.Or(v.Bind, &types.ServiceVolumeBind{CreateHostPath: true})
+	volume, tmpfs := cmp.Or(v.Volume, &types.ServiceVolumeVolume{}), cmp.Or(v.Tmpfs, &types.ServiceVolumeTmpfs{})
 	switch v.Type {
 	case types.VolumeTypeVolume:
-		if v.Source == "" {
-			p.failf("the anonymous volume on %q is not supported yet; give it a name, and declare it under the top-level volumes", v.Target)
-			return nil
+		m.Type, m.NoCopy, m.Subpath = tugv1.MountType_MOUNT_TYPE_ANONYMOUS, volume.NoCopy, volume.Subpath
+		if source == "" {
+			break
 		}
-		m.Type, m.Source = tugv1.MountType_MOUNT_TYPE_VOLUME, c.use(p, v.Source)
-		m.NoCopy, m.Subpath = volume.NoCopy, volume.Subpath
-		if m.Source == "" {
+		if m.Type, m.Source = tugv1.MountType_MOUNT_TYPE_VOLUME, c.use(p, source); m.Source == "" {
 			return nil
 		}
 	case types.VolumeTypeBind:
-		if !c.nodePaths[v.Source] {
-			p.failf("the bind mount of %q, a path on this machine, is not supported yet; use a named volume, or an absolute path on the node", c.asWritten(v.Source))
-			return nil
+		m.Propagation, m.Selinux = bind.Propagation, bind.SELinux
+		if bind.Recursive != "enabled" {
+			m.Recursive = bind.Recursive
 		}
-		m.Type, m.Source = tugv1.MountType_MOUNT_TYPE_BIND, path.Clean(v.Source)
-		m.CreateHostPath, m.Propagation, m.Selinux = bool(bind.CreateHostPath), bind.Propagation, bind.SELinux
+		if isLocal {
+			if !c.usePath(p, source, m, bool(bind.CreateHostPath)) {
+				return nil
+			}
+			break
+		}
+		if source != "" {
+			m.Source = path.Clean(source)
+		}
+		m.Type, m.CreateHostPath = tugv1.MountType_MOUNT_TYPE_BIND, bool(bind.CreateHostPath)
+		if dir := filepath.ToSlash(c.src.projectDir()); strings.HasPrefix(m.Source+"/", dir+"/") {
+			p.noticef("%s is absolute, so it is a path on the node; write .%s to mean this machine's", m.Source, strings.TrimPrefix(m.Source, dir))
+		}
 	case types.VolumeTypeTmpfs:
 		m.Type = tugv1.MountType_MOUNT_TYPE_TMPFS
 		m.TmpfsSize, m.TmpfsMode = int64(tmpfs.Size), tmpfs.Mode
 	default:
-		p.failf("the type %q is not supported yet; use volume, bind or tmpfs", v.Type)
+		p.failf("the type %q is not supported: Tug mounts only a node's own storage; use volume, bind or tmpfs", v.Type)
 		return nil
 	}
 

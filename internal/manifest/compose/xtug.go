@@ -29,16 +29,16 @@ func extension(v value, keys ...string) map[string]value {
 	return v.fields(keys...)
 }
 
-func projectExtension(v value, project *tugv1.Project) {
+// projectExtension returns the kinds that the file gives its paths, by name.
+func (c *converter) projectExtension(v value) map[string]tugv1.PathKind {
 	f := extension(v, "network", "paths", "rollback")
-	project.NetworkMode = cmp.Or(choice(f["network"], map[string]tugv1.NetworkMode{
+	c.project.NetworkMode = cmp.Or(choice(f["network"], map[string]tugv1.NetworkMode{
 		"published": tugv1.NetworkMode_NETWORK_MODE_PUBLISHED,
 		"overlay":   tugv1.NetworkMode_NETWORK_MODE_OVERLAY,
-	}), tugv1.NetworkMode_NETWORK_MODE_PUBLISHED)
-	project.AutoRollback = choice(f["rollback"], map[string]bool{"manual": false, "auto": true})
-	if f["paths"].isSet() {
-		f["paths"].failf("not supported yet; remove it")
-	}
+	}), tugv1.NetworkMode_NETWORK_MODE_OVERLAY)
+	c.project.AutoRollback = choice(f["rollback"], map[string]bool{"manual": false, "auto": true})
+	c.manualRollback = f["rollback"].raw == "manual"
+	return c.declaredKinds(f["paths"])
 }
 
 func volumeExtension(v value, volume *tugv1.Volume) {
@@ -52,8 +52,9 @@ func volumeExtension(v value, volume *tugv1.Volume) {
 	}
 }
 
-// serviceExtension needs the service's container and its single ports.
-func serviceExtension(v value, service *tugv1.Service) {
+// serviceExtension needs the service's container and its single ports. It
+// reports whether the file chooses a rollout strategy.
+func serviceExtension(v value, service *tugv1.Service) (hasStrategy bool) {
 	f := extension(v, "global", "health", "ingress", "placement", "replicas", "rollout")
 	service.Placement = placement(f)
 	ports := newPortGuide(service)
@@ -61,10 +62,11 @@ func serviceExtension(v value, service *tugv1.Service) {
 		service.Health = health(f["health"], ports)
 	}
 	service.Routes = routes(f["ingress"], ports)
-	service.Rollout = rollout(f["rollout"])
+	service.Rollout, hasStrategy = rollout(f["rollout"])
+	return hasStrategy
 }
 
-func rollout(v value) *tugv1.Rollout {
+func rollout(v value) (r *tugv1.Rollout, hasStrategy bool) {
 	f := v.fields("drain", "parallelism", "strategy")
 	return unlessEmpty(&tugv1.Rollout{
 		Rolling: choice(f["strategy"], map[string]bool{"recreate": false, "rolling": true}),
@@ -74,7 +76,7 @@ func rollout(v value) *tugv1.Rollout {
 			n, err := strconv.ParseUint(s, 10, 32)
 			return uint32(n), err == nil && n > 0
 		}),
-	})
+	}), f["strategy"].isSet()
 }
 
 func placement(service map[string]value) *tugv1.Placement {

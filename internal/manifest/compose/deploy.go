@@ -1,0 +1,221 @@
+package compose
+
+import (
+	"cmp"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/compose-spec/compose-go/v2/types"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/validate"
+)
+
+// deploy adds what deploy and scale say to what x-tug has said.
+func (c *converter) deploy(p place, s *types.ServiceConfig, service *tugv1.Service, hasStrategy bool) {
+	d := cmp.Or(s.Deploy, &types.DeployConfig{})
+	service.Placement = cmp.Or(service.Placement, &tugv1.Placement{})
+	setReplicas(p.at("scale"), s.Scale, "x-tug.replicas", service.Placement)
+	p = p.at("deploy")
+	setReplicas(p.at("replicas"), d.Replicas, "scale or x-tug.replicas", service.Placement)
+	switch d.Mode {
+	case "":
+	case "global", "global-job":
+		service.Placement.Global = true
+	case "replicated", "replicated-job":
+		if service.Placement.Global {
+			p.at("mode").failf("differs from x-tug.global; remove one")
+		}
+	default:
+		p.at("mode").failf("%q is not a mode; use replicated or global", d.Mode)
+	}
+	service.Placement.MaxPerNode = uint32(min(d.Placement.MaxReplicas, math.MaxUint32))
+	constrain(p.at("placement.constraints"), d.Placement.Constraints, service)
+	service.Placement = unlessEmpty(service.Placement)
+
+	if d.RestartPolicy != nil {
+		deployRestart(p.at("restart_policy"), d.RestartPolicy, service.Container)
+	}
+	if d.UpdateConfig != nil {
+		c.failureAction(p.at("update_config.failure_action"), d.UpdateConfig.FailureAction)
+		c.updateOrder(p.at("update_config"), d.UpdateConfig, service, hasStrategy)
+	}
+}
+
+func setReplicas(p place, count *int, otherKey string, placement *tugv1.Placement) {
+	switch {
+	case count == nil:
+	case *count < 0:
+		p.failf("%d is negative; use zero or more", *count)
+	case placement.Replicas != nil && int(*placement.Replicas) != *count:
+		p.failf("differs from %s; remove one", otherKey)
+	default:
+		placement.Replicas = new(uint32(clamp32(*count)))
+	}
+}
+
+var (
+	constraintForm = regexp.MustCompile(`^\s*([^\s=!]+)\s*(==|!=)\s*(\S.*?)\s*$`)
+	labelAttribute = regexp.MustCompile(`^(?i:node|engine)\.(?i:labels)\.(.+)$`)
+	// architectures are those of nodes, by Swarm's names and by Go's.
+	architectures     = map[string]string{"x86_64": "amd64", "amd64": "amd64", "aarch64": "arm64", "arm64": "arm64"}
+	otherArchitecture = map[string]string{"amd64": "arm64", "arm64": "amd64"}
+)
+
+func constrain(p place, constraints []string, service *tugv1.Service) {
+	var nodes, labels []string
+	rule := service.Placement
+	for _, constraint := range constraints {
+		match := constraintForm.FindStringSubmatch(constraint)
+		if match == nil {
+			p.failf("%q is not a constraint; write ATTRIBUTE == VALUE, or ATTRIBUTE != VALUE", constraint)
+			continue
+		}
+		attribute, equal, value := strings.ToLower(match[1]), match[2] == "==", strings.ToLower(match[3])
+		label := labelAttribute.FindStringSubmatch(match[1])
+		switch {
+		case label != nil && equal:
+			labels = append(labels, label[1]+"="+match[3])
+		case label != nil:
+			rule.ExcludedLabels = append(rule.ExcludedLabels, label[1]+"="+match[3])
+		case attribute == "node.hostname" && equal:
+			nodes = append(nodes, value)
+		case attribute == "node.hostname":
+			rule.ExcludedNodes = append(rule.ExcludedNodes, value)
+		case attribute == "node.role":
+			p.noticef("node.role is ignored; nodes have no roles, so use a label")
+		case attribute == "node.platform.os":
+			if equal != (value == "linux") {
+				p.failf("%q matches no node, since nodes run Linux; remove it", constraint)
+			}
+		case attribute == "node.platform.arch":
+			constrainArchitecture(p, equal, value, service.Container)
+		default:
+			p.failf("%q: nodes have no such attribute; use node.hostname, node.labels.NAME or node.platform", constraint)
+		}
+	}
+	rule.ExcludedNodes, rule.ExcludedLabels = sortedSet(rule.ExcludedNodes), sortedSet(rule.ExcludedLabels)
+
+	if nodes = sortedSet(nodes); len(nodes) > 1 {
+		p.failf("no node is both %s and %s; list them under x-tug.placement.nodes to allow either", nodes[0], nodes[1])
+		return
+	}
+	// Swarm runs one replica wherever it may, where x-tug's labels mean one on each node.
+	if len(labels) > 0 && len(rule.Labels)+len(rule.Nodes) == 0 && rule.Replicas == nil && !rule.Global {
+		rule.Replicas = new(uint32(1))
+	}
+	rule.Labels = agreedSet(p, sortedSet(labels), "x-tug.placement.labels", rule.Labels)
+	if rule.Replicas == nil || *rule.Replicas > 0 {
+		rule.Nodes = agreedSet(p, nodes, "x-tug.placement.nodes", rule.Nodes)
+	}
+}
+
+func agreedSet(p place, own []string, otherKey string, other []string) []string {
+	if len(other) == 0 {
+		return own
+	}
+	if len(own) > 0 && !slices.Equal(own, other) {
+		p.failf("differs from %s; remove one", otherKey)
+	}
+	return other
+}
+
+// constrainArchitecture says it through the container's platform.
+func constrainArchitecture(p place, equal bool, name string, spec *tugv1.ContainerSpec) {
+	architecture := architectures[name]
+	if !equal {
+		architecture = otherArchitecture[architecture]
+	}
+	switch platform := "linux/" + architecture; {
+	case architecture == "" && equal:
+		p.failf("no node is %s; use x86_64 or aarch64", name)
+	case architecture == "":
+	case spec.Platform == "":
+		spec.Platform = platform
+	case !strings.HasPrefix(spec.Platform+"/", platform+"/"):
+		p.failf("node.platform.arch differs from the platform %s; remove one", spec.Platform)
+	}
+}
+
+var restartConditions = map[string]tugv1.RestartPolicy{
+	"":               tugv1.RestartPolicy_RESTART_POLICY_ALWAYS,
+	"any":            tugv1.RestartPolicy_RESTART_POLICY_ALWAYS,
+	"always":         tugv1.RestartPolicy_RESTART_POLICY_ALWAYS,
+	"none":           tugv1.RestartPolicy_RESTART_POLICY_NO,
+	"no":             tugv1.RestartPolicy_RESTART_POLICY_NO,
+	"on-failure":     tugv1.RestartPolicy_RESTART_POLICY_ON_FAILURE,
+	"unless-stopped": tugv1.RestartPolicy_RESTART_POLICY_UNLESS_STOPPED,
+}
+
+// deployRestart wins over restart, as in Compose.
+func deployRestart(p place, config *types.RestartPolicy, spec *tugv1.ContainerSpec) {
+	policy, ok := restartConditions[config.Condition]
+	if !ok {
+		p.at("condition").failf("%q is not a condition; use none, on-failure or any", config.Condition)
+		return
+	}
+	if spec.Restart != tugv1.RestartPolicy_RESTART_POLICY_UNSPECIFIED && spec.Restart != policy {
+		p.noticef("it differs from restart, and wins")
+	}
+	spec.Restart, spec.MaxRestarts = policy, 0
+	switch {
+	case config.MaxAttempts == nil:
+	case policy == tugv1.RestartPolicy_RESTART_POLICY_ON_FAILURE:
+		spec.MaxRestarts = uint32(min(*config.MaxAttempts, math.MaxInt32))
+	default:
+		p.at("max_attempts").ignored("only the condition on-failure counts attempts")
+	}
+}
+
+func (c *converter) failureAction(p place, action string) {
+	switch action {
+	case "", "pause":
+	case "continue":
+		p.ignored("a release stops at its first failed replica")
+	case "rollback":
+		if c.manualRollback {
+			p.failf("differs from x-tug.rollback; remove one")
+		}
+		c.project.AutoRollback = true
+	default:
+		p.failf("%q is not an action; use pause or rollback", action)
+	}
+}
+
+func (c *converter) updateOrder(p place, config *types.UpdateConfig, service *tugv1.Service, hasStrategy bool) {
+	rollout := cmp.Or(service.Rollout, &tugv1.Rollout{})
+	switch startFirst := config.Order == "start-first"; {
+	case hasStrategy && config.Order != "" && startFirst != rollout.Rolling:
+		p.at("order").failf("differs from x-tug.rollout.strategy; remove one")
+	case !hasStrategy && startFirst:
+		rollout.Rolling = true
+		c.startFirst = append(c.startFirst, service)
+	}
+	switch {
+	case config.Parallelism == nil:
+	case rollout.Rolling:
+		// To Swarm, zero means all at once.
+		count := uint32(min(cmp.Or(*config.Parallelism, validate.MaxReplicas), validate.MaxReplicas))
+		rollout.Parallelism = agreed(p.at("parallelism"), count, "x-tug.rollout.parallelism", rollout.Parallelism)
+	default:
+		p.at("parallelism").ignored("only a service that starts first has it")
+	}
+	service.Rollout = unlessEmpty(rollout)
+}
+
+// rollWherePossible takes back start-first where two containers cannot overlap,
+// since Compose runs such a file. It needs the project to be complete.
+func (c *converter) rollWherePossible() {
+	for _, service := range c.startFirst {
+		obstacles := validate.RollingObstacles(c.project, service)
+		if mode := service.Container.NetworkMode; mode == "host" || strings.Contains(mode, ":") {
+			obstacles = append(obstacles, "two containers would listen in one network namespace")
+		}
+		if len(obstacles) > 0 {
+			place{c.report, service.Name, "deploy.update_config.order"}.noticef("the old container stops first, since %s", obstacles[0])
+			service.Rollout = unlessEmpty(&tugv1.Rollout{Drain: service.Rollout.Drain})
+		}
+	}
+}

@@ -1,0 +1,142 @@
+package compose
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"path"
+	"strings"
+
+	"github.com/compose-spec/compose-go/v2/types"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/tree"
+)
+
+const (
+	// maxQuotedSource is the longest path or variable name that an error repeats.
+	maxQuotedSource = 255
+	// defaultContentMode is that of a config or secret with no file to take one from.
+	defaultContentMode = 0o444
+)
+
+// A fileKind is what tells configs from secrets.
+type fileKind struct {
+	name string
+	// folder is where a relative target starts.
+	folder string
+	keys   keyTree
+	// sources are the keys that can give one its content, in words.
+	sources string
+	// resolved is the key under which compose-go leaves the variable's value,
+	// which it looks up in an included project's .env too.
+	resolved string
+}
+
+var (
+	configKind = fileKind{"config", "/", configKeys, "file, content or environment", "content"}
+	secretKind = fileKind{"secret", "/run/secrets", secretKeys, "file or environment", types.SecretConfigXValue}
+)
+
+func (k fileKind) section() string           { return k.name + "s" }
+func (k fileKind) source(name string) string { return k.name + ":" + name }
+
+func (k fileKind) target(ref types.FileReferenceConfig) string {
+	if path.IsAbs(ref.Target) {
+		return path.Clean(ref.Target)
+	}
+	return path.Join(k.folder, cmp.Or(ref.Target, ref.Source))
+}
+
+// A file is a config or a secret. It is read only if something uses it.
+type file struct {
+	place
+	kind                    fileKind
+	path, variable, content string
+	hasContent, external    bool
+	// failed means that its problem has been reported.
+	failed bool
+}
+
+func (c *converter) declareFiles(section value, kind fileKind) {
+	for name, v := range section.entries(kind.name + " ") {
+		m := v.mapping()
+		checkKeys(v.place, m, kind.keys, composeKeys()[kind.section()]["*"])
+		field := func(key string) value { return value{v.at(key), m[key]} }
+		c.files[kind.source(name)] = &file{
+			place:      v.place,
+			kind:       kind,
+			path:       field("file").text(),
+			variable:   field("environment").text(),
+			content:    field(kind.resolved).text(),
+			hasContent: m[kind.resolved] != nil,
+			external:   field("external").boolean(),
+		}
+	}
+}
+
+// available reports whether f has one source, and that is on this machine.
+func (c *converter) available(f *file) bool {
+	switch {
+	case f.failed:
+	case f.external:
+		c.cannotDeploy(f.at("external"), "Tug cannot store a "+f.kind.name+" yet; set "+f.kind.sources+" instead")
+	case (f.path != "") == (f.variable != "" || f.hasContent):
+		f.failf("needs exactly one source; set %s", f.kind.sources)
+	case f.variable != "" && !f.hasContent:
+		f.at("environment").failf("%s: the variable is not set; set it, and write its name without ${}", quotable(f.variable))
+	default:
+		return true
+	}
+	f.failed = true
+	return false
+}
+
+func (f *file) unreadable(err error) {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok && (pathErr.Path == f.path || quotable(f.path) != f.path) {
+		err = pathErr.Err
+	}
+	f.at("file").failf("%s: %v", quotable(f.path), err)
+	f.failed = true
+}
+
+// quotable hides a source that may be the value itself, as in `environment: ${KEY}`.
+func quotable(source string) string {
+	if len(source) > maxQuotedSource || strings.Contains(source, "\n") || strings.Contains(source, "-----") {
+		return "what looks like the value itself"
+	}
+	return source
+}
+
+// fileMount returns nil for a config or secret that cannot be shipped.
+func (c *converter) fileMount(p place, kind fileKind, ref types.FileReferenceConfig) *tugv1.Mount {
+	m := &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_SHIPPED, Source: kind.source(ref.Source), Target: kind.target(ref), ReadOnly: true}
+	f := c.files[m.Source]
+	if f == nil {
+		p.failf("the %s %q is not declared; add it to the top-level %s", kind.name, quotable(ref.Source), kind.section())
+		return nil
+	}
+	if !c.available(f) {
+		return nil
+	}
+	if ref.UID != "" || ref.GID != "" {
+		m.Owner = cmp.Or(ref.UID, "0") + ":" + cmp.Or(ref.GID, "0")
+	}
+	var mode *fs.FileMode
+	if ref.Mode != nil {
+		if *ref.Mode < 0 || *ref.Mode > 0o777 {
+			p.at("mode").failf("%d is not a file's permissions; write them in octal, such as 0440", int64(*ref.Mode))
+		}
+		mode = new(fs.FileMode(*ref.Mode).Perm())
+	}
+	if f.path == "" {
+		m.Tree = tree.FromBytes([]byte(f.content), *cmp.Or(mode, new(fs.FileMode(defaultContentMode))), c.blobs)
+		return m
+	}
+	var err error
+	if m.Tree, err = tree.FromFile(f.path, mode, c.blobs); err != nil {
+		f.unreadable(err)
+		return nil
+	}
+	return m
+}

@@ -1,0 +1,193 @@
+package compose
+
+import (
+	"cmp"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/compose-spec/compose-go/v2/types"
+	"google.golang.org/protobuf/proto"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/validate"
+)
+
+func (c *converter) networkName(key string) string {
+	if key == "default" {
+		return "tug_" + c.project.Name
+	}
+	return "tug_" + c.project.Name + "_" + key
+}
+
+func (c *converter) network(v value, key string) *tugv1.Network {
+	p, m := v.place, v.mapping()
+	checkKeys(p, m, networkKeys, composeKeys()["networks"]["*"])
+	config := decode[types.NetworkConfig](p, "networks", m)
+	if config.External {
+		for _, other := range slices.Sorted(maps.Keys(m)) {
+			if other != "external" && other != "name" && !strings.HasPrefix(other, "x-") {
+				p.at(other).ignored("an external network is used as it is")
+			}
+		}
+		return &tugv1.Network{Name: cmp.Or(config.Name, key), Key: key, External: true}
+	}
+
+	n := &tugv1.Network{
+		Name:        cmp.Or(config.Name, c.networkName(key)),
+		Key:         key,
+		DriverOpts:  config.DriverOpts,
+		Labels:      config.Labels,
+		Internal:    config.Internal,
+		EnableIpv6:  config.EnableIPv6 != nil && *config.EnableIPv6,
+		Pools:       pools(config.Ipam.Config),
+		IpamOptions: config.Ipam.Options,
+	}
+	if config.Ipam.Driver != "default" {
+		n.IpamDriver = config.Ipam.Driver
+	}
+	if config.EnableIPv4 != nil && !*config.EnableIPv4 {
+		p.at("enable_ipv4").failf("services reach each other by IPv4 across nodes; remove it")
+	}
+	switch config.Driver {
+	case "bridge":
+	case "overlay":
+		n.DriverOpts = c.overlayOptions(p.at("driver_opts"), config.DriverOpts)
+	default:
+		n.Driver = config.Driver
+	}
+	return n
+}
+
+// overlayOptions keeps those options of Swarm's driver that a bridge has too.
+func (c *converter) overlayOptions(p place, options map[string]string) map[string]string {
+	for name, setting := range options {
+		switch {
+		case name == "com.docker.network.driver.mtu":
+			continue
+		case name == "encrypted" && setting != "false":
+			c.cannotDeploy(p.at(name), "Tug's overlay is not encrypted; join the nodes by a private network or VPN, and remove it")
+		default:
+			p.at(name).ignored("it is for Swarm's overlay driver")
+		}
+		delete(options, name)
+	}
+	return options
+}
+
+func pools(configs []*types.IPAMPool) (pools []*tugv1.AddressPool) {
+	for _, config := range configs {
+		config = cmp.Or(config, &types.IPAMPool{})
+		pool := &tugv1.AddressPool{
+			Subnet:       canonicalPrefix(config.Subnet),
+			IpRange:      canonicalPrefix(config.IPRange),
+			Gateway:      canonicalAddress(config.Gateway),
+			AuxAddresses: config.AuxiliaryAddresses,
+		}
+		if unlessEmpty(pool) != nil {
+			pools = append(pools, pool)
+		}
+	}
+	return pools
+}
+
+// canonicalPrefix, like the two below, leaves what does not parse for validation to refuse.
+func canonicalPrefix(text string) string {
+	if prefix, err := netip.ParsePrefix(text); err == nil {
+		return prefix.Masked().String()
+	}
+	return text
+}
+
+func canonicalAddress(text string) string {
+	if address, err := netip.ParseAddr(text); err == nil {
+		return address.Unmap().String()
+	}
+	return text
+}
+
+func canonicalMAC(text string) string {
+	if address, err := net.ParseMAC(text); err == nil {
+		return address.String()
+	}
+	return text
+}
+
+// attach gives a service its networks, or its network mode.
+func (c *converter) attach(p place, s *types.ServiceConfig, service *tugv1.Service) {
+	spec := service.Container
+	switch mode := s.NetworkMode; {
+	case mode == "":
+		c.attachDeclared(p.at("networks"), s, spec)
+	case len(s.Networks) > 0:
+		p.at("network_mode").failf("it takes the place of networks; remove one")
+		spec.NetworkMode = mode
+	case mode == "default":
+		spec.NetworkMode = "bridge"
+	case validate.IsBuiltInNetwork(mode) || strings.Contains(mode, ":"):
+		spec.NetworkMode = mode
+	default:
+		// To Docker any other mode is the name of a network, which is most often one of the file's.
+		network := &tugv1.Network{Name: mode, External: true}
+		for _, key := range slices.Sorted(maps.Keys(c.networks)) {
+			if n := c.networks[key]; n.Name == mode || !n.External && mode == c.project.Name+"_"+key {
+				network = n
+			}
+		}
+		spec.Networks = []*tugv1.Attachment{{Network: c.join(p.at("network_mode"), network)}}
+	}
+
+	if mac := canonicalMAC(s.MacAddress); len(spec.Networks) == 0 {
+		spec.MacAddress = mac
+	} else {
+		first := spec.Networks[0]
+		first.MacAddress = agreed(p.at("mac_address"), mac, "that of its first network", first.MacAddress)
+	}
+	if mode := spec.NetworkMode; len(service.Ports) > 0 && (mode == "host" || mode == "none") {
+		p.at("ports").ignored("Docker publishes none with the network mode " + mode)
+		service.Ports = nil
+	}
+}
+
+func (c *converter) attachDeclared(p place, s *types.ServiceConfig, spec *tugv1.ContainerSpec) {
+	keys := s.NetworksByPriority()
+	if len(keys) == 0 {
+		keys = []string{"default"}
+	}
+	for _, key := range keys {
+		network, config := c.networks[key], cmp.Or(s.Networks[key], &types.ServiceNetworkConfig{})
+		if network == nil {
+			p.failf("the network %q is not declared; add it to the top-level networks", key)
+			network = &tugv1.Network{Name: c.networkName(key), Key: key}
+		}
+		// This is how a stack file says network_mode.
+		if network.External && validate.IsBuiltInNetwork(network.Name) && len(keys) == 1 {
+			spec.NetworkMode = network.Name
+			return
+		}
+		spec.Networks = append(spec.Networks, &tugv1.Attachment{
+			Network:       c.join(p, network),
+			Aliases:       sortedSet(config.Aliases),
+			Ipv4Address:   canonicalAddress(config.Ipv4Address),
+			Ipv6Address:   canonicalAddress(config.Ipv6Address),
+			LinkLocalIps:  sortedSet(config.LinkLocalIPs),
+			MacAddress:    canonicalMAC(config.MacAddress),
+			DriverOpts:    config.DriverOpts,
+			GwPriority:    clamp32(config.GatewayPriority),
+			InterfaceName: config.InterfaceName,
+		})
+	}
+}
+
+// join lists a network in the project and returns its name in Docker.
+func (c *converter) join(p place, network *tugv1.Network) string {
+	first := cmp.Or(c.joined[network.Name], network)
+	c.joined[network.Name] = first
+	twin := proto.CloneOf(network)
+	if twin.Key = first.Key; !proto.Equal(twin, first) {
+		p.failf("the networks %q and %q are both %q in Docker, but differ; define them alike, or rename one", first.Key, network.Key, network.Name)
+	}
+	return network.Name
+}

@@ -1,0 +1,42 @@
+package validate
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+
+	"google.golang.org/protobuf/proto"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// maxStored bounds, in bytes, a stored secret and a login.
+const maxStored = 64 << 10
+
+var storedSecretName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$`)
+
+// StoredSecret checks a secret for the cluster to store.
+func StoredSecret(name string, value []byte) error {
+	// The name is not quoted, in case it is a value that was typed in its place.
+	if !storedSecretName.MatchString(name) {
+		return errors.New("a secret's name has at most 128 letters, digits, and _ . or -, and does not start with . or -")
+	}
+	if len(value) > maxStored {
+		return fmt.Errorf("secret %s: it is larger than %d KiB", name, maxStored>>10)
+	}
+	return nil
+}
+
+// Login checks a registry login.
+func Login(login *tugv1.Login) error {
+	switch registry := login.GetRegistry(); {
+	case registry == "" || model.Registry(registry+"/image") != registry:
+		return fmt.Errorf("%.100q is not a registry's host, such as ghcr.io, docker.io or registry.example.com:5000", registry)
+	case login.GetIdentityToken() == "" && (login.GetUsername() == "" || login.GetPassword() == ""):
+		return fmt.Errorf("the login for %s needs a user name and a password", registry)
+	case proto.Size(login) > maxStored:
+		return fmt.Errorf("the login for %s is larger than %d KiB", registry, maxStored>>10)
+	}
+	return nil
+}
