@@ -68,6 +68,7 @@ func checkMount(s scope, m *tugv1.Mount, all index) {
 	case tugv1.MountType_MOUNT_TYPE_BIND:
 		if !path.IsAbs(m.GetSource()) {
 			s.failf(`the source %q is not a path on a Linux node; start it with "/"`, m.GetSource())
+			break
 		}
 		checkBind(s, m)
 	case shipped, data:

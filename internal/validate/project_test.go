@@ -77,7 +77,6 @@ func TestProject(t *testing.T) {
 	for want, change := range map[string]func(project){
 		"":                                 func(project) {},
 		"x-tug.network: not set":           func(p project) { p.NetworkMode = 0 },
-		`x-tug.network: "overlay" is not`:  func(p project) { p.NetworkMode = tugv1.NetworkMode_NETWORK_MODE_OVERLAY },
 		"network_mode: has the unknown":    func(p project) { p.NetworkMode = 9 },
 		"services: there are none":         func(p project) { p.Services, p.Volumes, p.Networks = nil, nil, nil },
 		`services: "a" comes after "web"`:  func(p project) { p.Services = append(p.Services, service("a")) },

@@ -43,7 +43,10 @@ func damage(t *rapid.T, v reflect.Value) {
 		}
 		damage(t, v.Index(i))
 	case reflect.Map:
-		v.Set(reflect.ValueOf(map[string]string{texts.Draw(t, "key"): texts.Draw(t, "value")}))
+		value := reflect.New(v.Type().Elem()).Elem()
+		damage(t, value)
+		v.Set(reflect.MakeMap(v.Type()))
+		v.SetMapIndex(reflect.ValueOf(texts.Draw(t, "key")), value)
 	case reflect.String:
 		v.SetString(texts.Draw(t, "text"))
 	case reflect.Bool:

@@ -13,49 +13,71 @@ import (
 // walk visits each key of known that honoured lacks, with the path to it.
 func walk(known, honoured keyTree, path []string, visit func(path []string)) {
 	for _, key := range slices.Sorted(maps.Keys(known)) {
-		keys := []string{key}
-		if key == "*" {
-			keys = []string{"other", "default"}
-		}
-		for _, name := range keys {
-			here := append(slices.Clone(path), name)
-			if below, ok := honoured.child(name); !ok {
-				visit(here)
-			} else if below != nil {
-				walk(known[key], below, here, visit)
-			}
+		here := append(slices.Clone(path), key)
+		if below, ok := honoured.child(key); !ok {
+			visit(here)
+		} else if below != nil {
+			walk(known[key], below, here, visit)
 		}
 	}
 }
 
-func TestNoKeyOfTheSchemaIsDropped(t *testing.T) {
-	seen := 0
-	for _, level := range []struct{ known, honoured keyTree }{
-		{composeKeys(), projectKeys},
-		{composeKeys()["services"]["*"], serviceKeys},
-		{composeKeys()["volumes"]["*"], volumeKeys},
-		{composeKeys()["secrets"]["*"], secretKeys},
-	} {
-		walk(level.known, level.honoured, nil, func(path []string) {
-			seen++
-			var value any = "set"
-			for _, key := range slices.Backward(path) {
-				value = mapping{key: value}
-			}
-			var r report
-			checkKeys(place{report: &r}, value, level.honoured, level.known)
-			said := strings.Join(r.sortedNotices(), "\n")
-			if err := r.problems.Err(); err != nil {
-				said += err.Error()
-			}
-			key := strings.Join(path, ".")
-			if !regexp.MustCompile(`^` + key + `: (ignored;|.*not supported yet;) .*$`).MatchString(said) {
-				t.Errorf("%s: got %q, want one notice or refusal", key, said)
-			}
-		})
+// levels are the parts of a file, by their headings in the manual.
+var levels = map[string]struct{ known, honoured keyTree }{
+	"Top level": {composeKeys(), projectKeys},
+	"Service":   {composeKeys()["services"]["*"], serviceKeys},
+	"Network":   {composeKeys()["networks"]["*"], networkKeys},
+	"Volume":    {composeKeys()["volumes"]["*"], volumeKeys},
+	"Config":    {composeKeys()["configs"]["*"], configKeys},
+	"Secret":    {composeKeys()["secrets"]["*"], secretKeys},
+}
+
+// fate sets a key that is not honoured, and returns what the user is told of it.
+func fate(t *testing.T, path []string, known, honoured keyTree) string {
+	var value any = "set"
+	for _, key := range slices.Backward(path) {
+		value = mapping{key: value}
 	}
-	if seen < 80 {
-		t.Errorf("walked only %d keys of the schema", seen)
+	var r report
+	checkKeys(place{report: &r}, value, honoured, known)
+	key := strings.Join(path, ".")
+	switch err, notices := r.problems.Err(), r.sortedNotices(); {
+	case err == nil && len(notices) == 1 && strings.HasPrefix(notices[0], key+": ignored; "):
+		return "Ignored"
+	case err != nil && len(notices) == 0 && err.Error() == key+": not supported: "+refusals[reasonKey(key)]:
+		return "Refused"
+	default:
+		t.Errorf("%s: got %v and %q, want one notice or one refusal with its reason", key, err, notices)
+		return ""
+	}
+}
+
+func TestManualGivesTheFateOfEveryKey(t *testing.T) {
+	manual, err := os.ReadFile("../../../docs/compose.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	row := regexp.MustCompile(`(?m)^\| (.+?) \| (Honoured|Ignored|Refused) \|`)
+	for heading, level := range levels {
+		t.Run(heading, func(t *testing.T) {
+			want := map[string]string{}
+			for key := range level.honoured {
+				want[key] = "Honoured"
+			}
+			walk(level.known, level.honoured, nil, func(path []string) {
+				want[strings.Join(path, ".")] = fate(t, path, level.known, level.honoured)
+			})
+
+			got := map[string]string{}
+			_, section, _ := strings.Cut(string(manual), "\n### "+heading+"\n")
+			section, _, _ = strings.Cut(section, "\n#")
+			for _, match := range row.FindAllStringSubmatch(section, -1) {
+				for key := range strings.SplitSeq(match[1], ", ") {
+					got[strings.Trim(key, "`")] = match[2]
+				}
+			}
+			equal(t, got, want)
+		})
 	}
 }
 
@@ -76,9 +98,9 @@ func TestHonouredKeysAreRealAndTested(t *testing.T) {
 			check(below, knownBelow)
 		}
 	}
-	check(projectKeys, composeKeys())
-	check(serviceKeys, composeKeys()["services"]["*"])
-	check(volumeKeys, composeKeys()["volumes"]["*"])
+	for _, level := range levels {
+		check(level.honoured, level.known)
+	}
 }
 
 func TestCorpus(t *testing.T) {
@@ -86,22 +108,11 @@ func TestCorpus(t *testing.T) {
 	if len(paths) == 0 {
 		t.Skip("no corpus in ../shared beside the checkout")
 	}
-	byName := regexp.MustCompile(`^(secret )?([\w.-]+: )+.*not supported yet; |^and \d+ more problems$|^note: `)
 	for _, path := range paths {
-		name := filepath.Base(filepath.Dir(path))
-		t.Run(name, func(t *testing.T) {
-			_, err := Load(t.Context(), Options{Dir: filepath.Dir(path), Environ: []string{"HOME=" + os.TempDir()}})
-			if err == nil {
-				return
-			}
-			if name == "wordpress" || name == "awesome-nextcloud-postgres" {
-				t.Fatal(err)
-			}
-			for line := range strings.SplitSeq(err.Error(), "\n") {
-				if !byName.MatchString(line) {
-					t.Errorf("not a refusal by name: %s", line)
-				}
-			}
+		t.Run(filepath.Base(filepath.Dir(path)), func(t *testing.T) {
+			result := mustLoad(t, Options{Dir: filepath.Dir(path), Environ: []string{"HOME=" + t.TempDir()}})
+			// This reads back all that the project ships.
+			described(t, result)
 		})
 	}
 }

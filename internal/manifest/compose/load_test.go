@@ -181,6 +181,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		return mustLoad(t, Options{Dir: folder(t, files{
 			"compose.yaml":          save(readTestdata(t, "every-key.yaml")),
 			"compose.override.yaml": save("services: {db: {env_file: db.env}}\n"),
+			"labels.txt":            save(readTestdata(t, "labels.txt")),
 			".env":                  save("FROM_SHELL=naïve\nREPLICAS=4\n"),
 			"db.env":                save("FIRST=日本\nKEY=\"one\ntwo\"\n"),
 		})})
@@ -204,7 +205,11 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"UTF-16BE":         utf16(unicode.BigEndian),
 		"no last line end": strings.TrimSpace,
 	} {
-		t.Run(name, func(t *testing.T) { equal(t, load(t, save), want) })
+		t.Run(name, func(t *testing.T) {
+			got := load(t, save)
+			equal(t, got.Project, want.Project)
+			equal(t, got.Notices, want.Notices)
+		})
 	}
 }
 
@@ -215,7 +220,7 @@ func TestNotices(t *testing.T) {
 
 	const file = "version: 3.8\n" + web + `    user: $WHO$WHO
     attach: false
-    privileged: false
+    use_api_socket: false
     x-mine: {anything: 1}
     develop: {watch: [{path: ., action: rebuild}]}
     ports: [{target: 80, name: a}, {target: 90, name: b}]

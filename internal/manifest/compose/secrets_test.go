@@ -50,7 +50,6 @@ func TestBadSecretsAreRefusedOnceAndNotShown(t *testing.T) {
 		"other: {file: a}":                 `web: x-tug.ingress.key: there is no secret "key"`,
 		"key: {}":                          "secret key: needs exactly one source",
 		"key: {file: a, environment: KEY}": "secret key: needs exactly one source",
-		"key: {external: true}":            "secret key: external: not supported yet",
 		"key: {file: missing.pem}":         "secret key: file: missing.pem: no such file",
 		"key: {environment: UNSET}":        "secret key: environment: UNSET: the variable is not set",
 		"key: {environment: '${KEY}'}":     "secret key: environment: what looks like the value itself",
@@ -63,5 +62,4 @@ func TestBadSecretsAreRefusedOnceAndNotShown(t *testing.T) {
 	}
 	inline := strings.Replace(customRoute, "key: key", "key: '${KEY}'", 1) + "secrets: {cert: {file: cert.pem}}"
 	refused(t, files{"compose.yaml": inline, "cert.pem": cert, ".env": dotEnv}, "web: x-tug.ingress.key: is not the name of a secret")
-	refused(t, files{"compose.yaml": web + "    secrets: [a]\nsecrets: {a: {file: a}}"}, "web: secrets: not supported yet")
 }

@@ -13,11 +13,11 @@ import (
 func converted(t *testing.T, text string) (*tugv1.Project, error) {
 	t.Helper()
 	var r report
-	project, err := convertFiles(t.Context(), piped(text, "N=3", "YES=true"), &r)
+	result, err := convertFiles(t.Context(), piped(text, "N=3", "YES=true"), &r)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return project, r.problems.Err()
+	return result.Project, r.problems.Err()
 }
 
 func TestServiceExtension(t *testing.T) {

@@ -1,0 +1,136 @@
+package compose
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"google.golang.org/protobuf/encoding/prototext"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+func noticed(t *testing.T, result *Result, want string) {
+	t.Helper()
+	if !slices.ContainsFunc(result.Notices, func(line string) bool { return strings.HasPrefix(line, want) }) {
+		t.Errorf("got the notices %q, want %q", result.Notices, want)
+	}
+}
+
+func TestDeployAndModes(t *testing.T) {
+	const startFirst = "deploy: {update_config: {order: start-first, parallelism: 0}}"
+	const fellBack = "web: deploy.update_config.order: the old container stops first, since two containers "
+	constraints := func(list string) string { return "deploy: {placement: {constraints: [" + list + "]}}" }
+	for _, test := range []struct{ keys, want, notice string }{
+		{`deploy: {}`, ``, ``},
+		{`scale: 2, deploy: {replicas: 2}, x-tug: {replicas: 2}`, `placement{replicas:2}`, ``},
+		{`deploy: {mode: global}`, `placement{global:true}`, ``},
+		{constraints(`node.hostname==App1`), `placement{nodes:"app1"}`, ``},
+		{`scale: 0, ` + constraints(`node.hostname==a`), `placement{replicas:0}`, ``},
+		{constraints(`node.labels.Zone == A, node.labels.b != c`), `placement{labels:"Zone=A" excluded_labels:"b=c" replicas:1}`, ``},
+		{constraints(`node.role == manager, node.platform.os == linux`), ``, "web: deploy.placement.constraints: node.role is ignored"},
+		{constraints(`node.platform.arch != x86_64`), `container{platform:"linux/arm64"}`, ``},
+		{`restart: always, deploy: {restart_policy: {condition: none}}`, `container{restart:RESTART_POLICY_NO}`, "web: deploy.restart_policy: it differs"},
+		{`deploy: {restart_policy: {max_attempts: 3}}`, `container{restart:RESTART_POLICY_ALWAYS}`, "web: deploy.restart_policy.max_attempts: ignored"},
+		{`cpus: 0.1, deploy: {resources: {limits: {cpus: "0.1"}}}`, `container{resources{nano_cpus:100000000}}`, ``},
+		{`gpus: all`, `container{device_requests{count:-1 capabilities:"gpu"}}`, ``},
+		{`pull_policy: daily`, `pull_policy:PULL_POLICY_ALWAYS`, "web: pull_policy: daily is taken as always"},
+
+		{startFirst, `rollout{rolling:true parallelism:1000}`, ``},
+		{startFirst + `, container_name: web`, `container{container_name:"web"}`, fellBack + "cannot both have its container_name"},
+		{startFirst + `, ports: ['80:80']`, `ports{published:80 target:80 protocol:"tcp"}`, fellBack + "cannot both hold host port 80"},
+		{startFirst + `, volumes: ['./a:/a']`, `container{mounts{type:MOUNT_TYPE_DATA source:"a" target:"/a"}}`, fellBack + "would write"},
+		{startFirst + `, network_mode: host`, `container{network_mode:"host"}`, fellBack + "would listen"},
+
+		{`network_mode: host, ports: ['80:80']`, `container{network_mode:"host"}`, "web: ports: ignored"},
+		{`networks: [outside]`, `container{network_mode:"host"}`, ``},
+		{`network_mode: lan`, `container{networks{network:"lan"}}`, ``},
+	} {
+		t.Run(test.keys, func(t *testing.T) {
+			result := mustLoad(t, piped("services: {web: {image: a, "+test.keys+"}}\nnetworks: {outside: {external: true, name: host}}"))
+			want := &tugv1.Service{}
+			if err := prototext.Unmarshal([]byte(test.want), want); err != nil {
+				t.Fatal(err)
+			}
+			got := result.Project.Services[0]
+			got.Container.Networks = slices.DeleteFunc(got.Container.Networks, func(a *tugv1.Attachment) bool { return a.Network == "tug_app" })
+			got.Name, got.Container.Image = "", ""
+			got.Container = unlessEmpty(got.Container)
+			equal(t, got, want)
+			if test.notice == "" {
+				equal(t, result.Notices, nil)
+			} else {
+				noticed(t, result, test.notice)
+			}
+		})
+	}
+}
+
+func TestFailureActionRollsTheProjectBack(t *testing.T) {
+	const file = web + "    deploy: {update_config: {failure_action: rollback}}\n"
+	project := mustLoad(t, piped(file)).Project
+	equal(t, project.AutoRollback, true)
+	equal(t, project.NetworkMode, tugv1.NetworkMode_NETWORK_MODE_OVERLAY)
+	refused(t, files{"compose.yaml": file + "x-tug: {rollback: manual}"}, "web: deploy.update_config.failure_action: differs")
+}
+
+func TestConflicts(t *testing.T) {
+	const rest = `}
+  db: {image: a, container_name: db, networks: {default: , fixed: {ipv4_address: 10.9.0.9}}}
+  other: {image: a}
+networks:
+  fixed: {ipam: {config: [{subnet: 10.9.0.0/24, gateway: 10.9.0.1}]}}
+  near: {ipam: {config: [{subnet: 10.9.0.0/16}]}}
+  theirs: {name: tug_shop}
+  outside: {external: true}
+`
+	const constraints = "web: deploy.placement.constraints: "
+	for keys, want := range map[string]string{
+		`deploy: {replicas: 2}, x-tug: {replicas: 3}`:                                            "web: deploy.replicas: differs",
+		`deploy: {mode: replicated}, x-tug: {global: true}`:                                      "web: deploy.mode: differs",
+		`mem_limit: 1g, deploy: {resources: {limits: {memory: 2g}}}`:                             "web: mem_limit: differs",
+		`deploy: {update_config: {order: stop-first}}, x-tug: {rollout: {strategy: rolling}}`:    "web: deploy.update_config.order: differs",
+		`deploy: {placement: {constraints: [node.hostname==a]}}, x-tug: {placement: {nodes: b}}`: constraints + "differs",
+		`deploy: {placement: {constraints: [node.hostname==a, node.hostname==b]}}`:               constraints + "no node is both",
+		`deploy: {placement: {constraints: [node.platform.os==windows]}}`:                        constraints + `"node.platform.os==windows" matches no node`,
+		`deploy: {placement: {constraints: [node.id==a]}}`:                                       constraints + `"node.id==a": nodes have no such`,
+		`deploy: {placement: {constraints: [ssd]}}`:                                              constraints + `"ssd" is not a constraint`,
+
+		`container_name: db`:                                    `web: container_name: "db" is already that of db`,
+		`container_name: web, scale: 2`:                         "web: container_name: 2 replicas",
+		`links: ["db:other"]`:                                   `web: links: "other" would mean both other and db`,
+		`network_mode: host, networks: [fixed]`:                 "web: network_mode: it takes the place of networks",
+		`network_mode: "service:db", ports: [80]`:               "web: ports: the service has the network of service:db",
+		`networks: [outside], x-tug: {ingress: {host: a.com}}`:  "web: x-tug.ingress: the ingress reaches",
+		`networks: [theirs]`:                                    `network theirs: name: "tug_shop" is not this project's`,
+		`networks: [near]`:                                      "network near: ipam.config: 10.9.0.0/16 overlaps",
+		`networks: {default: {ipv4_address: 10.9.0.2}}`:         "web: networks.ipv4_address: no subnet of network default holds",
+		`networks: {fixed: {ipv4_address: 10.9.0.1}}`:           "web: networks.ipv4_address: 10.9.0.1 is reserved",
+		`networks: {fixed: {ipv4_address: 10.9.0.255}}`:         "web: networks.ipv4_address: 10.9.0.255 is reserved",
+		`networks: {fixed: {ipv4_address: 10.9.0.9}}`:           `web: networks.ipv4_address: "10.9.0.9" is already that of db`,
+		`networks: {fixed: {ipv4_address: 10.9.0.2}}, scale: 2`: "web: networks: several replicas",
+		`networks: {fixed: {ipv6_address: "fd00::2"}}`:          "web: networks.ipv6_address: network fixed has no IPv6",
+	} {
+		t.Run(keys, func(t *testing.T) {
+			refused(t, files{"compose.yaml": "services:\n  web: {image: a, " + keys + rest}, want)
+		})
+	}
+}
+
+func TestWhatCannotBeDeployedYet(t *testing.T) {
+	result := mustLoad(t, piped(`
+services:
+  My_App_: {build: ., secrets: [a], configs: [c], networks: [n]}
+  web: {build: ., image: mine, secrets: [a]}
+secrets: {a: {external: true}, unused: {external: true}}
+configs: {c: {external: true}}
+networks: {n: {driver: overlay, driver_opts: {encrypted: ""}}}
+`))
+	var keys []string
+	for _, line := range result.Unbuilt {
+		keys = append(keys, line[:strings.Index(line, ": Tug")])
+	}
+	equal(t, keys, []string{"My_App_: build", "config c: external", "network n: driver_opts.encrypted", "secret a: external", "web: build"})
+	equal(t, result.Project.Services[0].Container.Image, "tug-build/app/my-app")
+	equal(t, result.Project.Services[1].Container.Image, "mine")
+}
