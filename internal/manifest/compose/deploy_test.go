@@ -128,7 +128,8 @@ networks: {n: {driver: overlay, driver_opts: {encrypted: ""}}}
 `))
 	var keys []string
 	for _, line := range result.Unbuilt {
-		keys = append(keys, line[:strings.Index(line, ": Tug")])
+		key, _, _ := strings.Cut(line, ": Tug")
+		keys = append(keys, key)
 	}
 	equal(t, keys, []string{"My_App_: build", "config c: external", "network n: driver_opts.encrypted", "secret a: external", "web: build"})
 	equal(t, result.Project.Services[0].Container.Image, "tug-build/app/my-app")
