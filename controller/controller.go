@@ -202,6 +202,11 @@ func (c *controller) lead(ctx context.Context) error {
 	if err := c.announce(); err != nil {
 		return fatalError{err}
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	var sweeping sync.WaitGroup
+	defer sweeping.Wait()
+	defer cancel()
+	sweeping.Go(func() { sweepBlobs(ctx, c.blobs, l.Cargo, c.cfg.Logger) })
 	return l.Run(ctx)
 }
 

@@ -125,6 +125,8 @@ func (pr *projection) addContainer(container *tugv1.Container, hosts []*tugv1.Ho
 		Spec:        def.GetContainer(),
 		ImageId:     r.GetImageId(),
 		PullPolicy:  def.GetPullPolicy(),
+		ImageDigest: r.GetImageDigest(),
+		Delivery:    pr.delivery(container),
 		DependsOn:   def.GetDependsOn(),
 		Health:      def.GetHealth(),
 		RunOnce:     pr.runsOnce(container),
@@ -147,6 +149,7 @@ func (pr *projection) addContainer(container *tugv1.Container, hosts []*tugv1.Ho
 
 	plan := pr.planOf(r.GetNode())
 	plan.Containers = append(plan.Containers, cp)
+	pr.addSecrets(plan, container)
 	plan.Volumes, plan.Paths = append(plan.Volumes, volumes...), append(plan.Paths, paths...)
 }
 
@@ -177,16 +180,10 @@ func (pr *projection) prepare(container *tugv1.Container) {
 	prep.Volumes, prep.Paths = append(prep.Volumes, volumes...), append(prep.Paths, paths...)
 	if n := len(prep.Fetches); n > 0 && prep.Fetches[n-1].GetService() == r.GetService() {
 		last := prep.Fetches[n-1]
-		last.PreferId = cmp.Or(last.GetPreferId(), r.GetImageId())
+		last.PreferId, last.Digest = cmp.Or(last.GetPreferId(), r.GetImageId()), cmp.Or(last.GetDigest(), r.GetImageDigest())
 		return
 	}
-	prep.Fetches = append(prep.Fetches, &tugv1.Fetch{
-		Service:    r.GetService(),
-		Image:      def.GetContainer().GetImage(),
-		PullPolicy: def.GetPullPolicy(),
-		PreferId:   r.GetImageId(),
-		Platform:   def.GetContainer().GetPlatform(),
-	})
+	prep.Fetches = append(prep.Fetches, pr.fetch(container))
 	for _, attachment := range def.GetContainer().GetNetworks() {
 		prep.Networks = append(prep.Networks, pr.networkPlan(container, attachment.GetNetwork(), r.GetNode()))
 	}

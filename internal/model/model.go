@@ -74,24 +74,6 @@ func Within(path, outer string) bool {
 	return ok && !strings.HasPrefix(rest, "../")
 }
 
-// Trees returns the digests of all that a project ships.
-func Trees(p *tugv1.Project) (digests []string) {
-	for _, s := range p.GetServices() {
-		digests = append(digests, TreesOf(s.GetContainer().GetMounts())...)
-	}
-	return digests
-}
-
-// TreesOf returns the digests of what the mounts ship.
-func TreesOf(mounts []*tugv1.Mount) (digests []string) {
-	for _, m := range mounts {
-		if m.GetTree() != "" {
-			digests = append(digests, m.GetTree())
-		}
-	}
-	return digests
-}
-
 // AnonymousVolume returns the name in Docker of the volume that a slot has at a path.
 func AnonymousVolume(project, service string, slot uint32, target string) string {
 	sum := sha256.Sum256([]byte(project + "/" + service + "/" + target))

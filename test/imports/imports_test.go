@@ -20,7 +20,7 @@ const (
 	manifest   = module + "/internal/manifest"
 	cli        = module + "/internal/cli"
 	tests      = module + "/test"
-	etcd       = "go.etcd.io"
+	etcd       = "go.etcd.io/etcd"
 	caddy      = "github.com/caddyserver"
 	composeGo  = "github.com/compose-spec"
 	docker     = "github.com/docker/docker/client"
@@ -81,7 +81,8 @@ func TestDirections(t *testing.T) {
 func TestPlacementDoesNoIO(t *testing.T) {
 	pure := []string{
 		"bytes", "cmp", "container", "crypto/hmac", "crypto/sha256", "encoding", "errors", "fmt", "hash", "iter", "maps", "math/bits",
-		"net/netip", "regexp", "slices", "sort", "strconv", "strings", "unicode", "google.golang.org/protobuf", module + "/gen",
+		"net/netip", "path", "regexp", "slices", "sort", "strconv", "strings", "sync", "unicode",
+		"github.com/distribution/reference", "google.golang.org/protobuf", module + "/gen",
 	}
 	g := load(t, placement)
 	for pkg, imports := range g {

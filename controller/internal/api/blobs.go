@@ -32,11 +32,7 @@ func (s agentService) GetBlobs(request *tugv1.GetBlobsRequest, stream grpc.Serve
 	if err != nil {
 		return err
 	}
-	trees := model.TreesOf(plan.GetPreparation().GetMounts())
-	for _, c := range plan.GetContainers() {
-		trees = append(trees, model.TreesOf(c.Spec.Mounts)...)
-	}
-	allowed, err := s.blobs.Closure(trees)
+	allowed, err := s.blobs.Of(model.CargoOfPlan(plan))
 	if err != nil {
 		return err
 	}

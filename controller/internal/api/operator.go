@@ -42,18 +42,17 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 		return nil, status.Error(codes.InvalidArgument, "a deploy cannot both adopt and start fresh")
 	}
 	if !request.DryRun {
-		if _, err := s.blobs.Closure(model.Trees(request.Project)); err != nil {
+		if _, err := s.blobs.Of(model.CargoOf(request.Project)); err != nil {
 			return nil, err
 		}
 	}
 	return s.leader.Deploy(
-		rollout.Request{Project: request.Project, Author: callerOf(ctx).Name, Timeout: timeout},
+		rollout.Request{Project: request.Project, Pull: request.Pull, Author: callerOf(ctx).Name, Timeout: timeout},
 		leader.Options{DryRun: request.DryRun, Adopt: request.Adopt, Fresh: request.Fresh})
 }
 
-func (s operatorService) GetPaths(_ context.Context, request *tugv1.GetPathsRequest) (*tugv1.GetPathsResponse, error) {
-	paths, err := s.leader.Paths(request.Project, request.Adopt)
-	return &tugv1.GetPathsResponse{Paths: paths}, err
+func (s operatorService) GetInputs(_ context.Context, request *tugv1.GetInputsRequest) (*tugv1.GetInputsResponse, error) {
+	return s.leader.Inputs(request.Project, request.Adopt)
 }
 
 func (s operatorService) Rollback(ctx context.Context, request *tugv1.RollbackRequest) (*tugv1.RollbackResponse, error) {

@@ -88,27 +88,3 @@ func (l *Leader) meetCompose(p *project, request *rollout.Request, options Optio
 	}
 	return nil
 }
-
-// Paths returns the kinds of a project's relative paths that a deploy must keep to.
-func (l *Leader) Paths(name string, adopting bool) (map[string]tugv1.PathKind, error) {
-	kinds := map[string]tugv1.PathKind{}
-	return kinds, l.locked(func() error {
-		var state *tugv1.ProjectState
-		if p := l.projects[name]; p != nil {
-			state = p.State
-		}
-		adoption := state.GetAdoption()
-		if adopting && adoption == nil {
-			node, found, err := l.toAdopt(name)
-			if err != nil {
-				return err
-			}
-			adoption = adopt.Of(node, found)
-		}
-		for path := range adoption.GetPaths() {
-			kinds[path] = tugv1.PathKind_PATH_KIND_DATA
-		}
-		maps.Copy(kinds, state.GetPaths())
-		return nil
-	})
-}

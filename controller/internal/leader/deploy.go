@@ -11,6 +11,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/rollout"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/placement"
 )
 
@@ -24,6 +25,12 @@ func (l *Leader) Deploy(request rollout.Request, options Options) (response *tug
 		p := l.projects[request.Project.Name]
 		if p == nil {
 			p = newProject(rollout.New(request.Project.Name))
+		}
+		if err := checkVariables(p.current(), request.Project); err != nil {
+			return err
+		}
+		if request.Project, err = bind(request.Project, l.secrets[p.State.Name]); err != nil {
+			return err
 		}
 		if err := l.meetCompose(p, &request, options); err != nil {
 			return err
@@ -41,7 +48,12 @@ func (l *Leader) Rollback(name string, request rollout.Request, dryRun bool) (*t
 		if response.Target, err = p.RollbackTarget(request.RollbackTo); err != nil {
 			return status.Error(codes.FailedPrecondition, err.Error())
 		}
-		request.RollbackTo, request.Project = response.Target, p.Definitions[response.Target]
+		// Passwords and tokens do not go back with the rest: the old ones may no longer work.
+		request.RollbackTo = response.Target
+		if request.Project, err = bind(p.Definitions[response.Target], l.secrets[name]); err != nil {
+			return err
+		}
+		request.Project.Logins = renewed(request.Project.Logins, p.Logins())
 		response.Deploy, err = l.release(p, request, dryRun)
 		return err
 	})
@@ -56,7 +68,7 @@ func (l *Leader) release(p *project, request rollout.Request, dryRun bool) (*tug
 		l.certs.Retry(p.State.Name)
 	}
 	same := proto.Equal(p.Definitions[p.State.Release], request.Project)
-	if same && p.Deploying() && !dryRun && request.RollbackTo == p.Newest().RollbackTo {
+	if same && p.Deploying() && !dryRun && (!request.Pull || p.State.Wanted.Pull) && request.RollbackTo == p.Newest().RollbackTo {
 		draft := p.Draft(l.world(p))
 		draft.Extend(request.Timeout)
 		notice := fmt.Sprintf("release %d is this same project and is under way, so this deploy joins it", p.State.Release)
@@ -73,13 +85,23 @@ func (l *Leader) release(p *project, request rollout.Request, dryRun bool) (*tug
 	if response.Changes, err = draft.Begin(request); err != nil {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
-	response.Release = draft.Newest()
+	response.Release, response.Platforms = draft.Newest(), l.platforms(draft.State.Wanted)
 	if same && len(response.Changes) == 0 && p.Draft(world).Serving() {
 		response.Release, response.Unchanged = p.Newest(), true
 	} else if !dryRun {
 		err = l.apply(p, draft)
 	}
 	return response, err
+}
+
+// platforms lists, for each service, the platforms of the nodes that it is placed on.
+func (l *Leader) platforms(layout *tugv1.Layout) []*tugv1.ServicePlatform {
+	found := map[string]*tugv1.ServicePlatform{}
+	for _, r := range layout.Replicas {
+		platform := model.Platform(l.nodes[r.Node].record.Node)
+		found[r.Service+" "+platform] = &tugv1.ServicePlatform{Service: r.Service, Platform: platform}
+	}
+	return model.InKeyOrder(found)
 }
 
 func (l *Leader) place(project *tugv1.Project, state *tugv1.ProjectState) (*tugv1.Layout, []string, error) {

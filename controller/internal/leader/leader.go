@@ -18,6 +18,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/certs"
 	"github.com/tugctl/tug/controller/internal/store"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/placement"
 )
 
@@ -40,6 +41,9 @@ type Leader struct {
 	cluster  *placement.Cluster
 	nodes    map[string]*node
 	projects map[string]*project
+	// secrets is by project and name, and logins by registry.
+	secrets map[string]map[string]store.Secret
+	logins  map[string]*tugv1.Login
 	// marked holds the projects for the next pass to step.
 	marked map[*project]bool
 	// plansSent numbers the term's plans.
@@ -54,6 +58,8 @@ func New(term *store.Term, stored *store.Snapshot, certificates *certs.Manager, 
 		cluster:  cluster,
 		nodes:    map[string]*node{},
 		projects: map[string]*project{},
+		secrets:  stored.Secrets,
+		logins:   stored.Logins,
 		marked:   map[*project]bool{},
 	}
 	l.life, l.end = context.WithCancelCause(context.Background())

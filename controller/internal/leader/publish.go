@@ -15,6 +15,7 @@ func (l *Leader) plansOf(p *rollout.Project) map[string]*tugv1.NodePlan {
 	plans := placement.Plans(l.cluster, p.State, p.Definitions, p.Reports)
 	for _, plan := range plans {
 		l.addCertificates(plan)
+		l.addLogins(plan, p.Logins())
 	}
 	return plans
 }

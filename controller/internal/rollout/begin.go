@@ -11,7 +11,7 @@ import (
 )
 
 // keptReleases is how many releases a project remembers, besides those in use.
-const keptReleases = 20
+const keptReleases = 10
 
 // Request asks for a release.
 type Request struct {
@@ -20,6 +20,8 @@ type Request struct {
 	Timeout time.Duration
 	// RollbackTo is the release whose project this is, in a rollback.
 	RollbackTo uint64
+	// Pull looks every image up again, and KeepImages none, whatever their pull policies.
+	Pull, KeepImages bool
 	// Adoption is what a pristine project takes over, and AdoptedPins is where that data is.
 	Adoption    *tugv1.Adoption
 	AdoptedPins []*tugv1.Pin
@@ -50,7 +52,7 @@ func (d *Draft) Begin(request Request) ([]*tugv1.Change, error) {
 	state.Attempt++
 	state.Removed = false
 	state.Wanted = proto.CloneOf(layout)
-	state.Wanted.Releases = map[string]uint64{}
+	state.Wanted.Releases, state.Wanted.Pull = map[string]uint64{}, request.Pull
 	release := &tugv1.Release{
 		Project:    state.Name,
 		Number:     state.Release,
@@ -66,7 +68,7 @@ func (d *Draft) Begin(request Request) ([]*tugv1.Change, error) {
 		release.Images[service.Name] = service.Container.Image
 	}
 	d.Releases[state.Release], d.Definitions[state.Release] = release, request.Project
-	d.inherit(state.Wanted)
+	d.inherit(state.Wanted, !request.KeepImages)
 	d.markReruns(d.changedServices())
 	changes := d.changes()
 	for _, change := range changes {
@@ -93,7 +95,7 @@ func (d *Draft) Follow(layout *tugv1.Layout) {
 	before := d.State.Settled
 	layout = proto.CloneOf(layout)
 	layout.Releases = before.Releases
-	d.inherit(layout)
+	d.inherit(layout, false)
 	if !proto.Equal(layout, before) {
 		d.State.Settled = layout
 		d.State.Attempt++
@@ -102,36 +104,16 @@ func (d *Draft) Follow(layout *tugv1.Layout) {
 
 // inherit gives each replica of a new layout what its slot already has. One that
 // comes out the same as a container that exists needs no preparation.
-func (d *Draft) inherit(layout *tugv1.Layout) {
-	type origin struct {
-		service, node, image string
-	}
-	images, reruns := map[origin]string{}, map[slot]uint64{}
+func (d *Draft) inherit(layout *tugv1.Layout, lookAgain bool) {
+	reruns := map[slot]uint64{}
 	for _, r := range d.State.Settled.GetReplicas() {
 		reruns[slotOf(r)] = r.Rerun
 	}
-	// An image that has never worked is not worth keeping when its tag has moved.
-	good := d.Releases[d.State.LastGood]
-	for _, r := range d.State.Settled.GetReplicas() {
-		images[origin{r.Service, r.Node, good.GetImages()[r.Service]}] = good.GetImageIds()[imageKey(r)]
-	}
-	for _, c := range d.State.Containers {
-		if proven(c) || !d.Deploying() {
-			images[origin{c.Replica.Service, c.Replica.Node, d.definitionOf(c).Container.Image}] = c.Replica.ImageId
-		}
-	}
-
-	existing := d.serving()
+	existing, known := d.serving(), d.knownImages()
 	for _, r := range layout.Replicas {
 		service := d.service(layout, r.Service)
-		r.Rerun = reruns[slotOf(r)]
-		// Under "never" the node's own tag is the only source, so a deploy looks at it again.
-		if service.PullPolicy == tugv1.PullPolicy_PULL_POLICY_UNSPECIFIED || !d.Deploying() {
-			r.ImageId = images[origin{r.Service, r.Node, service.Container.Image}]
-		}
-		if id := d.Releases[d.rollbackTo()].GetImageIds()[imageKey(r)]; id != "" {
-			r.ImageId = id
-		}
+		kept := d.imageToKeep(service, r, known, lookAgain)
+		r.Rerun, r.ImageId, r.ImageDigest = reruns[slotOf(r)], kept.id, kept.digest
 		if r.ConfigHash = d.world.Hash(service.Container, r); existing[placeOf(r)] == nil {
 			r.ConfigHash = ""
 		}

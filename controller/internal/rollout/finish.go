@@ -22,9 +22,13 @@ func (d *Draft) succeed() {
 	if adoption := d.State.Adoption; adoption != nil {
 		adoption.Complete = true
 	}
-	release.ImageIds = map[string]string{}
+	d.State.Settled.Pull = false
+	release.ImageIds, release.ImageDigests = map[string]string{}, map[string]string{}
 	for _, r := range d.State.Settled.Replicas {
 		release.ImageIds[imageKey(r)] = r.ImageId
+		if r.ImageDigest != "" {
+			release.ImageDigests[r.Service] = r.ImageDigest
+		}
 	}
 }
 

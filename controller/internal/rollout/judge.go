@@ -81,7 +81,8 @@ func (d *Draft) firstFailure() (first *tugv1.Failure, due time.Time) {
 	serving, settled := d.serving(), places(d.State.Settled)
 	for _, r := range d.State.Wanted.Replicas {
 		if outcome := d.preparation(r.Node); !prepared(r) && outcome.GetProblem() != "" {
-			return &tugv1.Failure{Service: outcome.Service, Node: r.Node, Diagnosis: &tugv1.Diagnosis{Message: outcome.Problem}}, d.world.Now
+			diagnosis := &tugv1.Diagnosis{Message: outcome.Problem}
+			return &tugv1.Failure{Service: outcome.Service, Node: r.Node, Diagnosis: diagnosis, ImageMissing: outcome.ImageMissing}, d.world.Now
 		}
 		c := serving[placeOf(r)]
 		if c.GetRelease() != d.State.Release {

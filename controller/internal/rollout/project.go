@@ -120,29 +120,6 @@ func (p *Project) definitionOf(c *tugv1.Container) *tugv1.Service {
 	return model.Service(p.Definitions[c.Release], c.Replica.Service)
 }
 
-// Running returns the project that the settled layout runs. After a failed
-// release, it is put together from several.
-func (p *Project) Running() *tugv1.Project {
-	releases := p.State.Settled.GetReleases()
-	running := &tugv1.Project{Name: p.State.Name}
-	for _, name := range slices.Sorted(maps.Keys(releases)) {
-		running.Services = append(running.Services, p.service(p.State.Settled, name))
-	}
-	volumes, networks := map[string]*tugv1.Volume{}, map[string]*tugv1.Network{}
-	for _, number := range slices.Compact(slices.Sorted(maps.Values(releases))) {
-		definition := p.Definitions[number]
-		running.NetworkMode = definition.NetworkMode
-		for _, volume := range definition.Volumes {
-			volumes[volume.Name] = volume
-		}
-		for _, network := range definition.Networks {
-			networks[network.Name] = network
-		}
-	}
-	running.Volumes, running.Networks = model.InKeyOrder(volumes), model.InKeyOrder(networks)
-	return running
-}
-
 // status returns what a container's node says of it, or nil if that answers an older plan.
 func (d *Draft) status(c *tugv1.Container) *tugv1.ContainerStatus {
 	if status := d.statuses[placeOf(c.Replica)]; status.GetAttempt() == c.Attempt {

@@ -93,6 +93,3 @@ func (d *Draft) changedServices() map[string]bool {
 	}
 	return changed
 }
-
-// imageKey is a replica's key in Release.image_ids.
-func imageKey(r *tugv1.Replica) string { return r.Service + "@" + r.Node }

@@ -50,14 +50,7 @@ func (d *Draft) absorb() {
 		}
 	}
 
-	goal := d.goal()
-	for _, r := range goal.GetReplicas() {
-		if id := d.preparation(r.Node).GetImageIds()[r.Service]; !prepared(r) && id != "" && d.preparation(r.Node).Problem == "" {
-			r.ImageId = id
-			d.pinImageVolumes(r, d.preparation(r.Node).ImageVolumes)
-			r.ConfigHash = d.world.Hash(d.service(goal, r.Service).Container, r)
-		}
-	}
+	d.takeImages()
 	if d.Deploying() {
 		d.markReruns(d.changedServices())
 	}

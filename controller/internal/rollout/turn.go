@@ -89,6 +89,7 @@ func (d *Draft) advance(turns []*turn, wanted map[place]bool) {
 			continue
 		}
 		d.keep(t.current)
+		t.current.Replica.ImageDigest = t.replica.ImageDigest
 		if t.incumbent != nil && d.meets(t.current, tugv1.Condition_CONDITION_HEALTHY) {
 			d.retire(t.incumbent)
 		} else if t.incumbent != nil {

@@ -135,7 +135,7 @@ func Redact(report *tugv1.Report) *tugv1.Report {
 // and as an old and a new container.
 func CheckLayout(layout *tugv1.Layout) error {
 	// What a replica gains when it is prepared and launched, in bytes of JSON.
-	const growth = 170
+	const growth = 260
 	value, err := encode(layout)
 	if err != nil {
 		return err

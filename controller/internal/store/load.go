@@ -24,11 +24,21 @@ var ErrUnreadable = errors.New("etcd holds a record that this tugd cannot read")
 type Snapshot struct {
 	Nodes    map[string]*tugv1.NodeRecord
 	Projects map[string]*rollout.Project
+	// Secrets is by project and name, and Logins by registry.
+	Secrets map[string]map[string]Secret
+	Logins  map[string]*tugv1.Login
+}
+
+func newSnapshot() *Snapshot {
+	return &Snapshot{
+		Nodes: map[string]*tugv1.NodeRecord{}, Projects: map[string]*rollout.Project{},
+		Secrets: map[string]map[string]Secret{}, Logins: map[string]*tugv1.Login{},
+	}
 }
 
 // Load reads the whole state. Only the leader writes, so its pages agree with each other.
 func (t *Term) Load(ctx context.Context) (*Snapshot, error) {
-	snapshot := &Snapshot{Nodes: map[string]*tugv1.NodeRecord{}, Projects: map[string]*rollout.Project{}}
+	snapshot := newSnapshot()
 	for from := root; ; {
 		page, err := t.client.Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(root)), clientv3.WithLimit(pageSize))
 		if err != nil {
@@ -62,6 +72,12 @@ func (t *Term) load(snapshot *Snapshot, key string, value []byte) error {
 	if name, ok := strings.CutPrefix(key, nodesPrefix); ok {
 		snapshot.Nodes[name] = &tugv1.NodeRecord{}
 		return protojson.Unmarshal(value, snapshot.Nodes[name])
+	}
+	if strings.HasPrefix(key, secretsPrefix) {
+		return t.loadSecret(snapshot, key, value)
+	}
+	if strings.HasPrefix(key, loginsPrefix) {
+		return t.loadLogin(snapshot, key, value)
 	}
 	if path, ok := strings.CutPrefix(key, projectsPrefix); ok {
 		name, _, _ := strings.Cut(path, "/")

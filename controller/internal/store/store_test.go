@@ -48,7 +48,7 @@ func elected(t *testing.T) *Term {
 
 func TestWhatIsStoredComesBackWhole(t *testing.T) {
 	term := elected(t)
-	want := &Snapshot{Nodes: map[string]*tugv1.NodeRecord{}, Projects: map[string]*rollout.Project{}}
+	want := newSnapshot()
 	batch := term.NewBatch()
 	// More operations than a transaction takes, and more keys than a page.
 	for i := range pageSize + 1 {
@@ -68,6 +68,10 @@ func TestWhatIsStoredComesBackWhole(t *testing.T) {
 		batch.PutReport("n1", p.Reports["n1"])
 		want.Projects[name] = p
 	}
+	want.Secrets["a"] = map[string]Secret{"KEY": {Secret: &tugv1.Secret{Name: "KEY", Value: []byte("\x00\xff"), Stored: true, Version: 3}}}
+	batch.PutSecret("a", want.Secrets["a"]["KEY"])
+	want.Logins["example.com:5000"] = &tugv1.Login{Registry: "example.com:5000", Password: "hunter2"}
+	batch.PutLogin(want.Logins["example.com:5000"])
 	batch.PutDefinition(1, &tugv1.Project{Name: "never-finished"})
 	must(t, batch.Commit(t.Context()))
 	batch = term.NewBatch()

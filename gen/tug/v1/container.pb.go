@@ -43,6 +43,8 @@ const (
 	MountType_MOUNT_TYPE_DATA MountType = 5
 	// A volume that belongs to the slot. It has no source.
 	MountType_MOUNT_TYPE_ANONYMOUS MountType = 6
+	// A stored secret, as a read-only file. The source is its name.
+	MountType_MOUNT_TYPE_SECRET MountType = 7
 )
 
 // Enum value maps for MountType.
@@ -55,6 +57,7 @@ var (
 		4: "MOUNT_TYPE_SHIPPED",
 		5: "MOUNT_TYPE_DATA",
 		6: "MOUNT_TYPE_ANONYMOUS",
+		7: "MOUNT_TYPE_SECRET",
 	}
 	MountType_value = map[string]int32{
 		"MOUNT_TYPE_UNSPECIFIED": 0,
@@ -64,6 +67,7 @@ var (
 		"MOUNT_TYPE_SHIPPED":     4,
 		"MOUNT_TYPE_DATA":        5,
 		"MOUNT_TYPE_ANONYMOUS":   6,
+		"MOUNT_TYPE_SECRET":      7,
 	}
 )
 
@@ -277,7 +281,12 @@ type ContainerSpec struct {
 	// Commands to run in it before Tug stops it.
 	PreStop []*Hook `protobuf:"bytes,58,rep,name=pre_stop,json=preStop,proto3" json:"pre_stop,omitempty"`
 	// Its MAC address, where it has no attachment to carry one.
-	MacAddress    string `protobuf:"bytes,59,opt,name=mac_address,json=macAddress,proto3" json:"mac_address,omitempty"`
+	MacAddress string `protobuf:"bytes,59,opt,name=mac_address,json=macAddress,proto3" json:"mac_address,omitempty"`
+	// The version of each stored secret that it uses, by name. A client leaves the versions
+	// at zero, and the controller fills them in. In `environment` values, `command`,
+	// `entrypoint` and `healthcheck.test`, a name between two NUL characters stands for
+	// that secret's value, which the node fills in.
+	Secrets       map[string]uint64 `protobuf:"bytes,60,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -725,6 +734,13 @@ func (x *ContainerSpec) GetMacAddress() string {
 	return ""
 }
 
+func (x *ContainerSpec) GetSecrets() map[string]uint64 {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
 // Arguments is a command line. It is a message so that empty differs from unset.
 type Arguments struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -798,12 +814,15 @@ type Mount struct {
 	TmpfsMode uint32 `protobuf:"varint,11,opt,name=tmpfs_mode,json=tmpfsMode,proto3" json:"tmpfs_mode,omitempty"`
 	// For a shipped mount: the digest of its tree.
 	Tree string `protobuf:"bytes,12,opt,name=tree,proto3" json:"tree,omitempty"`
-	// A shipped path that some container can write to. It is then one lasting folder on the node, shared by all who mount it, and not a copy for each version.
+	// A shipped path that some container can write to. It is then one lasting folder on the
+	// node, shared by all who mount it, and not a copy for each version.
 	Lasting bool `protobuf:"varint,13,opt,name=lasting,proto3" json:"lasting,omitempty"`
 	// For a config or secret: its owner, as "UID:GID". Empty means the container's user.
 	Owner string `protobuf:"bytes,14,opt,name=owner,proto3" json:"owner,omitempty"`
 	// Which submounts a bind mount takes: "disabled", "writable" or "readonly".
-	Recursive     string `protobuf:"bytes,15,opt,name=recursive,proto3" json:"recursive,omitempty"`
+	Recursive string `protobuf:"bytes,15,opt,name=recursive,proto3" json:"recursive,omitempty"`
+	// The file mode of a stored secret. Zero means 0444.
+	SecretMode    uint32 `protobuf:"varint,16,opt,name=secret_mode,json=secretMode,proto3" json:"secret_mode,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -941,6 +960,13 @@ func (x *Mount) GetRecursive() string {
 		return x.Recursive
 	}
 	return ""
+}
+
+func (x *Mount) GetSecretMode() uint32 {
+	if x != nil {
+		return x.SecretMode
+	}
+	return 0
 }
 
 // Healthcheck is Docker's own health check. Unset fields keep the image's.
@@ -1794,7 +1820,7 @@ var File_tug_v1_container_proto protoreflect.FileDescriptor
 
 const file_tug_v1_container_proto_rawDesc = "" +
 	"\n" +
-	"\x16tug/v1/container.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\"\xdd\x14\n" +
+	"\x16tug/v1/container.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\"\xd7\x15\n" +
 	"\rContainerSpec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12+\n" +
 	"\acommand\x18\x02 \x01(\v2\x11.tug.v1.ArgumentsR\acommand\x121\n" +
@@ -1870,7 +1896,8 @@ const file_tug_v1_container_proto_rawDesc = "" +
 	"post_start\x189 \x03(\v2\f.tug.v1.HookR\tpostStart\x12'\n" +
 	"\bpre_stop\x18: \x03(\v2\f.tug.v1.HookR\apreStop\x12\x1f\n" +
 	"\vmac_address\x18; \x01(\tR\n" +
-	"macAddress\x1a>\n" +
+	"macAddress\x12<\n" +
+	"\asecrets\x18< \x03(\v2\".tug.v1.ContainerSpec.SecretsEntryR\asecrets\x1a>\n" +
 	"\x10EnvironmentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
@@ -1889,10 +1916,13 @@ const file_tug_v1_container_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
 	"\x10AnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\a\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
+	"\fSecretsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01B\a\n" +
 	"\x05_init\"#\n" +
 	"\tArguments\x12\x16\n" +
-	"\x06values\x18\x01 \x03(\tR\x06values\"\xb4\x03\n" +
+	"\x06values\x18\x01 \x03(\tR\x06values\"\xd5\x03\n" +
 	"\x05Mount\x12%\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x11.tug.v1.MountTypeR\x04type\x12\x16\n" +
 	"\x06source\x18\x02 \x01(\tR\x06source\x12\x16\n" +
@@ -1911,7 +1941,9 @@ const file_tug_v1_container_proto_rawDesc = "" +
 	"\x04tree\x18\f \x01(\tR\x04tree\x12\x18\n" +
 	"\alasting\x18\r \x01(\bR\alasting\x12\x14\n" +
 	"\x05owner\x18\x0e \x01(\tR\x05owner\x12\x1c\n" +
-	"\trecursive\x18\x0f \x01(\tR\trecursive\"\xa7\x02\n" +
+	"\trecursive\x18\x0f \x01(\tR\trecursive\x12\x1f\n" +
+	"\vsecret_mode\x18\x10 \x01(\rR\n" +
+	"secretMode\"\xa7\x02\n" +
 	"\vHealthcheck\x12\x12\n" +
 	"\x04test\x18\x01 \x03(\tR\x04test\x125\n" +
 	"\binterval\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\binterval\x123\n" +
@@ -2000,7 +2032,7 @@ const file_tug_v1_container_proto_rawDesc = "" +
 	"\venvironment\x18\x05 \x03(\v2\x1d.tug.v1.Hook.EnvironmentEntryR\venvironment\x1a>\n" +
 	"\x10EnvironmentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*\xb0\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*\xc7\x01\n" +
 	"\tMountType\x12\x1a\n" +
 	"\x16MOUNT_TYPE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11MOUNT_TYPE_VOLUME\x10\x01\x12\x13\n" +
@@ -2008,7 +2040,8 @@ const file_tug_v1_container_proto_rawDesc = "" +
 	"\x10MOUNT_TYPE_TMPFS\x10\x03\x12\x16\n" +
 	"\x12MOUNT_TYPE_SHIPPED\x10\x04\x12\x13\n" +
 	"\x0fMOUNT_TYPE_DATA\x10\x05\x12\x18\n" +
-	"\x14MOUNT_TYPE_ANONYMOUS\x10\x06*\xa3\x01\n" +
+	"\x14MOUNT_TYPE_ANONYMOUS\x10\x06\x12\x15\n" +
+	"\x11MOUNT_TYPE_SECRET\x10\a*\xa3\x01\n" +
 	"\rRestartPolicy\x12\x1e\n" +
 	"\x1aRESTART_POLICY_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11RESTART_POLICY_NO\x10\x01\x12\x19\n" +
@@ -2029,7 +2062,7 @@ func file_tug_v1_container_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_container_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_tug_v1_container_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_tug_v1_container_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_tug_v1_container_proto_goTypes = []any{
 	(MountType)(0),              // 0: tug.v1.MountType
 	(RestartPolicy)(0),          // 1: tug.v1.RestartPolicy
@@ -2052,11 +2085,12 @@ var file_tug_v1_container_proto_goTypes = []any{
 	nil,                         // 18: tug.v1.ContainerSpec.SysctlsEntry
 	nil,                         // 19: tug.v1.ContainerSpec.StorageOptEntry
 	nil,                         // 20: tug.v1.ContainerSpec.AnnotationsEntry
-	nil,                         // 21: tug.v1.Logging.OptionsEntry
-	nil,                         // 22: tug.v1.Attachment.DriverOptsEntry
-	nil,                         // 23: tug.v1.DeviceRequest.OptionsEntry
-	nil,                         // 24: tug.v1.Hook.EnvironmentEntry
-	(*durationpb.Duration)(nil), // 25: google.protobuf.Duration
+	nil,                         // 21: tug.v1.ContainerSpec.SecretsEntry
+	nil,                         // 22: tug.v1.Logging.OptionsEntry
+	nil,                         // 23: tug.v1.Attachment.DriverOptsEntry
+	nil,                         // 24: tug.v1.DeviceRequest.OptionsEntry
+	nil,                         // 25: tug.v1.Hook.EnvironmentEntry
+	(*durationpb.Duration)(nil), // 26: google.protobuf.Duration
 }
 var file_tug_v1_container_proto_depIdxs = []int32{
 	3,  // 0: tug.v1.ContainerSpec.command:type_name -> tug.v1.Arguments
@@ -2071,7 +2105,7 @@ var file_tug_v1_container_proto_depIdxs = []int32{
 	7,  // 9: tug.v1.ContainerSpec.resources:type_name -> tug.v1.Resources
 	8,  // 10: tug.v1.ContainerSpec.ulimits:type_name -> tug.v1.Ulimit
 	9,  // 11: tug.v1.ContainerSpec.logging:type_name -> tug.v1.Logging
-	25, // 12: tug.v1.ContainerSpec.stop_grace_period:type_name -> google.protobuf.Duration
+	26, // 12: tug.v1.ContainerSpec.stop_grace_period:type_name -> google.protobuf.Duration
 	10, // 13: tug.v1.ContainerSpec.networks:type_name -> tug.v1.Attachment
 	18, // 14: tug.v1.ContainerSpec.sysctls:type_name -> tug.v1.ContainerSpec.SysctlsEntry
 	11, // 15: tug.v1.ContainerSpec.devices:type_name -> tug.v1.Device
@@ -2080,21 +2114,22 @@ var file_tug_v1_container_proto_depIdxs = []int32{
 	20, // 18: tug.v1.ContainerSpec.annotations:type_name -> tug.v1.ContainerSpec.AnnotationsEntry
 	14, // 19: tug.v1.ContainerSpec.post_start:type_name -> tug.v1.Hook
 	14, // 20: tug.v1.ContainerSpec.pre_stop:type_name -> tug.v1.Hook
-	0,  // 21: tug.v1.Mount.type:type_name -> tug.v1.MountType
-	25, // 22: tug.v1.Healthcheck.interval:type_name -> google.protobuf.Duration
-	25, // 23: tug.v1.Healthcheck.timeout:type_name -> google.protobuf.Duration
-	25, // 24: tug.v1.Healthcheck.start_period:type_name -> google.protobuf.Duration
-	25, // 25: tug.v1.Healthcheck.start_interval:type_name -> google.protobuf.Duration
-	13, // 26: tug.v1.Resources.blkio_limits:type_name -> tug.v1.DeviceLimit
-	21, // 27: tug.v1.Logging.options:type_name -> tug.v1.Logging.OptionsEntry
-	22, // 28: tug.v1.Attachment.driver_opts:type_name -> tug.v1.Attachment.DriverOptsEntry
-	23, // 29: tug.v1.DeviceRequest.options:type_name -> tug.v1.DeviceRequest.OptionsEntry
-	24, // 30: tug.v1.Hook.environment:type_name -> tug.v1.Hook.EnvironmentEntry
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	21, // 21: tug.v1.ContainerSpec.secrets:type_name -> tug.v1.ContainerSpec.SecretsEntry
+	0,  // 22: tug.v1.Mount.type:type_name -> tug.v1.MountType
+	26, // 23: tug.v1.Healthcheck.interval:type_name -> google.protobuf.Duration
+	26, // 24: tug.v1.Healthcheck.timeout:type_name -> google.protobuf.Duration
+	26, // 25: tug.v1.Healthcheck.start_period:type_name -> google.protobuf.Duration
+	26, // 26: tug.v1.Healthcheck.start_interval:type_name -> google.protobuf.Duration
+	13, // 27: tug.v1.Resources.blkio_limits:type_name -> tug.v1.DeviceLimit
+	22, // 28: tug.v1.Logging.options:type_name -> tug.v1.Logging.OptionsEntry
+	23, // 29: tug.v1.Attachment.driver_opts:type_name -> tug.v1.Attachment.DriverOptsEntry
+	24, // 30: tug.v1.DeviceRequest.options:type_name -> tug.v1.DeviceRequest.OptionsEntry
+	25, // 31: tug.v1.Hook.environment:type_name -> tug.v1.Hook.EnvironmentEntry
+	32, // [32:32] is the sub-list for method output_type
+	32, // [32:32] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_container_proto_init() }
@@ -2110,7 +2145,7 @@ func file_tug_v1_container_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_container_proto_rawDesc), len(file_tug_v1_container_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

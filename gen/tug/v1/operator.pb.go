@@ -37,7 +37,9 @@ type DeployRequest struct {
 	// At a first deploy: stop Docker Compose's project of this name, and use its data in place.
 	Adopt bool `protobuf:"varint,4,opt,name=adopt,proto3" json:"adopt,omitempty"`
 	// At a first deploy: leave Docker Compose's project of this name alone, and start without its data.
-	Fresh         bool `protobuf:"varint,5,opt,name=fresh,proto3" json:"fresh,omitempty"`
+	Fresh bool `protobuf:"varint,5,opt,name=fresh,proto3" json:"fresh,omitempty"`
+	// Pull images again, though their references are unchanged.
+	Pull          bool `protobuf:"varint,6,opt,name=pull,proto3" json:"pull,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -107,6 +109,13 @@ func (x *DeployRequest) GetFresh() bool {
 	return false
 }
 
+func (x *DeployRequest) GetPull() bool {
+	if x != nil {
+		return x.Pull
+	}
+	return false
+}
+
 // DeployResponse says that a release is stored.
 type DeployResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -117,7 +126,9 @@ type DeployResponse struct {
 	// What the user should know about the placement, a sentence each.
 	Notices []string `protobuf:"bytes,3,rep,name=notices,proto3" json:"notices,omitempty"`
 	// What the release does, in order of service.
-	Changes       []*Change `protobuf:"bytes,4,rep,name=changes,proto3" json:"changes,omitempty"`
+	Changes []*Change `protobuf:"bytes,4,rep,name=changes,proto3" json:"changes,omitempty"`
+	// The platforms of the nodes on which each service is placed, in order.
+	Platforms     []*ServicePlatform `protobuf:"bytes,5,rep,name=platforms,proto3" json:"platforms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -176,6 +187,13 @@ func (x *DeployResponse) GetNotices() []string {
 func (x *DeployResponse) GetChanges() []*Change {
 	if x != nil {
 		return x.Changes
+	}
+	return nil
+}
+
+func (x *DeployResponse) GetPlatforms() []*ServicePlatform {
+	if x != nil {
+		return x.Platforms
 	}
 	return nil
 }
@@ -1545,8 +1563,8 @@ func (x *ListNodesResponse) GetNodes() []*Node {
 	return nil
 }
 
-// GetPathsRequest names a project, which need not exist.
-type GetPathsRequest struct {
+// GetInputsRequest names a project, which need not exist.
+type GetInputsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The project's name.
 	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
@@ -1556,20 +1574,20 @@ type GetPathsRequest struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *GetPathsRequest) Reset() {
-	*x = GetPathsRequest{}
+func (x *GetInputsRequest) Reset() {
+	*x = GetInputsRequest{}
 	mi := &file_tug_v1_operator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *GetPathsRequest) String() string {
+func (x *GetInputsRequest) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*GetPathsRequest) ProtoMessage() {}
+func (*GetInputsRequest) ProtoMessage() {}
 
-func (x *GetPathsRequest) ProtoReflect() protoreflect.Message {
+func (x *GetInputsRequest) ProtoReflect() protoreflect.Message {
 	mi := &file_tug_v1_operator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1581,48 +1599,53 @@ func (x *GetPathsRequest) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use GetPathsRequest.ProtoReflect.Descriptor instead.
-func (*GetPathsRequest) Descriptor() ([]byte, []int) {
+// Deprecated: Use GetInputsRequest.ProtoReflect.Descriptor instead.
+func (*GetInputsRequest) Descriptor() ([]byte, []int) {
 	return file_tug_v1_operator_proto_rawDescGZIP(), []int{24}
 }
 
-func (x *GetPathsRequest) GetProject() string {
+func (x *GetInputsRequest) GetProject() string {
 	if x != nil {
 		return x.Project
 	}
 	return ""
 }
 
-func (x *GetPathsRequest) GetAdopt() bool {
+func (x *GetInputsRequest) GetAdopt() bool {
 	if x != nil {
 		return x.Adopt
 	}
 	return false
 }
 
-// GetPathsResponse is the kinds that are settled.
-type GetPathsResponse struct {
+// GetInputsResponse is what the cluster adds to a file.
+type GetInputsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// By name.
-	Paths         map[string]PathKind `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=tug.v1.PathKind"`
+	// The kinds that are settled, by name.
+	Paths map[string]PathKind `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=tug.v1.PathKind"`
+	// The names of its stored secrets, in order.
+	Secrets []string `protobuf:"bytes,2,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// The services whose images travelled with the releases that run, with only name,
+	// container.image and deliveries set.
+	Delivered     []*Service `protobuf:"bytes,3,rep,name=delivered,proto3" json:"delivered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *GetPathsResponse) Reset() {
-	*x = GetPathsResponse{}
+func (x *GetInputsResponse) Reset() {
+	*x = GetInputsResponse{}
 	mi := &file_tug_v1_operator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *GetPathsResponse) String() string {
+func (x *GetInputsResponse) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*GetPathsResponse) ProtoMessage() {}
+func (*GetInputsResponse) ProtoMessage() {}
 
-func (x *GetPathsResponse) ProtoReflect() protoreflect.Message {
+func (x *GetInputsResponse) ProtoReflect() protoreflect.Message {
 	mi := &file_tug_v1_operator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1634,14 +1657,28 @@ func (x *GetPathsResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use GetPathsResponse.ProtoReflect.Descriptor instead.
-func (*GetPathsResponse) Descriptor() ([]byte, []int) {
+// Deprecated: Use GetInputsResponse.ProtoReflect.Descriptor instead.
+func (*GetInputsResponse) Descriptor() ([]byte, []int) {
 	return file_tug_v1_operator_proto_rawDescGZIP(), []int{25}
 }
 
-func (x *GetPathsResponse) GetPaths() map[string]PathKind {
+func (x *GetInputsResponse) GetPaths() map[string]PathKind {
 	if x != nil {
 		return x.Paths
+	}
+	return nil
+}
+
+func (x *GetInputsResponse) GetSecrets() []string {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *GetInputsResponse) GetDelivered() []*Service {
+	if x != nil {
+		return x.Delivered
 	}
 	return nil
 }
@@ -1821,22 +1858,704 @@ func (*PutBlobsResponse) Descriptor() ([]byte, []int) {
 	return file_tug_v1_operator_proto_rawDescGZIP(), []int{29}
 }
 
+// ServicePlatform is one platform that a service needs an image for.
+type ServicePlatform struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The service's name.
+	Service string `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	// "linux/" and an architecture, as Go names it.
+	Platform      string `protobuf:"bytes,2,opt,name=platform,proto3" json:"platform,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServicePlatform) Reset() {
+	*x = ServicePlatform{}
+	mi := &file_tug_v1_operator_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServicePlatform) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServicePlatform) ProtoMessage() {}
+
+func (x *ServicePlatform) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServicePlatform.ProtoReflect.Descriptor instead.
+func (*ServicePlatform) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *ServicePlatform) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *ServicePlatform) GetPlatform() string {
+	if x != nil {
+		return x.Platform
+	}
+	return ""
+}
+
+// SetSecretsRequest carries values.
+type SetSecretsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// By name.
+	Values map[string][]byte `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// How long a release may take. Unset means five minutes.
+	Timeout       *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetSecretsRequest) Reset() {
+	*x = SetSecretsRequest{}
+	mi := &file_tug_v1_operator_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetSecretsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetSecretsRequest) ProtoMessage() {}
+
+func (x *SetSecretsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetSecretsRequest.ProtoReflect.Descriptor instead.
+func (*SetSecretsRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *SetSecretsRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *SetSecretsRequest) GetValues() map[string][]byte {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *SetSecretsRequest) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+// SetSecretsResponse says that the secrets are stored.
+type SetSecretsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those of the request, in name order.
+	Secrets []*SecretStatus `protobuf:"bytes,1,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// The release that replaces their users, if one is needed or under way.
+	Deploy        *DeployResponse `protobuf:"bytes,2,opt,name=deploy,proto3" json:"deploy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetSecretsResponse) Reset() {
+	*x = SetSecretsResponse{}
+	mi := &file_tug_v1_operator_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetSecretsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetSecretsResponse) ProtoMessage() {}
+
+func (x *SetSecretsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetSecretsResponse.ProtoReflect.Descriptor instead.
+func (*SetSecretsResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *SetSecretsResponse) GetSecrets() []*SecretStatus {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *SetSecretsResponse) GetDeploy() *DeployResponse {
+	if x != nil {
+		return x.Deploy
+	}
+	return nil
+}
+
+// SecretStatus describes a stored secret.
+type SecretStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Its newest version.
+	Version uint64 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	// When that was set.
+	UpdatedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=updated_at,json=updatedAt,proto3" json:"updated_at,omitempty"`
+	// The services that use it, in name order.
+	Services      []string `protobuf:"bytes,4,rep,name=services,proto3" json:"services,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SecretStatus) Reset() {
+	*x = SecretStatus{}
+	mi := &file_tug_v1_operator_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SecretStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SecretStatus) ProtoMessage() {}
+
+func (x *SecretStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SecretStatus.ProtoReflect.Descriptor instead.
+func (*SecretStatus) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *SecretStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SecretStatus) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *SecretStatus) GetUpdatedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UpdatedAt
+	}
+	return nil
+}
+
+func (x *SecretStatus) GetServices() []string {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+// ListSecretsRequest names a project.
+type ListSecretsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name.
+	Project       string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSecretsRequest) Reset() {
+	*x = ListSecretsRequest{}
+	mi := &file_tug_v1_operator_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSecretsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSecretsRequest) ProtoMessage() {}
+
+func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSecretsRequest.ProtoReflect.Descriptor instead.
+func (*ListSecretsRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *ListSecretsRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+// ListSecretsResponse describes a project's secrets.
+type ListSecretsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In name order.
+	Secrets       []*SecretStatus `protobuf:"bytes,1,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSecretsResponse) Reset() {
+	*x = ListSecretsResponse{}
+	mi := &file_tug_v1_operator_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSecretsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSecretsResponse) ProtoMessage() {}
+
+func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSecretsResponse.ProtoReflect.Descriptor instead.
+func (*ListSecretsResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *ListSecretsResponse) GetSecrets() []*SecretStatus {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+// RemoveSecretRequest names a secret.
+type RemoveSecretRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// The secret's name.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveSecretRequest) Reset() {
+	*x = RemoveSecretRequest{}
+	mi := &file_tug_v1_operator_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveSecretRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveSecretRequest) ProtoMessage() {}
+
+func (x *RemoveSecretRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveSecretRequest.ProtoReflect.Descriptor instead.
+func (*RemoveSecretRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *RemoveSecretRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *RemoveSecretRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// RemoveSecretResponse says that the secret is gone.
+type RemoveSecretResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveSecretResponse) Reset() {
+	*x = RemoveSecretResponse{}
+	mi := &file_tug_v1_operator_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveSecretResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveSecretResponse) ProtoMessage() {}
+
+func (x *RemoveSecretResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveSecretResponse.ProtoReflect.Descriptor instead.
+func (*RemoveSecretResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{37}
+}
+
+// SetLoginRequest carries a login.
+type SetLoginRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The login.
+	Login         *Login `protobuf:"bytes,1,opt,name=login,proto3" json:"login,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetLoginRequest) Reset() {
+	*x = SetLoginRequest{}
+	mi := &file_tug_v1_operator_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetLoginRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetLoginRequest) ProtoMessage() {}
+
+func (x *SetLoginRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetLoginRequest.ProtoReflect.Descriptor instead.
+func (*SetLoginRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *SetLoginRequest) GetLogin() *Login {
+	if x != nil {
+		return x.Login
+	}
+	return nil
+}
+
+// SetLoginResponse says that the login is stored.
+type SetLoginResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetLoginResponse) Reset() {
+	*x = SetLoginResponse{}
+	mi := &file_tug_v1_operator_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetLoginResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetLoginResponse) ProtoMessage() {}
+
+func (x *SetLoginResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetLoginResponse.ProtoReflect.Descriptor instead.
+func (*SetLoginResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{39}
+}
+
+// ListLoginsRequest has no options.
+type ListLoginsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLoginsRequest) Reset() {
+	*x = ListLoginsRequest{}
+	mi := &file_tug_v1_operator_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLoginsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLoginsRequest) ProtoMessage() {}
+
+func (x *ListLoginsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLoginsRequest.ProtoReflect.Descriptor instead.
+func (*ListLoginsRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{40}
+}
+
+// ListLoginsResponse describes the stored logins.
+type ListLoginsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order of registry, with only registry and username set.
+	Logins        []*Login `protobuf:"bytes,1,rep,name=logins,proto3" json:"logins,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLoginsResponse) Reset() {
+	*x = ListLoginsResponse{}
+	mi := &file_tug_v1_operator_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLoginsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLoginsResponse) ProtoMessage() {}
+
+func (x *ListLoginsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLoginsResponse.ProtoReflect.Descriptor instead.
+func (*ListLoginsResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *ListLoginsResponse) GetLogins() []*Login {
+	if x != nil {
+		return x.Logins
+	}
+	return nil
+}
+
+// RemoveLoginRequest names a registry.
+type RemoveLoginRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in Login.
+	Registry      string `protobuf:"bytes,1,opt,name=registry,proto3" json:"registry,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveLoginRequest) Reset() {
+	*x = RemoveLoginRequest{}
+	mi := &file_tug_v1_operator_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveLoginRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveLoginRequest) ProtoMessage() {}
+
+func (x *RemoveLoginRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveLoginRequest.ProtoReflect.Descriptor instead.
+func (*RemoveLoginRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *RemoveLoginRequest) GetRegistry() string {
+	if x != nil {
+		return x.Registry
+	}
+	return ""
+}
+
+// RemoveLoginResponse says that the login is gone.
+type RemoveLoginResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveLoginResponse) Reset() {
+	*x = RemoveLoginResponse{}
+	mi := &file_tug_v1_operator_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveLoginResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveLoginResponse) ProtoMessage() {}
+
+func (x *RemoveLoginResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveLoginResponse.ProtoReflect.Descriptor instead.
+func (*RemoveLoginResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{43}
+}
+
 var File_tug_v1_operator_proto protoreflect.FileDescriptor
 
 const file_tug_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x11tug/v1/blob.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xb4\x01\n" +
+	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x11tug/v1/blob.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xc8\x01\n" +
 	"\rDeployRequest\x12)\n" +
 	"\aproject\x18\x01 \x01(\v2\x0f.tug.v1.ProjectR\aproject\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
 	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12\x14\n" +
 	"\x05adopt\x18\x04 \x01(\bR\x05adopt\x12\x14\n" +
-	"\x05fresh\x18\x05 \x01(\bR\x05fresh\"\x9d\x01\n" +
+	"\x05fresh\x18\x05 \x01(\bR\x05fresh\x12\x12\n" +
+	"\x04pull\x18\x06 \x01(\bR\x04pull\"\xd4\x01\n" +
 	"\x0eDeployResponse\x12)\n" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x01(\bR\tunchanged\x12\x18\n" +
 	"\anotices\x18\x03 \x03(\tR\anotices\x12(\n" +
-	"\achanges\x18\x04 \x03(\v2\x0e.tug.v1.ChangeR\achanges\"\x93\x01\n" +
+	"\achanges\x18\x04 \x03(\v2\x0e.tug.v1.ChangeR\achanges\x125\n" +
+	"\tplatforms\x18\x05 \x03(\v2\x17.tug.v1.ServicePlatformR\tplatforms\"\x93\x01\n" +
 	"\x0fRollbackRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x123\n" +
@@ -1923,12 +2642,14 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"expires_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"\x12\n" +
 	"\x10ListNodesRequest\"7\n" +
 	"\x11ListNodesResponse\x12\"\n" +
-	"\x05nodes\x18\x01 \x03(\v2\f.tug.v1.NodeR\x05nodes\"A\n" +
-	"\x0fGetPathsRequest\x12\x18\n" +
+	"\x05nodes\x18\x01 \x03(\v2\f.tug.v1.NodeR\x05nodes\"B\n" +
+	"\x10GetInputsRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x14\n" +
-	"\x05adopt\x18\x02 \x01(\bR\x05adopt\"\x99\x01\n" +
-	"\x10GetPathsResponse\x129\n" +
-	"\x05paths\x18\x01 \x03(\v2#.tug.v1.GetPathsResponse.PathsEntryR\x05paths\x1aJ\n" +
+	"\x05adopt\x18\x02 \x01(\bR\x05adopt\"\xe4\x01\n" +
+	"\x11GetInputsResponse\x12:\n" +
+	"\x05paths\x18\x01 \x03(\v2$.tug.v1.GetInputsResponse.PathsEntryR\x05paths\x12\x18\n" +
+	"\asecrets\x18\x02 \x03(\tR\asecrets\x12-\n" +
+	"\tdelivered\x18\x03 \x03(\v2\x0f.tug.v1.ServiceR\tdelivered\x1aJ\n" +
 	"\n" +
 	"PathsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
@@ -1939,10 +2660,47 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\adigests\x18\x01 \x03(\tR\adigests\"7\n" +
 	"\x0fPutBlobsRequest\x12$\n" +
 	"\x04part\x18\x01 \x01(\v2\x10.tug.v1.BlobPartR\x04part\"\x12\n" +
-	"\x10PutBlobsResponse2\xa3\a\n" +
+	"\x10PutBlobsResponse\"G\n" +
+	"\x0fServicePlatform\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\tR\aservice\x12\x1a\n" +
+	"\bplatform\x18\x02 \x01(\tR\bplatform\"\xdc\x01\n" +
+	"\x11SetSecretsRequest\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x12=\n" +
+	"\x06values\x18\x02 \x03(\v2%.tug.v1.SetSecretsRequest.ValuesEntryR\x06values\x123\n" +
+	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x1a9\n" +
+	"\vValuesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"t\n" +
+	"\x12SetSecretsResponse\x12.\n" +
+	"\asecrets\x18\x01 \x03(\v2\x14.tug.v1.SecretStatusR\asecrets\x12.\n" +
+	"\x06deploy\x18\x02 \x01(\v2\x16.tug.v1.DeployResponseR\x06deploy\"\x93\x01\n" +
+	"\fSecretStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x04R\aversion\x129\n" +
+	"\n" +
+	"updated_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tupdatedAt\x12\x1a\n" +
+	"\bservices\x18\x04 \x03(\tR\bservices\".\n" +
+	"\x12ListSecretsRequest\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\"E\n" +
+	"\x13ListSecretsResponse\x12.\n" +
+	"\asecrets\x18\x01 \x03(\v2\x14.tug.v1.SecretStatusR\asecrets\"C\n" +
+	"\x13RemoveSecretRequest\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\x16\n" +
+	"\x14RemoveSecretResponse\"6\n" +
+	"\x0fSetLoginRequest\x12#\n" +
+	"\x05login\x18\x01 \x01(\v2\r.tug.v1.LoginR\x05login\"\x12\n" +
+	"\x10SetLoginResponse\"\x13\n" +
+	"\x11ListLoginsRequest\";\n" +
+	"\x12ListLoginsResponse\x12%\n" +
+	"\x06logins\x18\x01 \x03(\v2\r.tug.v1.LoginR\x06logins\"0\n" +
+	"\x12RemoveLoginRequest\x12\x1a\n" +
+	"\bregistry\x18\x01 \x01(\tR\bregistry\"\x15\n" +
+	"\x13RemoveLoginResponse2\xca\n" +
+	"\n" +
 	"\x0fOperatorService\x127\n" +
-	"\x06Deploy\x12\x15.tug.v1.DeployRequest\x1a\x16.tug.v1.DeployResponse\x12=\n" +
-	"\bGetPaths\x12\x17.tug.v1.GetPathsRequest\x1a\x18.tug.v1.GetPathsResponse\x12U\n" +
+	"\x06Deploy\x12\x15.tug.v1.DeployRequest\x1a\x16.tug.v1.DeployResponse\x12@\n" +
+	"\tGetInputs\x12\x18.tug.v1.GetInputsRequest\x1a\x19.tug.v1.GetInputsResponse\x12U\n" +
 	"\x10FindMissingBlobs\x12\x1f.tug.v1.FindMissingBlobsRequest\x1a .tug.v1.FindMissingBlobsResponse\x12?\n" +
 	"\bPutBlobs\x12\x17.tug.v1.PutBlobsRequest\x1a\x18.tug.v1.PutBlobsResponse(\x01\x12=\n" +
 	"\bRollback\x12\x17.tug.v1.RollbackRequest\x1a\x18.tug.v1.RollbackResponse\x12I\n" +
@@ -1954,7 +2712,15 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\rRemoveProject\x12\x1c.tug.v1.RemoveProjectRequest\x1a\x1d.tug.v1.RemoveProjectResponse0\x01\x123\n" +
 	"\x04Logs\x12\x13.tug.v1.LogsRequest\x1a\x14.tug.v1.LogsResponse0\x01\x12R\n" +
 	"\x0fCreateNodeToken\x12\x1e.tug.v1.CreateNodeTokenRequest\x1a\x1f.tug.v1.CreateNodeTokenResponse\x12@\n" +
-	"\tListNodes\x12\x18.tug.v1.ListNodesRequest\x1a\x19.tug.v1.ListNodesResponseB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"\tListNodes\x12\x18.tug.v1.ListNodesRequest\x1a\x19.tug.v1.ListNodesResponse\x12C\n" +
+	"\n" +
+	"SetSecrets\x12\x19.tug.v1.SetSecretsRequest\x1a\x1a.tug.v1.SetSecretsResponse\x12F\n" +
+	"\vListSecrets\x12\x1a.tug.v1.ListSecretsRequest\x1a\x1b.tug.v1.ListSecretsResponse\x12I\n" +
+	"\fRemoveSecret\x12\x1b.tug.v1.RemoveSecretRequest\x1a\x1c.tug.v1.RemoveSecretResponse\x12=\n" +
+	"\bSetLogin\x12\x17.tug.v1.SetLoginRequest\x1a\x18.tug.v1.SetLoginResponse\x12C\n" +
+	"\n" +
+	"ListLogins\x12\x19.tug.v1.ListLoginsRequest\x1a\x1a.tug.v1.ListLoginsResponse\x12F\n" +
+	"\vRemoveLogin\x12\x1a.tug.v1.RemoveLoginRequest\x1a\x1b.tug.v1.RemoveLoginResponseB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_operator_proto_rawDescOnce sync.Once
@@ -1968,7 +2734,7 @@ func file_tug_v1_operator_proto_rawDescGZIP() []byte {
 	return file_tug_v1_operator_proto_rawDescData
 }
 
-var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_tug_v1_operator_proto_goTypes = []any{
 	(*DeployRequest)(nil),            // 0: tug.v1.DeployRequest
 	(*DeployResponse)(nil),           // 1: tug.v1.DeployResponse
@@ -1994,90 +2760,129 @@ var file_tug_v1_operator_proto_goTypes = []any{
 	(*CreateNodeTokenResponse)(nil),  // 21: tug.v1.CreateNodeTokenResponse
 	(*ListNodesRequest)(nil),         // 22: tug.v1.ListNodesRequest
 	(*ListNodesResponse)(nil),        // 23: tug.v1.ListNodesResponse
-	(*GetPathsRequest)(nil),          // 24: tug.v1.GetPathsRequest
-	(*GetPathsResponse)(nil),         // 25: tug.v1.GetPathsResponse
+	(*GetInputsRequest)(nil),         // 24: tug.v1.GetInputsRequest
+	(*GetInputsResponse)(nil),        // 25: tug.v1.GetInputsResponse
 	(*FindMissingBlobsRequest)(nil),  // 26: tug.v1.FindMissingBlobsRequest
 	(*FindMissingBlobsResponse)(nil), // 27: tug.v1.FindMissingBlobsResponse
 	(*PutBlobsRequest)(nil),          // 28: tug.v1.PutBlobsRequest
 	(*PutBlobsResponse)(nil),         // 29: tug.v1.PutBlobsResponse
-	nil,                              // 30: tug.v1.GetPathsResponse.PathsEntry
-	(*Project)(nil),                  // 31: tug.v1.Project
-	(*durationpb.Duration)(nil),      // 32: google.protobuf.Duration
-	(*Release)(nil),                  // 33: tug.v1.Release
-	(*Change)(nil),                   // 34: tug.v1.Change
-	(*Pin)(nil),                      // 35: tug.v1.Pin
-	(*timestamppb.Timestamp)(nil),    // 36: google.protobuf.Timestamp
-	(Phase)(0),                       // 37: tug.v1.Phase
-	(*ContainerStatus)(nil),          // 38: tug.v1.ContainerStatus
-	(*LogsOptions)(nil),              // 39: tug.v1.LogsOptions
-	(*LogLine)(nil),                  // 40: tug.v1.LogLine
-	(*NodeGrant)(nil),                // 41: tug.v1.NodeGrant
-	(*Node)(nil),                     // 42: tug.v1.Node
-	(*BlobPart)(nil),                 // 43: tug.v1.BlobPart
-	(PathKind)(0),                    // 44: tug.v1.PathKind
+	(*ServicePlatform)(nil),          // 30: tug.v1.ServicePlatform
+	(*SetSecretsRequest)(nil),        // 31: tug.v1.SetSecretsRequest
+	(*SetSecretsResponse)(nil),       // 32: tug.v1.SetSecretsResponse
+	(*SecretStatus)(nil),             // 33: tug.v1.SecretStatus
+	(*ListSecretsRequest)(nil),       // 34: tug.v1.ListSecretsRequest
+	(*ListSecretsResponse)(nil),      // 35: tug.v1.ListSecretsResponse
+	(*RemoveSecretRequest)(nil),      // 36: tug.v1.RemoveSecretRequest
+	(*RemoveSecretResponse)(nil),     // 37: tug.v1.RemoveSecretResponse
+	(*SetLoginRequest)(nil),          // 38: tug.v1.SetLoginRequest
+	(*SetLoginResponse)(nil),         // 39: tug.v1.SetLoginResponse
+	(*ListLoginsRequest)(nil),        // 40: tug.v1.ListLoginsRequest
+	(*ListLoginsResponse)(nil),       // 41: tug.v1.ListLoginsResponse
+	(*RemoveLoginRequest)(nil),       // 42: tug.v1.RemoveLoginRequest
+	(*RemoveLoginResponse)(nil),      // 43: tug.v1.RemoveLoginResponse
+	nil,                              // 44: tug.v1.GetInputsResponse.PathsEntry
+	nil,                              // 45: tug.v1.SetSecretsRequest.ValuesEntry
+	(*Project)(nil),                  // 46: tug.v1.Project
+	(*durationpb.Duration)(nil),      // 47: google.protobuf.Duration
+	(*Release)(nil),                  // 48: tug.v1.Release
+	(*Change)(nil),                   // 49: tug.v1.Change
+	(*Pin)(nil),                      // 50: tug.v1.Pin
+	(*timestamppb.Timestamp)(nil),    // 51: google.protobuf.Timestamp
+	(Phase)(0),                       // 52: tug.v1.Phase
+	(*ContainerStatus)(nil),          // 53: tug.v1.ContainerStatus
+	(*LogsOptions)(nil),              // 54: tug.v1.LogsOptions
+	(*LogLine)(nil),                  // 55: tug.v1.LogLine
+	(*NodeGrant)(nil),                // 56: tug.v1.NodeGrant
+	(*Node)(nil),                     // 57: tug.v1.Node
+	(*Service)(nil),                  // 58: tug.v1.Service
+	(*BlobPart)(nil),                 // 59: tug.v1.BlobPart
+	(*Login)(nil),                    // 60: tug.v1.Login
+	(PathKind)(0),                    // 61: tug.v1.PathKind
 }
 var file_tug_v1_operator_proto_depIdxs = []int32{
-	31, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
-	32, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
-	33, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
-	34, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
-	32, // 4: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 5: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
-	33, // 6: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
-	33, // 7: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
-	12, // 8: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
-	12, // 9: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
-	12, // 10: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	33, // 11: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
-	15, // 12: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
-	35, // 13: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
-	13, // 14: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
-	14, // 15: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
-	36, // 16: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
-	36, // 17: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
-	37, // 18: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	38, // 19: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	35, // 20: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	39, // 21: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	40, // 22: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	32, // 23: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	41, // 24: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	36, // 25: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	42, // 26: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
-	30, // 27: tug.v1.GetPathsResponse.paths:type_name -> tug.v1.GetPathsResponse.PathsEntry
-	43, // 28: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
-	44, // 29: tug.v1.GetPathsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	0,  // 30: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	24, // 31: tug.v1.OperatorService.GetPaths:input_type -> tug.v1.GetPathsRequest
-	26, // 32: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	28, // 33: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	2,  // 34: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	4,  // 35: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	6,  // 36: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	8,  // 37: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	10, // 38: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	16, // 39: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	18, // 40: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	20, // 41: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	22, // 42: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	1,  // 43: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	25, // 44: tug.v1.OperatorService.GetPaths:output_type -> tug.v1.GetPathsResponse
-	27, // 45: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	29, // 46: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	3,  // 47: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	5,  // 48: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	7,  // 49: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	9,  // 50: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	11, // 51: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	17, // 52: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	19, // 53: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	21, // 54: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	23, // 55: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	43, // [43:56] is the sub-list for method output_type
-	30, // [30:43] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	46, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
+	47, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
+	48, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
+	49, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
+	30, // 4: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
+	47, // 5: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 6: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
+	48, // 7: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
+	48, // 8: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
+	12, // 9: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
+	12, // 10: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
+	12, // 11: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
+	48, // 12: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
+	15, // 13: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
+	50, // 14: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
+	13, // 15: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
+	14, // 16: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
+	51, // 17: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
+	51, // 18: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
+	52, // 19: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	53, // 20: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	50, // 21: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	54, // 22: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	55, // 23: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	47, // 24: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	56, // 25: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	51, // 26: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	57, // 27: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	44, // 28: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
+	58, // 29: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
+	59, // 30: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	45, // 31: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
+	47, // 32: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	33, // 33: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,  // 34: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	51, // 35: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	33, // 36: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	60, // 37: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	60, // 38: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	61, // 39: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	0,  // 40: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	24, // 41: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	26, // 42: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	28, // 43: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	2,  // 44: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	4,  // 45: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	6,  // 46: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	8,  // 47: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	10, // 48: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	16, // 49: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	18, // 50: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	20, // 51: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	22, // 52: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	31, // 53: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	34, // 54: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	36, // 55: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	38, // 56: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	40, // 57: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	42, // 58: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,  // 59: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	25, // 60: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	27, // 61: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	29, // 62: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	3,  // 63: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	5,  // 64: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	7,  // 65: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	9,  // 66: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	11, // 67: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	17, // 68: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	19, // 69: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	21, // 70: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	23, // 71: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	32, // 72: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	35, // 73: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	37, // 74: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	39, // 75: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	41, // 76: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	43, // 77: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	59, // [59:78] is the sub-list for method output_type
+	40, // [40:59] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }
@@ -2098,7 +2903,7 @@ func file_tug_v1_operator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_operator_proto_rawDesc), len(file_tug_v1_operator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   31,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

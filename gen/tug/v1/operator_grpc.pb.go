@@ -22,7 +22,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	OperatorService_Deploy_FullMethodName           = "/tug.v1.OperatorService/Deploy"
-	OperatorService_GetPaths_FullMethodName         = "/tug.v1.OperatorService/GetPaths"
+	OperatorService_GetInputs_FullMethodName        = "/tug.v1.OperatorService/GetInputs"
 	OperatorService_FindMissingBlobs_FullMethodName = "/tug.v1.OperatorService/FindMissingBlobs"
 	OperatorService_PutBlobs_FullMethodName         = "/tug.v1.OperatorService/PutBlobs"
 	OperatorService_Rollback_FullMethodName         = "/tug.v1.OperatorService/Rollback"
@@ -34,6 +34,12 @@ const (
 	OperatorService_Logs_FullMethodName             = "/tug.v1.OperatorService/Logs"
 	OperatorService_CreateNodeToken_FullMethodName  = "/tug.v1.OperatorService/CreateNodeToken"
 	OperatorService_ListNodes_FullMethodName        = "/tug.v1.OperatorService/ListNodes"
+	OperatorService_SetSecrets_FullMethodName       = "/tug.v1.OperatorService/SetSecrets"
+	OperatorService_ListSecrets_FullMethodName      = "/tug.v1.OperatorService/ListSecrets"
+	OperatorService_RemoveSecret_FullMethodName     = "/tug.v1.OperatorService/RemoveSecret"
+	OperatorService_SetLogin_FullMethodName         = "/tug.v1.OperatorService/SetLogin"
+	OperatorService_ListLogins_FullMethodName       = "/tug.v1.OperatorService/ListLogins"
+	OperatorService_RemoveLogin_FullMethodName      = "/tug.v1.OperatorService/RemoveLogin"
 )
 
 // OperatorServiceClient is the client API for OperatorService service.
@@ -47,8 +53,8 @@ type OperatorServiceClient interface {
 	// The release then goes on without the caller. Sending the project of the
 	// release that is under way, or that is serving, returns that release.
 	Deploy(ctx context.Context, in *DeployRequest, opts ...grpc.CallOption) (*DeployResponse, error)
-	// GetPaths returns what a client must know before it reads a project's relative paths.
-	GetPaths(ctx context.Context, in *GetPathsRequest, opts ...grpc.CallOption) (*GetPathsResponse, error)
+	// GetInputs returns what a client must know before it reads a project's file.
+	GetInputs(ctx context.Context, in *GetInputsRequest, opts ...grpc.CallOption) (*GetInputsResponse, error)
 	// FindMissingBlobs says which blobs a deploy must upload first.
 	FindMissingBlobs(ctx context.Context, in *FindMissingBlobsRequest, opts ...grpc.CallOption) (*FindMissingBlobsResponse, error)
 	// PutBlobs stores blobs, one after another. Each counts once it is whole and matches its digest.
@@ -73,6 +79,19 @@ type OperatorServiceClient interface {
 	CreateNodeToken(ctx context.Context, in *CreateNodeTokenRequest, opts ...grpc.CallOption) (*CreateNodeTokenResponse, error)
 	// ListNodes describes every node.
 	ListNodes(ctx context.Context, in *ListNodesRequest, opts ...grpc.CallOption) (*ListNodesResponse, error)
+	// SetSecrets stores secrets of a project, which need not exist, and starts a
+	// release if what runs uses one that differs. It is safe to repeat.
+	SetSecrets(ctx context.Context, in *SetSecretsRequest, opts ...grpc.CallOption) (*SetSecretsResponse, error)
+	// ListSecrets describes a project's stored secrets. No call returns a value.
+	ListSecrets(ctx context.Context, in *ListSecretsRequest, opts ...grpc.CallOption) (*ListSecretsResponse, error)
+	// RemoveSecret deletes a stored secret that nothing uses.
+	RemoveSecret(ctx context.Context, in *RemoveSecretRequest, opts ...grpc.CallOption) (*RemoveSecretResponse, error)
+	// SetLogin stores a registry login for every project.
+	SetLogin(ctx context.Context, in *SetLoginRequest, opts ...grpc.CallOption) (*SetLoginResponse, error)
+	// ListLogins describes the stored logins.
+	ListLogins(ctx context.Context, in *ListLoginsRequest, opts ...grpc.CallOption) (*ListLoginsResponse, error)
+	// RemoveLogin deletes a stored login.
+	RemoveLogin(ctx context.Context, in *RemoveLoginRequest, opts ...grpc.CallOption) (*RemoveLoginResponse, error)
 }
 
 type operatorServiceClient struct {
@@ -93,10 +112,10 @@ func (c *operatorServiceClient) Deploy(ctx context.Context, in *DeployRequest, o
 	return out, nil
 }
 
-func (c *operatorServiceClient) GetPaths(ctx context.Context, in *GetPathsRequest, opts ...grpc.CallOption) (*GetPathsResponse, error) {
+func (c *operatorServiceClient) GetInputs(ctx context.Context, in *GetInputsRequest, opts ...grpc.CallOption) (*GetInputsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(GetPathsResponse)
-	err := c.cc.Invoke(ctx, OperatorService_GetPaths_FullMethodName, in, out, cOpts...)
+	out := new(GetInputsResponse)
+	err := c.cc.Invoke(ctx, OperatorService_GetInputs_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -243,6 +262,66 @@ func (c *operatorServiceClient) ListNodes(ctx context.Context, in *ListNodesRequ
 	return out, nil
 }
 
+func (c *operatorServiceClient) SetSecrets(ctx context.Context, in *SetSecretsRequest, opts ...grpc.CallOption) (*SetSecretsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetSecretsResponse)
+	err := c.cc.Invoke(ctx, OperatorService_SetSecrets_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) ListSecrets(ctx context.Context, in *ListSecretsRequest, opts ...grpc.CallOption) (*ListSecretsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListSecretsResponse)
+	err := c.cc.Invoke(ctx, OperatorService_ListSecrets_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) RemoveSecret(ctx context.Context, in *RemoveSecretRequest, opts ...grpc.CallOption) (*RemoveSecretResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveSecretResponse)
+	err := c.cc.Invoke(ctx, OperatorService_RemoveSecret_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) SetLogin(ctx context.Context, in *SetLoginRequest, opts ...grpc.CallOption) (*SetLoginResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetLoginResponse)
+	err := c.cc.Invoke(ctx, OperatorService_SetLogin_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) ListLogins(ctx context.Context, in *ListLoginsRequest, opts ...grpc.CallOption) (*ListLoginsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListLoginsResponse)
+	err := c.cc.Invoke(ctx, OperatorService_ListLogins_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) RemoveLogin(ctx context.Context, in *RemoveLoginRequest, opts ...grpc.CallOption) (*RemoveLoginResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveLoginResponse)
+	err := c.cc.Invoke(ctx, OperatorService_RemoveLogin_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // OperatorServiceServer is the server API for OperatorService service.
 // All implementations must embed UnimplementedOperatorServiceServer
 // for forward compatibility.
@@ -254,8 +333,8 @@ type OperatorServiceServer interface {
 	// The release then goes on without the caller. Sending the project of the
 	// release that is under way, or that is serving, returns that release.
 	Deploy(context.Context, *DeployRequest) (*DeployResponse, error)
-	// GetPaths returns what a client must know before it reads a project's relative paths.
-	GetPaths(context.Context, *GetPathsRequest) (*GetPathsResponse, error)
+	// GetInputs returns what a client must know before it reads a project's file.
+	GetInputs(context.Context, *GetInputsRequest) (*GetInputsResponse, error)
 	// FindMissingBlobs says which blobs a deploy must upload first.
 	FindMissingBlobs(context.Context, *FindMissingBlobsRequest) (*FindMissingBlobsResponse, error)
 	// PutBlobs stores blobs, one after another. Each counts once it is whole and matches its digest.
@@ -280,6 +359,19 @@ type OperatorServiceServer interface {
 	CreateNodeToken(context.Context, *CreateNodeTokenRequest) (*CreateNodeTokenResponse, error)
 	// ListNodes describes every node.
 	ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error)
+	// SetSecrets stores secrets of a project, which need not exist, and starts a
+	// release if what runs uses one that differs. It is safe to repeat.
+	SetSecrets(context.Context, *SetSecretsRequest) (*SetSecretsResponse, error)
+	// ListSecrets describes a project's stored secrets. No call returns a value.
+	ListSecrets(context.Context, *ListSecretsRequest) (*ListSecretsResponse, error)
+	// RemoveSecret deletes a stored secret that nothing uses.
+	RemoveSecret(context.Context, *RemoveSecretRequest) (*RemoveSecretResponse, error)
+	// SetLogin stores a registry login for every project.
+	SetLogin(context.Context, *SetLoginRequest) (*SetLoginResponse, error)
+	// ListLogins describes the stored logins.
+	ListLogins(context.Context, *ListLoginsRequest) (*ListLoginsResponse, error)
+	// RemoveLogin deletes a stored login.
+	RemoveLogin(context.Context, *RemoveLoginRequest) (*RemoveLoginResponse, error)
 	mustEmbedUnimplementedOperatorServiceServer()
 }
 
@@ -293,8 +385,8 @@ type UnimplementedOperatorServiceServer struct{}
 func (UnimplementedOperatorServiceServer) Deploy(context.Context, *DeployRequest) (*DeployResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Deploy not implemented")
 }
-func (UnimplementedOperatorServiceServer) GetPaths(context.Context, *GetPathsRequest) (*GetPathsResponse, error) {
-	return nil, status.Error(codes.Unimplemented, "method GetPaths not implemented")
+func (UnimplementedOperatorServiceServer) GetInputs(context.Context, *GetInputsRequest) (*GetInputsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetInputs not implemented")
 }
 func (UnimplementedOperatorServiceServer) FindMissingBlobs(context.Context, *FindMissingBlobsRequest) (*FindMissingBlobsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method FindMissingBlobs not implemented")
@@ -328,6 +420,24 @@ func (UnimplementedOperatorServiceServer) CreateNodeToken(context.Context, *Crea
 }
 func (UnimplementedOperatorServiceServer) ListNodes(context.Context, *ListNodesRequest) (*ListNodesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListNodes not implemented")
+}
+func (UnimplementedOperatorServiceServer) SetSecrets(context.Context, *SetSecretsRequest) (*SetSecretsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetSecrets not implemented")
+}
+func (UnimplementedOperatorServiceServer) ListSecrets(context.Context, *ListSecretsRequest) (*ListSecretsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSecrets not implemented")
+}
+func (UnimplementedOperatorServiceServer) RemoveSecret(context.Context, *RemoveSecretRequest) (*RemoveSecretResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveSecret not implemented")
+}
+func (UnimplementedOperatorServiceServer) SetLogin(context.Context, *SetLoginRequest) (*SetLoginResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetLogin not implemented")
+}
+func (UnimplementedOperatorServiceServer) ListLogins(context.Context, *ListLoginsRequest) (*ListLoginsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListLogins not implemented")
+}
+func (UnimplementedOperatorServiceServer) RemoveLogin(context.Context, *RemoveLoginRequest) (*RemoveLoginResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveLogin not implemented")
 }
 func (UnimplementedOperatorServiceServer) mustEmbedUnimplementedOperatorServiceServer() {}
 func (UnimplementedOperatorServiceServer) testEmbeddedByValue()                         {}
@@ -368,20 +478,20 @@ func _OperatorService_Deploy_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
-func _OperatorService_GetPaths_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
-	in := new(GetPathsRequest)
+func _OperatorService_GetInputs_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetInputsRequest)
 	if err := dec(in); err != nil {
 		return nil, err
 	}
 	if interceptor == nil {
-		return srv.(OperatorServiceServer).GetPaths(ctx, in)
+		return srv.(OperatorServiceServer).GetInputs(ctx, in)
 	}
 	info := &grpc.UnaryServerInfo{
 		Server:     srv,
-		FullMethod: OperatorService_GetPaths_FullMethodName,
+		FullMethod: OperatorService_GetInputs_FullMethodName,
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
-		return srv.(OperatorServiceServer).GetPaths(ctx, req.(*GetPathsRequest))
+		return srv.(OperatorServiceServer).GetInputs(ctx, req.(*GetInputsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -552,6 +662,114 @@ func _OperatorService_ListNodes_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _OperatorService_SetSecrets_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetSecretsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).SetSecrets(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_SetSecrets_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).SetSecrets(ctx, req.(*SetSecretsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_ListSecrets_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListSecretsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).ListSecrets(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_ListSecrets_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).ListSecrets(ctx, req.(*ListSecretsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_RemoveSecret_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveSecretRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).RemoveSecret(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_RemoveSecret_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).RemoveSecret(ctx, req.(*RemoveSecretRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_SetLogin_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetLoginRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).SetLogin(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_SetLogin_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).SetLogin(ctx, req.(*SetLoginRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_ListLogins_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListLoginsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).ListLogins(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_ListLogins_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).ListLogins(ctx, req.(*ListLoginsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_RemoveLogin_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveLoginRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).RemoveLogin(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_RemoveLogin_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).RemoveLogin(ctx, req.(*RemoveLoginRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // OperatorService_ServiceDesc is the grpc.ServiceDesc for OperatorService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -564,8 +782,8 @@ var OperatorService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _OperatorService_Deploy_Handler,
 		},
 		{
-			MethodName: "GetPaths",
-			Handler:    _OperatorService_GetPaths_Handler,
+			MethodName: "GetInputs",
+			Handler:    _OperatorService_GetInputs_Handler,
 		},
 		{
 			MethodName: "FindMissingBlobs",
@@ -594,6 +812,30 @@ var OperatorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListNodes",
 			Handler:    _OperatorService_ListNodes_Handler,
+		},
+		{
+			MethodName: "SetSecrets",
+			Handler:    _OperatorService_SetSecrets_Handler,
+		},
+		{
+			MethodName: "ListSecrets",
+			Handler:    _OperatorService_ListSecrets_Handler,
+		},
+		{
+			MethodName: "RemoveSecret",
+			Handler:    _OperatorService_RemoveSecret_Handler,
+		},
+		{
+			MethodName: "SetLogin",
+			Handler:    _OperatorService_SetLogin_Handler,
+		},
+		{
+			MethodName: "ListLogins",
+			Handler:    _OperatorService_ListLogins_Handler,
+		},
+		{
+			MethodName: "RemoveLogin",
+			Handler:    _OperatorService_RemoveLogin_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

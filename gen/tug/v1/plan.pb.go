@@ -134,7 +134,11 @@ type NodePlan struct {
 	// Delete all the project's lasting folders, once no container uses them.
 	DeletePaths bool `protobuf:"varint,12,opt,name=delete_paths,json=deletePaths,proto3" json:"delete_paths,omitempty"`
 	// Before any start, stop Docker Compose's containers of the project's name, and keep them from restarting.
-	StopCompose   bool `protobuf:"varint,13,opt,name=stop_compose,json=stopCompose,proto3" json:"stop_compose,omitempty"`
+	StopCompose bool `protobuf:"varint,13,opt,name=stop_compose,json=stopCompose,proto3" json:"stop_compose,omitempty"`
+	// Each version of a stored secret that its containers use.
+	Secrets []*Secret `protobuf:"bytes,14,rep,name=secrets,proto3" json:"secrets,omitempty"`
+	// The logins for the registries of its images. Try a registry's in order.
+	Logins        []*Login `protobuf:"bytes,15,rep,name=logins,proto3" json:"logins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -258,6 +262,20 @@ func (x *NodePlan) GetStopCompose() bool {
 		return x.StopCompose
 	}
 	return false
+}
+
+func (x *NodePlan) GetSecrets() []*Secret {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *NodePlan) GetLogins() []*Login {
+	if x != nil {
+		return x.Logins
+	}
+	return nil
 }
 
 // RoutePlan is one host and path as an ingress node serves it.
@@ -610,8 +628,13 @@ type ContainerPlan struct {
 	ReadyPort uint32 `protobuf:"varint,15,opt,name=ready_port,json=readyPort,proto3" json:"ready_port,omitempty"`
 	// It has no data, so the agent may replace it when it stays unhealthy.
 	Replaceable bool `protobuf:"varint,16,opt,name=replaceable,proto3" json:"replaceable,omitempty"`
-	// The volume behind each of its anonymous mounts, and behind each VOLUME of its image that outlives it. The plan's volumes include them.
-	Anonymous     []*Mount `protobuf:"bytes,17,rep,name=anonymous,proto3" json:"anonymous,omitempty"`
+	// The volume behind each of its anonymous mounts, and behind each VOLUME of its image
+	// that outlives it. The plan's volumes include them.
+	Anonymous []*Mount `protobuf:"bytes,17,rep,name=anonymous,proto3" json:"anonymous,omitempty"`
+	// If image_id is gone, this is what to pull from the reference's repository.
+	ImageDigest string `protobuf:"bytes,18,opt,name=image_digest,json=imageDigest,proto3" json:"image_digest,omitempty"`
+	// If image_id is gone, this is what to load, and nothing is pulled.
+	Delivery      *Delivery `protobuf:"bytes,19,opt,name=delivery,proto3" json:"delivery,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -765,6 +788,20 @@ func (x *ContainerPlan) GetAnonymous() []*Mount {
 	return nil
 }
 
+func (x *ContainerPlan) GetImageDigest() string {
+	if x != nil {
+		return x.ImageDigest
+	}
+	return ""
+}
+
+func (x *ContainerPlan) GetDelivery() *Delivery {
+	if x != nil {
+		return x.Delivery
+	}
+	return nil
+}
+
 // Endpoint is a container's place on a network.
 type Endpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -840,7 +877,8 @@ type NetworkPlan struct {
 	Gateway string `protobuf:"bytes,3,opt,name=gateway,proto3" json:"gateway,omitempty"`
 	// The only addresses that Docker may hand out.
 	IpRange string `protobuf:"bytes,4,opt,name=ip_range,json=ipRange,proto3" json:"ip_range,omitempty"`
-	// The MTU to create it with, unless the node's own link needs less. Zero leaves it to the node. A change remakes nothing.
+	// The MTU to create it with, unless the node's own link needs less. Zero leaves it to
+	// the node. A change remakes nothing.
 	Mtu uint32 `protobuf:"varint,5,opt,name=mtu,proto3" json:"mtu,omitempty"`
 	// Its VXLAN ID, if it is on the overlay.
 	Vni uint32 `protobuf:"varint,6,opt,name=vni,proto3" json:"vni,omitempty"`
@@ -996,7 +1034,8 @@ type Preparation struct {
 	Volumes []*VolumePlan `protobuf:"bytes,3,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	// The networks that they will join, to check but not create.
 	Networks []*NetworkPlan `protobuf:"bytes,4,rep,name=networks,proto3" json:"networks,omitempty"`
-	// The shipped mounts that they will have, to fetch and to check against the lasting folders, but not to apply.
+	// The shipped mounts that they will have, to fetch and to check against the lasting
+	// folders, but not to apply.
 	Mounts []*Mount `protobuf:"bytes,5,rep,name=mounts,proto3" json:"mounts,omitempty"`
 	// The lasting folders that they will mount, to check but not create.
 	Paths []*PathPlan `protobuf:"bytes,6,rep,name=paths,proto3" json:"paths,omitempty"`
@@ -1097,7 +1136,14 @@ type Fetch struct {
 	// If the node has this image, it is the answer, wherever the tag has moved.
 	PreferId string `protobuf:"bytes,4,opt,name=prefer_id,json=preferId,proto3" json:"prefer_id,omitempty"`
 	// The platform to pull for. Empty means the node's.
-	Platform      string `protobuf:"bytes,5,opt,name=platform,proto3" json:"platform,omitempty"`
+	Platform string `protobuf:"bytes,5,opt,name=platform,proto3" json:"platform,omitempty"`
+	// Failing prefer_id, only the image with this digest in the reference's repository will do.
+	Digest string `protobuf:"bytes,6,opt,name=digest,proto3" json:"digest,omitempty"`
+	// The image to load, in place of any pull. It is tagged as the reference and, for a
+	// built one, with the revision.
+	Delivery *Delivery `protobuf:"bytes,7,opt,name=delivery,proto3" json:"delivery,omitempty"`
+	// With a delivery: the release that asks for it.
+	Revision      uint64 `protobuf:"varint,8,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1165,6 +1211,27 @@ func (x *Fetch) GetPlatform() string {
 		return x.Platform
 	}
 	return ""
+}
+
+func (x *Fetch) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *Fetch) GetDelivery() *Delivery {
+	if x != nil {
+		return x.Delivery
+	}
+	return nil
+}
+
+func (x *Fetch) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
 }
 
 // Report is the whole of one project as a node finds it.
@@ -1310,14 +1377,18 @@ type Prepared struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The preparation's attempt.
 	Attempt uint64 `protobuf:"varint,1,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	// Each fetched image's ID, by service.
+	// Each fetched image's identity, by service: its config digest, where the node can tell.
 	ImageIds map[string]string `protobuf:"bytes,2,rep,name=image_ids,json=imageIds,proto3" json:"image_ids,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Why it failed, if it did.
 	Problem string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
 	// The service that the problem is about, if it is about one.
 	Service string `protobuf:"bytes,4,opt,name=service,proto3" json:"service,omitempty"`
 	// The VOLUMEs that the fetched images declare.
-	ImageVolumes  []*ImageVolume `protobuf:"bytes,5,rep,name=image_volumes,json=imageVolumes,proto3" json:"image_volumes,omitempty"`
+	ImageVolumes []*ImageVolume `protobuf:"bytes,5,rep,name=image_volumes,json=imageVolumes,proto3" json:"image_volumes,omitempty"`
+	// The registry's digest of each fetched image that has one, by service.
+	ImageDigests map[string]string `protobuf:"bytes,6,rep,name=image_digests,json=imageDigests,proto3" json:"image_digests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The problem is that the node lacks the service's image, and could not or may not pull it.
+	ImageMissing  bool `protobuf:"varint,7,opt,name=image_missing,json=imageMissing,proto3" json:"image_missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1385,6 +1456,20 @@ func (x *Prepared) GetImageVolumes() []*ImageVolume {
 		return x.ImageVolumes
 	}
 	return nil
+}
+
+func (x *Prepared) GetImageDigests() map[string]string {
+	if x != nil {
+		return x.ImageDigests
+	}
+	return nil
+}
+
+func (x *Prepared) GetImageMissing() bool {
+	if x != nil {
+		return x.ImageMissing
+	}
+	return false
 }
 
 // ContainerStatus is one container as its node finds it.
@@ -1794,7 +1879,7 @@ var File_tug_v1_plan_proto protoreflect.FileDescriptor
 
 const file_tug_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16tug/v1/container.proto\x1a\x14tug/v1/project.proto\"\xb5\x04\n" +
+	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16tug/v1/container.proto\x1a\x14tug/v1/project.proto\"\x86\x05\n" +
 	"\bNodePlan\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x125\n" +
 	"\n" +
@@ -1813,7 +1898,9 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	" \x01(\tR\x06serial\x12&\n" +
 	"\x05paths\x18\v \x03(\v2\x10.tug.v1.PathPlanR\x05paths\x12!\n" +
 	"\fdelete_paths\x18\f \x01(\bR\vdeletePaths\x12!\n" +
-	"\fstop_compose\x18\r \x01(\bR\vstopCompose\"z\n" +
+	"\fstop_compose\x18\r \x01(\bR\vstopCompose\x12(\n" +
+	"\asecrets\x18\x0e \x03(\v2\x0e.tug.v1.SecretR\asecrets\x12%\n" +
+	"\x06logins\x18\x0f \x03(\v2\r.tug.v1.LoginR\x06logins\"z\n" +
 	"\tRoutePlan\x12#\n" +
 	"\x05route\x18\x01 \x01(\v2\r.tug.v1.RouteR\x05route\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12.\n" +
@@ -1833,7 +1920,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x1f\n" +
 	"\vconfig_hash\x18\x03 \x01(\tR\n" +
-	"configHash\"\xfc\x04\n" +
+	"configHash\"\xcd\x05\n" +
 	"\rContainerPlan\x12&\n" +
 	"\x03key\x18\x01 \x01(\v2\x14.tug.v1.ContainerKeyR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
@@ -1856,7 +1943,9 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\n" +
 	"ready_port\x18\x0f \x01(\rR\treadyPort\x12 \n" +
 	"\vreplaceable\x18\x10 \x01(\bR\vreplaceable\x12+\n" +
-	"\tanonymous\x18\x11 \x03(\v2\r.tug.v1.MountR\tanonymous\"X\n" +
+	"\tanonymous\x18\x11 \x03(\v2\r.tug.v1.MountR\tanonymous\x12!\n" +
+	"\fimage_digest\x18\x12 \x01(\tR\vimageDigest\x12,\n" +
+	"\bdelivery\x18\x13 \x01(\v2\x10.tug.v1.DeliveryR\bdelivery\"X\n" +
 	"\bEndpoint\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
@@ -1881,14 +1970,17 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\bnetworks\x18\x04 \x03(\v2\x13.tug.v1.NetworkPlanR\bnetworks\x12%\n" +
 	"\x06mounts\x18\x05 \x03(\v2\r.tug.v1.MountR\x06mounts\x12&\n" +
 	"\x05paths\x18\x06 \x03(\v2\x10.tug.v1.PathPlanR\x05paths\x12\x1a\n" +
-	"\badopting\x18\a \x01(\bR\badopting\"\xa5\x01\n" +
+	"\badopting\x18\a \x01(\bR\badopting\"\x87\x02\n" +
 	"\x05Fetch\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x123\n" +
 	"\vpull_policy\x18\x03 \x01(\x0e2\x12.tug.v1.PullPolicyR\n" +
 	"pullPolicy\x12\x1b\n" +
 	"\tprefer_id\x18\x04 \x01(\tR\bpreferId\x12\x1a\n" +
-	"\bplatform\x18\x05 \x01(\tR\bplatform\"\xfd\x02\n" +
+	"\bplatform\x18\x05 \x01(\tR\bplatform\x12\x16\n" +
+	"\x06digest\x18\x06 \x01(\tR\x06digest\x12,\n" +
+	"\bdelivery\x18\a \x01(\v2\x10.tug.v1.DeliveryR\bdelivery\x12\x1a\n" +
+	"\brevision\x18\b \x01(\x04R\brevision\"\xfd\x02\n" +
 	"\x06Report\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x127\n" +
 	"\n" +
@@ -1903,14 +1995,19 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\x0fingress_problem\x18\t \x01(\tR\x0eingressProblem\x12!\n" +
 	"\fkept_volumes\x18\n" +
 	" \x03(\tR\vkeptVolumes\x12#\n" +
-	"\rpaths_deleted\x18\v \x01(\bR\fpathsDeleted\"\x8c\x02\n" +
+	"\rpaths_deleted\x18\v \x01(\bR\fpathsDeleted\"\xbb\x03\n" +
 	"\bPrepared\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x04R\aattempt\x12;\n" +
 	"\timage_ids\x18\x02 \x03(\v2\x1e.tug.v1.Prepared.ImageIdsEntryR\bimageIds\x12\x18\n" +
 	"\aproblem\x18\x03 \x01(\tR\aproblem\x12\x18\n" +
 	"\aservice\x18\x04 \x01(\tR\aservice\x128\n" +
-	"\rimage_volumes\x18\x05 \x03(\v2\x13.tug.v1.ImageVolumeR\fimageVolumes\x1a;\n" +
+	"\rimage_volumes\x18\x05 \x03(\v2\x13.tug.v1.ImageVolumeR\fimageVolumes\x12G\n" +
+	"\rimage_digests\x18\x06 \x03(\v2\".tug.v1.Prepared.ImageDigestsEntryR\fimageDigests\x12#\n" +
+	"\rimage_missing\x18\a \x01(\bR\fimageMissing\x1a;\n" +
 	"\rImageIdsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
+	"\x11ImageDigestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbb\x02\n" +
 	"\x0fContainerStatus\x12&\n" +
@@ -1972,7 +2069,7 @@ func file_tug_v1_plan_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_plan_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tug_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_tug_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_tug_v1_plan_proto_goTypes = []any{
 	(ContainerState)(0),           // 0: tug.v1.ContainerState
 	(*NodePlan)(nil),              // 1: tug.v1.NodePlan
@@ -1996,17 +2093,21 @@ var file_tug_v1_plan_proto_goTypes = []any{
 	(*Neighbour)(nil),             // 19: tug.v1.Neighbour
 	(*PathPlan)(nil),              // 20: tug.v1.PathPlan
 	nil,                           // 21: tug.v1.Prepared.ImageIdsEntry
-	(*Route)(nil),                 // 22: tug.v1.Route
-	(*ContainerSpec)(nil),         // 23: tug.v1.ContainerSpec
-	(PullPolicy)(0),               // 24: tug.v1.PullPolicy
-	(*Port)(nil),                  // 25: tug.v1.Port
-	(*HostEntry)(nil),             // 26: tug.v1.HostEntry
-	(*Dependency)(nil),            // 27: tug.v1.Dependency
-	(*Health)(nil),                // 28: tug.v1.Health
-	(*Mount)(nil),                 // 29: tug.v1.Mount
-	(*Network)(nil),               // 30: tug.v1.Network
-	(*Volume)(nil),                // 31: tug.v1.Volume
-	(*timestamppb.Timestamp)(nil), // 32: google.protobuf.Timestamp
+	nil,                           // 22: tug.v1.Prepared.ImageDigestsEntry
+	(*Secret)(nil),                // 23: tug.v1.Secret
+	(*Login)(nil),                 // 24: tug.v1.Login
+	(*Route)(nil),                 // 25: tug.v1.Route
+	(*ContainerSpec)(nil),         // 26: tug.v1.ContainerSpec
+	(PullPolicy)(0),               // 27: tug.v1.PullPolicy
+	(*Port)(nil),                  // 28: tug.v1.Port
+	(*HostEntry)(nil),             // 29: tug.v1.HostEntry
+	(*Dependency)(nil),            // 30: tug.v1.Dependency
+	(*Health)(nil),                // 31: tug.v1.Health
+	(*Mount)(nil),                 // 32: tug.v1.Mount
+	(*Delivery)(nil),              // 33: tug.v1.Delivery
+	(*Network)(nil),               // 34: tug.v1.Network
+	(*Volume)(nil),                // 35: tug.v1.Volume
+	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
 }
 var file_tug_v1_plan_proto_depIdxs = []int32{
 	7,  // 0: tug.v1.NodePlan.containers:type_name -> tug.v1.ContainerPlan
@@ -2017,41 +2118,46 @@ var file_tug_v1_plan_proto_depIdxs = []int32{
 	4,  // 5: tug.v1.NodePlan.certificates:type_name -> tug.v1.Certificate
 	5,  // 6: tug.v1.NodePlan.challenges:type_name -> tug.v1.Challenge
 	20, // 7: tug.v1.NodePlan.paths:type_name -> tug.v1.PathPlan
-	22, // 8: tug.v1.RoutePlan.route:type_name -> tug.v1.Route
-	3,  // 9: tug.v1.RoutePlan.upstreams:type_name -> tug.v1.Upstream
-	6,  // 10: tug.v1.ContainerPlan.key:type_name -> tug.v1.ContainerKey
-	23, // 11: tug.v1.ContainerPlan.spec:type_name -> tug.v1.ContainerSpec
-	24, // 12: tug.v1.ContainerPlan.pull_policy:type_name -> tug.v1.PullPolicy
-	25, // 13: tug.v1.ContainerPlan.ports:type_name -> tug.v1.Port
-	8,  // 14: tug.v1.ContainerPlan.endpoints:type_name -> tug.v1.Endpoint
-	26, // 15: tug.v1.ContainerPlan.extra_hosts:type_name -> tug.v1.HostEntry
-	27, // 16: tug.v1.ContainerPlan.depends_on:type_name -> tug.v1.Dependency
-	28, // 17: tug.v1.ContainerPlan.health:type_name -> tug.v1.Health
-	29, // 18: tug.v1.ContainerPlan.anonymous:type_name -> tug.v1.Mount
-	30, // 19: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
-	18, // 20: tug.v1.NetworkPlan.peers:type_name -> tug.v1.Peer
-	31, // 21: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
-	12, // 22: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
-	10, // 23: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
-	9,  // 24: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
-	29, // 25: tug.v1.Preparation.mounts:type_name -> tug.v1.Mount
-	20, // 26: tug.v1.Preparation.paths:type_name -> tug.v1.PathPlan
-	24, // 27: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
-	15, // 28: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
-	14, // 29: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
-	21, // 30: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
-	17, // 31: tug.v1.Prepared.image_volumes:type_name -> tug.v1.ImageVolume
-	6,  // 32: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
-	0,  // 33: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
-	25, // 34: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
-	32, // 35: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
-	16, // 36: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
-	19, // 37: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	23, // 8: tug.v1.NodePlan.secrets:type_name -> tug.v1.Secret
+	24, // 9: tug.v1.NodePlan.logins:type_name -> tug.v1.Login
+	25, // 10: tug.v1.RoutePlan.route:type_name -> tug.v1.Route
+	3,  // 11: tug.v1.RoutePlan.upstreams:type_name -> tug.v1.Upstream
+	6,  // 12: tug.v1.ContainerPlan.key:type_name -> tug.v1.ContainerKey
+	26, // 13: tug.v1.ContainerPlan.spec:type_name -> tug.v1.ContainerSpec
+	27, // 14: tug.v1.ContainerPlan.pull_policy:type_name -> tug.v1.PullPolicy
+	28, // 15: tug.v1.ContainerPlan.ports:type_name -> tug.v1.Port
+	8,  // 16: tug.v1.ContainerPlan.endpoints:type_name -> tug.v1.Endpoint
+	29, // 17: tug.v1.ContainerPlan.extra_hosts:type_name -> tug.v1.HostEntry
+	30, // 18: tug.v1.ContainerPlan.depends_on:type_name -> tug.v1.Dependency
+	31, // 19: tug.v1.ContainerPlan.health:type_name -> tug.v1.Health
+	32, // 20: tug.v1.ContainerPlan.anonymous:type_name -> tug.v1.Mount
+	33, // 21: tug.v1.ContainerPlan.delivery:type_name -> tug.v1.Delivery
+	34, // 22: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
+	18, // 23: tug.v1.NetworkPlan.peers:type_name -> tug.v1.Peer
+	35, // 24: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
+	12, // 25: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
+	10, // 26: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
+	9,  // 27: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
+	32, // 28: tug.v1.Preparation.mounts:type_name -> tug.v1.Mount
+	20, // 29: tug.v1.Preparation.paths:type_name -> tug.v1.PathPlan
+	27, // 30: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
+	33, // 31: tug.v1.Fetch.delivery:type_name -> tug.v1.Delivery
+	15, // 32: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
+	14, // 33: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
+	21, // 34: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
+	17, // 35: tug.v1.Prepared.image_volumes:type_name -> tug.v1.ImageVolume
+	22, // 36: tug.v1.Prepared.image_digests:type_name -> tug.v1.Prepared.ImageDigestsEntry
+	6,  // 37: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
+	0,  // 38: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
+	28, // 39: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
+	36, // 40: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
+	16, // 41: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
+	19, // 42: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_plan_proto_init() }
@@ -2068,7 +2174,7 @@ func file_tug_v1_plan_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_plan_proto_rawDesc), len(file_tug_v1_plan_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

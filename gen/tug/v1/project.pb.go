@@ -368,9 +368,15 @@ type Project struct {
 	// The secrets that the project uses, in name order.
 	Secrets []*Secret `protobuf:"bytes,7,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	// The relative paths that services mount, in name order.
-	Paths         []*Path `protobuf:"bytes,8,rep,name=paths,proto3" json:"paths,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Paths []*Path `protobuf:"bytes,8,rep,name=paths,proto3" json:"paths,omitempty"`
+	// The user's logins for the registries of its images, in order of registry.
+	Logins []*Login `protobuf:"bytes,9,rep,name=logins,proto3" json:"logins,omitempty"`
+	// The variables in the file that had a value, in order.
+	SetVariables []string `protobuf:"bytes,10,rep,name=set_variables,json=setVariables,proto3" json:"set_variables,omitempty"`
+	// The variables in the file that were unset and had no default, in order.
+	BlankVariables []string `protobuf:"bytes,11,rep,name=blank_variables,json=blankVariables,proto3" json:"blank_variables,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Project) Reset() {
@@ -459,13 +465,39 @@ func (x *Project) GetPaths() []*Path {
 	return nil
 }
 
+func (x *Project) GetLogins() []*Login {
+	if x != nil {
+		return x.Logins
+	}
+	return nil
+}
+
+func (x *Project) GetSetVariables() []string {
+	if x != nil {
+		return x.SetVariables
+	}
+	return nil
+}
+
+func (x *Project) GetBlankVariables() []string {
+	if x != nil {
+		return x.BlankVariables
+	}
+	return nil
+}
+
 // Secret is a named value that is never shown.
 type Secret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its name in the file.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Opaque bytes.
-	Value         []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	Value []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	// The value is the cluster's, from `tugctl secret set`. A client leaves it empty, and
+	// the controller fills it in.
+	Stored bool `protobuf:"varint,3,opt,name=stored,proto3" json:"stored,omitempty"`
+	// A stored secret's version, which the controller fills in.
+	Version       uint64 `protobuf:"varint,4,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -514,8 +546,22 @@ func (x *Secret) GetValue() []byte {
 	return nil
 }
 
+func (x *Secret) GetStored() bool {
+	if x != nil {
+		return x.Stored
+	}
+	return false
+}
+
+func (x *Secret) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
 // Service is a set of identical replicas. Of its fields, only a change to
-// `container`, to `health` or to how `ports` are bound replaces them.
+// `container`, to its image, to `health` or to how `ports` are bound replaces them.
 type Service struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unique in the project, and the name that neighbours resolve.
@@ -535,7 +581,9 @@ type Service struct {
 	// The requests that the ingress sends to this service.
 	Routes []*Route `protobuf:"bytes,8,rep,name=routes,proto3" json:"routes,omitempty"`
 	// How a changed replica is replaced.
-	Rollout       *Rollout `protobuf:"bytes,9,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	Rollout *Rollout `protobuf:"bytes,9,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	// Its image, for each platform, if that travels with the release instead of being pulled.
+	Deliveries    []*Delivery `protobuf:"bytes,10,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -629,6 +677,13 @@ func (x *Service) GetRoutes() []*Route {
 func (x *Service) GetRollout() *Rollout {
 	if x != nil {
 		return x.Rollout
+	}
+	return nil
+}
+
+func (x *Service) GetDeliveries() []*Delivery {
+	if x != nil {
+		return x.Deliveries
 	}
 	return nil
 }
@@ -1411,7 +1466,8 @@ type Network struct {
 	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	// It must exist on each node already. Tug gives out no addresses on it, and it does not span nodes.
 	External bool `protobuf:"varint,3,opt,name=external,proto3" json:"external,omitempty"`
-	// A driver other than bridge, such as "macvlan". Tug then creates it as written, gives out no addresses on it, and it does not span nodes.
+	// A driver other than bridge, such as "macvlan". Tug then creates it as written, gives
+	// out no addresses on it, and it does not span nodes.
 	Driver string `protobuf:"bytes,4,opt,name=driver,proto3" json:"driver,omitempty"`
 	// Options for the driver.
 	DriverOpts map[string]string `protobuf:"bytes,5,rep,name=driver_opts,json=driverOpts,proto3" json:"driver_opts,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -1614,7 +1670,8 @@ func (x *AddressPool) GetAuxAddresses() map[string]string {
 // Path is a relative path that the file mounts. It is on the user's machine, not on a node.
 type Path struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Clean and with forward slashes, from the project's folder: ".", "conf/nginx.conf", "../shared" or "~/media".
+	// Clean and with forward slashes, from the project's folder: ".", "conf/nginx.conf",
+	// "../shared" or "~/media".
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// What it is on a node.
 	Kind PathKind `protobuf:"varint,2,opt,name=kind,proto3,enum=tug.v1.PathKind" json:"kind,omitempty"`
@@ -1675,11 +1732,148 @@ func (x *Path) GetDeclared() bool {
 	return false
 }
 
+// Delivery is an image that travels as blobs.
+type Delivery struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "linux/" and an architecture, as Go names it.
+	Platform string `protobuf:"bytes,1,opt,name=platform,proto3" json:"platform,omitempty"`
+	// The blob of its config. This is the image's identity, whatever ID a Docker gives it.
+	ConfigDigest string `protobuf:"bytes,2,opt,name=config_digest,json=configDigest,proto3" json:"config_digest,omitempty"`
+	// The blobs of its layers, the lowest first, each as `docker save` wrote it.
+	Layers        []string `protobuf:"bytes,3,rep,name=layers,proto3" json:"layers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Delivery) Reset() {
+	*x = Delivery{}
+	mi := &file_tug_v1_project_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Delivery) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Delivery) ProtoMessage() {}
+
+func (x *Delivery) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
+func (*Delivery) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Delivery) GetPlatform() string {
+	if x != nil {
+		return x.Platform
+	}
+	return ""
+}
+
+func (x *Delivery) GetConfigDigest() string {
+	if x != nil {
+		return x.ConfigDigest
+	}
+	return ""
+}
+
+func (x *Delivery) GetLayers() []string {
+	if x != nil {
+		return x.Layers
+	}
+	return nil
+}
+
+// Login lets a node pull from a private registry.
+type Login struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The registry's host, as in an image reference. Docker Hub is "docker.io".
+	Registry string `protobuf:"bytes,1,opt,name=registry,proto3" json:"registry,omitempty"`
+	// The user.
+	Username string `protobuf:"bytes,2,opt,name=username,proto3" json:"username,omitempty"`
+	// The password or access token.
+	Password string `protobuf:"bytes,3,opt,name=password,proto3" json:"password,omitempty"`
+	// A refresh token, in place of those two.
+	IdentityToken string `protobuf:"bytes,4,opt,name=identity_token,json=identityToken,proto3" json:"identity_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Login) Reset() {
+	*x = Login{}
+	mi := &file_tug_v1_project_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Login) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Login) ProtoMessage() {}
+
+func (x *Login) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Login.ProtoReflect.Descriptor instead.
+func (*Login) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Login) GetRegistry() string {
+	if x != nil {
+		return x.Registry
+	}
+	return ""
+}
+
+func (x *Login) GetUsername() string {
+	if x != nil {
+		return x.Username
+	}
+	return ""
+}
+
+func (x *Login) GetPassword() string {
+	if x != nil {
+		return x.Password
+	}
+	return ""
+}
+
+func (x *Login) GetIdentityToken() string {
+	if x != nil {
+		return x.IdentityToken
+	}
+	return ""
+}
+
 var File_tug_v1_project_proto protoreflect.FileDescriptor
 
 const file_tug_v1_project_proto_rawDesc = "" +
 	"\n" +
-	"\x14tug/v1/project.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16tug/v1/container.proto\"\xcc\x02\n" +
+	"\x14tug/v1/project.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16tug/v1/container.proto\"\xc1\x03\n" +
 	"\aProject\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\bservices\x18\x02 \x03(\v2\x0f.tug.v1.ServiceR\bservices\x12(\n" +
@@ -1688,10 +1882,16 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\fnetwork_mode\x18\x05 \x01(\x0e2\x13.tug.v1.NetworkModeR\vnetworkMode\x12#\n" +
 	"\rauto_rollback\x18\x06 \x01(\bR\fautoRollback\x12(\n" +
 	"\asecrets\x18\a \x03(\v2\x0e.tug.v1.SecretR\asecrets\x12\"\n" +
-	"\x05paths\x18\b \x03(\v2\f.tug.v1.PathR\x05paths\"2\n" +
+	"\x05paths\x18\b \x03(\v2\f.tug.v1.PathR\x05paths\x12%\n" +
+	"\x06logins\x18\t \x03(\v2\r.tug.v1.LoginR\x06logins\x12#\n" +
+	"\rset_variables\x18\n" +
+	" \x03(\tR\fsetVariables\x12'\n" +
+	"\x0fblank_variables\x18\v \x03(\tR\x0eblankVariables\"d\n" +
 	"\x06Secret\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value\"\x89\x03\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value\x12\x16\n" +
+	"\x06stored\x18\x03 \x01(\bR\x06stored\x12\x18\n" +
+	"\aversion\x18\x04 \x01(\x04R\aversion\"\xbb\x03\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
 	"\tcontainer\x18\x02 \x01(\v2\x15.tug.v1.ContainerSpecR\tcontainer\x12\"\n" +
@@ -1703,7 +1903,11 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\tplacement\x18\x06 \x01(\v2\x11.tug.v1.PlacementR\tplacement\x12&\n" +
 	"\x06health\x18\a \x01(\v2\x0e.tug.v1.HealthR\x06health\x12%\n" +
 	"\x06routes\x18\b \x03(\v2\r.tug.v1.RouteR\x06routes\x12)\n" +
-	"\arollout\x18\t \x01(\v2\x0f.tug.v1.RolloutR\arollout\"\xb5\x01\n" +
+	"\arollout\x18\t \x01(\v2\x0f.tug.v1.RolloutR\arollout\x120\n" +
+	"\n" +
+	"deliveries\x18\n" +
+	" \x03(\v2\x10.tug.v1.DeliveryR\n" +
+	"deliveries\"\xb5\x01\n" +
 	"\x04Port\x12\x17\n" +
 	"\ahost_ip\x18\x01 \x01(\tR\x06hostIp\x12\x1c\n" +
 	"\tpublished\x18\x02 \x01(\rR\tpublished\x12#\n" +
@@ -1815,7 +2019,16 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\x04Path\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12$\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x10.tug.v1.PathKindR\x04kind\x12\x1a\n" +
-	"\bdeclared\x18\x03 \x01(\bR\bdeclared*a\n" +
+	"\bdeclared\x18\x03 \x01(\bR\bdeclared\"c\n" +
+	"\bDelivery\x12\x1a\n" +
+	"\bplatform\x18\x01 \x01(\tR\bplatform\x12#\n" +
+	"\rconfig_digest\x18\x02 \x01(\tR\fconfigDigest\x12\x16\n" +
+	"\x06layers\x18\x03 \x03(\tR\x06layers\"\x82\x01\n" +
+	"\x05Login\x12\x1a\n" +
+	"\bregistry\x18\x01 \x01(\tR\bregistry\x12\x1a\n" +
+	"\busername\x18\x02 \x01(\tR\busername\x12\x1a\n" +
+	"\bpassword\x18\x03 \x01(\tR\bpassword\x12%\n" +
+	"\x0eidentity_token\x18\x04 \x01(\tR\ridentityToken*a\n" +
 	"\vNetworkMode\x12\x1c\n" +
 	"\x18NETWORK_MODE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16NETWORK_MODE_PUBLISHED\x10\x01\x12\x18\n" +
@@ -1858,7 +2071,7 @@ func file_tug_v1_project_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_project_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_tug_v1_project_proto_goTypes = []any{
 	(NetworkMode)(0),            // 0: tug.v1.NetworkMode
 	(PullPolicy)(0),             // 1: tug.v1.PullPolicy
@@ -1880,14 +2093,16 @@ var file_tug_v1_project_proto_goTypes = []any{
 	(*Network)(nil),             // 17: tug.v1.Network
 	(*AddressPool)(nil),         // 18: tug.v1.AddressPool
 	(*Path)(nil),                // 19: tug.v1.Path
-	nil,                         // 20: tug.v1.Volume.DriverOptsEntry
-	nil,                         // 21: tug.v1.Volume.LabelsEntry
-	nil,                         // 22: tug.v1.Network.DriverOptsEntry
-	nil,                         // 23: tug.v1.Network.LabelsEntry
-	nil,                         // 24: tug.v1.Network.IpamOptionsEntry
-	nil,                         // 25: tug.v1.AddressPool.AuxAddressesEntry
-	(*ContainerSpec)(nil),       // 26: tug.v1.ContainerSpec
-	(*durationpb.Duration)(nil), // 27: google.protobuf.Duration
+	(*Delivery)(nil),            // 20: tug.v1.Delivery
+	(*Login)(nil),               // 21: tug.v1.Login
+	nil,                         // 22: tug.v1.Volume.DriverOptsEntry
+	nil,                         // 23: tug.v1.Volume.LabelsEntry
+	nil,                         // 24: tug.v1.Network.DriverOptsEntry
+	nil,                         // 25: tug.v1.Network.LabelsEntry
+	nil,                         // 26: tug.v1.Network.IpamOptionsEntry
+	nil,                         // 27: tug.v1.AddressPool.AuxAddressesEntry
+	(*ContainerSpec)(nil),       // 28: tug.v1.ContainerSpec
+	(*durationpb.Duration)(nil), // 29: google.protobuf.Duration
 }
 var file_tug_v1_project_proto_depIdxs = []int32{
 	8,  // 0: tug.v1.Project.services:type_name -> tug.v1.Service
@@ -1896,38 +2111,40 @@ var file_tug_v1_project_proto_depIdxs = []int32{
 	0,  // 3: tug.v1.Project.network_mode:type_name -> tug.v1.NetworkMode
 	7,  // 4: tug.v1.Project.secrets:type_name -> tug.v1.Secret
 	19, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
-	26, // 6: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
-	9,  // 7: tug.v1.Service.ports:type_name -> tug.v1.Port
-	1,  // 8: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
-	10, // 9: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
-	11, // 10: tug.v1.Service.placement:type_name -> tug.v1.Placement
-	12, // 11: tug.v1.Service.health:type_name -> tug.v1.Health
-	13, // 12: tug.v1.Service.routes:type_name -> tug.v1.Route
-	15, // 13: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
-	2,  // 14: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
-	3,  // 15: tug.v1.Health.type:type_name -> tug.v1.HealthType
-	27, // 16: tug.v1.Health.interval:type_name -> google.protobuf.Duration
-	27, // 17: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
-	27, // 18: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
-	4,  // 19: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
-	14, // 20: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
-	27, // 21: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
-	27, // 22: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
-	27, // 23: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
-	27, // 24: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
-	20, // 25: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
-	21, // 26: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
-	22, // 27: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
-	23, // 28: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
-	18, // 29: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
-	24, // 30: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
-	25, // 31: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
-	5,  // 32: tug.v1.Path.kind:type_name -> tug.v1.PathKind
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	21, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
+	28, // 7: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
+	9,  // 8: tug.v1.Service.ports:type_name -> tug.v1.Port
+	1,  // 9: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
+	10, // 10: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
+	11, // 11: tug.v1.Service.placement:type_name -> tug.v1.Placement
+	12, // 12: tug.v1.Service.health:type_name -> tug.v1.Health
+	13, // 13: tug.v1.Service.routes:type_name -> tug.v1.Route
+	15, // 14: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
+	20, // 15: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
+	2,  // 16: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
+	3,  // 17: tug.v1.Health.type:type_name -> tug.v1.HealthType
+	29, // 18: tug.v1.Health.interval:type_name -> google.protobuf.Duration
+	29, // 19: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
+	29, // 20: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
+	4,  // 21: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
+	14, // 22: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
+	29, // 23: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
+	29, // 24: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
+	29, // 25: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
+	29, // 26: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
+	22, // 27: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
+	23, // 28: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
+	24, // 29: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
+	25, // 30: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
+	18, // 31: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
+	26, // 32: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
+	27, // 33: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
+	5,  // 34: tug.v1.Path.kind:type_name -> tug.v1.PathKind
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_project_proto_init() }
@@ -1943,7 +2160,7 @@ func file_tug_v1_project_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_project_proto_rawDesc), len(file_tug_v1_project_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   20,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -190,7 +190,9 @@ type Release struct {
 	// The images that ran when it succeeded, by "SERVICE@NODE". A rollback prefers them.
 	ImageIds map[string]string `protobuf:"bytes,12,rep,name=image_ids,json=imageIds,proto3" json:"image_ids,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The services that it set out to change, in name order.
-	Changed       []string `protobuf:"bytes,13,rep,name=changed,proto3" json:"changed,omitempty"`
+	Changed []string `protobuf:"bytes,13,rep,name=changed,proto3" json:"changed,omitempty"`
+	// The digests to which its images were pinned when it succeeded, by service.
+	ImageDigests  map[string]string `protobuf:"bytes,14,rep,name=image_digests,json=imageDigests,proto3" json:"image_digests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -316,6 +318,13 @@ func (x *Release) GetChanged() []string {
 	return nil
 }
 
+func (x *Release) GetImageDigests() map[string]string {
+	if x != nil {
+		return x.ImageDigests
+	}
+	return nil
+}
+
 // Failure is why a release failed.
 type Failure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -326,7 +335,9 @@ type Failure struct {
 	// The cause.
 	Diagnosis *Diagnosis `protobuf:"bytes,3,opt,name=diagnosis,proto3" json:"diagnosis,omitempty"`
 	// What runs now as a result, a sentence each.
-	Outcome       []string `protobuf:"bytes,4,rep,name=outcome,proto3" json:"outcome,omitempty"`
+	Outcome []string `protobuf:"bytes,4,rep,name=outcome,proto3" json:"outcome,omitempty"`
+	// A node lacks the service's image, and could not or may not pull it.
+	ImageMissing  bool `protobuf:"varint,5,opt,name=image_missing,json=imageMissing,proto3" json:"image_missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -387,6 +398,13 @@ func (x *Failure) GetOutcome() []string {
 		return x.Outcome
 	}
 	return nil
+}
+
+func (x *Failure) GetImageMissing() bool {
+	if x != nil {
+		return x.ImageMissing
+	}
+	return false
 }
 
 // Change is what a release does to some replicas of one service.
@@ -502,7 +520,7 @@ var File_tug_v1_release_proto protoreflect.FileDescriptor
 
 const file_tug_v1_release_proto_rawDesc = "" +
 	"\n" +
-	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/plan.proto\"\xa4\x05\n" +
+	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/plan.proto\"\xad\x06\n" +
 	"\aRelease\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12*\n" +
@@ -520,18 +538,23 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"rollbackTo\x12$\n" +
 	"\x0erolled_back_by\x18\v \x01(\x04R\frolledBackBy\x12:\n" +
 	"\timage_ids\x18\f \x03(\v2\x1d.tug.v1.Release.ImageIdsEntryR\bimageIds\x12\x18\n" +
-	"\achanged\x18\r \x03(\tR\achanged\x1a9\n" +
+	"\achanged\x18\r \x03(\tR\achanged\x12F\n" +
+	"\rimage_digests\x18\x0e \x03(\v2!.tug.v1.Release.ImageDigestsEntryR\fimageDigests\x1a9\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
 	"\rImageIdsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x82\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
+	"\x11ImageDigestsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa7\x01\n" +
 	"\aFailure\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12/\n" +
 	"\tdiagnosis\x18\x03 \x01(\v2\x11.tug.v1.DiagnosisR\tdiagnosis\x12\x18\n" +
-	"\aoutcome\x18\x04 \x03(\tR\aoutcome\"\xe9\x01\n" +
+	"\aoutcome\x18\x04 \x03(\tR\aoutcome\x12#\n" +
+	"\rimage_missing\x18\x05 \x01(\bR\fimageMissing\"\xe9\x01\n" +
 	"\x06Change\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12&\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x0e.tug.v1.ActionR\x06action\x12\x1a\n" +
@@ -573,7 +596,7 @@ func file_tug_v1_release_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_release_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_tug_v1_release_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_tug_v1_release_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
 var file_tug_v1_release_proto_goTypes = []any{
 	(ReleaseState)(0),             // 0: tug.v1.ReleaseState
 	(Action)(0),                   // 1: tug.v1.Action
@@ -582,24 +605,26 @@ var file_tug_v1_release_proto_goTypes = []any{
 	(*Change)(nil),                // 4: tug.v1.Change
 	nil,                           // 5: tug.v1.Release.ImagesEntry
 	nil,                           // 6: tug.v1.Release.ImageIdsEntry
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
-	(*Diagnosis)(nil),             // 8: tug.v1.Diagnosis
+	nil,                           // 7: tug.v1.Release.ImageDigestsEntry
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*Diagnosis)(nil),             // 9: tug.v1.Diagnosis
 }
 var file_tug_v1_release_proto_depIdxs = []int32{
-	0, // 0: tug.v1.Release.state:type_name -> tug.v1.ReleaseState
-	7, // 1: tug.v1.Release.created_at:type_name -> google.protobuf.Timestamp
-	7, // 2: tug.v1.Release.deadline:type_name -> google.protobuf.Timestamp
-	7, // 3: tug.v1.Release.finished_at:type_name -> google.protobuf.Timestamp
-	5, // 4: tug.v1.Release.images:type_name -> tug.v1.Release.ImagesEntry
-	3, // 5: tug.v1.Release.failure:type_name -> tug.v1.Failure
-	6, // 6: tug.v1.Release.image_ids:type_name -> tug.v1.Release.ImageIdsEntry
-	8, // 7: tug.v1.Failure.diagnosis:type_name -> tug.v1.Diagnosis
-	1, // 8: tug.v1.Change.action:type_name -> tug.v1.Action
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	0,  // 0: tug.v1.Release.state:type_name -> tug.v1.ReleaseState
+	8,  // 1: tug.v1.Release.created_at:type_name -> google.protobuf.Timestamp
+	8,  // 2: tug.v1.Release.deadline:type_name -> google.protobuf.Timestamp
+	8,  // 3: tug.v1.Release.finished_at:type_name -> google.protobuf.Timestamp
+	5,  // 4: tug.v1.Release.images:type_name -> tug.v1.Release.ImagesEntry
+	3,  // 5: tug.v1.Release.failure:type_name -> tug.v1.Failure
+	6,  // 6: tug.v1.Release.image_ids:type_name -> tug.v1.Release.ImageIdsEntry
+	7,  // 7: tug.v1.Release.image_digests:type_name -> tug.v1.Release.ImageDigestsEntry
+	9,  // 8: tug.v1.Failure.diagnosis:type_name -> tug.v1.Diagnosis
+	1,  // 9: tug.v1.Change.action:type_name -> tug.v1.Action
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_release_proto_init() }
@@ -614,7 +639,7 @@ func file_tug_v1_release_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_release_proto_rawDesc), len(file_tug_v1_release_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   5,
+			NumMessages:   6,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

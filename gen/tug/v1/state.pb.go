@@ -277,7 +277,9 @@ type Layout struct {
 	// can differ.
 	Releases map[string]uint64 `protobuf:"bytes,5,rep,name=releases,proto3" json:"releases,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The ingress hosts that the project owns, in order.
-	Hosts         []string `protobuf:"bytes,6,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	Hosts []string `protobuf:"bytes,6,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	// Its preparation pulls every image that may be pulled, as for `deploy --pull`.
+	Pull          bool `protobuf:"varint,7,opt,name=pull,proto3" json:"pull,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -354,6 +356,13 @@ func (x *Layout) GetHosts() []string {
 	return nil
 }
 
+func (x *Layout) GetPull() bool {
+	if x != nil {
+		return x.Pull
+	}
+	return false
+}
+
 // Replica is one slot of a service, placed on a node.
 type Replica struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -367,7 +376,7 @@ type Replica struct {
 	Bindings []*Binding `protobuf:"bytes,4,rep,name=bindings,proto3" json:"bindings,omitempty"`
 	// Its addresses, one pair for each network that it joins.
 	Addresses []*SlotAddress `protobuf:"bytes,5,rep,name=addresses,proto3" json:"addresses,omitempty"`
-	// The image's ID on the node. While config_hash is empty it is only the
+	// The image's identity on the node. While config_hash is empty it is only the
 	// image to prefer.
 	ImageId string `protobuf:"bytes,6,opt,name=image_id,json=imageId,proto3" json:"image_id,omitempty"`
 	// A keyed hash over all that Docker fixes at creation. Empty until the node
@@ -375,7 +384,9 @@ type Replica struct {
 	ConfigHash string `protobuf:"bytes,7,opt,name=config_hash,json=configHash,proto3" json:"config_hash,omitempty"`
 	// The last release that replaced it though its definition was unchanged, as
 	// when a migration's dependents change. The hash covers it.
-	Rerun         uint64 `protobuf:"varint,8,opt,name=rerun,proto3" json:"rerun,omitempty"`
+	Rerun uint64 `protobuf:"varint,8,opt,name=rerun,proto3" json:"rerun,omitempty"`
+	// The registry's digest to which its service's image is pinned, if it has one. The hash leaves it out.
+	ImageDigest   string `protobuf:"bytes,9,opt,name=image_digest,json=imageDigest,proto3" json:"image_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -464,6 +475,13 @@ func (x *Replica) GetRerun() uint64 {
 		return x.Rerun
 	}
 	return 0
+}
+
+func (x *Replica) GetImageDigest() string {
+	if x != nil {
+		return x.ImageDigest
+	}
+	return ""
 }
 
 // Binding is a port as bound on a node.
@@ -695,7 +713,8 @@ type Pin struct {
 	Used bool `protobuf:"varint,5,opt,name=used,proto3" json:"used,omitempty"`
 	// The volume is not Tug's to delete.
 	External bool `protobuf:"varint,6,opt,name=external,proto3" json:"external,omitempty"`
-	// For an anonymous volume: where the service's slot mounts it. The volume, service and slot are then all set.
+	// For an anonymous volume: where the service's slot mounts it. The volume, service and
+	// slot are then all set.
 	Target string `protobuf:"bytes,7,opt,name=target,proto3" json:"target,omitempty"`
 	// For a lasting folder: the project's path. Nothing else but the node is then set.
 	Path          string `protobuf:"bytes,8,opt,name=path,proto3" json:"path,omitempty"`
@@ -1122,17 +1141,18 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\fhttps_listen\x18\f \x01(\tR\vhttpsListen\x12'\n" +
 	"\x0fingress_problem\x18\r \x01(\tR\x0eingressProblem\x12\x10\n" +
 	"\x03mtu\x18\x0e \x01(\rR\x03mtu\x12'\n" +
-	"\x0foverlay_problem\x18\x0f \x01(\tR\x0eoverlayProblem\"\xa1\x02\n" +
+	"\x0foverlay_problem\x18\x0f \x01(\tR\x0eoverlayProblem\"\xb5\x02\n" +
 	"\x06Layout\x12\x12\n" +
 	"\x04home\x18\x01 \x01(\tR\x04home\x12+\n" +
 	"\breplicas\x18\x02 \x03(\v2\x0f.tug.v1.ReplicaR\breplicas\x12(\n" +
 	"\asubnets\x18\x03 \x03(\v2\x0e.tug.v1.SubnetR\asubnets\x12\x1f\n" +
 	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\x128\n" +
 	"\breleases\x18\x05 \x03(\v2\x1c.tug.v1.Layout.ReleasesEntryR\breleases\x12\x14\n" +
-	"\x05hosts\x18\x06 \x03(\tR\x05hosts\x1a;\n" +
+	"\x05hosts\x18\x06 \x03(\tR\x05hosts\x12\x12\n" +
+	"\x04pull\x18\a \x01(\bR\x04pull\x1a;\n" +
 	"\rReleasesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xfd\x01\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xa0\x02\n" +
 	"\aReplica\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x12\n" +
@@ -1142,7 +1162,8 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\bimage_id\x18\x06 \x01(\tR\aimageId\x12\x1f\n" +
 	"\vconfig_hash\x18\a \x01(\tR\n" +
 	"configHash\x12\x14\n" +
-	"\x05rerun\x18\b \x01(\x04R\x05rerun\"\\\n" +
+	"\x05rerun\x18\b \x01(\x04R\x05rerun\x12!\n" +
+	"\fimage_digest\x18\t \x01(\tR\vimageDigest\"\\\n" +
 	"\aBinding\x12 \n" +
 	"\x04port\x18\x01 \x01(\v2\f.tug.v1.PortR\x04port\x12/\n" +
 	"\x13alternate_published\x18\x02 \x01(\rR\x12alternatePublished\"\x8a\x01\n" +

@@ -646,6 +646,116 @@ func (x *IssuerRecord) GetSealedKey() []byte {
 	return nil
 }
 
+// SecretRecord is a stored secret's newest version.
+type SecretRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Counts from 1.
+	Version uint64 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// When it was set.
+	UpdatedAt *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=updated_at,json=updatedAt,proto3" json:"updated_at,omitempty"`
+	// The value, sealed.
+	SealedValue   []byte `protobuf:"bytes,3,opt,name=sealed_value,json=sealedValue,proto3" json:"sealed_value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SecretRecord) Reset() {
+	*x = SecretRecord{}
+	mi := &file_tug_v1_store_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SecretRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SecretRecord) ProtoMessage() {}
+
+func (x *SecretRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_store_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SecretRecord.ProtoReflect.Descriptor instead.
+func (*SecretRecord) Descriptor() ([]byte, []int) {
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *SecretRecord) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *SecretRecord) GetUpdatedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UpdatedAt
+	}
+	return nil
+}
+
+func (x *SecretRecord) GetSealedValue() []byte {
+	if x != nil {
+		return x.SealedValue
+	}
+	return nil
+}
+
+// LoginRecord is a stored registry login.
+type LoginRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The Login, sealed.
+	SealedLogin   []byte `protobuf:"bytes,1,opt,name=sealed_login,json=sealedLogin,proto3" json:"sealed_login,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LoginRecord) Reset() {
+	*x = LoginRecord{}
+	mi := &file_tug_v1_store_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LoginRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LoginRecord) ProtoMessage() {}
+
+func (x *LoginRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_store_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LoginRecord.ProtoReflect.Descriptor instead.
+func (*LoginRecord) Descriptor() ([]byte, []int) {
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *LoginRecord) GetSealedLogin() []byte {
+	if x != nil {
+		return x.SealedLogin
+	}
+	return nil
+}
+
 var File_tug_v1_store_proto protoreflect.FileDescriptor
 
 const file_tug_v1_store_proto_rawDesc = "" +
@@ -697,7 +807,14 @@ const file_tug_v1_store_proto_rawDesc = "" +
 	"accountUrl\x12 \n" +
 	"\vcertificate\x18\x03 \x01(\tR\vcertificate\x12\x1d\n" +
 	"\n" +
-	"sealed_key\x18\x04 \x01(\fR\tsealedKeyB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"sealed_key\x18\x04 \x01(\fR\tsealedKey\"\x86\x01\n" +
+	"\fSecretRecord\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x129\n" +
+	"\n" +
+	"updated_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tupdatedAt\x12!\n" +
+	"\fsealed_value\x18\x03 \x01(\fR\vsealedValue\"0\n" +
+	"\vLoginRecord\x12!\n" +
+	"\fsealed_login\x18\x01 \x01(\fR\vsealedLoginB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_store_proto_rawDescOnce sync.Once
@@ -711,7 +828,7 @@ func file_tug_v1_store_proto_rawDescGZIP() []byte {
 	return file_tug_v1_store_proto_rawDescData
 }
 
-var file_tug_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_tug_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_tug_v1_store_proto_goTypes = []any{
 	(*ClusterRecord)(nil),         // 0: tug.v1.ClusterRecord
 	(*NodeRecord)(nil),            // 1: tug.v1.NodeRecord
@@ -723,21 +840,24 @@ var file_tug_v1_store_proto_goTypes = []any{
 	(*DefinitionRecord)(nil),      // 7: tug.v1.DefinitionRecord
 	(*CertificateRecord)(nil),     // 8: tug.v1.CertificateRecord
 	(*IssuerRecord)(nil),          // 9: tug.v1.IssuerRecord
-	(*Node)(nil),                  // 10: tug.v1.Node
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(*Release)(nil),               // 12: tug.v1.Release
+	(*SecretRecord)(nil),          // 10: tug.v1.SecretRecord
+	(*LoginRecord)(nil),           // 11: tug.v1.LoginRecord
+	(*Node)(nil),                  // 12: tug.v1.Node
+	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*Release)(nil),               // 14: tug.v1.Release
 }
 var file_tug_v1_store_proto_depIdxs = []int32{
-	10, // 0: tug.v1.NodeRecord.node:type_name -> tug.v1.Node
+	12, // 0: tug.v1.NodeRecord.node:type_name -> tug.v1.Node
 	2,  // 1: tug.v1.NodeRecord.grant:type_name -> tug.v1.NodeGrant
-	11, // 2: tug.v1.TokenRecord.expires_at:type_name -> google.protobuf.Timestamp
+	13, // 2: tug.v1.TokenRecord.expires_at:type_name -> google.protobuf.Timestamp
 	2,  // 3: tug.v1.TokenRecord.grant:type_name -> tug.v1.NodeGrant
-	12, // 4: tug.v1.ReleaseRecord.release:type_name -> tug.v1.Release
-	5,  // [5:5] is the sub-list for method output_type
-	5,  // [5:5] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	14, // 4: tug.v1.ReleaseRecord.release:type_name -> tug.v1.Release
+	13, // 5: tug.v1.SecretRecord.updated_at:type_name -> google.protobuf.Timestamp
+	6,  // [6:6] is the sub-list for method output_type
+	6,  // [6:6] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_store_proto_init() }
@@ -754,7 +874,7 @@ func file_tug_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_store_proto_rawDesc), len(file_tug_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -29,10 +29,11 @@ cannot check nodes or free ports.`,
   tugctl config -f compose.yaml -f production.yaml --json`,
 		Args: cli.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			project, err := flags.load(cmd.Context(), a.log)
+			loaded, err := flags.load(cmd.Context(), a.log, nil)
 			if err != nil {
 				return err
 			}
+			project := loaded.Project
 			for _, secret := range project.GetSecrets() {
 				secret.Value = nil
 			}

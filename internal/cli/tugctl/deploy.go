@@ -2,19 +2,23 @@ package tugctl
 
 import (
 	"context"
+	"errors"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/cli"
+	"github.com/tugctl/tug/internal/manifest/compose"
 )
 
 func (a *app) deployCommand() *cobra.Command {
 	var (
-		flags  projectFlags
-		how    releaseFlags
-		asJSON bool
+		flags   projectFlags
+		how     releaseFlags
+		asJSON  bool
+		request = &tugv1.DeployRequest{}
 	)
 	cmd := &cobra.Command{
 		Use:   "deploy",
@@ -37,27 +41,53 @@ interrupted or loses its connection.`,
 			if asJSON && !how.dryRun {
 				return cli.Usagef("--json prints the plan of a --dry-run; after a deploy, use `tugctl status --json`")
 			}
-			project, err := flags.load(cmd.Context(), a.log)
-			if err != nil {
-				return err
+			if request.Adopt && request.Fresh {
+				return cli.Usagef("choose one of --adopt and --fresh")
 			}
-			request := &tugv1.DeployRequest{Project: project, Timeout: durationpb.New(how.timeout), DryRun: how.dryRun}
-			return a.deploy(cmd.Context(), request, how.detach, asJSON)
+			request.Timeout, request.DryRun = durationpb.New(how.timeout), how.dryRun
+			return a.deploy(cmd.Context(), &flags, request, how.detach, asJSON)
 		},
 	}
 	flags.registerForLoad(cmd)
 	how.register(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "with --dry-run, print protobuf JSON")
+	cmd.Flags().BoolVar(&request.Adopt, "adopt", false, "at a first deploy, stop Docker Compose's project of this name on a node and use its data")
+	cmd.Flags().BoolVar(&request.Fresh, "fresh", false, "at a first deploy, leave Docker Compose's project of this name and its data alone")
 	return cmd
 }
 
-func (a *app) deploy(ctx context.Context, request *tugv1.DeployRequest, detach, asJSON bool) error {
+// deploy fills in the request's project, and sends it.
+func (a *app) deploy(ctx context.Context, flags *projectFlags, request *tugv1.DeployRequest, detach, asJSON bool) error {
+	options, err := flags.options()
+	if err != nil {
+		return err
+	}
+	name, err := compose.ProjectName(ctx, options)
+	if err != nil {
+		return err
+	}
 	c, err := a.connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer c.close()
-	name := request.GetProject().GetName()
+	known, err := call(ctx, c, c.GetInputs, &tugv1.GetInputsRequest{Project: name, Adopt: request.Adopt})
+	if err != nil {
+		return err
+	}
+	loaded, err := flags.load(ctx, a.log, known.GetPaths())
+	if err != nil {
+		return err
+	}
+	if len(loaded.Unbuilt) > 0 {
+		return errors.New(strings.Join(loaded.Unbuilt, "\n"))
+	}
+	request.Project = loaded.Project
+	if !request.DryRun {
+		if err := a.upload(ctx, c, loaded.Blobs); err != nil {
+			return err
+		}
+	}
 	response, err := call(ctx, c, c.Deploy, request)
 	switch {
 	case err != nil && request.GetDryRun():

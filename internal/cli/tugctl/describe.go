@@ -99,6 +99,10 @@ func failureLines(f *tugv1.Failure) []string {
 
 func describePin(pin *tugv1.Pin) string {
 	switch {
+	case pin.GetPath() != "":
+		return fmt.Sprintf("folder %s on %s", pin.GetPath(), pin.GetNode())
+	case pin.GetTarget() != "":
+		return fmt.Sprintf("volume %s (%s of %s) on %s", pin.GetVolume(), pin.GetTarget(), replicaName(pin), pin.GetNode())
 	case pin.GetVolume() == "":
 		return fmt.Sprintf("host paths of %s on %s", replicaName(pin), pin.GetNode())
 	case pin.GetExternal():
@@ -110,7 +114,7 @@ func describePin(pin *tugv1.Pin) string {
 
 // isDeletable reports whether `rm --volumes` deletes the data.
 func isDeletable(pin *tugv1.Pin) bool {
-	return pin.GetVolume() != "" && !pin.GetExternal()
+	return (pin.GetVolume() != "" || pin.GetPath() != "") && !pin.GetExternal()
 }
 
 // abridge lists the first few names, and counts the rest.

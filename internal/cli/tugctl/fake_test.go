@@ -108,6 +108,10 @@ func (f *fakeController) handle(_ any, stream grpc.ServerStream) error {
 	}
 	for {
 		step, ok := f.nextStep(name, request)
+		// Every deploy asks this first, and few transcripts care.
+		if !ok && name == "GetInputs" {
+			return stream.SendMsg(&tugv1.GetInputsResponse{})
+		}
 		switch words := strings.SplitN(step, " ", 3); {
 		case !ok || step == "end":
 			return nil

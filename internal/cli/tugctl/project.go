@@ -1,9 +1,12 @@
 package tugctl
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -13,10 +16,14 @@ import (
 	"github.com/tugctl/tug/internal/validate"
 )
 
+// maxStdin is past the loader's own limit, so that the loader reports it.
+const maxStdin = 64 << 20
+
 // projectFlags choose a project, by its name or by its files.
 type projectFlags struct {
 	name                      string
 	files, envFiles, profiles []string
+	stdin                     []byte
 }
 
 // register leaves -f to a command that already uses it.
@@ -46,26 +53,31 @@ func (p *projectFlags) registerForLoad(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVar(&p.profiles, "profile", nil, "also include the services of the profile with this `name`; repeatable")
 }
 
+// options may be called more than once: it keeps standard input.
 func (p *projectFlags) options() (compose.Options, error) {
 	dir, err := os.Getwd()
+	if err == nil && p.stdin == nil && slices.Contains(p.files, "-") {
+		p.stdin, err = io.ReadAll(io.LimitReader(os.Stdin, maxStdin))
+	}
 	return compose.Options{
 		Files: p.files, ProjectName: p.name, Dir: dir, EnvFiles: p.envFiles, Profiles: p.profiles,
-		Environ: os.Environ(), Stdin: os.Stdin,
+		Environ: os.Environ(), Stdin: bytes.NewReader(p.stdin),
 	}, err
 }
 
-// load reads the project, and prints the loader's notices.
-func (p *projectFlags) load(ctx context.Context, log *printer) (*tugv1.Project, error) {
+// load reads the project, and prints the loader's notices. paths is nil offline.
+func (p *projectFlags) load(ctx context.Context, log *printer, paths map[string]tugv1.PathKind) (*compose.Result, error) {
 	options, err := p.options()
 	if err != nil {
 		return nil, err
 	}
+	options.PathKinds = paths
 	result, err := compose.Load(ctx, options)
 	if err != nil {
 		return nil, err
 	}
 	log.notices(result.Notices)
-	return result.Project, nil
+	return result, nil
 }
 
 // lookUpName returns "" if no flag names a project and there is no file to find.

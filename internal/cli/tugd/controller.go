@@ -46,6 +46,7 @@ first start makes the cluster, and writes the credential admin.yaml in the data 
 	flags.StringVar(&config.EtcdCert, "etcd-cert", "", "the `file` of a client certificate for the external etcd")
 	flags.StringVar(&config.EtcdKey, "etcd-key", "", "the `file` of that certificate's key")
 	flags.StringSliceVar(&pools, "subnet-pool", nil, "an IPv4 `prefix` to take project networks from; repeatable (default: 10.208.0.0/12, then 172.16.0.0/12)")
+	flags.BoolVar(&config.PublicOverlay, "overlay-public", false, "let the overlay, which is not encrypted, run between public addresses")
 	flags.StringVar(&config.ACMEDirectory, "acme-directory", "", "the `URL` of the ACME directory to order certificates from (default: Let's Encrypt)")
 	flags.StringVar(&config.ACMEEmail, "acme-email", "", "a contact `address` for the ACME account")
 	flags.StringVar(&config.ACMECA, "acme-ca", "", "a `file` of CA certificates by which to trust that directory (default: the system's)")

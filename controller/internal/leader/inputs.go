@@ -1,0 +1,55 @@
+package leader
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/tugctl/tug/controller/internal/adopt"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// Inputs returns what the cluster adds to a project's file.
+func (l *Leader) Inputs(name string, adopting bool) (*tugv1.GetInputsResponse, error) {
+	inputs := &tugv1.GetInputsResponse{Paths: map[string]tugv1.PathKind{}}
+	return inputs, l.locked(func() error {
+		inputs.Secrets = slices.Sorted(maps.Keys(l.secrets[name]))
+		var state *tugv1.ProjectState
+		p := l.projects[name]
+		if p != nil {
+			state = p.State
+		}
+		for _, s := range p.current().GetServices() {
+			if len(s.Deliveries) > 0 {
+				inputs.Delivered = append(inputs.Delivered, &tugv1.Service{Name: s.Name, Container: &tugv1.ContainerSpec{Image: s.Container.Image}, Deliveries: s.Deliveries})
+			}
+		}
+
+		adoption := state.GetAdoption()
+		if adopting && adoption == nil {
+			node, found, err := l.toAdopt(name)
+			if err != nil {
+				return err
+			}
+			adoption = adopt.Of(node, found)
+		}
+		for path := range adoption.GetPaths() {
+			inputs.Paths[path] = tugv1.PathKind_PATH_KIND_DATA
+		}
+		maps.Copy(inputs.Paths, state.GetPaths())
+		return nil
+	})
+}
+
+// Cargo returns all that the remembered releases ship or deliver.
+func (l *Leader) Cargo() (cargo model.Cargo, err error) {
+	err = l.locked(func() error {
+		var definitions []*tugv1.Project
+		for _, p := range l.projects {
+			definitions = slices.AppendSeq(definitions, maps.Values(p.Definitions))
+		}
+		cargo = model.CargoOf(definitions...)
+		return nil
+	})
+	return cargo, err
+}
