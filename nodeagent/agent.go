@@ -12,14 +12,18 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/docker/docker/client"
 
+	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/internal/pki"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/nodeagent/internal/files"
 	"github.com/tugctl/tug/nodeagent/internal/ingress"
+	"github.com/tugctl/tug/nodeagent/internal/overlay"
 	"github.com/tugctl/tug/nodeagent/internal/project"
 )
 
@@ -27,7 +31,7 @@ const dockerRetry = 500 * time.Millisecond
 
 // Config describes a node.
 type Config struct {
-	// DataDir holds the node's credential, saved plans, hosts files and ingress.
+	// DataDir holds the node's credential, saved plans, ingress and projects' files.
 	DataDir string
 	// Name is the node's name. Empty means the name that it joined under or,
 	// when it joins, the host name in lower case.
@@ -57,6 +61,9 @@ type agent struct {
 	credential *pki.Credential
 	engine     *engine.Engine
 	projects   *project.Set
+	blobs      *blob.Cache
+	// current is the session that a controller has welcomed, or nil.
+	current atomic.Pointer[session]
 	// ingress is nil on a node without one.
 	ingress *ingress.Supervisor
 	// factsChanged is a one-slot signal that the hello may differ.
@@ -101,9 +108,16 @@ func (a *agent) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.engine = engine.New(daemon, engine.Node{Cluster: id.Cluster, Name: id.Name, MTU: func() int { return linkMTU(a.cfg.Address) }}, a.log)
+	a.engine = engine.New(daemon, engine.Node{Cluster: id.Cluster, Name: id.Name, MTU: a.mtu}, a.log)
 	defer a.engine.Close()
-	node := project.Node{Engine: a.engine, Dir: a.dir, Log: a.log, Dial: new(net.Dialer).DialContext}
+	if a.blobs, err = blob.OpenCache(a.dir.BlobsFolder()); err != nil {
+		return err
+	}
+	node := project.Node{
+		Engine: a.engine, Dir: a.dir, Log: a.log, Dial: new(net.Dialer).DialContext,
+		Overlay: overlay.New(id.Cluster+"/"+id.Name, a.cfg.Address, a.log),
+		Files:   files.Open(a.dir.FilesFolder(), a.blobs, a.fetchBlobs), Blobs: a.blobs,
+	}
 	if a.cfg.Ingress != nil {
 		a.ingress = a.newSupervisor()
 		node.Ingress = a.ingress

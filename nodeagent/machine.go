@@ -3,12 +3,15 @@ package nodeagent
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/vishvananda/netlink"
+
+	"github.com/tugctl/tug/nodeagent/internal/overlay"
 )
 
 // checkAddress accepts no address, or one that ports can be bound to.
@@ -16,15 +19,15 @@ func checkAddress(address netip.Addr) error {
 	if !address.IsValid() || address.IsLoopback() {
 		return nil
 	}
-	links, err := linksByAddress()
+	addresses, err := ownAddresses()
 	if err != nil {
 		return fmt.Errorf("list this machine's addresses: %w", err)
 	}
-	if _, found := links[address]; found {
+	if slices.Contains(addresses, address) {
 		return nil
 	}
 	var usable []string
-	for own := range links {
+	for _, own := range addresses {
 		if own.IsGlobalUnicast() {
 			usable = append(usable, own.String())
 		}
@@ -33,36 +36,28 @@ func checkAddress(address netip.Addr) error {
 	return fmt.Errorf("%s is not an address of this machine; give --address one of %s", address, strings.Join(append(usable, "127.0.0.1"), ", "))
 }
 
-// linksByAddress returns the index of the link that has each of the machine's addresses.
-func linksByAddress() (map[netip.Addr]int, error) {
+func ownAddresses() (own []netip.Addr, err error) {
 	addresses, err := dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
-	links := map[netip.Addr]int{}
 	for _, a := range addresses {
 		ip, _ := netip.AddrFromSlice(a.IP)
-		links[ip.Unmap()] = a.LinkIndex
+		own = append(own, ip.Unmap())
 	}
-	return links, err
+	return own, err
 }
 
-// linkMTU returns the smallest MTU among the links of the node's address and
-// its default routes, or 0 if it has none of them.
-func linkMTU(address netip.Addr) (mtu int) {
-	var indexes []int
-	if links, _ := linksByAddress(); links[address] != 0 {
-		indexes = append(indexes, links[address])
-	}
+// mtu returns that of the node's link, and the least among its default routes, of which it may have none.
+func (a *agent) mtu() (link, route int) {
+	route = math.MaxInt
 	routes, _ := ipv4Routes()
 	for _, r := range routes {
-		if isDefault(r) {
-			indexes = append(indexes, r.LinkIndex)
+		if !isDefault(r) {
+			continue
+		}
+		if device, err := net.InterfaceByIndex(r.LinkIndex); err == nil {
+			route = min(route, device.MTU)
 		}
 	}
-	for _, index := range indexes {
-		if link, err := net.InterfaceByIndex(index); err == nil && (mtu == 0 || link.MTU < mtu) {
-			mtu = link.MTU
-		}
-	}
-	return mtu
+	return overlay.LinkMTU(a.cfg.Address), route
 }
 
 // routedPrefixes returns, in order, the IPv4 prefixes that the machine has a route of their own for.

@@ -6,27 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
-	"github.com/tugctl/tug/internal/version"
-	"github.com/tugctl/tug/nodeagent/internal/engine"
 )
 
 const (
 	firstRedial = 100 * time.Millisecond
 	lastRedial  = 2 * time.Second
-	// helloEvery is how often the node's facts are checked for a change.
-	helloEvery   = 10 * time.Second
-	helloTimeout = 2 * time.Second
 )
 
 // stayConnected holds one session after another until ctx ends.
@@ -102,9 +95,9 @@ func (s *session) run(ctx context.Context, turn int) error {
 	if s.stream, err = s.client.Session(ctx); err != nil {
 		return err
 	}
-	hellos := make(chan *tugv1.Node)
-	s.tasks.Go(func() { s.watchFacts(ctx, hellos) })
-	s.tasks.Go(func() { s.send(ctx, hellos) })
+	facts := make(chan *tugv1.SessionRequest)
+	s.tasks.Go(func() { s.watchFacts(ctx, facts) })
+	s.tasks.Go(func() { s.send(ctx, facts) })
 
 	message, err := s.stream.Recv()
 	if err != nil {
@@ -113,6 +106,8 @@ func (s *session) run(ctx context.Context, turn int) error {
 	if err := s.accept(message.GetWelcome()); err != nil {
 		return err
 	}
+	s.current.Store(s)
+	defer s.current.Store(nil)
 	for {
 		if message, err = s.stream.Recv(); err != nil {
 			return err
@@ -179,7 +174,7 @@ func (s *session) obey(ctx context.Context, message *tugv1.SessionResponse) {
 }
 
 // send is the stream's only writer. If it fails, Recv tells why.
-func (s *session) send(ctx context.Context, hellos <-chan *tugv1.Node) {
+func (s *session) send(ctx context.Context, facts <-chan *tugv1.SessionRequest) {
 	synced := s.synced
 	var reported <-chan struct{}
 	for {
@@ -188,8 +183,8 @@ func (s *session) send(ctx context.Context, hellos <-chan *tugv1.Node) {
 			return
 		case <-synced:
 			synced, reported = nil, s.projects.Reported()
-		case hello := <-hellos:
-			if s.stream.Send(&tugv1.SessionRequest{Message: &tugv1.SessionRequest_Hello{Hello: hello}}) != nil {
+		case message := <-facts:
+			if s.stream.Send(message) != nil {
 				return
 			}
 		case <-reported:
@@ -200,56 +195,4 @@ func (s *session) send(ctx context.Context, hellos <-chan *tugv1.Node) {
 			}
 		}
 	}
-}
-
-// watchFacts yields a hello at once, and another whenever it would differ.
-func (s *session) watchFacts(ctx context.Context, hellos chan<- *tugv1.Node) {
-	var last *tugv1.Node
-	for {
-		hello, complete := s.hello(ctx)
-		if !complete && last != nil {
-			hello.Routes = last.GetRoutes()
-		}
-		if !proto.Equal(hello, last) {
-			select {
-			case hellos <- hello:
-				last = hello
-			case <-ctx.Done():
-			}
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.factsChanged:
-		case <-time.After(helloEvery):
-		}
-	}
-}
-
-// hello describes the node as well as it can, and says whether its routes are complete.
-func (a *agent) hello(ctx context.Context) (hello *tugv1.Node, complete bool) {
-	hello = &tugv1.Node{
-		Labels:        slices.Compact(slices.Sorted(slices.Values(a.cfg.Labels))),
-		Version:       version.String(),
-		DockerVersion: a.engine.Version(),
-		Architecture:  runtime.GOARCH,
-	}
-	if a.cfg.Address.IsValid() {
-		hello.Address = a.cfg.Address.String()
-	}
-	if a.ingress != nil {
-		hello.Ingress, hello.IngressProblem = true, engine.Excerpt(a.ingress.Problem())
-		hello.HttpListen, hello.HttpsListen = a.cfg.Ingress.HTTP.String(), a.cfg.Ingress.HTTPS.String()
-	}
-	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
-	defer cancel()
-	routes, routesErr := routedPrefixes()
-	// The controller knows its own subnets, and a deploy should not change the node's record.
-	networks, networksErr := a.engine.AllNetworks(ctx)
-	own := map[string]bool{}
-	for _, n := range networks {
-		own[n.Subnet] = true
-	}
-	hello.Routes = slices.DeleteFunc(routes, func(route string) bool { return own[route] })
-	return hello, routesErr == nil && networksErr == nil
 }

@@ -126,6 +126,12 @@ func (d *Dir) HostsFolder(project string) string {
 	return filepath.Join(d.path, "hosts", FileName(project))
 }
 
+// FilesFolder holds projects' shipped files and lasting folders.
+func (d *Dir) FilesFolder() string { return filepath.Join(d.path, "files") }
+
+// BlobsFolder holds the content from which shipped files are made.
+func (d *Dir) BlobsFolder() string { return filepath.Join(d.path, "blobs") }
+
 // IngressFolder belongs to the ingress process.
 func (d *Dir) IngressFolder() string { return filepath.Join(d.path, "ingress") }
 

@@ -7,98 +7,132 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/mount"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
 )
 
-// HostsPath is where a container finds its hosts file.
-const HostsPath = "/etc/hosts"
-
 // Create makes one of a project's containers, and the volumes that it is first
-// to mount, and returns its ID. hostsFile, unless empty, is mounted on HostsPath.
-func (e *Engine) Create(ctx context.Context, project *tugv1.NodePlan, plan *tugv1.ContainerPlan, image Image, hostsFile string) (string, error) {
+// to mount, and returns its ID. One with a container_name gets it from Start,
+// since the container that it replaces has that name until then.
+func (e *Engine) Create(ctx context.Context, project *tugv1.NodePlan, r Recipe) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	d := e.daemon.Load()
-	request, err := d.request(plan, image, e.labels(project.GetProject(), plan.GetSpec().GetLabels()))
+	d, plan, name := e.daemon.Load(), r.Plan, r.Plan.GetName()
+	request, err := d.request(r, e.labels(project.GetProject(), plan.GetSpec().GetLabels()))
 	if err != nil {
 		return "", err
 	}
-	if hostsFile != "" {
-		// Docker's own is writable too, and some entrypoints add to it.
-		hosts := mount.Mount{Type: mount.TypeBind, Source: hostsFile, Target: HostsPath, ReadOnly: plan.GetSpec().GetReadOnly()}
-		request.HostConfig.Mounts = append(request.HostConfig.Mounts, hosts)
-	}
-	for _, v := range project.GetVolumes() {
-		mounted := slices.ContainsFunc(plan.GetSpec().GetMounts(), func(m *tugv1.Mount) bool {
-			return m.GetType() == tugv1.MountType_MOUNT_TYPE_VOLUME && m.GetSource() == v.GetVolume().GetName()
-		})
-		if mounted {
-			if err := e.ensureVolume(ctx, project.GetProject(), v); err != nil {
-				return "", err
-			}
+	if plan.GetSpec().GetContainerName() != "" {
+		if err := e.checkName(ctx, project, name); err != nil {
+			return "", err
 		}
+		name = generatedName(project.GetProject(), plan.GetKey())
 	}
-	created, err := d.client.ContainerCreate(ctx, request.Config, request.HostConfig, request.NetworkingConfig, nil, plan.GetName())
+	if err := e.provide(ctx, project, plan); err != nil {
+		return "", err
+	}
+	created, err := d.client.ContainerCreate(ctx, request.Config, request.HostConfig, request.NetworkingConfig, parsePlatform(plan.GetSpec().GetPlatform()), name)
 	if errdefs.IsConflict(err) {
-		return e.claimName(ctx, project.GetProject(), plan, err)
+		return e.claimName(ctx, project.GetProject(), name, model.KeyOf(plan.GetKey()), err)
 	}
 	return created.ID, explain(err)
 }
 
-// claimName accepts the container that holds a plan's name if it is the result
-// of an earlier call whose answer was lost.
-func (e *Engine) claimName(ctx context.Context, project string, plan *tugv1.ContainerPlan, conflict error) (string, error) {
-	holder, err := e.docker().ContainerInspect(ctx, plan.GetName())
+func generatedName(project string, key *tugv1.ContainerKey) string {
+	return model.ContainerName(project, nil, &tugv1.Replica{Service: key.GetService(), Slot: key.GetSlot(), ConfigHash: key.GetConfigHash()})
+}
+
+// provide makes sure of a container's volumes, host folders and external networks,
+// so that the lack of one shows before the container that it replaces has stopped.
+func (e *Engine) provide(ctx context.Context, project *tugv1.NodePlan, plan *tugv1.ContainerPlan) error {
+	for _, n := range project.GetNetworks() {
+		joins := func(e *tugv1.Endpoint) bool { return e.GetNetwork() == n.GetNetwork().GetName() }
+		if n.GetNetwork().GetExternal() && slices.ContainsFunc(plan.GetEndpoints(), joins) {
+			if err := e.CheckNetworks(ctx, project.GetProject(), false, n); err != nil {
+				return err
+			}
+		}
+	}
+	mounts := slices.Concat(plan.GetSpec().GetMounts(), plan.GetAnonymous())
+	for _, v := range project.GetVolumes() {
+		if slices.ContainsFunc(mounts, func(m *tugv1.Mount) bool { return isVolume(m) && m.GetSource() == v.GetVolume().GetName() }) {
+			if err := e.ensureVolume(ctx, project.GetProject(), v); err != nil {
+				return err
+			}
+		}
+	}
+	return e.daemon.Load().createHostPaths(mounts)
+}
+
+// checkName refuses a name whose holder will not make way.
+func (e *Engine) checkName(ctx context.Context, project *tugv1.NodePlan, name string) error {
+	holder, err := e.docker().ContainerInspect(ctx, name)
+	// Docker also finds a container by the start of its ID.
+	if err != nil || holder.Name != "/"+name {
+		return explain(unlessGone(err))
+	}
+	labels := holder.Config.Labels
+	if e.projectOf(labels) == project.GetProject() || project.GetStopCompose() && composeContainerOf(labels) == project.GetProject() {
+		return nil
+	}
+	return e.nameTaken(name, labels)
+}
+
+// claimName accepts the container that holds a name if it is the result of an
+// earlier call whose answer was lost.
+func (e *Engine) claimName(ctx context.Context, project, name string, key model.Key, conflict error) (string, error) {
+	holder, err := e.docker().ContainerInspect(ctx, name)
 	switch {
 	case errdefs.IsNotFound(err):
 		// Docker holds a name while it is still making or removing the container.
 		return "", fmt.Errorf("%w yet: %w", ErrUnavailable, explain(conflict))
 	case err != nil:
 		return "", explain(err)
-	case e.projectOf(holder.Config.Labels) != project || keyOf(holder.Config.Labels) != model.KeyOf(plan.GetKey()):
-		return "", fmt.Errorf("the name %s is taken by a container of %s; remove or rename that one", plan.GetName(), e.owner(holder.Config.Labels))
+	case e.projectOf(holder.Config.Labels) != project || keyOf(holder.Config.Labels) != key:
+		return "", e.nameTaken(name, holder.Config.Labels)
 	}
 	return holder.ID, nil
 }
 
-// Start starts a container, having put it on each planned network that it is
-// not on: an older daemon takes only one at creation, a newer one drops a network
-// after a failed start, and one that was made anew has another ID.
+func (e *Engine) nameTaken(name string, holder map[string]string) error {
+	return fmt.Errorf("the name %s is taken by a container of %s; remove or rename that one", name, e.owner(holder))
+}
+
+// Start starts a container, having given it its planned name and networks.
 func (e *Engine) Start(ctx context.Context, c *Container, plan *tugv1.ContainerPlan, networks map[string]Network) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	d := e.daemon.Load()
-	for _, want := range plan.GetEndpoints() {
-		name := want.GetNetwork()
-		have, attached := c.Endpoints[name]
-		if attached && have.Address == want.GetAddress() && (have.NetworkID == "" || have.NetworkID == networks[name].ID) {
-			continue
-		}
-		if attached {
-			if err := d.client.NetworkDisconnect(ctx, name, c.ID, true); err != nil {
-				return explain(err)
+	if name := plan.GetName(); plan.GetSpec().GetContainerName() != "" && c.Name != name {
+		if err := d.client.ContainerRename(ctx, c.ID, name); err != nil {
+			if holder, _ := d.client.ContainerInspect(ctx, name); holder.Config != nil && holder.Name == "/"+name && holder.ID != c.ID {
+				return e.nameTaken(name, holder.Config.Labels)
 			}
-		}
-		if err := d.client.NetworkConnect(ctx, name, c.ID, d.endpointSettings(want)); err != nil {
 			return explain(err)
 		}
+	}
+	if err := d.connect(ctx, c, plan, networks); err != nil {
+		return err
 	}
 	return explain(d.client.ContainerStart(ctx, c.ID, container.StartOptions{}))
 }
 
-// Stop signals a container, and kills it after its grace period.
-func (e *Engine) Stop(ctx context.Context, id string) error {
-	return explain(unlessGone(e.docker().ContainerStop(ctx, id, container.StopOptions{})))
+// Stop runs a container's pre_stop hooks, signals it, and kills it after its
+// grace period. A hook's failure keeps nothing running.
+func (e *Engine) Stop(ctx context.Context, c *Container) error {
+	if err := e.preStop(ctx, c); err != nil {
+		e.log.Warn("pre_stop failed; stopping the container all the same", "container", c.Name, "error", err)
+	}
+	return explain(unlessGone(e.docker().ContainerStop(ctx, c.ID, container.StopOptions{})))
 }
 
-// Remove removes a container, and none of its volumes.
-func (e *Engine) Remove(ctx context.Context, id string) error {
+// Remove removes a container, with the volumes that Docker made for it alone.
+// A volume that was mounted by name always stays.
+func (e *Engine) Remove(ctx context.Context, c *Container) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return explain(unlessGone(e.docker().ContainerRemove(ctx, id, container.RemoveOptions{Force: true})))
+	return explain(unlessGone(e.docker().ContainerRemove(ctx, c.ID, container.RemoveOptions{Force: true, RemoveVolumes: c.scratch})))
 }
 
 func unlessGone(err error) error {

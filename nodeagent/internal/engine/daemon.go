@@ -1,6 +1,7 @@
 // Package engine speaks to the Docker Engine in Tug's terms. It translates
-// plans into API calls and decides nothing. It lists and changes only objects
-// that carry its cluster's and node's labels.
+// plans into API calls and decides nothing. It changes only objects
+// that carry its cluster's and node's labels, and those of a Docker Compose
+// project that it is told to take over.
 package engine
 
 import (

@@ -25,13 +25,20 @@ const (
 	labelSlot     = "tug.slot"
 	labelRevision = "tug.revision"
 	labelHash     = "tug.config-hash"
+	// labelShares, followed by a service's name, is the ID of the container that "service:NAME" stood for.
+	labelShares = "tug.shares."
+	// labelScratch lets a container's unnamed volumes go with it.
+	labelScratch    = "tug.scratch"
+	labelUser       = "tug.user"
+	labelPreStop    = "tug.pre-stop"
+	labelDefinition = "tug.definition"
 )
 
 // Node is the node that an Engine acts for.
 type Node struct {
 	Cluster, Name string
-	// MTU returns the MTU of the node's link, or 0 if that is unknown.
-	MTU func() int
+	// MTU returns that of the link to other nodes, and the least among the default routes.
+	MTU func() (link, route int)
 }
 
 // Engine is one node's share of a Docker daemon. It outlasts the daemon's
@@ -41,11 +48,13 @@ type Engine struct {
 	log     *slog.Logger
 	daemon  atomic.Pointer[Daemon]
 	journal *journal
+	// composeChanged is a one-slot signal.
+	composeChanged chan struct{}
 }
 
 // New returns an Engine that owns d.
 func New(d *Daemon, node Node, log *slog.Logger) *Engine {
-	e := &Engine{node: node, log: log, journal: newJournal()}
+	e := &Engine{node: node, log: log, journal: newJournal(), composeChanged: make(chan struct{}, 1)}
 	e.daemon.Store(d)
 	return e
 }
@@ -121,6 +130,8 @@ func (e *Engine) filter(labels ...string) filters.Args {
 // owner says, for a message, whose an object is.
 func (e *Engine) owner(labels map[string]string) string {
 	switch {
+	case composeProjectOf(labels) != "":
+		return "Docker Compose's project " + labels[composeProject]
 	case labels[labelCluster] == "":
 		return "something other than Tug"
 	case labels[labelCluster] != e.node.Cluster:

@@ -74,8 +74,9 @@ func (e *Engine) follow(ctx context.Context, notify func(Change)) error {
 	}
 	e.journal.replay(past, e.isOurContainer, now)
 	notify(Change{At: now})
+	e.signalCompose()
 
-	wanted := filters.NewArgs(filters.Arg("type", "container"), filters.Arg("type", "network"))
+	wanted := filters.NewArgs(filters.Arg("type", "container"), filters.Arg("type", "network"), filters.Arg("type", "volume"))
 	for action := range strings.FieldsSeq("create start kill oom die pause unpause health_status destroy") {
 		wanted.Add("event", action)
 	}
@@ -91,6 +92,11 @@ func (e *Engine) follow(ctx context.Context, notify func(Change)) error {
 			notify(change)
 		} else if m.Type == events.NetworkEventType && m.Action == events.ActionDestroy {
 			notify(change)
+		} else if m.Action == events.ActionCreate || m.Action == events.ActionDestroy {
+			// A volume's events do not have its labels.
+			if m.Type == events.VolumeEventType || composeContainerOf(m.Actor.Attributes) != "" {
+				e.signalCompose()
+			}
 		}
 	})
 }

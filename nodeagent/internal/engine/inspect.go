@@ -3,7 +3,9 @@ package engine
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -17,9 +19,9 @@ import (
 
 // Container is a container as Docker showed it at one moment.
 type Container struct {
-	ID, Hostname string
-	State        container.ContainerState
-	StartedAt    time.Time
+	ID, Name, Hostname string
+	State              container.ContainerState
+	StartedAt          time.Time
 	// Check is nil if it has no Docker health check.
 	Check *Check
 	// StopSignal asks it to stop, and Grace is the time until it is then killed.
@@ -32,6 +34,13 @@ type Container struct {
 	Volumes   []string
 	// Exits are those after the time given to Inspect, oldest first.
 	Exits []Exit
+	// Shares are the IDs that its "service:NAME" references stood for at its creation, by service.
+	Shares map[string]string
+	// User is that of its Recipe.
+	User User
+
+	preStop string
+	scratch bool
 }
 
 // Endpoint is a container's place on a network.
@@ -77,6 +86,7 @@ func (e *Engine) Inspect(ctx context.Context, id string, after time.Time) (*Cont
 	}
 	c := &Container{
 		ID:        found.ID,
+		Name:      strings.TrimPrefix(found.Name, "/"),
 		Hostname:  found.Config.Hostname,
 		State:     found.State.Status,
 		StartedAt: parseTime(found.State.StartedAt),
@@ -84,7 +94,16 @@ func (e *Engine) Inspect(ctx context.Context, id string, after time.Time) (*Cont
 		Ports:     portsOf(found.NetworkSettings.Ports),
 		Claims:    portsOf(found.HostConfig.PortBindings),
 		Endpoints: map[string]Endpoint{},
+		Shares:    map[string]string{},
+		preStop:   found.Config.Labels[labelPreStop],
+		scratch:   found.Config.Labels[labelScratch] != "",
 	}
+	for label, id := range found.Config.Labels {
+		if service, ok := strings.CutPrefix(label, labelShares); ok {
+			c.Shares[service] = id
+		}
+	}
+	_, _ = fmt.Sscanf(found.Config.Labels[labelUser], "%d:%d", &c.User.UID, &c.User.GID) // Root has no label.
 	c.StopSignal, c.Grace = stopOf(found.Config)
 	for name, settings := range found.NetworkSettings.Networks {
 		endpoint := Endpoint{NetworkID: settings.NetworkID, Address: settings.IPAddress}

@@ -1,10 +1,12 @@
 package engine
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,13 +73,39 @@ func (e *Engine) logs(ctx context.Context, id string, options *tugv1.LogsOptions
 	if since := options.GetSince(); since.GetSeconds() > 0 {
 		request.Since = fmt.Sprintf("%d.%09d", since.GetSeconds(), since.GetNanos())
 	}
+	found, err := e.docker().ContainerInspect(ctx, id)
+	if err != nil {
+		return explain(err)
+	}
 	stream, err := e.docker().ContainerLogs(ctx, id, request)
 	if err != nil {
 		return explain(err)
 	}
 	defer stream.Close()
+	if found.Config.Tty {
+		return explain(copyTerminal(messageWriter{emit, false}, stream))
+	}
 	_, err = stdcopy.StdCopy(messageWriter{emit, false}, messageWriter{emit, true}, stream)
 	return explain(err)
+}
+
+// copyTerminal finds the messages in a terminal's log, which has no frames. Each
+// ends with its line, or where Docker has split a long one.
+func copyTerminal(w messageWriter, stream io.Reader) error {
+	messages := bufio.NewReaderSize(stream, len("2006-01-02T15:04:05.000000000Z ")+maxLine)
+	for {
+		message, err := messages.ReadSlice('\n')
+		if len(message) > 0 {
+			if _, err := w.Write(bytes.TrimSuffix(message, []byte("\r\n"))); err != nil {
+				return err
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+			return err
+		}
+	}
 }
 
 // messageWriter takes one of Docker's log messages at each Write: a time, a space and the text.

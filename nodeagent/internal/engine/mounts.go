@@ -3,16 +3,71 @@ package engine
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/docker/docker/api/types/mount"
+	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
+// HostsPath is where a container finds its hosts file.
+const HostsPath = "/etc/hosts"
+
+// nodeMounts returns all of a container's mounts, each with its source on the node.
+func (r Recipe) nodeMounts() ([]*tugv1.Mount, error) {
+	spec, unwritten := r.Plan.GetSpec(), slices.Clone(r.Plan.GetAnonymous())
+	var all []*tugv1.Mount
+	for _, written := range spec.GetMounts() {
+		m := proto.CloneOf(written)
+		switch m.GetType() {
+		case tugv1.MountType_MOUNT_TYPE_SHIPPED, tugv1.MountType_MOUNT_TYPE_DATA:
+			// Docker must never put an empty folder in the place of one that is missing.
+			m.Type, m.Source, m.CreateHostPath = tugv1.MountType_MOUNT_TYPE_BIND, r.Paths[m.GetTarget()], false
+		case tugv1.MountType_MOUNT_TYPE_ANONYMOUS:
+			i := slices.IndexFunc(unwritten, func(a *tugv1.Mount) bool { return a.GetTarget() == m.GetTarget() })
+			if i < 0 {
+				return nil, fmt.Errorf("mount %s: the plan names no volume for it", m.GetTarget())
+			}
+			m.Source = unwritten[i].GetSource()
+			unwritten = slices.Delete(unwritten, i, i+1)
+		}
+		all = append(all, m)
+	}
+	for _, m := range unwritten {
+		all = append(all, &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_ANONYMOUS, Source: m.GetSource(), Target: m.GetTarget()})
+	}
+	if r.HostsFile != "" {
+		// Docker's own is writable too, and some entrypoints add to it.
+		all = append(all, &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_BIND, Source: r.HostsFile, Target: HostsPath, ReadOnly: spec.GetReadOnly()})
+	}
+	return all, nil
+}
+
+func isVolume(m *tugv1.Mount) bool {
+	return m.GetType() == tugv1.MountType_MOUNT_TYPE_VOLUME || m.GetType() == tugv1.MountType_MOUNT_TYPE_ANONYMOUS
+}
+
+// createHostPaths makes the folders that an older daemon makes only in the short notation.
+func (d *Daemon) createHostPaths(all []*tugv1.Mount) error {
+	for _, m := range all {
+		if m.GetType() != tugv1.MountType_MOUNT_TYPE_BIND || !m.GetCreateHostPath() || fitsShortNotation(m) || d.speaks(apiCreateMountpoint) {
+			continue
+		}
+		if _, err := os.Stat(m.GetSource()); os.IsNotExist(err) {
+			if err := os.MkdirAll(m.GetSource(), 0o755); err != nil {
+				return fmt.Errorf("mount %s: %w", m.GetTarget(), err)
+			}
+		}
+	}
+	return nil
+}
+
 // mounts divides mounts between Docker's two notations. Like Compose it prefers
 // the short one, which alone can relabel, and create a host path on any daemon.
-func (d *Daemon) mounts(all []*tugv1.Mount) (short []string, long []mount.Mount, err error) {
+func (d *Daemon) mounts(r Recipe) (short []string, long []mount.Mount, err error) {
+	all, err := r.nodeMounts()
 	for _, m := range all {
 		if !fitsShortNotation(m) {
 			converted, err := d.longMount(m)
@@ -30,7 +85,7 @@ func (d *Daemon) mounts(all []*tugv1.Mount) (short []string, long []mount.Mount,
 		}
 		short = append(short, shortMount(m))
 	}
-	return short, long, nil
+	return short, long, err
 }
 
 func fitsShortNotation(m *tugv1.Mount) bool {
@@ -41,7 +96,7 @@ func fitsShortNotation(m *tugv1.Mount) bool {
 	case tugv1.MountType_MOUNT_TYPE_VOLUME:
 		return !m.GetNoCopy() && m.GetSubpath() == ""
 	case tugv1.MountType_MOUNT_TYPE_BIND:
-		return m.GetCreateHostPath() || m.GetSelinux() != ""
+		return m.GetRecursive() == "" && (m.GetSelinux() != "" || m.GetCreateHostPath() && m.GetPropagation() == "")
 	default:
 		return false
 	}
@@ -63,7 +118,7 @@ func shortMount(m *tugv1.Mount) string {
 func (d *Daemon) longMount(m *tugv1.Mount) (mount.Mount, error) {
 	long := mount.Mount{Source: m.GetSource(), Target: m.GetTarget(), ReadOnly: m.GetReadOnly()}
 	switch m.GetType() {
-	case tugv1.MountType_MOUNT_TYPE_VOLUME:
+	case tugv1.MountType_MOUNT_TYPE_VOLUME, tugv1.MountType_MOUNT_TYPE_ANONYMOUS:
 		if m.GetSubpath() != "" && !d.speaks(apiSubpath) {
 			return long, d.tooOld("a volume's subpath", 26)
 		}
@@ -71,12 +126,18 @@ func (d *Daemon) longMount(m *tugv1.Mount) (mount.Mount, error) {
 		long.VolumeOptions = &mount.VolumeOptions{NoCopy: m.GetNoCopy(), Subpath: m.GetSubpath()}
 	case tugv1.MountType_MOUNT_TYPE_BIND:
 		if m.GetSelinux() != "" {
-			return long, fmt.Errorf("%s cannot be relabelled for SELinux, since a path has a colon in it", m.GetSource())
+			return long, fmt.Errorf("%s cannot be relabelled for SELinux, since a path has a colon in it or `recursive` is set", m.GetSource())
+		}
+		if m.GetRecursive() == "readonly" && !d.speaks(apiRecursive) {
+			return long, d.tooOld("recursive: readonly", 25)
 		}
 		long.Type = mount.TypeBind
 		long.BindOptions = &mount.BindOptions{
-			Propagation:      mount.Propagation(m.GetPropagation()),
-			CreateMountpoint: m.GetCreateHostPath() && d.speaks(apiCreateMountpoint),
+			Propagation:            mount.Propagation(m.GetPropagation()),
+			CreateMountpoint:       m.GetCreateHostPath() && d.speaks(apiCreateMountpoint),
+			NonRecursive:           m.GetRecursive() == "disabled",
+			ReadOnlyNonRecursive:   m.GetRecursive() == "writable",
+			ReadOnlyForceRecursive: m.GetRecursive() == "readonly",
 		}
 	case tugv1.MountType_MOUNT_TYPE_TMPFS:
 		long.Type = mount.TypeTmpfs

@@ -1,25 +1,95 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/json"
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
 	"strconv"
 
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/network"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 )
 
 const (
-	defaultMTU = 1500
-	optionMTU  = "com.docker.network.driver.mtu"
+	defaultMTU    = 1500
+	vxlanOverhead = 50
+	optionMTU     = "com.docker.network.driver.mtu"
+	optionBridge  = "com.docker.network.bridge.name"
 )
 
 // Network is one of the node's networks.
 type Network struct {
-	ID, Subnet string
+	ID string
+	// Bridge is its device, and Subnet and Gateway its IPv4 addresses. All are empty unless it is managed.
+	Bridge, Subnet, Gateway string
+	// definition is a digest of what the file said of it.
+	definition string
+}
+
+// Matches reports whether the network is as planned. Its MTU does not count.
+func (n Network) Matches(plan *tugv1.NetworkPlan) bool {
+	return n.Subnet == plan.GetSubnet() && n.Gateway == plan.GetGateway() && n.definition == definitionOf(plan.GetNetwork())
+}
+
+// definitionOf is empty for a plain bridge. It may cover only what makes the
+// controller replace a network's containers, which labels do not, and its encoding must never change.
+func definitionOf(n *tugv1.Network) string {
+	fields := map[string]map[string]string{"options": n.GetDriverOpts(), "ipam": n.GetIpamOptions()}
+	settings := map[string]string{"driver": n.GetDriver(), "ipam": n.GetIpamDriver()}
+	if n.GetInternal() {
+		settings["internal"] = "true"
+	}
+	if n.GetEnableIpv6() {
+		settings["ipv6"] = "true"
+	}
+	maps.DeleteFunc(settings, func(_, value string) bool { return value == "" })
+	fields["settings"] = settings
+	for i, pool := range writtenPools(n) {
+		fields[fmt.Sprint("pool", i)] = map[string]string{"subnet": pool.Subnet, "range": pool.IPRange, "gateway": pool.Gateway}
+		fields[fmt.Sprint("aux", i)] = pool.AuxAddress
+	}
+	maps.DeleteFunc(fields, func(_ string, values map[string]string) bool { return len(values) == 0 })
+	if len(fields) == 0 {
+		return ""
+	}
+	text, _ := json.Marshal(fields) // Strings always encode.
+	return fmt.Sprintf("%.8x", sha256.Sum256(text))
+}
+
+// writtenPools returns the pools that go to Docker as the file has them. A
+// managed network's IPv4 pool is the controller's to divide among nodes.
+func writtenPools(n *tugv1.Network) (pools []network.IPAMConfig) {
+	for _, p := range n.GetPools() {
+		if !model.Managed(n) || !isIPv4(p.GetSubnet()) {
+			pools = append(pools, network.IPAMConfig{Subnet: p.GetSubnet(), IPRange: p.GetIpRange(), Gateway: p.GetGateway(), AuxAddress: p.GetAuxAddresses()})
+		}
+	}
+	return pools
+}
+
+func pools(plan *tugv1.NetworkPlan) []network.IPAMConfig {
+	n := plan.GetNetwork()
+	if !model.Managed(n) {
+		return writtenPools(n)
+	}
+	own := network.IPAMConfig{Subnet: plan.GetSubnet(), Gateway: plan.GetGateway(), IPRange: plan.GetIpRange()}
+	if i := slices.IndexFunc(n.GetPools(), func(p *tugv1.AddressPool) bool { return isIPv4(p.GetSubnet()) }); i >= 0 {
+		own.AuxAddress = n.GetPools()[i].GetAuxAddresses()
+	}
+	return append([]network.IPAMConfig{own}, writtenPools(n)...)
+}
+
+func isIPv4(subnet string) bool {
+	prefix, err := netip.ParsePrefix(subnet)
+	return err == nil && prefix.Addr().Is4()
 }
 
 // Networks returns a project's networks by name.
@@ -43,72 +113,53 @@ func (e *Engine) networks(ctx context.Context, filter filters.Args) (map[string]
 	return networks, explain(err)
 }
 
-func networkOf(n network.Summary) Network {
-	if len(n.IPAM.Config) == 0 {
-		return Network{ID: n.ID}
+func networkOf(found network.Summary) Network {
+	n := Network{ID: found.ID, definition: found.Labels[labelDefinition]}
+	i := slices.IndexFunc(found.IPAM.Config, func(pool network.IPAMConfig) bool { return isIPv4(pool.Subnet) })
+	if found.Driver == network.NetworkBridge && i >= 0 {
+		n.Bridge = cmp.Or(found.Options[optionBridge], fmt.Sprintf("br-%.12s", found.ID))
+		n.Subnet, n.Gateway = found.IPAM.Config[i].Subnet, found.IPAM.Config[i].Gateway
 	}
-	return Network{ID: n.ID, Subnet: n.IPAM.Config[0].Subnet}
-}
-
-// CheckNetworks says why the project could not have the networks, if it could not.
-func (e *Engine) CheckNetworks(ctx context.Context, project string, plans ...*tugv1.NetworkPlan) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	existing, err := e.docker().NetworkList(ctx, network.ListOptions{})
-	if err != nil {
-		return explain(err)
-	}
-	for _, plan := range plans {
-		for _, other := range existing {
-			if err := e.clash(project, plan, other); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// clash passes the project's own networks, which give way when the plan no longer has them.
-func (e *Engine) clash(project string, plan *tugv1.NetworkPlan, other network.Summary) error {
-	if e.projectOf(other.Labels) == project {
-		return nil
-	}
-	name := plan.GetNetwork().GetName()
-	if other.Name == name {
-		return fmt.Errorf("the network %s belongs to %s; remove it, or rename this project", name, e.owner(other.Labels))
-	}
-	subnet, err := netip.ParsePrefix(plan.GetSubnet())
-	if err != nil {
-		return fmt.Errorf("network %s: %w", name, err)
-	}
-	for _, pool := range other.IPAM.Config {
-		if taken, err := netip.ParsePrefix(pool.Subnet); err == nil && taken.Overlaps(subnet) {
-			return fmt.Errorf("the subnet %s of %s overlaps %s of the Docker network %s; remove that network", subnet, name, taken, other.Name)
-		}
-	}
-	return nil
+	return n
 }
 
 // CreateNetwork makes one of a project's networks.
 func (e *Engine) CreateNetwork(ctx context.Context, project string, plan *tugv1.NetworkPlan) (Network, error) {
+	n := plan.GetNetwork()
 	options := network.CreateOptions{
-		Driver: network.NetworkBridge,
-		Labels: e.labels(project, nil),
-		IPAM:   &network.IPAM{Config: []network.IPAMConfig{{Subnet: plan.GetSubnet(), Gateway: plan.GetGateway(), IPRange: plan.GetIpRange()}}},
+		Driver:   cmp.Or(n.GetDriver(), network.NetworkBridge),
+		Labels:   e.labels(project, n.GetLabels()),
+		Options:  map[string]string{},
+		Internal: n.GetInternal(),
+		IPAM:     &network.IPAM{Driver: n.GetIpamDriver(), Options: n.GetIpamOptions(), Config: pools(plan)},
 	}
-	if mtu := e.node.MTU(); mtu > 0 && mtu < defaultMTU {
-		options.Options = map[string]string{optionMTU: strconv.Itoa(mtu)}
+	if n.GetEnableIpv6() {
+		options.EnableIPv6 = new(true)
 	}
+	if definition := definitionOf(n); definition != "" {
+		options.Labels[labelDefinition] = definition
+	}
+	if mtu := e.mtu(plan); model.Managed(n) && mtu != defaultMTU {
+		options.Options[optionMTU] = strconv.Itoa(mtu)
+	}
+	maps.Copy(options.Options, n.GetDriverOpts())
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	created, err := e.docker().NetworkCreate(ctx, plan.GetNetwork().GetName(), options)
+	created, err := e.docker().NetworkCreate(ctx, n.GetName(), options)
 	if err != nil {
 		// Docker does not say what is in the way.
-		if clash := e.CheckNetworks(ctx, project, plan); clash != nil {
-			return Network{}, clash
-		}
+		return Network{}, cmp.Or(e.CheckNetworks(ctx, project, false, plan), explain(err))
 	}
-	return Network{ID: created.ID, Subnet: plan.GetSubnet()}, explain(err)
+	return networkOf(network.Summary{ID: created.ID, Driver: options.Driver, Labels: options.Labels, Options: options.Options, IPAM: *options.IPAM}), nil
+}
+
+// mtu fits a bridge's packets through the node's link, inside VXLAN if need be, and through its default route.
+func (e *Engine) mtu(plan *tugv1.NetworkPlan) int {
+	link, route := e.node.MTU()
+	if plan.GetMtu() == 0 {
+		return min(defaultMTU, link, route)
+	}
+	return min(int(plan.GetMtu()), link-vxlanOverhead, route)
 }
 
 // RemoveNetwork removes a network on which no container runs.

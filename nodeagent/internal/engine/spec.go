@@ -4,13 +4,11 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"net"
-	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/docker/docker/api/types/container"
-	"github.com/docker/docker/api/types/network"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
@@ -18,82 +16,164 @@ import (
 // The API versions that brought features which plans can ask for.
 const (
 	apiCreateMountpoint = "1.42"
+	apiAnnotations      = "1.43"
 	apiStartInterval    = "1.44"
+	apiRecursive        = "1.44"
 	// apiEndpoints takes a MAC for each network, and several networks at creation.
-	apiEndpoints = "1.44"
-	apiSubpath   = "1.45"
+	apiEndpoints     = "1.44"
+	apiSubpath       = "1.45"
+	apiGwPriority    = "1.48"
+	apiInterfaceName = "1.49"
 )
 
-// request translates a plan into what Docker needs to create its container,
+// Recipe is a container's plan, with what its references stand for on this node.
+type Recipe struct {
+	Plan  *tugv1.ContainerPlan
+	Image Image
+	// HostsFile, unless empty, is mounted on HostsPath.
+	HostsFile string
+	// Paths are the sources of its shipped and data mounts on the node, by target.
+	Paths map[string]string
+	// User owns them.
+	User User
+	// Shares are the IDs of the containers behind its "service:NAME" references, by service.
+	Shares map[string]string
+}
+
+// request translates a recipe into what Docker needs to create its container,
 // the way that Docker Compose does.
-func (d *Daemon) request(plan *tugv1.ContainerPlan, image Image, labels map[string]string) (container.CreateRequest, error) {
-	spec := plan.GetSpec()
-	labels[labelService] = plan.GetKey().GetService()
-	labels[labelSlot] = strconv.Itoa(int(plan.GetKey().GetSlot()))
-	labels[labelHash] = plan.GetKey().GetConfigHash()
-	labels[labelRevision] = strconv.FormatUint(plan.GetRevision(), 10)
-
-	config := &container.Config{
-		Image:        image.name,
-		Cmd:          arguments(spec.GetCommand()),
-		Entrypoint:   arguments(spec.GetEntrypoint()),
-		Labels:       labels,
-		User:         spec.GetUser(),
-		WorkingDir:   spec.GetWorkingDir(),
-		Hostname:     spec.GetHostname(),
-		StopSignal:   spec.GetStopSignal(),
-		AttachStdout: true,
-		AttachStderr: true,
+func (d *Daemon) request(r Recipe, labels map[string]string) (request container.CreateRequest, err error) {
+	spec := r.Plan.GetSpec()
+	if len(spec.GetAnnotations()) > 0 && !d.speaks(apiAnnotations) {
+		return request, d.tooOld("annotations", 24)
 	}
-	if config.Cmd != nil && len(config.Cmd) == 0 && config.Entrypoint == nil {
-		// Docker leaves out the image's CMD only when it is given an entrypoint.
-		config.Entrypoint = image.entrypoint
-	}
-	for _, name := range slices.Sorted(maps.Keys(spec.GetEnvironment())) {
-		config.Env = append(config.Env, name+"="+spec.GetEnvironment()[name])
-	}
-	if grace := spec.GetStopGracePeriod(); grace != nil {
-		config.StopTimeout = new(int(math.Ceil(grace.AsDuration().Seconds())))
-	}
-	host := &container.HostConfig{
-		NetworkMode:    network.NetworkNone,
-		RestartPolicy:  restartPolicy(plan),
-		LogConfig:      d.logConfig(spec.GetLogging()),
-		Resources:      resources(spec),
-		Tmpfs:          spec.GetTmpfs(),
-		ReadonlyRootfs: spec.GetReadOnly(),
-		ShmSize:        spec.GetShmSize(),
-		CapAdd:         spec.GetCapAdd(),
-		CapDrop:        spec.GetCapDrop(),
-	}
-	if spec != nil {
-		host.Init = spec.Init
-	}
-	for _, entry := range plan.GetExtraHosts() {
-		host.ExtraHosts = append(host.ExtraHosts, entry.GetName()+":"+entry.GetAddress())
-	}
-
-	endpoints := map[string]*network.EndpointSettings{}
-	for i, endpoint := range plan.GetEndpoints() {
-		if i == 0 {
-			host.NetworkMode = container.NetworkMode(endpoint.GetNetwork())
-		}
-		// For an older daemon, Start connects the others.
-		if i == 0 || d.speaks(apiEndpoints) {
-			endpoints[endpoint.GetNetwork()] = d.endpointSettings(endpoint)
-		}
-	}
-
-	request := container.CreateRequest{Config: config, HostConfig: host, NetworkingConfig: &network.NetworkingConfig{EndpointsConfig: endpoints}}
-	var err error
-	if config.ExposedPorts, host.PortBindings, err = dockerPorts(spec.GetExpose(), plan.GetPorts()); err != nil {
+	config, host := configOf(r), d.hostConfig(r)
+	request.Config, request.HostConfig = config, host
+	if config.ExposedPorts, host.PortBindings, err = dockerPorts(spec.GetExpose(), r.Plan.GetPorts()); err != nil {
 		return request, err
 	}
 	if config.Healthcheck, err = d.healthcheck(spec.GetHealthcheck()); err != nil {
 		return request, err
 	}
-	host.Binds, host.Mounts, err = d.mounts(spec.GetMounts())
-	return request, err
+	if host.Resources, err = resources(spec); err != nil {
+		return request, err
+	}
+	if host.Binds, host.Mounts, err = d.mounts(r); err != nil {
+		return request, err
+	}
+	if err = d.setNetworking(&request, r); err != nil {
+		return request, err
+	}
+	config.Labels = labels
+	return request, r.label(labels)
+}
+
+// label adds what the agent must know of the container once it has left the plan.
+func (r Recipe) label(labels map[string]string) (err error) {
+	key, spec := r.Plan.GetKey(), r.Plan.GetSpec()
+	labels[labelService] = key.GetService()
+	labels[labelSlot] = strconv.Itoa(int(key.GetSlot()))
+	labels[labelHash] = key.GetConfigHash()
+	labels[labelRevision] = strconv.FormatUint(r.Plan.GetRevision(), 10)
+	if r.User != (User{}) {
+		labels[labelUser] = fmt.Sprintf("%d:%d", r.User.UID, r.User.GID)
+	}
+	for service, id := range r.Shares {
+		labels[labelShares+service] = id
+	}
+	// With volumes_from, Docker would also remove the anonymous volumes that came from others.
+	if len(r.Image.Volumes) > 0 && len(spec.GetVolumesFrom()) == 0 {
+		labels[labelScratch] = "true"
+	}
+	if len(spec.GetPreStop()) > 0 {
+		labels[labelPreStop], err = encodeHooks(spec.GetPreStop())
+	}
+	return err
+}
+
+func configOf(r Recipe) *container.Config {
+	spec := r.Plan.GetSpec()
+	config := &container.Config{
+		Image:        r.Image.name,
+		Cmd:          arguments(spec.GetCommand()),
+		Entrypoint:   arguments(spec.GetEntrypoint()),
+		Env:          append(environment(spec.GetEnvironment()), spec.GetUnsetEnvironment()...),
+		User:         spec.GetUser(),
+		WorkingDir:   spec.GetWorkingDir(),
+		Hostname:     spec.GetHostname(),
+		Domainname:   spec.GetDomainname(),
+		StopSignal:   spec.GetStopSignal(),
+		Tty:          spec.GetTty(),
+		OpenStdin:    spec.GetStdinOpen(),
+		AttachStdout: true,
+		AttachStderr: true,
+	}
+	if config.Cmd != nil && len(config.Cmd) == 0 && config.Entrypoint == nil {
+		// Docker leaves out the image's CMD only when it is given an entrypoint.
+		config.Entrypoint = r.Image.entrypoint
+	}
+	if grace := spec.GetStopGracePeriod(); grace != nil {
+		config.StopTimeout = new(int(math.Ceil(grace.AsDuration().Seconds())))
+	}
+	return config
+}
+
+func (d *Daemon) hostConfig(r Recipe) *container.HostConfig {
+	spec := r.Plan.GetSpec()
+	host := &container.HostConfig{
+		RestartPolicy:  restartPolicy(r.Plan),
+		LogConfig:      d.logConfig(spec.GetLogging()),
+		Tmpfs:          spec.GetTmpfs(),
+		ReadonlyRootfs: spec.GetReadOnly(),
+		ShmSize:        spec.GetShmSize(),
+		CapAdd:         spec.GetCapAdd(),
+		CapDrop:        spec.GetCapDrop(),
+		PidMode:        container.PidMode(r.resolve(spec.GetPid())),
+		IpcMode:        container.IpcMode(r.resolve(spec.GetIpc())),
+		UTSMode:        container.UTSMode(spec.GetUts()),
+		UsernsMode:     container.UsernsMode(spec.GetUsernsMode()),
+		CgroupnsMode:   container.CgroupnsMode(spec.GetCgroup()),
+		Privileged:     spec.GetPrivileged(),
+		Sysctls:        spec.GetSysctls(),
+		GroupAdd:       spec.GetGroupAdd(),
+		Runtime:        spec.GetRuntime(),
+		StorageOpt:     spec.GetStorageOpt(),
+		Annotations:    spec.GetAnnotations(),
+		OomScoreAdj:    int(spec.GetOomScoreAdj()),
+		VolumeDriver:   spec.GetVolumeDriver(),
+	}
+	if spec != nil {
+		host.Init = spec.Init
+	}
+	for _, from := range spec.GetVolumesFrom() {
+		host.VolumesFrom = append(host.VolumesFrom, strings.TrimPrefix(r.resolve(from), "container:"))
+	}
+	for _, option := range spec.GetSecurityOpt() {
+		// Docker's clients act on this one; its API does not know it.
+		if option == "systempaths=unconfined" {
+			host.MaskedPaths, host.ReadonlyPaths = []string{}, []string{}
+		} else {
+			host.SecurityOpt = append(host.SecurityOpt, option)
+		}
+	}
+	return host
+}
+
+// resolve turns "service:NAME" into "container:ID", and keeps what follows.
+func (r Recipe) resolve(reference string) string {
+	rest, ok := strings.CutPrefix(reference, "service:")
+	if !ok {
+		return reference
+	}
+	service, _, _ := strings.Cut(rest, ":")
+	return "container:" + r.Shares[service] + rest[len(service):]
+}
+
+func environment(values map[string]string) (list []string) {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		list = append(list, name+"="+values[name])
+	}
+	return list
 }
 
 // arguments keeps empty apart from unset.
@@ -128,18 +208,6 @@ func (d *Daemon) logConfig(logging *tugv1.Logging) container.LogConfig {
 	return container.LogConfig{Type: logging.GetDriver(), Config: logging.GetOptions()}
 }
 
-func resources(spec *tugv1.ContainerSpec) container.Resources {
-	limits := spec.GetResources()
-	r := container.Resources{Memory: limits.GetMemoryLimit(), MemoryReservation: limits.GetMemoryReservation(), NanoCPUs: limits.GetNanoCpus()}
-	if pids := limits.GetPidsLimit(); pids != 0 {
-		r.PidsLimit = &pids
-	}
-	for _, u := range spec.GetUlimits() {
-		r.Ulimits = append(r.Ulimits, &container.Ulimit{Name: u.GetName(), Soft: u.GetSoft(), Hard: u.GetHard()})
-	}
-	return r
-}
-
 func (d *Daemon) healthcheck(h *tugv1.Healthcheck) (*container.HealthConfig, error) {
 	if h == nil {
 		return nil, nil
@@ -158,19 +226,6 @@ func (d *Daemon) healthcheck(h *tugv1.Healthcheck) (*container.HealthConfig, err
 	return config, nil
 }
 
-// endpointSettings makes the MAC 02:42 and the IPv4 address, as older daemons
-// do by themselves. A neighbour's ARP entry then outlasts a replacement.
-func (d *Daemon) endpointSettings(endpoint *tugv1.Endpoint) *network.EndpointSettings {
-	settings := &network.EndpointSettings{Aliases: endpoint.GetAliases()}
-	if endpoint.GetAddress() != "" {
-		settings.IPAMConfig = &network.EndpointIPAMConfig{IPv4Address: endpoint.GetAddress()}
-	}
-	if address, err := netip.ParseAddr(endpoint.GetAddress()); err == nil && d.speaks(apiEndpoints) {
-		settings.MacAddress = append(net.HardwareAddr{0x02, 0x42}, address.AsSlice()...).String()
-	}
-	return settings
-}
-
-func (d *Daemon) tooOld(feature string, needs int) error {
-	return fmt.Errorf("%s needs Docker %d or later, and this node has %s; upgrade Docker, or do without it", feature, needs, d.version)
+func (d *Daemon) tooOld(feature string, needs float64) error {
+	return fmt.Errorf("%s needs Docker %g or later, and this node has %s; upgrade Docker, or do without it", feature, needs, d.version)
 }

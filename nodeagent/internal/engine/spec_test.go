@@ -28,7 +28,7 @@ func requestFor(t *testing.T, api, text string) (container.CreateRequest, error)
 		t.Fatal(err)
 	}
 	d := &Daemon{client: c, version: "20.10.0", needsRotation: true}
-	return d.request(plan, Image{name: "app", entrypoint: []string{"/app"}}, map[string]string{})
+	return d.request(Recipe{Plan: plan, Image: Image{name: "app", entrypoint: []string{"/app"}}}, map[string]string{})
 }
 
 func TestNetworksByAPIVersion(t *testing.T) {

@@ -86,6 +86,19 @@ func Update(path string, entries []Entry) error {
 	return errors.Join(update(f, entries), f.Close())
 }
 
+// Copy starts the file at path anew with another's lines, which Update then
+// leaves alone. No running container may have it. A missing file has no lines.
+func Copy(path, from string) error {
+	content, err := os.ReadFile(from)
+	if err != nil && !os.IsNotExist(err) {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(path, content, 0o644)
+}
+
 func update(f *os.File, entries []Entry) error {
 	// The umask may have taken bits from a new file.
 	if err := f.Chmod(0o644); err != nil {

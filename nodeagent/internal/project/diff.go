@@ -1,7 +1,6 @@
 package project
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -24,11 +23,15 @@ const (
 	inspect       action = "inspect"
 	create        action = "create"
 	start         action = "start"
+	postStart     action = "run post_start in"
 	stop          action = "stop"
 	remove        action = "remove"
 	createNetwork action = "create network"
 	removeNetwork action = "remove network"
 	deleteVolume  action = "delete volume"
+	deletePaths   action = "delete the lasting folders"
+	forgetFiles   action = "remove the files of old containers"
+	stopCompose   action = "stop Docker Compose's project"
 )
 
 // step is one thing to do: to a container, by key, or to a network or volume, by name.
@@ -52,25 +55,14 @@ func diff(plan *tugv1.NodePlan, o *observed) []step {
 			steps = append(steps, step{action: deleteVolume, name: name})
 		}
 	}
-	return steps
-}
-
-func networkSteps(plan *tugv1.NodePlan, o *observed) (steps []step) {
-	keep := map[string]bool{}
-	for _, n := range plan.GetNetworks() {
-		name := n.GetNetwork().GetName()
-		keep[name] = !o.outdated(n)
-		if _, exists := o.networks[name]; !exists {
-			steps = append(steps, step{action: createNetwork, name: name})
-		}
+	if plan.GetDeletePaths() && o.confirmed && !o.pathsDeleted && !pathsInUse(plan, o) {
+		steps = append(steps, step{action: deletePaths})
 	}
-	for _, name := range slices.Sorted(maps.Keys(o.networks)) {
-		if keep[name] || !o.confirmed {
-			continue
-		}
-		if !o.anyContainer(func(_ model.Key, c *container) bool { return c.busy == create || c.isOn(name) && c.mayRun() }) {
-			steps = append(steps, step{action: removeNetwork, name: name})
-		}
+	if o.litter && o.confirmed {
+		steps = append(steps, step{action: forgetFiles})
+	}
+	if composeMustStop(plan, o) {
+		steps = append(steps, step{action: stopCompose})
 	}
 	return steps
 }
@@ -93,10 +85,12 @@ func nextAction(plan *tugv1.NodePlan, o *observed, key model.Key) action {
 		return idle
 	case c.plan == nil:
 		return retire(plan, o, key)
-	case c.condemned() && c.docker.Active():
+	case (c.condemned() || o.orphaned(c)) && c.docker.Active(), o.leftBehind(c), blocksRemaking(plan, o, c):
 		return stop
-	case c.condemned():
+	case c.condemned() || o.orphaned(c):
 		return remove
+	case c.awaitsHooks() && c.running() && !c.finished():
+		return postStart
 	case c.docker.Active() && !c.inspectAt().IsZero() && !o.now.Before(c.inspectAt()):
 		return inspect
 	case c.finished() || c.stillborn():
@@ -106,11 +100,13 @@ func nextAction(plan *tugv1.NodePlan, o *observed, key model.Key) action {
 		return stop
 	case c.docker.Active() || o.now.Before(c.history.retryAt()) || missingNetwork(plan, o, c) != "":
 		return idle
+	case o.cutOff(c) || c.docker == nil && (c.discarded || o.missingTarget(c) != ""):
+		return idle
 	case c.docker == nil:
 		return create
 	case c.docker.State == docker.StateDead:
 		return remove
-	case obstacle(o, key) != "":
+	case obstacle(plan, o, key) != "":
 		return idle
 	default:
 		return start
@@ -125,7 +121,7 @@ func retire(plan *tugv1.NodePlan, o *observed, key model.Key) action {
 		return idle
 	}
 	awaited := o.anyContainer(func(k model.Key, next *container) bool {
-		return sameSlot(k, key) && next.plan != nil && (next.docker == nil || next.stillborn()) && !next.finished()
+		return sameSlot(k, key) && next.plan != nil && (next.docker == nil || next.stillborn() || o.cutOff(next)) && !next.finished()
 	})
 	// The successor cannot be created while this one keeps its network from being remade.
 	inTheWay := slices.ContainsFunc(plan.GetNetworks(), func(n *tugv1.NetworkPlan) bool {
@@ -141,25 +137,24 @@ func retire(plan *tugv1.NodePlan, o *observed, key model.Key) action {
 	}
 }
 
-// missingNetwork returns one of the container's networks that is not yet as planned, or "".
-func missingNetwork(plan *tugv1.NodePlan, o *observed, c *container) string {
-	for _, n := range plan.GetNetworks() {
-		name := n.GetNetwork().GetName()
-		joins := slices.ContainsFunc(c.plan.GetEndpoints(), func(e *tugv1.Endpoint) bool { return e.GetNetwork() == name })
-		if _, exists := o.networks[name]; joins && (!exists || o.outdated(n)) {
-			return name
-		}
-	}
-	return ""
-}
-
 // obstacle says what a container's start waits for, or "" if nothing.
-func obstacle(o *observed, key model.Key) string {
+func obstacle(plan *tugv1.NodePlan, o *observed, key model.Key) string {
 	c := o.containers[key]
 	if o.anyContainer(func(k model.Key, old *container) bool {
 		return old.plan == nil && old.mayRun() && (sameSlot(k, key) || holdsWhatItNeeds(o, k, c.plan))
 	}) {
 		return "an old container to stop"
+	}
+	if o.anyContainer(func(_ model.Key, old *container) bool {
+		return old.plan == nil && old.docker != nil && old.docker.Name != "" && old.docker.Name == c.plan.GetName()
+	}) {
+		return "an old container to give up its name"
+	}
+	if o.awaitsCompose(plan) {
+		return "Docker Compose's containers to stop"
+	}
+	if service := o.missingTarget(c); service != "" {
+		return service
 	}
 	if !o.now.Before(c.idleSince.Add(dependencyWait)) {
 		return ""
@@ -199,7 +194,7 @@ func holdsWhatItNeeds(o *observed, key model.Key, plan *tugv1.ContainerPlan) boo
 		return false
 	}
 	for _, e := range plan.GetEndpoints() {
-		if held, on := old.Endpoints[e.GetNetwork()]; on && held.Address == e.GetAddress() {
+		if held, on := old.Endpoints[e.GetNetwork()]; on && held.Address != "" && held.Address == e.GetAddress() {
 			return true
 		}
 	}
@@ -208,7 +203,7 @@ func holdsWhatItNeeds(o *observed, key model.Key, plan *tugv1.ContainerPlan) boo
 			return true
 		}
 	}
-	sharesVolume := slices.ContainsFunc(plan.GetSpec().GetMounts(), func(m *tugv1.Mount) bool {
+	sharesVolume := slices.ContainsFunc(slices.Concat(plan.GetSpec().GetMounts(), plan.GetAnonymous()), func(m *tugv1.Mount) bool {
 		return model.HoldsData(m) && slices.Contains(old.Volumes, m.GetSource())
 	})
 	return sharesVolume && !o.anyContainer(func(k model.Key, c *container) bool { return k.Service == key.Service && c.plan != nil })

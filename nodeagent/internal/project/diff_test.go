@@ -1,6 +1,7 @@
 package project
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -124,6 +125,28 @@ func TestDiff(t *testing.T) {
 			s.wanted("web", "b", absent)
 		}, "stop web-1-a"},
 		{"and is then remade", func(s *scene) { s.plan.Networks[0].Subnet = "10.0.1.0/24"; s.wanted("web", "a", "exited") }, "remove network net"},
+		{"a planned container makes way for a network that another needs", func(s *scene) {
+			s.plan.Networks[0].Network.Internal = true
+			s.wanted("web", "a", "running")
+			s.wanted("db", "b", absent)
+		}, "stop web-1-a"},
+		{"but not for nothing", func(s *scene) { s.plan.Networks[0].Network.Internal = true; s.wanted("web", "a", "running") }, ""},
+		{"labels and the MTU remake no network", func(s *scene) {
+			s.plan.Networks[0].Network.Labels, s.plan.Networks[0].Mtu = map[string]string{"a": "b"}, 1300
+		}, ""},
+		{"without the overlay only what has run comes back", func(s *scene) {
+			s.links.err = errors.New("no VXLAN")
+			s.wanted("db", "a", "exited")
+			s.unwanted("web", "a", "running")
+			s.wanted("web", "b", "created").docker.StartedAt = time.Time{}
+		}, "start db-1-a"},
+		{"Compose runs until every container exists", func(s *scene) {
+			s.plan.StopCompose = true
+			s.wanted("db", "a", "created").docker.StartedAt = time.Time{}
+			s.wanted("web", "a", absent)
+		}, "create web-1-a"},
+		{"and stops before any start", func(s *scene) { s.plan.StopCompose = true; s.wanted("db", "a", "exited") }, "stop Docker Compose's project"},
+		{"lasting folders outlive their users", func(s *scene) { s.plan.DeletePaths = true; s.unwanted("db", "a", "exited") }, "remove db-1-a"},
 		{"a volume outlives its users", func(s *scene) {
 			s.plan.DeleteVolumes = []string{"used", "free"}
 			s.unwanted("db", "a", "exited").docker.Volumes = []string{"used"}

@@ -47,6 +47,8 @@ type history struct {
 	// Exit is the last one, and Lines the output at that time, or when it fell ill.
 	Exit  *engine.Exit `json:"exit,omitempty"`
 	Lines []string     `json:"lines,omitempty"`
+	// Hooked is the start of the last run whose post_start hooks have succeeded.
+	Hooked time.Time `json:"hooked,omitzero"`
 	// Health is what the agent's own probes have found.
 	Health health.Record `json:"health,omitzero"`
 	illness
@@ -67,7 +69,7 @@ type illness struct {
 
 // renew forgets every failure, but not a success.
 func (h *history) renew(attempt uint64, now time.Time) {
-	fresh := history{Attempt: attempt, Since: now, Seen: h.Seen, Health: h.Health, illness: illness{Veteran: h.Veteran}}
+	fresh := history{Attempt: attempt, Since: now, Seen: h.Seen, Hooked: h.Hooked, Health: h.Health, illness: illness{Veteran: h.Veteran}}
 	fresh.Health.Forgive()
 	if h.Final == done {
 		fresh.Final, fresh.Exit = done, h.Exit

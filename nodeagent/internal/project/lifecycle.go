@@ -18,34 +18,51 @@ func (w *worker) containerCall(ctx, superseded context.Context, s step) func() (
 	project, plan, have, id := w.plan, c.plan, c.docker, c.id
 	var hostsFile string
 	if s.action == create || s.action == start {
-		hostsFile = w.writeHosts(s.key, c)
+		hostsFile = w.prepareHosts(s.key, c)
 		if err := c.hostsErr; err != nil {
 			return func() (string, error) { return id, err }
 		}
 	}
 	switch s.action {
 	case create:
-		return func() (string, error) {
-			image, err := w.engine.Fetch(superseded, plan.GetSpec().GetImage(), plan.GetPullPolicy(), plan.GetImageId())
-			select {
-			case <-superseded.Done():
-				return "", nil
-			default:
+		recipe := engine.Recipe{Plan: plan, HostsFile: hostsFile, Shares: w.shares(c)}
+		return func() (_ string, err error) {
+			recipe.Image, err = w.engine.Fetch(superseded, engine.Source{
+				Reference: plan.GetSpec().GetImage(), Platform: plan.GetSpec().GetPlatform(), PreferID: plan.GetImageId(), Policy: plan.GetPullPolicy(),
+			})
+			if err == nil {
+				err = w.placeFiles(superseded, project, &recipe)
 			}
-			if err != nil {
-				return "", err
+			if err != nil || superseded.Err() != nil {
+				return "", unlessSuperseded(superseded, err)
 			}
-			return w.engine.Create(ctx, project, plan, image, hostsFile)
+			return w.engine.Create(ctx, project, recipe)
 		}
 	case start:
 		networks := maps.Clone(w.networks)
-		return func() (string, error) { return id, w.engine.Start(ctx, have, plan, networks) }
+		return func() (string, error) {
+			if err := w.applyFiles(superseded, project, plan, have.User); err != nil {
+				return id, unlessSuperseded(superseded, err)
+			}
+			return id, w.engine.Start(ctx, have, plan, networks)
+		}
+	case postStart:
+		return func() (string, error) { return id, w.engine.RunHooks(superseded, id, plan.GetSpec().GetPostStart()) }
 	case stop:
-		return func() (string, error) { return id, w.engine.Stop(ctx, id) }
+		return func() (string, error) { return id, w.engine.Stop(ctx, have) }
 	case remove:
-		return func() (string, error) { return id, w.engine.Remove(ctx, id) }
+		return func() (string, error) { return id, w.engine.Remove(ctx, have) }
 	default:
 		return func() (string, error) { return id, nil }
+	}
+}
+
+func unlessSuperseded(superseded context.Context, err error) error {
+	select {
+	case <-superseded.Done():
+		return nil
+	default:
+		return err
 	}
 }
 
@@ -54,7 +71,7 @@ func (w *worker) containerCall(ctx, superseded context.Context, s step) func() (
 func (w *worker) onContainer(ctx context.Context, s step, call func() (string, error)) task {
 	c := w.containers[s.key]
 	c.busy = s.action
-	plan, seen, ready := c.plan, c.history.Seen, c.ready
+	plan, before, seen, ready := c.plan, c.docker, c.history.Seen, c.ready
 	return func() func() error {
 		id, err := call()
 		v := w.view(ctx, id, seen)
@@ -63,8 +80,13 @@ func (w *worker) onContainer(ctx context.Context, s step, call func() (string, e
 		}
 		return func() error {
 			c.busy = idle
-			if s.action == stop {
+			switch {
+			case s.action == stop:
 				c.history.Since = v.at
+			case s.action == postStart && err == nil:
+				c.history.Hooked, w.unsaved = before.StartedAt, true
+			case s.action == remove && err == nil && plan == nil:
+				c.discarded, w.litter = true, true
 			}
 			w.takeView(s.key, v)
 			if s.action != create && s.action != start || !isVerdict(err) {

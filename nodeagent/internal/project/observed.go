@@ -35,6 +35,12 @@ type observed struct {
 	// setbacks holds the steps that failed and are still needed. A failure to
 	// create or start a container is in its history instead.
 	setbacks map[step]setback
+	links    links
+	adoption
+	// litter says that containers that have gone may have left files.
+	litter bool
+	// pathsDeleted says that the plan's delete_paths has been done.
+	pathsDeleted bool
 }
 
 // container is what a worker knows of one container.
@@ -55,6 +61,9 @@ type container struct {
 	// hostsFor is what its hosts file was last written for, and hostsErr how that went.
 	hostsFor hostsInput
 	hostsErr error
+	// discarded says that it was removed as unwanted, and its files are still known.
+	// If it is wanted again it waits for that to end, so that its lasting folders are synced anew.
+	discarded bool
 
 	// died is the time of the last event of its exit. killBy, once it has been
 	// told to stop, is when it must have.
@@ -98,6 +107,8 @@ func (c *container) mayRun() bool {
 	return c.docker.Active() || c.busy == start || c.stale()
 }
 
+func (c *container) hasStarted() bool { return c.docker != nil && !c.docker.StartedAt.IsZero() }
+
 func (c *container) isOn(network string) bool {
 	if c.docker == nil {
 		return false
@@ -122,12 +133,6 @@ func (o *observed) anyContainer(match func(model.Key, *container) bool) bool {
 	return false
 }
 
-// outdated reports whether a planned network exists with another subnet.
-func (o *observed) outdated(plan *tugv1.NetworkPlan) bool {
-	have, exists := o.networks[plan.GetNetwork().GetName()]
-	return exists && have.Subnet != plan.GetSubnet()
-}
-
 // sooner returns t if it is still to come and precedes the deadline, which may be zero.
 func (o *observed) sooner(deadline, t time.Time) time.Time {
 	if t.After(o.now) && (deadline.IsZero() || t.Before(deadline)) {
@@ -140,6 +145,7 @@ func (o *observed) sooner(deadline, t time.Time) time.Time {
 // report, or the zero time if it never does.
 func (o *observed) nextDeadline() (next time.Time) {
 	consider := func(t time.Time) { next = o.sooner(next, t) }
+	consider(o.links.retryAt)
 	for _, s := range o.setbacks {
 		consider(s.retryAt)
 	}

@@ -1,7 +1,9 @@
 package project
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -21,15 +23,9 @@ type preparation struct {
 	result *tugv1.Prepared
 }
 
-// source is all that decides the outcome of a Fetch.
-type source struct {
-	image, preferID string
-	policy          tugv1.PullPolicy
-}
-
 type images struct {
-	mu  sync.Mutex
-	ids map[source]string
+	mu       sync.Mutex
+	bySource map[engine.Source]engine.Image
 }
 
 // updatePreparation starts the plan's preparation, and cancels one that it supersedes.
@@ -47,26 +43,26 @@ func (w *worker) updatePreparation(ctx context.Context) {
 		return
 	}
 	if old.plan == nil || old.plan.GetAttempt() != plan.GetAttempt() {
-		p.images = &images{ids: map[source]string{}}
+		p.images = &images{bySource: map[engine.Source]engine.Image{}}
 	}
 	fetching, cancel := context.WithCancel(ctx)
 	p.cancel = cancel
 	w.spawn(ctx, func() func() {
-		result := prepare(fetching, w.engine, w.name, plan, p.images)
+		result := w.prepare(fetching, plan, p.images)
 		return func() { p.result = result }
 	})
 }
 
 // prepare checks before it fetches, since a check is quick, and stops at the first problem.
-func prepare(ctx context.Context, e *engine.Engine, project string, plan *tugv1.Preparation, known *images) *tugv1.Prepared {
+func (w *worker) prepare(ctx context.Context, plan *tugv1.Preparation, known *images) *tugv1.Prepared {
 	result := &tugv1.Prepared{Attempt: plan.GetAttempt()}
-	if err := check(ctx, e, project, plan); err != nil {
+	if err := w.check(ctx, plan); err != nil {
 		result.Problem = engine.Excerpt(err.Error())
 		return result
 	}
-	users := map[source][]string{}
+	users := map[engine.Source][]string{}
 	for _, f := range plan.GetFetches() {
-		from := source{f.GetImage(), f.GetPreferId(), f.GetPullPolicy()}
+		from := engine.Source{Reference: f.GetImage(), Platform: f.GetPlatform(), PreferID: f.GetPreferId(), Policy: f.GetPullPolicy()}
 		users[from] = append(users[from], f.GetService())
 	}
 	var (
@@ -75,52 +71,66 @@ func prepare(ctx context.Context, e *engine.Engine, project string, plan *tugv1.
 	)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	fail := func(service string, err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if result.Problem == "" {
+			result.Problem, result.Service = engine.Excerpt(err.Error()), service
+			cancel()
+		}
+	}
+	fetches.Go(func() {
+		if err := w.files.Prepare(ctx, w.name, plan.GetMounts(), plan.GetPaths()); err != nil {
+			fail("", err)
+		}
+	})
 	result.ImageIds = map[string]string{}
 	for from, services := range users {
 		fetches.Go(func() {
-			id, err := known.fetch(ctx, e, from)
+			image, err := known.fetch(ctx, w.engine, from)
+			if err != nil {
+				fail(services[0], err)
+				return
+			}
 			mu.Lock()
 			defer mu.Unlock()
-			switch {
-			case err == nil:
-				for _, service := range services {
-					result.ImageIds[service] = id
+			for _, service := range services {
+				result.ImageIds[service] = image.ID
+				for _, target := range image.Volumes {
+					result.ImageVolumes = append(result.ImageVolumes, &tugv1.ImageVolume{Service: service, Target: target})
 				}
-			case result.Problem == "":
-				result.Problem, result.Service = engine.Excerpt(err.Error()), services[0]
-				cancel()
 			}
 		})
 	}
 	fetches.Wait()
+	slices.SortStableFunc(result.ImageVolumes, func(a, b *tugv1.ImageVolume) int { return cmp.Compare(a.Service, b.Service) })
 	return result
 }
 
-func check(ctx context.Context, e *engine.Engine, project string, plan *tugv1.Preparation) error {
+func (w *worker) check(ctx context.Context, plan *tugv1.Preparation) error {
 	var checks errgroup.Group
-	checks.Go(func() error { return e.CheckNetworks(ctx, project, plan.GetNetworks()...) })
+	checks.Go(func() error { return w.engine.CheckNetworks(ctx, w.name, plan.GetAdopting(), plan.GetNetworks()...) })
 	for _, v := range plan.GetVolumes() {
 		checks.Go(func() error {
-			_, err := e.CheckVolume(ctx, project, v)
+			_, err := w.engine.CheckVolume(ctx, w.name, v)
 			return err
 		})
 	}
 	return checks.Wait()
 }
 
-func (known *images) fetch(ctx context.Context, e *engine.Engine, from source) (string, error) {
+func (known *images) fetch(ctx context.Context, e *engine.Engine, from engine.Source) (engine.Image, error) {
 	known.mu.Lock()
-	id := known.ids[from]
+	image, found := known.bySource[from]
 	known.mu.Unlock()
-	if id != "" {
-		return id, nil
+	if found {
+		return image, nil
 	}
-	image, err := e.Fetch(ctx, from.image, from.policy, from.preferID)
-	if err != nil {
-		return "", err
+	image, err := e.Fetch(ctx, from)
+	if err == nil {
+		known.mu.Lock()
+		defer known.mu.Unlock()
+		known.bySource[from] = image
 	}
-	known.mu.Lock()
-	defer known.mu.Unlock()
-	known.ids[from] = image.ID
-	return image.ID, nil
+	return image, err
 }

@@ -2,10 +2,14 @@ package project
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	docker "github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/network"
 
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/nodeagent/internal/health"
 )
 
@@ -65,20 +69,33 @@ func (c *container) probeAt() (due time.Time, wanted bool) {
 
 // launchProbes starts those that are due. They are no steps, so that Docker holds none up.
 func (w *worker) launchProbes(ctx context.Context) {
-	for _, c := range w.containers {
+	for key, c := range w.containers {
 		if due, wanted := c.probeAt(); wanted && !w.now.Before(due) {
-			w.probe(ctx, c)
+			w.probe(ctx, c, w.probeAddress(key))
 		}
 	}
 }
 
-func (w *worker) probe(ctx context.Context, c *container) {
+// probeAddress returns where the node reaches a container's ports, or "". A
+// managed network comes first, since the node may have no way onto another.
+func (o *observed) probeAddress(key model.Key) string {
+	_, c := o.carrier(key)
+	mode, endpoints := c.plan.GetSpec().GetNetworkMode(), c.plan.GetEndpoints()
+	switch {
+	case mode == network.NetworkHost:
+		return "127.0.0.1"
+	case c.docker == nil:
+		return ""
+	case len(endpoints) == 0:
+		return c.docker.Endpoints[mode].Address
+	}
+	managed := slices.IndexFunc(endpoints, func(e *tugv1.Endpoint) bool { return e.GetAddress() != "" })
+	return c.docker.Endpoints[endpoints[max(0, managed)].GetNetwork()].Address
+}
+
+func (w *worker) probe(ctx context.Context, c *container, address string) {
 	c.probing = true
 	check, record, id, ready, linesRead := c.check(), c.history.Health, c.id, c.ready, c.linesRead
-	var address string
-	if endpoints := c.plan.GetEndpoints(); len(endpoints) > 0 {
-		address = c.docker.Endpoints[endpoints[0].GetNetwork()].Address
-	}
 	w.spawn(ctx, func() func() {
 		failure := health.Probe(ctx, w.dial, check, address)
 		at := time.Now()

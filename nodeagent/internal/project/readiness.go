@@ -42,6 +42,11 @@ func (c *container) lacksCheck() bool {
 	return !c.plan.GetRunOnce() && c.docker != nil && c.docker.Check == nil && c.plan.GetHealth().GetType() == tugv1.HealthType_HEALTH_TYPE_DOCKER
 }
 
+// awaitsHooks reports whether the container is up, and its post_start hooks have yet to succeed in this run.
+func (c *container) awaitsHooks() bool {
+	return len(c.plan.GetSpec().GetPostStart()) > 0 && c.up() && !c.history.Hooked.Equal(c.docker.StartedAt)
+}
+
 // stillborn reports whether a container is not worth its first start.
 func (c *container) stillborn() bool { return c.lacksCheck() && c.docker.StartedAt.IsZero() }
 
@@ -92,7 +97,7 @@ func (c *container) readiness() tugv1.ContainerState {
 		return tugv1.ContainerState_CONTAINER_STATE_STARTING
 	case verdict == health.Unhealthy || c.docker.State == docker.StatePaused:
 		return tugv1.ContainerState_CONTAINER_STATE_UNHEALTHY
-	case verdict == health.Starting || c.inspected.Before(c.readyAt()):
+	case verdict == health.Starting || c.awaitsHooks() || c.inspected.Before(c.readyAt()):
 		return tugv1.ContainerState_CONTAINER_STATE_STARTING
 	case verdict == health.Unready || c.ending():
 		return tugv1.ContainerState_CONTAINER_STATE_UNREADY

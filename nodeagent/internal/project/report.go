@@ -14,7 +14,7 @@ import (
 
 // report says how the project stands against its plan.
 func report(plan *tugv1.NodePlan, o *observed) *tugv1.Report {
-	r := &tugv1.Report{Problem: problem(plan, o)}
+	r := &tugv1.Report{Problem: problem(plan, o), PathsDeleted: o.pathsDeleted}
 	for _, key := range o.all() {
 		if c := o.containers[key]; c.plan != nil || c.docker != nil || c.busy == create {
 			r.Containers = append(r.Containers, status(plan, o, key))
@@ -34,13 +34,19 @@ func report(plan *tugv1.NodePlan, o *observed) *tugv1.Report {
 func problem(plan *tugv1.NodePlan, o *observed) string {
 	var problems []string
 	for s, setback := range o.setbacks {
-		problems = append(problems, s.failure(setback.err))
+		if s.action != postStart {
+			problems = append(problems, s.failure(setback.err))
+		}
+	}
+	if o.links.err != nil {
+		problems = append(problems, o.links.err.Error())
 	}
 	for _, n := range plan.GetNetworks() {
 		name := n.GetNetwork().GetName()
-		if o.outdated(n) && o.anyContainer(func(_ model.Key, c *container) bool { return c.plan != nil && c.docker.Active() && c.isOn(name) }) {
-			problems = append(problems, fmt.Sprintf("the network %s has the subnet %s, not %s, and cannot be remade while containers run on it",
-				name, o.networks[name].Subnet, n.GetSubnet()))
+		if o.outdated(n) && o.anyContainer(func(_ model.Key, c *container) bool {
+			return c.plan != nil && c.docker.Active() && c.isOn(name) && !blocksRemaking(plan, o, c)
+		}) {
+			problems = append(problems, fmt.Sprintf("the network %s has changed, and cannot be remade while containers run on it", name))
 		}
 	}
 	for _, c := range o.containers {
@@ -80,14 +86,28 @@ func status(plan *tugv1.NodePlan, o *observed, key model.Key) *tugv1.ContainerSt
 		return s
 	}
 	s.Attempt, s.Crashes, s.Diagnosis = c.plan.GetAttempt(), c.history.Crashes, c.diagnosis(s.State)
+	fail := func(message string) {
+		s.State, s.Diagnosis = tugv1.ContainerState_CONTAINER_STATE_FAILED, &tugv1.Diagnosis{Message: engine.Excerpt(message)}
+	}
+	if err := o.setbacks[step{action: postStart, key: key}].err; isVerdict(err) && c.awaitsHooks() {
+		fail("post_start: " + err.Error())
+	}
 	if s.State != tugv1.ContainerState_CONTAINER_STATE_PENDING {
 		return s
 	}
-	network := step{action: createNetwork, name: missingNetwork(plan, o, c)}
-	if err := o.setbacks[network].err; isVerdict(err) {
-		s.State = tugv1.ContainerState_CONTAINER_STATE_FAILED
-		s.Diagnosis = &tugv1.Diagnosis{Message: engine.Excerpt(network.failure(err))}
-	} else if what := obstacle(o, key); what != "" && c.docker != nil {
+	network, compose := step{action: createNetwork, name: missingNetwork(plan, o, c)}, step{action: stopCompose}
+	what := o.missingTarget(c)
+	if c.docker != nil {
+		what = obstacle(plan, o, key)
+	}
+	switch {
+	case isVerdict(o.setbacks[network].err):
+		fail(network.failure(o.setbacks[network].err))
+	case isVerdict(o.setbacks[compose].err):
+		fail(compose.failure(o.setbacks[compose].err))
+	case o.cutOff(c):
+		fail(o.links.err.Error())
+	case what != "":
 		s.Diagnosis = &tugv1.Diagnosis{Message: "it waits for " + what}
 	}
 	return s

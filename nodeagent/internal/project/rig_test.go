@@ -1,6 +1,8 @@
 package project
 
 import (
+	"archive/tar"
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -20,8 +22,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/nodeagent/internal/files"
 	"github.com/tugctl/tug/test/hosts"
 )
 
@@ -41,6 +45,8 @@ type rig struct {
 	stop func()
 	// ingress is used from the next start.
 	ingress Ingress
+	overlay puppetOverlay
+	blobs   blobSource
 
 	mu      sync.Mutex
 	reports []*tugv1.Report
@@ -73,10 +79,15 @@ func (r *rig) start() {
 	log := slog.New(slog.NewTextHandler(r.Output(), nil))
 	daemon, err := engine.Connect(r.Context(), client.WithHost(r.host.DockerHost))
 	r.must(err)
-	e := engine.New(daemon, engine.Node{Cluster: "test", Name: r.plan.Project, MTU: func() int { return 1400 }}, log)
+	e := engine.New(daemon, engine.Node{Cluster: "test", Name: r.plan.Project, MTU: func() (int, int) { return 1400, 1500 }}, log)
 	r.dir, err = datadir.Open(filepath.Join(r.host.Dir, r.plan.Project))
 	r.must(err)
-	r.set = NewSet(Node{Engine: e, Dir: r.dir, Log: log, Ingress: r.ingress, Dial: r.host.DialContext})
+	cache, err := blob.OpenCache(r.dir.BlobsFolder())
+	r.must(err)
+	store := files.Open(r.dir.FilesFolder(), cache, func(ctx context.Context, project string, digests []string) error {
+		return cache.Fetch(ctx, &r.blobs, project, digests)
+	})
+	r.set = NewSet(Node{Engine: e, Dir: r.dir, Log: log, Ingress: r.ingress, Overlay: &r.overlay, Files: store, Blobs: cache, Dial: r.host.DialContext})
 	r.must(r.set.Load())
 	r.reports = nil
 
@@ -132,6 +143,9 @@ func (r *rig) put(service, hash, text string) *tugv1.ContainerPlan {
 		i, r.plan.Containers = len(r.plan.Containers), append(r.plan.Containers, nil)
 	}
 	for _, n := range r.plan.Networks {
+		if c.Spec.NetworkMode != "" {
+			break
+		}
 		address := strings.Replace(n.Subnet, "0/24", fmt.Sprint(10+i), 1)
 		c.Endpoints = append(c.Endpoints, &tugv1.Endpoint{Network: n.Network.Name, Address: address, Aliases: []string{service}})
 	}
@@ -215,6 +229,58 @@ func (r *rig) call(c *tugv1.ContainerPlan, method, path, body string) string {
 func (r *rig) hostsOf(c *tugv1.ContainerPlan) string {
 	r.Helper()
 	return " " + strings.Join(strings.Fields(r.call(c, "GET", "/file?path=/etc/hosts", "")), " ") + " "
+}
+
+// eventually waits until get returns text that has want in it.
+func (r *rig) eventually(want string, get func() string) {
+	r.Helper()
+	hosts.Eventually(r, patience, want, func() error {
+		if got := get(); !strings.Contains(got, want) {
+			return fmt.Errorf("got %q", got)
+		}
+		return nil
+	})
+}
+
+// derive makes an image from the app's with some more files, and with Dockerfile instructions.
+func (r *rig) derive(content map[string]string, changes ...string) (ref string) {
+	ref = "derived-" + r.plan.Project
+	id := r.run(ref, &docker.Config{}, nil, false)
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	for name, text := range content {
+		r.must(w.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(text))}))
+		_, err := io.WriteString(w, text)
+		r.must(err)
+	}
+	r.must(w.Close())
+	r.must(r.host.Docker.CopyToContainer(r.Context(), id, "/", &archive, docker.CopyToContainerOptions{}))
+	_, err := r.host.Docker.ContainerCommit(r.Context(), id, docker.CommitOptions{Reference: ref, Changes: changes})
+	r.must(err)
+	return ref
+}
+
+// run makes a container of the app that is not Tug's.
+func (r *rig) run(name string, config *docker.Config, host *docker.HostConfig, start bool) (id string) {
+	r.Helper()
+	config.Image = "app"
+	created, err := r.host.Docker.ContainerCreate(r.Context(), config, host, nil, nil, name)
+	r.must(err)
+	if start {
+		r.must(r.host.Docker.ContainerStart(r.Context(), created.ID, docker.StartOptions{}))
+	}
+	return created.ID
+}
+
+// ask makes a GET request of the app at an address, and returns the body or the error.
+func (r *rig) ask(address, path string) string {
+	response, err := r.host.HTTPClient().Get("http://" + address + path)
+	if err != nil {
+		return err.Error()
+	}
+	defer response.Body.Close()
+	answer, _ := io.ReadAll(response.Body)
+	return string(answer)
 }
 
 func (r *rig) contains(got string, wants ...string) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -46,11 +47,11 @@ func TestRouting(t *testing.T) {
 // puppetIngress says what the test tells it to.
 type puppetIngress struct {
 	mu     sync.Mutex
-	given  *tugv1.NodePlan
+	given  atomic.Pointer[tugv1.NodePlan]
 	status ingress.Status
 }
 
-func (p *puppetIngress) Set(_ string, plan *tugv1.NodePlan) { p.given = plan }
+func (p *puppetIngress) Set(_ string, plan *tugv1.NodePlan) { p.given.Store(plan) }
 func (p *puppetIngress) Problem() string                    { return "" }
 func (p *puppetIngress) Status(string) ingress.Status {
 	p.mu.Lock()
@@ -83,8 +84,8 @@ func serialFollows(r *rig) {
 	}
 	r.ingress = puppet
 	r.start()
-	if puppet.given.GetSerial() != "1" {
-		r.Errorf("the ingress was given %v", puppet.given)
+	if puppet.given.Load().GetSerial() != "1" {
+		r.Errorf("the ingress was given %v", puppet.given.Load())
 	}
 	r.Log("a slow stop delays neither the hosts file nor the serial")
 	r.plan.Serial, r.plan.Containers, web.ExtraHosts[0].Address = "2", r.plan.Containers[:1], "10.2.2.2"
@@ -118,8 +119,8 @@ func serialFollows(r *rig) {
 	report := r.awaitReport("the containers to go", func(report *tugv1.Report) bool {
 		return len(report.Containers) == 0 && slices.Contains(report.Busy, "last")
 	})
-	if report.Gone || puppet.given != nil {
-		r.Errorf("got %v, and the ingress has %v", report, puppet.given)
+	if report.Gone || puppet.given.Load() != nil {
+		r.Errorf("got %v, and the ingress has %v", report, puppet.given.Load())
 	}
 	say("")
 	r.awaitReport("the project to go", (*tugv1.Report).GetGone)

@@ -6,18 +6,16 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/nodeagent/internal/files"
 	"github.com/tugctl/tug/nodeagent/internal/health"
 )
-
-// resyncEvery bounds what a lost event can cost.
-const resyncEvery = time.Minute
 
 // Node is what a Set works with.
 type Node struct {
@@ -26,13 +24,16 @@ type Node struct {
 	Log    *slog.Logger
 	// Ingress is nil on a node without one. Its changes must reach IngressChanged.
 	Ingress Ingress
+	Overlay Overlay
+	// Files fetches into Blobs, which the Set clears of what no plan needs.
+	Files *files.Store
+	Blobs *blob.Cache
 	// Dial is how probes reach containers.
 	Dial health.Dial
 }
 
 // Set is the workers of all a node's projects. None of its methods but Load and
-// Run blocks, and they may be called before Run. Calls that bring plans must not
-// overlap, and they tell the ingress outside the lock, since it may call back.
+// Run blocks, and they may be called before Run.
 type Set struct {
 	node Node
 	// hired, sweep and reported are one-slot signals.
@@ -74,7 +75,8 @@ func (s *Set) Load() error {
 		}
 		w := s.worker(plan.GetProject())
 		w.plan, w.containers = plan, containers
-		s.node.Ingress.Set(w.name, plan)
+		w.shipment.follow(plan)
+		w.offer(plan)
 	}
 	return err
 }
@@ -104,20 +106,16 @@ func (s *Set) Run(ctx context.Context) {
 // Each project is then reported afresh.
 func (s *Set) Replace(plans map[string]*tugv1.NodePlan) {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	clear(s.latest)
 	clear(s.unsent)
 	for name := range plans {
 		s.worker(name)
 	}
-	names := slices.Collect(maps.Keys(s.workers))
-	for _, name := range names {
+	for name := range s.workers {
 		s.assign(name, plans[name])
 	}
 	s.complete = true
-	s.mu.Unlock()
-	for _, name := range names {
-		s.node.Ingress.Set(name, plans[name])
-	}
 	signal(s.sweep)
 }
 
@@ -127,13 +125,10 @@ func (s *Set) Apply(plan *tugv1.NodePlan) { s.change(plan.GetProject(), plan) }
 // Drop removes all of a project but its volumes, and then reports it gone.
 func (s *Set) Drop(name string) { s.change(name, nil) }
 
-// change tells the worker first, so that it never reports the ingress's answer
-// to this plan as one to the last.
 func (s *Set) change(name string, plan *tugv1.NodePlan) {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.assign(name, plan)
-	s.mu.Unlock()
-	s.node.Ingress.Set(name, plan)
 }
 
 // IngressChanged says that the ingress has news of a project, or with "" of all.
@@ -169,6 +164,7 @@ func (s *Set) assign(name string, plan *tugv1.NodePlan) {
 	}
 	w := s.worker(name)
 	w.inbox.replan, w.inbox.plan = true, plan
+	w.shipment.follow(plan)
 	signal(w.wake)
 }
 
@@ -197,35 +193,6 @@ func (s *Set) notify(change engine.Change) {
 	}
 	if change.ID == "" {
 		signal(s.sweep)
-	}
-}
-
-// resync has the workers list their projects now and then, and looks for projects that have none.
-func (s *Set) resync(ctx context.Context) {
-	ticker := time.NewTicker(resyncEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.sweep:
-		case <-ticker.C:
-			s.mu.Lock()
-			for _, w := range s.workers {
-				w.inbox.resync = true
-				signal(w.wake)
-			}
-			s.mu.Unlock()
-		}
-		// Without Docker there is nothing to find, and its return brings another sweep.
-		names, _ := s.node.Engine.Projects(ctx)
-		s.mu.Lock()
-		for _, name := range names {
-			if s.complete && s.workers[name] == nil {
-				s.assign(name, nil)
-			}
-		}
-		s.mu.Unlock()
 	}
 }
 

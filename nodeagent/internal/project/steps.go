@@ -27,12 +27,12 @@ func (w *worker) launch(ctx context.Context, steps []step) {
 	needed := map[step]bool{}
 	for _, s := range steps {
 		needed[s] = true
-		if w.running[s] != nil || w.now.Before(w.setbacks[s].retryAt) || w.racesWithListing(s) {
+		if w.running[s] != nil || w.now.Before(w.setbacks[s].retryAt) || w.racesWithListing(s) || w.racesWithForgetting(s) {
 			continue
 		}
 		superseded, cancel := context.WithCancel(ctx)
 		w.running[s] = cancel
-		if s.action != list && s.action != inspect {
+		if s.action != list && s.action != inspect && s.action != forgetFiles {
 			w.log.Info(s.String())
 		}
 		work := w.work(ctx, superseded, s)
@@ -59,6 +59,11 @@ func (w *worker) racesWithListing(s step) bool {
 	return false
 }
 
+// racesWithForgetting keeps a new container's files from being taken for an old one's.
+func (w *worker) racesWithForgetting(s step) bool {
+	return s.action == create && w.running[step{action: forgetFiles}] != nil
+}
+
 // isVerdict reports whether Docker has answered a call with a refusal.
 func isVerdict(err error) bool { return err != nil && !errors.Is(err, engine.ErrUnavailable) }
 
@@ -80,7 +85,7 @@ func (w *worker) conclude(s step, err error) {
 // results, which returns the step's setback.
 type task func() (finish func() error)
 
-// work returns the task for a step. Only a fetch heeds superseded: other calls
+// work returns the task for a step. Only fetches and hooks heed superseded: other calls
 // would take effect even if they were cancelled.
 func (w *worker) work(ctx, superseded context.Context, s step) task {
 	switch s.action {
@@ -93,6 +98,12 @@ func (w *worker) work(ctx, superseded context.Context, s step) task {
 		return simple(func() error { return w.engine.RemoveNetwork(ctx, id) }, func() { delete(w.networks, s.name) })
 	case deleteVolume:
 		return w.deleteVolume(ctx, s.name)
+	case deletePaths:
+		return simple(func() error { return w.files.DeletePaths(w.name) }, func() { w.pathsDeleted = w.plan.GetDeletePaths() })
+	case forgetFiles:
+		return w.forgetFiles()
+	case stopCompose:
+		return w.stopCompose(ctx)
 	default:
 		return w.onContainer(ctx, s, w.containerCall(ctx, superseded, s))
 	}
@@ -122,7 +133,7 @@ func (w *worker) list(ctx context.Context) task {
 		}
 		return err
 	}, func() {
-		w.listed, w.networks = true, networks
+		w.listed, w.networks, w.links.verified = true, networks, false
 		states := map[string]docker.ContainerState{}
 		for _, c := range containers {
 			states[c.ID] = c.State
@@ -147,13 +158,4 @@ func (w *worker) deleteVolume(ctx context.Context, name string) task {
 		}
 		return err
 	}, func() { w.volumes[name] = result })
-}
-
-func (w *worker) createNetwork(ctx context.Context, name string) task {
-	plan := w.plannedNetwork(name)
-	var created engine.Network
-	return simple(func() (err error) {
-		created, err = w.engine.CreateNetwork(ctx, w.name, plan)
-		return err
-	}, func() { w.networks[name] = created })
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/nodeagent/internal/files"
 	"github.com/tugctl/tug/nodeagent/internal/health"
 )
 
@@ -24,18 +25,21 @@ import (
 const fileRetry = time.Second
 
 // worker makes Docker match one project's plan. Its steps' goroutines may read
-// the fields before inbox; the Set guards inbox; the rest belong to run.
+// the fields before inbox; the Set guards inbox and shipment; the rest belong to run.
 type worker struct {
 	name     string
 	engine   *engine.Engine
 	dir      *datadir.Dir
 	log      *slog.Logger
 	ingress  Ingress
+	overlay  Overlay
+	files    *files.Store
 	dial     health.Dial
 	wake     chan struct{}
 	finished chan func()
 
-	inbox inbox
+	inbox    inbox
+	shipment shipment
 
 	// plan is nil once the project has been dropped.
 	plan *tugv1.NodePlan
@@ -69,11 +73,14 @@ func newWorker(node Node, name string) *worker {
 		dir:      node.Dir,
 		log:      node.Log.With("project", name),
 		ingress:  node.Ingress,
+		overlay:  node.Overlay,
+		files:    node.Files,
 		dial:     node.Dial,
 		wake:     make(chan struct{}, 1),
 		finished: make(chan func()),
 		observed: observed{
 			began:      time.Now(),
+			litter:     true,
 			containers: map[model.Key]*container{},
 			volumes:    map[string]fate{},
 			setbacks:   map[step]setback{},
@@ -127,7 +134,9 @@ func (w *worker) receive(in inbox) {
 	if in.replan {
 		w.accept(in.plan)
 	}
-	w.relist = w.relist || in.resync
+	if in.resync {
+		w.relist, w.links.verified = true, false
+	}
 	for _, change := range in.changes {
 		switch {
 		case change.Project != "":
@@ -180,6 +189,7 @@ func (w *worker) accept(plan *tugv1.NodePlan) {
 	// An old failure must not pass for the answer to this plan.
 	w.relist = w.relist || w.setbacks[step{action: list}].err != nil
 	clear(w.setbacks)
+	w.links.verified, w.pathsDeleted = false, w.pathsDeleted && plan.GetDeletePaths() && len(plan.GetPaths()) == 0
 	maps.DeleteFunc(w.volumes, func(name string, _ fate) bool { return !slices.Contains(plan.GetDeleteVolumes(), name) })
 
 	planned := map[model.Key]*tugv1.ContainerPlan{}
@@ -195,16 +205,11 @@ func (w *worker) accept(plan *tugv1.NodePlan) {
 			c.history.renew(p.GetAttempt(), w.now)
 			c.idleSince = time.Time{}
 		}
-		if supersede := w.running[step{action: create, key: key}]; supersede != nil && (p == nil || renewed) {
+		if supersede := w.running[step{action: c.busy, key: key}]; supersede != nil && (p == nil || renewed && c.busy == create) {
 			supersede()
 		}
 		c.plan = p
 	}
-}
-
-func (w *worker) plannedNetwork(name string) *tugv1.NetworkPlan {
-	networks := w.plan.GetNetworks()
-	return networks[slices.IndexFunc(networks, func(n *tugv1.NetworkPlan) bool { return n.GetNetwork().GetName() == name })]
 }
 
 // pass does all that can be done now. It returns the report, if there is enough
@@ -213,8 +218,10 @@ func (w *worker) pass(ctx context.Context) (*tugv1.Report, time.Time) {
 	w.tidy()
 	w.updatePreparation(ctx)
 	w.updateHosts()
+	w.updateOverlay()
+	w.updateRoutes()
 	outage := w.ingress.Problem()
-	w.routing.follow(w.plan, w.ingress.Status(w.name), outage, w.hostsCurrent())
+	w.routing.follow(w.plan, w.ingress.Status(w.name), outage, w.hostsCurrent() && w.overlayCurrent(w.plan))
 	// Saving comes first: a restarted agent must not go back to the plan before
 	// this one, nor run again what was reported as done.
 	var saveErr error
@@ -247,7 +254,7 @@ func (w *worker) pass(ctx context.Context) (*tugv1.Report, time.Time) {
 // isRepair reports whether a step only brings back a container that has run
 // before. A full disk should not keep that from happening.
 func (w *worker) isRepair(s step) bool {
-	return s.action == start && !w.containers[s.key].docker.StartedAt.IsZero()
+	return s.action == start && w.containers[s.key].hasStarted()
 }
 
 // tidy draws the conclusions that need no call to Docker.
@@ -268,6 +275,7 @@ func (w *worker) tidy() {
 			// What cannot be removed now goes with the project's folder.
 			_ = os.Remove(w.hostsFile(key))
 			delete(w.containers, key)
+			w.litter = true
 		case c.history.Crashes > 0 && c.docker != nil && c.docker.State == docker.StateRunning && !c.stale() && w.now.Sub(c.docker.StartedAt) >= stableAfter:
 			c.history.Crashes = 0
 			w.unsaved = true
@@ -288,7 +296,7 @@ func (w *worker) report(saveErr error) *tugv1.Report {
 	if saveErr != nil {
 		r.Problem = engine.Excerpt(strings.TrimSuffix("cannot save the plan: "+saveErr.Error()+"; "+r.Problem, "; "))
 	}
-	r.Gone = w.plan == nil && w.surveyed && !w.unsaved && len(w.containers)+len(w.networks)+len(w.running)+len(w.setbacks) == 0 &&
+	r.Gone = w.plan == nil && w.surveyed && !w.unsaved && w.links.err == nil && len(w.containers)+len(w.networks)+len(w.running)+len(w.setbacks) == 0 &&
 		(w.routing.cleared() || !w.now.Before(w.planned.Add(dropWait)))
 	if r.Gone {
 		if err := os.RemoveAll(w.dir.HostsFolder(w.name)); err != nil {

@@ -1,0 +1,64 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/docker/docker/api/types/network"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// CheckNetworks says why the project could not have the networks, if it could not.
+// Its own give way, and so do those of Compose's project of its name if it is adopting that.
+func (e *Engine) CheckNetworks(ctx context.Context, project string, adopting bool, plans ...*tugv1.NetworkPlan) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	existing, err := e.docker().NetworkList(ctx, network.ListOptions{})
+	if err != nil {
+		return explain(err)
+	}
+	for _, plan := range plans {
+		name := plan.GetNetwork().GetName()
+		if plan.GetNetwork().GetExternal() && !slices.ContainsFunc(existing, func(n network.Summary) bool { return n.Name == name }) {
+			return fmt.Errorf("the external network %s does not exist on the node; create it there with `docker network create %[1]s`", name)
+		}
+		for _, other := range existing {
+			err := e.clash(project, plan, other)
+			if err != nil && adopting && composeProjectOf(other.Labels) == project {
+				err = e.checkVacatable(ctx, project, other)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// clash says why a planned network cannot be created beside another, unless that is the project's own.
+func (e *Engine) clash(project string, plan *tugv1.NetworkPlan, other network.Summary) error {
+	n := plan.GetNetwork()
+	switch bridge := n.GetDriverOpts()[optionBridge]; {
+	case n.GetExternal() || e.projectOf(other.Labels) == project:
+		return nil
+	case other.Name == n.GetName():
+		return fmt.Errorf("the network %s belongs to %s; remove it, give this one another name, or declare it external", n.GetName(), e.owner(other.Labels))
+	case bridge != "" && bridge == other.Options[optionBridge]:
+		return fmt.Errorf("the bridge %s of %s is that of the Docker network %s; name another", bridge, n.GetName(), other.Name)
+	case n.GetIpamDriver() != "" && n.GetIpamDriver() != other.IPAM.Driver:
+		return nil
+	}
+	for _, pool := range pools(plan) {
+		// What is no prefix overlaps nothing.
+		subnet, _ := netip.ParsePrefix(pool.Subnet)
+		for _, theirs := range other.IPAM.Config {
+			if taken, _ := netip.ParsePrefix(theirs.Subnet); taken.Overlaps(subnet) {
+				return fmt.Errorf("the subnet %s of %s overlaps %s of the Docker network %s; remove that network", subnet, n.GetName(), taken, other.Name)
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/pkg/stdcopy"
+	"google.golang.org/protobuf/encoding/protojson"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+const (
+	// preStopLimit is the least time that a container's pre_stop hooks have, together.
+	preStopLimit = time.Minute
+	// execPoll spaces out the looks at a command whose output has ended before it has.
+	execPoll = 20 * time.Millisecond
+	// hookOutput is how much of the end of a failed hook's output is quoted.
+	hookOutput = 500
+)
+
+// RunHooks runs commands in a container, one after another, until one fails.
+func (e *Engine) RunHooks(ctx context.Context, id string, hooks []*tugv1.Hook) error {
+	for i, hook := range hooks {
+		// The command is not quoted, since it may hold a password.
+		if err := e.runHook(ctx, id, hook); err != nil {
+			return fmt.Errorf("hook %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+func (e *Engine) runHook(ctx context.Context, id string, hook *tugv1.Hook) error {
+	exec, err := e.docker().ContainerExecCreate(ctx, id, container.ExecOptions{
+		Cmd: hook.GetCommand(), User: hook.GetUser(), Privileged: hook.GetPrivileged(), WorkingDir: hook.GetWorkingDir(),
+		Env: environment(hook.GetEnvironment()), AttachStdout: true, AttachStderr: true,
+	})
+	if err != nil {
+		return explain(err)
+	}
+	stream, err := e.docker().ContainerExecAttach(ctx, exec.ID, container.ExecAttachOptions{})
+	if err != nil {
+		return explain(err)
+	}
+	defer stream.Close()
+	defer context.AfterFunc(ctx, stream.Close)()
+	var output tail
+	// However the output ends, the exit code is the verdict.
+	_, _ = stdcopy.StdCopy(&output, &output, stream.Reader)
+	for ; ; time.Sleep(execPoll) {
+		switch state, err := e.docker().ContainerExecInspect(ctx, exec.ID); {
+		case ctx.Err() != nil:
+			return fmt.Errorf("it has not ended: %w", ctx.Err())
+		case err != nil:
+			return explain(err)
+		case state.Running:
+		case state.ExitCode == 0:
+			return nil
+		default:
+			return fmt.Errorf("it exited with code %d%s", state.ExitCode, strings.TrimSuffix(": "+string(bytes.Join(bytes.Fields(output), []byte(" "))), ": "))
+		}
+	}
+}
+
+// tail keeps the end of what is written to it.
+type tail []byte
+
+func (t *tail) Write(p []byte) (int, error) {
+	*t = append(*t, p...)
+	*t = (*t)[max(0, len(*t)-hookOutput):]
+	return len(p), nil
+}
+
+// encodeHooks returns the value of labelPreStop: a spec with nothing else, in compact JSON.
+func encodeHooks(hooks []*tugv1.Hook) (string, error) {
+	text, err := protojson.Marshal(&tugv1.ContainerSpec{PreStop: hooks})
+	if err != nil {
+		return "", err
+	}
+	text, err = json.Marshal(json.RawMessage(text))
+	return string(text), err
+}
+
+// preStop runs the hooks that a container was created with.
+func (e *Engine) preStop(ctx context.Context, c *Container) error {
+	if c.preStop == "" || c.State != container.StateRunning {
+		return nil
+	}
+	spec := &tugv1.ContainerSpec{}
+	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal([]byte(c.preStop), spec); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, max(preStopLimit, c.Grace))
+	defer cancel()
+	return e.RunHooks(ctx, c.ID, spec.GetPreStop())
+}

@@ -1,0 +1,100 @@
+package project
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// resyncEvery bounds what a lost event can cost.
+const resyncEvery = time.Minute
+
+// resync has the workers list their projects now and then, and clears away what belongs to none.
+func (s *Set) resync(ctx context.Context) {
+	ticker := time.NewTicker(resyncEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.sweep:
+		case <-ticker.C:
+			s.resyncAllBut(nil)
+		}
+		s.prune()
+		// Without Docker there is nothing to find, and its return brings another sweep.
+		names, _ := s.node.Engine.Projects(ctx)
+		s.mu.Lock()
+		for _, name := range names {
+			if s.complete && s.workers[name] == nil {
+				s.assign(name, nil)
+			}
+		}
+		s.mu.Unlock()
+	}
+}
+
+func (s *Set) resyncAllBut(names []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, w := range s.workers {
+		if !slices.Contains(names, name) {
+			w.inbox.resync = true
+			signal(w.wake)
+		}
+	}
+}
+
+// prune removes the overlay devices and the blobs that no project needs, once every plan is known.
+func (s *Set) prune() {
+	s.mu.Lock()
+	complete, names := s.complete, slices.Collect(maps.Keys(s.workers))
+	var mounts []*tugv1.Mount
+	for _, w := range s.workers {
+		mounts = w.shipment.appendTo(mounts)
+	}
+	s.mu.Unlock()
+	if !complete {
+		return
+	}
+	if err := s.node.Overlay.Prune(names); err != nil {
+		s.node.Log.Warn("cannot remove the overlay devices of old projects", "error", err)
+	}
+	// A project that arrived meanwhile may have lost its device.
+	s.resyncAllBut(names)
+	keep, err := s.node.Files.Blobs(mounts)
+	if err == nil {
+		err = s.node.Blobs.Keep(keep)
+	}
+	if err != nil {
+		s.node.Log.Warn("cannot remove old blobs", "error", err)
+	}
+}
+
+// shipment is the mounts whose blobs a project needs: those of its plan, and
+// those that its last attempt prepared, whose containers may be yet to come.
+type shipment struct {
+	plan     *tugv1.NodePlan
+	attempt  uint64
+	prepared map[string]*tugv1.Mount
+}
+
+func (s *shipment) follow(plan *tugv1.NodePlan) {
+	s.plan = plan
+	if p := plan.GetPreparation(); p != nil && (s.prepared == nil || p.GetAttempt() != s.attempt) {
+		s.attempt, s.prepared = p.GetAttempt(), map[string]*tugv1.Mount{}
+	}
+	for _, m := range plan.GetPreparation().GetMounts() {
+		s.prepared[m.GetTree()] = m
+	}
+}
+
+func (s *shipment) appendTo(mounts []*tugv1.Mount) []*tugv1.Mount {
+	for _, c := range s.plan.GetContainers() {
+		mounts = append(mounts, c.GetSpec().GetMounts()...)
+	}
+	return slices.AppendSeq(mounts, maps.Values(s.prepared))
+}
