@@ -8,6 +8,9 @@ endif
 # Property tests draw the same cases every time. RAPID_SEED=0 draws new ones.
 export RAPID_SEED ?= 1
 
+# A program that runs briefly, or never, is not worth optimising.
+UNOPTIMISED := -N -l -dwarf=false
+
 TOOLS := bin/tools
 BUF := $(TOOLS)/buf
 PROTO_TOOLS := $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
@@ -18,13 +21,15 @@ build:
 	go build -o bin/ ./cmd/...
 
 # The closing note asks the same questions as test/hosts does before it skips.
-test: $(TOOLS)/etcdctl
+test: $(TOOLS)/etcdctl $(TOOLS)/docker-compose
 	$(CHECK_ENV) go test -timeout 15m ./...
 	@skipped() { echo "SKIPPED: every test that needs real Docker hosts, because $$1."; }; \
 	if [ "$$(id -u)" != 0 ]; then skipped 'they need root (sudo env "PATH=$$PATH:/usr/sbin" make test)'; \
 	elif ! command -v dockerd >/dev/null; then skipped "dockerd is not on the PATH"; \
 	elif ! command -v nsenter >/dev/null; then skipped "nsenter is not on the PATH"; \
-	elif ! unshare --net true 2>/dev/null; then skipped "namespaces cannot be made here"; fi
+	elif ! unshare --net true 2>/dev/null; then skipped "namespaces cannot be made here"; \
+	elif ! ls /usr/sbin/nginx /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1; then \
+	echo "SKIPPED: the tests with real nginx or PostgreSQL, because they need Debian's packages nginx and postgresql."; fi
 
 generate: $(PROTO_TOOLS)
 	$(BUF) generate
@@ -42,8 +47,8 @@ lint-proto: $(PROTO_TOOLS)
 	{ diff -ru gen "$$fresh/gen" || { echo "gen/ is out of date: run make generate"; exit 1; }; }
 
 lint-cross:
-	GOOS=darwin GOARCH=arm64 go build -o /dev/null ./cmd/tugctl
-	GOOS=windows GOARCH=amd64 go build -o /dev/null ./cmd/tugctl
+	GOOS=darwin GOARCH=arm64 go build -gcflags='all=$(UNOPTIMISED)' -ldflags='-s -w' -o /dev/null ./cmd/tugctl
+	GOOS=windows GOARCH=amd64 go build -gcflags='all=$(UNOPTIMISED)' -ldflags='-s -w' -o /dev/null ./cmd/tugctl
 
 demo: build
 	@scripts/demo start
@@ -57,6 +62,16 @@ $(TOOLS)/golangci-lint: PACKAGE := github.com/golangci/golangci-lint/v2/cmd/gola
 $(TOOLS)/protoc-gen-go: PACKAGE := google.golang.org/protobuf/cmd/protoc-gen-go
 $(TOOLS)/protoc-gen-go-grpc: PACKAGE := google.golang.org/grpc/cmd/protoc-gen-go-grpc
 
+# The standard library keeps its usual flags, so that all static builds share it.
+TOOL_GCFLAGS := $(UNOPTIMISED)
+$(TOOLS)/golangci-lint: TOOL_GCFLAGS := -dwarf=false
+BUILD_TOOL = go build -C $(<D) -gcflags='all=$(TOOL_GCFLAGS)' -gcflags=std= -ldflags='-s -w' -o "$(CURDIR)/$@"
+
 $(TOOLS)/%: tools/go.mod tools/go.sum
-	go build -C tools -o ../$@ $(PACKAGE)
+	$(BUILD_TOOL) $(PACKAGE)
+	@touch $@
+
+# In a module of its own, Docker Compose gets the dependencies that it was released with.
+$(TOOLS)/docker-compose: tools/compose/go.mod tools/compose/go.sum
+	$(BUILD_TOOL) github.com/docker/compose/v5/cmd
 	@touch $@
