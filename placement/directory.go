@@ -31,6 +31,7 @@ type peer struct {
 type presence struct {
 	placed  bool     // it runs here, or is about to
 	unready bool     // Docker's DNS may answer with a container that takes no callers
+	rolls   bool     // it may do so at any moment
 	ready   []target // by their own addresses
 }
 
@@ -123,6 +124,7 @@ func (d *directory) addPresent(container *tugv1.Container, ready bool) {
 		network := attachment.GetNetwork()
 		p, here := d.at(network, def.GetName(), n.GetName())
 		here.placed = here.placed || phase != tugv1.Phase_PHASE_STOPPING
+		here.rolls = here.rolls || def.GetRollout().GetRolling()
 		if !ready {
 			here.unready = here.unready || phase != tugv1.Phase_PHASE_DONE
 			continue
@@ -176,6 +178,9 @@ func (p *peer) seenFrom(node string) (local, remote []target) {
 		here = &presence{}
 	}
 	switch {
+	// Entries that came only with a roll would come too late for a caller that has cached its hosts file.
+	case len(here.ready) > 0 && !here.unready && here.rolls:
+		return here.ready, nil
 	case len(here.ready) > 0 && !here.unready:
 		return nil, nil
 	case len(here.ready) > 0 || len(p.ready) > 0:
