@@ -1,0 +1,184 @@
+package image
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/compose-spec/compose-go/v2/types"
+	"github.com/distribution/reference"
+	"github.com/docker/docker/client"
+	control "github.com/moby/buildkit/api/services/control"
+	"github.com/moby/buildkit/identity"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	// maxMessage is BuildKit's own limit.
+	maxMessage = 16 << 20
+	// lastWords is how long a build's output may go on after its result.
+	lastWords = 3 * time.Second
+)
+
+// build is one run of BuildKit.
+type build struct {
+	docker   *Docker
+	api      *client.Client
+	buildkit control.ControlClient
+	project  *types.Project
+	service  types.ServiceConfig
+	platform string
+	pull     bool
+	output   *output
+	// dependents are the services that wait for this one's image as a context.
+	dependents []string
+}
+
+// Build builds a service for a platform, and returns the image's ID, which unlike a
+// tag no other build can move. progress, which may be nil, gets one line at a time.
+// An error has the cause and the last lines of output, and leaves naming the service to the caller.
+func (d *Docker) Build(ctx context.Context, project *types.Project, service types.ServiceConfig, platform string, pull bool, progress func(line string)) (ref string, err error) {
+	api, err := d.connect(ctx)
+	if err != nil {
+		return "", err
+	}
+	// The daemon's /build lacks half of Compose's keys, so this speaks to its BuildKit, as buildx does.
+	conn, err := grpc.NewClient("passthrough:///buildkit",
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			return api.DialHijack(ctx, "/grpc", "h2c", nil)
+		}))
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	b := build{
+		docker: d, api: api, buildkit: control.NewControlClient(conn),
+		project: project, service: service, platform: platform, pull: pull, output: newOutput(progress),
+	}
+	if ref, err = b.run(ctx); err != nil && ctx.Err() != nil {
+		return "", context.Cause(ctx)
+	}
+	return ref, err
+}
+
+func (b build) run(ctx context.Context) (id string, err error) {
+	if b.service.Build == nil {
+		return "", errors.New("it has no build key")
+	}
+	if err := refusals(b.service.Build, b.platform, b.api.ClientVersion()); err != nil {
+		return "", err
+	}
+	if _, err := b.buildkit.ListWorkers(ctx, &control.ListWorkersRequest{}); err != nil {
+		return "", fmt.Errorf("your Docker offers no BuildKit; use Docker 20.10 or later, with Linux containers: %s", status.Convert(err).Message())
+	}
+	scratch, err := os.MkdirTemp("", "tug-build-")
+	if err != nil {
+		return "", err
+	}
+	defer os.RemoveAll(scratch)
+	request, err := b.request(ctx)
+	if err != nil {
+		return "", err
+	}
+	folders, err := b.contexts(ctx, request.FrontendAttrs, scratch)
+	if err != nil {
+		return "", err
+	}
+	session, err := b.session(ctx, folders)
+	if err != nil {
+		return "", err
+	}
+	defer session.Close()
+	request.Ref, request.Session = identity.NewID(), session.ID()
+
+	if earlier, err := b.api.ImageInspect(ctx, b.tag()); err == nil {
+		b.docker.mu.Lock()
+		b.docker.superseded = append(b.docker.superseded, earlier.ID)
+		b.docker.mu.Unlock()
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		err := session.Run(ctx, func(ctx context.Context, proto string, meta map[string][]string) (net.Conn, error) {
+			return b.api.DialHijack(ctx, "/session", proto, meta)
+		})
+		if err != nil {
+			cancel(fmt.Errorf("cannot send the context to your Docker: %w", err))
+		}
+	}()
+	if id, err = b.solve(ctx, request); err != nil {
+		return "", cmp.Or(context.Cause(ctx), err)
+	}
+	built, err := b.api.ImageInspect(ctx, id)
+	if err != nil {
+		return "", fmt.Errorf("the built image: %w", err)
+	}
+	return built.ID, checkPlatform("the built image", ocispec.Platform{OS: built.Os, Architecture: built.Architecture},
+		parsePlatform(b.platform), "check the Dockerfile's last FROM, and its --platform")
+}
+
+func (b build) solve(ctx context.Context, request *control.SolveRequest) (id string, err error) {
+	watching, stop := context.WithCancel(ctx)
+	defer stop()
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		stream, err := b.buildkit.Status(watching, &control.StatusRequest{Ref: request.Ref})
+		for err == nil {
+			var news *control.StatusResponse
+			news, err = stream.Recv()
+			b.output.add(news)
+		}
+	}()
+	result, err := b.buildkit.Solve(ctx, request)
+	defer time.AfterFunc(lastWords, stop).Stop()
+	<-ended
+	if err != nil {
+		return "", b.output.failure(status.Convert(err).Message(), b.platform)
+	}
+	return result.ExporterResponse["containerimage.digest"], nil
+}
+
+var notInNames = regexp.MustCompile(`[^a-z0-9]+`)
+
+// tag names the service's latest build for the platform. No registry can have that host,
+// and on a machine that is also a node the name is clear of the agent's.
+func (b build) tag() string {
+	clean := func(name string) string {
+		return cmp.Or(strings.Trim(notInNames.ReplaceAllString(strings.ToLower(name), "-"), "-"), "0")
+	}
+	return fmt.Sprintf("tug.invalid/%s/%s:%s", clean(b.project.Name), clean(b.service.Name), clean(b.platform))
+}
+
+// tags returns all the names of the result: Tug's own, and those that Compose would give it.
+func (b build) tags() ([]string, error) {
+	tags := []string{b.tag()}
+	for _, tag := range b.service.Build.Tags {
+		if !isTag(tag) {
+			return nil, fmt.Errorf("build.tags: %q is not of the form NAME or NAME:TAG, in lower case", tag)
+		}
+		tags = append(tags, tag)
+	}
+	if name := b.service.Image; isTag(name) && !strings.HasPrefix(name, "tug-build/") {
+		tags = append(tags, name)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(tags))), nil
+}
+
+func isTag(name string) bool {
+	named, err := reference.ParseNormalizedNamed(name)
+	_, digested := named.(reference.Digested)
+	return err == nil && !digested
+}
