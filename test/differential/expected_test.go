@@ -1,0 +1,156 @@
+package differential
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+// A rule allows a difference. Each part is a regular expression for the whole
+// text, so an empty value stands for an absent one.
+type rule struct{ object, path, compose, tug string }
+
+const (
+	anything = `.*`
+	some     = `.+`
+	endpoint = `NetworkSettings\.Networks\.[^.]+\.`
+	// pooled are the networks whose IPv4 subnet the file leaves open.
+	pooled = `(every_default|every_dual|my-own-network)`
+	// relative and inline are the targets of the service "files".
+	relative = `(/site|/single|/data)`
+	inline   = `(/etc/inline|/from-variable|/run/secrets/renamed)`
+	// unbound are the ports of the service "names" that have no host IP.
+	unbound = `(80/tcp|81/udp|82/udp|85/tcp|86/tcp)`
+	fromTug = `/tmp/FOLDER/agent/.+`
+)
+
+// accidental values also differ between two runs of Docker Compose.
+var accidental = []rule{
+	{anything, `Created|CreatedAt|State\.(Pid|StartedAt|FinishedAt)|GraphDriver\.Data\..+`, some, some},
+	{anything, `State\.Health\.Log\[.+|State\.Health\.FailingStreak|ExecIDs\[.+`, anything, anything},
+	{anything, `.+\.(EndpointID|SandboxID|SandboxKey)`, some, some},
+	{`container bridged\.\d`, `NetworkSettings\.(Networks\.bridge\.)?(IPAddress|MacAddress)`, some, some},
+}
+
+// expected holds the rules for each row of the first table of docs/differences.md.
+var expected = map[string][]rule{
+	"Labels": {
+		{anything, `(Config\.)?Labels\.com\.docker\.compose\..+`, some, ``},
+		{anything, `(Config\.)?Labels\.tug\..+`, ``, some},
+	},
+	"Aliases": {
+		{anything, endpoint + `Aliases\[<\w+\.\d>\]`, some, ``},
+		{anything, endpoint + `(Aliases|DNSNames)\[\w+\.every\.tug\]`, ``, some},
+	},
+	"Links": {
+		{`container names\.1`, endpoint + `Links\[\d\]`, `<plain\.1>:.+`, ``},
+		{`container plain\.1`, endpoint + `(Aliases|DNSNames)\[linked\]`, ``, some},
+	},
+	"Hosts file": {
+		{anything, `(HostConfig\.)?Mounts\[/etc/hosts\]\..+`, ``, some},
+		{anything, `HostsPath`, some, fromTug},
+		// A container that is made while only one of swarm's replicas is ready is pointed to that one.
+		{anything, `HostConfig\.ExtraHosts\[swarm(\.every\.tug)?:10\..+\]`, ``, some},
+	},
+	"Addresses": {
+		{anything, `NetworkSettings\.Networks\.` + pooled + `\.(Gateway|IPAddress|IPPrefixLen)`, some, some},
+		{anything, `NetworkSettings\.Networks\.` + pooled + `\.IPAMConfig\.IPv4Address`, ``, `10\..+`},
+		{anything, `NetworkSettings\.Networks\.` + pooled + `\.MacAddress`, some, `02:42:0a:.+`},
+		{`network ` + pooled, `Containers\..+\.IPv4Address|IPAM\.Config\[0\]\.(Subnet|Gateway)`, some, `10\..+`},
+		{`network ` + pooled, `Containers\..+\.MacAddress`, some, `02:42:0a:.+`},
+		{`network ` + pooled, `IPAM\.Config\[0\]\.IPRange`, ``, `10\..+`},
+		{`network every_back`, `IPAM\.Config\[0\]\.IPRange`, `192\.168\.77\.128/25`, `192\.168\.77\.2\d\d/(29|30)`},
+	},
+	"MTU": {
+		{`network every_\w+`, `Options\.com\.docker\.network\.driver\.mtu`, ``, `1450`},
+	},
+	"Attachable": {
+		{`network my-own-network`, `Attachable`, `true`, `false`},
+	},
+	"Published ports": {
+		{`container names\.1`, `HostConfig\.PortBindings\.` + unbound + `\[0\]\.HostIp`, ``, `ADDRESS`},
+		{`container names\.1`, `NetworkSettings\.Ports\.` + unbound + `\[0\]\.HostIp`, `0\.0\.0\.0`, `ADDRESS`},
+		{`container names\.1`, `NetworkSettings\.Ports\.` + unbound + `\[1\]\..+`, some, ``},
+	},
+	"Restart policy": {
+		{`container migrate\.1`, `HostConfig\.RestartPolicy\.Name`, ``, `no`},
+		{anything, `HostConfig\.RestartPolicy\.Name`, ``, `on-failure`},
+	},
+	"Log rotation": {
+		{anything, `HostConfig\.LogConfig\.Config\.max-size`, ``, `10m`},
+		{anything, `HostConfig\.LogConfig\.Config\.max-file`, ``, `3`},
+	},
+	"Relative paths": {
+		{`container files\.1`, `HostConfig\.Binds\[/tmp/FOLDER/project/.+`, some, ``},
+		{`container files\.1`, `HostConfig\.Mounts\[` + relative + `\]\..+`, ``, some},
+		{`container files\.1`, `Mounts\[` + relative + `\]\.Mode`, `r[ow]`, ``},
+		{`container files\.1`, `(HostConfig\.)?Mounts\[.+\]\.Source`, `/tmp/FOLDER/project/.+`, fromTug},
+	},
+	"Configs and secrets": {
+		{`container files\.1`, `(HostConfig\.)?Mounts\[` + inline + `\]\..+`, ``, some},
+	},
+	"Anonymous volumes": {
+		{`container storage\.1`, `HostConfig\.Mounts\[/anonymous\]\.Source`, ``, `<anonymous>`},
+	},
+	"Read-only `volumes_from`": {
+		{`container sidecar\.1`, `HostConfig\.VolumesFrom\[0\]`, `<confined\.1>`, `<confined\.1>:ro`},
+		{`container sidecar\.1`, `Mounts\[/plain\]\.RW`, `true`, `false`},
+	},
+	"`mac_address`": {
+		{`container names\.1|network every_default`, `.*MacAddress`, `|02:42:.+`, `02:00:00:00:00:01`},
+		{`container attached\.1|network my-own-network`, `.*MacAddress`, `|02:42:.+`, `02:00:00:00:00:02`},
+	},
+}
+
+var compiled = map[string]*regexp.Regexp{}
+
+func matches(pattern, text string) bool {
+	if compiled[pattern] == nil {
+		compiled[pattern] = regexp.MustCompile(`^(?s:` + pattern + `)$`)
+	}
+	return compiled[pattern].MatchString(text)
+}
+
+// explain returns the row that allows a difference, or "" for an accidental one.
+func explain(f field, compose, tug string) (row string, ok bool) {
+	allows := func(r rule) bool {
+		return matches(r.object, f.object) && matches(r.path, f.path) && matches(r.compose, compose) && matches(r.tug, tug)
+	}
+	for row, rules := range expected {
+		if slices.ContainsFunc(rules, allows) {
+			return row, true
+		}
+	}
+	return "", slices.ContainsFunc(accidental, allows)
+}
+
+// table returns the cells of the table under a heading of a page in docs.
+func table(t *testing.T, page, heading string) (rows [][]string) {
+	t.Helper()
+	_, section, _ := strings.Cut(read(t, "../../docs/"+page), "\n"+heading+"\n")
+	section, _, _ = strings.Cut(section, "\n#")
+	for line := range strings.Lines(section) {
+		if strings.HasPrefix(line, "| ") {
+			rows = append(rows, strings.Split(strings.Trim(line, "| \n"), " | "))
+		}
+	}
+	if len(rows) < 2 {
+		t.Fatalf("docs/%s has no table under %q", page, heading)
+	}
+	return rows[1:]
+}
+
+func TestTheDocsListTheExpectedDifferences(t *testing.T) {
+	var documented []string
+	for _, row := range table(t, "differences.md", "## What differs") {
+		documented = append(documented, row[0])
+	}
+	slices.Sort(documented)
+	if diff := cmp.Diff(slices.Sorted(maps.Keys(expected)), documented); diff != "" {
+		t.Errorf("docs/differences.md is out of step (-test +docs):\n%s", diff)
+	}
+}
