@@ -34,18 +34,31 @@ func (r Result) Err() error {
 }
 
 func (c *Cluster) tugctl(args []string) []string {
-	return append([]string{noExitPause, "TUG_CONFIG=" + c.Admin(), hosts.Build(c.t, "./cmd/tugctl")}, args...)
+	// The user's own Docker logins and caches stay out of it.
+	environment := []string{noExitPause, "TUG_CONFIG=" + c.Admin(), "DOCKER_CONFIG=" + c.laptop(".docker"), "XDG_CACHE_HOME=" + c.laptop(".cache")}
+	return append(append(environment, hosts.Build(c.t, "./cmd/tugctl")), args...)
+}
+
+// laptop is a path among the operator's files.
+func (c *Cluster) laptop(names ...string) string {
+	return filepath.Join(c.Nodes[0].Dir, "laptop", filepath.Join(names...))
 }
 
 // Try runs tugctl on the first host.
 func (c *Cluster) Try(args ...string) Result {
+	c.t.Helper()
+	return c.TryWith("", args...)
+}
+
+// TryWith is Try with a standard input.
+func (c *Cluster) TryWith(stdin string, args ...string) Result {
 	c.t.Helper()
 	command := c.tugctl(args)
 	ctx, cancel := context.WithTimeout(c.t.Context(), 2*Patience)
 	defer cancel()
 	var stdout, stderr strings.Builder
 	cmd := c.Nodes[0].Command(ctx, "env", command...)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		c.t.Fatal(err)
 	}
@@ -106,7 +119,7 @@ func (c *Cluster) Status(project string) *tugv1.ProjectStatus {
 // Write saves a file in a project's folder, and returns its path.
 func (c *Cluster) Write(project, name, content string) string {
 	c.t.Helper()
-	path := filepath.Join(c.Nodes[0].Dir, "laptop", project, name)
+	path := c.laptop(project, name)
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		c.t.Fatal(err)
 	}
