@@ -127,7 +127,7 @@ configs: {c: {external: true}}
 networks: {n: {driver: overlay, driver_opts: {encrypted: ""}}}
 `))
 	var keys []string
-	for _, line := range result.Unbuilt {
+	for _, line := range result.Unsupported {
 		key, _, _ := strings.Cut(line, ": Tug")
 		keys = append(keys, key)
 	}

@@ -8,6 +8,8 @@ import (
 	"errors"
 	"io"
 
+	"github.com/compose-spec/compose-go/v2/types"
+
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/internal/validate"
@@ -39,6 +41,9 @@ type Options struct {
 	// PathKinds are the kinds that the cluster has recorded for the project's
 	// paths, by name. Nil means none, or that no cluster was asked.
 	PathKinds map[string]tugv1.PathKind
+	// Secrets are the names of the project's stored secrets. Nil means that no
+	// cluster was asked, so a cluster that has none needs an empty list.
+	Secrets []string
 }
 
 // Result is a loaded project.
@@ -49,10 +54,15 @@ type Result struct {
 	Notices []string
 	// Blobs hold all that the project ships.
 	Blobs blob.Set
-	// Unbuilt has a line for each build, each external config or secret in use, and
-	// each encrypted network. Project lacks what they ask for, so it must not be
-	// deployed with any.
-	Unbuilt []string
+	// Built are the services that have a build, in name order.
+	Built []string
+	// Source is what a builder needs: the project's name, folder and variables, the
+	// Built services with their Image, Platform and Build, and the builds' secrets.
+	// Its local paths are absolute, and it refers to no stored secret.
+	Source *types.Project
+	// Unsupported has a line for each thing that passes a check of the files, but
+	// that Project lacks, such as an encrypted network. It must not be deployed with any.
+	Unsupported []string
 }
 
 // Load reads, converts and validates a project. Its error lists every problem

@@ -37,7 +37,7 @@ type converter struct {
 	startFirst []*tugv1.Service
 
 	blobs   blob.Set
-	unbuilt []string
+	unsupported []string
 }
 
 func convert(ctx context.Context, m *merged, name string) (*Result, error) {
@@ -84,12 +84,12 @@ func convert(ctx context.Context, m *merged, name string) (*Result, error) {
 		return nil, err
 	}
 	c.rollWherePossible()
-	return &Result{Project: c.project, Blobs: c.blobs, Unbuilt: sortedSet(c.unbuilt)}, nil
+	return &Result{Project: c.project, Blobs: c.blobs, Unsupported: sortedSet(c.unsupported)}, nil
 }
 
 // cannotDeploy records what passes a check of the files, but stops a deploy.
 func (c *converter) cannotDeploy(p place, reason string) {
-	c.unbuilt = append(c.unbuilt, validate.Line(p.String()+": "+reason))
+	c.unsupported = append(c.unsupported, validate.Line(p.String()+": "+reason))
 }
 
 // removeDisabled runs before any key is checked, so that a service for
