@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/x509"
+	"errors"
 	"net"
 	"sync/atomic"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/internal/link"
 	"github.com/tugctl/tug/internal/pki"
 )
@@ -32,6 +34,10 @@ type fakeController struct {
 	logs     chan call[tugv1.AgentService_SendLogsServer]
 	// refuse makes Join say that the name is taken.
 	refuse atomic.Bool
+	blobs  blob.Set
+	// away makes GetBlobs unavailable, and turnedAway says that it has been.
+	away       atomic.Bool
+	turnedAway chan struct{}
 }
 
 // call is a stream that lasts until the test sends its result to end.
@@ -61,6 +67,12 @@ func receive[T any](t *testing.T, c <-chan T) T {
 
 // startController starts one of the CA's cluster, or of a new one if that is nil.
 func startController(t *testing.T, ca *pki.CA) *fakeController {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	return serveController(t, ca, listener)
+}
+
+func serveController(t *testing.T, ca *pki.CA, listener net.Listener) *fakeController {
 	var err error
 	if ca == nil {
 		ca, err = pki.NewCA("test")
@@ -70,13 +82,13 @@ func startController(t *testing.T, ca *pki.CA) *fakeController {
 	must(t, err)
 	config, err := credential.ServerTLS()
 	must(t, err)
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
 	c := &fakeController{
 		ca: ca, address: listener.Addr().String(),
-		joins:    make(chan *tugv1.JoinRequest, 10),
-		sessions: make(chan call[tugv1.AgentService_SessionServer]),
-		logs:     make(chan call[tugv1.AgentService_SendLogsServer]),
+		blobs:      blob.Set{},
+		turnedAway: make(chan struct{}, 1),
+		joins:      make(chan *tugv1.JoinRequest, 10),
+		sessions:   make(chan call[tugv1.AgentService_SessionServer]),
+		logs:       make(chan call[tugv1.AgentService_SendLogsServer]),
 	}
 	server := grpc.NewServer(link.ServerOptions(config)...)
 	tugv1.RegisterAgentServiceServer(server, c)
@@ -113,6 +125,27 @@ func (c *fakeController) Session(stream tugv1.AgentService_SessionServer) error 
 
 func (c *fakeController) SendLogs(stream tugv1.AgentService_SendLogsServer) error {
 	return handOver(c.logs, stream)
+}
+
+func (c *fakeController) GetBlobs(request *tugv1.GetBlobsRequest, stream tugv1.AgentService_GetBlobsServer) error {
+	if c.away.Load() {
+		select {
+		case c.turnedAway <- struct{}{}:
+		default:
+		}
+		return status.Error(codes.Unavailable, "there is no leader")
+	}
+	for _, digest := range request.Digests {
+		content, err := c.blobs[digest].Open()
+		if err != nil {
+			return err
+		}
+		err = blob.Send(digest, c.blobs[digest].Size, content, func(part *tugv1.BlobPart) error { return stream.Send(&tugv1.GetBlobsResponse{Part: part}) })
+		if err := errors.Join(err, content.Close()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func handOver[S grpc.ServerStream](calls chan call[S], stream S) error {

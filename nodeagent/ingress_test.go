@@ -27,13 +27,18 @@ import (
 
 const ingressArgument = "serve-ingress"
 
-// TestMain lets the test binary be the ingress process.
+// TestMain lets the test binary be the ingress process, or an agent.
 func TestMain(m *testing.M) {
-	if len(os.Args) != 3 || os.Args[1] != ingressArgument {
+	if len(os.Args) < 3 || os.Args[1] != ingressArgument && os.Args[1] != agentArgument {
 		os.Exit(m.Run())
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-	err := ServeIngress(ctx, os.Args[2])
+	var err error
+	if os.Args[1] == agentArgument {
+		err = runAgent(ctx, os.Args[2], os.Args[3], os.Args[4])
+	} else {
+		err = ServeIngress(ctx, os.Args[2])
+	}
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -50,11 +50,13 @@ type Engine struct {
 	journal *journal
 	// composeChanged is a one-slot signal.
 	composeChanged chan struct{}
+	// networkTurns has an item for each network that is being created.
+	networkTurns chan struct{}
 }
 
 // New returns an Engine that owns d.
 func New(d *Daemon, node Node, log *slog.Logger) *Engine {
-	e := &Engine{node: node, log: log, journal: newJournal(), composeChanged: make(chan struct{}, 1)}
+	e := &Engine{node: node, log: log, journal: newJournal(), composeChanged: make(chan struct{}, 1), networkTurns: make(chan struct{}, networksAtOnce)}
 	e.daemon.Store(d)
 	return e
 }

@@ -82,7 +82,8 @@ func (e *Engine) follow(ctx context.Context, notify func(Change)) error {
 	}
 	return e.readEvents(ctx, events.ListOptions{Since: stamp, Filters: wanted}, func(m events.Message) {
 		change := Change{At: time.Unix(0, m.TimeNano), ID: m.Actor.ID}
-		if e.isOurContainer(m) {
+		switch {
+		case e.isOurContainer(m):
 			e.journal.record(m)
 			change.Project, change.Key = m.Actor.Attributes[labelProject], keyOf(m.Actor.Attributes)
 			change.Died = m.Action == events.ActionDie
@@ -90,9 +91,9 @@ func (e *Engine) follow(ctx context.Context, notify func(Change)) error {
 				change.Signal = parseSignal(m.Actor.Attributes["signal"])
 			}
 			notify(change)
-		} else if m.Type == events.NetworkEventType && m.Action == events.ActionDestroy {
+		case m.Type == events.NetworkEventType && m.Action == events.ActionDestroy:
 			notify(change)
-		} else if m.Action == events.ActionCreate || m.Action == events.ActionDestroy {
+		case m.Action == events.ActionCreate || m.Action == events.ActionDestroy:
 			// A volume's events do not have its labels.
 			if m.Type == events.VolumeEventType || composeContainerOf(m.Actor.Attributes) != "" {
 				e.signalCompose()

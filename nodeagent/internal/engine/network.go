@@ -21,8 +21,11 @@ import (
 const (
 	defaultMTU    = 1500
 	vxlanOverhead = 50
-	optionMTU     = "com.docker.network.driver.mtu"
-	optionBridge  = "com.docker.network.bridge.name"
+	// networksAtOnce keeps a queue out of Docker, which makes networks one by
+	// one. A call that waited there behind a hundred others could time out.
+	networksAtOnce = 4
+	optionMTU      = "com.docker.network.driver.mtu"
+	optionBridge   = "com.docker.network.bridge.name"
 )
 
 // Network is one of the node's networks.
@@ -143,6 +146,8 @@ func (e *Engine) CreateNetwork(ctx context.Context, project string, plan *tugv1.
 		options.Options[optionMTU] = strconv.Itoa(mtu)
 	}
 	maps.Copy(options.Options, n.GetDriverOpts())
+	e.networkTurns <- struct{}{}
+	defer func() { <-e.networkTurns }()
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	created, err := e.docker().NetworkCreate(ctx, n.GetName(), options)

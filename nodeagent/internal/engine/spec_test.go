@@ -1,12 +1,16 @@
 package engine
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/docker/docker/api/types/blkiodev"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/mount"
 	"github.com/docker/docker/client"
@@ -50,8 +54,13 @@ func TestNetworksByAPIVersion(t *testing.T) {
 
 func TestFeaturesOfNewerDaemons(t *testing.T) {
 	for plan, want := range map[string]string{
-		`spec {healthcheck {start_interval {seconds: 1}}}`:                              "start_interval needs Docker 25",
-		`spec {mounts {type: MOUNT_TYPE_VOLUME source: "v" target: "/v" subpath: "s"}}`: "subpath needs Docker 26",
+		`spec {annotations {key: "a" value: "b"}}`:                                                                          "annotations needs Docker 24",
+		`spec {mounts {type: MOUNT_TYPE_BIND source: "/" target: "/v" recursive: "readonly"}}`:                              "readonly needs Docker 25",
+		`endpoints {network: "a"} spec {networks {network: "a" gw_priority: 1}}`:                                            "gw_priority needs Docker 28 ",
+		`endpoints {network: "a"} spec {networks {network: "a" interface_name: "lan"}}`:                                     "interface_name needs Docker 28.1",
+		`endpoints {network: "a"} endpoints {network: "b"} spec {networks {network: "b" mac_address: "02:00:00:00:00:01"}}`: "further network needs Docker 25",
+		`spec {healthcheck {start_interval {seconds: 1}}}`:                                                                  "start_interval needs Docker 25",
+		`spec {mounts {type: MOUNT_TYPE_VOLUME source: "v" target: "/v" subpath: "s"}}`:                                     "subpath needs Docker 26",
 	} {
 		if _, err := requestFor(t, "1.41", plan); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", plan, err, want)
@@ -94,6 +103,60 @@ func TestPortsAndMounts(t *testing.T) {
 	} {
 		if diff != "" {
 			t.Error(diff)
+		}
+	}
+}
+
+func TestDevicesAndBlockIO(t *testing.T) {
+	r, err := requestFor(t, "1.51", `spec {
+		devices {source: "/dev/sda" target: "/dev/xvda" permissions: "r"} devices {source: "vendor.com/gpu=0"}
+		device_requests {driver: "nvidia" count: -1 capabilities: ["compute", "gpu"]}
+		resources {blkio_limits {kind: "weight" path: "/dev/sda" value: 300} blkio_limits {kind: "write_iops" path: "/dev/sdb" value: 9}}
+	}`)
+	want := container.Resources{
+		OomKillDisable: new(false),
+		Devices:        []container.DeviceMapping{{PathOnHost: "/dev/sda", PathInContainer: "/dev/xvda", CgroupPermissions: "r"}},
+		DeviceRequests: []container.DeviceRequest{
+			{Driver: "nvidia", Count: -1, Capabilities: [][]string{{"compute", "gpu"}}},
+			{Driver: "cdi", DeviceIDs: []string{"vendor.com/gpu=0"}},
+		},
+		BlkioWeightDevice:    []*blkiodev.WeightDevice{{Path: "/dev/sda", Weight: 300}},
+		BlkioDeviceWriteIOps: []*blkiodev.ThrottleDevice{{Path: "/dev/sdb", Rate: 9}},
+	}
+	if diff := cmp.Diff(want, r.HostConfig.Resources); err != nil || diff != "" {
+		t.Error(err, diff)
+	}
+}
+
+// A change here would make an upgraded agent remake networks.
+func TestDefinitionIsStable(t *testing.T) {
+	n := &tugv1.Network{Internal: true, DriverOpts: map[string]string{"a": "b"}, Pools: []*tugv1.AddressPool{{Subnet: "10.0.0.0/24"}, {Subnet: "fd00::/64"}}}
+	sum := sha256.Sum256([]byte(`{"options":{"a":"b"},"pool0":{"gateway":"","range":"","subnet":"fd00::/64"},"settings":{"internal":"true"}}`))
+	if got, want := definitionOf(n), hex.EncodeToString(sum[:8]); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestResolveUser(t *testing.T) {
+	files := map[string]string{"/etc/passwd": "# users\nroot:x:0:0::/:\nwww:x:33:34::/:\nshort:x\n", "/etc/group": "staff:x:50:\n"}
+	for text, want := range map[string]string{
+		"":          "{0 0} []",
+		"7:8":       "{7 8} []",
+		"www":       "{33 34} [/etc/passwd]",
+		"33":        "{33 34} [/etc/passwd]",
+		"1000":      "{1000 0} [/etc/passwd]",
+		"www:9":     "{33 9} [/etc/passwd]",
+		"7:staff":   "{7 50} [/etc/group]",
+		"short":     `"short" is not in the image's /etc/passwd`,
+		"www:wheel": `"wheel" is not in the image's /etc/group`,
+	} {
+		var read []string
+		user, err := resolveUser(text, func(path string) ([]byte, error) {
+			read = append(read, path)
+			return []byte(files[path]), nil
+		})
+		if got := fmt.Sprint(user, read, err); !strings.Contains(got, want) {
+			t.Errorf("%q: got %s, want %s", text, got, want)
 		}
 	}
 }

@@ -144,17 +144,19 @@ func definitionChanges(r *rig) {
 func foreignNetworks(r *rig) {
 	external, macvlan := r.plan.Project+"-external", r.plan.Project+"-macvlan"
 	web := r.put("web", "a", `spec {hostname: "web" domainname: "example.com"}`)
-	web.Endpoints = append(web.Endpoints, &tugv1.Endpoint{Network: external})
+	web.Endpoints = append(web.Endpoints, &tugv1.Endpoint{Network: external}, &tugv1.Endpoint{Network: macvlan})
 	r.plan.Networks = append(r.plan.Networks,
 		&tugv1.NetworkPlan{Network: &tugv1.Network{Name: external, External: true}},
-		&tugv1.NetworkPlan{Network: &tugv1.Network{Name: macvlan, Driver: "macvlan", Pools: []*tugv1.AddressPool{{Subnet: "10.180.0.0/24"}}}})
+		&tugv1.NetworkPlan{Network: &tugv1.Network{
+			Name: macvlan, Driver: "macvlan", DriverOpts: map[string]string{"parent": "eth0"}, Pools: []*tugv1.AddressPool{{Subnet: "10.180.0.0/24"}},
+		}})
 	r.contains(r.prepared(&tugv1.Preparation{Networks: r.plan.Networks}).Problem, "external network "+external+" does not exist")
 	r.contains(r.await(web, "FAILED").Diagnosis.Message, "external network "+external+" does not exist")
 
 	_, err := r.host.Docker.NetworkCreate(r.Context(), external, network.CreateOptions{IPAM: &network.IPAM{Config: []network.IPAMConfig{{Subnet: "10.181.0.0/24"}}}})
 	r.must(err)
 	r.await(web, "READY")
-	r.contains(r.hostsOf(web), " 10.181.0.2 web.example.com ", " 10.181.0.2 web ")
+	r.contains(r.hostsOf(web), " 10.181.0.2 web.example.com ", " 10.180.0.2 web ")
 	made := r.network(macvlan)
 	r.contains(fmt.Sprint(made.Driver, made.IPAM.Config), "macvlan", "10.180.0.0/24")
 
