@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -9,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
+	gocmp "github.com/google/go-cmp/cmp"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -41,7 +42,7 @@ type sim struct {
 	// applied is the plan that each node last obeyed. A frozen node is online, but obeys nothing.
 	applied map[string]*tugv1.NodePlan
 	frozen  map[string]bool
-	// busy is the upstreams with open requests, and moved the tags that now point elsewhere.
+	// busy is the upstreams with open requests, and moved the tags that now point elsewhere: on all nodes, or as "TAG@NODE" on one.
 	busy  []string
 	moved map[string]string
 	// changes is what the last release announced.
@@ -170,11 +171,11 @@ func (s *sim) wait(d time.Duration) {
 func (s *sim) obey(node string, plan *tugv1.NodePlan) *tugv1.Report {
 	report := &tugv1.Report{DeletedVolumes: plan.GetDeleteVolumes(), Busy: s.busy}
 	if preparation := plan.GetPreparation(); preparation != nil {
-		report.Prepared = &tugv1.Prepared{Attempt: preparation.Attempt, ImageIds: map[string]string{}}
+		report.Prepared = &tugv1.Prepared{Attempt: preparation.Attempt, ImageIds: map[string]string{}, ImageDigests: map[string]string{}}
 		for _, fetch := range preparation.Fetches {
-			if report.Prepared.ImageIds[fetch.Service] = fetch.PreferId; fetch.PreferId == "" {
-				report.Prepared.ImageIds[fetch.Service] = fetch.Image + s.moved[fetch.Image]
-			}
+			// An image's ID is also its digest.
+			id := cmp.Or(fetch.PreferId, fetch.Digest, fetch.Image+s.moved[fetch.Image]+s.moved[fetch.Image+"@"+node])
+			report.Prepared.ImageIds[fetch.Service], report.Prepared.ImageDigests[fetch.Service] = id, id
 			if strings.HasPrefix(fetch.Image, "volume") {
 				report.Prepared.ImageVolumes = append(report.Prepared.ImageVolumes, &tugv1.ImageVolume{Service: fetch.Service, Target: "/var/lib/db"})
 			}
@@ -232,7 +233,7 @@ func (s *sim) run(node string, c *tugv1.ContainerPlan) *tugv1.ContainerStatus {
 // saw checks the transcript since the last deploy or wait.
 func (s *sim) saw(lines ...string) {
 	s.t.Helper()
-	if diff := cmp.Diff(lines, s.transcript); diff != "" {
+	if diff := gocmp.Diff(lines, s.transcript); diff != "" {
 		s.t.Fatalf("transcript (-want +got):\n%s", diff)
 	}
 }

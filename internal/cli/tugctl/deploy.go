@@ -3,23 +3,23 @@ package tugctl
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/internal/cli"
+	"github.com/tugctl/tug/internal/image"
 	"github.com/tugctl/tug/internal/manifest/compose"
+	"github.com/tugctl/tug/internal/model"
 )
 
 func (a *app) deployCommand() *cobra.Command {
-	var (
-		flags   projectFlags
-		how     releaseFlags
-		asJSON  bool
-		request = &tugv1.DeployRequest{}
-	)
+	d := &deployment{app: a, request: &tugv1.DeployRequest{}}
 	cmd := &cobra.Command{
 		Use:   "deploy",
 		Short: "Release a Compose file and wait until it serves",
@@ -35,30 +35,49 @@ interrupted or loses its connection.`,
 		Args:       cli.NoArgs,
 		SuggestFor: []string{"up", "apply"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := how.check(); err != nil {
+			if err := d.checkFlags(); err != nil {
 				return err
 			}
-			if asJSON && !how.dryRun {
-				return cli.Usagef("--json prints the plan of a --dry-run; after a deploy, use `tugctl status --json`")
-			}
-			if request.Adopt && request.Fresh {
-				return cli.Usagef("choose one of --adopt and --fresh")
-			}
-			request.Timeout, request.DryRun = durationpb.New(how.timeout), how.dryRun
-			return a.deploy(cmd.Context(), &flags, request, how.detach, asJSON)
+			return d.run(cmd.Context())
 		},
 	}
-	flags.registerForLoad(cmd)
-	how.register(cmd)
-	cmd.Flags().BoolVar(&asJSON, "json", false, "with --dry-run, print protobuf JSON")
-	cmd.Flags().BoolVar(&request.Adopt, "adopt", false, "at a first deploy, stop Docker Compose's project of this name on a node and use its data")
-	cmd.Flags().BoolVar(&request.Fresh, "fresh", false, "at a first deploy, leave Docker Compose's project of this name and its data alone")
+	d.project.registerForLoad(cmd)
+	d.how.register(cmd)
+	flags := cmd.Flags()
+	flags.BoolVar(&d.asJSON, "json", false, "with --dry-run, print protobuf JSON")
+	flags.BoolVar(&d.request.Pull, "pull", false, "pull images, and the bases of builds, though their references are unchanged")
+	flags.StringVar(&d.registry, "registry", "", "push built images under this `HOST/PREFIX`, instead of sending them through the controller")
+	flags.BoolVar(&d.request.Adopt, "adopt", false, "at a first deploy, stop Docker Compose's project of this name on a node and use its data")
+	flags.BoolVar(&d.request.Fresh, "fresh", false, "at a first deploy, leave Docker Compose's project of this name and its data alone")
 	return cmd
 }
 
-// deploy fills in the request's project, and sends it.
-func (a *app) deploy(ctx context.Context, flags *projectFlags, request *tugv1.DeployRequest, detach, asJSON bool) error {
-	options, err := flags.options()
+// deployment is one run of `tugctl deploy`.
+type deployment struct {
+	*app
+	project  projectFlags
+	how      releaseFlags
+	asJSON   bool
+	registry string
+	request  *tugv1.DeployRequest
+}
+
+func (d *deployment) checkFlags() error {
+	d.request.Timeout, d.request.DryRun = durationpb.New(d.how.timeout), d.how.dryRun
+	d.registry = strings.TrimSuffix(d.registry, "/")
+	switch {
+	case d.asJSON && !d.how.dryRun:
+		return cli.Usagef("--json prints the plan of a --dry-run; after a deploy, use `tugctl status --json`")
+	case d.request.Adopt && d.request.Fresh:
+		return cli.Usagef("choose one of --adopt and --fresh")
+	case d.registry != "" && model.Registry(d.registry+"/image") == "":
+		return cli.Usagef("--registry %q is not a registry's host with an optional path, such as ghcr.io/team", d.registry)
+	}
+	return d.how.check()
+}
+
+func (d *deployment) run(ctx context.Context) error {
+	options, err := d.project.options()
 	if err != nil {
 		return err
 	}
@@ -66,39 +85,61 @@ func (a *app) deploy(ctx context.Context, flags *projectFlags, request *tugv1.De
 	if err != nil {
 		return err
 	}
-	c, err := a.connect(ctx)
+	c, err := d.connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer c.close()
-	known, err := call(ctx, c, c.GetInputs, &tugv1.GetInputsRequest{Project: name, Adopt: request.Adopt})
+	inputs, err := call(ctx, c, c.GetInputs, &tugv1.GetInputsRequest{Project: name, Adopt: d.request.Adopt})
 	if err != nil {
 		return err
 	}
-	loaded, err := flags.load(ctx, a.log, known.GetPaths())
+	loaded, err := d.project.load(ctx, d.log, inputs)
 	if err != nil {
 		return err
 	}
-	if len(loaded.Unbuilt) > 0 {
-		return errors.New(strings.Join(loaded.Unbuilt, "\n"))
+	if len(loaded.Unsupported) > 0 {
+		return errors.New(strings.Join(loaded.Unsupported, "\n"))
 	}
-	request.Project = loaded.Project
-	if !request.DryRun {
-		if err := a.upload(ctx, c, loaded.Blobs); err != nil {
+	d.request.Project = loaded.Project
+
+	images := &supplier{app: d.app, client: c, docker: image.New(os.Environ()), loaded: loaded, request: d.request, registry: d.registry}
+	defer images.docker.Close()
+	if err := images.supply(ctx, inputs.Delivered); err != nil {
+		return err
+	}
+	for {
+		images.addLogins(ctx)
+		err := d.send(ctx, c, loaded.Blobs)
+		failed, ok := errors.AsType[failedError](err)
+		if !ok {
 			return err
 		}
+		if sent, sendErr := images.sendMissing(ctx, failed.release.Failure); !sent {
+			return errors.Join(err, sendErr)
+		}
 	}
-	response, err := call(ctx, c, c.Deploy, request)
-	switch {
-	case err != nil && request.GetDryRun():
-		return err
-	case err != nil:
-		return unanswered(name, err)
-	case asJSON:
-		return a.out.json(response)
-	case request.GetDryRun():
-		a.printDryRun(name, "a deploy", response)
+}
+
+// send uploads what the request needs, and sees its release through.
+func (d *deployment) send(ctx context.Context, c *client, blobs blob.Set) error {
+	name := d.request.Project.Name
+	if d.request.DryRun {
+		response, err := call(ctx, c, c.Deploy, d.request)
+		if err != nil {
+			return err
+		} else if d.asJSON {
+			return d.out.json(response)
+		}
+		d.printDryRun(name, "a deploy", response)
 		return nil
 	}
-	return a.release(ctx, c, response, detach)
+	if err := d.upload(ctx, c, blobs); err != nil {
+		return fmt.Errorf("nothing was deployed, since the upload did not finish: %w", err)
+	}
+	response, err := call(ctx, c, c.Deploy, d.request)
+	if err != nil {
+		return unanswered(name, err)
+	}
+	return d.release(ctx, c, response, d.how.detach)
 }

@@ -65,13 +65,16 @@ func (p *projectFlags) options() (compose.Options, error) {
 	}, err
 }
 
-// load reads the project, and prints the loader's notices. paths is nil offline.
-func (p *projectFlags) load(ctx context.Context, log *printer, paths map[string]tugv1.PathKind) (*compose.Result, error) {
+// load reads the project, and prints the loader's notices. inputs is nil offline.
+func (p *projectFlags) load(ctx context.Context, log *printer, inputs *tugv1.GetInputsResponse) (*compose.Result, error) {
 	options, err := p.options()
 	if err != nil {
 		return nil, err
 	}
-	options.PathKinds = paths
+	if inputs != nil {
+		// To the loader, nil means that the cluster was not asked.
+		options.PathKinds, options.Secrets = inputs.Paths, append([]string{}, inputs.Secrets...)
+	}
 	result, err := compose.Load(ctx, options)
 	if err != nil {
 		return nil, err

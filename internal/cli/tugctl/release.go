@@ -88,6 +88,13 @@ func (a *app) release(ctx context.Context, c *client, accepted *tugv1.DeployResp
 	return a.awaitCertificates(ctx, c, release, last.GetProject().GetCertificates())
 }
 
+// failedError is a release that failed.
+type failedError struct{ release *tugv1.Release }
+
+func (e failedError) Error() string {
+	return fmt.Sprintf("%s failed\n  %s", title(e.release), strings.Join(failureLines(e.release.GetFailure()), "\n  "))
+}
+
 // outcome watches a release to its end, and returns an error unless it succeeded.
 func (a *app) outcome(ctx context.Context, c *client, release *tugv1.Release) (*tugv1.WatchReleaseResponse, error) {
 	name, hint := title(release), statusHint(release.GetProject())
@@ -101,7 +108,7 @@ func (a *app) outcome(ctx context.Context, c *client, release *tugv1.Release) (*
 	case tugv1.ReleaseState_RELEASE_STATE_SUCCEEDED:
 		return last, nil
 	case tugv1.ReleaseState_RELEASE_STATE_FAILED:
-		return last, fmt.Errorf("%s failed\n  %s", name, strings.Join(failureLines(last.GetRelease().GetFailure()), "\n  "))
+		return last, failedError{last.GetRelease()}
 	case tugv1.ReleaseState_RELEASE_STATE_SUPERSEDED:
 		return last, fmt.Errorf("%s was superseded by %s before it ended; see %s", name, successor(last), hint)
 	default:

@@ -13,7 +13,6 @@ var notBuilt = []string{
 	"exec", "run", "scale", "restart", "events", "doctor",
 	"controller", "secret", "volume", "credential", "manifest",
 	"node label", "node drain", "node resume", "node rm",
-	"deploy --pull", "deploy --registry",
 	"status --watch",
 }
 
