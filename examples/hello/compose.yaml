@@ -1,11 +1,10 @@
-# Two services from the program in this folder. `make demo` builds its image and
-# deploys this file.
+# Two services from the program in this folder. `make demo` compiles it and
+# deploys this file; tugctl builds the images and sends them, with no registry.
 name: hello-demo
 
 services:
   web:
-    image: tug-hello:demo
-    pull_policy: never
+    build: .
     command: [web]
     environment:
       GREETING: ${GREETING:-Hello from Tug}
@@ -19,8 +18,7 @@ services:
       rollout: {strategy: rolling}
 
   counter:
-    image: tug-hello:demo
-    pull_policy: never
+    build: .
     command: [counter, /data/count]
     volumes:
       - count:/data

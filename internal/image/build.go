@@ -17,7 +17,6 @@ import (
 	"github.com/docker/docker/client"
 	control "github.com/moby/buildkit/api/services/control"
 	"github.com/moby/buildkit/identity"
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
@@ -121,12 +120,7 @@ func (b build) run(ctx context.Context) (id string, err error) {
 	if id, err = b.solve(ctx, request); err != nil {
 		return "", cmp.Or(context.Cause(ctx), err)
 	}
-	built, err := b.api.ImageInspect(ctx, id)
-	if err != nil {
-		return "", fmt.Errorf("the built image: %w", err)
-	}
-	return built.ID, checkPlatform("the built image", ocispec.Platform{OS: built.Os, Architecture: built.Architecture},
-		parsePlatform(b.platform), "check the Dockerfile's last FROM, and its --platform")
+	return id, nil
 }
 
 func (b build) solve(ctx context.Context, request *control.SolveRequest) (id string, err error) {

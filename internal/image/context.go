@@ -41,7 +41,7 @@ func (b build) contexts(ctx context.Context, attrs map[string]string, scratch st
 	}
 	if !isRemote(config.Context) || config.DockerfileInline != "" || filepath.IsAbs(name) {
 		attrs["dockerfilekey"], attrs["filename"] = "dockerfile", filepath.Base(name)
-		if err := copyDockerfile(resolve(dir, name), config.DockerfileInline, scratch); err != nil {
+		if err := b.copyDockerfile(resolve(dir, name), scratch); err != nil {
 			return nil, fmt.Errorf("build.dockerfile: %w", err)
 		}
 		if folders["dockerfile"], err = folder(scratch); err != nil {
@@ -56,7 +56,7 @@ func (b build) contexts(ctx context.Context, attrs map[string]string, scratch st
 			// Docker would look for that image in a registry.
 			delete(attrs, "image-resolve-mode")
 		case strings.HasPrefix(source, "oci-layout://"):
-			err = errors.New("Tug cannot read an OCI layout; load the image into Docker, and name it with docker-image://") //nolint:staticcheck // Tug is a name.
+			err = errors.New("an OCI layout cannot be read; load the image into Docker, and name it with docker-image://")
 		case !isRemote(source):
 			key := fmt.Sprint("additional-", i)
 			folders[key], err = folder(resolve(b.project.WorkingDir, source))
@@ -87,29 +87,6 @@ func (b build) serviceContext(ctx context.Context, name string) (string, error) 
 		return "", fmt.Errorf("%s: %w", name, err)
 	}
 	return "docker-image://" + b.tag(), nil
-}
-
-// copyDockerfile puts a Dockerfile and its own ignore file in a folder. So one that
-// is inline, a link or outside the context is sent like any other.
-func copyDockerfile(path, inline, dir string) error {
-	target := filepath.Join(dir, filepath.Base(path))
-	if inline != "" {
-		return os.WriteFile(target, []byte(inline), 0o600)
-	}
-	if filepath.Base(path) == "Dockerfile" {
-		path = cmp.Or(existing(path), existing(filepath.Join(filepath.Dir(path), "dockerfile")), path)
-	}
-	content, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	if err := os.WriteFile(target, content, 0o600); err != nil {
-		return err
-	}
-	if content, err = readIfPresent(path + ".dockerignore"); content == nil {
-		return err
-	}
-	return os.WriteFile(target+".dockerignore", content, 0o600)
 }
 
 // folder serves a folder's files as root's, as docker build does. BuildKit applies .dockerignore.

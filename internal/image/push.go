@@ -61,7 +61,20 @@ type push struct {
 	say    func(string)
 }
 
+func (p push) auth() registry.AuthConfig {
+	return registry.AuthConfig{
+		Username: p.login.GetUsername(), Password: p.login.GetPassword(), IdentityToken: p.login.GetIdentityToken(),
+		ServerAddress: reference.Domain(p.target),
+	}
+}
+
 func (p push) all(ctx context.Context, refs []string) (digest.Digest, error) {
+	if p.login.GetPassword() != "" {
+		// With a wrong password, Docker would try the push again for most of a minute.
+		if _, err := p.api.RegistryLogin(ctx, p.auth()); err != nil && strings.Contains(strings.ToLower(err.Error()), "unauthorized") {
+			return "", err
+		}
+	}
 	if len(refs) == 1 {
 		manifest, err := p.one(ctx, refs[0], p.target.String())
 		return manifest.Digest, err
@@ -84,10 +97,7 @@ func (p push) all(ctx context.Context, refs []string) (digest.Digest, error) {
 
 // one has Docker push an image, and returns the digest and size of its manifest.
 func (p push) one(ctx context.Context, ref, tag string) (manifest ocispec.Descriptor, err error) {
-	auth, err := registry.EncodeAuthConfig(registry.AuthConfig{
-		Username: p.login.GetUsername(), Password: p.login.GetPassword(), IdentityToken: p.login.GetIdentityToken(),
-		ServerAddress: reference.Domain(p.target),
-	})
+	auth, err := registry.EncodeAuthConfig(p.auth())
 	if err != nil {
 		return manifest, err
 	}
@@ -120,6 +130,9 @@ func (p push) one(ctx context.Context, ref, tag string) (manifest ocispec.Descri
 		if match := receipt.FindStringSubmatch(m.Status); match != nil {
 			manifest.Digest = digest.Digest(match[1])
 			manifest.Size, _ = strconv.ParseInt(match[2], 10, 64)
+		}
+		if strings.HasPrefix(m.Status, "Retrying in") {
+			m.Status = "Retrying"
 		}
 		if m.Status != "" && m.Status != "Preparing" && m.Status != "Waiting" && m.Status != said[m.ID] {
 			said[m.ID] = m.Status
