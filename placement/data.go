@@ -12,6 +12,7 @@ type data struct {
 	what    string
 	foreign bool // it is not Tug's to delete
 	ofImage bool // only the image asks for it
+	retired bool // the service runs, but in none of the slots that own it
 
 	copies []string // every node that holds some, in name order
 	nodes  []string // those that count: the copies in use, else all
@@ -68,12 +69,16 @@ func (pl *planner) pinnedData(s *service) (all []data) {
 	for _, name := range sortedSet(folders) {
 		add(data{what: folderTie(name).what}, pl.pins.folders[name])
 	}
-	byTarget := map[string][]string{}
+	byTarget, owned := map[string][]string{}, map[string]bool{}
 	for _, pin := range pl.pins.holding(s) {
-		byTarget[pin.GetTarget()] = append(byTarget[pin.GetTarget()], pin.GetNode())
+		target := pin.GetTarget()
+		byTarget[target] = append(byTarget[target], pin.GetNode())
+		owned[target] = owned[target] || pl.previous[slot{s.GetName(), pin.GetSlot()}] != nil
 	}
 	for _, target := range sortedKeys(byTarget) {
-		add(s.slotData(target), byTarget[target])
+		d := s.slotData(target)
+		d.retired = len(s.previous) > 0 && !owned[target]
+		add(d, byTarget[target])
 	}
 	return all
 }
@@ -121,6 +126,10 @@ func (s *service) lacksData(n *node) string {
 // one elsewhere. Either alone is scaling; both at once is a move.
 func (pl *planner) checkMove(s *service) {
 	for _, d := range s.data {
+		// Scaling down has left it behind, and the replicas that remain have no such volume.
+		if d.ofImage && d.retired && !d.inUse {
+			continue
+		}
 		var left, reached []string
 		for _, name := range d.nodes {
 			// A service that runs everywhere returns to an offline node by itself.
