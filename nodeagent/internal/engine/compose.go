@@ -129,10 +129,11 @@ func composeContainer(found container.Summary) *tugv1.ComposeContainer {
 	return c
 }
 
-// mayBeFolder counts a path that the agent may not look at, since it may hold data.
+// mayBeFolder counts a path that the agent may not look at, since it may hold
+// data, and a missing one, which Docker makes a folder when the container starts.
 func mayBeFolder(path string) bool {
 	info, err := os.Stat(path)
-	return os.IsPermission(err) || err == nil && info.IsDir()
+	return err != nil || info.IsDir()
 }
 
 // ComposeNetworks returns the IDs of the networks of Compose's project of that
