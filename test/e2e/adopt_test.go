@@ -130,6 +130,17 @@ func TestAdoptionKeepsWhatDockerComposeStored(t *testing.T) {
 	if running := runningUnderCompose(t, server); len(running) > 0 {
 		t.Errorf("after Docker's restart Compose runs %v", running)
 	}
+
+	// Back to Compose, and over again: two databases must never share the files.
+	c.Run("rm", "-p", "legacy")
+	must(t, server.Compose(t.Context(), dir, "up", "--wait", "db"))
+	c.Fails(c.TryDeploy("legacy", legacy), "--adopt")
+	c.Fails(c.TryDeploy("legacy", legacy, "--fresh"), "adopted")
+	c.Deploy("legacy", legacy, "--adopt")
+	if running := runningUnderCompose(t, server); len(running) > 0 {
+		t.Errorf("after a second adoption Compose runs %v", running)
+	}
+	allKept()
 }
 
 func TestAFolderThatAppearsOnTheLaptopLeavesTheNodesAlone(t *testing.T) {

@@ -104,13 +104,19 @@ func Pins(project *tugv1.Project, node string, found *tugv1.ComposeProject) (pin
 	return pins
 }
 
-// Unlocated returns the project's data folders that may hold Compose's data, but
-// cannot be found because Compose's containers are gone.
-func Unlocated(project *tugv1.Project, found *tugv1.ComposeProject) (names []string) {
-	for _, p := range project.Paths {
-		if p.Kind == tugv1.PathKind_PATH_KIND_DATA && len(found.Containers) == 0 {
-			names = append(names, p.Name)
+// Unlocated returns a writable path of a project, after Apply, that may hold
+// Compose's data but cannot be found, because Compose's container of its service is gone.
+func Unlocated(project *tugv1.Project, found *tugv1.ComposeProject) (service, path string) {
+	for _, s := range project.Services {
+		if slices.ContainsFunc(found.Containers, func(c *tugv1.ComposeContainer) bool { return c.Service == s.Name }) {
+			continue
+		}
+		for _, m := range s.Container.Mounts {
+			undeclared := slices.ContainsFunc(project.Paths, func(p *tugv1.Path) bool { return p.Name == m.Source && !p.Declared })
+			if model.InLastingFolder(m) && model.HoldsData(m) && undeclared {
+				return s.Name, m.Source
+			}
 		}
 	}
-	return names
+	return "", ""
 }

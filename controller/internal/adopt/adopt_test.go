@@ -51,3 +51,15 @@ func TestMountsPointToComposesData(t *testing.T) {
 		t.Errorf("the pins (-want +got):\n%s", diff)
 	}
 }
+
+func TestAFolderOfAServiceWithoutAContainerIsNotGuessedAt(t *testing.T) {
+	found := parse(t, &tugv1.ComposeProject{}, `containers { service: "web" }`)
+	project := parse(t, &tugv1.Project{}, `paths { name: "pg" } services { name: "db" container { mounts { type: MOUNT_TYPE_DATA source: "pg" } } }`)
+	if service, path := Unlocated(project, found); service != "db" || path != "pg" {
+		t.Errorf("got %q and %q", service, path)
+	}
+	project.Paths[0].Declared = true
+	if _, path := Unlocated(project, found); path != "" {
+		t.Errorf("the declared path %q is refused", path)
+	}
+}

@@ -58,33 +58,48 @@ func (l *Leader) toAdopt(name string) (node string, project *tugv1.ComposeProjec
 	}
 }
 
-// meetCompose settles what a first deploy does about a Compose project of its name.
+// meetCompose settles what a deploy does about a Compose project of its name.
+// That is a question only while nothing of the project runs.
 func (l *Leader) meetCompose(p *project, request *rollout.Request, options Options) error {
-	name := p.State.Name
+	name, adoption := p.State.Name, p.State.Adoption
+	if !adoption.GetBegun() {
+		adoption = nil
+	}
 	switch {
-	case p.State.Adoption != nil:
-		request.Project = adopt.Apply(request.Project, p.State.Adoption)
-	case options.Adopt && !p.Pristine():
+	case options.Fresh && adoption != nil:
+		return status.Errorf(codes.FailedPrecondition, "%s uses the data that it adopted on %s; `tugctl rm --volumes` lets go of it", name, adoption.Node)
+	case options.Adopt && (p.Pristine() || (adoption != nil && p.Dormant())):
+		return l.adopt(request)
+	case options.Adopt && adoption == nil:
 		return status.Errorf(codes.FailedPrecondition, "%s already runs or has data here, so it cannot adopt; `tugctl rm --volumes` clears it", name)
-	case options.Adopt:
-		node, found, err := l.toAdopt(name)
+	case !options.Fresh && (p.Pristine() || (adoption != nil && p.Dormant())):
+		found, err := l.composeProjects(name)
 		if err != nil {
 			return err
 		}
-		if paths := adopt.Unlocated(request.Project, found); len(paths) > 0 {
-			return status.Errorf(codes.FailedPrecondition, "Docker Compose's containers are gone from %s, so its folders %s cannot be found; "+
-				"run `docker compose create` there first", node, strings.Join(paths, ", "))
+		// After a removal, Compose may have taken the adopted data back.
+		if adoption != nil && len(found[adoption.Node].GetContainers()) > 0 {
+			return status.Errorf(codes.FailedPrecondition, "Docker Compose has containers of %q on %s; deploy with --adopt to stop them again", name, adoption.Node)
+		} else if adoption == nil && len(found) > 0 {
+			return status.Errorf(codes.FailedPrecondition, "Docker Compose has containers or volumes of a project %q on %s; "+
+				"deploy with --adopt to stop them and use their data, or with --fresh to start without it", name, strings.Join(slices.Sorted(maps.Keys(found)), ", "))
 		}
-		request.Adoption = adopt.Of(node, found)
-		request.Project = adopt.Apply(request.Project, request.Adoption)
-		request.AdoptedPins = adopt.Pins(request.Project, node, found)
-	case !options.Fresh && p.Pristine():
-		found, err := l.composeProjects(name)
-		if err != nil || len(found) == 0 {
-			return err
-		}
-		return status.Errorf(codes.FailedPrecondition, "Docker Compose has containers or volumes of a project %q on %s; "+
-			"deploy with --adopt to stop them and use their data, or with --fresh to start without it", name, strings.Join(slices.Sorted(maps.Keys(found)), ", "))
+	}
+	request.Project = adopt.Apply(request.Project, adoption)
+	return nil
+}
+
+func (l *Leader) adopt(request *rollout.Request) error {
+	node, found, err := l.toAdopt(request.Project.Name)
+	if err != nil {
+		return err
+	}
+	request.Adoption = adopt.Of(node, found)
+	request.Project = adopt.Apply(request.Project, request.Adoption)
+	request.AdoptedPins = adopt.Pins(request.Project, node, found)
+	if service, path := adopt.Unlocated(request.Project, found); path != "" {
+		return status.Errorf(codes.FailedPrecondition, "%s: Docker Compose has no container of it on %s, so its path %s cannot be found; "+
+			"run `docker compose create` there, or if the path is new, give its kind in x-tug.paths", service, node, path)
 	}
 	return nil
 }

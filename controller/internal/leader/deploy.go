@@ -68,6 +68,10 @@ func (l *Leader) release(p *project, request rollout.Request, dryRun bool) (*tug
 		l.certs.Retry(p.State.Name)
 	}
 	same := proto.Equal(p.Definitions[p.State.Release], request.Project)
+	// An adoption that has launched nothing yet is called off by a deploy that does not ask for it.
+	if adoption := p.State.Adoption; adoption != nil && !adoption.Begun && request.Adoption == nil {
+		same = false
+	}
 	if same && p.Deploying() && !dryRun && (!request.Pull || p.State.Wanted.Pull) && request.RollbackTo == p.Newest().RollbackTo {
 		draft := p.Draft(l.world(p))
 		draft.Extend(request.Timeout)

@@ -26,7 +26,10 @@ func (l *Leader) Inputs(name string, adopting bool) (*tugv1.GetInputsResponse, e
 		}
 
 		adoption := state.GetAdoption()
-		if adopting && adoption == nil {
+		if !adoption.GetBegun() {
+			adoption = nil
+		}
+		if adopting && (adoption == nil || p.Dormant()) {
 			node, found, err := l.toAdopt(name)
 			if err != nil {
 				return err

@@ -62,10 +62,16 @@ func (p *project) current() *tugv1.Project {
 		return nil
 	case p.Deploying() || p.State.LastGood == p.State.Release:
 		return p.Definitions[p.State.Release]
-	case len(p.State.Settled.GetReleases()) > 0:
-		return p.Running()
 	}
-	return nil
+	releases := slices.Collect(maps.Values(p.State.Settled.GetReleases()))
+	switch {
+	case len(releases) == 0:
+		return nil
+	// Nothing of a good release is left, and what runs may be only the part that a failed one reached.
+	case slices.Min(releases) > p.State.LastGood:
+		return p.Definitions[slices.Max(releases)]
+	}
+	return p.Running()
 }
 
 // usersOf returns the services of a project that use a stored secret.

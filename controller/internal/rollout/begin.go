@@ -22,7 +22,7 @@ type Request struct {
 	RollbackTo uint64
 	// Pull looks every image up again, and KeepImages none, whatever their pull policies.
 	Pull, KeepImages bool
-	// Adoption is what a pristine project takes over, and AdoptedPins is where that data is.
+	// Adoption is what a project that runs nothing takes over, and AdoptedPins is where that data is.
 	Adoption    *tugv1.Adoption
 	AdoptedPins []*tugv1.Pin
 }
@@ -36,8 +36,10 @@ func (d *Draft) Begin(request Request) ([]*tugv1.Change, error) {
 	d.supersede()
 	state := d.State
 	if request.Adoption != nil {
-		state.Adoption = proto.CloneOf(request.Adoption)
-		state.Settled = &tugv1.Layout{Home: request.Adoption.Node, Pins: request.AdoptedPins}
+		d.adopt(request.Adoption, request.AdoptedPins)
+	}
+	if err := d.checkAnonymous(request.Project, request.Adoption != nil); err != nil {
+		return nil, err
 	}
 	unpinned := proto.CloneOf(state)
 	if unpinned.Settled != nil {

@@ -98,6 +98,9 @@ func (d *Draft) keep(c *tugv1.Container) {
 func (d *Draft) launch(c *tugv1.Container, wanted map[place]bool) {
 	c.Release, c.Attempt = d.goal().Releases[c.Replica.Service], d.State.Attempt
 	d.enter(c, tugv1.Phase_PHASE_STARTING)
+	if adoption := d.State.Adoption; adoption != nil {
+		adoption.Begun = true
+	}
 	for _, other := range d.State.Containers {
 		if other.Replica.Node != c.Replica.Node || slotOf(other.Replica) == slotOf(c.Replica) || wanted[placeOf(other.Replica)] {
 			continue

@@ -42,3 +42,38 @@ func TestAPathKeepsTheKindWithWhichItFirstStarted(t *testing.T) {
 		t.Error("data can be shipped over unasked")
 	}
 }
+
+func TestRollingCannotDropAnImagesVolume(t *testing.T) {
+	s := newSim(t)
+	s.deploy(svc("db", "volume1"))
+	if s.begin(Request{Project: projectOf(svc("db", "volume1", rolling))}) == nil {
+		t.Error("it can start to roll, and lose its volume")
+	}
+	s.deploy(svc("db", "volume1", rolling, func(s *tugv1.Service) { s.Container.Tmpfs = map[string]string{"/var/lib/db": ""} }))
+}
+
+func TestAnAdoptionCountsFromItsFirstLaunchUntilRemoval(t *testing.T) {
+	s := newSim(t)
+	adopting := func(image string) Request {
+		return Request{
+			Project: projectOf(svc("db", image, withData)), Adoption: &tugv1.Adoption{Node: "b"},
+			AdoptedPins: []*tugv1.Pin{{Volume: "data", Node: "b", Used: true}},
+		}
+	}
+	s.release(adopting("missing"))
+	if state := s.project.State; state.Adoption != nil || !s.project.Pristine() {
+		t.Fatalf("a failed fetch left %v", state)
+	}
+	for range 2 {
+		stopped := false
+		s.afterRound = func() { stopped = stopped || s.applied["b"].GetStopCompose() }
+		s.release(adopting("v1"))
+		if pins := s.project.State.Settled.Pins; !stopped || s.applied["b"].StopCompose || len(pins) != 1 {
+			t.Fatalf("Compose was stopped: %t, the plan is %v, and the pins are %v", stopped, s.applied["b"], pins)
+		}
+		d := s.draft()
+		d.Remove(false)
+		s.keep(d)
+		s.settle()
+	}
+}

@@ -34,9 +34,7 @@ func (d *Draft) succeed() {
 
 func (d *Draft) fail(failure *tugv1.Failure) {
 	failure.Outcome = d.settle(failure.Service)
-	if adoption := d.State.Adoption; adoption != nil && !adoption.Complete && len(d.State.Containers) > 0 {
-		failure.Outcome = append(failure.Outcome, "Docker Compose's containers on "+adoption.Node+" are stopped. To return to them, run `tugctl rm`, then `docker compose up -d` there.")
-	}
+	failure.Outcome = append(failure.Outcome, d.abandonAdoption()...)
 	release := d.end(tugv1.ReleaseState_RELEASE_STATE_FAILED, failure)
 	d.State.Attempt++
 	d.rollBackAfter(release)
@@ -46,6 +44,7 @@ func (d *Draft) fail(failure *tugv1.Failure) {
 func (d *Draft) supersede() {
 	if d.Deploying() {
 		d.settle("")
+		d.abandonAdoption()
 		d.end(tugv1.ReleaseState_RELEASE_STATE_SUPERSEDED, nil)
 	}
 }
@@ -152,7 +151,7 @@ func (d *Draft) fates(culprit string) map[string]fate {
 		launched, started, reached, complete := false, false, true, name != culprit
 		for _, r := range replicas {
 			c := serving[placeOf(r)]
-			if c != nil && !before[placeOf(r)] {
+			if c != nil && (!before[placeOf(r)] || (once[name] && c.Attempt == d.State.Attempt)) {
 				launched, started = true, started || d.mayHaveStarted(c)
 			}
 			reached = reached && c.GetRelease() == d.State.Release

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"fmt"
 	"slices"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -46,6 +47,20 @@ func (d *Draft) pinImageVolumes(r *tugv1.Replica, declared []*tugv1.ImageVolume)
 			goal.Pins = append(goal.Pins, pin)
 		}
 	}
+}
+
+// checkAnonymous refuses a project that would stop mounting an anonymous volume
+// with data in it, and put an empty one in its place.
+func (d *Draft) checkAnonymous(project *tugv1.Project, adopting bool) error {
+	for _, pin := range d.State.Settled.GetPins() {
+		was, now := d.service(d.State.Settled, pin.Service), model.Service(project, pin.Service)
+		mounted := adopting || was == nil || model.MountsAnonymous(was, pin.Slot, pin)
+		if pin.Target != "" && pin.Used && mounted && now != nil && !model.Covers(now.Container, pin.Target) && !model.MountsAnonymous(now, pin.Slot, pin) {
+			return fmt.Errorf("%s: it has data in the anonymous volume at %q, which a service that rolls or has volumes_from does not keep; "+
+				"leave it as it was, or mount a tmpfs or a named volume there to do without that data", pin.Service, pin.Target)
+		}
+	}
+	return nil
 }
 
 // markPinsUsed records that a container has started with its data.

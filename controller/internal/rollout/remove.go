@@ -13,6 +13,9 @@ func (d *Draft) Remove(volumes bool) {
 	state := d.State
 	state.Removed, state.RemoveVolumes = true, volumes
 	state.Attempt++
+	if state.Adoption != nil {
+		state.Adoption.Complete = false
+	}
 	old := state.Settled
 	state.Settled = &tugv1.Layout{Home: old.GetHome(), Subnets: old.GetSubnets(), Pins: old.GetPins()}
 	if volumes {
@@ -46,7 +49,13 @@ func (p *Project) Vacated() bool {
 	return p.State.Removed && !p.State.RemoveVolumes && len(p.State.Containers) == 0 && len(p.Reports) == 0
 }
 
-// Pristine reports whether nothing of the project runs, and it has no data. A failed fetch leaves it so.
+// Dormant reports whether nothing of the project runs, or is meant to.
+func (p *Project) Dormant() bool {
+	return len(p.State.Containers) == 0 && len(p.State.Settled.GetReleases()) == 0
+}
+
+// Pristine reports whether the project is dormant and has no data. A failed first fetch leaves it so.
 func (p *Project) Pristine() bool {
-	return len(p.State.Containers) == 0 && len(p.State.Settled.GetPins()) == 0 && len(p.State.Settled.GetReleases()) == 0
+	unbegun := p.State.Adoption != nil && !p.State.Adoption.Begun
+	return p.Dormant() && (len(p.State.Settled.GetPins()) == 0 || unbegun)
 }

@@ -1059,7 +1059,7 @@ type ComposeContainer struct {
 	Number uint32 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
 	// The folder from which Compose resolved its relative paths.
 	WorkingDir string `protobuf:"bytes,3,opt,name=working_dir,json=workingDir,proto3" json:"working_dir,omitempty"`
-	// Its volumes, as ANONYMOUS (with the volume's name as source) or VOLUME, and its binds of folders.
+	// Its volumes, as ANONYMOUS (with the volume's name as source) or VOLUME, and its binds of files and folders.
 	Mounts        []*Mount `protobuf:"bytes,4,rep,name=mounts,proto3" json:"mounts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -1055,8 +1055,10 @@ type Adoption struct {
 	Volumes map[string]string `protobuf:"bytes,2,rep,name=volumes,proto3" json:"volumes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Absolute paths on the node, by the project's path.
 	Paths map[string]string `protobuf:"bytes,3,rep,name=paths,proto3" json:"paths,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// A release has succeeded since, so Compose's containers need no more stopping.
-	Complete      bool `protobuf:"varint,4,opt,name=complete,proto3" json:"complete,omitempty"`
+	// A release has succeeded since it began or the project was removed, so Compose's containers need no more stopping.
+	Complete bool `protobuf:"varint,4,opt,name=complete,proto3" json:"complete,omitempty"`
+	// A container has been launched under it. Until then a failed release undoes it.
+	Begun         bool `protobuf:"varint,5,opt,name=begun,proto3" json:"begun,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1115,6 +1117,13 @@ func (x *Adoption) GetPaths() map[string]string {
 func (x *Adoption) GetComplete() bool {
 	if x != nil {
 		return x.Complete
+	}
+	return false
+}
+
+func (x *Adoption) GetBegun() bool {
+	if x != nil {
+		return x.Begun
 	}
 	return false
 }
@@ -1217,12 +1226,13 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"PathsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
-	"\x05value\x18\x02 \x01(\x0e2\x10.tug.v1.PathKindR\x05value:\x028\x01\"\x9c\x02\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x10.tug.v1.PathKindR\x05value:\x028\x01\"\xb2\x02\n" +
 	"\bAdoption\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x127\n" +
 	"\avolumes\x18\x02 \x03(\v2\x1d.tug.v1.Adoption.VolumesEntryR\avolumes\x121\n" +
 	"\x05paths\x18\x03 \x03(\v2\x1b.tug.v1.Adoption.PathsEntryR\x05paths\x12\x1a\n" +
-	"\bcomplete\x18\x04 \x01(\bR\bcomplete\x1a:\n" +
+	"\bcomplete\x18\x04 \x01(\bR\bcomplete\x12\x14\n" +
+	"\x05begun\x18\x05 \x01(\bR\x05begun\x1a:\n" +
 	"\fVolumesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -118,7 +117,7 @@ func composeContainer(found container.Summary) *tugv1.ComposeContainer {
 			m.Type = tugv1.MountType_MOUNT_TYPE_ANONYMOUS
 		case point.Type == mount.TypeVolume:
 			m.Type = tugv1.MountType_MOUNT_TYPE_VOLUME
-		case point.Type == mount.TypeBind && mayBeFolder(point.Source):
+		case point.Type == mount.TypeBind:
 			m.Type, m.Source = tugv1.MountType_MOUNT_TYPE_BIND, point.Source
 		default:
 			continue
@@ -127,13 +126,6 @@ func composeContainer(found container.Summary) *tugv1.ComposeContainer {
 	}
 	slices.SortFunc(c.Mounts, func(a, b *tugv1.Mount) int { return cmp.Compare(a.Target, b.Target) })
 	return c
-}
-
-// mayBeFolder counts a path that the agent may not look at, since it may hold
-// data, and a missing one, which Docker makes a folder when the container starts.
-func mayBeFolder(path string) bool {
-	info, err := os.Stat(path)
-	return err != nil || info.IsDir()
 }
 
 // ComposeNetworks returns the IDs of the networks of Compose's project of that

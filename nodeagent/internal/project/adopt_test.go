@@ -51,7 +51,7 @@ func adoptCompose(r *rig) {
 		mounts = append(mounts, fmt.Sprint(m.Type, " ", m.Target, " ", m.ReadOnly))
 	}
 	r.contains(fmt.Sprintln(found.Name, found.Volumes, len(found.Containers), found.Containers[0].Number, found.Containers[0].WorkingDir, mounts),
-		fmt.Sprintf("%s map[data:%s] 1 1 %s [MOUNT_TYPE_ANONYMOUS /cache false MOUNT_TYPE_VOLUME /data false MOUNT_TYPE_BIND /folder true]", project, data, folder))
+		fmt.Sprintf("%s map[data:%s] 1 1 %s [MOUNT_TYPE_ANONYMOUS /cache false MOUNT_TYPE_VOLUME /data false MOUNT_TYPE_BIND /file false MOUNT_TYPE_BIND /folder true]", project, data, folder))
 
 	networks, volumes := r.plan.Networks, []*tugv1.VolumePlan{{Volume: &tugv1.Volume{Name: data}, MustExist: true}}
 	r.plan.Networks = nil
