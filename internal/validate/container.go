@@ -38,6 +38,7 @@ func checkContainer(s scope, c *tugv1.ContainerSpec, all index) {
 	checkHooks(s.at("pre_stop"), c.GetPreStop())
 	checkExpose(s.at("expose"), c.GetExpose())
 	checkMounts(s, c, all)
+	checkReferences(s, c, all)
 	checkHealthcheck(s.at("healthcheck"), c.GetHealthcheck())
 	if c.GetMaxRestarts() > 0 && c.GetRestart() != tugv1.RestartPolicy_RESTART_POLICY_ON_FAILURE {
 		s.at("restart").failf(`only "on-failure" takes a number of restarts; remove the number`)

@@ -81,8 +81,8 @@ func checkMap(s scope, field protoreflect.FieldDescriptor, m protoreflect.Map) {
 func checkValue(s scope, field protoreflect.FieldDescriptor, v protoreflect.Value) {
 	switch field.Kind() {
 	case protoreflect.StringKind:
-		if strings.ContainsRune(v.String(), 0) {
-			s.failf("contains a NUL character; remove it")
+		if strings.ContainsRune(v.String(), 0) && !takesReferences[field.FullName()] {
+			s.failf(hasNUL)
 		} else if !utf8.ValidString(v.String()) {
 			s.failf("is not valid UTF-8; save the file that it comes from as UTF-8")
 		}

@@ -49,7 +49,9 @@ func checkMount(s scope, m *tugv1.Mount, all index) {
 	only(m.GetCreateHostPath(), "create_host_path", tugv1.MountType_MOUNT_TYPE_BIND)
 	only(m.GetPropagation()+m.GetSelinux()+m.GetRecursive() != "", "the bind options", tugv1.MountType_MOUNT_TYPE_BIND, shipped, data)
 	only(m.GetTmpfsSize() != 0 || m.GetTmpfsMode() != 0, "size and mode", tugv1.MountType_MOUNT_TYPE_TMPFS)
-	only(m.GetTree() != "" || m.GetLasting() || m.GetOwner() != "", "tree, lasting and owner", shipped)
+	only(m.GetTree() != "" || m.GetLasting(), "tree and lasting", shipped)
+	only(m.GetOwner() != "", "owner", shipped, secretMount)
+	only(m.GetSecretMode() != 0, "secret_mode", secretMount)
 
 	switch m.GetType() {
 	case tugv1.MountType_MOUNT_TYPE_UNSPECIFIED:
@@ -71,6 +73,8 @@ func checkMount(s scope, m *tugv1.Mount, all index) {
 			break
 		}
 		checkBind(s, m)
+	case secretMount:
+		checkSecretMount(s, m)
 	case shipped, data:
 		checkLocalMount(s, m, all)
 		checkBind(s, m)

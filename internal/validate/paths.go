@@ -14,10 +14,11 @@ const (
 	data    = tugv1.MountType_MOUNT_TYPE_DATA
 
 	maxPathName = 1024
+	badOwner    = "%q cannot own %q; give a config or secret a numeric uid and gid"
 )
 
 var (
-	treeDigest = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+	blobDigest = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 	fileOwner  = regexp.MustCompile(`^\d{1,9}:\d{1,9}$`)
 	mountTypes = map[tugv1.PathKind]tugv1.MountType{tugv1.PathKind_PATH_KIND_SHIP: shipped, tugv1.PathKind_PATH_KIND_DATA: data}
 )
@@ -87,7 +88,7 @@ func checkPaths(s scope, p *tugv1.Project) {
 
 // checkLocalMount checks a mount of one of the project's paths, configs or secrets.
 func checkLocalMount(s scope, m *tugv1.Mount, all index) {
-	if m.GetType() == shipped && !treeDigest.MatchString(m.GetTree()) {
+	if m.GetType() == shipped && !blobDigest.MatchString(m.GetTree()) {
 		s.failf("the shipped mount on %q lacks the digest of its tree", m.GetTarget())
 	}
 	name, isFile := fileName(m.GetSource())
@@ -100,6 +101,6 @@ func checkLocalMount(s scope, m *tugv1.Mount, all index) {
 		s.failf("the path %q is not listed; add it to the project's paths", m.GetSource())
 	}
 	if owner := m.GetOwner(); owner != "" && (!isFile || !fileOwner.MatchString(owner)) {
-		s.failf("%q cannot own %q; give a config or secret a numeric uid and gid", owner, m.GetTarget())
+		s.failf(badOwner, owner, m.GetTarget())
 	}
 }

@@ -65,11 +65,12 @@ type index struct {
 	volumes  map[string]*tugv1.Volume
 	networks map[string]*tugv1.Network
 	paths    map[string]*tugv1.Path
+	secrets  map[string]*tugv1.Secret
 	runOnce  map[string]bool
 }
 
 func newIndex(p *tugv1.Project) index {
-	return index{byName(p.GetServices()), byName(p.GetVolumes()), byName(p.GetNetworks()), byName(p.GetPaths()), model.RunOnce(p)}
+	return index{byName(p.GetServices()), byName(p.GetVolumes()), byName(p.GetNetworks()), byName(p.GetPaths()), byName(p.GetSecrets()), model.RunOnce(p)}
 }
 
 func byName[T interface{ GetName() string }](items []T) map[string]T {
@@ -127,6 +128,9 @@ func checkProject(s scope, p *tugv1.Project) {
 	checkNetworks(s, p, joined)
 	checkUniqueNames(s, p.GetServices())
 	checkPaths(s, p)
+	checkLogins(s.at("logins"), p.GetLogins())
+	checkVariables(s.at("set_variables"), p.GetSetVariables())
+	checkVariables(s.at("blank_variables"), p.GetBlankVariables())
 }
 
 func volumeOwner(v *tugv1.Volume) string   { return "volume " + cmp.Or(v.GetKey(), v.GetName()) }

@@ -9,6 +9,7 @@ import (
 
 func checkService(s scope, service *tugv1.Service, all index) {
 	checkContainer(s, service.GetContainer(), all)
+	checkDeliveries(s.at("image"), service.GetDeliveries())
 	checkPorts(s.at("ports"), service.GetPorts())
 	checkPlacement(s.at("x-tug"), service.GetPlacement())
 

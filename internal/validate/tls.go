@@ -20,7 +20,7 @@ const (
 // which may be a value in the wrong place.
 func checkSecretName(name string) error {
 	if fileKey.check(name) != nil {
-		return errors.New("is not the name of a secret; name an entry of the top-level secrets, not a path or a value")
+		return errors.New("is not the name of a secret; name a top-level or a stored secret, not a path or a value")
 	}
 	return nil
 }
@@ -42,6 +42,9 @@ type keyring struct {
 func checkSecrets(s scope, p *tugv1.Project) {
 	ring := keyring{byName(p.GetSecrets()), map[string]bool{}, map[keyPair]map[string]bool{}}
 	for _, service := range p.GetServices() {
+		for name := range service.GetContainer().GetSecrets() {
+			ring.used[name] = true
+		}
 		for _, r := range service.GetRoutes() {
 			if r.GetTls() == tugv1.TlsMode_TLS_MODE_CUSTOM {
 				ring.checkRoute(s.of(service.GetName()).at("x-tug.ingress"), r)
@@ -49,13 +52,18 @@ func checkSecrets(s scope, p *tugv1.Project) {
 		}
 	}
 	for _, secret := range p.GetSecrets() {
-		if checkSecretName(secret.GetName()) != nil {
+		if checkSecretName(secret.GetName()) != nil || secret.GetStored() && !storedSecretName.MatchString(secret.GetName()) {
 			s.at("secrets").failf("one has an invalid name; %s", fileKey.mend)
 			return
 		}
 		s := s.of("secret " + secret.GetName())
 		if !ring.used[secret.GetName()] {
-			s.failf("no route uses it; leave it out")
+			s.failf("no route or container uses it; leave it out")
+		}
+		if isUnbound(secret) && len(secret.GetValue()) > 0 {
+			s.failf("it is stored in the cluster, but has a value here; leave the value out")
+		} else if !secret.GetStored() && secret.GetVersion() != 0 {
+			s.failf("only a stored secret has a version; leave it out")
 		}
 		if size := len(secret.GetValue()); size > maxSecretSize {
 			s.failf("it takes %d KiB, and the limit is %d KiB; check that it is the right file", (size+1023)>>10, maxSecretSize>>10)
@@ -63,6 +71,9 @@ func checkSecrets(s scope, p *tugv1.Project) {
 	}
 	ordered(s.at("secrets"), p.GetSecrets(), (*tugv1.Secret).GetName)
 }
+
+// isUnbound reports whether the controller has yet to fill in a secret.
+func isUnbound(secret *tugv1.Secret) bool { return secret.GetStored() && secret.GetVersion() == 0 }
 
 func (k keyring) checkRoute(s scope, r *tugv1.Route) {
 	pair := keyPairOf(r)
@@ -96,13 +107,13 @@ func (k keyring) value(s scope, name string) ([]byte, bool) {
 	secret := k.secrets[name]
 	switch err := checkSecretName(name); {
 	case name == "":
-		s.failf(`not set; "custom" needs cert and key, each naming an entry of the top-level secrets`)
+		s.failf(`not set; "custom" needs cert and key, each naming a top-level or a stored secret`)
 	case err != nil:
 		s.check(err)
 	case secret == nil:
-		s.failf("there is no secret %q; add it to the top-level secrets", name)
+		s.failf("there is no secret %q; add it to the top-level secrets, or store it with `tugctl secret set %[1]s`", name)
 	default:
-		return secret.GetValue(), len(secret.GetValue()) <= maxSecretSize
+		return secret.GetValue(), !isUnbound(secret) && len(secret.GetValue()) <= maxSecretSize
 	}
 	return nil, false
 }

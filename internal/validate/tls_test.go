@@ -61,10 +61,10 @@ func TestCustomTLS(t *testing.T) {
 			}
 		},
 
-		"secret key: it takes 65 KiB":      func(p parts) { p.key.Value = make([]byte, maxSecretSize+1) },
-		"secret spare: no route uses it":   func(p parts) { p.Secrets = append(p.Secrets, &tugv1.Secret{Name: "spare"}) },
-		"secrets: one has an invalid name": func(p parts) { p.Secrets = append(p.Secrets, &tugv1.Secret{Name: "= " + secret}) },
-		`secrets: "cert" comes after`:      func(p parts) { p.Secrets = []*tugv1.Secret{p.key, p.cert} },
+		"secret key: it takes 65 KiB":                 func(p parts) { p.key.Value = make([]byte, maxSecretSize+1) },
+		"secret spare: no route or container uses it": func(p parts) { p.Secrets = append(p.Secrets, &tugv1.Secret{Name: "spare"}) },
+		"secrets: one has an invalid name":            func(p parts) { p.Secrets = append(p.Secrets, &tugv1.Secret{Name: "= " + secret}) },
+		`secrets: "cert" comes after`:                 func(p parts) { p.Secrets = []*tugv1.Secret{p.key, p.cert} },
 	} {
 		t.Run(want, func(t *testing.T) {
 			p := shop()
