@@ -117,21 +117,9 @@ networks:
 	}
 }
 
-func TestWhatCannotBeDeployedYet(t *testing.T) {
-	result := mustLoad(t, piped(`
-services:
-  My_App_: {build: ., secrets: [a], configs: [c], networks: [n]}
-  web: {build: ., image: mine, secrets: [a]}
-secrets: {a: {external: true}, unused: {external: true}}
-configs: {c: {external: true}}
-networks: {n: {driver: overlay, driver_opts: {encrypted: ""}}}
-`))
-	var keys []string
-	for _, line := range result.Unsupported {
-		key, _, _ := strings.Cut(line, ": Tug")
-		keys = append(keys, key)
-	}
-	equal(t, keys, []string{"My_App_: build", "config c: external", "network n: driver_opts.encrypted", "secret a: external", "web: build"})
-	equal(t, result.Project.Services[0].Container.Image, "tug-build/app/my-app")
-	equal(t, result.Project.Services[1].Container.Image, "mine")
+func TestAnEncryptedNetworkCannotBeDeployed(t *testing.T) {
+	result := mustLoad(t, piped(web+`    networks: [n]
+networks: {n: {driver: overlay, driver_opts: {encrypted: ""}}}`))
+	key, _, _ := strings.Cut(strings.Join(result.Unsupported, "\n"), ": Tug")
+	equal(t, key, "network n: driver_opts.encrypted")
 }

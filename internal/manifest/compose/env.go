@@ -9,11 +9,14 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/compose-spec/compose-go/v2/dotenv"
 	"github.com/compose-spec/compose-go/v2/template"
 	"github.com/compose-spec/compose-go/v2/types"
+
+	"github.com/tugctl/tug/internal/validate"
 )
 
 // dotEnvIn returns the path of dir's .env, if it has one. A folder of that name
@@ -38,14 +41,57 @@ func (s *source) addVariables(paths []string) error {
 	return nil
 }
 
-// environment resolves a service's variables. Its own entries win over its
-// files', and a bare name that is set nowhere is unset, even if the image has it.
+// watch notes each variable that lookup is asked for.
+func (s *source) watch(lookup template.Mapping) func(string) (string, bool) {
+	return func(name string) (string, bool) {
+		value, ok := lookup(name)
+		if validate.IsVariable(name) {
+			s.valued[name] = s.valued[name] || value != ""
+		}
+		return value, ok
+	}
+}
+
+// listVariables records what the controller needs to see that a variable has gone
+// blank. One that is unset in one file and set in another counts as set.
+func (c *converter) listVariables() {
+	blank := slices.Clone(c.report.unset)
+	for _, service := range c.project.Services {
+		blank = append(blank, service.Container.UnsetEnvironment...)
+	}
+	c.project.BlankVariables = slices.DeleteFunc(sortedSet(blank), func(name string) bool {
+		return c.src.valued[name] || !validate.IsVariable(name)
+	})
+	for _, name := range slices.Sorted(maps.Keys(c.src.valued)) {
+		if c.src.valued[name] {
+			c.project.SetVariables = append(c.project.SetVariables, name)
+		}
+	}
+	c.report.wantsSecrets = c.report.wantsSecrets || len(c.src.valued)+len(c.stored) > 0
+}
+
+// environment resolves a service's variables. Its own entries win over its files',
+// as do stored secrets, and a bare name that is set nowhere is unset, even if the image has it.
 func (s *source) environment(p place, service *types.ServiceConfig) (vars types.Mapping, unset []string) {
-	own := service.Environment.Resolve(s.env.Resolve)
+	lookup := s.watch(s.env.Resolve)
+	maps.DeleteFunc(service.Environment, func(name string, _ *string) bool {
+		err := s.secrets.refuse(name)
+		if err != nil {
+			p.at("environment").failf("%v", err)
+		}
+		return err != nil
+	})
+	own := service.Environment.Resolve(lookup)
 	vars = own.ToMapping()
 	for _, file := range service.EnvFiles {
 		if err := s.readVariables(file, vars); err != nil {
 			p.at("env_file").failf("%v", err)
+		}
+		p.report.wantsSecrets = true
+	}
+	for name := range vars {
+		if _, isOwn := own[name]; !isOwn && s.secrets.variables[name] != "" {
+			vars[name], _ = lookup(name)
 		}
 	}
 	maps.Copy(vars, own.ToMapping())
@@ -67,7 +113,7 @@ func (s *source) labels(p place, service *types.ServiceConfig) map[string]string
 		}
 	}
 	maps.Copy(labels, service.Labels)
-	return labels
+	return s.secrets.removeEntries(p.at("label_file"), labels)
 }
 
 // readVariables adds a file's variables to vars.
@@ -102,12 +148,12 @@ func (s *source) parseVariables(text []byte, format string, vars types.Mapping) 
 	case format != "":
 		return fmt.Errorf(`%q is not a format; use "raw", or leave it out`, format)
 	}
-	lookup := s.text.meter(func(name string) (string, bool) {
+	lookup := s.text.meter(s.watch(func(name string) (string, bool) {
 		if value, ok := s.env[name]; ok {
 			return value, true
 		}
 		return vars.Resolve(name)
-	})
+	}))
 	// The parser misreads a bare name on a last line that has no end.
 	err := dotenv.ParseWithFormat(bytes.NewReader(append(text, '\n')), "", vars, lookup, dotenv.DotEnv)
 	if err == nil {

@@ -10,11 +10,14 @@ import (
 // secret stands wherever a file can hold a password.
 const secret = "hunter2"
 
+// stored are the cluster's secrets in most tests.
+var stored = []string{"PW", "TOKEN", "db-password"}
+
 // refused checks that the lines of a load's error start with want, in order.
 func refused(t *testing.T, contents files, want ...string) {
 	t.Helper()
 	dir := folder(t, contents)
-	_, err := Load(t.Context(), Options{Dir: dir})
+	_, err := Load(t.Context(), Options{Dir: dir, Secrets: stored})
 	if err == nil {
 		t.Fatalf("loaded, want %q", want)
 	}

@@ -11,6 +11,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/tree"
+	"github.com/tugctl/tug/internal/validate"
 )
 
 const (
@@ -18,6 +19,7 @@ const (
 	maxQuotedSource = 255
 	// defaultContentMode is that of a config or secret with no file to take one from.
 	defaultContentMode = 0o444
+	unsetSource        = "%s: the variable is not set; set it, and write its name without ${}"
 )
 
 // A fileKind is what tells configs from secrets.
@@ -54,6 +56,10 @@ type file struct {
 	kind                    fileKind
 	path, variable, content string
 	hasContent, external    bool
+	// name is an external one's in the cluster.
+	name string
+	// stored is the stored secret that it stands for, once it is known to be available.
+	stored string
 	// failed means that its problem has been reported.
 	failed bool
 }
@@ -66,6 +72,7 @@ func (c *converter) declareFiles(section value, kind fileKind) {
 		c.files[kind.source(name)] = &file{
 			place:      v.place,
 			kind:       kind,
+			name:       cmp.Or(field("name").text(), name),
 			path:       field("file").text(),
 			variable:   field("environment").text(),
 			content:    field(kind.resolved).text(),
@@ -75,16 +82,44 @@ func (c *converter) declareFiles(section value, kind fileKind) {
 	}
 }
 
-// available reports whether f has one source, and that is on this machine.
+// declaredFile reports a key that its section lacks, and returns nil for it.
+func (c *converter) declaredFile(p place, kind fileKind, key string) *file {
+	f := c.files[kind.source(key)]
+	if f == nil {
+		p.failf("the %s %q is not declared; add it to the top-level %s", kind.name, quotable(key), kind.section())
+	}
+	return f
+}
+
+// available reports whether f has one source, on this machine or among the stored secrets.
 func (c *converter) available(f *file) bool {
+	secrets := c.src.secrets
+	inKeys, inContent := secrets.find(f.name, f.path, f.variable), secrets.find(f.content)
+	c.report.wantsSecrets = c.report.wantsSecrets || f.variable != ""
 	switch {
 	case f.failed:
+	case inKeys != "":
+		f.failf("%s is a stored secret, whose value cannot name a source; write `environment: %[1]s`, without ${}", inKeys)
+	case f.external && validate.StoredSecret(f.name, nil) != nil:
+		f.at("name").failf("%v", validate.StoredSecret(f.name, nil))
+	case f.external && !secrets.mayHave(f.name):
+		f.at("external").failf("the project has no stored secret %s; store it with `tugctl secret set %[1]s`", f.name)
 	case f.external:
-		c.cannotDeploy(f.at("external"), "Tug cannot store a "+f.kind.name+" yet; set "+f.kind.sources+" instead")
+		f.stored = f.name
+		return true
 	case (f.path != "") == (f.variable != "" || f.hasContent):
 		f.failf("needs exactly one source; set %s", f.kind.sources)
+	case inContent != "" && f.variable != "" && f.content == secrets.variables[inContent]:
+		f.stored = inContent
+		return true
+	case inContent != "":
+		f.failf("%s is a stored secret, which can be a whole file but not part of one; store the file as a secret, and set external", inContent)
+	case f.variable != "" && !f.hasContent && secrets.offline && validate.StoredSecret(f.variable, nil) == nil:
+		f.at("environment").noticef("%s is not set here, so it is taken for a stored secret", f.variable)
+		f.stored = f.variable
+		return true
 	case f.variable != "" && !f.hasContent:
-		f.at("environment").failf("%s: the variable is not set; set it, and write its name without ${}", quotable(f.variable))
+		f.at("environment").failf(unsetSource+", or store it with `tugctl secret set`", quotable(f.variable))
 	default:
 		return true
 	}
@@ -108,15 +143,11 @@ func quotable(source string) string {
 	return source
 }
 
-// fileMount returns nil for a config or secret that cannot be shipped.
+// fileMount returns nil for a config or secret that cannot be mounted.
 func (c *converter) fileMount(p place, kind fileKind, ref types.FileReferenceConfig) *tugv1.Mount {
 	m := &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_SHIPPED, Source: kind.source(ref.Source), Target: kind.target(ref), ReadOnly: true}
-	f := c.files[m.Source]
-	if f == nil {
-		p.failf("the %s %q is not declared; add it to the top-level %s", kind.name, quotable(ref.Source), kind.section())
-		return nil
-	}
-	if !c.available(f) {
+	f := c.declaredFile(p, kind, ref.Source)
+	if f == nil || !c.available(f) {
 		return nil
 	}
 	if ref.UID != "" || ref.GID != "" {
@@ -128,6 +159,15 @@ func (c *converter) fileMount(p place, kind fileKind, ref types.FileReferenceCon
 			p.at("mode").failf("%d is not a file's permissions; write them in octal, such as 0440", int64(*ref.Mode))
 		}
 		mode = new(fs.FileMode(*ref.Mode).Perm())
+	}
+	if f.stored != "" {
+		m.Type, m.Source = tugv1.MountType_MOUNT_TYPE_SECRET, f.stored
+		if mode != nil && *mode != defaultContentMode {
+			if m.SecretMode = uint32(*mode); *ref.Mode == 0 {
+				p.at("mode").failf("nobody could read the secret; write a mode such as 0400")
+			}
+		}
+		return m
 	}
 	if f.path == "" {
 		m.Tree = tree.FromBytes([]byte(f.content), *cmp.Or(mode, new(fs.FileMode(defaultContentMode))), c.blobs)

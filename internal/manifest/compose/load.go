@@ -7,13 +7,18 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 
+	"github.com/compose-spec/compose-go/v2/template"
 	"github.com/compose-spec/compose-go/v2/types"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/internal/validate"
 )
+
+// maxAssumed bounds how often ProjectName reads the files again.
+const maxAssumed = 100
 
 // ErrNoFile means that no Compose file was named, and none was found.
 var ErrNoFile = errors.New("no Compose file found")
@@ -69,22 +74,31 @@ type Result struct {
 // that it found, a line each.
 func Load(ctx context.Context, opts Options) (*Result, error) {
 	var r report
-	result, err := convertFiles(ctx, opts, &r)
+	secrets := newPlaceholders(opts.Secrets)
+	result, err := convertFiles(ctx, opts, secrets, &r)
 	if err == nil {
 		err = errors.Join(r.problems.Err(), validate.Project(result.Project))
 	}
 	if err != nil {
-		return nil, errors.Join(err, r.unsetVariables())
+		if secrets.offline && (len(r.unset) > 0 || strings.Contains(err.Error(), "required variable ")) {
+			return nil, errors.Join(err, r.unsetVariables(), errors.New("note: "+notConsulted))
+		}
+		return nil, secrets.explain(errors.Join(err, r.unsetVariables()))
 	}
-	result.Notices = r.sortedNotices()
+	if secrets.offline && r.wantsSecrets {
+		r.notice(notConsulted)
+	}
+	for _, notice := range r.sortedNotices() {
+		result.Notices = append(result.Notices, secrets.spell(notice))
+	}
 	return result, nil
 }
 
 // convertFiles returns an error only if there is nothing to convert. Other
 // problems go to r, and leave a project that is fit only to be validated.
-func convertFiles(ctx context.Context, opts Options, r *report) (*Result, error) {
+func convertFiles(ctx context.Context, opts Options, secrets *placeholders, r *report) (*Result, error) {
 	defer r.captureWarnings()()
-	src, err := findSource(opts)
+	src, err := findSource(opts, secrets)
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +129,22 @@ func ProjectName(ctx context.Context, opts Options) (string, error) {
 		return checkedName(opts.ProjectName)
 	}
 	defer new(report).captureWarnings()()
-	src, err := findSource(opts)
+	// The name comes before the stored secrets are known, so a variable that .env
+	// requires is taken for one of them.
+	var assumed []string
+	name, first := findName(opts, assumed)
+	for err := first; err != nil; name, err = findName(opts, assumed) {
+		missing, ok := errors.AsType[*template.MissingRequiredError](err)
+		if !ok || len(assumed) == maxAssumed {
+			return "", first
+		}
+		assumed = append(assumed, missing.Variable)
+	}
+	return name, nil
+}
+
+func findName(opts Options, secrets []string) (string, error) {
+	src, err := findSource(opts, newPlaceholders(secrets))
 	if err != nil {
 		return "", err
 	}

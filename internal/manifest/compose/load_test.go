@@ -39,7 +39,7 @@ func folder(t *testing.T, contents files) string {
 }
 
 func piped(text string, environ ...string) Options {
-	return Options{Files: []string{"-"}, Stdin: strings.NewReader(text), ProjectName: "app", Environ: environ}
+	return Options{Files: []string{"-"}, Stdin: strings.NewReader(text), ProjectName: "app", Environ: environ, Secrets: stored}
 }
 
 type failer interface {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -46,6 +45,8 @@ type merged struct {
 	ports  int
 	// written is the value being cast, before its interpolation.
 	written string
+	// lookup finds the variables of the file that has that value.
+	lookup template.Mapping
 }
 
 func merge(ctx context.Context, src *source, name string, r *report) (*merged, error) {
@@ -87,18 +88,21 @@ func (m *merged) load(ctx context.Context, src *source, name string, checkSchema
 			if err := ctx.Err(); err != nil {
 				return "", err
 			}
-			m.written = text
-			return src.text.substitute(text, lookup)
+			m.written, m.lookup = text, src.watch(lookup)
+			return src.text.substitute(text, m.lookup)
 		}
 		// A cast is the one hook that sees a value as written, in included files too.
 		casts := map[tree.Path]interpolation.Cast{
+			"services.*.environment.[]":    m.seeVariable,
 			"services.*.ports.[]":          m.seePort,
 			"services.*.ports.[].mode":     m.seePortMode,
 			"services.*.volumes.[]":        m.seeMount,
 			"services.*.volumes.[].source": m.seeHostPath,
 			"volumes.*.driver_opts.device": m.seeHostPath,
 		}
-		maps.Copy(casts, o.Interpolate.TypeCastMapping)
+		for path, cast := range o.Interpolate.TypeCastMapping {
+			casts[path] = src.secrets.guard(cast)
+		}
 		o.Interpolate.TypeCastMapping = casts
 	})
 	return err
@@ -142,6 +146,12 @@ func loadError(err error, src *source) error {
 	}
 	problems.Addf(strings.Join(names, " or "), "%s", text)
 	return problems.Err()
+}
+
+// seeVariable notes a bare name, which compose-go fills in without a lookup.
+func (m *merged) seeVariable(entry string) (any, error) {
+	m.lookup(entry)
+	return entry, nil
 }
 
 func (m *merged) seePort(entry string) (any, error) {

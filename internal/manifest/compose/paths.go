@@ -69,7 +69,10 @@ type localPath struct {
 func (c *converter) locate(p place, source string) (name, location string, ok bool) {
 	if rest, inHome := strings.CutPrefix(source, "~"); inHome {
 		ownHome, _ := os.UserHomeDir()
-		home := cmp.Or(c.src.env["HOME"], ownHome)
+		home := c.src.env["HOME"]
+		if home == "" || c.src.secrets.find(home) != "" {
+			home = ownHome
+		}
 		if home == "" {
 			p.failf("%s: HOME is not set; set it", source)
 			return "", "", false

@@ -3,6 +3,8 @@ package compose
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/compose-spec/compose-go/v2/types"
 
@@ -36,7 +38,12 @@ type converter struct {
 	// startFirst are the services that are to roll if they can.
 	startFirst []*tugv1.Service
 
-	blobs   blob.Set
+	// stored are the stored secrets in use, by name.
+	stored map[string]*tugv1.Secret
+	// builds has the services that are built.
+	builds *types.Project
+
+	blobs       blob.Set
 	unsupported []string
 }
 
@@ -52,18 +59,23 @@ func convert(ctx context.Context, m *merged, name string) (*Result, error) {
 		files:        map[string]*file{},
 		paths:        map[string]*localPath{},
 		disabled:     map[string][]string{},
+		stored:       map[string]*tugv1.Secret{},
+		builds:       newBuilds(m.src, name),
 		blobs:        blob.Set{},
 	}
 	top := place{report: m.report}
 	checkKeys(top, m.top, projectKeys, composeKeys())
+	m.src.secrets.removeMisplaced(top, m.top, leaves("x-tug"))
 	section := func(key string) value { return value{top.at(key), m.top[key]} }
 	declaredKinds := c.projectExtension(section("x-tug"))
 
 	for key, v := range section("volumes").entries("volume ") {
+		c.removeMisplaced(v, volumeKeys)
 		c.declared[key] = c.volume(v, key)
 	}
 	c.networks["default"] = &tugv1.Network{Name: c.networkName("default"), Key: "default"}
 	for key, v := range section("networks").entries("network ") {
+		c.removeMisplaced(v, networkKeys)
 		c.networks[key] = c.network(v, key)
 	}
 	c.declareFiles(section("configs"), configKind)
@@ -79,12 +91,22 @@ func convert(ctx context.Context, m *merged, name string) (*Result, error) {
 	}
 	c.project.Volumes, c.project.Networks = model.InKeyOrder(c.mounted), model.InKeyOrder(c.joined)
 	c.addLinkAliases()
-	c.routeSecrets()
+	c.listSecrets()
+	c.listVariables()
 	if err := c.settlePaths(ctx, top.at("x-tug.paths"), declaredKinds); err != nil {
 		return nil, err
 	}
 	c.rollWherePossible()
-	return &Result{Project: c.project, Blobs: c.blobs, Unsupported: sortedSet(c.unsupported)}, nil
+	return &Result{
+		Project: c.project, Blobs: c.blobs, Unsupported: sortedSet(c.unsupported),
+		Source: c.builds, Built: slices.Sorted(maps.Keys(c.builds.Services)),
+	}, nil
+}
+
+// removeMisplaced takes the stored secrets out of an entry of a section that can have none.
+func (c *converter) removeMisplaced(entry value, honoured keyTree) {
+	m, _ := entry.raw.(mapping)
+	c.src.secrets.removeMisplaced(entry.place, m, honoured)
 }
 
 // cannotDeploy records what passes a check of the files, but stops a deploy.
@@ -103,7 +125,8 @@ func (c *converter) removeDisabled(services mapping) {
 		for _, profile := range list {
 			config.Profiles = append(config.Profiles, fmt.Sprint(profile))
 		}
-		if !config.HasProfile(enabled) {
+		// A stored secret is no profile, and is reported with the service's other keys.
+		if !config.HasProfile(enabled) && c.src.secrets.find(config.Profiles...) == "" {
 			c.disabled[name] = config.Profiles
 			delete(services, name)
 		}

@@ -141,7 +141,7 @@ func (v *survey) include(include types.IncludeConfig, dir string, env types.Mapp
 			envFiles = append(envFiles, within(dir, v.expand(path, env)))
 		}
 	}
-	own := source{env: env.Clone(), text: v.src.text}
+	own := source{env: env.Clone(), text: v.src.text, valued: v.src.valued}
 	err := own.addVariables(envFiles)
 	if v.src.text = own.text; err != nil {
 		return err

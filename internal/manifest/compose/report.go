@@ -20,6 +20,8 @@ type report struct {
 	problems validate.Problems
 	notices  map[string]bool
 	unset    []string
+	// wantsSecrets means that stored secrets could change the project.
+	wantsSecrets bool
 }
 
 // notice records a line, and reports whether it is new.

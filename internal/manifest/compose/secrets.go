@@ -1,61 +1,84 @@
 package compose
 
 import (
+	"maps"
+	"slices"
 	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/internal/validate"
 )
 
-// routeSecrets reads the secrets that hold the routes' certificates.
-func (c *converter) routeSecrets() {
-	read, refused := map[string]*tugv1.Secret{}, map[string]bool{}
+// listSecrets gives the project the secrets that its containers and routes use.
+func (c *converter) listSecrets() {
+	found := map[string]*tugv1.Secret{}
+	find := func(name string) *tugv1.Secret {
+		if _, ok := found[name]; !ok {
+			found[name] = c.routeSecret(name)
+		}
+		return found[name]
+	}
+	used := maps.Clone(c.stored)
 	for _, service := range c.project.Services {
 		for _, r := range service.Routes {
 			if r.Tls != tugv1.TlsMode_TLS_MODE_CUSTOM {
 				continue
 			}
-			for _, name := range []string{r.CertSecret, r.KeySecret} {
-				if f := c.files[secretKind.source(name)]; f != nil && read[name] == nil {
-					text, ok := c.pem(f)
-					read[name], refused[name] = &tugv1.Secret{Name: name, Value: text}, !ok
+			pair := map[*string]*tugv1.Secret{&r.CertSecret: find(r.CertSecret), &r.KeySecret: find(r.KeySecret)}
+			// Validation need not report a secret again.
+			if c.hasFailed(r.CertSecret) || c.hasFailed(r.KeySecret) {
+				r.Tls, r.CertSecret, r.KeySecret = tugv1.TlsMode_TLS_MODE_OFF, "", ""
+				continue
+			}
+			for name, secret := range pair {
+				if secret != nil {
+					*name, used[secret.Name] = secret.Name, secret
 				}
 			}
 		}
 	}
-	c.project.Secrets = model.InKeyOrder(c.usable(read, refused))
+	for _, name := range slices.Sorted(maps.Keys(found)) {
+		if secret := found[name]; secret != nil && !secret.Stored && c.stored[name] != nil {
+			c.files[secretKind.source(name)].failf("the project also uses a stored secret of this name; rename one")
+			used[name] = c.stored[name]
+		}
+	}
+	c.project.Secrets = model.InKeyOrder(used)
 }
 
-// usable takes TLS off the routes whose secrets have been reported, so that
-// validation does not report them again, and returns the other routes' secrets.
-func (c *converter) usable(read map[string]*tugv1.Secret, refused map[string]bool) map[string]*tugv1.Secret {
-	used := map[string]*tugv1.Secret{}
-	for _, service := range c.project.Services {
-		for _, r := range service.Routes {
-			if r.Tls == tugv1.TlsMode_TLS_MODE_CUSTOM && (refused[r.CertSecret] || refused[r.KeySecret]) {
-				r.Tls, r.CertSecret, r.KeySecret = tugv1.TlsMode_TLS_MODE_OFF, "", ""
-			}
-			for _, name := range []string{r.CertSecret, r.KeySecret} {
-				if read[name] != nil && !refused[name] {
-					used[name] = read[name]
-				}
-			}
+func (c *converter) hasFailed(secret string) bool {
+	f := c.files[secretKind.source(secret)]
+	return f != nil && f.failed
+}
+
+// routeSecret returns the secret that a route's cert or key names, or nil: the
+// file's own, else the stored one.
+func (c *converter) routeSecret(name string) *tugv1.Secret {
+	switch f := c.files[secretKind.source(name)]; {
+	case f == nil:
+		if !c.src.secrets.mayHave(name) || validate.StoredSecret(name, nil) != nil {
+			return nil
 		}
+	case !c.available(f):
+		return nil
+	case f.stored == "":
+		return &tugv1.Secret{Name: name, Value: f.pem()}
+	default:
+		name = f.stored
 	}
-	return used
+	c.stored[name] = &tugv1.Secret{Name: name, Stored: true}
+	return c.stored[name]
 }
 
 // pem reads a secret as text, which PEM is.
-func (c *converter) pem(f *file) (text []byte, ok bool) {
-	if !c.available(f) {
-		return nil, false
-	}
+func (f *file) pem() []byte {
 	if f.path == "" {
-		return []byte(strings.ReplaceAll(f.content, "\r\n", "\n")), true
+		return []byte(strings.ReplaceAll(f.content, "\r\n", "\n"))
 	}
 	text, err := readFile(f.path)
 	if err != nil {
 		f.unreadable(err)
 	}
-	return text, err == nil
+	return text
 }

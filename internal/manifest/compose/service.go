@@ -25,14 +25,19 @@ func (c *converter) service(v value, name string) *tugv1.Service {
 	p, m := v.place, v.mapping()
 	hasImage := m["build"] != nil || m["provider"] != nil || !isDefault(p, m["image"])
 	checkKeys(p, m, serviceKeys, composeKeys()["services"]["*"])
+	c.src.secrets.removeFromService(p, m)
 	removeUnreadable(p, m)
 	config := decode[types.ServiceConfig](p, "services", m)
-	if config.Build != nil {
-		c.cannotDeploy(p.at("build"), "Tug cannot build images yet; build and push the image, name it with image, and remove build")
-	}
 	if hasImage && config.Image == "" {
 		// If its key has been refused, validation need not add that it is missing.
 		config.Image = builtImage(c.project.Name, name)
+	}
+	if config.Build != nil {
+		c.addBuild(p.at("build"), name, config, m["build"])
+		if !slices.Contains([]string{"", types.PullPolicyBuild, types.PullPolicyNever}, config.PullPolicy) {
+			p.at("pull_policy").ignored("a service with build is always built")
+		}
+		config.PullPolicy = ""
 	}
 
 	service := &tugv1.Service{
@@ -108,8 +113,8 @@ func (c *converter) container(p place, s *types.ServiceConfig) *tugv1.ContainerS
 		Annotations:   s.Annotations,
 
 		Healthcheck:     healthcheck(s.HealthCheck),
-		PostStart:       c.hooks(s.PostStart),
-		PreStop:         c.hooks(s.PreStop),
+		PostStart:       c.hooks(p.at("post_start"), s.PostStart),
+		PreStop:         c.hooks(p.at("pre_stop"), s.PreStop),
 		StopGracePeriod: duration(s.StopGracePeriod),
 		StopSignal:      s.StopSignal,
 
@@ -151,6 +156,7 @@ func (c *converter) container(p place, s *types.ServiceConfig) *tugv1.ContainerS
 	if s.Logging != nil {
 		spec.Logging = unlessEmpty(&tugv1.Logging{Driver: s.Logging.Driver, Options: s.Logging.Options})
 	}
+	c.refer(spec)
 	return spec
 }
 
@@ -183,14 +189,14 @@ func duration(d *types.Duration) *durationpb.Duration {
 	return durationpb.New(time.Duration(*d))
 }
 
-func (c *converter) hooks(configs []types.ServiceHook) (hooks []*tugv1.Hook) {
+func (c *converter) hooks(p place, configs []types.ServiceHook) (hooks []*tugv1.Hook) {
 	for _, h := range configs {
 		hooks = append(hooks, &tugv1.Hook{
 			Command:     h.Command,
 			User:        h.User,
 			Privileged:  h.Privileged,
 			WorkingDir:  h.WorkingDir,
-			Environment: h.Environment.Resolve(c.src.env.Resolve).ToMapping(),
+			Environment: c.src.secrets.removeEntries(p.at("environment"), h.Environment.Resolve(c.src.env.Resolve).ToMapping()),
 		})
 	}
 	return hooks

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -26,6 +27,10 @@ type source struct {
 	paths []string
 	env   types.Mapping
 	text  budget
+	// secrets are in env too, where they win.
+	secrets *placeholders
+	// valued has each variable that was looked up, and whether it ever had a value.
+	valued map[string]bool
 
 	// Set by read.
 	files []types.ConfigFile
@@ -37,16 +42,17 @@ type source struct {
 
 // findSource follows the order of `docker compose`: a .env can name the files,
 // and the folder of those can hold another.
-func findSource(opts Options) (*source, error) {
+func findSource(opts Options, secrets *placeholders) (*source, error) {
 	cwd, err := filepath.Abs(opts.Dir)
 	if err != nil {
 		return nil, err
 	}
-	s := &source{opts: opts, cwd: cwd, env: utils.GetAsEqualsMap(opts.Environ)}
+	s := &source{opts: opts, cwd: cwd, env: utils.GetAsEqualsMap(opts.Environ), secrets: secrets, valued: map[string]bool{}}
 	s.paths = s.absolute(opts.Files)
 	if _, ok := s.env["PWD"]; ok {
 		s.env["PWD"] = cwd
 	}
+	maps.Copy(s.env, secrets.variables)
 	// Not every shell sets PWD, and without it ${PWD}/data would be the node's /data.
 	defer s.env.Merge(types.Mapping{"PWD": cwd})
 
@@ -73,9 +79,11 @@ func findSource(opts Options) (*source, error) {
 	}
 	s.paths = found.ConfigPaths
 	if dir := s.projectDir(); useDotEnv && dir != firstDir {
-		return s, s.addVariables(dotEnvIn(dir))
+		if err := s.addVariables(dotEnvIn(dir)); err != nil {
+			return nil, err
+		}
 	}
-	return s, nil
+	return s, s.checkSettings()
 }
 
 func splitList(list, separator string) (items []string) {
@@ -165,7 +173,7 @@ func (s *source) projectName() (string, error) {
 	from, name := "the folder's name", filepath.Base(s.projectDir())
 	if s.nameKey != "" {
 		interpolated, err := s.text.substitute(s.nameKey, s.env.Resolve)
-		if err != nil {
+		if err = cmp.Or(err, s.secrets.refuse(interpolated)); err != nil {
 			return "", fmt.Errorf("name: %w", err)
 		}
 		from, name = validate.Line(s.nameKey), interpolated

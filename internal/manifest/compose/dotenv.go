@@ -1,0 +1,52 @@
+package compose
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/compose-spec/compose-go/v2/types"
+	"github.com/compose-spec/compose-go/v2/utils"
+
+	"github.com/tugctl/tug/internal/validate"
+)
+
+// ReadDotEnv returns the variables of a file as Compose reads a .env, but refuses
+// a value that an unset variable would cut short. Its errors quote no value.
+func ReadDotEnv(file io.Reader, environ []string) (map[string]string, error) {
+	var r report
+	defer r.captureWarnings()()
+	text, err := readText(file)
+	if err != nil {
+		return nil, err
+	}
+	if !utf8.Valid(text) || slices.Contains(text, 0) {
+		return nil, errors.New("not UTF-8 text; save the file as UTF-8")
+	}
+	parse := func(env types.Mapping) (types.Mapping, error) {
+		s, vars := source{env: env, valued: map[string]bool{}}, types.Mapping{}
+		s.text.charge(string(text))
+		err := s.parseVariables(text, "", vars)
+		if s.text.exhausted() {
+			err = errTooMuchText
+		}
+		return vars, err
+	}
+	env := types.Mapping(utils.GetAsEqualsMap(environ))
+	vars, err := parse(env)
+	if err != nil || len(r.unset) == 0 {
+		return vars, err
+	}
+	// What was taken for a variable's name is likely part of a password, so name its users instead.
+	unset := newPlaceholders(r.unset)
+	if vars, err = parse(env.Merge(unset.variables)); err != nil {
+		return nil, err
+	}
+	maps.DeleteFunc(vars, func(_, value string) bool { return unset.find(value) == "" })
+	return nil, fmt.Errorf(`%s: a "$" in the value starts a variable that is not set; put the value in single quotes, or set the variable`,
+		validate.Line(strings.Join(slices.Sorted(maps.Keys(vars)), ", ")))
+}
