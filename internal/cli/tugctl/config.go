@@ -12,6 +12,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/cli"
+	"github.com/tugctl/tug/internal/model"
 )
 
 func (a *app) configCommand() *cobra.Command {
@@ -24,7 +25,7 @@ func (a *app) configCommand() *cobra.Command {
 		Short: "Check a Compose file and print its project",
 		Long: `Check a Compose file and print the project that deploy would send, with its
 variables filled in and its secrets' values left out. It needs no cluster, so it
-cannot check nodes or free ports.`,
+cannot check nodes or free ports, or consult the stored secrets.`,
 		Example: `  tugctl config
   tugctl config -f compose.yaml -f production.yaml --json`,
 		Args: cli.NoArgs,
@@ -34,9 +35,7 @@ cannot check nodes or free ports.`,
 				return err
 			}
 			project := loaded.Project
-			for _, secret := range project.GetSecrets() {
-				secret.Value = nil
-			}
+			makeShowable(project)
 			if asJSON {
 				return a.out.json(project)
 			}
@@ -48,6 +47,18 @@ cannot check nodes or free ports.`,
 	flags.registerForLoad(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print protobuf JSON")
 	return cmd
+}
+
+// makeShowable drops the secrets' values, and spells references as a file does.
+func makeShowable(project *tugv1.Project) {
+	for _, secret := range project.GetSecrets() {
+		secret.Value = nil
+	}
+	for _, service := range project.GetServices() {
+		model.RewriteTexts(service.GetContainer(), func(text string) string {
+			return model.Expand(text, func(secret string) string { return "${" + secret + "}" })
+		})
+	}
 }
 
 // projectYAML lists the fields that are set, in the order of the contract.

@@ -9,7 +9,16 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/cli"
+	"github.com/tugctl/tug/internal/model"
 )
+
+func TestReferencesAreSpelled(t *testing.T) {
+	spec := &tugv1.ContainerSpec{Environment: map[string]string{"URL": "db:" + model.Reference("PW") + "@a"}}
+	makeShowable(&tugv1.Project{Services: []*tugv1.Service{{Container: spec}}})
+	if got, want := spec.Environment["URL"], "db:${PW}@a"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
 
 func TestProjectYAMLShowsAnyValueExactlyAndSafely(t *testing.T) {
 	values := rapid.OneOf(rapid.String(), rapid.SampledFrom([]string{"", "true", "null", "1.0", "0x10", "a: b", " #", "\\\u202e", "a\nb\n"}))

@@ -11,7 +11,7 @@ import (
 
 var notBuilt = []string{
 	"exec", "run", "scale", "restart", "events", "doctor",
-	"controller", "secret", "volume", "credential", "manifest",
+	"controller", "volume", "credential", "manifest",
 	"node label", "node drain", "node resume", "node rm",
 	"status --watch",
 }
@@ -36,7 +36,8 @@ func Main() int {
 	root.PersistentFlags().StringVar(&a.credentialPath, "config", "",
 		"the credential `file` (default: $TUG_CONFIG, else this machine's admin.yaml)")
 	root.AddCommand(a.deployCommand(), a.configCommand(), a.statusCommand(), a.psCommand(),
-		a.historyCommand(), a.rollbackCommand(), a.logsCommand(), a.rmCommand(), a.nodeCommand())
+		a.historyCommand(), a.rollbackCommand(), a.logsCommand(), a.rmCommand(), a.nodeCommand(),
+		a.secretCommand(), a.registryCommand())
 	cli.Refuse(root, notBuilt...)
 	return cli.Run(root)
 }

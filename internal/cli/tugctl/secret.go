@@ -1,0 +1,117 @@
+package tugctl
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/cli"
+	"github.com/tugctl/tug/internal/validate"
+)
+
+// maxUsers is how many services a row of the secrets names.
+const maxUsers = 6
+
+func (a *app) secretCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "secret",
+		Short: "Store a project's secrets in the cluster",
+		Long: `A stored secret is ${NAME} in the project's file, or an external Compose secret.
+Only the nodes that use a value are sent it, and no command prints it.`,
+		Example: `  tugctl secret set DB_PASSWORD
+  tugctl secret import production.env
+  tugctl secret ls`,
+		SuggestFor: []string{"env"},
+	}
+	cmd.AddCommand(a.secretSetCommand(), a.secretImportCommand(), a.secretListCommand(), a.secretRemoveCommand())
+	return cmd
+}
+
+// oneSecretName quotes no argument, since any may be a value.
+func oneSecretName(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return cli.Usagef("%s takes one secret's name", cmd.Name())
+	}
+	if err := validate.StoredSecret(args[0], nil); err != nil {
+		return cli.Usagef("%w", err)
+	}
+	return nil
+}
+
+// inProject runs do with the chosen project's name, and a connection.
+func (a *app) inProject(ctx context.Context, flags *projectFlags, do func(c *client, project string) error) error {
+	project, err := flags.requireName(ctx)
+	if err != nil {
+		return err
+	}
+	return a.connected(ctx, func(c *client) error { return do(c, project) })
+}
+
+func (a *app) connected(ctx context.Context, do func(*client) error) error {
+	c, err := a.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	return do(c)
+}
+
+func (a *app) secretListCommand() *cobra.Command {
+	var (
+		flags  projectFlags
+		asJSON bool
+	)
+	cmd := &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List the secrets and their users, without values",
+		Example: `  tugctl secret ls -p shop`,
+		Args:    cli.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx := cmd.Context()
+			return a.inProject(ctx, &flags, func(c *client, project string) error {
+				list, err := call(ctx, c, c.ListSecrets, &tugv1.ListSecretsRequest{Project: project})
+				if err != nil {
+					return err
+				}
+				if asJSON {
+					return a.out.json(list)
+				}
+				rows := [][]string{{"NAME", "VERSION", "UPDATED", "USED BY"}}
+				for _, s := range list.GetSecrets() {
+					rows = append(rows, []string{s.GetName(), fmt.Sprint(s.GetVersion()), localTime(s.GetUpdatedAt()), abridge(s.GetServices(), maxUsers)})
+				}
+				a.out.table("", rows)
+				return nil
+			})
+		},
+	}
+	flags.register(cmd)
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print protobuf JSON")
+	return cmd
+}
+
+func (a *app) secretRemoveCommand() *cobra.Command {
+	var flags projectFlags
+	cmd := &cobra.Command{
+		Use:        "rm NAME",
+		Short:      "Delete a secret that no service uses",
+		Example:    `  tugctl secret rm OLD_TOKEN`,
+		Args:       oneSecretName,
+		SuggestFor: []string{"remove", "delete", "unset"},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			return a.inProject(ctx, &flags, func(c *client, project string) error {
+				_, err := call(ctx, c, c.RemoveSecret, &tugv1.RemoveSecretRequest{Project: project, Name: args[0]})
+				if err == nil {
+					a.out.linef("%s: removed secret %s", project, args[0])
+				}
+				return err
+			})
+		},
+	}
+	flags.register(cmd)
+	return cmd
+}
