@@ -22,6 +22,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/files"
+	"github.com/tugctl/tug/nodeagent/internal/images"
 	"github.com/tugctl/tug/nodeagent/internal/ingress"
 	"github.com/tugctl/tug/nodeagent/internal/overlay"
 	"github.com/tugctl/tug/nodeagent/internal/project"
@@ -117,6 +118,7 @@ func (a *agent) run(ctx context.Context) error {
 		Engine: a.engine, Dir: a.dir, Log: a.log, Dial: new(net.Dialer).DialContext,
 		Overlay: overlay.New(id.Cluster+"/"+id.Name, a.cfg.Address, a.log),
 		Files:   files.Open(a.dir.FilesFolder(), a.blobs, a.fetchBlobs), Blobs: a.blobs,
+		Images: images.Open(a.engine, a.dir, a.blobs, a.fetchBlobs, a.log),
 	}
 	if a.cfg.Ingress != nil {
 		a.ingress = a.newSupervisor()

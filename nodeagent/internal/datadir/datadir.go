@@ -67,6 +67,11 @@ func (d *Dir) open() (err error) {
 	} else if err != nil {
 		return err
 	}
+	// A plan that a crash left half written may hold secrets.
+	unfinished, _ := fs.Glob(os.DirFS(d.plans()), ".*")
+	for _, name := range unfinished {
+		_ = os.Remove(filepath.Join(d.plans(), name))
+	}
 	if err := ReadJSON(d.statePath(), &d.state); errors.Is(err, fs.ErrNotExist) {
 		return d.SaveEpoch(nil)
 	} else if err != nil {
@@ -129,7 +134,10 @@ func (d *Dir) HostsFolder(project string) string {
 // FilesFolder holds projects' shipped files and lasting folders.
 func (d *Dir) FilesFolder() string { return filepath.Join(d.path, "files") }
 
-// BlobsFolder holds the content from which shipped files are made.
+// ImagesFile records which images the agent has brought to the node, and for whom.
+func (d *Dir) ImagesFile() string { return filepath.Join(d.path, "images.json") }
+
+// BlobsFolder holds the content from which shipped files and delivered images are made.
 func (d *Dir) BlobsFolder() string { return filepath.Join(d.path, "blobs") }
 
 // IngressFolder belongs to the ingress process.

@@ -1,7 +1,8 @@
 // Package engine speaks to the Docker Engine in Tug's terms. It translates
 // plans into API calls and decides nothing. It changes only objects
 // that carry its cluster's and node's labels, and those of a Docker Compose
-// project that it is told to take over.
+// project that it is told to take over. Images have no such labels: which to
+// remove is its caller's business.
 package engine
 
 import (

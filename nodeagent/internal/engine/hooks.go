@@ -1,9 +1,9 @@
 package engine
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/nodeagent/internal/redact"
 )
 
 const (
@@ -62,23 +63,45 @@ func (e *Engine) runHook(ctx context.Context, id string, hook *tugv1.Hook) error
 		case state.ExitCode == 0:
 			return nil
 		default:
-			return fmt.Errorf("it exited with code %d%s", state.ExitCode, strings.TrimSuffix(": "+string(bytes.Join(bytes.Fields(output), []byte(" "))), ": "))
+			return hookFailure{state.ExitCode, output.String()}
 		}
 	}
 }
 
+// hookFailure is a hook's exit with an error.
+type hookFailure struct {
+	code   int
+	output string
+}
+
+func (f hookFailure) Error() string {
+	return strings.TrimSuffix(fmt.Sprintf("it exited with code %d: %s", f.code, f.output), ": ")
+}
+
 // tail keeps the end of what is written to it.
-type tail []byte
+type tail struct {
+	end []byte
+	cut bool
+}
 
 func (t *tail) Write(p []byte) (int, error) {
-	*t = append(*t, p...)
-	*t = (*t)[max(0, len(*t)-hookOutput):]
+	if t.end = append(t.end, p...); len(t.end) > hookOutput {
+		t.end, t.cut = t.end[len(t.end)-hookOutput:], true
+	}
 	return len(p), nil
 }
 
-// encodeHooks returns the value of labelPreStop: a spec with nothing else, in compact JSON.
-func encodeHooks(hooks []*tugv1.Hook) (string, error) {
-	text, err := protojson.Marshal(&tugv1.ContainerSpec{PreStop: hooks})
+func (t *tail) String() string {
+	text := strings.Join(strings.Fields(string(t.end)), " ")
+	if t.cut {
+		return redact.Cut + strings.ToValidUTF8(text, "")
+	}
+	return text
+}
+
+// encodeHooks returns the value of labelPreStop: a spec with only the hooks and the secrets' versions, in compact JSON.
+func encodeHooks(spec *tugv1.ContainerSpec) (string, error) {
+	text, err := protojson.Marshal(&tugv1.ContainerSpec{PreStop: spec.GetPreStop(), Secrets: spec.GetSecrets()})
 	if err != nil {
 		return "", err
 	}
@@ -97,5 +120,10 @@ func (e *Engine) preStop(ctx context.Context, c *Container) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, max(preStopLimit, c.Grace))
 	defer cancel()
-	return e.RunHooks(ctx, c.ID, spec.GetPreStop())
+	err := e.RunHooks(ctx, c.ID, spec.GetPreStop())
+	// The container's secrets may have left the plan with it, and then cannot be found in its output.
+	if failure, ok := errors.AsType[hookFailure](err); ok && len(spec.GetSecrets()) > 0 {
+		return hookFailure{failure.code, "its output is withheld, since the container has secrets"}
+	}
+	return err
 }

@@ -18,6 +18,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/nodeagent/internal/redact"
 )
 
 const (
@@ -62,7 +63,7 @@ func Excerpt(text string) string {
 	if len(text) <= maxExcerpt {
 		return text
 	}
-	return strings.ToValidUTF8(text[:maxExcerpt], "") + "…"
+	return strings.ToValidUTF8(text[:maxExcerpt], "") + redact.Cut
 }
 
 func (e *Engine) logs(ctx context.Context, id string, options *tugv1.LogsOptions, emit func(*tugv1.LogLine) error) error {

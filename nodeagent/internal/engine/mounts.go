@@ -25,6 +25,8 @@ func (r Recipe) nodeMounts() ([]*tugv1.Mount, error) {
 		case tugv1.MountType_MOUNT_TYPE_SHIPPED, tugv1.MountType_MOUNT_TYPE_DATA:
 			// Docker must never put an empty folder in the place of one that is missing.
 			m.Type, m.Source, m.CreateHostPath = tugv1.MountType_MOUNT_TYPE_BIND, r.Paths[m.GetTarget()], false
+		case tugv1.MountType_MOUNT_TYPE_SECRET:
+			m.Type, m.Source, m.CreateHostPath, m.ReadOnly = tugv1.MountType_MOUNT_TYPE_BIND, r.Paths[m.GetTarget()], false, true
 		case tugv1.MountType_MOUNT_TYPE_ANONYMOUS:
 			i := slices.IndexFunc(unwritten, func(a *tugv1.Mount) bool { return a.GetTarget() == m.GetTarget() })
 			if i < 0 {

@@ -32,7 +32,7 @@ type Recipe struct {
 	Image Image
 	// HostsFile, unless empty, is mounted on HostsPath.
 	HostsFile string
-	// Paths are the sources of its shipped and data mounts on the node, by target.
+	// Paths are the sources of its shipped, data and secret mounts on the node, by target.
 	Paths map[string]string
 	// User owns them.
 	User User
@@ -86,7 +86,7 @@ func (r Recipe) label(labels map[string]string) (err error) {
 		labels[labelScratch] = "true"
 	}
 	if len(spec.GetPreStop()) > 0 {
-		labels[labelPreStop], err = encodeHooks(spec.GetPreStop())
+		labels[labelPreStop], err = encodeHooks(spec)
 	}
 	return err
 }

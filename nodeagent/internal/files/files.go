@@ -1,7 +1,7 @@
 // Package files keeps projects' files on a node: a copy of what is shipped for
 // each container, and the lasting folders that containers write to.
 //
-//	PROJECT/containers/CONTAINER/ID          a mount's copy, which never changes
+//	PROJECT/containers/CONTAINER/ID          a mount's copy or a secret, which never changes
 //	PROJECT/containers/CONTAINER/ID.applied  a lasting mount has been made ready
 //	PROJECT/lasting/                         the mirror of the user's paths
 //	PROJECT/shipped, PROJECT/shipping        what was put in the mirror, and what is about to be
@@ -28,7 +28,7 @@ import (
 )
 
 // Store is the files of every project on a node. It is safe for concurrent use,
-// and its methods pass over mounts that are neither SHIPPED nor DATA.
+// and its methods pass over mounts of types that are not theirs.
 type Store struct {
 	dir   string
 	cache *blob.Cache
@@ -75,7 +75,7 @@ func (s *Store) markerPath(project, container string, m *tugv1.Mount) string {
 	return s.mountPath(project, container, m) + ".applied"
 }
 
-// Source is the path on the node to bind for a SHIPPED or DATA mount. container
+// Source is the path on the node to bind for a SHIPPED, DATA or SECRET mount. container
 // is any name that is unique to the container. Source does not touch the disk.
 func (s *Store) Source(project, container string, m *tugv1.Mount) string {
 	if model.InLastingFolder(m) {

@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/nodeagent/internal/redact"
 )
 
 const (
@@ -79,8 +80,12 @@ func get(ctx context.Context, dial Dial, check *tugv1.Health, address string) er
 	}
 	// After a 101 the body is the connection itself, which heeds no context.
 	defer context.AfterFunc(ctx, func() { _ = response.Body.Close() })()
-	body, _ := io.ReadAll(io.LimitReader(response.Body, maxBody))
-	return errors.New(strings.TrimSuffix(what+": "+strings.Join(strings.Fields(string(body)), " "), ": "))
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxBody))
+	quoted := strings.Join(strings.Fields(string(body)), " ")
+	if quoted != "" && (err != nil || len(body) == maxBody) {
+		quoted = strings.ToValidUTF8(quoted, "") + redact.Cut
+	}
+	return errors.New(strings.TrimSuffix(what+": "+quoted, ": "))
 }
 
 // silence says why no answer came, in words that stay the same from probe to probe.

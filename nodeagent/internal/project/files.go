@@ -16,10 +16,10 @@ import (
 func fileName(key model.Key) string { return fmt.Sprintf("%s-%d-%s", key.Service, key.Slot, key.Hash) }
 
 func inStore(m *tugv1.Mount) bool {
-	return m.GetType() == tugv1.MountType_MOUNT_TYPE_SHIPPED || m.GetType() == tugv1.MountType_MOUNT_TYPE_DATA
+	return m.GetType() == tugv1.MountType_MOUNT_TYPE_SHIPPED || m.GetType() == tugv1.MountType_MOUNT_TYPE_DATA || m.GetType() == tugv1.MountType_MOUNT_TYPE_SECRET
 }
 
-// placeFiles completes a recipe with its shipped and data mounts, whose sources
+// placeFiles completes a recipe with its shipped, data and secret mounts, whose sources
 // Docker wants to exist at creation. A lasting folder that does exist is left
 // as it is until applyFiles, since the old container is still using it.
 func (w *worker) placeFiles(ctx context.Context, project *tugv1.NodePlan, r *engine.Recipe) (err error) {
@@ -41,6 +41,9 @@ func (w *worker) placeFiles(ctx context.Context, project *tugv1.NodePlan, r *eng
 			mounts[i] = &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_BIND, Source: source, Target: m.GetTarget()}
 		}
 	}
+	if err := w.placeSecrets(project, r.Plan, r.User); err != nil {
+		return err
+	}
 	return w.files.Apply(ctx, w.name, name, mounts, project.GetPaths(), files.Owner(r.User))
 }
 
@@ -49,6 +52,9 @@ func (w *worker) applyFiles(ctx context.Context, project *tugv1.NodePlan, plan *
 	mounts := plan.GetSpec().GetMounts()
 	if !slices.ContainsFunc(mounts, inStore) {
 		return nil
+	}
+	if err := w.placeSecrets(project, plan, user); err != nil {
+		return err
 	}
 	return w.files.Apply(ctx, w.name, fileName(model.KeyOf(plan.GetKey())), mounts, project.GetPaths(), files.Owner(user))
 }
@@ -75,6 +81,7 @@ func (w *worker) forgetFiles() task {
 		for _, c := range discarded {
 			c.discarded = false
 		}
+		signal(w.clean)
 	})
 }
 

@@ -1,6 +1,7 @@
 package project
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	docker "github.com/docker/docker/api/types/container"
 	"google.golang.org/grpc"
@@ -21,6 +23,8 @@ import (
 type blobSource struct {
 	tugv1.AgentServiceClient
 	byDigest sync.Map
+	// sent counts blobs.
+	sent atomic.Int32
 }
 
 type blobStream struct {
@@ -32,7 +36,14 @@ func (b *blobSource) GetBlobs(_ context.Context, request *tugv1.GetBlobsRequest,
 	stream := &blobStream{}
 	for _, digest := range request.Digests {
 		if content, ok := b.byDigest.Load(digest); ok {
-			stream.parts = append(stream.parts, &tugv1.BlobPart{Digest: digest, Size: int64(len(content.([]byte))), Data: content.([]byte)})
+			b.sent.Add(1)
+			data := content.([]byte)
+			if err := blob.Send(digest, int64(len(data)), bytes.NewReader(data), func(part *tugv1.BlobPart) error {
+				stream.parts = append(stream.parts, part)
+				return nil
+			}); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return stream, nil

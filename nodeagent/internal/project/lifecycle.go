@@ -10,6 +10,7 @@ import (
 
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/nodeagent/internal/images"
 )
 
 // containerCall returns the change that a step makes to a container. The call returns the container's ID.
@@ -25,11 +26,13 @@ func (w *worker) containerCall(ctx, superseded context.Context, s step) func() (
 	}
 	switch s.action {
 	case create:
-		recipe := engine.Recipe{Plan: plan, HostsFile: hostsFile, Shares: w.shares(c)}
+		recipe := engine.Recipe{HostsFile: hostsFile, Shares: w.shares(c)}
 		return func() (_ string, err error) {
-			recipe.Image, err = w.engine.Fetch(superseded, engine.Source{
-				Reference: plan.GetSpec().GetImage(), Platform: plan.GetSpec().GetPlatform(), PreferID: plan.GetImageId(), Policy: plan.GetPullPolicy(),
-			})
+			if recipe.Plan, err = withSecrets(project, plan); err != nil {
+				return "", err
+			}
+			image, err := w.images.Fetch(superseded, images.ForContainer(project, plan))
+			recipe.Image = image.Image
 			if err == nil {
 				err = w.placeFiles(superseded, project, &recipe)
 			}
@@ -94,7 +97,7 @@ func (w *worker) onContainer(ctx context.Context, s step, call func() (string, e
 			}
 			removedMeanwhile := s.action == start && v.err == nil && (v.docker == nil || v.docker.State == docker.StateRemoving)
 			if c.plan != nil && c.plan.GetAttempt() == plan.GetAttempt() && !removedMeanwhile {
-				w.log.Warn(s.failure(err))
+				w.log.Warn(w.secrets.Hide(s.failure(err)))
 				c.history.refused(err, v.at)
 				w.unsaved, w.relist = true, true
 			}
@@ -151,7 +154,7 @@ func (w *worker) takeView(key model.Key, v view) {
 		w.unsaved = w.unsaved || c.plan != nil
 	}
 	if v.lines != nil {
-		c.history.Lines = v.lines
+		c.history.Lines = w.secrets.HideAll(v.lines)
 	}
 	if v.docker.Active() && c.history.Refusal != "" {
 		// What kept it from starting says nothing of whether it will stay up.

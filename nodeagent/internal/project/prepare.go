@@ -3,6 +3,7 @@ package project
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 
@@ -11,21 +12,22 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/nodeagent/internal/images"
 )
 
 // preparation is the plan's Preparation, under way or finished.
 type preparation struct {
 	plan   *tugv1.Preparation
 	cancel context.CancelFunc
-	// images outlives this preparation if the next is of the same attempt, so
+	// answers outlives this preparation if the next is of the same attempt, so
 	// that a moving tag has one answer in an attempt.
-	images *images
-	result *tugv1.Prepared
+	answers *answers
+	result  *tugv1.Prepared
 }
 
-type images struct {
+type answers struct {
 	mu       sync.Mutex
-	bySource map[engine.Source]engine.Image
+	bySource map[images.Source]images.Image
 }
 
 // updatePreparation starts the plan's preparation, and cancels one that it supersedes.
@@ -37,33 +39,43 @@ func (w *worker) updatePreparation(ctx context.Context) {
 	if old.cancel != nil {
 		old.cancel()
 	}
-	p := &preparation{plan: plan, images: old.images}
+	p := &preparation{plan: plan, answers: old.answers}
 	w.preparation = p
 	if plan == nil {
 		return
 	}
 	if old.plan == nil || old.plan.GetAttempt() != plan.GetAttempt() {
-		p.images = &images{bySource: map[engine.Source]engine.Image{}}
+		p.answers = &answers{bySource: map[images.Source]images.Image{}}
 	}
 	fetching, cancel := context.WithCancel(ctx)
 	p.cancel = cancel
+	project := w.plan
 	w.spawn(ctx, func() func() {
-		result := w.prepare(fetching, plan, p.images)
+		result := w.prepare(fetching, project, p.answers)
 		return func() { p.result = result }
 	})
 }
 
 // prepare checks before it fetches, since a check is quick, and stops at the first problem.
-func (w *worker) prepare(ctx context.Context, plan *tugv1.Preparation, known *images) *tugv1.Prepared {
+func (w *worker) prepare(ctx context.Context, project *tugv1.NodePlan, known *answers) *tugv1.Prepared {
+	plan := project.GetPreparation()
 	result := &tugv1.Prepared{Attempt: plan.GetAttempt()}
 	if err := w.check(ctx, plan); err != nil {
 		result.Problem = engine.Excerpt(err.Error())
 		return result
 	}
-	users := map[engine.Source][]string{}
+	// Services that pull from one source share one answer. Each delivery has a tag of its own to get.
+	var groups [][]images.Request
+	pulls := map[images.Source]int{}
 	for _, f := range plan.GetFetches() {
-		from := engine.Source{Reference: f.GetImage(), Platform: f.GetPlatform(), PreferID: f.GetPreferId(), Policy: f.GetPullPolicy()}
-		users[from] = append(users[from], f.GetService())
+		request := images.ForFetch(project, f)
+		if i, shared := pulls[request.Source]; shared && request.Delivery == nil {
+			groups[i] = append(groups[i], request)
+			continue
+		} else if request.Delivery == nil {
+			pulls[request.Source] = len(groups)
+		}
+		groups = append(groups, []images.Request{request})
 	}
 	var (
 		mu      sync.Mutex
@@ -76,6 +88,7 @@ func (w *worker) prepare(ctx context.Context, plan *tugv1.Preparation, known *im
 		defer mu.Unlock()
 		if result.Problem == "" {
 			result.Problem, result.Service = engine.Excerpt(err.Error()), service
+			_, result.ImageMissing = errors.AsType[images.MissingError](err)
 			cancel()
 		}
 	}
@@ -84,18 +97,22 @@ func (w *worker) prepare(ctx context.Context, plan *tugv1.Preparation, known *im
 			fail("", err)
 		}
 	})
-	result.ImageIds = map[string]string{}
-	for from, services := range users {
+	result.ImageIds, result.ImageDigests = map[string]string{}, map[string]string{}
+	for _, requests := range groups {
 		fetches.Go(func() {
-			image, err := known.fetch(ctx, w.engine, from)
+			image, err := known.fetch(ctx, w.images, requests[0])
 			if err != nil {
-				fail(services[0], err)
+				fail(requests[0].Service, err)
 				return
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			for _, service := range services {
-				result.ImageIds[service] = image.ID
+			for _, request := range requests {
+				service := request.Service
+				result.ImageIds[service] = image.Identity
+				if image.Digest != "" {
+					result.ImageDigests[service] = image.Digest
+				}
 				for _, target := range image.Volumes {
 					result.ImageVolumes = append(result.ImageVolumes, &tugv1.ImageVolume{Service: service, Target: target})
 				}
@@ -119,14 +136,18 @@ func (w *worker) check(ctx context.Context, plan *tugv1.Preparation) error {
 	return checks.Wait()
 }
 
-func (known *images) fetch(ctx context.Context, e *engine.Engine, from engine.Source) (engine.Image, error) {
+func (known *answers) fetch(ctx context.Context, store *images.Store, request images.Request) (images.Image, error) {
+	if request.Delivery != nil {
+		return store.Fetch(ctx, request)
+	}
+	from := request.Source
 	known.mu.Lock()
 	image, found := known.bySource[from]
 	known.mu.Unlock()
 	if found {
 		return image, nil
 	}
-	image, err := e.Fetch(ctx, from)
+	image, err := store.Fetch(ctx, request)
 	if err == nil {
 		known.mu.Lock()
 		defer known.mu.Unlock()

@@ -20,13 +20,13 @@ import (
 )
 
 // serveRegistry returns the address of a registry on the host's loopback.
-// intercept, if it returns true, has answered a request for a blob.
+// intercept, if it returns true, has answered a request of Docker's.
 func (r *rig) serveRegistry(intercept func(http.ResponseWriter, *http.Request) bool) string {
 	listener, err := r.host.Listen("tcp", "127.0.0.1:0")
 	r.must(err)
 	handler := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if req.Method != http.MethodGet || !strings.Contains(req.URL.Path, "/blobs/") || !intercept(w, req) {
+		if !strings.HasPrefix(req.UserAgent(), "docker/") || !intercept(w, req) {
 			handler.ServeHTTP(w, req)
 		}
 	})}
@@ -34,6 +34,8 @@ func (r *rig) serveRegistry(intercept func(http.ResponseWriter, *http.Request) b
 	r.Cleanup(func() { server.Close() })
 	return listener.Addr().String()
 }
+
+func forBlob(req *http.Request) bool { return strings.Contains(req.URL.Path, "/blobs/") }
 
 // push puts a new image under the reference.
 func (r *rig) push(ref string) {
@@ -63,11 +65,12 @@ func fetching(ref string, policy tugv1.PullPolicy, preferID string) *tugv1.Prepa
 func preparationPulls(r *rig) {
 	const missing, always, never = 0, tugv1.PullPolicy_PULL_POLICY_ALWAYS, tugv1.PullPolicy_PULL_POLICY_NEVER
 	var broken atomic.Bool
-	ref := r.serveRegistry(func(w http.ResponseWriter, _ *http.Request) bool {
-		if broken.Load() {
-			w.WriteHeader(http.StatusNotFound)
+	ref := r.serveRegistry(func(w http.ResponseWriter, req *http.Request) bool {
+		if !broken.Load() || !forBlob(req) {
+			return false
 		}
-		return broken.Load()
+		w.WriteHeader(http.StatusNotFound)
+		return true
 	}) + "/web:1"
 	fetch := func(policy tugv1.PullPolicy, preferID string) string {
 		r.Helper()
@@ -119,6 +122,9 @@ func preparationPulls(r *rig) {
 func stuckPull(r *rig) {
 	asked, abandoned := make(chan struct{}, 1), make(chan struct{}, 1)
 	ref := r.serveRegistry(func(w http.ResponseWriter, req *http.Request) bool {
+		if !forBlob(req) {
+			return false
+		}
 		signal(asked)
 		// Docker gives up a download only between reads, so this one trickles.
 		for {

@@ -2,6 +2,7 @@ package project
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -111,6 +112,9 @@ func (w *worker) probe(ctx context.Context, c *container, address string) {
 			if c.plan == nil || !now.Covers(check, record.Run) {
 				return
 			}
+			if failure != nil {
+				failure = errors.New(w.secrets.Hide(failure.Error()))
+			}
 			before := *now
 			now.Take(check, at, failure)
 			c.silentUntil = time.Time{}
@@ -118,7 +122,7 @@ func (w *worker) probe(ctx context.Context, c *container, address string) {
 				c.linesRead = at
 			}
 			if lines != nil {
-				c.history.Lines = lines
+				c.history.Lines = w.secrets.HideAll(lines)
 			}
 			if now.Verdict != before.Verdict || now.Passed != before.Passed {
 				w.unsaved = true

@@ -26,6 +26,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/files"
+	"github.com/tugctl/tug/nodeagent/internal/images"
 	"github.com/tugctl/tug/test/hosts"
 )
 
@@ -47,9 +48,28 @@ type rig struct {
 	ingress Ingress
 	overlay puppetOverlay
 	blobs   blobSource
+	// log is all that the agent has logged.
+	log transcript
 
 	mu      sync.Mutex
 	reports []*tugv1.Report
+}
+
+type transcript struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (t *transcript) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.Write(p)
+}
+
+func (t *transcript) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.String()
 }
 
 func startHost(t *testing.T) *hosts.Host {
@@ -76,7 +96,7 @@ func (r *rig) must(err error) {
 
 // start starts the agent, and forgets the reports of its last run.
 func (r *rig) start() {
-	log := slog.New(slog.NewTextHandler(r.Output(), nil))
+	log := slog.New(slog.NewTextHandler(io.MultiWriter(r.Output(), &r.log), nil))
 	daemon, err := engine.Connect(r.Context(), client.WithHost(r.host.DockerHost))
 	r.must(err)
 	e := engine.New(daemon, engine.Node{Cluster: "test", Name: r.plan.Project, MTU: func() (int, int) { return 1400, 1500 }}, log)
@@ -84,10 +104,13 @@ func (r *rig) start() {
 	r.must(err)
 	cache, err := blob.OpenCache(r.dir.BlobsFolder())
 	r.must(err)
-	store := files.Open(r.dir.FilesFolder(), cache, func(ctx context.Context, project string, digests []string) error {
+	fetch := func(ctx context.Context, project string, digests []string) error {
 		return cache.Fetch(ctx, &r.blobs, project, digests)
+	}
+	r.set = NewSet(Node{
+		Engine: e, Dir: r.dir, Log: log, Ingress: r.ingress, Overlay: &r.overlay, Blobs: cache, Dial: r.host.DialContext,
+		Files: files.Open(r.dir.FilesFolder(), cache, fetch), Images: images.Open(e, r.dir, cache, fetch, log),
 	})
-	r.set = NewSet(Node{Engine: e, Dir: r.dir, Log: log, Ingress: r.ingress, Overlay: &r.overlay, Files: store, Blobs: cache, Dial: r.host.DialContext})
 	r.must(r.set.Load())
 	r.reports = nil
 

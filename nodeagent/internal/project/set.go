@@ -15,6 +15,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/files"
 	"github.com/tugctl/tug/nodeagent/internal/health"
+	"github.com/tugctl/tug/nodeagent/internal/images"
 )
 
 // Node is what a Set works with.
@@ -25,9 +26,10 @@ type Node struct {
 	// Ingress is nil on a node without one. Its changes must reach IngressChanged.
 	Ingress Ingress
 	Overlay Overlay
-	// Files fetches into Blobs, which the Set clears of what no plan needs.
-	Files *files.Store
-	Blobs *blob.Cache
+	// Files and Images fetch into Blobs, which the Set clears of what neither needs.
+	Files  *files.Store
+	Images *images.Store
+	Blobs  *blob.Cache
 	// Dial is how probes reach containers.
 	Dial health.Dial
 }
@@ -36,8 +38,8 @@ type Node struct {
 // Run blocks, and they may be called before Run.
 type Set struct {
 	node Node
-	// hired, sweep and reported are one-slot signals.
-	hired, sweep, reported chan struct{}
+	// hired, sweep, clean and reported are one-slot signals.
+	hired, sweep, clean, reported chan struct{}
 
 	mu        sync.Mutex
 	workers   map[string]*worker
@@ -57,6 +59,7 @@ func NewSet(node Node) *Set {
 		node:     node,
 		hired:    make(chan struct{}, 1),
 		sweep:    make(chan struct{}, 1),
+		clean:    make(chan struct{}, 1),
 		reported: make(chan struct{}, 1),
 		workers:  map[string]*worker{},
 		latest:   map[string]*tugv1.Report{},
@@ -75,6 +78,7 @@ func (s *Set) Load() error {
 		}
 		w := s.worker(plan.GetProject())
 		w.plan, w.containers = plan, containers
+		w.secrets.keepOnly(plan)
 		w.shipment.follow(plan)
 		w.offer(plan)
 	}
@@ -87,6 +91,7 @@ func (s *Set) Run(ctx context.Context) {
 	defer running.Wait()
 	running.Go(func() { s.node.Engine.Watch(ctx, s.notify) })
 	running.Go(func() { s.resync(ctx) })
+	running.Go(func() { s.keepClean(ctx) })
 	for {
 		select {
 		case <-ctx.Done():
@@ -170,7 +175,7 @@ func (s *Set) assign(name string, plan *tugv1.NodePlan) {
 
 func (s *Set) worker(name string) *worker {
 	if s.workers[name] == nil {
-		s.workers[name] = newWorker(s.node, name)
+		s.workers[name] = newWorker(s.node, name, s.clean)
 		s.unstarted = append(s.unstarted, s.workers[name])
 		signal(s.hired)
 	}
@@ -216,6 +221,7 @@ func (s *Set) publish(w *worker, r *tugv1.Report) (ended bool) {
 	s.latest[w.name], s.unsent[w.name] = r, r
 	signal(s.reported)
 	if r.GetGone() {
+		signal(s.clean)
 		delete(s.workers, w.name)
 		delete(s.latest, w.name)
 	}

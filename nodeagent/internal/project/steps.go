@@ -74,7 +74,7 @@ func (w *worker) conclude(s step, err error) {
 	}
 	last := w.setbacks[s]
 	if isVerdict(err) && (last.err == nil || last.err.Error() != err.Error()) {
-		w.log.Warn(s.failure(err))
+		w.log.Warn(w.secrets.Hide(s.failure(err)))
 	}
 	w.setbacks[s] = setback{err: err, count: last.count + 1, retryAt: time.Now().Add(doubled(firstRetry, lastRetry, last.count+1))}
 	// The failure may come from a change that went unnoticed.

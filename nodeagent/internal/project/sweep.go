@@ -25,6 +25,7 @@ func (s *Set) resync(ctx context.Context) {
 			s.resyncAllBut(nil)
 		}
 		s.prune()
+		signal(s.clean)
 		// Without Docker there is nothing to find, and its return brings another sweep.
 		names, _ := s.node.Engine.Projects(ctx)
 		s.mu.Lock()
@@ -48,14 +49,10 @@ func (s *Set) resyncAllBut(names []string) {
 	}
 }
 
-// prune removes the overlay devices and the blobs that no project needs, once every plan is known.
+// prune removes the overlay devices that no project needs, once every plan is known.
 func (s *Set) prune() {
 	s.mu.Lock()
 	complete, names := s.complete, slices.Collect(maps.Keys(s.workers))
-	var mounts []*tugv1.Mount
-	for _, w := range s.workers {
-		mounts = w.shipment.appendTo(mounts)
-	}
 	s.mu.Unlock()
 	if !complete {
 		return
@@ -65,13 +62,49 @@ func (s *Set) prune() {
 	}
 	// A project that arrived meanwhile may have lost its device.
 	s.resyncAllBut(names)
+}
+
+// keepClean removes old images and blobs, once every plan is known. Nothing waits for it.
+func (s *Set) keepClean(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.clean:
+		}
+		plans, _, complete := s.needs()
+		if !complete {
+			continue
+		}
+		s.node.Images.Clean(ctx, plans, time.Now())
+		if err := s.cleanBlobs(); err != nil {
+			s.node.Log.Warn("cannot remove old blobs", "error", err)
+		}
+	}
+}
+
+func (s *Set) cleanBlobs() error {
+	plans, mounts, _ := s.needs()
 	keep, err := s.node.Files.Blobs(mounts)
-	if err == nil {
-		err = s.node.Blobs.Keep(keep)
-	}
 	if err != nil {
-		s.node.Log.Warn("cannot remove old blobs", "error", err)
+		return err
 	}
+	for _, digest := range s.node.Images.Blobs(plans) {
+		keep[digest] = true
+	}
+	return s.node.Blobs.Keep(keep)
+}
+
+func (s *Set) needs() (plans []*tugv1.NodePlan, mounts []*tugv1.Mount, complete bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, w := range s.workers {
+		if w.shipment.plan != nil {
+			plans = append(plans, w.shipment.plan)
+		}
+		mounts = w.shipment.appendTo(mounts)
+	}
+	return plans, mounts, s.complete
 }
 
 // shipment is the mounts whose blobs a project needs: those of its plan, and

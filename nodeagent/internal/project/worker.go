@@ -19,6 +19,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/files"
 	"github.com/tugctl/tug/nodeagent/internal/health"
+	"github.com/tugctl/tug/nodeagent/internal/images"
 )
 
 // fileRetry is the time between tries to write a plan or hosts file.
@@ -34,9 +35,12 @@ type worker struct {
 	ingress  Ingress
 	overlay  Overlay
 	files    *files.Store
+	images   *images.Store
 	dial     health.Dial
 	wake     chan struct{}
 	finished chan func()
+	// clean asks the Set to look for images and blobs to remove.
+	clean chan<- struct{}
 
 	inbox    inbox
 	shipment shipment
@@ -46,6 +50,7 @@ type worker struct {
 	// planned is when the plan, or the drop, arrived.
 	planned time.Time
 	observed
+	secrets     secrets
 	routing     routing
 	preparation *preparation
 	// running holds the steps under way, each with the means to supersede it.
@@ -66,7 +71,7 @@ type inbox struct {
 	resync  bool
 }
 
-func newWorker(node Node, name string) *worker {
+func newWorker(node Node, name string, clean chan<- struct{}) *worker {
 	return &worker{
 		name:     name,
 		engine:   node.Engine,
@@ -75,6 +80,8 @@ func newWorker(node Node, name string) *worker {
 		ingress:  node.Ingress,
 		overlay:  node.Overlay,
 		files:    node.Files,
+		images:   node.Images,
+		clean:    clean,
 		dial:     node.Dial,
 		wake:     make(chan struct{}, 1),
 		finished: make(chan func()),
@@ -186,6 +193,7 @@ func (w *worker) accept(plan *tugv1.NodePlan) {
 		return
 	}
 	w.plan, w.planned, w.unsaved = plan, w.now, true
+	w.secrets.learn(plan)
 	// An old failure must not pass for the answer to this plan.
 	w.relist = w.relist || w.setbacks[step{action: list}].err != nil
 	clear(w.setbacks)
@@ -281,6 +289,9 @@ func (w *worker) tidy() {
 			w.unsaved = true
 		}
 	}
+	if w.secrets.outdated && len(w.running) == 0 && !w.anyContainer(func(_ model.Key, c *container) bool { return c.plan == nil }) {
+		w.secrets.keepOnly(w.plan)
+	}
 }
 
 func (w *worker) report(saveErr error) *tugv1.Report {
@@ -296,6 +307,7 @@ func (w *worker) report(saveErr error) *tugv1.Report {
 	if saveErr != nil {
 		r.Problem = engine.Excerpt(strings.TrimSuffix("cannot save the plan: "+saveErr.Error()+"; "+r.Problem, "; "))
 	}
+	w.secrets.hideIn(r)
 	r.Gone = w.plan == nil && w.surveyed && !w.unsaved && w.links.err == nil && len(w.containers)+len(w.networks)+len(w.running)+len(w.setbacks) == 0 &&
 		(w.routing.cleared() || !w.now.Before(w.planned.Add(dropWait)))
 	if r.Gone {

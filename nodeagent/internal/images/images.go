@@ -1,0 +1,143 @@
+// Package images brings images to a node, from a registry or a controller, and
+// removes those that it has brought once they are old.
+package images
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"sync"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/blob"
+	"github.com/tugctl/tug/nodeagent/internal/datadir"
+	"github.com/tugctl/tug/nodeagent/internal/engine"
+)
+
+// Image is an image that the node has.
+type Image struct {
+	engine.Image
+	// Identity is the digest of its config. The containerd store does not tell
+	// that of an image that was not delivered, which then goes by Docker's ID.
+	Identity string
+	// Digest is what the reference's repository knows it by, if anything.
+	Digest string
+}
+
+// Source is all that decides which image is pulled, or taken from the node.
+type Source struct {
+	Reference, Platform, PreferID, Digest string
+	Policy                                tugv1.PullPolicy
+}
+
+// Request asks for a service's image.
+type Request struct {
+	Project, Service string
+	Source
+	Logins []*tugv1.Login
+	// Delivery, unless nil, is the image, and Revision its tag.
+	Delivery *tugv1.Delivery
+	Revision uint64
+}
+
+// ForFetch returns the request for one of a plan's fetches.
+func ForFetch(plan *tugv1.NodePlan, f *tugv1.Fetch) Request {
+	return Request{
+		Project: plan.GetProject(), Service: f.GetService(), Logins: plan.GetLogins(), Delivery: f.GetDelivery(), Revision: f.GetRevision(),
+		Source: Source{Reference: f.GetImage(), Platform: f.GetPlatform(), PreferID: f.GetPreferId(), Digest: f.GetDigest(), Policy: f.GetPullPolicy()},
+	}
+}
+
+// ForContainer returns the request for the image of one of a plan's containers.
+func ForContainer(plan *tugv1.NodePlan, c *tugv1.ContainerPlan) Request {
+	spec := c.GetSpec()
+	return Request{
+		Project: plan.GetProject(), Service: c.GetKey().GetService(), Logins: plan.GetLogins(), Delivery: c.GetDelivery(), Revision: c.GetRevision(),
+		Source: Source{Reference: spec.GetImage(), Platform: spec.GetPlatform(), PreferID: c.GetImageId(), Digest: c.GetImageDigest(), Policy: c.GetPullPolicy()},
+	}
+}
+
+// MissingError is why an image that the node lacks could not or may not be pulled.
+type MissingError struct{ error }
+
+// Download puts blobs in the cache. It outlasts a lost connection.
+type Download func(ctx context.Context, project string, digests []string) error
+
+// Store is the images of every project on a node. It is safe for concurrent use.
+type Store struct {
+	engine   *engine.Engine
+	dir      *datadir.Dir
+	cache    *blob.Cache
+	download Download
+	log      *slog.Logger
+
+	// saving guards saved, the ledger as it was last written. It is taken before mu.
+	saving sync.Mutex
+	saved  []byte
+
+	mu     sync.Mutex
+	ledger ledger
+	// turns has a channel for each image that is being worked on, closed when that ends.
+	turns map[string]chan struct{}
+}
+
+// Open returns the node's store. cache is the one in dir.
+func Open(e *engine.Engine, dir *datadir.Dir, cache *blob.Cache, download Download, log *slog.Logger) *Store {
+	s := &Store{engine: e, dir: dir, cache: cache, download: download, log: log, ledger: newLedger(), turns: map[string]chan struct{}{}}
+	if err := datadir.ReadJSON(dir.ImagesFile(), &s.ledger); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		log.Warn("the images that are on the node now will not be cleaned up", "error", err)
+		s.ledger = newLedger()
+	}
+	return s
+}
+
+// Fetch returns an image once the node has it. It is then its service's newest, which Clean keeps.
+func (s *Store) Fetch(ctx context.Context, r Request) (Image, error) {
+	if r.Delivery != nil {
+		return s.deliver(ctx, r)
+	}
+	for {
+		img, err := s.obtain(ctx, r)
+		if err != nil {
+			return Image{}, err
+		}
+		s.record(func(l *ledger) { l.use(r, img.Identity) })
+		// Clean may have chosen it just before.
+		done, err := s.turn(ctx, img.Identity)
+		if err != nil {
+			return Image{}, err
+		}
+		still, err := s.engine.FindImage(ctx, img.ID)
+		done()
+		if err != nil || still.ID != "" {
+			return img, err
+		}
+	}
+}
+
+// turn waits until no one else is loading or removing an image.
+func (s *Store) turn(ctx context.Context, identity string) (done func(), err error) {
+	ended := make(chan struct{})
+	for {
+		s.mu.Lock()
+		other, taken := s.turns[identity]
+		if !taken {
+			s.turns[identity] = ended
+		}
+		s.mu.Unlock()
+		if !taken {
+			return func() {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				delete(s.turns, identity)
+				close(ended)
+			}, nil
+		}
+		select {
+		case <-other:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}

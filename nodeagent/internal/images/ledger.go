@@ -1,0 +1,157 @@
+package images
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"time"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/nodeagent/internal/datadir"
+)
+
+const (
+	// keptPerService is how many of a service's last images stay.
+	keptPerService = 3
+	// keptAfterLeaving is how long they stay once it has left the node.
+	keptAfterLeaving = time.Hour
+)
+
+// ledger is what Docker does not know of the node's images.
+type ledger struct {
+	// Images are those that the agent has pulled, loaded or tagged, by identity.
+	Images map[string]entry `json:"images"`
+	// Services are by project and name.
+	Services map[string]map[string]usage `json:"services"`
+}
+
+type entry struct {
+	// ID is Docker's, once that is known.
+	ID string `json:"id,omitempty"`
+	// Brought says that the node lacked the image until the agent pulled or loaded it.
+	Brought bool `json:"brought,omitempty"`
+	// Names are the references that the agent has given it.
+	Names []string `json:"names,omitempty"`
+	// Blobs are those of its delivery.
+	Blobs []string `json:"blobs,omitempty"`
+}
+
+type usage struct {
+	// Recent are the identities of the service's last images, the newest last.
+	Recent []string `json:"recent"`
+	// Left is when the service was first missed from the node's plans.
+	Left time.Time `json:"left,omitzero"`
+}
+
+func newLedger() ledger {
+	return ledger{Images: map[string]entry{}, Services: map[string]map[string]usage{}}
+}
+
+// use makes an image its service's newest.
+func (l *ledger) use(r Request, identity string) {
+	if l.Services[r.Project] == nil {
+		l.Services[r.Project] = map[string]usage{}
+	}
+	recent := append(slices.DeleteFunc(l.Services[r.Project][r.Service].Recent, func(id string) bool { return id == identity }), identity)
+	l.Services[r.Project][r.Service] = usage{Recent: last(recent, keptPerService)}
+}
+
+func last(identities []string, n int) []string { return identities[max(0, len(identities)-n):] }
+
+// add merges news of an image into its entry.
+func (l *ledger) add(identity string, news entry) {
+	e := l.Images[identity]
+	if news.ID != "" {
+		e.ID = news.ID
+	}
+	if news.Blobs != nil {
+		e.Blobs = news.Blobs
+	}
+	e.Brought = e.Brought || news.Brought
+	e.Names = slices.Compact(slices.Sorted(slices.Values(slices.Concat(e.Names, news.Names))))
+	l.Images[identity] = e
+}
+
+// age lets go of the images of services that have left. A project is also dropped
+// when its last service moves away, so each service's newest image outlasts that.
+func (l *ledger) age(plans []*tugv1.NodePlan, now time.Time) {
+	present := map[string]map[string]bool{}
+	for _, plan := range plans {
+		present[plan.GetProject()] = map[string]bool{}
+		for _, r := range requestsOf(plan) {
+			present[r.Project][r.Service] = true
+		}
+	}
+	for project, services := range l.Services {
+		for service, u := range services {
+			if present[project] == nil {
+				u.Recent = last(u.Recent, 1)
+			}
+			if present[project][service] {
+				u.Left = time.Time{}
+			} else if u.Left.IsZero() {
+				u.Left = now
+			}
+			services[service] = u
+			if !u.Left.IsZero() && now.Sub(u.Left) >= keptAfterLeaving {
+				delete(services, service)
+			}
+		}
+		if len(services) == 0 {
+			delete(l.Services, project)
+		}
+	}
+}
+
+// kept returns the identities of the images that must stay.
+func (l *ledger) kept(plans []*tugv1.NodePlan) map[string]bool {
+	kept := map[string]bool{}
+	for _, plan := range plans {
+		for _, r := range requestsOf(plan) {
+			kept[r.PreferID], kept[r.Delivery.GetConfigDigest()] = true, true
+		}
+	}
+	for _, services := range l.Services {
+		for _, u := range services {
+			for _, identity := range u.Recent {
+				kept[identity] = true
+			}
+		}
+	}
+	return kept
+}
+
+func requestsOf(plan *tugv1.NodePlan) (requests []Request) {
+	for _, c := range plan.GetContainers() {
+		requests = append(requests, ForContainer(plan, c))
+	}
+	for _, f := range plan.GetPreparation().GetFetches() {
+		requests = append(requests, ForFetch(plan, f))
+	}
+	return requests
+}
+
+// record reads or changes the ledger, in memory.
+func (s *Store) record(change func(*ledger)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.ledger)
+}
+
+// save writes the ledger if it has changed. What is lost of it leaves images
+// on the node at worst, so a failure stops nothing.
+func (s *Store) save() {
+	s.saving.Lock()
+	defer s.saving.Unlock()
+	var text []byte
+	var err error
+	s.record(func(l *ledger) { text, err = json.MarshalIndent(l, "", "  ") })
+	if err == nil && !bytes.Equal(text, s.saved) {
+		err = datadir.WriteFile(s.dir.ImagesFile(), text)
+	}
+	if err != nil {
+		s.log.Warn("cannot save the record of images", "error", err)
+		return
+	}
+	s.saved = text
+}
