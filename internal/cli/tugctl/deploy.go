@@ -115,7 +115,7 @@ func (d *deployment) run(ctx context.Context) error {
 		if !ok {
 			return err
 		}
-		if sent, sendErr := images.sendMissing(ctx, failed.release.Failure); !sent {
+		if sent, sendErr := images.sendMissing(ctx, failed.failure); !sent {
 			return errors.Join(err, sendErr)
 		}
 	}

@@ -89,10 +89,13 @@ func (a *app) release(ctx context.Context, c *client, accepted *tugv1.DeployResp
 }
 
 // failedError is a release that failed.
-type failedError struct{ release *tugv1.Release }
+type failedError struct {
+	title   string
+	failure *tugv1.Failure
+}
 
 func (e failedError) Error() string {
-	return fmt.Sprintf("%s failed\n  %s", title(e.release), strings.Join(failureLines(e.release.GetFailure()), "\n  "))
+	return fmt.Sprintf("%s failed\n  %s", e.title, strings.Join(failureLines(e.failure), "\n  "))
 }
 
 // outcome watches a release to its end, and returns an error unless it succeeded.
@@ -108,7 +111,7 @@ func (a *app) outcome(ctx context.Context, c *client, release *tugv1.Release) (*
 	case tugv1.ReleaseState_RELEASE_STATE_SUCCEEDED:
 		return last, nil
 	case tugv1.ReleaseState_RELEASE_STATE_FAILED:
-		return last, failedError{last.GetRelease()}
+		return last, failedError{name, last.GetRelease().GetFailure()}
 	case tugv1.ReleaseState_RELEASE_STATE_SUPERSEDED:
 		return last, fmt.Errorf("%s was superseded by %s before it ended; see %s", name, successor(last), hint)
 	default:
