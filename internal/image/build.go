@@ -66,7 +66,7 @@ func (d *Docker) Build(ctx context.Context, project *types.Project, service type
 		docker: d, api: api, buildkit: control.NewControlClient(conn),
 		project: project, service: service, platform: platform, pull: pull, output: newOutput(progress),
 	}
-	if ref, err = b.run(ctx); err != nil && ctx.Err() != nil {
+	if ref, err = b.settled(ctx); err != nil && ctx.Err() != nil {
 		return "", context.Cause(ctx)
 	}
 	return ref, err
@@ -102,9 +102,9 @@ func (b build) run(ctx context.Context) (id string, err error) {
 	defer session.Close()
 	request.Ref, request.Session = identity.NewID(), session.ID()
 
-	if earlier, err := b.api.ImageInspect(ctx, b.tag()); err == nil {
+	if earlier := b.latest(ctx); earlier != "" {
 		b.docker.mu.Lock()
-		b.docker.superseded = append(b.docker.superseded, earlier.ID)
+		b.docker.superseded = append(b.docker.superseded, earlier)
 		b.docker.mu.Unlock()
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -154,6 +154,12 @@ func (b build) tag() string {
 		return cmp.Or(strings.Trim(notInNames.ReplaceAllString(strings.ToLower(name), "-"), "-"), "0")
 	}
 	return fmt.Sprintf("tug.invalid/%s/%s:%s", clean(b.project.Name), clean(b.service.Name), clean(b.platform))
+}
+
+// latest returns the ID of the image that has that tag, if any.
+func (b build) latest(ctx context.Context) string {
+	found, _ := b.api.ImageInspect(ctx, b.tag())
+	return found.ID
 }
 
 // tags returns all the names of the result: Tug's own, and those that Compose would give it.

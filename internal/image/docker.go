@@ -29,6 +29,7 @@ type Docker struct {
 
 	mu       sync.Mutex
 	archives map[string]*archive
+	attempts []*attempt
 	// superseded has the IDs of the images whose tags builds have taken.
 	superseded []string
 }
