@@ -1139,8 +1139,7 @@ type Fetch struct {
 	Platform string `protobuf:"bytes,5,opt,name=platform,proto3" json:"platform,omitempty"`
 	// Failing prefer_id, only the image with this digest in the reference's repository will do.
 	Digest string `protobuf:"bytes,6,opt,name=digest,proto3" json:"digest,omitempty"`
-	// The image to load, in place of any pull. It is tagged as the reference and, for a
-	// built one, with the revision.
+	// The image to load, in place of any pull.
 	Delivery *Delivery `protobuf:"bytes,7,opt,name=delivery,proto3" json:"delivery,omitempty"`
 	// With a delivery: the release that asks for it.
 	Revision      uint64 `protobuf:"varint,8,opt,name=revision,proto3" json:"revision,omitempty"`

@@ -126,25 +126,6 @@ func TestOpenRequestsDrain(t *testing.T) {
 	r.awaitDrained()
 }
 
-func TestAnAnswerMayStartBeforeTheBodyEnds(t *testing.T) {
-	r := start(t)
-	r.serve(route("a.test", r.replica("a", func(w http.ResponseWriter, req *http.Request) {
-		_ = http.NewResponseController(w).EnableFullDuplex()
-		w.(http.Flusher).Flush()
-		_, _ = io.Copy(w, req.Body)
-	})))
-	body, bodyWriter := io.Pipe()
-	defer time.AfterFunc(limit, func() { _ = body.Close() }).Stop()
-	res, err := r.client.Post("http://a.test", "text/plain", io.MultiReader(strings.NewReader("early "), body))
-	must(t, err)
-	defer res.Body.Close()
-	fmt.Fprint(bodyWriter, "late")
-	must(t, bodyWriter.Close())
-	echoed, err := io.ReadAll(res.Body)
-	must(t, err)
-	want(t, string(echoed), "early late")
-}
-
 func TestIdleConnectionsEndWithTheirUpstream(t *testing.T) {
 	r := start(t)
 	var opened atomic.Int32

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -11,8 +12,10 @@ import (
 // An upload is a request's body as one attempt sees it. The transport reads it
 // from a goroutine that may outlive the attempt.
 type upload struct {
-	source io.Reader
-	state  atomic.Int32
+	// reading is held during each read of source.
+	reading sync.Mutex
+	source  io.Reader
+	state   atomic.Int32
 	// end is io.EOF or the client's fault, once reading has met either.
 	end atomic.Pointer[error]
 }
@@ -27,6 +30,8 @@ func (u *upload) Read(p []byte) (int, error) {
 	if u.state.CompareAndSwap(untouched, begun); u.state.Load() == revoked {
 		return 0, http.ErrBodyReadAfterClose
 	}
+	u.reading.Lock()
+	defer u.reading.Unlock()
 	n, err := u.source.Read(p)
 	if err != nil {
 		u.end.Store(new(err))
@@ -47,6 +52,32 @@ func (u *upload) outcome() (complete bool, fault error) {
 		return end != nil, nil
 	}
 	return false, *end
+}
+
+// The most that linger waits for, and reads.
+const (
+	lingerTime  = 2 * time.Second
+	lingerBytes = 1 << 20
+)
+
+// linger lets a client finish a body that its replica has answered without reading.
+// Were the connection closed at once, the client's next write would fail, and
+// many clients then report that and not the answer.
+func (u *upload) linger(w http.ResponseWriter) {
+	if u.end.Load() != nil {
+		return
+	}
+	_ = http.NewResponseController(w).Flush()
+	drained := make(chan struct{})
+	// The read ends with the connection, at the latest.
+	go func() {
+		defer close(drained)
+		_, _ = io.CopyN(io.Discard, u, lingerBytes)
+	}()
+	select {
+	case <-drained:
+	case <-time.After(lingerTime):
+	}
 }
 
 // limitSilence makes a read of a response's body fail after the timeout. Time

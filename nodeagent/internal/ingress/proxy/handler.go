@@ -107,6 +107,9 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	if err := h.proxy.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), exchangeKey{}, x)), next); err != nil {
 		return refuse(w, x.status(err))
 	}
+	if x.upload != nil && r.ProtoMajor == 1 {
+		x.upload.linger(w)
+	}
 	return nil
 }
 
