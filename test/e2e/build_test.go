@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"crypto/rand"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/containerd/errdefs"
 
 	"github.com/tugctl/tug/test/hosts"
 	"github.com/tugctl/tug/test/internal/cluster"
@@ -161,5 +164,41 @@ func TestAnImageOnlyInTheUsersDockerIsSent(t *testing.T) {
 	c.Answers("http://10.77.0.2:8080/", `"version":"one"`)
 	if again := c.Deploy("app", file); !strings.Contains(again.Stdout, "nothing changed") {
 		t.Error(again)
+	}
+}
+
+func TestAServiceRunsTheImageThatItsSiblingBuilds(t *testing.T) {
+	t.Parallel()
+	c := cluster.Start(t, 2)
+	file := `
+services:
+  web: {build: ., image: "shop:dev", x-tug: {placement: {nodes: [host1]}}}
+  worker: {image: "shop:dev", ports: ["8080:80"], x-tug: {placement: {nodes: [host2]}}}
+`
+	for _, version := range []string{"one", "two"} {
+		c.Write("app", "Dockerfile", "FROM app:1\nENV VERSION="+version)
+		c.Deploy("app", file)
+		c.Answers("http://10.77.0.2:8080/", `"version":"`+version+`"`)
+	}
+}
+
+func TestOldBuildsLeaveTheBuilderAndTheNodes(t *testing.T) {
+	t.Parallel()
+	c := cluster.Start(t, 2)
+	var ids []string
+	for version := range 4 {
+		c.Write("app", "Dockerfile", "FROM app:1\nENV VERSION="+strconv.Itoa(version))
+		c.Deploy("app", edit(built, "host2, host3", "host1, host2"))
+		ids = append(ids, c.Container(c.Nodes[0], "app", "web").Image)
+	}
+	for _, n := range c.Nodes {
+		c.Eventually("only the oldest build to leave "+n.Name, func() error {
+			for i, id := range ids {
+				if _, err := n.Docker.ImageInspect(t.Context(), id); errdefs.IsNotFound(err) != (i == 0) {
+					return fmt.Errorf("looking up build %d gives %w", i, err)
+				}
+			}
+			return nil
+		})
 	}
 }

@@ -37,11 +37,15 @@ type supplier struct {
 	mu sync.Mutex
 }
 
-// supply builds what the file asks for, and sends again the images that travelled last time.
+// supply builds what the file asks for, and sends again the images that travelled
+// last time.
 func (s *supplier) supply(ctx context.Context, delivered []*tugv1.Service) error {
+	if err := s.buildAll(ctx); err != nil {
+		return err
+	}
 	for _, last := range delivered {
 		service := model.Service(s.request.Project, last.Name)
-		if s.request.Pull || service.GetContainer().GetImage() != last.Container.Image || slices.Contains(s.loaded.Built, last.Name) {
+		if s.request.Pull || service.GetContainer().GetImage() != last.Container.Image || len(service.Deliveries) > 0 || slices.Contains(s.loaded.Built, last.Name) {
 			continue
 		}
 		// Whoever lacks the image, as CI may, leaves the service with the one that it has.
@@ -52,11 +56,24 @@ func (s *supplier) supply(ctx context.Context, delivered []*tugv1.Service) error
 			}
 		}
 	}
+	return nil
+}
+
+func (s *supplier) buildAll(ctx context.Context) error {
 	if len(s.loaded.Built) == 0 {
 		return nil
 	}
 	if err := s.place(ctx); err != nil {
 		return err
+	}
+	// Taken first, because a push rewrites the reference.
+	sharers := map[string][]*tugv1.Service{}
+	for _, name := range s.loaded.Built {
+		for _, other := range s.request.Project.Services {
+			if other.Container.Image == model.Service(s.request.Project, name).Container.Image && !slices.Contains(s.loaded.Built, other.Name) {
+				sharers[name] = append(sharers[name], other)
+			}
+		}
 	}
 	builds, building := errgroup.WithContext(ctx)
 	builds.SetLimit(parallelBuilds)
@@ -68,7 +85,17 @@ func (s *supplier) supply(ctx context.Context, delivered []*tugv1.Service) error
 			return nil
 		})
 	}
-	return builds.Wait()
+	if err := builds.Wait(); err != nil {
+		return err
+	}
+	// A service that only names the image which another builds gets that build.
+	for _, name := range s.loaded.Built {
+		built := model.Service(s.request.Project, name)
+		for _, other := range sharers[name] {
+			other.Container.Image, other.Deliveries, other.PullPolicy = built.Container.Image, built.Deliveries, built.PullPolicy
+		}
+	}
+	return nil
 }
 
 // place also finds what the cluster would refuse before minutes go into a build.

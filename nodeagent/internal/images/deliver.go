@@ -20,8 +20,10 @@ import (
 )
 
 const (
-	// identityRepository has a tag for each loaded image: its config's digest. No registry can have its name.
-	identityRepository = "tug.invalid/delivered"
+	// ownDomain starts the tags that tugctl and the agent keep for themselves. No registry can have its name.
+	ownDomain = "tug.invalid/"
+	// identityRepository has a tag for each loaded image: its config's digest.
+	identityRepository = ownDomain + "delivered"
 	builtPrefix        = "tug-build/"
 )
 
@@ -72,7 +74,9 @@ func (s *Store) deliver(ctx context.Context, r Request) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
-	s.record(func(l *ledger) { l.add(identity, entry{ID: img.ID, Names: []string{tag}}) })
+	// Where tugctl builds with the node's own Docker nothing is loaded, yet the image is Tug's.
+	ours := slices.ContainsFunc(img.Tags, func(name string) bool { return strings.HasPrefix(name, ownDomain) })
+	s.record(func(l *ledger) { l.add(identity, entry{ID: img.ID, Names: []string{tag}, Brought: ours}) })
 	s.save()
 	if img, err = s.engine.TagImage(ctx, img, tag); err != nil {
 		return Image{}, fmt.Errorf("cannot tag the image as %s: %w", tag, err)
