@@ -59,7 +59,7 @@ func TestRefusalsAtStart(t *testing.T) {
 
 	for want, cfg := range map[string]Config{
 		"cannot reach Docker":               {DataDir: t.TempDir(), Token: token(c.address, c.ca, secret)},
-		"another agent is using it":         {DataDir: locked},
+		"another tugd is using":             {DataDir: locked},
 		"it has format 2":                   {DataDir: newer},
 		"is not an address of this machine": {DataDir: t.TempDir(), Address: netip.MustParseAddr("203.0.113.77")},
 		`joined as "one"`:                   {DataDir: joined, Name: "two"},

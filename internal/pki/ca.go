@@ -33,11 +33,7 @@ type CA struct {
 
 // NewCA makes a CA with a new key.
 func NewCA(name string) (*CA, error) {
-	key, err := NewKey()
-	if err != nil {
-		return nil, err
-	}
-	signer, err := parseKey(key)
+	key, signer, err := newKey()
 	if err != nil {
 		return nil, err
 	}
@@ -88,11 +84,7 @@ func (ca *CA) Sign(id Identity, public crypto.PublicKey) (string, error) {
 
 // Issue makes a key and a certificate for it.
 func (ca *CA) Issue(id Identity) (*Credential, error) {
-	key, err := NewKey()
-	if err != nil {
-		return nil, err
-	}
-	signer, err := parseKey(key)
+	key, signer, err := newKey()
 	if err != nil {
 		return nil, err
 	}
@@ -105,15 +97,17 @@ func (ca *CA) Issue(id Identity) (*Credential, error) {
 
 // NewKey returns a new private key in PEM.
 func NewKey() (string, error) {
+	key, _, err := newKey()
+	return key, err
+}
+
+func newKey() (string, *ecdsa.PrivateKey, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
-		return "", err
+		return "", nil, err
 	}
 	der, err := x509.MarshalECPrivateKey(key)
-	if err != nil {
-		return "", err
-	}
-	return string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})), nil
+	return string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})), key, err
 }
 
 // Request returns a certificate request in DER for a key that NewKey made.

@@ -77,10 +77,14 @@ func TestABuildTravelsWithoutARegistry(t *testing.T) {
 	t.Parallel()
 	c := cluster.Start(t, 3)
 	far := c.Nodes[1:]
+	meanwhile := func() {}
 	deploy := func() (peak int) {
 		t.Helper()
 		client := c.Background(c.DeployArgs("app", built)...)
-		watchUntilDone(client, func() { peak = max(peak, peakMemory(client)) })
+		watchUntilDone(client, func() {
+			peak = max(peak, peakMemory(client))
+			meanwhile()
+		})
 		if client.ExitCode() != 0 {
 			t.Fatal(client.Output())
 		}
@@ -127,7 +131,19 @@ func TestABuildTravelsWithoutARegistry(t *testing.T) {
 	for name, process := range daemons {
 		growth[name] = -peakMemory(process)
 	}
+	// The other agent dies in the middle of its download, and its successor finishes it.
+	cutAt, cut := received(far[1])+10*megabyte, false
+	meanwhile = func() {
+		if !cut && received(far[1]) > cutAt {
+			cut = true
+			far[1].Agent.Kill()
+			c.StartAgent(far[1])
+		}
+	}
 	growth["tugctl"] = deploy() - smallPeak
+	if !cut {
+		t.Error("the download was not interrupted")
+	}
 	serving("version two")
 	for name, process := range daemons {
 		growth[name] += peakMemory(process)

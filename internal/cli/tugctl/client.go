@@ -61,6 +61,24 @@ func (a *app) connect(ctx context.Context) (*client, error) {
 	return c, nil
 }
 
+// inProject runs do with the chosen project's name, and a connection.
+func (a *app) inProject(ctx context.Context, flags *projectFlags, do func(c *client, project string) error) error {
+	project, err := flags.requireName(ctx)
+	if err != nil {
+		return err
+	}
+	return a.connected(ctx, func(c *client) error { return do(c, project) })
+}
+
+func (a *app) connected(ctx context.Context, do func(*client) error) error {
+	c, err := a.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	return do(c)
+}
+
 func (c *client) close() { c.conn.Close() }
 
 func (c *client) awaitConnection(ctx context.Context) bool {

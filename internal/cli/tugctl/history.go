@@ -27,31 +27,24 @@ func (a *app) historyCommand() *cobra.Command {
 		SuggestFor: []string{"releases"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
-			name, err := flags.requireName(ctx)
-			if err != nil {
-				return err
-			}
-			c, err := a.connect(ctx)
-			if err != nil {
-				return err
-			}
-			defer c.close()
-			list, err := call(ctx, c, c.ListReleases, &tugv1.ListReleasesRequest{Project: name})
-			if err != nil {
-				return err
-			}
-			if asJSON {
-				return a.out.json(list)
-			}
-			rows := [][]string{{"RELEASE", "STATE", "STARTED", "BY", "CHANGED", "NOTE"}}
-			for _, r := range list.GetReleases() {
-				rows = append(rows, []string{
-					fmt.Sprint(r.GetNumber()), word(r.GetState()), localTime(r.GetCreatedAt()), r.GetAuthor(),
-					abridge(r.GetChanged(), maxChanged), releaseNote(r),
-				})
-			}
-			a.out.table("", rows)
-			return nil
+			return a.inProject(ctx, &flags, func(c *client, name string) error {
+				list, err := call(ctx, c, c.ListReleases, &tugv1.ListReleasesRequest{Project: name})
+				if err != nil {
+					return err
+				}
+				if asJSON {
+					return a.out.json(list)
+				}
+				rows := [][]string{{"RELEASE", "STATE", "STARTED", "BY", "CHANGED", "NOTE"}}
+				for _, r := range list.GetReleases() {
+					rows = append(rows, []string{
+						fmt.Sprint(r.GetNumber()), word(r.GetState()), localTime(r.GetCreatedAt()), r.GetAuthor(),
+						abridge(r.GetChanged(), maxChanged), releaseNote(r),
+					})
+				}
+				a.out.table("", rows)
+				return nil
+			})
 		},
 	}
 	flags.register(cmd)

@@ -21,31 +21,24 @@ func (a *app) psCommand() *cobra.Command {
 		Args: cli.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
-			name, err := flags.requireName(ctx)
-			if err != nil {
-				return err
-			}
-			c, err := a.connect(ctx)
-			if err != nil {
-				return err
-			}
-			defer c.close()
-			project, err := c.project(ctx, name)
-			if err != nil {
-				return err
-			}
-			if asJSON {
-				return a.out.json(project)
-			}
-			rows := [][]string{{"REPLICA", "NODE", "STATE", "RELEASE", "IMAGE", "STARTED", "CONTAINER", "PORTS"}}
-			for _, r := range project.GetReplicas() {
-				rows = append(rows, []string{
-					replicaName(r), r.GetNode(), replicaState(r), fmt.Sprint(r.GetRelease()), r.GetImage(),
-					ago(r.GetStatus().GetStartedAt()), r.GetContainer(), formatPorts(mergePorts(r.GetStatus().GetPorts())),
-				})
-			}
-			a.out.table("", rows)
-			return nil
+			return a.inProject(ctx, &flags, func(c *client, name string) error {
+				project, err := c.project(ctx, name)
+				if err != nil {
+					return err
+				}
+				if asJSON {
+					return a.out.json(project)
+				}
+				rows := [][]string{{"REPLICA", "NODE", "STATE", "RELEASE", "IMAGE", "STARTED", "CONTAINER", "PORTS"}}
+				for _, r := range project.GetReplicas() {
+					rows = append(rows, []string{
+						replicaName(r), r.GetNode(), replicaState(r), fmt.Sprint(r.GetRelease()), r.GetImage(),
+						ago(r.GetStatus().GetStartedAt()), r.GetContainer(), formatPorts(mergePorts(r.GetStatus().GetPorts())),
+					})
+				}
+				a.out.table("", rows)
+				return nil
+			})
 		},
 	}
 	flags.register(cmd)

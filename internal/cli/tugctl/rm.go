@@ -41,24 +41,17 @@ unless --volumes is given. External volumes and host paths always stay.`,
 			if ask && (!isTerminal(os.Stdin) || !isTerminal(a.log.file)) {
 				return cli.Usagef("--volumes deletes data for good, and there is no terminal to ask on; add --yes")
 			}
-			name, err := flags.requireName(ctx)
-			if err != nil {
-				return err
-			}
-			c, err := a.connect(ctx)
-			if err != nil {
-				return err
-			}
-			defer c.close()
-			// This also tells a name that never was from a removal that has finished.
-			project, err := c.project(ctx, name)
-			if err != nil {
-				return err
-			}
-			if ask && !a.confirmDeletion(ctx, project) {
-				return errors.New("nothing was removed")
-			}
-			return a.remove(ctx, c, &tugv1.RemoveProjectRequest{Project: name, Volumes: volumes}, timeout)
+			return a.inProject(ctx, &flags, func(c *client, name string) error {
+				// This also tells a name that never was from a removal that has finished.
+				project, err := c.project(ctx, name)
+				if err != nil {
+					return err
+				}
+				if ask && !a.confirmDeletion(ctx, project) {
+					return errors.New("nothing was removed")
+				}
+				return a.remove(ctx, c, &tugv1.RemoveProjectRequest{Project: name, Volumes: volumes}, timeout)
+			})
 		},
 	}
 	flags.register(cmd)

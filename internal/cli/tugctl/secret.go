@@ -40,24 +40,6 @@ func oneSecretName(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// inProject runs do with the chosen project's name, and a connection.
-func (a *app) inProject(ctx context.Context, flags *projectFlags, do func(c *client, project string) error) error {
-	project, err := flags.requireName(ctx)
-	if err != nil {
-		return err
-	}
-	return a.connected(ctx, func(c *client) error { return do(c, project) })
-}
-
-func (a *app) connected(ctx context.Context, do func(*client) error) error {
-	c, err := a.connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	return do(c)
-}
-
 func (a *app) secretListCommand() *cobra.Command {
 	var (
 		flags  projectFlags

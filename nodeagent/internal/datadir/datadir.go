@@ -13,9 +13,9 @@ import (
 	"strings"
 
 	"github.com/google/renameio/v2"
-	"golang.org/x/sys/unix"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/dirlock"
 )
 
 // format is the version of everything in the folder.
@@ -23,9 +23,9 @@ const format = 1
 
 // Dir is a data folder that this process has locked.
 type Dir struct {
-	path  string
-	lock  *os.File
-	state state
+	path   string
+	unlock func()
+	state  state
 }
 
 // state is the content of state.json.
@@ -44,7 +44,11 @@ func Open(path string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Dir{path: path}
+	unlock, err := dirlock.Acquire(path)
+	if err != nil {
+		return nil, err
+	}
+	d := &Dir{path: path, unlock: unlock}
 	if err := d.open(); err != nil {
 		d.Close()
 		return nil, fmt.Errorf("data folder %s: %w", path, err)
@@ -52,19 +56,11 @@ func Open(path string) (*Dir, error) {
 	return d, nil
 }
 
-func (d *Dir) open() (err error) {
+func (d *Dir) open() error {
 	if err := os.MkdirAll(d.plans(), 0o700); err != nil {
 		return err
 	}
 	if err := os.Chmod(d.path, 0o700); err != nil {
-		return err
-	}
-	if d.lock, err = os.OpenFile(filepath.Join(d.path, "agent.lock"), os.O_CREATE|os.O_RDWR, 0o600); err != nil {
-		return err
-	}
-	if err := unix.Flock(int(d.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		return errors.New("another agent is using it; stop that one, or choose another --data-dir")
-	} else if err != nil {
 		return err
 	}
 	// A plan that a crash left half written may hold secrets.
@@ -84,7 +80,7 @@ func (d *Dir) open() (err error) {
 }
 
 // Close releases the lock.
-func (d *Dir) Close() { _ = d.lock.Close() }
+func (d *Dir) Close() { d.unlock() }
 
 // Epoch returns the newest epoch that the node has obeyed, or nil.
 func (d *Dir) Epoch() *tugv1.Epoch { return d.state.Epoch }
