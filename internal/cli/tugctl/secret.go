@@ -1,7 +1,6 @@
 package tugctl
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
