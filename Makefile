@@ -20,9 +20,10 @@ PROTO_TOOLS := $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
 build:
 	go build -o bin/ ./cmd/...
 
+# Tests on real hosts mostly wait, so three at once suit two cores.
 # The closing note asks the same questions as test/hosts does before it skips.
 test: $(TOOLS)/etcdctl $(TOOLS)/docker-compose
-	$(CHECK_ENV) go test -timeout 15m ./...
+	$(CHECK_ENV) go test -parallel 3 -timeout 15m ./...
 	@skipped() { echo "SKIPPED: every test that needs real Docker hosts, because $$1."; }; \
 	if [ "$$(id -u)" != 0 ]; then skipped 'they need root (sudo env "PATH=$$PATH:/usr/sbin" make test)'; \
 	elif ! command -v dockerd >/dev/null; then skipped "dockerd is not on the PATH"; \
