@@ -50,6 +50,9 @@ type Config struct {
 	// PublicOverlay lets the overlay, which is not encrypted, run between public addresses.
 	PublicOverlay bool
 
+	// NodeGrace is how long a node may be silent before its replicas without data start elsewhere. It defaults to 6 seconds.
+	NodeGrace time.Duration
+
 	// ACMEDirectory is where certificates are ordered. It defaults to Let's Encrypt.
 	ACMEDirectory string
 	// ACMEEmail is the optional contact address of the ACME account.
@@ -227,7 +230,7 @@ func (c *controller) takeOver(ctx context.Context, term *store.Term) (*leader.Le
 	if c.cfg.PublicOverlay {
 		cluster.AllowPublicOverlay()
 	}
-	return leader.New(term, snapshot, certificates, cluster, c.cfg.Logger), nil
+	return leader.New(term, snapshot, certificates, cluster, leader.Settings{NodeGrace: c.cfg.NodeGrace, Log: c.cfg.Logger}), nil
 }
 
 func (c *controller) otherLeader(ctx context.Context) (address string, ok bool) {

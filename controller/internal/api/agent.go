@@ -33,7 +33,7 @@ func (s agentService) Session(stream sessionStream) error {
 	if err := checkHello(first.GetHello()); err != nil {
 		return err
 	}
-	session, err := s.leader.Attach(callerOf(stream.Context()).Name, first.GetHello(), first.Compose)
+	session, err := s.leader.Attach(callerOf(stream.Context()).Name, first)
 	if err != nil {
 		return err
 	}
@@ -70,6 +70,7 @@ func (s agentService) listen(stream sessionStream, session *leader.Session) erro
 		if err != nil {
 			return err
 		}
+		session.Hear()
 		if request.Compose != nil {
 			s.leader.Inventory(session, request.Compose)
 		}

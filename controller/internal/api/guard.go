@@ -46,8 +46,8 @@ func callerOf(ctx context.Context) caller {
 }
 
 func (b *backend) authorize(ctx context.Context, method string) error {
-	if method == tugv1.AgentService_Join_FullMethodName {
-		return nil // Its token is its proof.
+	if method == tugv1.AgentService_Join_FullMethodName || method == tugv1.AgentService_Renew_FullMethodName {
+		return nil // A token, or a member's signature, is the proof.
 	}
 	switch who := callerOf(ctx); {
 	case who.Cluster != b.term.ClusterID:
@@ -55,7 +55,7 @@ func (b *backend) authorize(ctx context.Context, method string) error {
 	case !slices.Contains(allowed[path.Dir(method)], who.Role):
 		return status.Errorf(codes.PermissionDenied, "the role %q may not call %s", who.Role, path.Base(method))
 	case who.Role == pki.RoleNode:
-		return b.leader.CheckNode(who.Name, who.fingerprint)
+		return b.leader.Recognise(who.Name, who.fingerprint)
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -50,10 +51,17 @@ type Leader struct {
 	plansSent uint64
 }
 
+// Settings are the operator's choices.
+type Settings struct {
+	// NodeGrace is how long a node may be silent before it is lost. Zero means the default.
+	NodeGrace time.Duration
+	Log       *slog.Logger
+}
+
 // New returns a leader that starts from what etcd holds, and fills an empty cluster with it. Nothing moves until Run.
-func New(term *store.Term, stored *store.Snapshot, certificates *certs.Manager, cluster *placement.Cluster, log *slog.Logger) *Leader {
+func New(term *store.Term, stored *store.Snapshot, certificates *certs.Manager, cluster *placement.Cluster, settings Settings) *Leader {
 	l := &Leader{
-		term: term, log: log, certs: certificates,
+		term: term, log: settings.Log, certs: certificates,
 		inbox:    newInbox(),
 		cluster:  cluster,
 		nodes:    map[string]*node{},

@@ -58,6 +58,9 @@ func (l *Leader) CheckNode(name, fingerprint string) error {
 	})
 }
 
+// Recognise is CheckNode for the holder of a certificate that the cluster's CA has signed.
+func (l *Leader) Recognise(name, fingerprint string) error { return l.CheckNode(name, fingerprint) }
+
 // Nodes returns every node, in name order.
 func (l *Leader) Nodes() (nodes []*tugv1.Node, err error) {
 	err = l.locked(func() error {
@@ -71,14 +74,14 @@ func (l *Leader) Nodes() (nodes []*tugv1.Node, err error) {
 
 // Attach opens a session for a node that has passed CheckNode, with every plan
 // and the end marker queued. The caller must Detach it.
-func (l *Leader) Attach(name string, hello *tugv1.Node, compose *tugv1.ComposeInventory) (*Session, error) {
+func (l *Leader) Attach(name string, first *tugv1.SessionRequest) (*Session, error) {
 	s := newSession(name)
 	return s, l.locked(func() error {
 		n := l.nodes[name]
 		if n.session != nil {
 			close(n.session.Replaced)
 		}
-		n.session, n.seen, n.compose = s, true, compose
+		n.session, n.seen, n.compose = s, true, first.Compose
 		for projectName, p := range l.projects {
 			if p.involves(name) {
 				s.setPlan(projectName, p.planToSend(name))
@@ -86,7 +89,7 @@ func (l *Leader) Attach(name string, hello *tugv1.Node, compose *tugv1.ComposeIn
 		}
 		s.Send(&tugv1.SessionResponse{Message: &tugv1.SessionResponse_EndMarker{EndMarker: &tugv1.EndMarker{}}})
 		l.log.Info("node connected", "node", name)
-		return l.describe(n, hello)
+		return l.describe(n, first.GetHello())
 	})
 }
 

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
@@ -17,6 +19,8 @@ type Session struct {
 	wake chan struct{}
 	// Replaced is closed when the node has opened a newer session.
 	Replaced chan struct{}
+	// heard is set by every message from the agent, and cleared by each look at the nodes.
+	heard atomic.Bool
 
 	mu sync.Mutex
 	// plans holds the unsent ones by project. Nil is a drop.
@@ -27,6 +31,9 @@ type Session struct {
 func newSession(node string) *Session {
 	return &Session{node: node, wake: make(chan struct{}, 1), Replaced: make(chan struct{}), plans: map[string]*tugv1.NodePlan{}}
 }
+
+// Hear notes a sign of life. It takes no lock, so a busy leader misses none.
+func (s *Session) Hear() { s.heard.Store(true) }
 
 // setPlan does nothing on a nil session: a node gets every plan when it connects.
 func (s *Session) setPlan(project string, plan *tugv1.NodePlan) {
@@ -47,10 +54,15 @@ func (s *Session) Send(message *tugv1.SessionResponse) {
 	ring(s.wake)
 }
 
-// Next waits for the next messages to send. It returns none once ctx has ended.
+// heartbeatEvery is the longest that a session is silent.
+const heartbeatEvery = time.Second
+
+// Next waits for the next messages to send, or else a heartbeat. It returns none once ctx has ended.
 func (s *Session) Next(ctx context.Context) []*tugv1.SessionResponse {
 	select {
 	case <-s.wake:
+	case <-time.After(heartbeatEvery):
+		return []*tugv1.SessionResponse{{Message: &tugv1.SessionResponse_Heartbeat{Heartbeat: &tugv1.Heartbeat{}}}}
 	case <-ctx.Done():
 		return nil
 	}

@@ -13,6 +13,8 @@ const (
 	electionPrefix = root + "leader"
 	nodesPrefix    = root + "nodes/"
 	tokensPrefix   = root + "tokens/"
+	revokedPrefix  = root + "revoked/"
+	restoreKey     = root + "restore"
 	projectsPrefix = root + "projects/"
 )
 

@@ -152,6 +152,107 @@ func (x *JoinResponse) GetCaCertificate() string {
 	return ""
 }
 
+// RenewRequest asks for a new node certificate.
+type RenewRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node's name.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A certificate request in DER, for the node's key.
+	Csr           []byte `protobuf:"bytes,2,opt,name=csr,proto3" json:"csr,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewRequest) Reset() {
+	*x = RenewRequest{}
+	mi := &file_tug_v1_agent_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewRequest) ProtoMessage() {}
+
+func (x *RenewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
+func (*RenewRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RenewRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RenewRequest) GetCsr() []byte {
+	if x != nil {
+		return x.Csr
+	}
+	return nil
+}
+
+// RenewResponse carries a new node certificate.
+type RenewResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In PEM.
+	Certificate   string `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewResponse) Reset() {
+	*x = RenewResponse{}
+	mi := &file_tug_v1_agent_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewResponse) ProtoMessage() {}
+
+func (x *RenewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
+func (*RenewResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *RenewResponse) GetCertificate() string {
+	if x != nil {
+		return x.Certificate
+	}
+	return ""
+}
+
 // SessionRequest is a message from an agent.
 type SessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -161,16 +262,19 @@ type SessionRequest struct {
 	//
 	//	*SessionRequest_Hello
 	//	*SessionRequest_Report
+	//	*SessionRequest_Heartbeat
 	Message isSessionRequest_Message `protobuf_oneof:"message"`
 	// What Docker Compose has on the node. It comes with the first hello, and again, alone, when it changes.
-	Compose       *ComposeInventory `protobuf:"bytes,3,opt,name=compose,proto3" json:"compose,omitempty"`
+	Compose *ComposeInventory `protobuf:"bytes,3,opt,name=compose,proto3" json:"compose,omitempty"`
+	// The plans that the node follows. They come with the first hello.
+	Saved         []*SavedPlan `protobuf:"bytes,5,rep,name=saved,proto3" json:"saved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SessionRequest) Reset() {
 	*x = SessionRequest{}
-	mi := &file_tug_v1_agent_proto_msgTypes[2]
+	mi := &file_tug_v1_agent_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -182,7 +286,7 @@ func (x *SessionRequest) String() string {
 func (*SessionRequest) ProtoMessage() {}
 
 func (x *SessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[2]
+	mi := &file_tug_v1_agent_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -195,7 +299,7 @@ func (x *SessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRequest.ProtoReflect.Descriptor instead.
 func (*SessionRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{2}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SessionRequest) GetMessage() isSessionRequest_Message {
@@ -223,9 +327,25 @@ func (x *SessionRequest) GetReport() *Report {
 	return nil
 }
 
+func (x *SessionRequest) GetHeartbeat() *Heartbeat {
+	if x != nil {
+		if x, ok := x.Message.(*SessionRequest_Heartbeat); ok {
+			return x.Heartbeat
+		}
+	}
+	return nil
+}
+
 func (x *SessionRequest) GetCompose() *ComposeInventory {
 	if x != nil {
 		return x.Compose
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetSaved() []*SavedPlan {
+	if x != nil {
+		return x.Saved
 	}
 	return nil
 }
@@ -247,9 +367,108 @@ type SessionRequest_Report struct {
 	Report *Report `protobuf:"bytes,2,opt,name=report,proto3,oneof"`
 }
 
+type SessionRequest_Heartbeat struct {
+	// Sent every second, whatever else the agent is busy with.
+	Heartbeat *Heartbeat `protobuf:"bytes,4,opt,name=heartbeat,proto3,oneof"`
+}
+
 func (*SessionRequest_Hello) isSessionRequest_Message() {}
 
 func (*SessionRequest_Report) isSessionRequest_Message() {}
+
+func (*SessionRequest_Heartbeat) isSessionRequest_Message() {}
+
+// Heartbeat shows that its sender is alive.
+type Heartbeat struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Heartbeat) Reset() {
+	*x = Heartbeat{}
+	mi := &file_tug_v1_agent_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Heartbeat) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Heartbeat) ProtoMessage() {}
+
+func (x *Heartbeat) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
+func (*Heartbeat) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{5}
+}
+
+// SavedPlan sums up a plan that a node has saved.
+type SavedPlan struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// The plan's containers.
+	Containers    []*ContainerKey `protobuf:"bytes,2,rep,name=containers,proto3" json:"containers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SavedPlan) Reset() {
+	*x = SavedPlan{}
+	mi := &file_tug_v1_agent_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SavedPlan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SavedPlan) ProtoMessage() {}
+
+func (x *SavedPlan) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SavedPlan.ProtoReflect.Descriptor instead.
+func (*SavedPlan) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *SavedPlan) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *SavedPlan) GetContainers() []*ContainerKey {
+	if x != nil {
+		return x.Containers
+	}
+	return nil
+}
 
 // SessionResponse is a message from the controller.
 type SessionResponse struct {
@@ -263,6 +482,7 @@ type SessionResponse struct {
 	//	*SessionResponse_Drop
 	//	*SessionResponse_EndMarker
 	//	*SessionResponse_Logs
+	//	*SessionResponse_Heartbeat
 	Message       isSessionResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -270,7 +490,7 @@ type SessionResponse struct {
 
 func (x *SessionResponse) Reset() {
 	*x = SessionResponse{}
-	mi := &file_tug_v1_agent_proto_msgTypes[3]
+	mi := &file_tug_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -282,7 +502,7 @@ func (x *SessionResponse) String() string {
 func (*SessionResponse) ProtoMessage() {}
 
 func (x *SessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[3]
+	mi := &file_tug_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -295,7 +515,7 @@ func (x *SessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionResponse.ProtoReflect.Descriptor instead.
 func (*SessionResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SessionResponse) GetMessage() isSessionResponse_Message {
@@ -350,6 +570,15 @@ func (x *SessionResponse) GetLogs() *LogsOrder {
 	return nil
 }
 
+func (x *SessionResponse) GetHeartbeat() *Heartbeat {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_Heartbeat); ok {
+			return x.Heartbeat
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Message interface {
 	isSessionResponse_Message()
 }
@@ -379,6 +608,11 @@ type SessionResponse_Logs struct {
 	Logs *LogsOrder `protobuf:"bytes,5,opt,name=logs,proto3,oneof"`
 }
 
+type SessionResponse_Heartbeat struct {
+	// Sent after a second with nothing else to say. An agent that hears nothing for five looks for another controller.
+	Heartbeat *Heartbeat `protobuf:"bytes,6,opt,name=heartbeat,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Message() {}
 
 func (*SessionResponse_Plan) isSessionResponse_Message() {}
@@ -389,13 +623,15 @@ func (*SessionResponse_EndMarker) isSessionResponse_Message() {}
 
 func (*SessionResponse_Logs) isSessionResponse_Message() {}
 
+func (*SessionResponse_Heartbeat) isSessionResponse_Message() {}
+
 // Welcome opens a session.
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The epoch of every plan in this session. An agent refuses a session whose
 	// epoch is older than one it has seen.
 	Epoch *Epoch `protobuf:"bytes,1,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	// The controllers, as HOST:PORT, to try besides those already known.
+	// Every controller, as HOST:PORT. The welcome is sent again when they change.
 	Addresses     []string `protobuf:"bytes,2,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -403,7 +639,7 @@ type Welcome struct {
 
 func (x *Welcome) Reset() {
 	*x = Welcome{}
-	mi := &file_tug_v1_agent_proto_msgTypes[4]
+	mi := &file_tug_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -415,7 +651,7 @@ func (x *Welcome) String() string {
 func (*Welcome) ProtoMessage() {}
 
 func (x *Welcome) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[4]
+	mi := &file_tug_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -428,7 +664,7 @@ func (x *Welcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Welcome.ProtoReflect.Descriptor instead.
 func (*Welcome) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{4}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Welcome) GetEpoch() *Epoch {
@@ -458,7 +694,7 @@ type Epoch struct {
 
 func (x *Epoch) Reset() {
 	*x = Epoch{}
-	mi := &file_tug_v1_agent_proto_msgTypes[5]
+	mi := &file_tug_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -470,7 +706,7 @@ func (x *Epoch) String() string {
 func (*Epoch) ProtoMessage() {}
 
 func (x *Epoch) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[5]
+	mi := &file_tug_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -483,7 +719,7 @@ func (x *Epoch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Epoch.ProtoReflect.Descriptor instead.
 func (*Epoch) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Epoch) GetGeneration() uint64 {
@@ -509,7 +745,7 @@ type EndMarker struct {
 
 func (x *EndMarker) Reset() {
 	*x = EndMarker{}
-	mi := &file_tug_v1_agent_proto_msgTypes[6]
+	mi := &file_tug_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -521,7 +757,7 @@ func (x *EndMarker) String() string {
 func (*EndMarker) ProtoMessage() {}
 
 func (x *EndMarker) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[6]
+	mi := &file_tug_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -534,7 +770,7 @@ func (x *EndMarker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndMarker.ProtoReflect.Descriptor instead.
 func (*EndMarker) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 // LogsOrder asks an agent to call SendLogs.
@@ -554,7 +790,7 @@ type LogsOrder struct {
 
 func (x *LogsOrder) Reset() {
 	*x = LogsOrder{}
-	mi := &file_tug_v1_agent_proto_msgTypes[7]
+	mi := &file_tug_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -566,7 +802,7 @@ func (x *LogsOrder) String() string {
 func (*LogsOrder) ProtoMessage() {}
 
 func (x *LogsOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[7]
+	mi := &file_tug_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -579,7 +815,7 @@ func (x *LogsOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsOrder.ProtoReflect.Descriptor instead.
 func (*LogsOrder) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LogsOrder) GetId() string {
@@ -625,7 +861,7 @@ type LogsOptions struct {
 
 func (x *LogsOptions) Reset() {
 	*x = LogsOptions{}
-	mi := &file_tug_v1_agent_proto_msgTypes[8]
+	mi := &file_tug_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -637,7 +873,7 @@ func (x *LogsOptions) String() string {
 func (*LogsOptions) ProtoMessage() {}
 
 func (x *LogsOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[8]
+	mi := &file_tug_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -650,7 +886,7 @@ func (x *LogsOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsOptions.ProtoReflect.Descriptor instead.
 func (*LogsOptions) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LogsOptions) GetFollow() bool {
@@ -689,7 +925,7 @@ type SendLogsRequest struct {
 
 func (x *SendLogsRequest) Reset() {
 	*x = SendLogsRequest{}
-	mi := &file_tug_v1_agent_proto_msgTypes[9]
+	mi := &file_tug_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -701,7 +937,7 @@ func (x *SendLogsRequest) String() string {
 func (*SendLogsRequest) ProtoMessage() {}
 
 func (x *SendLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[9]
+	mi := &file_tug_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -714,7 +950,7 @@ func (x *SendLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendLogsRequest.ProtoReflect.Descriptor instead.
 func (*SendLogsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SendLogsRequest) GetId() string {
@@ -747,7 +983,7 @@ type SendLogsResponse struct {
 
 func (x *SendLogsResponse) Reset() {
 	*x = SendLogsResponse{}
-	mi := &file_tug_v1_agent_proto_msgTypes[10]
+	mi := &file_tug_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +995,7 @@ func (x *SendLogsResponse) String() string {
 func (*SendLogsResponse) ProtoMessage() {}
 
 func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[10]
+	mi := &file_tug_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +1008,7 @@ func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendLogsResponse.ProtoReflect.Descriptor instead.
 func (*SendLogsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 // LogLine is one line of a container's output.
@@ -790,7 +1026,7 @@ type LogLine struct {
 
 func (x *LogLine) Reset() {
 	*x = LogLine{}
-	mi := &file_tug_v1_agent_proto_msgTypes[11]
+	mi := &file_tug_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +1038,7 @@ func (x *LogLine) String() string {
 func (*LogLine) ProtoMessage() {}
 
 func (x *LogLine) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[11]
+	mi := &file_tug_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +1051,7 @@ func (x *LogLine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogLine.ProtoReflect.Descriptor instead.
 func (*LogLine) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LogLine) GetTime() *timestamppb.Timestamp {
@@ -852,7 +1088,7 @@ type GetBlobsRequest struct {
 
 func (x *GetBlobsRequest) Reset() {
 	*x = GetBlobsRequest{}
-	mi := &file_tug_v1_agent_proto_msgTypes[12]
+	mi := &file_tug_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -864,7 +1100,7 @@ func (x *GetBlobsRequest) String() string {
 func (*GetBlobsRequest) ProtoMessage() {}
 
 func (x *GetBlobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[12]
+	mi := &file_tug_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -877,7 +1113,7 @@ func (x *GetBlobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBlobsRequest.ProtoReflect.Descriptor instead.
 func (*GetBlobsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetBlobsRequest) GetProject() string {
@@ -905,7 +1141,7 @@ type GetBlobsResponse struct {
 
 func (x *GetBlobsResponse) Reset() {
 	*x = GetBlobsResponse{}
-	mi := &file_tug_v1_agent_proto_msgTypes[13]
+	mi := &file_tug_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +1153,7 @@ func (x *GetBlobsResponse) String() string {
 func (*GetBlobsResponse) ProtoMessage() {}
 
 func (x *GetBlobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[13]
+	mi := &file_tug_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +1166,7 @@ func (x *GetBlobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBlobsResponse.ProtoReflect.Descriptor instead.
 func (*GetBlobsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetBlobsResponse) GetPart() *BlobPart {
@@ -951,7 +1187,7 @@ type ComposeInventory struct {
 
 func (x *ComposeInventory) Reset() {
 	*x = ComposeInventory{}
-	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	mi := &file_tug_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1199,7 @@ func (x *ComposeInventory) String() string {
 func (*ComposeInventory) ProtoMessage() {}
 
 func (x *ComposeInventory) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	mi := &file_tug_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1212,7 @@ func (x *ComposeInventory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeInventory.ProtoReflect.Descriptor instead.
 func (*ComposeInventory) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ComposeInventory) GetProjects() []*ComposeProject {
@@ -1001,7 +1237,7 @@ type ComposeProject struct {
 
 func (x *ComposeProject) Reset() {
 	*x = ComposeProject{}
-	mi := &file_tug_v1_agent_proto_msgTypes[15]
+	mi := &file_tug_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1013,7 +1249,7 @@ func (x *ComposeProject) String() string {
 func (*ComposeProject) ProtoMessage() {}
 
 func (x *ComposeProject) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[15]
+	mi := &file_tug_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1026,7 +1262,7 @@ func (x *ComposeProject) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeProject.ProtoReflect.Descriptor instead.
 func (*ComposeProject) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ComposeProject) GetName() string {
@@ -1067,7 +1303,7 @@ type ComposeContainer struct {
 
 func (x *ComposeContainer) Reset() {
 	*x = ComposeContainer{}
-	mi := &file_tug_v1_agent_proto_msgTypes[16]
+	mi := &file_tug_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1079,7 +1315,7 @@ func (x *ComposeContainer) String() string {
 func (*ComposeContainer) ProtoMessage() {}
 
 func (x *ComposeContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[16]
+	mi := &file_tug_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1092,7 +1328,7 @@ func (x *ComposeContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeContainer.ProtoReflect.Descriptor instead.
 func (*ComposeContainer) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ComposeContainer) GetService() string {
@@ -1135,19 +1371,33 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\x03csr\x18\x04 \x01(\fR\x03csr\"W\n" +
 	"\fJoinResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\tR\vcertificate\x12%\n" +
-	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"\x9f\x01\n" +
+	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\"4\n" +
+	"\fRenewRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
+	"\x03csr\x18\x02 \x01(\fR\x03csr\"1\n" +
+	"\rRenewResponse\x12 \n" +
+	"\vcertificate\x18\x01 \x01(\tR\vcertificate\"\xfb\x01\n" +
 	"\x0eSessionRequest\x12$\n" +
 	"\x05hello\x18\x01 \x01(\v2\f.tug.v1.NodeH\x00R\x05hello\x12(\n" +
-	"\x06report\x18\x02 \x01(\v2\x0e.tug.v1.ReportH\x00R\x06report\x122\n" +
-	"\acompose\x18\x03 \x01(\v2\x18.tug.v1.ComposeInventoryR\acomposeB\t\n" +
-	"\amessage\"\xe4\x01\n" +
+	"\x06report\x18\x02 \x01(\v2\x0e.tug.v1.ReportH\x00R\x06report\x121\n" +
+	"\theartbeat\x18\x04 \x01(\v2\x11.tug.v1.HeartbeatH\x00R\theartbeat\x122\n" +
+	"\acompose\x18\x03 \x01(\v2\x18.tug.v1.ComposeInventoryR\acompose\x12'\n" +
+	"\x05saved\x18\x05 \x03(\v2\x11.tug.v1.SavedPlanR\x05savedB\t\n" +
+	"\amessage\"\v\n" +
+	"\tHeartbeat\"[\n" +
+	"\tSavedPlan\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x124\n" +
+	"\n" +
+	"containers\x18\x02 \x03(\v2\x14.tug.v1.ContainerKeyR\n" +
+	"containers\"\x97\x02\n" +
 	"\x0fSessionResponse\x12+\n" +
 	"\awelcome\x18\x01 \x01(\v2\x0f.tug.v1.WelcomeH\x00R\awelcome\x12&\n" +
 	"\x04plan\x18\x02 \x01(\v2\x10.tug.v1.NodePlanH\x00R\x04plan\x12\x14\n" +
 	"\x04drop\x18\x03 \x01(\tH\x00R\x04drop\x122\n" +
 	"\n" +
 	"end_marker\x18\x04 \x01(\v2\x11.tug.v1.EndMarkerH\x00R\tendMarker\x12'\n" +
-	"\x04logs\x18\x05 \x01(\v2\x11.tug.v1.LogsOrderH\x00R\x04logsB\t\n" +
+	"\x04logs\x18\x05 \x01(\v2\x11.tug.v1.LogsOrderH\x00R\x04logs\x121\n" +
+	"\theartbeat\x18\x06 \x01(\v2\x11.tug.v1.HeartbeatH\x00R\theartbeatB\t\n" +
 	"\amessage\"L\n" +
 	"\aWelcome\x12#\n" +
 	"\x05epoch\x18\x01 \x01(\v2\r.tug.v1.EpochR\x05epoch\x12\x1c\n" +
@@ -1198,9 +1448,10 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12\x1f\n" +
 	"\vworking_dir\x18\x03 \x01(\tR\n" +
 	"workingDir\x12%\n" +
-	"\x06mounts\x18\x04 \x03(\v2\r.tug.v1.MountR\x06mounts2\x83\x02\n" +
+	"\x06mounts\x18\x04 \x03(\v2\r.tug.v1.MountR\x06mounts2\xb9\x02\n" +
 	"\fAgentService\x121\n" +
-	"\x04Join\x12\x13.tug.v1.JoinRequest\x1a\x14.tug.v1.JoinResponse\x12>\n" +
+	"\x04Join\x12\x13.tug.v1.JoinRequest\x1a\x14.tug.v1.JoinResponse\x124\n" +
+	"\x05Renew\x12\x14.tug.v1.RenewRequest\x1a\x15.tug.v1.RenewResponse\x12>\n" +
 	"\aSession\x12\x16.tug.v1.SessionRequest\x1a\x17.tug.v1.SessionResponse(\x010\x01\x12?\n" +
 	"\bSendLogs\x12\x17.tug.v1.SendLogsRequest\x1a\x18.tug.v1.SendLogsResponse(\x01\x12?\n" +
 	"\bGetBlobs\x12\x17.tug.v1.GetBlobsRequest\x1a\x18.tug.v1.GetBlobsResponse0\x01B(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
@@ -1217,66 +1468,76 @@ func file_tug_v1_agent_proto_rawDescGZIP() []byte {
 	return file_tug_v1_agent_proto_rawDescData
 }
 
-var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_tug_v1_agent_proto_goTypes = []any{
 	(*JoinRequest)(nil),           // 0: tug.v1.JoinRequest
 	(*JoinResponse)(nil),          // 1: tug.v1.JoinResponse
-	(*SessionRequest)(nil),        // 2: tug.v1.SessionRequest
-	(*SessionResponse)(nil),       // 3: tug.v1.SessionResponse
-	(*Welcome)(nil),               // 4: tug.v1.Welcome
-	(*Epoch)(nil),                 // 5: tug.v1.Epoch
-	(*EndMarker)(nil),             // 6: tug.v1.EndMarker
-	(*LogsOrder)(nil),             // 7: tug.v1.LogsOrder
-	(*LogsOptions)(nil),           // 8: tug.v1.LogsOptions
-	(*SendLogsRequest)(nil),       // 9: tug.v1.SendLogsRequest
-	(*SendLogsResponse)(nil),      // 10: tug.v1.SendLogsResponse
-	(*LogLine)(nil),               // 11: tug.v1.LogLine
-	(*GetBlobsRequest)(nil),       // 12: tug.v1.GetBlobsRequest
-	(*GetBlobsResponse)(nil),      // 13: tug.v1.GetBlobsResponse
-	(*ComposeInventory)(nil),      // 14: tug.v1.ComposeInventory
-	(*ComposeProject)(nil),        // 15: tug.v1.ComposeProject
-	(*ComposeContainer)(nil),      // 16: tug.v1.ComposeContainer
-	nil,                           // 17: tug.v1.ComposeProject.VolumesEntry
-	(*Node)(nil),                  // 18: tug.v1.Node
-	(*Report)(nil),                // 19: tug.v1.Report
-	(*NodePlan)(nil),              // 20: tug.v1.NodePlan
-	(*ContainerKey)(nil),          // 21: tug.v1.ContainerKey
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(*BlobPart)(nil),              // 23: tug.v1.BlobPart
-	(*Mount)(nil),                 // 24: tug.v1.Mount
+	(*RenewRequest)(nil),          // 2: tug.v1.RenewRequest
+	(*RenewResponse)(nil),         // 3: tug.v1.RenewResponse
+	(*SessionRequest)(nil),        // 4: tug.v1.SessionRequest
+	(*Heartbeat)(nil),             // 5: tug.v1.Heartbeat
+	(*SavedPlan)(nil),             // 6: tug.v1.SavedPlan
+	(*SessionResponse)(nil),       // 7: tug.v1.SessionResponse
+	(*Welcome)(nil),               // 8: tug.v1.Welcome
+	(*Epoch)(nil),                 // 9: tug.v1.Epoch
+	(*EndMarker)(nil),             // 10: tug.v1.EndMarker
+	(*LogsOrder)(nil),             // 11: tug.v1.LogsOrder
+	(*LogsOptions)(nil),           // 12: tug.v1.LogsOptions
+	(*SendLogsRequest)(nil),       // 13: tug.v1.SendLogsRequest
+	(*SendLogsResponse)(nil),      // 14: tug.v1.SendLogsResponse
+	(*LogLine)(nil),               // 15: tug.v1.LogLine
+	(*GetBlobsRequest)(nil),       // 16: tug.v1.GetBlobsRequest
+	(*GetBlobsResponse)(nil),      // 17: tug.v1.GetBlobsResponse
+	(*ComposeInventory)(nil),      // 18: tug.v1.ComposeInventory
+	(*ComposeProject)(nil),        // 19: tug.v1.ComposeProject
+	(*ComposeContainer)(nil),      // 20: tug.v1.ComposeContainer
+	nil,                           // 21: tug.v1.ComposeProject.VolumesEntry
+	(*Node)(nil),                  // 22: tug.v1.Node
+	(*Report)(nil),                // 23: tug.v1.Report
+	(*ContainerKey)(nil),          // 24: tug.v1.ContainerKey
+	(*NodePlan)(nil),              // 25: tug.v1.NodePlan
+	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*BlobPart)(nil),              // 27: tug.v1.BlobPart
+	(*Mount)(nil),                 // 28: tug.v1.Mount
 }
 var file_tug_v1_agent_proto_depIdxs = []int32{
-	18, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
-	19, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
-	14, // 2: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
-	4,  // 3: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
-	20, // 4: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
-	6,  // 5: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
-	7,  // 6: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
-	5,  // 7: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
-	21, // 8: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
-	8,  // 9: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
-	22, // 10: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
-	11, // 11: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
-	22, // 12: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	23, // 13: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
-	15, // 14: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
-	17, // 15: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
-	16, // 16: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
-	24, // 17: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
-	0,  // 18: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
-	2,  // 19: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
-	9,  // 20: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
-	12, // 21: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
-	1,  // 22: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
-	3,  // 23: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
-	10, // 24: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
-	13, // 25: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
-	22, // [22:26] is the sub-list for method output_type
-	18, // [18:22] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	22, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
+	23, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
+	5,  // 2: tug.v1.SessionRequest.heartbeat:type_name -> tug.v1.Heartbeat
+	18, // 3: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
+	6,  // 4: tug.v1.SessionRequest.saved:type_name -> tug.v1.SavedPlan
+	24, // 5: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
+	8,  // 6: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
+	25, // 7: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
+	10, // 8: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
+	11, // 9: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
+	5,  // 10: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
+	9,  // 11: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
+	24, // 12: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
+	12, // 13: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
+	26, // 14: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
+	15, // 15: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
+	26, // 16: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	27, // 17: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
+	19, // 18: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
+	21, // 19: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
+	20, // 20: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
+	28, // 21: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
+	0,  // 22: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
+	2,  // 23: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
+	4,  // 24: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
+	13, // 25: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
+	16, // 26: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
+	1,  // 27: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
+	3,  // 28: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
+	7,  // 29: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
+	14, // 30: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
+	17, // 31: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
+	27, // [27:32] is the sub-list for method output_type
+	22, // [22:27] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_agent_proto_init() }
@@ -1288,25 +1549,27 @@ func file_tug_v1_agent_proto_init() {
 	file_tug_v1_container_proto_init()
 	file_tug_v1_plan_proto_init()
 	file_tug_v1_state_proto_init()
-	file_tug_v1_agent_proto_msgTypes[2].OneofWrappers = []any{
+	file_tug_v1_agent_proto_msgTypes[4].OneofWrappers = []any{
 		(*SessionRequest_Hello)(nil),
 		(*SessionRequest_Report)(nil),
+		(*SessionRequest_Heartbeat)(nil),
 	}
-	file_tug_v1_agent_proto_msgTypes[3].OneofWrappers = []any{
+	file_tug_v1_agent_proto_msgTypes[7].OneofWrappers = []any{
 		(*SessionResponse_Welcome)(nil),
 		(*SessionResponse_Plan)(nil),
 		(*SessionResponse_Drop)(nil),
 		(*SessionResponse_EndMarker)(nil),
 		(*SessionResponse_Logs)(nil),
+		(*SessionResponse_Heartbeat)(nil),
 	}
-	file_tug_v1_agent_proto_msgTypes[8].OneofWrappers = []any{}
+	file_tug_v1_agent_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_agent_proto_rawDesc), len(file_tug_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

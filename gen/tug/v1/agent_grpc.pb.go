@@ -22,6 +22,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	AgentService_Join_FullMethodName     = "/tug.v1.AgentService/Join"
+	AgentService_Renew_FullMethodName    = "/tug.v1.AgentService/Renew"
 	AgentService_Session_FullMethodName  = "/tug.v1.AgentService/Session"
 	AgentService_SendLogs_FullMethodName = "/tug.v1.AgentService/SendLogs"
 	AgentService_GetBlobs_FullMethodName = "/tug.v1.AgentService/GetBlobs"
@@ -33,9 +34,12 @@ const (
 //
 // AgentService is served by controllers. Agents dial out, so nodes need no open port.
 type AgentServiceClient interface {
-	// Join trades a token for a node certificate. It is the only call that needs
-	// no certificate. Repeating it with the same key is harmless.
+	// Join trades a token for a node certificate. It needs no
+	// certificate. Repeating it with the same key is harmless.
 	Join(ctx context.Context, in *JoinRequest, opts ...grpc.CallOption) (*JoinResponse, error)
+	// Renew gives a member a new certificate for the key that its name is bound to. The request's signature is
+	// its proof, so it works after the old certificate has expired.
+	Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewResponse, error)
 	// Session carries a node's plans and reports. The agent opens with a hello,
 	// and the controller answers with a welcome, every plan, and the end marker.
 	// After that only changed plans follow. A node's new session ends its old one.
@@ -59,6 +63,16 @@ func (c *agentServiceClient) Join(ctx context.Context, in *JoinRequest, opts ...
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(JoinResponse)
 	err := c.cc.Invoke(ctx, AgentService_Join_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RenewResponse)
+	err := c.cc.Invoke(ctx, AgentService_Renew_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -116,9 +130,12 @@ type AgentService_GetBlobsClient = grpc.ServerStreamingClient[GetBlobsResponse]
 //
 // AgentService is served by controllers. Agents dial out, so nodes need no open port.
 type AgentServiceServer interface {
-	// Join trades a token for a node certificate. It is the only call that needs
-	// no certificate. Repeating it with the same key is harmless.
+	// Join trades a token for a node certificate. It needs no
+	// certificate. Repeating it with the same key is harmless.
 	Join(context.Context, *JoinRequest) (*JoinResponse, error)
+	// Renew gives a member a new certificate for the key that its name is bound to. The request's signature is
+	// its proof, so it works after the old certificate has expired.
+	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
 	// Session carries a node's plans and reports. The agent opens with a hello,
 	// and the controller answers with a welcome, every plan, and the end marker.
 	// After that only changed plans follow. A node's new session ends its old one.
@@ -140,6 +157,9 @@ type UnimplementedAgentServiceServer struct{}
 
 func (UnimplementedAgentServiceServer) Join(context.Context, *JoinRequest) (*JoinResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Join not implemented")
+}
+func (UnimplementedAgentServiceServer) Renew(context.Context, *RenewRequest) (*RenewResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Renew not implemented")
 }
 func (UnimplementedAgentServiceServer) Session(grpc.BidiStreamingServer[SessionRequest, SessionResponse]) error {
 	return status.Error(codes.Unimplemented, "method Session not implemented")
@@ -189,6 +209,24 @@ func _AgentService_Join_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentService_Renew_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RenewRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).Renew(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_Renew_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).Renew(ctx, req.(*RenewRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentService_Session_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(AgentServiceServer).Session(&grpc.GenericServerStream[SessionRequest, SessionResponse]{ServerStream: stream})
 }
@@ -224,6 +262,10 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Join",
 			Handler:    _AgentService_Join_Handler,
+		},
+		{
+			MethodName: "Renew",
+			Handler:    _AgentService_Renew_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -663,7 +663,9 @@ func (*ListProjectsRequest) Descriptor() ([]byte, []int) {
 type ListProjectsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In name order.
-	Projects      []*ProjectStatus `protobuf:"bytes,1,rep,name=projects,proto3" json:"projects,omitempty"`
+	Projects []*ProjectStatus `protobuf:"bytes,1,rep,name=projects,proto3" json:"projects,omitempty"`
+	// What nodes run beyond a restored state.
+	Held          []*Held `protobuf:"bytes,2,rep,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -701,6 +703,13 @@ func (*ListProjectsResponse) Descriptor() ([]byte, []int) {
 func (x *ListProjectsResponse) GetProjects() []*ProjectStatus {
 	if x != nil {
 		return x.Projects
+	}
+	return nil
+}
+
+func (x *ListProjectsResponse) GetHeld() []*Held {
+	if x != nil {
+		return x.Held
 	}
 	return nil
 }
@@ -2542,7 +2551,7 @@ var File_tug_v1_operator_proto protoreflect.FileDescriptor
 
 const file_tug_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x11tug/v1/blob.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xc8\x01\n" +
+	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x18tug/v1/maintenance.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xc8\x01\n" +
 	"\rDeployRequest\x12)\n" +
 	"\aproject\x18\x01 \x01(\v2\x0f.tug.v1.ProjectR\aproject\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
@@ -2578,9 +2587,10 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\aproject\x18\x01 \x01(\tR\aproject\"E\n" +
 	"\x12GetProjectResponse\x12/\n" +
 	"\aproject\x18\x01 \x01(\v2\x15.tug.v1.ProjectStatusR\aproject\"\x15\n" +
-	"\x13ListProjectsRequest\"I\n" +
+	"\x13ListProjectsRequest\"k\n" +
 	"\x14ListProjectsResponse\x121\n" +
-	"\bprojects\x18\x01 \x03(\v2\x15.tug.v1.ProjectStatusR\bprojects\"\xc9\x02\n" +
+	"\bprojects\x18\x01 \x03(\v2\x15.tug.v1.ProjectStatusR\bprojects\x12 \n" +
+	"\x04held\x18\x02 \x03(\v2\f.tug.v1.HeldR\x04held\"\xc9\x02\n" +
 	"\rProjectStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\arelease\x18\x02 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x121\n" +
@@ -2696,8 +2706,7 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x06logins\x18\x01 \x03(\v2\r.tug.v1.LoginR\x06logins\"0\n" +
 	"\x12RemoveLoginRequest\x12\x1a\n" +
 	"\bregistry\x18\x01 \x01(\tR\bregistry\"\x15\n" +
-	"\x13RemoveLoginResponse2\xca\n" +
-	"\n" +
+	"\x13RemoveLoginResponse2\xf9\x0e\n" +
 	"\x0fOperatorService\x127\n" +
 	"\x06Deploy\x12\x15.tug.v1.DeployRequest\x1a\x16.tug.v1.DeployResponse\x12@\n" +
 	"\tGetInputs\x12\x18.tug.v1.GetInputsRequest\x1a\x19.tug.v1.GetInputsResponse\x12U\n" +
@@ -2712,7 +2721,17 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\rRemoveProject\x12\x1c.tug.v1.RemoveProjectRequest\x1a\x1d.tug.v1.RemoveProjectResponse0\x01\x123\n" +
 	"\x04Logs\x12\x13.tug.v1.LogsRequest\x1a\x14.tug.v1.LogsResponse0\x01\x12R\n" +
 	"\x0fCreateNodeToken\x12\x1e.tug.v1.CreateNodeTokenRequest\x1a\x1f.tug.v1.CreateNodeTokenResponse\x12@\n" +
-	"\tListNodes\x12\x18.tug.v1.ListNodesRequest\x1a\x19.tug.v1.ListNodesResponse\x12C\n" +
+	"\tListNodes\x12\x18.tug.v1.ListNodesRequest\x1a\x19.tug.v1.ListNodesResponse\x12@\n" +
+	"\tLabelNode\x12\x18.tug.v1.LabelNodeRequest\x1a\x19.tug.v1.LabelNodeResponse\x12B\n" +
+	"\tDrainNode\x12\x18.tug.v1.DrainNodeRequest\x1a\x19.tug.v1.DrainNodeResponse0\x01\x12C\n" +
+	"\n" +
+	"ResumeNode\x12\x19.tug.v1.ResumeNodeRequest\x1a\x1a.tug.v1.ResumeNodeResponse\x12C\n" +
+	"\n" +
+	"RemoveNode\x12\x19.tug.v1.RemoveNodeRequest\x1a\x1a.tug.v1.RemoveNodeResponse\x12F\n" +
+	"\vListVolumes\x12\x1a.tug.v1.ListVolumesRequest\x1a\x1b.tug.v1.ListVolumesResponse\x12I\n" +
+	"\fRemoveVolume\x12\x1b.tug.v1.RemoveVolumeRequest\x1a\x1c.tug.v1.RemoveVolumeResponse\x12O\n" +
+	"\x0eConfirmRestore\x12\x1d.tug.v1.ConfirmRestoreRequest\x1a\x1e.tug.v1.ConfirmRestoreResponse\x129\n" +
+	"\x06Backup\x12\x15.tug.v1.BackupRequest\x1a\x16.tug.v1.BackupResponse0\x01\x12C\n" +
 	"\n" +
 	"SetSecrets\x12\x19.tug.v1.SetSecretsRequest\x1a\x1a.tug.v1.SetSecretsResponse\x12F\n" +
 	"\vListSecrets\x12\x1a.tug.v1.ListSecretsRequest\x1a\x1b.tug.v1.ListSecretsResponse\x12I\n" +
@@ -2786,18 +2805,35 @@ var file_tug_v1_operator_proto_goTypes = []any{
 	(*durationpb.Duration)(nil),      // 47: google.protobuf.Duration
 	(*Release)(nil),                  // 48: tug.v1.Release
 	(*Change)(nil),                   // 49: tug.v1.Change
-	(*Pin)(nil),                      // 50: tug.v1.Pin
-	(*timestamppb.Timestamp)(nil),    // 51: google.protobuf.Timestamp
-	(Phase)(0),                       // 52: tug.v1.Phase
-	(*ContainerStatus)(nil),          // 53: tug.v1.ContainerStatus
-	(*LogsOptions)(nil),              // 54: tug.v1.LogsOptions
-	(*LogLine)(nil),                  // 55: tug.v1.LogLine
-	(*NodeGrant)(nil),                // 56: tug.v1.NodeGrant
-	(*Node)(nil),                     // 57: tug.v1.Node
-	(*Service)(nil),                  // 58: tug.v1.Service
-	(*BlobPart)(nil),                 // 59: tug.v1.BlobPart
-	(*Login)(nil),                    // 60: tug.v1.Login
-	(PathKind)(0),                    // 61: tug.v1.PathKind
+	(*Held)(nil),                     // 50: tug.v1.Held
+	(*Pin)(nil),                      // 51: tug.v1.Pin
+	(*timestamppb.Timestamp)(nil),    // 52: google.protobuf.Timestamp
+	(Phase)(0),                       // 53: tug.v1.Phase
+	(*ContainerStatus)(nil),          // 54: tug.v1.ContainerStatus
+	(*LogsOptions)(nil),              // 55: tug.v1.LogsOptions
+	(*LogLine)(nil),                  // 56: tug.v1.LogLine
+	(*NodeGrant)(nil),                // 57: tug.v1.NodeGrant
+	(*Node)(nil),                     // 58: tug.v1.Node
+	(*Service)(nil),                  // 59: tug.v1.Service
+	(*BlobPart)(nil),                 // 60: tug.v1.BlobPart
+	(*Login)(nil),                    // 61: tug.v1.Login
+	(PathKind)(0),                    // 62: tug.v1.PathKind
+	(*LabelNodeRequest)(nil),         // 63: tug.v1.LabelNodeRequest
+	(*DrainNodeRequest)(nil),         // 64: tug.v1.DrainNodeRequest
+	(*ResumeNodeRequest)(nil),        // 65: tug.v1.ResumeNodeRequest
+	(*RemoveNodeRequest)(nil),        // 66: tug.v1.RemoveNodeRequest
+	(*ListVolumesRequest)(nil),       // 67: tug.v1.ListVolumesRequest
+	(*RemoveVolumeRequest)(nil),      // 68: tug.v1.RemoveVolumeRequest
+	(*ConfirmRestoreRequest)(nil),    // 69: tug.v1.ConfirmRestoreRequest
+	(*BackupRequest)(nil),            // 70: tug.v1.BackupRequest
+	(*LabelNodeResponse)(nil),        // 71: tug.v1.LabelNodeResponse
+	(*DrainNodeResponse)(nil),        // 72: tug.v1.DrainNodeResponse
+	(*ResumeNodeResponse)(nil),       // 73: tug.v1.ResumeNodeResponse
+	(*RemoveNodeResponse)(nil),       // 74: tug.v1.RemoveNodeResponse
+	(*ListVolumesResponse)(nil),      // 75: tug.v1.ListVolumesResponse
+	(*RemoveVolumeResponse)(nil),     // 76: tug.v1.RemoveVolumeResponse
+	(*ConfirmRestoreResponse)(nil),   // 77: tug.v1.ConfirmRestoreResponse
+	(*BackupResponse)(nil),           // 78: tug.v1.BackupResponse
 }
 var file_tug_v1_operator_proto_depIdxs = []int32{
 	46, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
@@ -2812,77 +2848,94 @@ var file_tug_v1_operator_proto_depIdxs = []int32{
 	12, // 9: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
 	12, // 10: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
 	12, // 11: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	48, // 12: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
-	15, // 13: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
-	50, // 14: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
-	13, // 15: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
-	14, // 16: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
-	51, // 17: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
-	51, // 18: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
-	52, // 19: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	53, // 20: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	50, // 21: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	54, // 22: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	55, // 23: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	47, // 24: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	56, // 25: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	51, // 26: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	57, // 27: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
-	44, // 28: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
-	58, // 29: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
-	59, // 30: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
-	45, // 31: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
-	47, // 32: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
-	33, // 33: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	1,  // 34: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
-	51, // 35: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
-	33, // 36: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	60, // 37: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
-	60, // 38: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
-	61, // 39: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	0,  // 40: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	24, // 41: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
-	26, // 42: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	28, // 43: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	2,  // 44: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	4,  // 45: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	6,  // 46: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	8,  // 47: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	10, // 48: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	16, // 49: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	18, // 50: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	20, // 51: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	22, // 52: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	31, // 53: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
-	34, // 54: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
-	36, // 55: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
-	38, // 56: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
-	40, // 57: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
-	42, // 58: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
-	1,  // 59: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	25, // 60: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
-	27, // 61: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	29, // 62: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	3,  // 63: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	5,  // 64: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	7,  // 65: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	9,  // 66: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	11, // 67: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	17, // 68: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	19, // 69: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	21, // 70: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	23, // 71: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	32, // 72: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
-	35, // 73: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
-	37, // 74: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
-	39, // 75: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
-	41, // 76: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
-	43, // 77: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
-	59, // [59:78] is the sub-list for method output_type
-	40, // [40:59] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	50, // 12: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
+	48, // 13: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
+	15, // 14: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
+	51, // 15: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
+	13, // 16: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
+	14, // 17: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
+	52, // 18: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
+	52, // 19: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
+	53, // 20: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	54, // 21: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	51, // 22: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	55, // 23: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	56, // 24: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	47, // 25: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	57, // 26: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	52, // 27: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	58, // 28: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	44, // 29: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
+	59, // 30: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
+	60, // 31: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	45, // 32: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
+	47, // 33: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	33, // 34: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,  // 35: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	52, // 36: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	33, // 37: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	61, // 38: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	61, // 39: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	62, // 40: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	0,  // 41: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	24, // 42: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	26, // 43: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	28, // 44: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	2,  // 45: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	4,  // 46: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	6,  // 47: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	8,  // 48: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	10, // 49: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	16, // 50: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	18, // 51: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	20, // 52: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	22, // 53: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	63, // 54: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
+	64, // 55: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
+	65, // 56: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
+	66, // 57: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
+	67, // 58: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
+	68, // 59: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
+	69, // 60: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
+	70, // 61: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
+	31, // 62: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	34, // 63: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	36, // 64: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	38, // 65: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	40, // 66: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	42, // 67: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,  // 68: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	25, // 69: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	27, // 70: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	29, // 71: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	3,  // 72: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	5,  // 73: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	7,  // 74: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	9,  // 75: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	11, // 76: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	17, // 77: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	19, // 78: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	21, // 79: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	23, // 80: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	71, // 81: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
+	72, // 82: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
+	73, // 83: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
+	74, // 84: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
+	75, // 85: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
+	76, // 86: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
+	77, // 87: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
+	78, // 88: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
+	32, // 89: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	35, // 90: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	37, // 91: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	39, // 92: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	41, // 93: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	43, // 94: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	68, // [68:95] is the sub-list for method output_type
+	41, // [41:68] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }
@@ -2891,7 +2944,9 @@ func file_tug_v1_operator_proto_init() {
 		return
 	}
 	file_tug_v1_agent_proto_init()
+	file_tug_v1_backup_proto_init()
 	file_tug_v1_blob_proto_init()
+	file_tug_v1_maintenance_proto_init()
 	file_tug_v1_plan_proto_init()
 	file_tug_v1_project_proto_init()
 	file_tug_v1_release_proto_init()

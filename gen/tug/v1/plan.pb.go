@@ -138,7 +138,10 @@ type NodePlan struct {
 	// Each version of a stored secret that its containers use.
 	Secrets []*Secret `protobuf:"bytes,14,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	// The logins for the registries of its images. Try a registry's in order.
-	Logins        []*Login `protobuf:"bytes,15,rep,name=logins,proto3" json:"logins,omitempty"`
+	Logins []*Login `protobuf:"bytes,15,rep,name=logins,proto3" json:"logins,omitempty"`
+	// The controller was restored from a backup, and may know less than the node. The node goes on with the plan
+	// that it has saved, if any, and takes from this one only `preparation`, `logins` and `serial`.
+	Hold          bool `protobuf:"varint,16,opt,name=hold,proto3" json:"hold,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -276,6 +279,13 @@ func (x *NodePlan) GetLogins() []*Login {
 		return x.Logins
 	}
 	return nil
+}
+
+func (x *NodePlan) GetHold() bool {
+	if x != nil {
+		return x.Hold
+	}
+	return false
 }
 
 // RoutePlan is one host and path as an ingress node serves it.
@@ -634,9 +644,12 @@ type ContainerPlan struct {
 	// If image_id is gone, this is what to pull from the reference's repository.
 	ImageDigest string `protobuf:"bytes,18,opt,name=image_digest,json=imageDigest,proto3" json:"image_digest,omitempty"`
 	// If image_id is gone, this is what to load, and nothing is pulled.
-	Delivery      *Delivery `protobuf:"bytes,19,opt,name=delivery,proto3" json:"delivery,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Delivery *Delivery `protobuf:"bytes,19,opt,name=delivery,proto3" json:"delivery,omitempty"`
+	// Its writable host paths held data on an earlier node of this name, so a missing one is an error and
+	// no reason to create it.
+	BindsMustExist bool `protobuf:"varint,20,opt,name=binds_must_exist,json=bindsMustExist,proto3" json:"binds_must_exist,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ContainerPlan) Reset() {
@@ -800,6 +813,13 @@ func (x *ContainerPlan) GetDelivery() *Delivery {
 		return x.Delivery
 	}
 	return nil
+}
+
+func (x *ContainerPlan) GetBindsMustExist() bool {
+	if x != nil {
+		return x.BindsMustExist
+	}
+	return false
 }
 
 // Endpoint is a container's place on a network.
@@ -1878,7 +1898,7 @@ var File_tug_v1_plan_proto protoreflect.FileDescriptor
 
 const file_tug_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16tug/v1/container.proto\x1a\x14tug/v1/project.proto\"\x86\x05\n" +
+	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16tug/v1/container.proto\x1a\x14tug/v1/project.proto\"\x9a\x05\n" +
 	"\bNodePlan\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x125\n" +
 	"\n" +
@@ -1899,7 +1919,8 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\fdelete_paths\x18\f \x01(\bR\vdeletePaths\x12!\n" +
 	"\fstop_compose\x18\r \x01(\bR\vstopCompose\x12(\n" +
 	"\asecrets\x18\x0e \x03(\v2\x0e.tug.v1.SecretR\asecrets\x12%\n" +
-	"\x06logins\x18\x0f \x03(\v2\r.tug.v1.LoginR\x06logins\"z\n" +
+	"\x06logins\x18\x0f \x03(\v2\r.tug.v1.LoginR\x06logins\x12\x12\n" +
+	"\x04hold\x18\x10 \x01(\bR\x04hold\"z\n" +
 	"\tRoutePlan\x12#\n" +
 	"\x05route\x18\x01 \x01(\v2\r.tug.v1.RouteR\x05route\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12.\n" +
@@ -1919,7 +1940,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x1f\n" +
 	"\vconfig_hash\x18\x03 \x01(\tR\n" +
-	"configHash\"\xcd\x05\n" +
+	"configHash\"\xf7\x05\n" +
 	"\rContainerPlan\x12&\n" +
 	"\x03key\x18\x01 \x01(\v2\x14.tug.v1.ContainerKeyR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
@@ -1944,7 +1965,8 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\vreplaceable\x18\x10 \x01(\bR\vreplaceable\x12+\n" +
 	"\tanonymous\x18\x11 \x03(\v2\r.tug.v1.MountR\tanonymous\x12!\n" +
 	"\fimage_digest\x18\x12 \x01(\tR\vimageDigest\x12,\n" +
-	"\bdelivery\x18\x13 \x01(\v2\x10.tug.v1.DeliveryR\bdelivery\"X\n" +
+	"\bdelivery\x18\x13 \x01(\v2\x10.tug.v1.DeliveryR\bdelivery\x12(\n" +
+	"\x10binds_must_exist\x18\x14 \x01(\bR\x0ebindsMustExist\"X\n" +
 	"\bEndpoint\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +

@@ -101,7 +101,8 @@ type Node struct {
 	Labels []string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty"`
 	// It runs the ingress.
 	Ingress bool `protobuf:"varint,4,opt,name=ingress,proto3" json:"ingress,omitempty"`
-	// Its agent is connected, or was a moment ago.
+	// Its agent was heard a moment ago. A node that is not online gets no new replicas, and
+	// its replicas get callers only if no others can.
 	Online bool `protobuf:"varint,5,opt,name=online,proto3" json:"online,omitempty"`
 	// The IPv4 prefixes that it routes elsewhere. New subnets avoid them.
 	Routes []string `protobuf:"bytes,6,rep,name=routes,proto3" json:"routes,omitempty"`
@@ -123,8 +124,12 @@ type Node struct {
 	Mtu uint32 `protobuf:"varint,14,opt,name=mtu,proto3" json:"mtu,omitempty"`
 	// Why it cannot join an overlay, if it cannot.
 	OverlayProblem string `protobuf:"bytes,15,opt,name=overlay_problem,json=overlayProblem,proto3" json:"overlay_problem,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// It has been silent for the whole grace period, so its replicas without data start elsewhere.
+	Lost bool `protobuf:"varint,16,opt,name=lost,proto3" json:"lost,omitempty"`
+	// An operator has asked for it to be emptied.
+	Draining      bool `protobuf:"varint,17,opt,name=draining,proto3" json:"draining,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
@@ -262,6 +267,20 @@ func (x *Node) GetOverlayProblem() string {
 	return ""
 }
 
+func (x *Node) GetLost() bool {
+	if x != nil {
+		return x.Lost
+	}
+	return false
+}
+
+func (x *Node) GetDraining() bool {
+	if x != nil {
+		return x.Draining
+	}
+	return false
+}
+
 // Layout is where a project's replicas belong.
 type Layout struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -279,7 +298,9 @@ type Layout struct {
 	// The ingress hosts that the project owns, in order.
 	Hosts []string `protobuf:"bytes,6,rep,name=hosts,proto3" json:"hosts,omitempty"`
 	// Its preparation pulls every image that may be pulled, as for `deploy --pull`.
-	Pull          bool `protobuf:"varint,7,opt,name=pull,proto3" json:"pull,omitempty"`
+	Pull bool `protobuf:"varint,7,opt,name=pull,proto3" json:"pull,omitempty"`
+	// The services that should leave a lost, draining or removed node and cannot, in order of service and node.
+	Stranded      []*Stranded `protobuf:"bytes,8,rep,name=stranded,proto3" json:"stranded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -363,6 +384,77 @@ func (x *Layout) GetPull() bool {
 	return false
 }
 
+func (x *Layout) GetStranded() []*Stranded {
+	if x != nil {
+		return x.Stranded
+	}
+	return nil
+}
+
+// Stranded says why a service's replicas stay on a node that they should leave.
+type Stranded struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The service's name.
+	Service string `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	// The node.
+	Node string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	// The cause, in a line.
+	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Stranded) Reset() {
+	*x = Stranded{}
+	mi := &file_tug_v1_state_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Stranded) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Stranded) ProtoMessage() {}
+
+func (x *Stranded) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_state_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Stranded.ProtoReflect.Descriptor instead.
+func (*Stranded) Descriptor() ([]byte, []int) {
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Stranded) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *Stranded) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *Stranded) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // Replica is one slot of a service, placed on a node.
 type Replica struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -393,7 +485,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_tug_v1_state_proto_msgTypes[2]
+	mi := &file_tug_v1_state_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -405,7 +497,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[2]
+	mi := &file_tug_v1_state_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -418,7 +510,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{2}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Replica) GetService() string {
@@ -498,7 +590,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_tug_v1_state_proto_msgTypes[3]
+	mi := &file_tug_v1_state_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -510,7 +602,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[3]
+	mi := &file_tug_v1_state_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -523,7 +615,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Binding) GetPort() *Port {
@@ -559,7 +651,7 @@ type SlotAddress struct {
 
 func (x *SlotAddress) Reset() {
 	*x = SlotAddress{}
-	mi := &file_tug_v1_state_proto_msgTypes[4]
+	mi := &file_tug_v1_state_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +663,7 @@ func (x *SlotAddress) String() string {
 func (*SlotAddress) ProtoMessage() {}
 
 func (x *SlotAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[4]
+	mi := &file_tug_v1_state_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +676,7 @@ func (x *SlotAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlotAddress.ProtoReflect.Descriptor instead.
 func (*SlotAddress) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{4}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *SlotAddress) GetNetwork() string {
@@ -635,7 +727,7 @@ type Subnet struct {
 
 func (x *Subnet) Reset() {
 	*x = Subnet{}
-	mi := &file_tug_v1_state_proto_msgTypes[5]
+	mi := &file_tug_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -647,7 +739,7 @@ func (x *Subnet) String() string {
 func (*Subnet) ProtoMessage() {}
 
 func (x *Subnet) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[5]
+	mi := &file_tug_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -660,7 +752,7 @@ func (x *Subnet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subnet.ProtoReflect.Descriptor instead.
 func (*Subnet) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Subnet) GetNetwork() string {
@@ -717,14 +809,18 @@ type Pin struct {
 	// slot are then all set.
 	Target string `protobuf:"bytes,7,opt,name=target,proto3" json:"target,omitempty"`
 	// For a lasting folder: the project's path. Nothing else but the node is then set.
-	Path          string `protobuf:"bytes,8,opt,name=path,proto3" json:"path,omitempty"`
+	Path string `protobuf:"bytes,8,opt,name=path,proto3" json:"path,omitempty"`
+	// Its node has been removed since a container last used it. A node of that name may be another machine.
+	Orphaned bool `protobuf:"varint,9,opt,name=orphaned,proto3" json:"orphaned,omitempty"`
+	// An operator has asked for the volume to be deleted. The pin goes when its node has done so.
+	Deleting      bool `protobuf:"varint,10,opt,name=deleting,proto3" json:"deleting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_tug_v1_state_proto_msgTypes[6]
+	mi := &file_tug_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -736,7 +832,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[6]
+	mi := &file_tug_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -749,7 +845,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Pin) GetVolume() string {
@@ -808,6 +904,20 @@ func (x *Pin) GetPath() string {
 	return ""
 }
 
+func (x *Pin) GetOrphaned() bool {
+	if x != nil {
+		return x.Orphaned
+	}
+	return false
+}
+
+func (x *Pin) GetDeleting() bool {
+	if x != nil {
+		return x.Deleting
+	}
+	return false
+}
+
 // Container is one that a node has been told to run. A slot has two while it rolls.
 type Container struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -831,7 +941,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_tug_v1_state_proto_msgTypes[7]
+	mi := &file_tug_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +953,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[7]
+	mi := &file_tug_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +966,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Container) GetReplica() *Replica {
@@ -941,7 +1051,7 @@ type ProjectState struct {
 
 func (x *ProjectState) Reset() {
 	*x = ProjectState{}
-	mi := &file_tug_v1_state_proto_msgTypes[8]
+	mi := &file_tug_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1063,7 @@ func (x *ProjectState) String() string {
 func (*ProjectState) ProtoMessage() {}
 
 func (x *ProjectState) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[8]
+	mi := &file_tug_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1076,7 @@ func (x *ProjectState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProjectState.ProtoReflect.Descriptor instead.
 func (*ProjectState) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ProjectState) GetName() string {
@@ -1065,7 +1175,7 @@ type Adoption struct {
 
 func (x *Adoption) Reset() {
 	*x = Adoption{}
-	mi := &file_tug_v1_state_proto_msgTypes[9]
+	mi := &file_tug_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1187,7 @@ func (x *Adoption) String() string {
 func (*Adoption) ProtoMessage() {}
 
 func (x *Adoption) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[9]
+	mi := &file_tug_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1200,7 @@ func (x *Adoption) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adoption.ProtoReflect.Descriptor instead.
 func (*Adoption) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Adoption) GetNode() string {
@@ -1132,7 +1242,7 @@ var File_tug_v1_state_proto protoreflect.FileDescriptor
 
 const file_tug_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/project.proto\"\xdc\x03\n" +
+	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/project.proto\"\x8c\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
@@ -1150,7 +1260,9 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\fhttps_listen\x18\f \x01(\tR\vhttpsListen\x12'\n" +
 	"\x0fingress_problem\x18\r \x01(\tR\x0eingressProblem\x12\x10\n" +
 	"\x03mtu\x18\x0e \x01(\rR\x03mtu\x12'\n" +
-	"\x0foverlay_problem\x18\x0f \x01(\tR\x0eoverlayProblem\"\xb5\x02\n" +
+	"\x0foverlay_problem\x18\x0f \x01(\tR\x0eoverlayProblem\x12\x12\n" +
+	"\x04lost\x18\x10 \x01(\bR\x04lost\x12\x1a\n" +
+	"\bdraining\x18\x11 \x01(\bR\bdraining\"\xe3\x02\n" +
 	"\x06Layout\x12\x12\n" +
 	"\x04home\x18\x01 \x01(\tR\x04home\x12+\n" +
 	"\breplicas\x18\x02 \x03(\v2\x0f.tug.v1.ReplicaR\breplicas\x12(\n" +
@@ -1158,10 +1270,15 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\x128\n" +
 	"\breleases\x18\x05 \x03(\v2\x1c.tug.v1.Layout.ReleasesEntryR\breleases\x12\x14\n" +
 	"\x05hosts\x18\x06 \x03(\tR\x05hosts\x12\x12\n" +
-	"\x04pull\x18\a \x01(\bR\x04pull\x1a;\n" +
+	"\x04pull\x18\a \x01(\bR\x04pull\x12,\n" +
+	"\bstranded\x18\b \x03(\v2\x10.tug.v1.StrandedR\bstranded\x1a;\n" +
 	"\rReleasesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xa0\x02\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"P\n" +
+	"\bStranded\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xa0\x02\n" +
 	"\aReplica\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x12\n" +
@@ -1189,7 +1306,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\fgateway_node\x18\x05 \x01(\tR\vgatewayNode\x1a9\n" +
 	"\vBlocksEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbb\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf3\x01\n" +
 	"\x03Pin\x12\x16\n" +
 	"\x06volume\x18\x01 \x01(\tR\x06volume\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12\x12\n" +
@@ -1198,7 +1315,10 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x04used\x18\x05 \x01(\bR\x04used\x12\x1a\n" +
 	"\bexternal\x18\x06 \x01(\bR\bexternal\x12\x16\n" +
 	"\x06target\x18\a \x01(\tR\x06target\x12\x12\n" +
-	"\x04path\x18\b \x01(\tR\x04path\"\x9c\x02\n" +
+	"\x04path\x18\b \x01(\tR\x04path\x12\x1a\n" +
+	"\borphaned\x18\t \x01(\bR\borphaned\x12\x1a\n" +
+	"\bdeleting\x18\n" +
+	" \x01(\bR\bdeleting\"\x9c\x02\n" +
 	"\tContainer\x12)\n" +
 	"\areplica\x18\x01 \x01(\v2\x0f.tug.v1.ReplicaR\areplica\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x12\x1c\n" +
@@ -1262,55 +1382,57 @@ func file_tug_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tug_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_tug_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_tug_v1_state_proto_goTypes = []any{
 	(Phase)(0),                    // 0: tug.v1.Phase
 	(*Node)(nil),                  // 1: tug.v1.Node
 	(*Layout)(nil),                // 2: tug.v1.Layout
-	(*Replica)(nil),               // 3: tug.v1.Replica
-	(*Binding)(nil),               // 4: tug.v1.Binding
-	(*SlotAddress)(nil),           // 5: tug.v1.SlotAddress
-	(*Subnet)(nil),                // 6: tug.v1.Subnet
-	(*Pin)(nil),                   // 7: tug.v1.Pin
-	(*Container)(nil),             // 8: tug.v1.Container
-	(*ProjectState)(nil),          // 9: tug.v1.ProjectState
-	(*Adoption)(nil),              // 10: tug.v1.Adoption
-	nil,                           // 11: tug.v1.Layout.ReleasesEntry
-	nil,                           // 12: tug.v1.Subnet.BlocksEntry
-	nil,                           // 13: tug.v1.ProjectState.PathsEntry
-	nil,                           // 14: tug.v1.Adoption.VolumesEntry
-	nil,                           // 15: tug.v1.Adoption.PathsEntry
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(*Port)(nil),                  // 17: tug.v1.Port
-	(PathKind)(0),                 // 18: tug.v1.PathKind
+	(*Stranded)(nil),              // 3: tug.v1.Stranded
+	(*Replica)(nil),               // 4: tug.v1.Replica
+	(*Binding)(nil),               // 5: tug.v1.Binding
+	(*SlotAddress)(nil),           // 6: tug.v1.SlotAddress
+	(*Subnet)(nil),                // 7: tug.v1.Subnet
+	(*Pin)(nil),                   // 8: tug.v1.Pin
+	(*Container)(nil),             // 9: tug.v1.Container
+	(*ProjectState)(nil),          // 10: tug.v1.ProjectState
+	(*Adoption)(nil),              // 11: tug.v1.Adoption
+	nil,                           // 12: tug.v1.Layout.ReleasesEntry
+	nil,                           // 13: tug.v1.Subnet.BlocksEntry
+	nil,                           // 14: tug.v1.ProjectState.PathsEntry
+	nil,                           // 15: tug.v1.Adoption.VolumesEntry
+	nil,                           // 16: tug.v1.Adoption.PathsEntry
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*Port)(nil),                  // 18: tug.v1.Port
+	(PathKind)(0),                 // 19: tug.v1.PathKind
 }
 var file_tug_v1_state_proto_depIdxs = []int32{
-	16, // 0: tug.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
-	3,  // 1: tug.v1.Layout.replicas:type_name -> tug.v1.Replica
-	6,  // 2: tug.v1.Layout.subnets:type_name -> tug.v1.Subnet
-	7,  // 3: tug.v1.Layout.pins:type_name -> tug.v1.Pin
-	11, // 4: tug.v1.Layout.releases:type_name -> tug.v1.Layout.ReleasesEntry
-	4,  // 5: tug.v1.Replica.bindings:type_name -> tug.v1.Binding
-	5,  // 6: tug.v1.Replica.addresses:type_name -> tug.v1.SlotAddress
-	17, // 7: tug.v1.Binding.port:type_name -> tug.v1.Port
-	12, // 8: tug.v1.Subnet.blocks:type_name -> tug.v1.Subnet.BlocksEntry
-	3,  // 9: tug.v1.Container.replica:type_name -> tug.v1.Replica
-	0,  // 10: tug.v1.Container.phase:type_name -> tug.v1.Phase
-	16, // 11: tug.v1.Container.since:type_name -> google.protobuf.Timestamp
-	16, // 12: tug.v1.Container.switched_at:type_name -> google.protobuf.Timestamp
-	2,  // 13: tug.v1.ProjectState.settled:type_name -> tug.v1.Layout
-	2,  // 14: tug.v1.ProjectState.wanted:type_name -> tug.v1.Layout
-	8,  // 15: tug.v1.ProjectState.containers:type_name -> tug.v1.Container
-	13, // 16: tug.v1.ProjectState.paths:type_name -> tug.v1.ProjectState.PathsEntry
-	10, // 17: tug.v1.ProjectState.adoption:type_name -> tug.v1.Adoption
-	14, // 18: tug.v1.Adoption.volumes:type_name -> tug.v1.Adoption.VolumesEntry
-	15, // 19: tug.v1.Adoption.paths:type_name -> tug.v1.Adoption.PathsEntry
-	18, // 20: tug.v1.ProjectState.PathsEntry.value:type_name -> tug.v1.PathKind
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	17, // 0: tug.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
+	4,  // 1: tug.v1.Layout.replicas:type_name -> tug.v1.Replica
+	7,  // 2: tug.v1.Layout.subnets:type_name -> tug.v1.Subnet
+	8,  // 3: tug.v1.Layout.pins:type_name -> tug.v1.Pin
+	12, // 4: tug.v1.Layout.releases:type_name -> tug.v1.Layout.ReleasesEntry
+	3,  // 5: tug.v1.Layout.stranded:type_name -> tug.v1.Stranded
+	5,  // 6: tug.v1.Replica.bindings:type_name -> tug.v1.Binding
+	6,  // 7: tug.v1.Replica.addresses:type_name -> tug.v1.SlotAddress
+	18, // 8: tug.v1.Binding.port:type_name -> tug.v1.Port
+	13, // 9: tug.v1.Subnet.blocks:type_name -> tug.v1.Subnet.BlocksEntry
+	4,  // 10: tug.v1.Container.replica:type_name -> tug.v1.Replica
+	0,  // 11: tug.v1.Container.phase:type_name -> tug.v1.Phase
+	17, // 12: tug.v1.Container.since:type_name -> google.protobuf.Timestamp
+	17, // 13: tug.v1.Container.switched_at:type_name -> google.protobuf.Timestamp
+	2,  // 14: tug.v1.ProjectState.settled:type_name -> tug.v1.Layout
+	2,  // 15: tug.v1.ProjectState.wanted:type_name -> tug.v1.Layout
+	9,  // 16: tug.v1.ProjectState.containers:type_name -> tug.v1.Container
+	14, // 17: tug.v1.ProjectState.paths:type_name -> tug.v1.ProjectState.PathsEntry
+	11, // 18: tug.v1.ProjectState.adoption:type_name -> tug.v1.Adoption
+	15, // 19: tug.v1.Adoption.volumes:type_name -> tug.v1.Adoption.VolumesEntry
+	16, // 20: tug.v1.Adoption.paths:type_name -> tug.v1.Adoption.PathsEntry
+	19, // 21: tug.v1.ProjectState.PathsEntry.value:type_name -> tug.v1.PathKind
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_state_proto_init() }
@@ -1325,7 +1447,7 @@ func file_tug_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_state_proto_rawDesc), len(file_tug_v1_state_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -114,7 +114,11 @@ type NodeRecord struct {
 	// The SHA-256 of its public key, in hex. No other key can use its name.
 	KeyFingerprint string `protobuf:"bytes,2,opt,name=key_fingerprint,json=keyFingerprint,proto3" json:"key_fingerprint,omitempty"`
 	// What its join token fixed.
-	Grant         *NodeGrant `protobuf:"bytes,3,opt,name=grant,proto3" json:"grant,omitempty"`
+	Grant *NodeGrant `protobuf:"bytes,3,opt,name=grant,proto3" json:"grant,omitempty"`
+	// The labels that its agent or its token gave it.
+	OwnLabels []string `protobuf:"bytes,4,rep,name=own_labels,json=ownLabels,proto3" json:"own_labels,omitempty"`
+	// What operators have changed about those: true adds a label, and false takes it away.
+	LabelEdits    map[string]bool `protobuf:"bytes,5,rep,name=label_edits,json=labelEdits,proto3" json:"label_edits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -170,6 +174,131 @@ func (x *NodeRecord) GetGrant() *NodeGrant {
 	return nil
 }
 
+func (x *NodeRecord) GetOwnLabels() []string {
+	if x != nil {
+		return x.OwnLabels
+	}
+	return nil
+}
+
+func (x *NodeRecord) GetLabelEdits() map[string]bool {
+	if x != nil {
+		return x.LabelEdits
+	}
+	return nil
+}
+
+// RevocationRecord marks the key of a removed node.
+type RevocationRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name that the node had.
+	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// When it was removed.
+	RevokedAt     *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=revoked_at,json=revokedAt,proto3" json:"revoked_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevocationRecord) Reset() {
+	*x = RevocationRecord{}
+	mi := &file_tug_v1_store_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevocationRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevocationRecord) ProtoMessage() {}
+
+func (x *RevocationRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_store_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevocationRecord.ProtoReflect.Descriptor instead.
+func (*RevocationRecord) Descriptor() ([]byte, []int) {
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RevocationRecord) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *RevocationRecord) GetRevokedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RevokedAt
+	}
+	return nil
+}
+
+// RestoreRecord says that the state is a backup's, or a lone survivor's, and may be older than what the nodes run.
+// It lasts until an operator confirms it.
+type RestoreRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When the state was current.
+	TakenAt *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=taken_at,json=takenAt,proto3" json:"taken_at,omitempty"`
+	// The projects that are in force again, because their nodes ran just what the state says, or were deployed since.
+	Released      []string `protobuf:"bytes,2,rep,name=released,proto3" json:"released,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestoreRecord) Reset() {
+	*x = RestoreRecord{}
+	mi := &file_tug_v1_store_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestoreRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestoreRecord) ProtoMessage() {}
+
+func (x *RestoreRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_store_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestoreRecord.ProtoReflect.Descriptor instead.
+func (*RestoreRecord) Descriptor() ([]byte, []int) {
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *RestoreRecord) GetTakenAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.TakenAt
+	}
+	return nil
+}
+
+func (x *RestoreRecord) GetReleased() []string {
+	if x != nil {
+		return x.Released
+	}
+	return nil
+}
+
 // NodeGrant is what a join token fixes about a node, whatever its agent's flags say.
 type NodeGrant struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -185,7 +314,7 @@ type NodeGrant struct {
 
 func (x *NodeGrant) Reset() {
 	*x = NodeGrant{}
-	mi := &file_tug_v1_store_proto_msgTypes[2]
+	mi := &file_tug_v1_store_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -197,7 +326,7 @@ func (x *NodeGrant) String() string {
 func (*NodeGrant) ProtoMessage() {}
 
 func (x *NodeGrant) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_store_proto_msgTypes[2]
+	mi := &file_tug_v1_store_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -210,7 +339,7 @@ func (x *NodeGrant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeGrant.ProtoReflect.Descriptor instead.
 func (*NodeGrant) Descriptor() ([]byte, []int) {
-	return file_tug_v1_store_proto_rawDescGZIP(), []int{2}
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *NodeGrant) GetName() string {
@@ -247,7 +376,7 @@ type TokenRecord struct {
 
 func (x *TokenRecord) Reset() {
 	*x = TokenRecord{}
-	mi := &file_tug_v1_store_proto_msgTypes[3]
+	mi := &file_tug_v1_store_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -259,7 +388,7 @@ func (x *TokenRecord) String() string {
 func (*TokenRecord) ProtoMessage() {}
 
 func (x *TokenRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_store_proto_msgTypes[3]
+	mi := &file_tug_v1_store_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -272,7 +401,7 @@ func (x *TokenRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenRecord.ProtoReflect.Descriptor instead.
 func (*TokenRecord) Descriptor() ([]byte, []int) {
-	return file_tug_v1_store_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *TokenRecord) GetExpiresAt() *timestamppb.Timestamp {
@@ -304,7 +433,7 @@ type JoinToken struct {
 
 func (x *JoinToken) Reset() {
 	*x = JoinToken{}
-	mi := &file_tug_v1_store_proto_msgTypes[4]
+	mi := &file_tug_v1_store_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -316,7 +445,7 @@ func (x *JoinToken) String() string {
 func (*JoinToken) ProtoMessage() {}
 
 func (x *JoinToken) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_store_proto_msgTypes[4]
+	mi := &file_tug_v1_store_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -329,7 +458,7 @@ func (x *JoinToken) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinToken.ProtoReflect.Descriptor instead.
 func (*JoinToken) Descriptor() ([]byte, []int) {
-	return file_tug_v1_store_proto_rawDescGZIP(), []int{4}
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *JoinToken) GetAddresses() []string {
@@ -366,7 +495,7 @@ type LeaderRecord struct {
 
 func (x *LeaderRecord) Reset() {
 	*x = LeaderRecord{}
-	mi := &file_tug_v1_store_proto_msgTypes[5]
+	mi := &file_tug_v1_store_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -378,7 +507,7 @@ func (x *LeaderRecord) String() string {
 func (*LeaderRecord) ProtoMessage() {}
 
 func (x *LeaderRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_store_proto_msgTypes[5]
+	mi := &file_tug_v1_store_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -391,7 +520,7 @@ func (x *LeaderRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaderRecord.ProtoReflect.Descriptor instead.
 func (*LeaderRecord) Descriptor() ([]byte, []int) {
-	return file_tug_v1_store_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *LeaderRecord) GetId() string {
@@ -421,7 +550,7 @@ type ReleaseRecord struct {
 
 func (x *ReleaseRecord) Reset() {
 	*x = ReleaseRecord{}
-	mi := &file_tug_v1_store_proto_msgTypes[6]
+	mi := &file_tug_v1_store_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -433,7 +562,7 @@ func (x *ReleaseRecord) String() string {
 func (*ReleaseRecord) ProtoMessage() {}
 
 func (x *ReleaseRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_store_proto_msgTypes[6]
+	mi := &file_tug_v1_store_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -446,7 +575,7 @@ func (x *ReleaseRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRecord.ProtoReflect.Descriptor instead.
 func (*ReleaseRecord) Descriptor() ([]byte, []int) {
-	return file_tug_v1_store_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReleaseRecord) GetRelease() *Release {
@@ -474,7 +603,7 @@ type DefinitionRecord struct {
 
 func (x *DefinitionRecord) Reset() {
 	*x = DefinitionRecord{}
-	mi := &file_tug_v1_store_proto_msgTypes[7]
+	mi := &file_tug_v1_store_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -486,7 +615,7 @@ func (x *DefinitionRecord) String() string {
 func (*DefinitionRecord) ProtoMessage() {}
 
 func (x *DefinitionRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_store_proto_msgTypes[7]
+	mi := &file_tug_v1_store_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -499,7 +628,7 @@ func (x *DefinitionRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DefinitionRecord.ProtoReflect.Descriptor instead.
 func (*DefinitionRecord) Descriptor() ([]byte, []int) {
-	return file_tug_v1_store_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DefinitionRecord) GetSealedProject() []byte {
@@ -524,7 +653,7 @@ type CertificateRecord struct {
 
 func (x *CertificateRecord) Reset() {
 	*x = CertificateRecord{}
-	mi := &file_tug_v1_store_proto_msgTypes[8]
+	mi := &file_tug_v1_store_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +665,7 @@ func (x *CertificateRecord) String() string {
 func (*CertificateRecord) ProtoMessage() {}
 
 func (x *CertificateRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_store_proto_msgTypes[8]
+	mi := &file_tug_v1_store_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -549,7 +678,7 @@ func (x *CertificateRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertificateRecord.ProtoReflect.Descriptor instead.
 func (*CertificateRecord) Descriptor() ([]byte, []int) {
-	return file_tug_v1_store_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CertificateRecord) GetChain() string {
@@ -590,7 +719,7 @@ type IssuerRecord struct {
 
 func (x *IssuerRecord) Reset() {
 	*x = IssuerRecord{}
-	mi := &file_tug_v1_store_proto_msgTypes[9]
+	mi := &file_tug_v1_store_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -602,7 +731,7 @@ func (x *IssuerRecord) String() string {
 func (*IssuerRecord) ProtoMessage() {}
 
 func (x *IssuerRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_store_proto_msgTypes[9]
+	mi := &file_tug_v1_store_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -615,7 +744,7 @@ func (x *IssuerRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssuerRecord.ProtoReflect.Descriptor instead.
 func (*IssuerRecord) Descriptor() ([]byte, []int) {
-	return file_tug_v1_store_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *IssuerRecord) GetDirectory() string {
@@ -661,7 +790,7 @@ type SecretRecord struct {
 
 func (x *SecretRecord) Reset() {
 	*x = SecretRecord{}
-	mi := &file_tug_v1_store_proto_msgTypes[10]
+	mi := &file_tug_v1_store_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -673,7 +802,7 @@ func (x *SecretRecord) String() string {
 func (*SecretRecord) ProtoMessage() {}
 
 func (x *SecretRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_store_proto_msgTypes[10]
+	mi := &file_tug_v1_store_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -686,7 +815,7 @@ func (x *SecretRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretRecord.ProtoReflect.Descriptor instead.
 func (*SecretRecord) Descriptor() ([]byte, []int) {
-	return file_tug_v1_store_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SecretRecord) GetVersion() uint64 {
@@ -721,7 +850,7 @@ type LoginRecord struct {
 
 func (x *LoginRecord) Reset() {
 	*x = LoginRecord{}
-	mi := &file_tug_v1_store_proto_msgTypes[11]
+	mi := &file_tug_v1_store_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -733,7 +862,7 @@ func (x *LoginRecord) String() string {
 func (*LoginRecord) ProtoMessage() {}
 
 func (x *LoginRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_store_proto_msgTypes[11]
+	mi := &file_tug_v1_store_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -746,7 +875,7 @@ func (x *LoginRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoginRecord.ProtoReflect.Descriptor instead.
 func (*LoginRecord) Descriptor() ([]byte, []int) {
-	return file_tug_v1_store_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LoginRecord) GetSealedLogin() []byte {
@@ -768,12 +897,26 @@ const file_tug_v1_store_proto_rawDesc = "" +
 	"generation\x18\x03 \x01(\x04R\n" +
 	"generation\x12%\n" +
 	"\x0eca_certificate\x18\x04 \x01(\tR\rcaCertificate\x12\"\n" +
-	"\rsealed_ca_key\x18\x05 \x01(\fR\vsealedCaKey\"\x80\x01\n" +
+	"\rsealed_ca_key\x18\x05 \x01(\fR\vsealedCaKey\"\xa3\x02\n" +
 	"\n" +
 	"NodeRecord\x12 \n" +
 	"\x04node\x18\x01 \x01(\v2\f.tug.v1.NodeR\x04node\x12'\n" +
 	"\x0fkey_fingerprint\x18\x02 \x01(\tR\x0ekeyFingerprint\x12'\n" +
-	"\x05grant\x18\x03 \x01(\v2\x11.tug.v1.NodeGrantR\x05grant\"b\n" +
+	"\x05grant\x18\x03 \x01(\v2\x11.tug.v1.NodeGrantR\x05grant\x12\x1d\n" +
+	"\n" +
+	"own_labels\x18\x04 \x03(\tR\townLabels\x12C\n" +
+	"\vlabel_edits\x18\x05 \x03(\v2\".tug.v1.NodeRecord.LabelEditsEntryR\n" +
+	"labelEdits\x1a=\n" +
+	"\x0fLabelEditsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\bR\x05value:\x028\x01\"a\n" +
+	"\x10RevocationRecord\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x129\n" +
+	"\n" +
+	"revoked_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\trevokedAt\"b\n" +
+	"\rRestoreRecord\x125\n" +
+	"\btaken_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\atakenAt\x12\x1a\n" +
+	"\breleased\x18\x02 \x03(\tR\breleased\"b\n" +
 	"\tNodeGrant\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06labels\x18\x02 \x03(\tR\x06labels\x12\x1d\n" +
@@ -828,36 +971,42 @@ func file_tug_v1_store_proto_rawDescGZIP() []byte {
 	return file_tug_v1_store_proto_rawDescData
 }
 
-var file_tug_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_tug_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_tug_v1_store_proto_goTypes = []any{
 	(*ClusterRecord)(nil),         // 0: tug.v1.ClusterRecord
 	(*NodeRecord)(nil),            // 1: tug.v1.NodeRecord
-	(*NodeGrant)(nil),             // 2: tug.v1.NodeGrant
-	(*TokenRecord)(nil),           // 3: tug.v1.TokenRecord
-	(*JoinToken)(nil),             // 4: tug.v1.JoinToken
-	(*LeaderRecord)(nil),          // 5: tug.v1.LeaderRecord
-	(*ReleaseRecord)(nil),         // 6: tug.v1.ReleaseRecord
-	(*DefinitionRecord)(nil),      // 7: tug.v1.DefinitionRecord
-	(*CertificateRecord)(nil),     // 8: tug.v1.CertificateRecord
-	(*IssuerRecord)(nil),          // 9: tug.v1.IssuerRecord
-	(*SecretRecord)(nil),          // 10: tug.v1.SecretRecord
-	(*LoginRecord)(nil),           // 11: tug.v1.LoginRecord
-	(*Node)(nil),                  // 12: tug.v1.Node
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
-	(*Release)(nil),               // 14: tug.v1.Release
+	(*RevocationRecord)(nil),      // 2: tug.v1.RevocationRecord
+	(*RestoreRecord)(nil),         // 3: tug.v1.RestoreRecord
+	(*NodeGrant)(nil),             // 4: tug.v1.NodeGrant
+	(*TokenRecord)(nil),           // 5: tug.v1.TokenRecord
+	(*JoinToken)(nil),             // 6: tug.v1.JoinToken
+	(*LeaderRecord)(nil),          // 7: tug.v1.LeaderRecord
+	(*ReleaseRecord)(nil),         // 8: tug.v1.ReleaseRecord
+	(*DefinitionRecord)(nil),      // 9: tug.v1.DefinitionRecord
+	(*CertificateRecord)(nil),     // 10: tug.v1.CertificateRecord
+	(*IssuerRecord)(nil),          // 11: tug.v1.IssuerRecord
+	(*SecretRecord)(nil),          // 12: tug.v1.SecretRecord
+	(*LoginRecord)(nil),           // 13: tug.v1.LoginRecord
+	nil,                           // 14: tug.v1.NodeRecord.LabelEditsEntry
+	(*Node)(nil),                  // 15: tug.v1.Node
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*Release)(nil),               // 17: tug.v1.Release
 }
 var file_tug_v1_store_proto_depIdxs = []int32{
-	12, // 0: tug.v1.NodeRecord.node:type_name -> tug.v1.Node
-	2,  // 1: tug.v1.NodeRecord.grant:type_name -> tug.v1.NodeGrant
-	13, // 2: tug.v1.TokenRecord.expires_at:type_name -> google.protobuf.Timestamp
-	2,  // 3: tug.v1.TokenRecord.grant:type_name -> tug.v1.NodeGrant
-	14, // 4: tug.v1.ReleaseRecord.release:type_name -> tug.v1.Release
-	13, // 5: tug.v1.SecretRecord.updated_at:type_name -> google.protobuf.Timestamp
-	6,  // [6:6] is the sub-list for method output_type
-	6,  // [6:6] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	15, // 0: tug.v1.NodeRecord.node:type_name -> tug.v1.Node
+	4,  // 1: tug.v1.NodeRecord.grant:type_name -> tug.v1.NodeGrant
+	14, // 2: tug.v1.NodeRecord.label_edits:type_name -> tug.v1.NodeRecord.LabelEditsEntry
+	16, // 3: tug.v1.RevocationRecord.revoked_at:type_name -> google.protobuf.Timestamp
+	16, // 4: tug.v1.RestoreRecord.taken_at:type_name -> google.protobuf.Timestamp
+	16, // 5: tug.v1.TokenRecord.expires_at:type_name -> google.protobuf.Timestamp
+	4,  // 6: tug.v1.TokenRecord.grant:type_name -> tug.v1.NodeGrant
+	17, // 7: tug.v1.ReleaseRecord.release:type_name -> tug.v1.Release
+	16, // 8: tug.v1.SecretRecord.updated_at:type_name -> google.protobuf.Timestamp
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_store_proto_init() }
@@ -867,14 +1016,14 @@ func file_tug_v1_store_proto_init() {
 	}
 	file_tug_v1_release_proto_init()
 	file_tug_v1_state_proto_init()
-	file_tug_v1_store_proto_msgTypes[2].OneofWrappers = []any{}
+	file_tug_v1_store_proto_msgTypes[4].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_store_proto_rawDesc), len(file_tug_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

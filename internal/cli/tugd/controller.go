@@ -10,6 +10,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -47,6 +48,7 @@ first start makes the cluster, and writes the credential admin.yaml in the data 
 	flags.StringVar(&config.EtcdKey, "etcd-key", "", "the `file` of that certificate's key")
 	flags.StringSliceVar(&pools, "subnet-pool", nil, "an IPv4 `prefix` to take project networks from; repeatable (default: 10.208.0.0/12, then 172.16.0.0/12)")
 	flags.BoolVar(&config.PublicOverlay, "overlay-public", false, "let the overlay, which is not encrypted, run between public addresses")
+	flags.DurationVar(&config.NodeGrace, "node-grace", 6*time.Second, "how long a node may be silent before its replicas without data start elsewhere")
 	flags.StringVar(&config.ACMEDirectory, "acme-directory", "", "the `URL` of the ACME directory to order certificates from (default: Let's Encrypt)")
 	flags.StringVar(&config.ACMEEmail, "acme-email", "", "a contact `address` for the ACME account")
 	flags.StringVar(&config.ACMECA, "acme-ca", "", "a `file` of CA certificates by which to trust that directory (default: the system's)")
@@ -60,6 +62,9 @@ first start makes the cluster, and writes the credential admin.yaml in the data 
 		}
 		if err := checkEtcd(config, flags.Changed("etcd-listen")); err != nil {
 			return err
+		}
+		if config.NodeGrace < 3*time.Second {
+			return cli.Usagef("--node-grace must be at least 3s, which is when a silent node counts as offline")
 		}
 		if err := checkACME(config); err != nil {
 			return err
