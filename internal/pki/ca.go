@@ -17,7 +17,11 @@ import (
 )
 
 const (
-	lifetime = 10 * 365 * 24 * time.Hour
+	year       = 365 * 24 * time.Hour
+	caLifetime = 100 * year
+	// Nodes and controllers renew their own certificates. An admin's is a file that nothing renews.
+	memberLifetime = year
+	adminLifetime  = 10 * year
 	// backdate lets a machine whose clock is behind accept a new certificate.
 	backdate = 24 * time.Hour
 )
@@ -37,7 +41,7 @@ func NewCA(name string) (*CA, error) {
 	if err != nil {
 		return nil, err
 	}
-	template := newTemplate(name)
+	template := newTemplate(name, caLifetime)
 	template.IsCA, template.MaxPathLenZero = true, true
 	template.KeyUsage = x509.KeyUsageCertSign
 	der, err := x509.CreateCertificate(rand.Reader, template, template, signer.Public(), signer)
@@ -66,7 +70,11 @@ func (ca *CA) Hash() []byte {
 // controller's can be used by a server. It also names loopback, for clients
 // such as etcdctl that check a host name.
 func (ca *CA) Sign(id Identity, public crypto.PublicKey) (string, error) {
-	template := newTemplate(id.Name)
+	lifetime := memberLifetime
+	if id.Role == RoleAdmin {
+		lifetime = adminLifetime
+	}
+	template := newTemplate(id.Name, lifetime)
 	template.URIs = append(template.URIs, id.uri())
 	template.KeyUsage = x509.KeyUsageDigitalSignature
 	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
@@ -119,7 +127,7 @@ func Request(key string) ([]byte, error) {
 	return x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, signer)
 }
 
-func newTemplate(name string) *x509.Certificate {
+func newTemplate(name string, lifetime time.Duration) *x509.Certificate {
 	now := time.Now()
 	return &x509.Certificate{
 		Subject:               pkix.Name{CommonName: name},

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/google/renameio/v2/maybe"
 	"go.yaml.in/yaml/v4"
@@ -53,6 +54,16 @@ func (c *Credential) Identity() (Identity, error) {
 		return Identity{}, err
 	}
 	return IdentityOf(pair.Leaf)
+}
+
+// RenewalDue reports whether half of the certificate's life has passed, or it cannot be read.
+func (c *Credential) RenewalDue(now time.Time) bool {
+	pair, _, err := c.parse()
+	return err != nil || renewalDue(pair.Leaf, now)
+}
+
+func renewalDue(cert *x509.Certificate, now time.Time) bool {
+	return now.Sub(cert.NotBefore) >= cert.NotAfter.Sub(now)
 }
 
 // parse returns the key pair, with the CA at the end of its chain, and the CA as a pool.

@@ -7,6 +7,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"sync"
+	"time"
 )
 
 // ServerTLS verifies every client certificate, but lets a client in without
@@ -22,6 +24,40 @@ func (c *Credential) ServerTLS() (*tls.Config, error) {
 		ClientCAs:    roots,
 		ClientAuth:   tls.VerifyClientCertIfGiven,
 	}, nil
+}
+
+// ServerTLS is Credential.ServerTLS with a certificate that the CA issues, and
+// issues again at the first handshake after its renewal is due.
+func (ca *CA) ServerTLS(id Identity) (*tls.Config, error) {
+	credential, err := ca.Issue(id)
+	if err != nil {
+		return nil, err
+	}
+	config, err := credential.ServerTLS()
+	if err != nil {
+		return nil, err
+	}
+	var mu sync.Mutex
+	current := &config.Certificates[0]
+	config.Certificates = nil
+	config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		// A clock that has been set back makes a certificate as useless as age does.
+		if now := time.Now(); renewalDue(current.Leaf, now) || now.Before(current.Leaf.NotBefore) {
+			credential, err := ca.Issue(id)
+			if err != nil {
+				return nil, err
+			}
+			pair, _, err := credential.parse()
+			if err != nil {
+				return nil, err
+			}
+			current = &pair
+		}
+		return current, nil
+	}
+	return config, nil
 }
 
 // ClientTLS presents the credential to a controller of its cluster, and to no one else.
