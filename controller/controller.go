@@ -158,6 +158,7 @@ func (c *controller) serve(ctx context.Context) error {
 	defer doorOpen.Wait()
 	defer cancel()
 	doorOpen.Go(func() { c.door.Serve(ctx) })
+	defer c.startSweeping(ctx)()
 
 	for ctx.Err() == nil {
 		if address, ok := c.otherLeader(ctx); ok {
@@ -183,7 +184,9 @@ func (c *controller) serve(ctx context.Context) error {
 type fatalError struct{ error }
 
 func (c *controller) lead(ctx context.Context) error {
+	stopMirroring := c.startMirroring(ctx)
 	term, err := c.store.Campaign(ctx, c.self)
+	stopMirroring()
 	if err != nil {
 		return err
 	}
@@ -205,11 +208,6 @@ func (c *controller) lead(ctx context.Context) error {
 	if err := c.announce(); err != nil {
 		return fatalError{err}
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	var sweeping sync.WaitGroup
-	defer sweeping.Wait()
-	defer cancel()
-	sweeping.Go(func() { sweepBlobs(ctx, c.blobs, l.Cargo, c.cfg.Logger) })
 	return l.Run(ctx)
 }
 

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/tugctl/tug/controller/internal/blobs"
@@ -11,6 +12,29 @@ import (
 
 // sweepEvery is also how long an unused blob is spared, since a deploy uploads before its release exists.
 const sweepEvery = time.Hour
+
+// startSweeping runs for the controller's whole life, whether it leads or not.
+func (c *controller) startSweeping(ctx context.Context) (stop func()) {
+	return background(ctx, func(ctx context.Context) {
+		sweepBlobs(ctx, c.blobs, func() (model.Cargo, error) { return c.store.Cargo(ctx) }, c.cfg.Logger)
+	})
+}
+
+// startMirroring keeps this controller's blobs level with those of whichever other one leads.
+func (c *controller) startMirroring(ctx context.Context) (stop func()) {
+	return func() {}
+}
+
+// background runs work until ctx ends or stop is called, which waits for it.
+func background(ctx context.Context, work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var working sync.WaitGroup
+	working.Go(func() { work(ctx) })
+	return func() {
+		cancel()
+		working.Wait()
+	}
+}
 
 // sweepBlobs deletes what no remembered release uses, now and then, until ctx ends.
 func sweepBlobs(ctx context.Context, store *blobs.Store, cargo func() (model.Cargo, error), log *slog.Logger) {

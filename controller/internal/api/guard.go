@@ -21,6 +21,7 @@ var anyMember = []pki.Role{pki.RoleAdmin, pki.RoleNode, pki.RoleController}
 var allowed = map[string][]pki.Role{
 	"/tug.v1.OperatorService":                   {pki.RoleAdmin},
 	"/tug.v1.AgentService":                      {pki.RoleNode},
+	"/tug.v1.MirrorService":                     {pki.RoleController},
 	"/grpc.health.v1.Health":                    anyMember,
 	"/grpc.reflection.v1.ServerReflection":      anyMember,
 	"/grpc.reflection.v1alpha.ServerReflection": anyMember,

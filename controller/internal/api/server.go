@@ -10,6 +10,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/blobs"
 	"github.com/tugctl/tug/controller/internal/leader"
+	"github.com/tugctl/tug/controller/internal/mirror"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
@@ -24,6 +25,7 @@ type backend struct {
 	// addresses are the controller's advertised ones.
 	addresses []string
 	logs      *logRelay
+	mirrors   *mirror.Hub
 }
 
 // NewServer returns the server for one term.
@@ -37,9 +39,11 @@ func NewServer(l *leader.Leader, term *store.Term, content *blobs.Store, address
 		return nil, err
 	}
 	b := &backend{leader: l, term: term, blobs: content, addresses: addresses, logs: newLogRelay()}
+	b.mirrors = mirror.NewHub(content, l.Cargo, term.Standbys)
 	server := grpc.NewServer(append(link.ServerOptions(config), grpc.UnaryInterceptor(b.guardUnary), grpc.StreamInterceptor(b.guardStream))...)
 	tugv1.RegisterOperatorServiceServer(server, operatorService{backend: b})
 	tugv1.RegisterAgentServiceServer(server, agentService{backend: b})
+	tugv1.RegisterMirrorServiceServer(server, mirrorService{backend: b})
 	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
 	reflection.Register(server)
 	return server, nil

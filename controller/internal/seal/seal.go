@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // KeySize is the length in bytes of a cluster's sealing key.
@@ -22,6 +23,7 @@ var ErrWrongKey = errors.New("the sealing key does not open it")
 type Key struct {
 	aead    cipher.AEAD
 	hashKey []byte
+	secret  []byte
 }
 
 // New derives separate keys for sealing and hashing from the cluster's key.
@@ -38,8 +40,11 @@ func New(secret []byte) (*Key, error) {
 		return nil, err
 	}
 	aead, err := cipher.NewGCMWithRandomNonce(block)
-	return &Key{aead: aead, hashKey: keys[KeySize:]}, err
+	return &Key{aead: aead, hashKey: keys[KeySize:], secret: slices.Clone(secret)}, err
 }
+
+// Secret returns what New was given, for a backup or another controller.
+func (k *Key) Secret() []byte { return slices.Clone(k.secret) }
 
 // Seal encrypts a value for one place, so that it cannot be copied to another.
 func (k *Key) Seal(place string, plain []byte) []byte {

@@ -11,7 +11,7 @@ import (
 
 var notBuilt = []string{
 	"exec", "run", "scale", "restart", "events", "doctor",
-	"controller", "volume", "credential", "manifest",
+	"volume", "credential", "manifest",
 	"node label", "node drain", "node resume", "node rm",
 	"status --watch",
 }
@@ -37,7 +37,7 @@ func Main() int {
 		"the credential `file` (default: $TUG_CONFIG, else this machine's admin.yaml)")
 	root.AddCommand(a.deployCommand(), a.configCommand(), a.statusCommand(), a.psCommand(),
 		a.historyCommand(), a.rollbackCommand(), a.logsCommand(), a.rmCommand(), a.nodeCommand(),
-		a.secretCommand(), a.registryCommand())
+		a.secretCommand(), a.registryCommand(), a.controllerCommand())
 	cli.Refuse(root, notBuilt...)
 	return cli.Run(root)
 }

@@ -48,7 +48,7 @@ over its variable, and commas separate the values of a repeatable one.`,
 		cmd.Args, cmd.PreRunE = cli.NoArgs, readEnvironment
 		root.AddCommand(cmd)
 	}
-	root.AddCommand(ingressCommand())
+	root.AddCommand(ingressCommand(), restoreCommand())
 	cli.Refuse(root, notBuilt...)
 	return root
 }
