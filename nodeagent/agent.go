@@ -47,8 +47,8 @@ type Config struct {
 	Ingress *IngressConfig
 	// Controllers are addresses, as HOST:PORT, to try besides the saved ones.
 	Controllers []string
-	// Token returns a join token. It is called only if the node has not joined,
-	// and may be nil.
+	// Token returns a join token. It is called only if the node has not joined, or
+	// finds on starting that it has been removed. It may be nil.
 	Token func(context.Context) (string, error)
 	// Logger gets the agent's log. Nil means slog's default.
 	Logger *slog.Logger
@@ -56,19 +56,27 @@ type Config struct {
 
 // agent is a node that has joined.
 type agent struct {
-	cfg        Config
-	log        *slog.Logger
-	dir        *datadir.Dir
-	credential *pki.Credential
-	engine     *engine.Engine
-	projects   *project.Set
-	blobs      *blob.Cache
+	cfg      Config
+	log      *slog.Logger
+	dir      *datadir.Dir
+	member   *membership
+	engine   *engine.Engine
+	projects *project.Set
+	blobs    *blob.Cache
 	// current is the session that a controller has welcomed, or nil.
 	current atomic.Pointer[session]
 	// ingress is nil on a node without one.
 	ingress *ingress.Supervisor
-	// factsChanged is a one-slot signal that the hello may differ.
-	factsChanged chan struct{}
+	facts   *factSheet
+	// dockerDead makes the node fall silent.
+	dockerDead atomic.Bool
+	// renewalRefused is the last answer to Renew, if that says that the node is no member.
+	renewalRefused atomic.Pointer[error]
+
+	// The rest belong to stayConnected. wasMember says that a controller has accepted the
+	// node in this run, and refusal is the logged reason for which none does now.
+	wasMember bool
+	refusal   string
 }
 
 // Run runs the agent until ctx ends, and then returns nil. It leaves every
@@ -86,7 +94,7 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 	defer dir.Close()
-	a := &agent{cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()), dir: dir, factsChanged: make(chan struct{}, 1)}
+	a := &agent{cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()), dir: dir, facts: newFactSheet()}
 	if cfg.Ingress != nil && cfg.Ingress.StopWithAgent {
 		defer a.stopIngress()
 	}
@@ -97,10 +105,12 @@ func Run(ctx context.Context, cfg Config) error {
 }
 
 func (a *agent) run(ctx context.Context) error {
-	if err := a.enrol(ctx); err != nil {
+	credential, err := a.enrol(ctx)
+	if err != nil {
 		return err
 	}
-	id, err := a.credential.Identity()
+	a.member = newMembership(a.dir.CredentialFile(), credential, a.cfg.Controllers)
+	id, err := credential.Identity()
 	if err != nil {
 		return err
 	}
@@ -132,34 +142,39 @@ func (a *agent) run(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { a.superviseIngress(ctx) })
+	running.Go(func() { a.keepMembership(ctx) })
 	if !a.awaitDocker(ctx) {
 		return nil
 	}
 	a.log.Info("agent started", "docker", a.engine.Version())
 	running.Go(func() { a.projects.Run(ctx) })
+	running.Go(func() { a.watchDocker(ctx, a.engine.Ping) })
+	a.gatherFacts(ctx)
+	running.Go(func() { a.watchHello(ctx) })
+	running.Go(func() { a.watchCompose(ctx) })
 	a.stayConnected(ctx)
 	return nil
 }
 
 // enrol gets the node's credential. A new node needs Docker before it joins, so
 // that a machine that cannot work takes no name.
-func (a *agent) enrol(ctx context.Context) (err error) {
-	a.credential, err = pki.LoadCredential(a.dir.CredentialFile())
+func (a *agent) enrol(ctx context.Context) (*pki.Credential, error) {
+	credential, err := pki.LoadCredential(a.dir.CredentialFile())
 	if errors.Is(err, fs.ErrNotExist) {
 		daemon, err := engine.Connect(ctx, client.FromEnv)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		daemon.Close()
-		a.credential, err = join(ctx, a.cfg, a.dir)
-		return err
+		return join(ctx, a.cfg, a.dir)
 	} else if err != nil {
-		return err
+		return nil, err
 	}
-	if id, _ := a.credential.Identity(); a.cfg.Name != "" && a.cfg.Name != id.Name {
-		return fmt.Errorf("this node joined as %q and cannot become %q; leave out --name, or join anew with an empty --data-dir", id.Name, a.cfg.Name)
+	if id, _ := credential.Identity(); a.cfg.Name != "" && a.cfg.Name != id.Name {
+		return nil, fmt.Errorf("this node joined as %q and cannot become %q; leave out --name, or drain and remove the node, delete %s and join anew",
+			id.Name, a.cfg.Name, a.dir.CredentialFile())
 	}
-	return nil
+	return credential, nil
 }
 
 // awaitDocker waits until ctx ends, since after a reboot the agent may be up

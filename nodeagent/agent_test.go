@@ -228,9 +228,8 @@ func TestSessions(t *testing.T) {
 	receive(t, s.stream.Context().Done())
 	s = receive(t, second.sessions)
 	must(t, log.has("epoch 1.9 is older than 2.5"))
-	s.end <- status.Error(codes.PermissionDenied, "the node was removed")
+	s.end <- status.Error(codes.Unavailable, "there is no leader")
 	s = receive(t, first.sessions)
-	must(t, log.has("does not accept this node"))
 
 	t.Log("a new session gets every report again")
 	say(t, s.stream, `welcome {epoch {generation: 2 revision: 5}}`, plan, `end_marker {}`)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -20,58 +21,102 @@ const (
 	helloTimeout = 2 * time.Second
 )
 
-// watchFacts yields a hello at once, with Compose's inventory unless Docker is
-// away or slow. Each then follows by itself whenever it would differ.
-func (s *session) watchFacts(ctx context.Context, facts chan<- *tugv1.SessionRequest) {
-	yield := func(message *tugv1.SessionRequest) {
-		select {
-		case facts <- message:
-		case <-ctx.Done():
-		}
+// facts are what a node tells of itself. compose is nil until Docker has answered.
+type facts struct {
+	hello   *tugv1.Node
+	compose *tugv1.ComposeInventory
+}
+
+// since returns the messages that bring a controller up to date.
+func (f facts) since(told facts) (messages []*tugv1.SessionRequest) {
+	if !proto.Equal(f.hello, told.hello) {
+		messages = append(messages, &tugv1.SessionRequest{Message: &tugv1.SessionRequest_Hello{Hello: f.hello}})
 	}
+	if !proto.Equal(f.compose, told.compose) {
+		messages = append(messages, &tugv1.SessionRequest{Compose: f.compose})
+	}
+	return messages
+}
+
+// factSheet holds the latest facts, so that no session waits for Docker.
+type factSheet struct {
+	// stale and changed are one-slot signals: that the hello may differ, and that the facts do.
+	stale, changed chan struct{}
+
+	mu    sync.Mutex
+	facts facts
+}
+
+func newFactSheet() *factSheet {
+	return &factSheet{stale: make(chan struct{}, 1), changed: make(chan struct{}, 1)}
+}
+
+func (f *factSheet) current() facts {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.facts
+}
+
+func (f *factSheet) update(change func(*facts)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	change(&f.facts)
+	nudge(f.changed)
+}
+
+// gatherFacts finds the first ones, without Compose's inventory if Docker is away or slow.
+func (a *agent) gatherFacts(ctx context.Context) {
+	var both sync.WaitGroup
+	defer both.Wait()
+	both.Go(func() { a.refreshHello(ctx) })
 	brief, cancel := context.WithTimeout(ctx, helloTimeout)
-	inventory, _ := s.engine.ComposeInventory(brief)
-	cancel()
-	last, _ := s.hello(ctx)
-	yield(&tugv1.SessionRequest{Message: &tugv1.SessionRequest_Hello{Hello: last}, Compose: inventory})
-	s.tasks.Go(func() { s.watchCompose(ctx, inventory, yield) })
+	defer cancel()
+	a.refreshCompose(brief)
+}
+
+func (a *agent) watchHello(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-s.factsChanged:
+		case <-a.facts.stale:
 		case <-time.After(helloEvery):
 		}
-		hello, complete := s.hello(ctx)
-		if !complete {
-			hello.Routes = last.GetRoutes()
-		}
-		if !proto.Equal(hello, last) {
-			last = hello
-			yield(&tugv1.SessionRequest{Message: &tugv1.SessionRequest_Hello{Hello: hello}})
-		}
+		a.refreshHello(ctx)
 	}
 }
 
-// watchCompose yields each inventory that differs from the last, which is nil if none has been sent.
-func (s *session) watchCompose(ctx context.Context, last *tugv1.ComposeInventory, yield func(*tugv1.SessionRequest)) {
-	for failed := last == nil; ; {
+func (a *agent) refreshHello(ctx context.Context) {
+	hello, complete := a.hello(ctx)
+	a.facts.update(func(f *facts) {
+		if !complete && f.hello != nil {
+			hello.Routes = f.hello.GetRoutes()
+		}
+		f.hello = hello
+	})
+}
+
+func (a *agent) watchCompose(ctx context.Context) {
+	for current := a.facts.current().compose != nil; ; current = a.refreshCompose(ctx) {
 		var retry <-chan time.Time
-		if failed {
+		if !current {
 			retry = time.After(helloTimeout)
 		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-s.engine.ComposeChanged():
+		case <-a.engine.ComposeChanged():
 		case <-retry:
 		}
-		inventory, err := s.engine.ComposeInventory(ctx)
-		if failed = err != nil; !failed && !proto.Equal(inventory, last) {
-			last = inventory
-			yield(&tugv1.SessionRequest{Compose: inventory})
-		}
 	}
+}
+
+func (a *agent) refreshCompose(ctx context.Context) (ok bool) {
+	inventory, err := a.engine.ComposeInventory(ctx)
+	if err == nil {
+		a.facts.update(func(f *facts) { f.compose = inventory })
+	}
+	return err == nil
 }
 
 // hello describes the node as well as it can, and says whether its routes are complete.

@@ -47,10 +47,7 @@ func (a *agent) newSupervisor() *ingress.Supervisor {
 func (a *agent) ingressChanged(project string) {
 	a.projects.IngressChanged(project)
 	if project == "" {
-		select {
-		case a.factsChanged <- struct{}{}:
-		default:
-		}
+		nudge(a.facts.stale)
 	}
 }
 

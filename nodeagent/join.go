@@ -25,20 +25,18 @@ const (
 	joinRetry   = 100 * time.Millisecond
 )
 
+var errOldToken = errors.New("the token is the one that the node has joined with")
+
 // join trades the configured token for a credential, and saves that.
 func join(ctx context.Context, cfg Config, dir *datadir.Dir) (*pki.Credential, error) {
 	if cfg.Token == nil {
 		return nil, errors.New("this node has not joined a cluster; get a token with `tugctl node token` and pass it as --join")
 	}
-	text, err := cfg.Token(ctx)
+	token, err := cfg.token(ctx)
 	if err != nil {
 		return nil, err
 	}
-	token, err := pki.ParseToken(text)
-	if err != nil {
-		return nil, err
-	}
-	request := &tugv1.JoinRequest{Secret: token.GetSecret(), Name: cfg.Name}
+	request := &tugv1.JoinRequest{Name: cfg.Name}
 	if cfg.Name == "" {
 		host, err := os.Hostname()
 		if err != nil {
@@ -46,18 +44,65 @@ func join(ctx context.Context, cfg Config, dir *datadir.Dir) (*pki.Credential, e
 		}
 		request.Name, request.NameIsDefault = strings.ToLower(host), true
 	}
+	credential, err := trade(ctx, token, request, dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := dir.ForgetCluster(); err != nil {
+		return nil, err
+	}
+	return credential, settle(dir, token, func() error { return credential.Save(dir.CredentialFile()) })
+}
+
+// rejoin gives a removed node a new key. It keeps its name, which its containers' and volumes' labels have.
+func (a *agent) rejoin(ctx context.Context) error {
+	token, err := a.cfg.token(ctx)
+	if err != nil {
+		return err
+	}
+	// A token that is still in the node's settings must not undo its removal.
+	if pki.Fingerprint(token.GetSecret()) == a.dir.JoinedWith() {
+		return errOldToken
+	}
+	old := a.member.current()
+	if !old.HasCA(token.GetCaHash()) {
+		return fmt.Errorf("the token is for another cluster; to move the node there, remove its containers and delete %s", a.dir.CredentialFile())
+	}
+	id, err := old.Identity()
+	if err != nil {
+		return err
+	}
+	credential, err := trade(ctx, token, &tugv1.JoinRequest{Name: id.Name}, a.dir)
+	if err != nil {
+		return fmt.Errorf("as %q, it %w", id.Name, err)
+	}
+	a.member.update(func(c *pki.Credential) { *c = *credential })
+	a.renewalRefused.Store(nil)
+	return settle(a.dir, token, a.member.save)
+}
+
+func (cfg Config) token(ctx context.Context) (*tugv1.JoinToken, error) {
+	text, err := cfg.Token(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return pki.ParseToken(text)
+}
+
+// trade completes a request that has a name, and makes it.
+func trade(ctx context.Context, token *tugv1.JoinToken, request *tugv1.JoinRequest, dir *datadir.Dir) (*pki.Credential, error) {
 	key, err := lastingKey(dir.KeyFile())
 	if err != nil {
-		return nil, fmt.Errorf("make the node's key: %w", err)
+		return nil, fmt.Errorf("cannot make the node's key: %w", err)
 	}
+	request.Secret = token.GetSecret()
 	if request.Csr, err = pki.Request(key); err != nil {
-		return nil, fmt.Errorf("%s: %w; delete it to make a new key", dir.KeyFile(), err)
+		return nil, fmt.Errorf("cannot use %s: %w; delete it to make a new key", dir.KeyFile(), err)
 	}
 	response, err := askToJoin(ctx, token, request)
 	if err != nil {
 		return nil, fmt.Errorf("cannot join: %w", err)
 	}
-
 	credential := &pki.Credential{
 		Addresses:   token.GetAddresses(),
 		CA:          response.GetCaCertificate(),
@@ -67,13 +112,15 @@ func join(ctx context.Context, cfg Config, dir *datadir.Dir) (*pki.Credential, e
 	if _, err := credential.Identity(); err != nil {
 		return nil, fmt.Errorf("cannot join: the controller's answer is unusable: %w", err)
 	}
-	if err := dir.ForgetCluster(); err != nil {
-		return nil, err
+	return credential, nil
+}
+
+// settle makes a join last. Until the credential is saved, the same token and key can repeat it.
+func settle(dir *datadir.Dir, token *tugv1.JoinToken, saveCredential func() error) error {
+	if err := saveCredential(); err != nil {
+		return fmt.Errorf("save the node's credential: %w", err)
 	}
-	if err := credential.Save(dir.CredentialFile()); err != nil {
-		return nil, fmt.Errorf("save the node's credential: %w", err)
-	}
-	return credential, os.Remove(dir.KeyFile())
+	return errors.Join(os.Remove(dir.KeyFile()), dir.SaveJoinedWith(pki.Fingerprint(token.GetSecret())))
 }
 
 // lastingKey returns the same key at every call. The controller binds the

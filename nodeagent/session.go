@@ -5,122 +5,97 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"slices"
+	"net/netip"
 	"sync"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/peer"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
 )
-
-const (
-	firstRedial = 100 * time.Millisecond
-	lastRedial  = 2 * time.Second
-)
-
-// stayConnected holds one session after another until ctx ends.
-func (a *agent) stayConnected(ctx context.Context) {
-	delay, logged := firstRedial, ""
-	for turn := 0; ; turn++ {
-		s := &session{agent: a, plans: map[string]*tugv1.NodePlan{}, synced: make(chan struct{})}
-		began := time.Now()
-		err := s.run(ctx, turn)
-		if ctx.Err() != nil {
-			return
-		}
-		// Two agents with one credential end each other's sessions, and must not do so at full speed.
-		if s.plans == nil && time.Since(began) > lastRedial {
-			delay = firstRedial
-		}
-		cause := err.Error()
-		if status.Code(err) == codes.Unavailable {
-			cause = "unavailable" // The text varies from one try to the next.
-		}
-		if s.plans == nil || cause != logged {
-			logged = cause
-			a.logSessionEnd(err)
-		}
-		if !sleep(ctx, delay/2+rand.N(delay/2)) {
-			return
-		}
-		delay = min(2*delay, lastRedial)
-	}
-}
-
-func (a *agent) logSessionEnd(err error) {
-	switch s := status.Convert(err); s.Code() {
-	case codes.PermissionDenied, codes.Unauthenticated:
-		a.log.Error("the controller does not accept this node; its containers go on running. To join anew, use a new token and an empty --data-dir",
-			"reason", s.Message())
-	case codes.InvalidArgument:
-		a.log.Error("the controller refuses this node's settings; correct them and restart the agent", "reason", s.Message())
-	default:
-		a.log.Warn("no controller; going on with the saved plans", "reason", s.Message())
-	}
-}
 
 // session is one stream to a controller.
 type session struct {
 	*agent
 	client tugv1.AgentServiceClient
 	stream tugv1.AgentService_SessionClient
+	// silence is how long the controller may say nothing before the end marker.
+	silence  time.Duration
+	watchdog watchdog
+	welcomed bool
 	// plans gathers the first plans. At the end marker it becomes nil, and synced is closed.
 	plans  map[string]*tugv1.NodePlan
 	synced chan struct{}
 	tasks  sync.WaitGroup
 }
 
-// run returns why the session ended. Each turn tries another controller first,
-// so that one which answers but is of no use does not hide the others.
+func newSession(a *agent, silence time.Duration) *session {
+	return &session{agent: a, silence: silence, plans: map[string]*tugv1.NodePlan{}, synced: make(chan struct{})}
+}
+
+// run returns why the session ended.
 func (s *session) run(ctx context.Context, turn int) error {
-	credential := *s.credential
-	saved := slices.DeleteFunc(slices.Clone(credential.Addresses), func(a string) bool { return slices.Contains(s.cfg.Controllers, a) })
-	addresses := slices.Concat(s.cfg.Controllers, saved)
-	first := turn % max(1, len(addresses))
-	credential.Addresses = slices.Concat(addresses[first:], addresses[:first])
-	conn, err := link.Dial(&credential)
+	conn, err := link.Dial(s.member.forTurn(turn))
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	defer s.tasks.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-
 	s.client = tugv1.NewAgentServiceClient(conn)
-	if s.stream, err = s.client.Session(ctx); err != nil {
-		return err
-	}
-	facts := make(chan *tugv1.SessionRequest)
-	s.tasks.Go(func() { s.watchFacts(ctx, facts) })
-	s.tasks.Go(func() { s.send(ctx, facts) })
+	defer s.tasks.Wait()
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	s.tasks.Go(func() {
+		ticker := time.NewTicker(watchdogTick)
+		defer ticker.Stop()
+		if s.watchdog.expired(ctx, ticker.C) {
+			end(errSilent)
+		}
+	})
 
-	message, err := s.stream.Recv()
-	if err != nil {
-		return err
+	// Now and then a slow link gets all the time that it may need.
+	if s.watchdog.arm(connectLimit); turn%4 == 3 {
+		s.watchdog.arm(silenceLimit)
 	}
-	if err := s.accept(message.GetWelcome()); err != nil {
-		return err
+	if s.stream, err = s.client.Session(ctx); err == nil {
+		s.tasks.Go(func() {
+			if err := s.send(ctx); errors.Is(err, errDockerBack) {
+				end(err)
+			}
+		})
+		err = s.listen(ctx)
 	}
-	s.current.Store(s)
+	if refusal := s.renewalRefused.Load(); refusal != nil && !s.welcomed {
+		return *refusal
+	}
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+func (s *session) listen(ctx context.Context) error {
 	defer s.current.Store(nil)
 	for {
-		if message, err = s.stream.Recv(); err != nil {
+		if s.watchdog.arm(silenceLimit); s.welcomed && s.plans != nil {
+			s.watchdog.arm(s.silence)
+		}
+		message, err := s.stream.Recv()
+		s.watchdog.disarm()
+		if err != nil {
 			return err
 		}
-		s.obey(ctx, message)
+		if welcome := message.GetWelcome(); welcome != nil {
+			if err := s.accept(ctx, welcome); err != nil {
+				return err
+			}
+		} else if s.welcomed {
+			s.obey(ctx, message)
+		} else if message.GetHeartbeat() == nil {
+			return errors.New("the controller did not open with a welcome")
+		}
 	}
 }
 
 // accept refuses a deposed leader, and remembers what a current one says.
-func (s *session) accept(welcome *tugv1.Welcome) error {
-	if welcome == nil {
-		return errors.New("the controller did not open with a welcome")
-	}
+func (s *session) accept(ctx context.Context, welcome *tugv1.Welcome) error {
 	epoch, known := welcome.GetEpoch(), s.dir.Epoch()
 	switch cmp.Or(cmp.Compare(epoch.GetGeneration(), known.GetGeneration()), cmp.Compare(epoch.GetRevision(), known.GetRevision())) {
 	case -1:
@@ -132,17 +107,13 @@ func (s *session) accept(welcome *tugv1.Welcome) error {
 			s.log.Warn("cannot save the epoch", "error", err)
 		}
 	}
-	before := len(s.credential.Addresses)
-	for _, address := range welcome.GetAddresses() {
-		if !slices.Contains(s.credential.Addresses, address) {
-			s.credential.Addresses = append(s.credential.Addresses, address)
-		}
+	var remote netip.AddrPort
+	if p, ok := peer.FromContext(s.stream.Context()); ok {
+		remote, _ = netip.ParseAddrPort(p.Addr.String())
 	}
-	if len(s.credential.Addresses) > before {
-		if err := s.credential.Save(s.dir.CredentialFile()); err != nil {
-			s.log.Warn("cannot save the controllers' addresses", "error", err)
-		}
-	}
+	s.member.learn(ctx, welcome.GetAddresses(), remote)
+	s.welcomed, s.wasMember, s.refusal = true, true, ""
+	s.current.Store(s)
 	return nil
 }
 
@@ -173,25 +144,38 @@ func (s *session) obey(ctx context.Context, message *tugv1.SessionResponse) {
 	}
 }
 
-// send is the stream's only writer. If it fails, Recv tells why.
-func (s *session) send(ctx context.Context, facts <-chan *tugv1.SessionRequest) {
+// send is the stream's only writer, and waits for nothing but the stream. If that fails, Recv tells why.
+func (s *session) send(ctx context.Context) error {
+	heartbeat := time.NewTicker(heartbeatEvery)
+	defer heartbeat.Stop()
+	told := s.facts.current()
+	messages := []*tugv1.SessionRequest{{Message: &tugv1.SessionRequest_Hello{Hello: told.hello}, Compose: told.compose, Saved: s.projects.Saved()}}
 	synced := s.synced
 	var reported <-chan struct{}
 	for {
+		// Plans still come meanwhile, which keeps an ingress's routes current.
+		if s.dockerDead.Load() && s.awaitRevival(ctx) {
+			return errDockerBack
+		}
+		for _, message := range messages {
+			if err := s.stream.Send(message); err != nil {
+				return err
+			}
+		}
+		messages = nil
 		select {
 		case <-ctx.Done():
-			return
+			return ctx.Err()
+		case <-heartbeat.C:
+			messages = append(messages, &tugv1.SessionRequest{Message: &tugv1.SessionRequest_Heartbeat{Heartbeat: &tugv1.Heartbeat{}}})
 		case <-synced:
 			synced, reported = nil, s.projects.Reported()
-		case message := <-facts:
-			if s.stream.Send(message) != nil {
-				return
-			}
+		case <-s.facts.changed:
+			now := s.facts.current()
+			messages, told = now.since(told), now
 		case <-reported:
 			for _, r := range s.projects.Reports() {
-				if s.stream.Send(&tugv1.SessionRequest{Message: &tugv1.SessionRequest_Report{Report: r}}) != nil {
-					return
-				}
+				messages = append(messages, &tugv1.SessionRequest{Message: &tugv1.SessionRequest_Report{Report: r}})
 			}
 		}
 	}

@@ -1,8 +1,11 @@
 package pki
 
 import (
+	"bytes"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"os"
@@ -54,6 +57,16 @@ func (c *Credential) Identity() (Identity, error) {
 		return Identity{}, err
 	}
 	return IdentityOf(pair.Leaf)
+}
+
+// HasCA reports whether its CA is the one with the hash that a join token pins.
+func (c *Credential) HasCA(hash []byte) bool {
+	block, _ := pem.Decode([]byte(c.CA))
+	if block == nil {
+		return false
+	}
+	sum := sha256.Sum256(block.Bytes)
+	return bytes.Equal(sum[:], hash)
 }
 
 // RenewalDue reports whether half of the certificate's life has passed, or it cannot be read.

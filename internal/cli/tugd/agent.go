@@ -76,7 +76,7 @@ With --ingress it also keeps a proxy running, which outlives it.`,
 	var node nodeFlags
 	cmd.Flags().AddFlagSet(node.flagSet())
 	dataDir := dataDirFlag(cmd, cli.AgentFolder)
-	token := cmd.Flags().String("join", "", "a `token` from \"tugctl node token\"; needed only the first time")
+	token := cmd.Flags().String("join", "", "a `token` from \"tugctl node token\"; needed only the first time, and to come back after \"tugctl node rm\"")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		config, err := node.config()
 		if err != nil {
@@ -86,9 +86,11 @@ With --ingress it also keeps a proxy running, which outlives it.`,
 			return err
 		}
 		if *token != "" {
-			if _, err := pki.ParseToken(*token); err != nil {
+			parsed, err := pki.ParseToken(*token)
+			if err != nil {
 				return err
 			}
+			config.Controllers = parsed.GetAddresses()
 			config.Token = func(context.Context) (string, error) { return *token, nil }
 		}
 		config.Logger = d.log

@@ -30,8 +30,9 @@ type Dir struct {
 
 // state is the content of state.json.
 type state struct {
-	Format int          `json:"format"`
-	Epoch  *tugv1.Epoch `json:"epoch,omitempty"`
+	Format     int          `json:"format"`
+	Epoch      *tugv1.Epoch `json:"epoch,omitempty"`
+	JoinedWith string       `json:"joinedWith,omitempty"`
 }
 
 // Open makes the folder if need be, and locks it until Close.
@@ -87,7 +88,16 @@ func (d *Dir) Epoch() *tugv1.Epoch { return d.state.Epoch }
 
 // SaveEpoch replaces the epoch. If it fails, the new one holds until Close.
 func (d *Dir) SaveEpoch(epoch *tugv1.Epoch) error {
-	d.state = state{Format: format, Epoch: epoch}
+	d.state.Format, d.state.Epoch = format, epoch
+	return WriteJSON(d.statePath(), d.state)
+}
+
+// JoinedWith returns the hash of the token that the node last joined with.
+func (d *Dir) JoinedWith() string { return d.state.JoinedWith }
+
+// SaveJoinedWith replaces that hash.
+func (d *Dir) SaveJoinedWith(hash string) error {
+	d.state.JoinedWith = hash
 	return WriteJSON(d.statePath(), d.state)
 }
 

@@ -70,6 +70,12 @@ func (e *Engine) Reach(ctx context.Context) error {
 	return err
 }
 
+// Ping returns nil if the daemon answers.
+func (e *Engine) Ping(ctx context.Context) error {
+	_, err := e.docker().Ping(ctx)
+	return explain(err)
+}
+
 // Close releases the connections to Docker.
 func (e *Engine) Close() { e.daemon.Load().Close() }
 

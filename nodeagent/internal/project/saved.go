@@ -46,6 +46,14 @@ func (w *worker) save() error {
 	return datadir.WriteJSON(path, file)
 }
 
+// held returns the plan to follow when a controller says hold. The node's own may be nil.
+func held(own, hold *tugv1.NodePlan) *tugv1.NodePlan {
+	plan := &tugv1.NodePlan{Project: hold.GetProject(), Hold: true}
+	proto.Merge(plan, own)
+	plan.Preparation, plan.Logins, plan.Serial = hold.GetPreparation(), hold.GetLogins(), hold.GetSerial()
+	return plan
+}
+
 // load reads what save wrote.
 func load(path string) (*tugv1.NodePlan, map[model.Key]*container, error) {
 	var file planFile

@@ -136,6 +136,22 @@ func (s *Set) change(name string, plan *tugv1.NodePlan) {
 	s.assign(name, plan)
 }
 
+// Saved sums up the plans that the node follows, in order of project.
+func (s *Set) Saved() (saved []*tugv1.SavedPlan) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(s.workers)) {
+		if plan := s.workers[name].shipment.plan; plan != nil {
+			summary := &tugv1.SavedPlan{Project: name}
+			for _, c := range plan.GetContainers() {
+				summary.Containers = append(summary.Containers, c.GetKey())
+			}
+			saved = append(saved, summary)
+		}
+	}
+	return saved
+}
+
 // IngressChanged says that the ingress has news of a project, or with "" of all.
 func (s *Set) IngressChanged(name string) {
 	s.mu.Lock()
@@ -168,6 +184,9 @@ func (s *Set) assign(name string, plan *tugv1.NodePlan) {
 		delete(s.latest, name)
 	}
 	w := s.worker(name)
+	if plan.GetHold() {
+		plan = held(w.shipment.plan, plan)
+	}
 	w.inbox.replan, w.inbox.plan = true, plan
 	w.shipment.follow(plan)
 	signal(w.wake)

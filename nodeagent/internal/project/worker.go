@@ -188,7 +188,8 @@ func (w *worker) retryNow() {
 }
 
 func (w *worker) accept(plan *tugv1.NodePlan) {
-	w.confirmed = true
+	// A hold is no word on what should go: the saved plan may even have been lost.
+	w.confirmed = w.confirmed || !plan.GetHold()
 	if plan != nil && proto.Equal(plan, w.plan) {
 		return
 	}

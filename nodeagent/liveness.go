@@ -1,0 +1,83 @@
+package nodeagent
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	heartbeatEvery = time.Second
+	// silenceLimit is how long a controller may say nothing.
+	silenceLimit = 5 * time.Second
+	// connectLimit is how long a connection may take. While one address hangs,
+	// gRPC does not go back to those that have refused.
+	connectLimit = 2 * time.Second
+	watchdogTick = 100 * time.Millisecond
+
+	// dockerGrace is longer than a restart of Docker, which gives containers 15 seconds to stop.
+	dockerGrace = 30 * time.Second
+	pingEvery   = 2 * time.Second
+	pingTimeout = 10 * time.Second
+)
+
+var (
+	errSilent     = errors.New("the controller does not answer")
+	errDockerBack = errors.New("Docker is back") //nolint:staticcheck // Docker is a name.
+)
+
+// watchdog bounds each wait for a controller. It counts ticks and not time: a
+// process that has been frozen or starved misses ticks, and so does not blame the other side.
+type watchdog struct {
+	// left is the ticks that the present wait has left, or 0 if there is no wait.
+	left atomic.Int64
+}
+
+func (w *watchdog) arm(limit time.Duration) { w.left.Store(int64(limit / watchdogTick)) }
+func (w *watchdog) disarm()                 { w.left.Store(0) }
+
+// expired returns true when a wait has run out, and false when ctx ends.
+func (w *watchdog) expired(ctx context.Context, ticks <-chan time.Time) bool {
+	for {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-ticks:
+		}
+		if left := w.left.Load(); left > 0 && w.left.CompareAndSwap(left, left-1) && left == 1 {
+			return true
+		}
+	}
+}
+
+// watchDocker sets dockerDead once Docker has not answered for dockerGrace, and
+// clears it at the first answer. It returns when ctx ends.
+func (a *agent) watchDocker(ctx context.Context, ping func(context.Context) error) {
+	var away time.Duration
+	for sleep(ctx, pingEvery) {
+		began := time.Now()
+		brief, cancel := context.WithTimeout(ctx, pingTimeout)
+		err := ping(brief)
+		cancel()
+		if err == nil {
+			away = 0
+			a.dockerDead.Store(false)
+			continue
+		}
+		// The bound keeps the agent's own stall from counting in full.
+		away += pingEvery + min(time.Since(began), pingTimeout)
+		if away >= dockerGrace && ctx.Err() == nil && !a.dockerDead.Swap(true) {
+			a.log.Error("Docker does not answer; sending no heartbeats until it does, so that this node's replicas start elsewhere",
+				"for", dockerGrace, "error", err)
+		}
+	}
+}
+
+// awaitRevival waits while Docker is dead, since a hello would make the node
+// seem alive. It returns false when ctx ends.
+func (a *agent) awaitRevival(ctx context.Context) bool {
+	for a.dockerDead.Load() && sleep(ctx, dockerRetry) {
+	}
+	return ctx.Err() == nil
+}
