@@ -58,6 +58,8 @@ func (b *bridge) connect(h *Host) error {
 		veth := netlink.NewVeth(netlink.NewLinkAttrs())
 		veth.Name, veth.MasterIndex = h.Name, b.link.Index
 		veth.PeerName, veth.PeerNamespace = hostLink, netlink.NsFd(h.namespace.Fd())
+		// It is the same after a reboot, as a network card's is.
+		veth.PeerHardwareAddr = append(net.HardwareAddr{2, 0}, h.Address.AsSlice()...)
 		return netlink.LinkAdd(veth)
 	})
 	if err != nil {
@@ -68,15 +70,20 @@ func (b *bridge) connect(h *Host) error {
 		if err := netlink.AddrAdd(linkNamed(hostLink), address); err != nil {
 			return err
 		}
-		if err := netlink.LinkSetUp(linkNamed("lo")); err != nil {
-			return err
-		}
 		return netlink.LinkSetUp(linkNamed(hostLink))
 	})
 	if err != nil {
 		return err
 	}
 	return b.plug(h)
+}
+
+func (b *bridge) disconnect(h *Host) error {
+	return inNamespace(b.namespace, func() error { return netlink.LinkDel(linkNamed(h.Name)) })
+}
+
+func raiseLoopback(h *Host) error {
+	return inNamespace(h.namespace, func() error { return netlink.LinkSetUp(linkNamed("lo")) })
 }
 
 // plug returns when h's link carries packets, which the kernel may take up to

@@ -119,7 +119,7 @@ func (h *Host) start() (err error) {
 	if h.namespace, err = os.Open(fmt.Sprintf("/proc/%d/ns/net", h.keeper.pid())); err != nil {
 		return fmt.Errorf("open network namespace: %w", err)
 	}
-	if err := h.bridge.connect(h); err != nil {
+	if err := errors.Join(raiseLoopback(h), h.bridge.connect(h)); err != nil {
 		return fmt.Errorf("connect to the bridge: %w", err)
 	}
 	if h.Docker, err = client.NewClientWithOpts(client.WithHost(h.DockerHost), client.WithAPIVersionNegotiation()); err != nil {

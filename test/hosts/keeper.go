@@ -107,19 +107,20 @@ func keep(role keeperRole, dir string) error {
 	var errs []error
 	if role == hostKeeper {
 		errs = append(errs,
-			poll(sweepTimeout, killHostProcesses),
+			poll(sweepTimeout, func() error { return killHostProcesses(os.Getpid()) }),
 			poll(sweepTimeout, func() error { return removeCgroups(cgroup(dir)) }))
+		unmountDisks(dir)
 	}
 	errs = append(errs, poll(sweepTimeout, func() error { return os.RemoveAll(dir) }))
 	return errors.Join(errs...)
 }
 
-// killHostProcesses kills the other processes in the keeper's UTS namespace,
+// killHostProcesses kills the other processes in a host keeper's UTS namespace,
 // and succeeds once it finds none. Only what was started on the host is in
 // there, and detaching does not get a process out. Containers, which have UTS
 // namespaces of their own, die with the first process of Docker's PID namespace.
-func killHostProcesses() error {
-	own := utsNamespace(os.Getpid())
+func killHostProcesses(keeper int) error {
+	own := utsNamespace(keeper)
 	if own == "" {
 		return errors.New("cannot read the keeper's UTS namespace")
 	}
@@ -130,7 +131,7 @@ func killHostProcesses() error {
 	var found []int
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
-		if err != nil || pid == os.Getpid() || utsNamespace(pid) != own {
+		if err != nil || pid == keeper || utsNamespace(pid) != own {
 			continue
 		}
 		found = append(found, pid)

@@ -24,7 +24,9 @@ const stopTimeout = 20 * time.Second
 // network, its host name, and DOCKER_HOST naming its daemon. The started process
 // is the program itself. To set more variables, append to Env.
 func (h *Host) Command(ctx context.Context, name string, args ...string) *exec.Cmd {
-	enter := []string{"--target", strconv.Itoa(h.keeper.pid()), "--net", "--uts", "--", name}
+	// After a reboot the keeper's network namespace is no longer the host's.
+	network := fmt.Sprintf("--net=/proc/%d/fd/%d", os.Getpid(), h.namespace.Fd())
+	enter := []string{"--target", strconv.Itoa(h.keeper.pid()), network, "--uts", "--", name}
 	cmd := exec.CommandContext(ctx, "nsenter", append(enter, args...)...)
 	cmd.Env = append(os.Environ(),
 		"DOCKER_HOST="+h.DockerHost,
