@@ -83,8 +83,8 @@ func (pl *planner) address(replicas []*tugv1.Replica, home string, following boo
 
 // barNew keeps a replica that Follow has added, and a network cannot take, out of the next round.
 func (pl *planner) barNew(r *tugv1.Replica) {
-	if pl.previous[slotOf(r)] == nil {
-		pl.barred[site{r.GetService(), r.GetNode()}] = "has no address for it"
+	if pl.previous[slotOf(r)].GetNode() != r.GetNode() {
+		pl.barred[site{r.GetService(), r.GetNode()}] = "cannot join its network"
 	}
 }
 

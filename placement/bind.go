@@ -68,7 +68,7 @@ func (pl *planner) bind(replicas []*tugv1.Replica, following bool) {
 	for _, r := range replicas {
 		switch old := pl.previous[slotOf(r)]; {
 		case failed[r] == "":
-		case following && old != nil:
+		case following && old.GetNode() == r.GetNode():
 			r.Bindings = proto.CloneOf(old).GetBindings()
 		default:
 			pl.barred[site{r.GetService(), r.GetNode()}] = failed[r]

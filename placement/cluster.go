@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 )
 
 // Cluster is an indexed view of the nodes and of what each project holds.
@@ -35,7 +36,11 @@ type node struct {
 	*tugv1.Node
 	address netip.Addr // invalid if it has none
 	routes  []netip.Prefix
+	removed bool
 }
+
+func (n *node) lost() bool     { return n.removed || model.Lost(n.Node) }
+func (n *node) vacating() bool { return n.removed || model.Vacating(n.Node) }
 
 // holdings is one project's share of the cluster's indexes.
 type holdings struct {
@@ -95,6 +100,16 @@ func (c *Cluster) SetNode(n *tugv1.Node) {
 	}
 }
 
+// RemoveNode takes a node out of the cluster. Projects may still refer to it.
+func (c *Cluster) RemoveNode(name string) {
+	for _, port := range ingressClaims(c.node(name).Node) {
+		c.ports.remove(port)
+	}
+	c.ordered = slices.DeleteFunc(c.ordered, func(n *node) bool { return n.GetName() == name })
+	delete(c.nodes, name)
+	delete(c.ingress, name)
+}
+
 // SetProject replaces what a project holds: host ports, subnets, VXLAN IDs, load,
 // ingress hosts, and the names of its networks and volumes that are not
 // external. Both layouts and the containers count, so nothing is given away
@@ -149,10 +164,6 @@ func holdingsOf(s *tugv1.ProjectState) *holdings {
 		subnets: map[netip.Prefix]bool{},
 		names:   map[sharedName][]holder{},
 	}
-	type placedSlot struct {
-		slot
-		node string
-	}
 	counted, networks := map[placedSlot]bool{}, map[string]bool{}
 	for _, r := range everyReplica(s) {
 		if key := (placedSlot{slotOf(r), r.GetNode()}); !counted[key] {
@@ -201,7 +212,7 @@ func (c *Cluster) node(name string) *node {
 	if n := c.nodes[name]; n != nil {
 		return n
 	}
-	return &node{Node: &tugv1.Node{Name: name}}
+	return &node{Node: &tugv1.Node{Name: name}, removed: true}
 }
 
 // nodesNamed returns the nodes of those names, each once, in name order.
@@ -225,6 +236,12 @@ func compareNodes(a, b *node) int {
 type slot struct {
 	service string
 	number  uint32
+}
+
+// placedSlot is a slot on a node.
+type placedSlot struct {
+	slot
+	node string
 }
 
 func slotOf(r *tugv1.Replica) slot {

@@ -112,6 +112,14 @@ func (d *data) isOn(name string) bool {
 	return found
 }
 
+// dataOn returns the first of the service's data that a node holds, or nil.
+func (s *service) dataOn(n *node) *data {
+	if i := slices.IndexFunc(s.data, func(d data) bool { return d.isOn(n.GetName()) }); i >= 0 {
+		return &s.data[i]
+	}
+	return nil
+}
+
 // lacksData returns what the service would miss on n, or "".
 func (s *service) lacksData(n *node) string {
 	for _, d := range s.data {
@@ -133,7 +141,7 @@ func (pl *planner) checkMove(s *service) {
 		var left, reached []string
 		for _, name := range d.nodes {
 			// A service that runs everywhere returns to an offline node by itself.
-			returns := s.everywhere() && !d.inUse && s.mismatch(pl.cluster.node(name)) == ""
+			returns := s.everywhere() && (!d.inUse || pl.cluster.node(name).lost()) && s.mismatch(pl.cluster.node(name)) == ""
 			if s.on[name] < max(s.ran[name], 1) && !returns {
 				left = append(left, name)
 			}
@@ -162,7 +170,9 @@ func (pl *planner) cannotLeave(s *service, d *data, nodes []*node, why string) {
 	for _, n := range nodes {
 		names = append(names, n.GetName())
 		if !n.GetOnline() && s.mismatch(n) == "" {
-			mend = "bring the node back"
+			mend = "bring the node back, give up its data with `tugctl volume rm --forget`"
+		} else if n.GetDraining() && s.mismatch(n) == "" {
+			mend = "end the drain with `tugctl node resume`"
 		}
 	}
 	if s.count() > 1 && len(s.previous) > 1 {

@@ -59,7 +59,7 @@ func (pl *planner) refuseGroup(g group, n *node) string {
 // A new home is one that can take every service without a rule, if any can.
 func (pl *planner) chooseHome(groups []group) (home *node, recorded bool) {
 	last := pl.state.GetSettled().GetHome()
-	if n := pl.cluster.nodes[last]; n != nil && len(pl.previous) > 0 {
+	if n := pl.cluster.nodes[last]; n != nil && !n.vacating() && len(pl.previous) > 0 {
 		return n, true
 	}
 
@@ -72,7 +72,11 @@ func (pl *planner) chooseHome(groups []group) (home *node, recorded bool) {
 			}
 		}
 	}
-	groups = slices.DeleteFunc(slices.Clone(groups), group.hasRule)
+	// Data that is stranded on a node does not keep the other services there.
+	groups = slices.DeleteFunc(slices.Clone(groups), func(g group) bool {
+		_, d := g.pinned()
+		return g.hasRule() || d != nil && slices.ContainsFunc(pl.cluster.nodesNamed(d.nodes), (*node).vacating)
+	})
 	for _, s := range slices.Concat(groups...) {
 		raise(wasHome, sortedKeys(s.ran)...)
 		for _, d := range s.data {
@@ -86,6 +90,8 @@ func (pl *planner) chooseHome(groups []group) (home *node, recorded bool) {
 	tierOf := func(n *node) int {
 		tier, known := tiers[n.GetName()]
 		switch {
+		case n.vacating():
+			return isOffline
 		case known && tier == holdsHomeData && n.GetName() == last:
 			return holdsHomeData - 1
 		case known && (n.GetOnline() || tier == holdsHomeData):
@@ -134,6 +140,8 @@ func (pl *planner) placeGroup(g group, home *node, recorded bool) {
 		n = pl.nodeAway(g, home)
 	} else if refuse(home) == "" {
 		n = home
+	} else {
+		n = pl.formerNode(g) // As when it was evicted, and the new home had no room.
 	}
 
 	switch {
@@ -155,16 +163,24 @@ func (pl *planner) placeGroup(g group, home *node, recorded bool) {
 	}
 }
 
+// formerNode returns a node where some of the group runs and all of it fits, or nil.
+func (pl *planner) formerNode(g group) *node {
+	for _, s := range g {
+		for _, r := range s.previous {
+			if n := pl.cluster.node(r.GetNode()); pl.refuseGroup(g, n) == "" {
+				return n
+			}
+		}
+	}
+	return nil
+}
+
 // nodeAway chooses for a group that a rule or its data may keep from home. It
 // returns nil if no node will do.
 func (pl *planner) nodeAway(g group, home *node) *node {
 	fits := func(n *node) bool { return pl.refuseGroup(g, n) == "" }
-	for _, s := range g {
-		for _, r := range s.previous {
-			if n := pl.cluster.node(r.GetNode()); fits(n) {
-				return n
-			}
-		}
+	if n := pl.formerNode(g); n != nil {
+		return n
 	}
 
 	// Of several copies of the data, the live one is where a renamed service ran.

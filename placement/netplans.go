@@ -177,12 +177,22 @@ type addressHolder struct {
 }
 
 // addressHolders returns one container for each address, by network and in
-// order of address. In a move that is the new one, as soon as it is launched.
+// order of address. In a move that is the new one, as soon as it is launched. An evicted
+// one whose node has returned keeps it until it is told to stop.
 func (pr *projection) addressHolders() map[string][]addressHolder {
+	const live, silent, left = 0, 1, 2
+	claim := func(c *tugv1.Container) int {
+		if leaving(c) {
+			return left
+		} else if !pr.cluster.node(c.GetReplica().GetNode()).GetOnline() {
+			return silent
+		}
+		return live
+	}
 	holders := map[string][]addressHolder{}
-	for _, wantLeaving := range []bool{false, true} {
+	for _, rank := range []int{live, silent, left} {
 		for _, c := range pr.state.GetContainers() {
-			if leaving(c) != wantLeaving || c.GetPhase() == tugv1.Phase_PHASE_DONE {
+			if claim(c) != rank || c.GetPhase() == tugv1.Phase_PHASE_DONE {
 				continue
 			}
 			for _, attachment := range pr.definition(c).GetContainer().GetNetworks() {

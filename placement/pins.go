@@ -82,6 +82,8 @@ func (pl *planner) pin(replicas []*tugv1.Replica) []*tugv1.Pin {
 		if pins[k] == nil {
 			pins[k] = pin
 		}
+		// A volume that is mounted again is wanted again.
+		pins[k].Deleting = pins[k].GetDeleting() && pin.GetDeleting()
 	}
 	for _, old := range pl.state.GetSettled().GetPins() {
 		add(proto.CloneOf(old))

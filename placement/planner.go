@@ -91,10 +91,12 @@ func (pl *planner) refuse(s *service, n *node, more int) string {
 		return why
 	}
 	switch total := s.on[name] + more; {
-	case pl.cluster.nodes[name] == nil:
+	case n.removed:
 		return "has left the cluster"
-	case total > s.ran[name] && !n.GetOnline():
+	case total > s.ran[name] && !n.GetOnline(), n.lost() && s.dataOn(n) == nil:
 		return "is offline"
+	case total > s.ran[name] && n.GetDraining():
+		return "is draining"
 	case total > s.perNode:
 		return s.whyNoMore
 	case s.on[name] > 0:

@@ -40,7 +40,10 @@ func Plans(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tugv1.Pro
 	pr.addDeletions()
 	pr.addAdoption()
 
-	for _, plan := range pr.plans {
+	for name, plan := range pr.plans {
+		if c.nodes[name] == nil {
+			delete(pr.plans, name)
+		}
 		plan.Volumes, plan.Paths = uniqueVolumes(plan.Volumes), unique(plan.Paths, (*tugv1.PathPlan).GetName)
 		if prep := plan.GetPreparation(); prep != nil {
 			prep.Volumes, prep.Paths = uniqueVolumes(prep.Volumes), unique(prep.Paths, (*tugv1.PathPlan).GetName)
@@ -135,6 +138,8 @@ func (pr *projection) addContainer(container *tugv1.Container, hosts []*tugv1.Ho
 		ExtraHosts:  hosts,
 		Anonymous:   anonymous,
 		Replaceable: !model.HasData(def) && len(anonymous) == 0,
+
+		BindsMustExist: pr.storage.orphanedBinds[placedSlot{slotOf(r), r.GetNode()}],
 	}
 	if routes := def.GetRoutes(); len(routes) > 0 {
 		cp.ReadyPort = routes[0].GetPort()
@@ -194,12 +199,12 @@ func (pr *projection) prepare(container *tugv1.Container) {
 	}
 }
 
-// addDeletions asks for a removed project's data to go, if the user did.
+// addDeletions asks for data to go, if the user did.
 func (pr *projection) addDeletions() {
-	if !pr.state.GetRemoveVolumes() {
-		return
-	}
-	for _, pin := range pr.state.GetSettled().GetPins() {
+	for _, pin := range pr.goal().GetPins() {
+		if !pr.state.GetRemoveVolumes() && !pin.GetDeleting() {
+			continue
+		}
 		if pin.GetPath() != "" {
 			pr.planOf(pin.GetNode()).DeletePaths = true
 		} else if pin.GetVolume() != "" && !pin.GetExternal() {

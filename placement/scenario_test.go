@@ -24,6 +24,7 @@ var update = flag.Bool("update", false, "rewrite the results in testdata")
 //
 //	cluster [POOL]...       start again with no nodes
 //	node NAME KEY...        add or replace a node; see parseNode
+//	node-rm NAME            remove a node
 //	deploy PROJECT [-a]     the indented lines are services; see parseProject
 //	follow PROJECT [-a]     -a prints addresses too
 //	rm PROJECT              leave only its pins
@@ -79,6 +80,9 @@ func replay(t *testing.T, script string) string {
 			w = newWorld(args...)
 		case "node":
 			w.setNode(parseNode(rest))
+		case "node-rm":
+			delete(w.nodes, args[0])
+			w.cluster.RemoveNode(args[0])
 		case "deploy":
 			p := parseProject(args[0], body...)
 			layout, notices, err := placement.Place(w.cluster, p, w.states[args[0]])
@@ -145,6 +149,9 @@ func describe(layout *tugv1.Layout, addresses bool) (lines []string) {
 			}
 		}
 		lines = append(lines, line)
+	}
+	for _, s := range layout.GetStranded() {
+		lines = append(lines, s.GetService()+" stays on "+s.GetNode()+": "+s.GetReason())
 	}
 	for _, pin := range layout.GetPins() {
 		what := pin.GetVolume()

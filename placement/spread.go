@@ -38,7 +38,9 @@ func (pl *planner) spread(s *service) {
 			offer(name, 1)
 		}
 	}
-	pl.fill(s, count)
+	if len(s.chosen) < count {
+		pl.fill(s, count, s.matching(pl.cluster))
+	}
 
 	if len(s.chosen) < count {
 		why := reasons(s.candidates(pl.cluster), func(n *node) string { return pl.refuse(s, n, 1) })
@@ -57,9 +59,14 @@ func (pl *planner) coverRequired(s *service) (count int, ok bool) {
 	required, count := s.named, s.count()
 	if s.everywhere() {
 		required = slices.DeleteFunc(s.matching(pl.cluster), func(n *node) bool {
-			return !n.GetOnline() && s.ran[n.GetName()] == 0
+			return n.lost() || (!n.GetOnline() || n.GetDraining()) && s.ran[n.GetName()] == 0
 		})
 		count = len(required)
+	} else {
+		// The other named nodes stand in for one that is out of service.
+		required = slices.DeleteFunc(slices.Clone(required), func(n *node) bool {
+			return s.dataOn(n) == nil && (n.lost() || n.GetDraining() && s.ran[n.GetName()] == 0)
+		})
 	}
 	refuse := func(n *node) string { return pl.refuse(s, n, 1) }
 	if count == 0 {
@@ -112,12 +119,8 @@ func byTurn(s *service) []turn {
 	return turns
 }
 
-// fill adds replicas until there are count of them or no node takes another.
-func (pl *planner) fill(s *service, count int) {
-	if len(s.chosen) >= count {
-		return
-	}
-	nodes := s.matching(pl.cluster)
+// fill adds replicas until there are count of them or none of the nodes takes another.
+func (pl *planner) fill(s *service, count int, nodes []*node) {
 	queue := make(nodeQueue, len(nodes))
 	for i, n := range nodes {
 		queue[i] = queued{position: i, replicas: s.on[n.GetName()], load: pl.loadOf(n)}

@@ -11,10 +11,11 @@ import (
 type storage struct {
 	usedVolumes, usedFolders map[onNode]bool
 	anonymous                map[slot][]*tugv1.Pin // the wanted layout's first
+	orphanedBinds            map[placedSlot]bool
 }
 
 func indexStorage(state *tugv1.ProjectState) storage {
-	st := storage{map[onNode]bool{}, map[onNode]bool{}, map[slot][]*tugv1.Pin{}}
+	st := storage{map[onNode]bool{}, map[onNode]bool{}, map[slot][]*tugv1.Pin{}, map[placedSlot]bool{}}
 	for _, pin := range slices.Concat(state.GetWanted().GetPins(), state.GetSettled().GetPins()) {
 		if pin.GetUsed() {
 			st.usedVolumes[onNode{pin.GetVolume(), pin.GetNode()}] = true
@@ -22,6 +23,8 @@ func indexStorage(state *tugv1.ProjectState) storage {
 		}
 		if at := (slot{pin.GetService(), pin.GetSlot()}); pin.GetTarget() != "" {
 			st.anonymous[at] = append(st.anonymous[at], pin)
+		} else if pin.GetService() != "" && pin.GetUsed() && pin.GetOrphaned() {
+			st.orphanedBinds[placedSlot{at, pin.GetNode()}] = true
 		}
 	}
 	return st

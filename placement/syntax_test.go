@@ -11,7 +11,7 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
-// parseNode reads "NAME [address=IP] [label=L]... [route=PREFIX]... [mtu=N] [rootless] [ingress] [offline]".
+// parseNode reads "NAME [address=IP] [label=L]... [route=PREFIX]... [mtu=N] [rootless] [ingress] [offline|lost] [draining]".
 func parseNode(line string) *tugv1.Node {
 	words := strings.Fields(line)
 	n := &tugv1.Node{Name: words[0], Online: true}
@@ -31,6 +31,10 @@ func parseNode(line string) *tugv1.Node {
 			n.Ingress = true
 		case "offline":
 			n.Online = false
+		case "lost":
+			n.Online, n.Lost = false, true
+		case "draining":
+			n.Draining = true
 		default:
 			panic("unknown node key " + key)
 		}

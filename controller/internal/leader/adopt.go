@@ -16,8 +16,8 @@ import (
 // Inventory takes in what Docker Compose has on a session's node.
 func (l *Leader) Inventory(s *Session, inventory *tugv1.ComposeInventory) {
 	_ = l.locked(func() error {
-		if n := l.nodes[s.node]; n.session == s {
-			n.compose = inventory
+		if l.sessionOf(s.node) == s {
+			l.nodes[s.node].compose = inventory
 		}
 		return nil
 	})
@@ -28,10 +28,10 @@ func (l *Leader) Inventory(s *Session, inventory *tugv1.ComposeInventory) {
 // does or its node goes offline, the call is to be repeated.
 func (l *Leader) composeProjects(name string) (map[string]*tugv1.ComposeProject, error) {
 	found := map[string]*tugv1.ComposeProject{}
+	if err := l.awaitNodes(); err != nil {
+		return nil, err
+	}
 	for nodeName, n := range l.nodes {
-		if n.record.Node.Online && !n.seen {
-			return nil, status.Errorf(codes.Unavailable, "the controller has just started, and has not yet heard from %s", nodeName)
-		}
 		for _, project := range n.compose.GetProjects() {
 			if project.Name == name {
 				found[nodeName] = project

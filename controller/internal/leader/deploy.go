@@ -64,10 +64,14 @@ func (l *Leader) release(p *project, request rollout.Request, dryRun bool) (*tug
 		return nil, status.Errorf(codes.FailedPrecondition, "%s is still being removed (%s); wait, or keep its volumes with a plain `tugctl rm`",
 			p.State.Name, strings.Join(l.status(p).WaitingFor, "; "))
 	}
+	frozen := l.frozen(p)
+	if frozen && request.KeepImages {
+		return nil, errFrozen(p)
+	}
 	if !dryRun {
 		l.certs.Retry(p.State.Name)
 	}
-	same := proto.Equal(p.Definitions[p.State.Release], request.Project)
+	same := !frozen && proto.Equal(p.Definitions[p.State.Release], request.Project)
 	// An adoption that has launched nothing yet is called off by a deploy that does not ask for it.
 	if adoption := p.State.Adoption; adoption != nil && !adoption.Begun && request.Adoption == nil {
 		same = false
@@ -85,6 +89,12 @@ func (l *Leader) release(p *project, request rollout.Request, dryRun bool) (*tug
 		return layout, err
 	}
 	draft := p.Draft(world)
+	if frozen {
+		if err := l.awaitNodes(); err != nil {
+			return nil, err
+		}
+		l.reconcile(draft)
+	}
 	var err error
 	if response.Changes, err = draft.Begin(request); err != nil {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
@@ -119,9 +129,15 @@ func (l *Leader) place(project *tugv1.Project, state *tugv1.ProjectState) (*tugv
 // Remove starts a project's removal. When it returns, that is in etcd.
 func (l *Leader) Remove(name string, volumes bool) error {
 	return l.withProject(name, func(p *project) error {
-		draft := p.Draft(l.world(p))
+		draft, held := p.Draft(l.world(p)), l.held(name)
+		if held {
+			l.reconcile(draft)
+		}
 		draft.Remove(volumes)
-		return l.apply(p, draft)
+		if err := l.apply(p, draft); err != nil || !held {
+			return err
+		}
+		return l.letGo(name)
 	})
 }
 
@@ -133,5 +149,5 @@ func (l *Leader) apply(p *project, draft *rollout.Draft) error {
 		return err
 	}
 	l.publish(p)
-	return nil
+	return l.releasePrepared(map[*project]bool{p: true})
 }

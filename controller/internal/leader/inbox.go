@@ -58,7 +58,7 @@ func (l *Leader) Report(s *Session, report *tugv1.Report) {
 // receive accepts of a report only what concerns things placed on its node.
 func (l *Leader) receive(batch *store.Batch, from source, report *tugv1.Report) {
 	node, p := from.session.node, l.projects[from.project]
-	if p == nil || l.nodes[node].session != from.session || !p.involves(node) {
+	if p == nil || l.sessionOf(node) != from.session || !p.involves(node) {
 		return
 	}
 	if report.Gone && p.plans[node] != nil {

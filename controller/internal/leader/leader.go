@@ -8,9 +8,12 @@
 package leader
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -45,8 +48,18 @@ type Leader struct {
 	// secrets is by project and name, and logins by registry.
 	secrets map[string]map[string]store.Secret
 	logins  map[string]*tugv1.Login
+	// revoked holds the fingerprints of removed nodes.
+	revoked map[string]bool
+	// restore is nil unless the state has been restored and not yet confirmed.
+	restore *tugv1.RestoreRecord
+	// grace is Settings.NodeGrace, and age is how long the leader has looked at its nodes.
+	grace, age time.Duration
+	// outage means that most nodes are silent, so none is taken for lost.
+	outage bool
 	// marked holds the projects for the next pass to step.
 	marked map[*project]bool
+	// stranded holds those with replicas that wait for room.
+	stranded map[*project]bool
 	// plansSent numbers the term's plans.
 	plansSent uint64
 }
@@ -68,15 +81,18 @@ func New(term *store.Term, stored *store.Snapshot, certificates *certs.Manager, 
 		projects: map[string]*project{},
 		secrets:  stored.Secrets,
 		logins:   stored.Logins,
+		revoked:  stored.Revoked,
+		restore:  stored.Restore,
+		grace:    cmp.Or(settings.NodeGrace, defaultGrace),
 		marked:   map[*project]bool{},
+		stranded: map[*project]bool{},
 	}
 	l.life, l.end = context.WithCancelCause(context.Background())
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for name, record := range stored.Nodes {
-		l.nodes[name] = &node{record: record}
+		l.nodes[name] = &node{record: record, silence: -settling}
 		l.cluster.SetNode(record.Node)
-		l.awaitReturn(l.nodes[name])
 	}
 	for name, known := range stored.Projects {
 		l.projects[name] = newProject(known)
@@ -96,8 +112,12 @@ func (l *Leader) Run(ctx context.Context) error {
 	var ordering sync.WaitGroup
 	defer ordering.Wait()
 	ordering.Go(func() { l.certs.Run(l.life, l) })
+	looks := time.NewTicker(lookEvery)
+	defer looks.Stop()
 	for {
 		select {
+		case <-looks.C:
+			_ = l.locked(l.look)
 		case <-l.inbox.wake:
 			_ = l.locked(l.pass) // A failure ends l.life.
 		case <-l.term.Done():
@@ -136,8 +156,11 @@ func (l *Leader) pass() error {
 	}
 	stepped := l.marked
 	l.marked = map[*project]bool{}
-	for p := range stepped {
-		l.step(batch, p, p.Draft(l.world(p)))
+	// Projects compete for ports and room, so their order must not be left to chance.
+	for _, p := range slices.SortedFunc(maps.Keys(stepped), func(a, b *project) int { return cmp.Compare(a.State.Name, b.State.Name) }) {
+		if !l.frozen(p) {
+			l.step(batch, p, p.Draft(l.world(p)))
+		}
 	}
 	if err := l.commit(batch); err != nil {
 		return err
@@ -145,7 +168,7 @@ func (l *Leader) pass() error {
 	for p := range stepped {
 		l.publish(p)
 	}
-	return nil
+	return l.releasePrepared(stepped)
 }
 
 func (l *Leader) mark(p *project) {

@@ -10,56 +10,89 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
-
-// returnGrace is how long a node without a session still counts as online, so
-// that restarting an agent or a controller changes no plan.
-const returnGrace = 10 * time.Second
 
 type node struct {
 	// record is replaced, never changed.
 	record *tugv1.NodeRecord
 	// session is nil while the agent is not connected.
 	session *Session
-	// absence takes the node offline unless its agent connects first.
-	absence *time.Timer
-	// seen means that its agent has connected in this term, and so compose is known.
+	// silence is how long it has not been heard. It starts below zero when the node is given extra time.
+	silence time.Duration
+	// spoke means that it was heard between the last two looks.
+	spoke bool
+	// seen means that its agent has connected in this term, and so compose and saved are known.
 	seen    bool
 	compose *tugv1.ComposeInventory
+	// saved holds, by project, the plans that it follows while a restored state does not touch them.
+	saved map[string]*tugv1.SavedPlan
+}
+
+// facts returns nil for a node that is not a member.
+func (l *Leader) facts(name string) *tugv1.Node {
+	if n := l.nodes[name]; n != nil {
+		return n.record.Node
+	}
+	return nil
 }
 
 // Admit binds a name to a key. The same key may ask again; no other may.
 func (l *Leader) Admit(name, fingerprint string, grant *tugv1.NodeGrant) error {
 	return l.locked(func() error {
-		if n := l.nodes[name]; n != nil {
-			if n.record.KeyFingerprint != fingerprint {
-				return status.Errorf(codes.AlreadyExists, "the name %q belongs to another node; choose another with --name", name)
-			}
-			return nil
+		if n := l.nodes[name]; n != nil && n.record.KeyFingerprint != fingerprint {
+			return status.Errorf(codes.AlreadyExists, "the name %[1]q belongs to another node; choose another with --name, "+
+				"or if this machine replaces that one, run `tugctl node rm %[1]s` first", name)
 		}
-		l.log.Info("node joined", "node", name)
-		l.nodes[name] = &node{}
-		return l.storeNode(&tugv1.NodeRecord{
-			Node:           &tugv1.Node{Name: name, JoinedAt: timestamppb.Now()},
-			KeyFingerprint: fingerprint,
-			Grant:          grant,
-		})
+		if l.revoked[fingerprint] {
+			return status.Error(codes.PermissionDenied, "this key belonged to a node that was removed")
+		}
+		return l.admit(name, fingerprint, grant)
 	})
 }
 
-// CheckNode refuses a certificate whose key is not the one bound to its name.
-func (l *Leader) CheckNode(name, fingerprint string) error {
-	return l.locked(func() error {
-		if n := l.nodes[name]; n == nil || n.record.KeyFingerprint != fingerprint {
-			return status.Errorf(codes.PermissionDenied, "node %q is not a member of this cluster; join it again with an empty --data-dir", name)
-		}
+func (l *Leader) admit(name, fingerprint string, grant *tugv1.NodeGrant) error {
+	if l.nodes[name] != nil {
 		return nil
+	}
+	l.log.Info("node joined", "node", name)
+	l.nodes[name] = &node{silence: -settling}
+	return l.storeNode(&tugv1.NodeRecord{
+		Node:           &tugv1.Node{Name: name, JoinedAt: timestamppb.Now()},
+		KeyFingerprint: fingerprint,
+		Grant:          grant,
 	})
 }
 
-// Recognise is CheckNode for the holder of a certificate that the cluster's CA has signed.
-func (l *Leader) Recognise(name, fingerprint string) error { return l.CheckNode(name, fingerprint) }
+// CheckNode refuses a key that is not the one bound to a name.
+func (l *Leader) CheckNode(name, fingerprint string) error {
+	return l.locked(func() error { return l.checkNode(name, fingerprint) })
+}
+
+func (l *Leader) checkNode(name, fingerprint string) error {
+	if n := l.nodes[name]; n == nil || n.record.KeyFingerprint != fingerprint {
+		return notMember(name)
+	}
+	return nil
+}
+
+func notMember(name string) error {
+	return status.Errorf(codes.PermissionDenied, "node %q is not a member of this cluster; join it again with a new token", name)
+}
+
+// Recognise is CheckNode for the holder of a certificate that the cluster's CA has
+// signed. After a restore that admits the nodes which joined after the backup.
+func (l *Leader) Recognise(name, fingerprint string) error {
+	return l.locked(func() error {
+		if l.restore != nil && !l.revoked[fingerprint] {
+			if err := l.admit(name, fingerprint, nil); err != nil {
+				return err
+			}
+		}
+		return l.checkNode(name, fingerprint)
+	})
+}
 
 // Nodes returns every node, in name order.
 func (l *Leader) Nodes() (nodes []*tugv1.Node, err error) {
@@ -78,14 +111,19 @@ func (l *Leader) Attach(name string, first *tugv1.SessionRequest) (*Session, err
 	s := newSession(name)
 	return s, l.locked(func() error {
 		n := l.nodes[name]
-		if n.session != nil {
-			close(n.session.Replaced)
+		if n == nil {
+			return notMember(name)
 		}
+		n.session.end(status.Error(codes.Aborted, "another agent has connected with this node's certificate"))
 		n.session, n.seen, n.compose = s, true, first.Compose
+		l.noteSaved(n, first.Saved)
 		for projectName, p := range l.projects {
 			if p.involves(name) {
-				s.setPlan(projectName, p.planToSend(name))
+				l.send(name, projectName)
 			}
+		}
+		for projectName := range n.saved {
+			l.send(name, projectName)
 		}
 		s.Send(&tugv1.SessionResponse{Message: &tugv1.SessionResponse_EndMarker{EndMarker: &tugv1.EndMarker{}}})
 		l.log.Info("node connected", "node", name)
@@ -96,8 +134,8 @@ func (l *Leader) Attach(name string, first *tugv1.SessionRequest) (*Session, err
 // Describe takes in a later hello.
 func (l *Leader) Describe(s *Session, hello *tugv1.Node) error {
 	return l.locked(func() error {
-		if n := l.nodes[s.node]; n.session == s {
-			return l.describe(n, hello)
+		if l.sessionOf(s.node) == s {
+			return l.describe(l.nodes[s.node], hello)
 		}
 		return nil
 	})
@@ -106,9 +144,8 @@ func (l *Leader) Describe(s *Session, hello *tugv1.Node) error {
 // Detach ends a session.
 func (l *Leader) Detach(s *Session) {
 	_ = l.locked(func() error {
-		if n := l.nodes[s.node]; n.session == s {
-			n.session = nil
-			l.awaitReturn(n)
+		if l.sessionOf(s.node) == s {
+			l.nodes[s.node].session = nil
 			l.log.Info("node disconnected", "node", s.node)
 		}
 		return nil
@@ -124,48 +161,34 @@ func (l *Leader) sessionOf(name string) *Session {
 }
 
 func (l *Leader) describe(n *node, hello *tugv1.Node) error {
-	record := proto.CloneOf(n.record)
+	record, was := proto.CloneOf(n.record), n.record.Node
 	facts := proto.CloneOf(hello)
-	facts.Name, facts.JoinedAt, facts.Online = record.Node.Name, record.Node.JoinedAt, true
+	facts.Name, facts.JoinedAt, facts.Draining, facts.Online, facts.Lost = was.Name, was.JoinedAt, was.Draining, true, false
+	n.silence = 0
+	record.Node, record.OwnLabels = facts, facts.Labels
 	if grant := record.Grant; grant != nil {
 		if len(grant.Labels) > 0 {
-			facts.Labels = slices.Clone(grant.Labels)
+			record.OwnLabels = slices.Clone(grant.Labels)
 		}
 		if grant.Ingress != nil {
 			facts.Ingress = facts.Ingress && *grant.Ingress
 		}
 	}
-	slices.Sort(facts.Labels)
-	facts.Labels = slices.Compact(facts.Labels)
-	record.Node = facts
+	facts.Labels = labelsOf(record)
 	return l.storeNode(record)
 }
 
-func (l *Leader) awaitReturn(n *node) {
-	var absence *time.Timer
-	absence = time.AfterFunc(returnGrace, func() {
-		_ = l.locked(func() error {
-			if n.session != nil || n.absence != absence || !n.record.Node.Online {
-				return nil
-			}
-			record := proto.CloneOf(n.record)
-			record.Node.Online = false
-			l.log.Warn("node offline", "node", record.Node.Name)
-			return l.storeNode(record)
-		})
-	})
-	n.absence = absence
+func (l *Leader) storeNode(record *tugv1.NodeRecord) error {
+	batch := l.term.NewBatch()
+	l.setNode(batch, record)
+	return l.commit(batch)
 }
 
-func (l *Leader) storeNode(record *tugv1.NodeRecord) error {
-	n := l.nodes[record.Node.Name]
-	if proto.Equal(n.record, record) {
-		return nil
+func (l *Leader) setNode(batch *store.Batch, record *tugv1.NodeRecord) {
+	if n := l.nodes[record.Node.Name]; !proto.Equal(n.record, record) {
+		n.record = record
+		l.cluster.SetNode(record.Node)
+		l.markAll()
+		batch.PutNode(record)
 	}
-	n.record = record
-	l.cluster.SetNode(record.Node)
-	l.markAll()
-	batch := l.term.NewBatch()
-	batch.PutNode(record)
-	return l.commit(batch)
 }

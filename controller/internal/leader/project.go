@@ -48,16 +48,19 @@ func (p *project) involves(node string) bool {
 
 func (l *Leader) world(p *project) rollout.World {
 	return rollout.World{
-		Now:    time.Now(),
-		Online: func(name string) bool { return l.nodes[name] != nil && l.nodes[name].record.Node.Online },
-		Heard:  func(name string) bool { return p.heard[name] != nil && p.heard[name] == l.nodes[name].session },
-		Plans:  l.plansOf,
+		Now:   time.Now(),
+		Node:  l.facts,
+		Heard: func(name string) bool { return p.heard[name] != nil && p.heard[name] == l.sessionOf(name) },
+		Plans: l.plansOf,
 		InForce: func(name string, plan *tugv1.NodePlan) bool {
 			return proto.Equal(plan, p.plans[name]) && p.acknowledged(name)
 		},
 		Place: func(project *tugv1.Project, state *tugv1.ProjectState) (*tugv1.Layout, error) {
 			layout, _, err := l.place(project, state)
 			return layout, err
+		},
+		Follow: func(project *tugv1.Project, state *tugv1.ProjectState) *tugv1.Layout {
+			return placement.Follow(l.cluster, project, state)
 		},
 		Hash: func(spec *tugv1.ContainerSpec, r *tugv1.Replica) string {
 			return confighash.Of(l.term.Key, spec, r)
@@ -67,14 +70,18 @@ func (l *Leader) world(p *project) rollout.World {
 
 // step advances a draft of p, makes it the project, and adds what changed to the batch.
 func (l *Leader) step(batch *store.Batch, p *project, draft *rollout.Draft) {
-	again := draft.Step()
-	// A release's layout holds on to what its failure would need, so it is made again once that has succeeded.
-	if (p.outdated || draft.State.LastGood != p.State.LastGood) && !draft.Deploying() {
-		p.outdated = false
-		if len(draft.State.Settled.GetReleases()) > 0 {
-			draft.Follow(placement.Follow(l.cluster, draft.Running(), draft.State))
-			again = draft.Step()
+	for node := range p.Reports {
+		if l.nodes[node] == nil {
+			delete(p.Reports, node)
+			batch.DeleteReport(p.State.Name, node)
 		}
+	}
+	again := draft.Step()
+	// A release follows the nodes only in part, and holds on to what its failure would need, so its end calls for more.
+	if p.outdated || draft.State.LastGood != p.State.LastGood || (p.Deploying() && !draft.Deploying()) {
+		p.outdated = false
+		draft.Follow()
+		again = draft.Step()
 	}
 	l.setAlarm(p, again)
 
@@ -86,6 +93,9 @@ func (l *Leader) step(batch *store.Batch, p *project, draft *rollout.Draft) {
 		return
 	}
 	l.projects[name] = p
+	if delete(l.stranded, p); len(p.State.Settled.GetStranded())+len(p.State.Wanted.GetStranded()) > 0 {
+		l.stranded[p] = true
+	}
 	var releases []*tugv1.Release
 	for _, number := range slices.Sorted(maps.Keys(p.Releases)) {
 		if release := p.Releases[number]; release != before.Releases[number] {
@@ -99,6 +109,7 @@ func (l *Leader) step(batch *store.Batch, p *project, draft *rollout.Draft) {
 	if len(releases) > 0 || !proto.Equal(p.State, before.State) {
 		batch.PutState(p.State, releases)
 		l.cluster.SetProject(p.State)
+		l.offerRoom(p)
 	}
 	for number := range before.Releases {
 		if p.Releases[number] == nil {
@@ -113,7 +124,19 @@ func (l *Leader) forget(batch *store.Batch, p *project) {
 	delete(l.projects, name)
 	delete(l.marked, p)
 	l.cluster.RemoveProject(name)
+	delete(l.stranded, p)
+	l.offerRoom(p)
 	l.log.Info("project removed", "project", name)
+}
+
+// offerRoom has the other projects with stranded replicas try again, since a change to this one may have made room.
+func (l *Leader) offerRoom(changed *project) {
+	for p := range l.stranded {
+		if p != changed {
+			p.outdated = true
+			l.mark(p)
+		}
+	}
 }
 
 func (l *Leader) setAlarm(p *project, at time.Time) {

@@ -28,13 +28,13 @@ func (l *Leader) publish(p *project) {
 		if !proto.Equal(plan, before[node]) {
 			l.plansSent++
 			p.serials[node] = fmt.Sprintf("%d.%d.%d", l.term.Generation, l.term.Epoch().Revision, l.plansSent)
-			l.sessionOf(node).setPlan(name, p.planToSend(node))
+			l.send(node, name)
 		}
 	}
 	for node := range before {
 		if p.plans[node] == nil {
 			delete(p.serials, node)
-			l.sessionOf(node).setPlan(name, nil)
+			l.send(node, name)
 		}
 	}
 	l.certs.Want(name, p.autoHosts())
@@ -42,13 +42,23 @@ func (l *Leader) publish(p *project) {
 	p.changed = make(chan struct{})
 }
 
-// planToSend returns a node's plan with its serial, or nil if it has none.
-func (p *project) planToSend(node string) *tugv1.NodePlan {
-	plan := proto.CloneOf(p.plans[node])
-	if plan != nil {
+// send queues a node's plan for a project with its serial, or a drop if it has none.
+func (l *Leader) send(node, project string) {
+	session := l.sessionOf(node)
+	if session == nil {
+		return // It gets every plan when it connects.
+	}
+	var plan *tugv1.NodePlan
+	if p := l.projects[project]; p != nil && p.plans[node] != nil {
+		plan = proto.CloneOf(p.plans[node])
 		plan.Serial = p.serials[node]
 	}
-	return plan
+	if saved := l.nodes[node].saved; l.held(project) || (plan == nil && saved[project] != nil) {
+		plan = &tugv1.NodePlan{Project: project, Hold: true, Serial: plan.GetSerial(), Preparation: plan.GetPreparation(), Logins: plan.GetLogins()}
+	} else {
+		delete(saved, project)
+	}
+	session.setPlan(project, plan)
 }
 
 // acknowledged reports whether a node has said that its latest plan is in force.

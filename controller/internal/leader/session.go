@@ -17,8 +17,8 @@ import (
 type Session struct {
 	node string
 	wake chan struct{}
-	// Replaced is closed when the node has opened a newer session.
-	Replaced chan struct{}
+	// Replaced gets the cause when the node has opened a newer session, or has been removed.
+	Replaced chan error
 	// heard is set by every message from the agent, and cleared by each look at the nodes.
 	heard atomic.Bool
 
@@ -29,17 +29,20 @@ type Session struct {
 }
 
 func newSession(node string) *Session {
-	return &Session{node: node, wake: make(chan struct{}, 1), Replaced: make(chan struct{}), plans: map[string]*tugv1.NodePlan{}}
+	return &Session{node: node, wake: make(chan struct{}, 1), Replaced: make(chan error, 1), plans: map[string]*tugv1.NodePlan{}}
+}
+
+// end does nothing on a nil session. Its caller lets go of the session, so it is called once.
+func (s *Session) end(cause error) {
+	if s != nil {
+		s.Replaced <- cause
+	}
 }
 
 // Hear notes a sign of life. It takes no lock, so a busy leader misses none.
 func (s *Session) Hear() { s.heard.Store(true) }
 
-// setPlan does nothing on a nil session: a node gets every plan when it connects.
 func (s *Session) setPlan(project string, plan *tugv1.NodePlan) {
-	if s == nil {
-		return
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.plans[project] = plan

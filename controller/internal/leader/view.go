@@ -43,6 +43,12 @@ func (l *Leader) Statuses() (all []*tugv1.ProjectStatus, err error) {
 func (l *Leader) status(p *project) *tugv1.ProjectStatus {
 	status := p.Draft(l.world(p)).Status()
 	status.Routes, status.Certificates = l.routeStatuses(p), l.certificateStatuses(p)
+	if l.frozen(p) {
+		status.WaitingFor = []string{"it is left as its nodes run it, because the cluster was restored and " + l.difference(p.State.Name) +
+			"; deploy it, or run `tugctl controller confirm`"}
+	} else if l.outage && len(l.nodes) > 1 && slices.ContainsFunc(status.Replicas, (*tugv1.ReplicaStatus).GetNodeOffline) {
+		status.WaitingFor = append(status.WaitingFor, "most nodes fell silent at once, so none is taken for lost; `tugctl node drain` moves a node's replicas anyway")
+	}
 	return status
 }
 

@@ -92,18 +92,6 @@ func (d *Draft) Extend(timeout time.Duration) {
 	}
 }
 
-// Follow replaces the settled layout with one that fits a changed cluster.
-func (d *Draft) Follow(layout *tugv1.Layout) {
-	before := d.State.Settled
-	layout = proto.CloneOf(layout)
-	layout.Releases = before.Releases
-	d.inherit(layout, false)
-	if !proto.Equal(layout, before) {
-		d.State.Settled = layout
-		d.State.Attempt++
-	}
-}
-
 // inherit gives each replica of a new layout what its slot already has. One that
 // comes out the same as a container that exists needs no preparation.
 func (d *Draft) inherit(layout *tugv1.Layout, lookAgain bool) {

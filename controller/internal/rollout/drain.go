@@ -21,7 +21,7 @@ const (
 func (d *Draft) retire(c *tugv1.Container) {
 	service := d.definitionOf(c)
 	gently := len(service.Routes) > 0 || service.Rollout.GetRolling() || d.service(d.goal(), service.Name).GetRollout().GetRolling()
-	if gently && !d.State.Removed && (c.Phase == tugv1.Phase_PHASE_RUNNING || c.Phase == tugv1.Phase_PHASE_DRAINING) {
+	if gently && !d.State.Removed && !d.world.lost(c.Replica.Node) && (c.Phase == tugv1.Phase_PHASE_RUNNING || c.Phase == tugv1.Phase_PHASE_DRAINING) {
 		d.enter(c, tugv1.Phase_PHASE_DRAINING)
 	} else {
 		d.enter(c, tugv1.Phase_PHASE_STOPPING)
@@ -45,7 +45,7 @@ func (d *Draft) drain() (again time.Time) {
 	busy := map[string]bool{}
 	for node, report := range d.Reports {
 		for _, id := range report.Busy {
-			busy[id] = busy[id] || d.world.Online(node)
+			busy[id] = busy[id] || d.world.online(node)
 		}
 	}
 
@@ -75,7 +75,7 @@ func (d *Draft) drain() (again time.Time) {
 
 func (d *Draft) heardFromAll() bool {
 	for node := range d.Reports {
-		if d.world.Online(node) && !d.world.Heard(node) {
+		if d.world.online(node) && !d.world.Heard(node) {
 			return false
 		}
 	}
@@ -107,7 +107,7 @@ func shareNetwork(a, b *tugv1.Replica) bool {
 // unacknowledged returns the live nodes that do not yet follow their plan, in name order.
 func (d *Draft) unacknowledged(plans map[string]*tugv1.NodePlan) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(plans)), func(node string) bool {
-		return !d.world.Online(node) || (d.world.Heard(node) && d.world.InForce(node, plans[node]))
+		return !d.world.online(node) || (d.world.Heard(node) && d.world.InForce(node, plans[node]))
 	})
 }
 
@@ -121,7 +121,7 @@ func (d *Draft) lagging() (lines []string) {
 	for node, plan := range plans {
 		for _, route := range plan.Routes {
 			at := route.Route.Hosts[0] + route.Route.Path
-			served[at] = served[at] || (d.world.Online(node) && d.Reports[node].GetIngressProblem() == "")
+			served[at] = served[at] || (d.world.online(node) && d.Reports[node].GetIngressProblem() == "")
 		}
 	}
 	for _, at := range slices.Sorted(maps.Keys(served)) {

@@ -67,7 +67,9 @@ func (d *Draft) checkAnonymous(project *tugv1.Project, adopting bool) error {
 func (d *Draft) markPinsUsed(c *tugv1.Container) {
 	for _, layout := range []*tugv1.Layout{d.State.Settled, d.State.Wanted} {
 		for _, pin := range layout.GetPins() {
-			pin.Used = pin.Used || uses(d.definitionOf(c), c.Replica, pin)
+			if uses(d.definitionOf(c), c.Replica, pin) {
+				pin.Used, pin.Orphaned = true, false
+			}
 		}
 	}
 }

@@ -30,8 +30,8 @@ type Project struct {
 // World is what a project's progress depends on besides its own reports.
 type World struct {
 	Now time.Time
-	// Online is Node.online.
-	Online func(node string) bool
+	// Node returns nil for a node that has been removed.
+	Node func(name string) *tugv1.Node
 	// Heard reports whether the node's report is current: its agent is
 	// connected, and has reported on the project since it connected.
 	Heard func(node string) bool
@@ -41,9 +41,15 @@ type World struct {
 	InForce func(node string, plan *tugv1.NodePlan) bool
 	// Place lays out a project, given the state of what runs.
 	Place func(*tugv1.Project, *tugv1.ProjectState) (*tugv1.Layout, error)
+	// Follow fits the layout that a state is heading for to the nodes as they are.
+	Follow func(*tugv1.Project, *tugv1.ProjectState) *tugv1.Layout
 	// Hash returns the config hash of a replica that runs spec.
 	Hash func(spec *tugv1.ContainerSpec, r *tugv1.Replica) string
 }
+
+func (w World) online(node string) bool   { return w.Node(node).GetOnline() }
+func (w World) lost(node string) bool     { return model.Lost(w.Node(node)) }
+func (w World) vacating(node string) bool { return model.Vacating(w.Node(node)) }
 
 // New returns a project that has had no release.
 func New(name string) *Project {

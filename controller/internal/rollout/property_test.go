@@ -11,7 +11,6 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
-	"github.com/tugctl/tug/placement"
 )
 
 func drawProject(t *rapid.T) *tugv1.Project {
@@ -111,7 +110,7 @@ func TestEveryHistoryEndsInTheSettledLayout(t *testing.T) {
 		}
 		if len(want) > 0 && state.LastGood == state.Release {
 			s.transcript = nil
-			d.Follow(placement.Follow(s.cluster, d.Running(), d.State))
+			d.Follow()
 			s.keep(d)
 			s.settle()
 			s.saw()

@@ -30,7 +30,7 @@ func (d *Draft) advanceRemoval() {
 	if state.RemoveVolumes {
 		state.Settled.Pins = slices.DeleteFunc(state.Settled.Pins, func(pin *tugv1.Pin) bool {
 			report := d.Reports[pin.Node]
-			return slices.Contains(report.GetDeletedVolumes(), pin.Volume) || (pin.Path != "" && report.GetPathsDeleted())
+			return d.world.Node(pin.Node) == nil || slices.Contains(report.GetDeletedVolumes(), pin.Volume) || (pin.Path != "" && report.GetPathsDeleted())
 		})
 		state.RemoveVolumes = false
 		for _, pin := range state.Settled.Pins {

@@ -34,7 +34,8 @@ type sim struct {
 	project *Project
 	cluster *placement.Cluster
 	now     time.Time
-	offline map[string]bool
+	// offline, lost, draining and removed are the states of nodes.
+	offline, lost, draining, removed map[string]bool
 	// running is each node's containers, and their names in the transcript.
 	running    map[string]map[model.Key]string
 	states     map[place]tugv1.ContainerState
@@ -59,10 +60,11 @@ func newSim(t tester) *sim {
 		cluster: placement.NewCluster([]netip.Prefix{netip.MustParsePrefix("10.208.0.0/12")}),
 		running: map[string]map[model.Key]string{}, states: map[place]tugv1.ContainerState{},
 		applied: map[string]*tugv1.NodePlan{}, frozen: map[string]bool{}, moved: map[string]string{},
+		lost: map[string]bool{}, draining: map[string]bool{}, removed: map[string]bool{},
 		afterRound: func() {},
 	}
-	for i, name := range simNodes {
-		s.cluster.SetNode(&tugv1.Node{Name: name, Address: fmt.Sprintf("10.0.0.%d", i+1), Online: true, Ingress: i == 0})
+	for _, name := range simNodes {
+		s.cluster.SetNode(s.node(name))
 		s.running[name] = map[model.Key]string{}
 	}
 	return s
@@ -71,12 +73,26 @@ func newSim(t tester) *sim {
 func (s *sim) draft() *Draft {
 	online := func(node string) bool { return !s.offline[node] }
 	return s.project.Draft(World{
-		Now: s.now, Online: online, Heard: online, Place: s.place, Plans: s.plans,
+		Now: s.now, Node: s.node, Heard: online, Place: s.place, Plans: s.plans,
+		Follow: func(p *tugv1.Project, state *tugv1.ProjectState) *tugv1.Layout {
+			return placement.Follow(s.cluster, p, state)
+		},
 		InForce: func(node string, plan *tugv1.NodePlan) bool { return proto.Equal(plan, s.applied[node]) },
 		Hash: func(spec *tugv1.ContainerSpec, r *tugv1.Replica) string {
 			return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, spec, r.Bindings, r.ImageId, r.Rerun)))
 		},
 	})
+}
+
+func (s *sim) node(name string) *tugv1.Node {
+	if s.removed[name] {
+		return nil
+	}
+	i := slices.Index(simNodes, name)
+	return &tugv1.Node{
+		Name: name, Address: fmt.Sprintf("10.0.0.%d", i+1), Ingress: i == 0,
+		Online: !s.offline[name], Lost: s.lost[name], Draining: s.draining[name],
+	}
 }
 
 func (s *sim) plans(p *Project) map[string]*tugv1.NodePlan {

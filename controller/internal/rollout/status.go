@@ -25,7 +25,7 @@ func (d *Draft) Status() *tugv1.ProjectStatus {
 	}
 	describe := func(r *tugv1.Replica, release uint64) *tugv1.ReplicaStatus {
 		row := &tugv1.ReplicaStatus{
-			Service: r.Service, Slot: r.Slot, Node: r.Node, NodeOffline: !d.world.Online(r.Node),
+			Service: r.Service, Slot: r.Slot, Node: r.Node, NodeOffline: !d.world.online(r.Node),
 			Image: d.Releases[release].GetImages()[r.Service], Release: release,
 			Status: &tugv1.ContainerStatus{State: tugv1.ContainerState_CONTAINER_STATE_PENDING},
 		}
@@ -65,8 +65,8 @@ func (d *Draft) waitingFor() []string {
 		var wait string
 		switch dependency := d.unmetDependency(r.Service, replicas, serving); {
 		case d.ready(c), held && prepared(r):
-		case !d.world.Online(r.Node):
-			wait = r.Node + " is offline"
+		case !d.world.online(r.Node):
+			wait = d.absence(r)
 		case !prepared(r):
 			wait = cmp.Or(d.preparation(r.Node).GetProblem(), r.Node+" is fetching "+d.service(goal, r.Service).Container.Image)
 		case dependency != nil:
@@ -93,6 +93,25 @@ func (d *Draft) waitingFor() []string {
 	return lines
 }
 
+// absence says why a replica waits for a node that is not online.
+func (d *Draft) absence(r *tugv1.Replica) string {
+	wait := r.Node + " is offline"
+	if d.world.Node(r.Node) == nil {
+		wait = r.Node + " has been removed"
+	}
+	for _, s := range d.goal().GetStranded() {
+		if s.Service == r.Service && s.Node == r.Node {
+			wait += ", and " + s.Reason
+		}
+	}
+	for _, pin := range d.goal().GetPins() {
+		if d.world.lost(r.Node) && uses(d.service(d.goal(), r.Service), r, pin) {
+			return wait + "; bring it back, or start without that data: `tugctl volume rm --forget " + model.PinName(pin) + "`"
+		}
+	}
+	return wait
+}
+
 var conditionVerbs = map[tugv1.Condition]string{
 	tugv1.Condition_CONDITION_UNSPECIFIED: "start",
 	tugv1.Condition_CONDITION_HEALTHY:     "be ready",
@@ -115,10 +134,10 @@ func (d *Draft) containerWait(c *tugv1.Container) string {
 // departures lists what is yet to be removed.
 func (d *Draft) departures() []string {
 	where := func(node string) string {
-		if d.world.Online(node) {
+		if d.world.online(node) {
 			return node
 		}
-		return node + ", which is offline"
+		return node + ", which is offline; if it is gone for good, run `tugctl node rm " + node + "`"
 	}
 	var lines []string
 	for _, c := range d.State.Containers {

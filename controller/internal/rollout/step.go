@@ -12,6 +12,7 @@ import (
 // Step does all that can be done now. It returns when to step again even if no
 // node reports, or the zero time.
 func (d *Draft) Step() (again time.Time) {
+	d.forgetRemovedNodes()
 	d.absorb()
 	d.converge()
 	again = d.drain()
@@ -19,6 +20,7 @@ func (d *Draft) Step() (again time.Time) {
 		again = earliest(again, d.judge())
 	}
 	d.State.Containers = slices.DeleteFunc(d.State.Containers, d.gone)
+	d.advanceDeletions()
 	if d.State.Removed {
 		d.advanceRemoval()
 	}
@@ -37,7 +39,9 @@ func earliest(a, b time.Time) time.Time {
 func (d *Draft) absorb() {
 	for _, c := range d.State.Containers {
 		status := d.status(c)
-		if status.GetStartedAt() != nil || status.GetState() == tugv1.ContainerState_CONTAINER_STATE_DONE {
+		started := status.GetStartedAt() != nil || status.GetState() == tugv1.ContainerState_CONTAINER_STATE_DONE
+		// An old report on a stopped container must not bring back data that an operator has given up.
+		if started && (c.Phase != tugv1.Phase_PHASE_STOPPING || d.world.Heard(c.Replica.Node)) {
 			d.markPinsUsed(c)
 			d.recordPaths(c)
 		}
@@ -70,13 +74,14 @@ func (d *Draft) enter(c *tugv1.Container, phase tugv1.Phase) {
 	}
 }
 
-// gone reports whether a stopped container's node has confirmed its removal.
+// gone reports whether a stopped container's node has confirmed its removal, or has been removed itself.
 func (d *Draft) gone(c *tugv1.Container) bool {
-	return c.Phase == tugv1.Phase_PHASE_STOPPING && d.world.Heard(c.Replica.Node) && d.statuses[placeOf(c.Replica)] == nil
+	node := c.Replica.Node
+	return c.Phase == tugv1.Phase_PHASE_STOPPING && (d.world.Node(node) == nil || d.world.Heard(node) && d.statuses[placeOf(c.Replica)] == nil)
 }
 
 // lingers reports whether a container on its way out is worth waiting for. One
 // on an offline node is not: that node removes it when it returns.
 func (d *Draft) lingers(c *tugv1.Container) bool {
-	return leaving(c) && !d.gone(c) && d.world.Online(c.Replica.Node)
+	return leaving(c) && !d.gone(c) && d.world.online(c.Replica.Node)
 }

@@ -17,6 +17,11 @@ type turn struct {
 	// incumbent is the old container that serves until the new one is ready.
 	// It is nil unless the slot rolls.
 	incumbent *tugv1.Container
+	// evicted are on other nodes, and may have the new one's addresses. They stay
+	// in their nodes' plans until it has started, and then stop at once.
+	evicted []*tugv1.Container
+	// finished means that the slot has done this work on another node.
+	finished bool
 	// others are the rest, which must go.
 	others []*tugv1.Container
 }
@@ -29,21 +34,34 @@ func (d *Draft) newTurn(r *tugv1.Replica, present []*tugv1.Container) *turn {
 		}
 	}
 	for _, c := range present {
-		if c != t.current && d.canOverlap(c, r) && !d.meets(t.incumbent, tugv1.Condition_CONDITION_HEALTHY) {
+		switch {
+		case c == t.current:
+		case d.isEvicted(c, t):
+			t.evicted = append(t.evicted, c)
+		case d.canOverlap(c, r) && !d.meets(t.incumbent, tugv1.Condition_CONDITION_HEALTHY):
 			t.incumbent = c
+		default:
+			t.finished = t.finished || d.finishedElsewhere(c, r)
 		}
 	}
-	t.others = slices.DeleteFunc(slices.Clone(present), func(c *tugv1.Container) bool { return c == t.current || c == t.incumbent })
+	t.others = slices.DeleteFunc(slices.Clone(present), func(c *tugv1.Container) bool {
+		return c == t.current || c == t.incumbent || slices.Contains(t.evicted, c)
+	})
 	return t
 }
 
 // canOverlap reports whether an old container may go on serving beside the slot's new one.
 func (d *Draft) canOverlap(old *tugv1.Container, r *tugv1.Replica) bool {
+	if old.Phase != tugv1.Phase_PHASE_RUNNING || collide(old, &tugv1.Container{Replica: r, Alternate: !old.Alternate}) {
+		return false
+	}
+	if d.isMoving(old, r) {
+		return hasTwoSides(d.definitionOf(old), r)
+	}
 	// The way back from a failed roll is a roll too, even to a release that had none.
 	rolling := d.rolls(r) || (!d.Deploying() && d.definitionOf(old).Rollout.GetRolling())
-	next := &tugv1.Container{Replica: r, Alternate: !old.Alternate}
 	// A fixed name, like a static address, has no alternate side.
-	return rolling && d.definitionOf(old).Container.ContainerName == "" && old.Phase == tugv1.Phase_PHASE_RUNNING && !collide(old, next)
+	return rolling && d.definitionOf(old).Container.ContainerName == ""
 }
 
 func (d *Draft) rolls(r *tugv1.Replica) bool {
@@ -75,7 +93,7 @@ func (d *Draft) advance(turns []*turn, wanted map[place]bool) {
 	var waiting []*turn
 	for _, t := range turns {
 		for _, c := range t.others {
-			if t.incumbent != nil || d.rolls(t.replica) {
+			if t.incumbent != nil || d.rolls(t.replica) || d.world.lost(c.Replica.Node) {
 				d.retire(c)
 			} else if c.Phase != tugv1.Phase_PHASE_DRAINING {
 				d.enter(c, tugv1.Phase_PHASE_STOPPING)
@@ -90,8 +108,13 @@ func (d *Draft) advance(turns []*turn, wanted map[place]bool) {
 		}
 		d.keep(t.current)
 		t.current.Replica.ImageDigest = t.replica.ImageDigest
+		if d.meets(t.current, tugv1.Condition_CONDITION_UNSPECIFIED) {
+			for _, c := range t.evicted {
+				d.enter(c, tugv1.Phase_PHASE_STOPPING)
+			}
+		}
 		if t.incumbent != nil && d.meets(t.current, tugv1.Condition_CONDITION_HEALTHY) {
-			d.retire(t.incumbent)
+			d.enter(t.incumbent, tugv1.Phase_PHASE_DRAINING)
 		} else if t.incumbent != nil {
 			room--
 		}
@@ -114,6 +137,8 @@ func (d *Draft) start(t *turn, wanted map[place]bool) {
 		c = &tugv1.Container{Replica: proto.CloneOf(t.replica)}
 		if t.incumbent != nil {
 			c.Alternate = !t.incumbent.Alternate
+		} else if len(t.evicted) > 0 {
+			c.Alternate = t.evicted[0].Alternate
 		} else if len(t.others) > 0 {
 			c.Alternate = t.others[len(t.others)-1].Alternate
 		}
@@ -125,14 +150,14 @@ func (d *Draft) start(t *turn, wanted map[place]bool) {
 		}
 		return old.Replica.Node != c.Replica.Node && old.Alternate == c.Alternate && d.lingers(old)
 	}
-	if slices.ContainsFunc(t.others, inTheWay) || (t.incumbent != nil && collide(t.incumbent, c)) {
+	if (!t.finished && slices.ContainsFunc(t.others, inTheWay)) || (t.incumbent != nil && collide(t.incumbent, c)) {
 		return
 	}
 	if t.current == nil {
 		d.State.Containers = append(d.State.Containers, c)
 	}
 	d.launch(c, wanted)
-	if d.hasHadItsRun(c) {
+	if t.finished || d.hasHadItsRun(c) {
 		d.enter(c, tugv1.Phase_PHASE_DONE)
 	}
 }

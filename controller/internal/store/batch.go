@@ -7,6 +7,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
@@ -32,6 +33,21 @@ func (t *Term) NewBatch() *Batch { return &Batch{term: t} }
 // PutNode stores a node.
 func (b *Batch) PutNode(record *tugv1.NodeRecord) {
 	b.add(b.put(nodesPrefix+record.Node.Name, record))
+}
+
+// RevokeNode forgets a node, and remembers that its key is not to be trusted again.
+func (b *Batch) RevokeNode(record *tugv1.NodeRecord) {
+	revocation := &tugv1.RevocationRecord{Node: record.Node.Name, RevokedAt: timestamppb.Now()}
+	b.add(clientv3.OpDelete(nodesPrefix+record.Node.Name), b.put(revokedPrefix+record.KeyFingerprint, revocation))
+}
+
+// PutRestore stores how far a restored state is in force. Nil means all of it.
+func (b *Batch) PutRestore(record *tugv1.RestoreRecord) {
+	if record == nil {
+		b.add(clientv3.OpDelete(restoreKey))
+	} else {
+		b.add(b.put(restoreKey, record))
+	}
 }
 
 // PutDefinition stores what a release runs. It must precede the state that refers to it.

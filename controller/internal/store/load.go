@@ -27,12 +27,16 @@ type Snapshot struct {
 	// Secrets is by project and name, and Logins by registry.
 	Secrets map[string]map[string]Secret
 	Logins  map[string]*tugv1.Login
+	// Revoked holds the key fingerprints of removed nodes.
+	Revoked map[string]bool
+	// Restore is nil unless a restored state awaits confirmation.
+	Restore *tugv1.RestoreRecord
 }
 
 func newSnapshot() *Snapshot {
 	return &Snapshot{
 		Nodes: map[string]*tugv1.NodeRecord{}, Projects: map[string]*rollout.Project{},
-		Secrets: map[string]map[string]Secret{}, Logins: map[string]*tugv1.Login{},
+		Secrets: map[string]map[string]Secret{}, Logins: map[string]*tugv1.Login{}, Revoked: map[string]bool{},
 	}
 }
 
@@ -56,7 +60,7 @@ func (t *Term) Load(ctx context.Context) (*Snapshot, error) {
 	}
 	// A leader that died during a first deploy can leave a definition with no state.
 	for name, project := range snapshot.Projects {
-		if project.State.Release == 0 {
+		if project.State.Release == 0 && !project.State.Removed {
 			delete(snapshot.Projects, name)
 		}
 	}
@@ -72,6 +76,14 @@ func (t *Term) load(snapshot *Snapshot, key string, value []byte) error {
 	if name, ok := strings.CutPrefix(key, nodesPrefix); ok {
 		snapshot.Nodes[name] = &tugv1.NodeRecord{}
 		return protojson.Unmarshal(value, snapshot.Nodes[name])
+	}
+	if fingerprint, ok := strings.CutPrefix(key, revokedPrefix); ok {
+		snapshot.Revoked[fingerprint] = true
+		return nil
+	}
+	if key == restoreKey {
+		snapshot.Restore = &tugv1.RestoreRecord{}
+		return protojson.Unmarshal(value, snapshot.Restore)
 	}
 	if strings.HasPrefix(key, secretsPrefix) {
 		return t.loadSecret(snapshot, key, value)

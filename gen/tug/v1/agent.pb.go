@@ -421,7 +421,11 @@ type SavedPlan struct {
 	// The project's name.
 	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
 	// The plan's containers.
-	Containers    []*ContainerKey `protobuf:"bytes,2,rep,name=containers,proto3" json:"containers,omitempty"`
+	Containers []*ContainerKey `protobuf:"bytes,2,rep,name=containers,proto3" json:"containers,omitempty"`
+	// The newest release of those.
+	Release uint64 `protobuf:"varint,3,opt,name=release,proto3" json:"release,omitempty"`
+	// The volumes and lasting folders that they mount, without a node.
+	Pins          []*Pin `protobuf:"bytes,4,rep,name=pins,proto3" json:"pins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -466,6 +470,20 @@ func (x *SavedPlan) GetProject() string {
 func (x *SavedPlan) GetContainers() []*ContainerKey {
 	if x != nil {
 		return x.Containers
+	}
+	return nil
+}
+
+func (x *SavedPlan) GetRelease() uint64 {
+	if x != nil {
+		return x.Release
+	}
+	return 0
+}
+
+func (x *SavedPlan) GetPins() []*Pin {
+	if x != nil {
+		return x.Pins
 	}
 	return nil
 }
@@ -1384,12 +1402,14 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\acompose\x18\x03 \x01(\v2\x18.tug.v1.ComposeInventoryR\acompose\x12'\n" +
 	"\x05saved\x18\x05 \x03(\v2\x11.tug.v1.SavedPlanR\x05savedB\t\n" +
 	"\amessage\"\v\n" +
-	"\tHeartbeat\"[\n" +
+	"\tHeartbeat\"\x96\x01\n" +
 	"\tSavedPlan\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x124\n" +
 	"\n" +
 	"containers\x18\x02 \x03(\v2\x14.tug.v1.ContainerKeyR\n" +
-	"containers\"\x97\x02\n" +
+	"containers\x12\x18\n" +
+	"\arelease\x18\x03 \x01(\x04R\arelease\x12\x1f\n" +
+	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\x97\x02\n" +
 	"\x0fSessionResponse\x12+\n" +
 	"\awelcome\x18\x01 \x01(\v2\x0f.tug.v1.WelcomeH\x00R\awelcome\x12&\n" +
 	"\x04plan\x18\x02 \x01(\v2\x10.tug.v1.NodePlanH\x00R\x04plan\x12\x14\n" +
@@ -1495,10 +1515,11 @@ var file_tug_v1_agent_proto_goTypes = []any{
 	(*Node)(nil),                  // 22: tug.v1.Node
 	(*Report)(nil),                // 23: tug.v1.Report
 	(*ContainerKey)(nil),          // 24: tug.v1.ContainerKey
-	(*NodePlan)(nil),              // 25: tug.v1.NodePlan
-	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
-	(*BlobPart)(nil),              // 27: tug.v1.BlobPart
-	(*Mount)(nil),                 // 28: tug.v1.Mount
+	(*Pin)(nil),                   // 25: tug.v1.Pin
+	(*NodePlan)(nil),              // 26: tug.v1.NodePlan
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*BlobPart)(nil),              // 28: tug.v1.BlobPart
+	(*Mount)(nil),                 // 29: tug.v1.Mount
 }
 var file_tug_v1_agent_proto_depIdxs = []int32{
 	22, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
@@ -1507,37 +1528,38 @@ var file_tug_v1_agent_proto_depIdxs = []int32{
 	18, // 3: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
 	6,  // 4: tug.v1.SessionRequest.saved:type_name -> tug.v1.SavedPlan
 	24, // 5: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
-	8,  // 6: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
-	25, // 7: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
-	10, // 8: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
-	11, // 9: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
-	5,  // 10: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
-	9,  // 11: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
-	24, // 12: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
-	12, // 13: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
-	26, // 14: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
-	15, // 15: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
-	26, // 16: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	27, // 17: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
-	19, // 18: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
-	21, // 19: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
-	20, // 20: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
-	28, // 21: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
-	0,  // 22: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
-	2,  // 23: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
-	4,  // 24: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
-	13, // 25: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
-	16, // 26: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
-	1,  // 27: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
-	3,  // 28: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
-	7,  // 29: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
-	14, // 30: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
-	17, // 31: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
-	27, // [27:32] is the sub-list for method output_type
-	22, // [22:27] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	25, // 6: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
+	8,  // 7: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
+	26, // 8: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
+	10, // 9: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
+	11, // 10: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
+	5,  // 11: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
+	9,  // 12: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
+	24, // 13: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
+	12, // 14: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
+	27, // 15: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
+	15, // 16: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
+	27, // 17: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	28, // 18: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
+	19, // 19: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
+	21, // 20: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
+	20, // 21: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
+	29, // 22: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
+	0,  // 23: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
+	2,  // 24: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
+	4,  // 25: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
+	13, // 26: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
+	16, // 27: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
+	1,  // 28: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
+	3,  // 29: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
+	7,  // 30: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
+	14, // 31: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
+	17, // 32: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
+	28, // [28:33] is the sub-list for method output_type
+	23, // [23:28] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_agent_proto_init() }

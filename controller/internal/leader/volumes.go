@@ -1,0 +1,75 @@
+package leader
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// Volumes describes a project's data, or with "" every project's.
+func (l *Leader) Volumes(project string) (volumes []*tugv1.VolumeStatus, err error) {
+	err = l.locked(func() error {
+		volumes = l.volumes(project)
+		return nil
+	})
+	return volumes, err
+}
+
+func (l *Leader) volumes(project string) (volumes []*tugv1.VolumeStatus) {
+	for name, p := range l.projects {
+		if project == "" || name == project {
+			volumes = append(volumes, p.Draft(l.world(p)).Volumes()...)
+		}
+	}
+	slices.SortFunc(volumes, func(a, b *tugv1.VolumeStatus) int {
+		return cmp.Or(cmp.Compare(a.Project, b.Project), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Pin.Node, b.Pin.Node))
+	})
+	return volumes
+}
+
+// RemoveVolume forgets some data, or starts its deletion. When it returns, that is in etcd.
+func (l *Leader) RemoveVolume(request *tugv1.RemoveVolumeRequest) (volume *tugv1.VolumeStatus, err error) {
+	err = l.locked(func() error {
+		if volume, err = l.findVolume(request); err != nil {
+			return err
+		}
+		p := l.projects[volume.Project]
+		if l.frozen(p) {
+			return errFrozen(p)
+		}
+		draft := p.Draft(l.world(p))
+		remove := draft.DeleteVolume
+		if request.Forget {
+			remove = draft.ForgetData
+		}
+		if err := remove(volume.Pin); err != nil {
+			return status.Errorf(codes.FailedPrecondition, "%s on %s: %v", volume.Name, volume.Pin.Node, err)
+		}
+		return l.apply(p, draft)
+	})
+	return volume, err
+}
+
+func (l *Leader) findVolume(request *tugv1.RemoveVolumeRequest) (*tugv1.VolumeStatus, error) {
+	found := slices.DeleteFunc(l.volumes(request.Project), func(v *tugv1.VolumeStatus) bool {
+		return path.Clean(v.Name) != path.Clean(request.Name) || (request.Node != "" && v.Pin.Node != request.Node)
+	})
+	switch len(found) {
+	case 0:
+		return nil, status.Errorf(codes.NotFound, "there is no such volume %q; `tugctl volume ls` lists them", request.Name)
+	case 1:
+		return found[0], nil
+	}
+	var choices []string
+	for _, v := range found {
+		choices = append(choices, fmt.Sprintf("-p %s --node %s", v.Project, v.Pin.Node))
+	}
+	return nil, status.Errorf(codes.FailedPrecondition, "there are several of the name %q; choose one with %s", request.Name, strings.Join(choices, ", or "))
+}

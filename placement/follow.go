@@ -1,0 +1,98 @@
+package placement
+
+import (
+	"slices"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// Follow adapts a project's goal to a changed cluster, with no deploy. Replicas
+// leave lost, draining and removed nodes if they can, and the layout says why the
+// rest cannot. Global services reach new nodes, new ingress nodes join the overlay,
+// and ports are bound again. A replica or an ingress node that cannot be added is
+// left out, and a replica whose ports cannot be bound anew keeps its bindings.
+//
+// The goal is state.Wanted if a release is under way, and then only moves are made.
+// Otherwise it is state.Settled. p has every service of the goal. Follow leaves
+// the same fields empty as Place.
+func Follow(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) *tugv1.Layout {
+	releasing := state.GetWanted() != nil
+	if releasing {
+		// The planner builds on the settled layout, and keeps clear of what the other one holds.
+		state = &tugv1.ProjectState{
+			Name: state.GetName(), Settled: state.GetWanted(), Wanted: state.GetSettled(),
+			Containers: state.GetContainers(), Adoption: state.GetAdoption(),
+		}
+	}
+	goal, barred := state.GetSettled(), map[site]string{}
+	for {
+		pl := newPlanner(c, p, state, goal.GetReplicas(), barred)
+		leaving := map[string]bool{}
+		for _, s := range pl.services {
+			s.requireImage()
+			pl.lift(s)
+			for _, r := range s.previous {
+				if n := c.node(r.GetNode()); n.vacating() {
+					leaving[n.GetName()] = true
+				} else {
+					pl.choose(s, n)
+				}
+			}
+		}
+		v := newVacation(pl, goal.GetHome())
+		for _, n := range c.nodesNamed(sortedKeys(leaving)) {
+			v.vacate(n)
+		}
+		// A service that lives in another can reach a node only after that one.
+		for more := !state.GetRemoved() && !releasing; more; {
+			more = pl.extendGlobals()
+		}
+		if layout, again := pl.layout(v.home, true); !again && !pl.barUnreachable(layout) {
+			layout.Stranded = v.inOrder()
+			return layout
+		}
+	}
+}
+
+// requireImage keeps a service off the nodes for whose platform no image travelled.
+// At a deploy the client builds what is missing; now there is no client.
+func (s *service) requireImage() {
+	if deliveries := s.GetDeliveries(); len(deliveries) > 0 {
+		s.rules = append(s.rules, rule{func(n *node) bool {
+			return slices.ContainsFunc(deliveries, func(d *tugv1.Delivery) bool { return d.GetPlatform() == model.Platform(n.Node) })
+		}, "is of a platform that its image was not built for"})
+	}
+}
+
+// extendGlobals adds the global services to the nodes that lack them, and reports whether it added any.
+func (pl *planner) extendGlobals() (added bool) {
+	for _, s := range pl.services {
+		if !s.GetPlacement().GetGlobal() {
+			continue
+		}
+		for _, n := range s.candidates(pl.cluster) {
+			if s.on[n.GetName()] == 0 && !n.vacating() && pl.refuse(s, n, 1) == "" && pl.missingTarget(s, n.GetName()) == "" {
+				pl.choose(s, n)
+				added = true
+			}
+		}
+	}
+	return added
+}
+
+// barUnreachable bars the nodes to which a replica has moved and on which no
+// ingress could dial it. It reports whether there were any.
+func (pl *planner) barUnreachable(layout *tugv1.Layout) (found bool) {
+	for _, r := range layout.GetReplicas() {
+		s, old := pl.byName[r.GetService()], pl.previous[slotOf(r)]
+		if old == nil || old.GetNode() == r.GetNode() || dialedDirectly(pl.project, s.Service) || carrierOf(pl.project, s.Service) != s.Service {
+			continue
+		}
+		at := site{s.GetName(), r.GetNode()}
+		if ingress, _ := outOfReach(pl.cluster, s.GetRoutes(), s.Service, []*tugv1.Container{{Replica: r}}); ingress != nil && pl.barred[at] == "" {
+			pl.barred[at], found = "is out of reach of the ingress on "+ingress.GetName(), true
+		}
+	}
+	return found
+}
