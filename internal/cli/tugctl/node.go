@@ -18,11 +18,11 @@ import (
 func (a *app) nodeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "node",
-		Short: "Add and list the cluster's machines",
+		Short: "Add, list, drain and remove the cluster's machines",
 		Example: `  tugctl node token
   tugctl node ls`,
 	}
-	cmd.AddCommand(a.nodeTokenCommand(), a.nodeListCommand())
+	cmd.AddCommand(a.nodeTokenCommand(), a.nodeListCommand(), a.nodeLabelCommand(), a.nodeDrainCommand(), a.nodeResumeCommand(), a.nodeRemoveCommand())
 	return cmd
 }
 
@@ -123,12 +123,8 @@ func (a *app) nodeListCommand() *cobra.Command {
 			}
 			rows := [][]string{{"NAME", "STATE", "ADDRESS", "INGRESS", "LABELS", "ARCH", "DOCKER", "VERSION"}}
 			for _, node := range list.GetNodes() {
-				state := "offline"
-				if node.GetOnline() {
-					state = "online"
-				}
 				rows = append(rows, []string{
-					node.GetName(), state, node.GetAddress(), ingressState(node), strings.Join(node.GetLabels(), ","),
+					node.GetName(), nodeState(node), node.GetAddress(), ingressState(node), strings.Join(node.GetLabels(), ","),
 					node.GetArchitecture(), node.GetDockerVersion(), node.GetVersion(),
 				})
 			}
@@ -146,6 +142,19 @@ func (a *app) nodeListCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print protobuf JSON")
 	return cmd
+}
+
+func nodeState(node *tugv1.Node) string {
+	state := "offline"
+	if node.GetOnline() {
+		state = "online"
+	} else if node.GetLost() {
+		state = "lost"
+	}
+	if node.GetDraining() {
+		state += ",draining"
+	}
+	return state
 }
 
 func ingressState(node *tugv1.Node) string {

@@ -81,6 +81,13 @@ func (a *app) status(ctx context.Context, name string, asJSON bool) error {
 		}
 		printStatus(a.out, project)
 	}
+	if held := list.GetHeld(); len(held) > 0 {
+		a.out.write("\n")
+		a.out.linef("Left as the nodes run it since the restore, until a deploy or `tugctl controller confirm`:")
+		for _, project := range held {
+			a.out.linef("  %s: %s", project.GetProject(), project.GetReason())
+		}
+	}
 	return nil
 }
 

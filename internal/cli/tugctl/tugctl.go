@@ -11,8 +11,7 @@ import (
 
 var notBuilt = []string{
 	"exec", "run", "scale", "restart", "events", "doctor",
-	"volume", "credential", "manifest",
-	"node label", "node drain", "node resume", "node rm",
+	"credential", "manifest",
 	"status --watch",
 }
 
@@ -37,7 +36,7 @@ func Main() int {
 		"the credential `file` (default: $TUG_CONFIG, else this machine's admin.yaml)")
 	root.AddCommand(a.deployCommand(), a.configCommand(), a.statusCommand(), a.psCommand(),
 		a.historyCommand(), a.rollbackCommand(), a.logsCommand(), a.rmCommand(), a.nodeCommand(),
-		a.secretCommand(), a.registryCommand(), a.controllerCommand())
+		a.secretCommand(), a.registryCommand(), a.controllerCommand(), a.volumeCommand())
 	cli.Refuse(root, notBuilt...)
 	return cli.Run(root)
 }
