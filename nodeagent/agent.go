@@ -77,15 +77,14 @@ type agent struct {
 	// node in this run, and refusal is the logged reason for which none does now.
 	wasMember bool
 	refusal   string
+	// epochUnsaved says that the disk has refused the newest epoch.
+	epochUnsaved bool
 }
 
 // Run runs the agent until ctx ends, and then returns nil. It leaves every
 // container as it is.
 func Run(ctx context.Context, cfg Config) error {
 	cfg.Address = cfg.Address.Unmap()
-	if err := checkAddress(cfg.Address); err != nil {
-		return err
-	}
 	if err := cfg.Ingress.check(); err != nil {
 		return err
 	}
@@ -149,6 +148,7 @@ func (a *agent) run(ctx context.Context) error {
 	a.log.Info("agent started", "docker", a.engine.Version())
 	running.Go(func() { a.projects.Run(ctx) })
 	running.Go(func() { a.watchDocker(ctx, a.engine.Ping) })
+	a.awaitAddress(ctx)
 	a.gatherFacts(ctx)
 	running.Go(func() { a.watchHello(ctx) })
 	running.Go(func() { a.watchCompose(ctx) })
@@ -161,6 +161,9 @@ func (a *agent) run(ctx context.Context) error {
 func (a *agent) enrol(ctx context.Context) (*pki.Credential, error) {
 	credential, err := pki.LoadCredential(a.dir.CredentialFile())
 	if errors.Is(err, fs.ErrNotExist) {
+		if err := checkAddress(a.cfg.Address); err != nil {
+			return nil, err
+		}
 		daemon, err := engine.Connect(ctx, client.FromEnv)
 		if err != nil {
 			return nil, err
@@ -190,6 +193,16 @@ func (a *agent) awaitDocker(ctx context.Context) (goOn bool) {
 		}
 		if !sleep(ctx, dockerRetry) {
 			return false
+		}
+	}
+}
+
+// awaitAddress waits until ctx ends, since after a reboot the network may be up
+// last. No other node may learn of an address that this one does not have.
+func (a *agent) awaitAddress(ctx context.Context) {
+	if err := checkAddress(a.cfg.Address); err != nil {
+		a.log.Warn("waiting for the node's address; going on with the saved plans", "error", err)
+		for sleep(ctx, dockerRetry) && checkAddress(a.cfg.Address) != nil {
 		}
 	}
 }

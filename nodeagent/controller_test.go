@@ -22,7 +22,7 @@ import (
 
 const patience = time.Minute
 
-var secret = bytes.Repeat([]byte{7}, pki.SecretSize)
+var secret, laterSecret = bytes.Repeat([]byte{7}, pki.SecretSize), bytes.Repeat([]byte{8}, pki.SecretSize)
 
 // fakeController admits nodes, and hands their streams to the test.
 type fakeController struct {
@@ -34,6 +34,8 @@ type fakeController struct {
 	logs     chan call[tugv1.AgentService_SendLogsServer]
 	// refuse makes Join say that the name is taken.
 	refuse atomic.Bool
+	// member is the fingerprint of the key that last joined, or nil once the node is removed.
+	member atomic.Pointer[string]
 	blobs  blob.Set
 	// away makes GetBlobs unavailable, and turnedAway says that it has been.
 	away       atomic.Bool
@@ -104,7 +106,7 @@ func token(address string, ca *pki.CA, secret []byte) func(context.Context) (str
 }
 
 func (c *fakeController) Join(_ context.Context, request *tugv1.JoinRequest) (*tugv1.JoinResponse, error) {
-	if !bytes.Equal(request.Secret, secret) {
+	if !bytes.Equal(request.Secret, secret) && !bytes.Equal(request.Secret, laterSecret) {
 		return nil, status.Error(codes.PermissionDenied, "the token is wrong")
 	}
 	c.joins <- request
@@ -115,8 +117,21 @@ func (c *fakeController) Join(_ context.Context, request *tugv1.JoinRequest) (*t
 	if err != nil {
 		return nil, err
 	}
+	c.member.Store(new(pki.Fingerprint(csr.RawSubjectPublicKeyInfo)))
 	certificate, err := c.ca.Sign(pki.Identity{Cluster: "test", Role: pki.RoleNode, Name: request.Name}, csr.PublicKey)
 	return &tugv1.JoinResponse{Certificate: certificate, CaCertificate: c.ca.Certificate}, err
+}
+
+func (c *fakeController) Renew(_ context.Context, request *tugv1.RenewRequest) (*tugv1.RenewResponse, error) {
+	csr, err := x509.ParseCertificateRequest(request.Csr)
+	if err != nil {
+		return nil, err
+	}
+	if member := c.member.Load(); member == nil || *member != pki.Fingerprint(csr.RawSubjectPublicKeyInfo) {
+		return nil, status.Error(codes.PermissionDenied, "it is no member")
+	}
+	certificate, err := c.ca.Sign(pki.Identity{Cluster: "test", Role: pki.RoleNode, Name: request.Name}, csr.PublicKey)
+	return &tugv1.RenewResponse{Certificate: certificate}, err
 }
 
 func (c *fakeController) Session(stream tugv1.AgentService_SessionServer) error {

@@ -82,6 +82,7 @@ func (s *session) listen(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		s.epochUnsaved = s.epochUnsaved && s.dir.SaveEpoch(s.dir.Epoch()) != nil
 		if welcome := message.GetWelcome(); welcome != nil {
 			if err := s.accept(ctx, welcome); err != nil {
 				return err
@@ -103,8 +104,9 @@ func (s *session) accept(ctx context.Context, welcome *tugv1.Welcome) error {
 			epoch.GetGeneration(), epoch.GetRevision(), known.GetGeneration(), known.GetRevision())
 	case 1:
 		// A node with a full disk needs its controller more than ever.
-		if err := s.dir.SaveEpoch(epoch); err != nil {
-			s.log.Warn("cannot save the epoch", "error", err)
+		err := s.dir.SaveEpoch(epoch)
+		if s.epochUnsaved = err != nil; s.epochUnsaved {
+			s.log.Warn("cannot save the epoch yet", "error", err)
 		}
 	}
 	var remote netip.AddrPort

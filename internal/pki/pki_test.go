@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -92,4 +94,29 @@ func TestATokenSurvivesWrappingButNotCutting(t *testing.T) {
 			t.Errorf("its first %d characters pass", n)
 		}
 	}
+}
+
+func TestRenewal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ca, err := NewCA("ca")
+		must(t, err)
+		node, admin := issue(t, ca, RoleNode), issue(t, ca, RoleAdmin)
+		if node.RenewalDue(time.Now().Add(year/3)) || !node.RenewalDue(time.Now().Add(year/2)) || admin.RenewalDue(time.Now().Add(4*year)) {
+			t.Error("renewal is not due after half of a certificate's life")
+		}
+		server, err := ca.ServerTLS(Identity{Cluster: "c", Role: RoleController, Name: "n"})
+		must(t, err)
+		client, err := admin.ClientTLS()
+		must(t, err)
+		first := issue(t, ca, RoleController)
+		for range 33 {
+			time.Sleep(3 * year)
+			pair, err := server.GetCertificate(nil)
+			must(t, err)
+			must(t, client.VerifyConnection(tls.ConnectionState{PeerCertificates: []*x509.Certificate{pair.Leaf}}))
+			if verify(t, client, first) == nil {
+				t.Fatal("a controller's certificate outlasts its year")
+			}
+		}
+	})
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 )
 
 // HostsPath is where a container finds its hosts file.
@@ -25,6 +26,14 @@ func (r Recipe) nodeMounts() ([]*tugv1.Mount, error) {
 		case tugv1.MountType_MOUNT_TYPE_SHIPPED, tugv1.MountType_MOUNT_TYPE_DATA:
 			// Docker must never put an empty folder in the place of one that is missing.
 			m.Type, m.Source, m.CreateHostPath = tugv1.MountType_MOUNT_TYPE_BIND, r.Paths[m.GetTarget()], false
+		case tugv1.MountType_MOUNT_TYPE_BIND:
+			if r.Plan.GetBindsMustExist() && model.HoldsData(m) {
+				if _, err := os.Stat(m.GetSource()); os.IsNotExist(err) {
+					return nil, fmt.Errorf("%s has held data and is missing from the node; put it back, or start empty with `tugctl volume rm --forget %s.%d`",
+						m.GetSource(), r.Plan.GetKey().GetService(), r.Plan.GetKey().GetSlot())
+				}
+				m.CreateHostPath = false
+			}
 		case tugv1.MountType_MOUNT_TYPE_SECRET:
 			m.Type, m.Source, m.CreateHostPath, m.ReadOnly = tugv1.MountType_MOUNT_TYPE_BIND, r.Paths[m.GetTarget()], false, true
 		case tugv1.MountType_MOUNT_TYPE_ANONYMOUS:

@@ -21,7 +21,7 @@ func (e *Engine) CheckVolume(ctx context.Context, project string, plan *tugv1.Vo
 	case missing && external:
 		return false, fmt.Errorf("the external volume %s does not exist on the node; create it there with `docker volume create %[1]s`", name)
 	case missing && plan.GetMustExist():
-		return false, fmt.Errorf("the volume %s has held data and is missing from the node; restore it, or start empty with `docker volume create %[1]s`", name)
+		return false, fmt.Errorf("the volume %s has held data and is missing from the node; put it back, or start empty with `tugctl volume rm --forget %[1]s`", name)
 	case missing:
 		return false, nil
 	case err != nil:

@@ -128,7 +128,8 @@ func (r *mirror) check(ctx context.Context, mounts []*tugv1.Mount, trees map[str
 	}
 	for _, p := range needed {
 		if at := inMirror(p.Name); len(problems) == 0 && p.MustExist && disk.stat(at) == nil && !renewed[p.Name] {
-			problems = append(problems, fmt.Errorf("%s has held data on this node, but %q is gone; restore it, or create it empty to go on without that data", display(p.Name), r.onNode(at)))
+			problems = append(problems, fmt.Errorf("%s has held data on this node, but %q is gone; put it back, or start empty with `tugctl volume rm --forget %s`",
+				display(p.Name), r.onNode(at), "./"+p.Name))
 		}
 	}
 	if disk.err != nil {

@@ -300,3 +300,60 @@ func TestRollingUnderLoadLosesNothing(t *testing.T) {
 	}
 	stop()
 }
+
+func TestNoGetFailsWhenANodeIsLost(t *testing.T) {
+	r := start(t)
+	conns := make(chan *net.TCPConn, 10)
+	track := func(s *httptest.Server) {
+		s.Config.ConnContext = func(ctx context.Context, c net.Conn) context.Context {
+			conns <- c.(*net.TCPConn)
+			return ctx
+		}
+	}
+	g := newGate()
+	lost := r.replica("lost", func(w http.ResponseWriter, req *http.Request) {
+		if req.URL.Path == "/hang" {
+			g.reached <- struct{}{}
+			hang(w, req)
+		}
+		fmt.Fprint(w, "old")
+	}, track)
+	// With retries off, only the drop can move a request.
+	off := &tugv1.HttpOptions{NextCases: []string{"off"}}
+	serve := func(u *tugv1.Upstream) { r.serve(with(off, route("kept.test", u)), with(off, route("fresh.test", u))) }
+	serve(lost)
+	want(t, r.get("http://kept.test"), "200 old")
+	pooled := receive(t, conns)
+	silence(t, pooled)
+	fresh := later(func() string { return r.get("http://fresh.test/hang") })
+	receive(t, g.reached)
+	silence(t, receive(t, conns))
+	kept := later(func() string { return r.get("http://kept.test") })
+	proc, err := procfs.NewDefaultFS()
+	must(t, err)
+	for unheard := false; !unheard && len(kept) == 0; time.Sleep(pollEvery) {
+		sockets, err := proc.NetTCP() //nolint:staticcheck // Netlink is faster, but needs a kernel module.
+		must(t, err)
+		for _, s := range sockets {
+			unheard = unheard || s.TxQueue > 0 && s.LocalPort == uint64(pooled.RemoteAddr().(*net.TCPAddr).Port)
+		}
+	}
+	time.Sleep(2 * time.Second) // A controller takes longer still to notice. A pass does not depend on it.
+	serve(r.echo("other"))
+	want(t, receive(t, kept), "200 other")
+	want(t, receive(t, fresh), "200 other")
+
+	t.Log("the address passes to a new container, with no plan between: its kernel resets the old connection")
+	serve(lost)
+	want(t, r.get("http://kept.test"), "200 old")
+	stale := receive(t, conns)
+	raw, err := stale.SyscallConn()
+	must(t, err)
+	// A socket in repair mode closes without a word.
+	must(t, raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_REPAIR, 1) }))
+	if err != nil {
+		t.Skipf("cannot make a connection vanish: %v", err)
+	}
+	must(t, stale.Close())
+	want(t, r.get("http://kept.test"), "200 old")
+}

@@ -50,9 +50,9 @@ func (f folder) claim() (release func(), err error) {
 		_ = os.Remove(f.path(pidFile))
 		_ = lock.Close()
 	}
-	if err := renameio.WriteFile(f.path(pidFile), fmt.Appendln(nil, os.Getpid()), 0o600, renameio.WithTempDir(string(f))); err != nil {
-		release()
-		return nil, err
+	// The file is only for people, and a full disk must not keep the ingress down.
+	if renameio.WriteFile(f.path(pidFile), fmt.Appendln(nil, os.Getpid()), 0o600, renameio.WithTempDir(string(f))) != nil {
+		_ = os.Remove(f.path(pidFile))
 	}
 	return release, nil
 }
@@ -124,7 +124,11 @@ func (f folder) readSettings() (s settings, err error) {
 	return s, nil
 }
 
+// writeSettings needs no room on the disk unless they have changed.
 func (f folder) writeSettings(s settings) error {
+	if have, err := f.readSettings(); err == nil && have == s {
+		return nil
+	}
 	data, err := json.Marshal(s)
 	if err != nil {
 		return err

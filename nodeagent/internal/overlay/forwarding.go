@@ -95,8 +95,8 @@ func setForwarding(device netlink.Link, t tunnel) error {
 	return nil
 }
 
-// removeEntry allows for the bridge, which moves even a static entry to the port
-// on which its address turns up.
+// removeEntry allows for a bridge before Linux 4.20, which moves even a sticky entry
+// to the port on which its address turns up.
 func removeEntry(entry *netlink.Neigh) error {
 	if err := netlink.NeighDel(entry); !errors.Is(err, unix.ENOENT) {
 		return err
@@ -112,9 +112,10 @@ func deviceEntry(device netlink.Link, m mac, peer netip.Addr) *netlink.Neigh {
 }
 
 // bridgeEntry is static, not permanent: to a bridge, permanent means its own address.
+// It is sticky, or a container that has been replaced elsewhere would take it back with its next frame.
 func bridgeEntry(device netlink.Link, m mac) *netlink.Neigh {
 	return &netlink.Neigh{
 		LinkIndex: device.Attrs().Index, Family: unix.AF_BRIDGE, HardwareAddr: m[:],
-		Flags: netlink.NTF_MASTER, State: netlink.NUD_NOARP,
+		Flags: netlink.NTF_MASTER | netlink.NTF_STICKY, State: netlink.NUD_NOARP,
 	}
 }

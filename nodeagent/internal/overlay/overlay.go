@@ -25,6 +25,8 @@ type Network struct {
 	Plan *tugv1.NetworkPlan
 	// Bridge names Docker's bridge device, which exists.
 	Bridge string
+	// Local, which may be nil, has the node's own containers. Their frames never go to a peer.
+	Local *tugv1.NodePlan
 }
 
 // Overlay is one node's part of the overlay. It is safe for concurrent use.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/docker/docker/api/types/container"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
@@ -92,6 +93,28 @@ func TestAcrossNodes(t *testing.T) {
 				t.Errorf("a container on %s has the entries:\n%s", to.address, entries)
 			}
 		}
+	})
+
+	t.Run("an address moves away from a container that still runs", func(t *testing.T) {
+		old := s.boxes[12]
+		heir := s.run(t, c, 12).ready(t)
+		s.apply(t)
+		// A frame of the old one's must not bring its address back.
+		must(t, b.Docker.ContainerRestart(t.Context(), old.id, container.StopOptions{Timeout: new(0)}))
+		b.sh(t, "ip neighbour flush dev "+s.bridges[b])
+		for range 2 {
+			must(t, errors.Join(b.reaches(heir), first.reaches(heir)))
+		}
+
+		// The node's own plan outranks a peer's claim.
+		networks := s.networks(b)
+		networks[0].Local = &tugv1.NodePlan{Containers: []*tugv1.ContainerPlan{{Endpoints: []*tugv1.Endpoint{{Network: s.name(), Address: old.address}}}}}
+		must(t, b.apply(s.name(), networks))
+		old.ready(t)
+		heir.remove(t)
+		s.boxes[12] = old
+		s.apply(t)
+		everyoneReaches(t)
 	})
 
 	t.Run("a Docker restart needs no Apply", func(t *testing.T) {

@@ -62,6 +62,14 @@ func (o *Overlay) tunnelOf(project string, network Network) (tunnel, error) {
 			t.remotes[m] = address
 		}
 	}
+	// While a replica moves, a peer may have its address too.
+	for _, c := range network.Local.GetContainers() {
+		for _, e := range c.GetEndpoints() {
+			if m, err := derivedMAC(e.GetAddress()); err == nil && e.GetNetwork() == t.network {
+				delete(t.remotes, m)
+			}
+		}
+	}
 	return t, nil
 }
 

@@ -3,7 +3,9 @@ package project
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
+	"syscall"
 	"time"
 
 	docker "github.com/docker/docker/api/types/container"
@@ -20,7 +22,8 @@ func (w *worker) containerCall(ctx, superseded context.Context, s step) func() (
 	var hostsFile string
 	if s.action == create || s.action == start {
 		hostsFile = w.prepareHosts(s.key, c)
-		if err := c.hostsErr; err != nil {
+		// On a full disk, a container that has run is better off with old entries than down.
+		if err := c.hostsErr; err != nil && !(c.hasStarted() && errors.Is(err, syscall.ENOSPC)) {
 			return func() (string, error) { return id, err }
 		}
 	}

@@ -70,7 +70,7 @@ func (w *worker) overlayNetworks() map[string]overlay.Network {
 		}
 		delete(want, name)
 		if len(n.GetPeers()) > 0 && have.Bridge != "" && !(w.outdated(n) && w.confirmed && !w.networkInUse(name)) {
-			want[name] = overlay.Network{Plan: n, Bridge: have.Bridge}
+			want[name] = overlay.Network{Plan: n, Bridge: have.Bridge, Local: w.plan}
 		}
 	}
 	return want

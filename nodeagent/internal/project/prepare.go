@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
@@ -23,6 +24,9 @@ type preparation struct {
 	// that a moving tag has one answer in an attempt.
 	answers *answers
 	result  *tugv1.Prepared
+	// retryAt, unless zero, is when to look again for what the node lacked, and tries how often it has.
+	retryAt time.Time
+	tries   uint32
 }
 
 type answers struct {
@@ -34,6 +38,9 @@ type answers struct {
 func (w *worker) updatePreparation(ctx context.Context) {
 	old, plan := w.preparation, w.plan.GetPreparation()
 	if proto.Equal(old.plan, plan) {
+		if !old.retryAt.IsZero() && !w.now.Before(old.retryAt) {
+			w.startPreparation(ctx, old)
+		}
 		return
 	}
 	if old.cancel != nil {
@@ -47,22 +54,39 @@ func (w *worker) updatePreparation(ctx context.Context) {
 	if old.plan == nil || old.plan.GetAttempt() != plan.GetAttempt() {
 		p.answers = &answers{bySource: map[images.Source]images.Image{}}
 	}
+	w.startPreparation(ctx, p)
+}
+
+// startPreparation keeps an earlier try's result until there is another.
+func (w *worker) startPreparation(ctx context.Context, p *preparation) {
 	fetching, cancel := context.WithCancel(ctx)
-	p.cancel = cancel
-	project := w.plan
+	project, again := w.plan, p.tries > 0
+	p.cancel, p.retryAt = cancel, time.Time{}
 	w.spawn(ctx, func() func() {
-		result := w.prepare(fetching, project, p.answers)
-		return func() { p.result = result }
+		defer cancel()
+		result, lacking := w.prepare(fetching, project, p.answers, again)
+		return func() {
+			if p.result = result; lacking {
+				p.tries++
+				p.retryAt = time.Now().Add(doubled(fileRetry, lastRetry, p.tries))
+			}
+		}
 	})
 }
 
 // prepare checks before it fetches, since a check is quick, and stops at the first problem.
-func (w *worker) prepare(ctx context.Context, project *tugv1.NodePlan, known *answers) *tugv1.Prepared {
+// lacking says that this is the node's, such as missing data, and not an image's.
+func (w *worker) prepare(ctx context.Context, project *tugv1.NodePlan, known *answers, again bool) (result *tugv1.Prepared, lacking bool) {
 	plan := project.GetPreparation()
-	result := &tugv1.Prepared{Attempt: plan.GetAttempt()}
-	if err := w.check(ctx, plan); err != nil {
+	result = &tugv1.Prepared{Attempt: plan.GetAttempt()}
+	err := w.check(ctx, plan)
+	if err == nil && again {
+		// No registry should hear of every try.
+		err = w.files.Prepare(ctx, w.name, plan.GetMounts(), plan.GetPaths())
+	}
+	if err != nil {
 		result.Problem = engine.Excerpt(err.Error())
-		return result
+		return result, true
 	}
 	// Services that pull from one source share one answer. Each delivery has a tag of its own to get.
 	var groups [][]images.Request
@@ -121,7 +145,7 @@ func (w *worker) prepare(ctx context.Context, project *tugv1.NodePlan, known *an
 	}
 	fetches.Wait()
 	slices.SortStableFunc(result.ImageVolumes, func(a, b *tugv1.ImageVolume) int { return cmp.Compare(a.Service, b.Service) })
-	return result
+	return result, result.Problem != "" && result.Service == ""
 }
 
 func (w *worker) check(ctx context.Context, plan *tugv1.Preparation) error {

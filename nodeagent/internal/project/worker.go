@@ -3,7 +3,6 @@ package project
 import (
 	"context"
 	"log/slog"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -199,7 +198,8 @@ func (w *worker) accept(plan *tugv1.NodePlan) {
 	w.relist = w.relist || w.setbacks[step{action: list}].err != nil
 	clear(w.setbacks)
 	w.links.verified, w.pathsDeleted = false, w.pathsDeleted && plan.GetDeletePaths() && len(plan.GetPaths()) == 0
-	maps.DeleteFunc(w.volumes, func(name string, _ fate) bool { return !slices.Contains(plan.GetDeleteVolumes(), name) })
+	// A volume may have been made again since, and deleting one that is gone is harmless.
+	clear(w.volumes)
 
 	planned := map[model.Key]*tugv1.ContainerPlan{}
 	for _, p := range plan.GetContainers() {
@@ -250,7 +250,7 @@ func (w *worker) pass(ctx context.Context) (*tugv1.Report, time.Time) {
 	w.launch(ctx, steps)
 	w.launchProbes(ctx)
 
-	deadline := w.nextDeadline()
+	deadline := w.sooner(w.nextDeadline(), w.preparation.retryAt)
 	if w.unsaved || w.anyContainer(func(_ model.Key, c *container) bool { return c.plan != nil && c.docker != nil && c.hostsErr != nil }) {
 		deadline = w.sooner(deadline, w.now.Add(fileRetry))
 	}
@@ -263,7 +263,7 @@ func (w *worker) pass(ctx context.Context) (*tugv1.Report, time.Time) {
 // isRepair reports whether a step only brings back a container that has run
 // before. A full disk should not keep that from happening.
 func (w *worker) isRepair(s step) bool {
-	return s.action == start && w.containers[s.key].hasStarted()
+	return (s.action == start || s.action == postStart) && w.containers[s.key].hasStarted()
 }
 
 // tidy draws the conclusions that need no call to Docker.

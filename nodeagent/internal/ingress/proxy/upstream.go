@@ -19,6 +19,8 @@ const (
 	avoidFor = 5 * time.Second
 	// silentAfter is how long a dropped upstream's kernel may acknowledge nothing.
 	silentAfter = 2 * time.Second
+	// silentRetransmissions, in a row, take at least 1.4 seconds.
+	silentRetransmissions = 3
 )
 
 var errDropped = errors.New("the replica has left the route")
@@ -103,10 +105,19 @@ func (u *upstream) send(req *http.Request) (*http.Response, error) {
 	target.Scheme, target.Host = "http", u.address
 	req.URL = &target
 	res, err := transport.RoundTrip(req)
+	if u.dropped.Err() != nil && isSilence(err) {
+		return nil, errDropped
+	}
 	if err == nil && u.readTimeout > 0 {
 		res.Body = limitSilence(res.Body, u.readTimeout)
 	}
 	return res, err
+}
+
+// isSilence reports whether the kernel or probeAfter has given up on a connection.
+func isSilence(err error) bool {
+	_, unsent := errors.AsType[dialError](err)
+	return !unsent && (errors.Is(err, unix.ETIMEDOUT) || errors.Is(err, unix.EHOSTUNREACH) || errors.Is(err, net.ErrClosed))
 }
 
 func (u *upstream) dial(keepAlive bool) (net.Conn, error) {
@@ -148,6 +159,11 @@ func (c *conn) CloseWrite() error { return c.tcp.CloseWrite() }
 func (c *conn) probeAfter(ctx context.Context) (stop func()) {
 	probing := make(chan struct{})
 	cancel := context.AfterFunc(ctx, func() {
+		// The kernel would not look at the new limit before its next retransmission, which is seconds away.
+		if c.retransmissions() >= silentRetransmissions {
+			_ = c.tcp.SetLinger(0)
+			_ = c.Close()
+		}
 		c.probe(time.Second, silentAfter)
 		close(probing)
 	})
@@ -167,4 +183,16 @@ func (c *conn) probe(every, giveUp time.Duration) {
 			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(giveUp.Milliseconds()))
 		})
 	}
+}
+
+// retransmissions counts those of the oldest data that the peer has not acknowledged.
+func (c *conn) retransmissions() (count uint8) {
+	if raw, err := c.tcp.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+				count = info.Retransmits
+			}
+		})
+	}
+	return count
 }

@@ -1,0 +1,86 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/tugctl/tug/test/internal/cluster"
+)
+
+const rebooted = `
+services:
+  web:
+    image: app:1
+    environment: {VERSION: v1}
+    ports: ["8080:80"]
+    volumes: ["./data:/data"]
+    restart: always
+    x-tug:
+      placement: {nodes: [host2]}
+      ingress: {host: site.example.com, port: 80, tls: "off"}
+  db:
+    image: app:1
+    environment: {NAME: far-away}
+    x-tug: {placement: {nodes: [host1]}}
+`
+
+func TestANodeComesBackByItself(t *testing.T) {
+	t.Parallel()
+	c := cluster.New(t, 2)
+	n := c.Nodes[1]
+	n.Flags = []string{"--ingress"}
+	disk := n.SmallDisk(t, "agent", 16<<20)
+	c.StartController()
+	c.Join(c.Nodes...)
+	c.Deploy("site", rebooted)
+	const published = "http://10.77.0.2:8080"
+	c.Put(published+"/file?path=/data/rows", "kept")
+	serves := func(version string) {
+		t.Helper()
+		c.AwaitAnswer(published+"/file?path=/data/rows", "kept")
+		c.AwaitAnswer(via(published, "http://db/"), "far-away")
+		c.Eventually("the ingress", func() error {
+			return c.Browser(n, nil).Expect(http.MethodGet, siteURL, "", http.StatusOK, fmt.Sprintf(`"version":%q`, version))
+		})
+	}
+	logs := func(text string) {
+		t.Helper()
+		c.Eventually("the agent to say "+text, func() error {
+			if !strings.Contains(n.Agent.Output(), text) {
+				return fmt.Errorf("it has said:\n%s", n.Agent.Output())
+			}
+			return nil
+		})
+	}
+	serves("v1")
+
+	t.Log("a reboot with no controller and a full disk; Docker and the agent start before the address is there")
+	c.Controller.Kill()
+	disk.Fill(t)
+	n.PowerOff(t)
+	n.PowerOn(t, func() {
+		c.StartAgent(n)
+		logs("waiting for the node's address")
+		logs("cannot be bound")
+	})
+	serves("v1")
+
+	t.Log("a restart of Docker")
+	n.RestartDocker(t)
+	serves("v1")
+
+	t.Log("a release waits for room on the disk, and stops nothing meanwhile")
+	runs := c.Runs("site")
+	disk.Fill(t)
+	c.StartController()
+	c.AwaitNode(n, true)
+	next := edit(rebooted, "v1", "v2")
+	c.Fails(c.TryDeploy("site", next, "--timeout", "3s"), "no space left on device")
+	c.Restarted("site", runs)
+	serves("v1")
+	disk.Free(t)
+	c.Deploy("site", next)
+	serves("v2")
+}
