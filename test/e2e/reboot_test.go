@@ -14,7 +14,7 @@ services:
   web:
     image: app:1
     environment: {VERSION: v1}
-    ports: ["8080:80"]
+    ports: ["10.77.0.2:8080:80"]
     volumes: ["./data:/data"]
     restart: always
     x-tug:

@@ -97,8 +97,9 @@ func TestAcrossNodes(t *testing.T) {
 
 	t.Run("an address moves away from a container that still runs", func(t *testing.T) {
 		old := s.boxes[12]
-		heir := s.run(t, c, 12).ready(t)
+		heir := s.run(t, c, 12)
 		s.apply(t)
+		heir.ready(t)
 		// A frame of the old one's must not bring its address back.
 		must(t, b.Docker.ContainerRestart(t.Context(), old.id, container.StopOptions{Timeout: new(0)}))
 		b.sh(t, "ip neighbour flush dev "+s.bridges[b])
