@@ -307,6 +307,10 @@ func (w *worker) report(saveErr error) *tugv1.Report {
 	w.routing.fill(r, w.plan)
 	if saveErr != nil {
 		r.Problem = engine.Excerpt(strings.TrimSuffix("cannot save the plan: "+saveErr.Error()+"; "+r.Problem, "; "))
+		// The release would take old containers out of the routes for new ones that cannot be created.
+		if r.Prepared != nil && r.Prepared.GetProblem() == "" {
+			r.Prepared = &tugv1.Prepared{Attempt: r.Prepared.GetAttempt(), Problem: r.Problem}
+		}
 	}
 	w.secrets.hideIn(r)
 	r.Gone = w.plan == nil && w.surveyed && !w.unsaved && w.links.err == nil && len(w.containers)+len(w.networks)+len(w.running)+len(w.setbacks) == 0 &&
