@@ -11,7 +11,7 @@ import (
 
 func TestOnlyAMembersKeyIsRenewed(t *testing.T) {
 	t.Parallel()
-	c := start(t, Config{})
+	c := start(t, Config{DataDir: t.TempDir()})
 	one, two := c.join(t, "one"), c.join(t, "two")
 	_, conn := c.anonymous(t, &tugv1.CreateNodeTokenRequest{})
 	renew := func(name, key string, spoil byte) (*tugv1.RenewResponse, error) {
