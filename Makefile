@@ -15,7 +15,7 @@ TOOLS := bin/tools
 BUF := $(TOOLS)/buf
 PROTO_TOOLS := $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
 
-.PHONY: build test generate lint lint-go lint-proto lint-cross demo demo-stop
+.PHONY: build test generate lint lint-go lint-proto lint-cross demo demo-stop bench-failover
 
 build:
 	go build -o bin/ ./cmd/...
@@ -31,6 +31,12 @@ test: $(TOOLS)/etcdctl $(TOOLS)/docker-compose
 	elif ! unshare --net true 2>/dev/null; then skipped "namespaces cannot be made here"; \
 	elif ! ls /usr/sbin/nginx /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1; then \
 	echo "SKIPPED: the tests with real nginx or PostgreSQL, because they need Debian's packages nginx and postgresql."; fi
+
+# The targets that follow need root, and fail rather than skip without it.
+ON_HOSTS := TUG_TEST_REQUIRE_DOCKER=1 go test -count 1
+
+bench-failover:
+	$(ON_HOSTS) ./test/bench -run '^$$' -bench Failover -benchtime 1x
 
 generate: $(PROTO_TOOLS)
 	$(BUF) generate
