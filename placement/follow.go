@@ -40,7 +40,7 @@ func Follow(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) *tugv1.Layo
 				}
 			}
 		}
-		v := newVacation(pl, goal.GetHome())
+		v := newVacation(pl, goal.GetHome(), releasing)
 		for _, n := range c.nodesNamed(sortedKeys(leaving)) {
 			v.vacate(n)
 		}

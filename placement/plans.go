@@ -181,8 +181,11 @@ func (pr *projection) prepare(container *tugv1.Container) {
 		plan.Preparation = &tugv1.Preparation{Attempt: pr.state.GetAttempt()}
 	}
 	prep := plan.Preparation
-	_, volumes, paths := pr.storage.of(pr.releases[container.GetRelease()], r)
-	prep.Volumes, prep.Paths = append(prep.Volumes, volumes...), append(prep.Paths, paths...)
+	// Outside a release, data that is missing fails its own container, and must not keep the others from the node.
+	if pr.state.GetWanted() != nil {
+		_, volumes, paths := pr.storage.of(pr.releases[container.GetRelease()], r)
+		prep.Volumes, prep.Paths = append(prep.Volumes, volumes...), append(prep.Paths, paths...)
+	}
 	if n := len(prep.Fetches); n > 0 && prep.Fetches[n-1].GetService() == r.GetService() {
 		last := prep.Fetches[n-1]
 		last.PreferId, last.Digest = cmp.Or(last.GetPreferId(), r.GetImageId()), cmp.Or(last.GetDigest(), r.GetImageDigest())

@@ -13,14 +13,15 @@ import (
 type vacation struct {
 	*planner
 	// home follows the services that have no rule.
-	home     string
-	stranded []*tugv1.Stranded
+	home      string
+	releasing bool
+	stranded  []*tugv1.Stranded
 	// unfinished holds the run-once services that have been launched and have not succeeded.
 	unfinished map[site]bool
 }
 
-func newVacation(pl *planner, home string) *vacation {
-	v := &vacation{planner: pl, home: home, unfinished: map[site]bool{}}
+func newVacation(pl *planner, home string, releasing bool) *vacation {
+	v := &vacation{planner: pl, home: home, releasing: releasing, unfinished: map[site]bool{}}
 	pl.findData()
 	once := model.RunOnce(pl.project)
 	for _, c := range pl.state.GetContainers() {
@@ -39,8 +40,9 @@ func (v *vacation) vacate(from *node) {
 		why := v.held(g, from)
 		switch {
 		case !slices.ContainsFunc(g, func(s *service) bool { return !s.everywhere() }):
-			// They have nowhere else to go. On a lost node they wait, so that its return restarts nothing.
-			if from.removed || (why == "" && from.GetDraining() && v.runsElsewhere(g)) {
+			// They have nowhere else to go. On a lost node they wait, so that its return
+			// restarts nothing, unless a release would have to wait with them.
+			if from.removed || (why == "" && (from.GetDraining() || v.releasing) && v.runsElsewhere(g)) {
 				continue
 			}
 			v.stay(g, from, cmp.Or(why, "it runs on every node that matches"))

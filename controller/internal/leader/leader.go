@@ -54,10 +54,13 @@ type Leader struct {
 	restore *tugv1.RestoreRecord
 	// grace is Settings.NodeGrace, and age is how long the leader has looked at its nodes.
 	grace, age time.Duration
+	nextLook   time.Time
 	// outage means that most nodes are silent, so none is taken for lost.
 	outage bool
 	// marked holds the projects for the next pass to step.
 	marked map[*project]bool
+	// alarms holds when to step those whose rollouts have asked for that.
+	alarms map[*project]time.Time
 	// stranded holds those with replicas that wait for room.
 	stranded map[*project]bool
 	// plansSent numbers the term's plans.
@@ -85,6 +88,7 @@ func New(term *store.Term, stored *store.Snapshot, certificates *certs.Manager, 
 		restore:  stored.Restore,
 		grace:    cmp.Or(settings.NodeGrace, defaultGrace),
 		marked:   map[*project]bool{},
+		alarms:   map[*project]time.Time{},
 		stranded: map[*project]bool{},
 	}
 	l.life, l.end = context.WithCancelCause(context.Background())
@@ -112,14 +116,18 @@ func (l *Leader) Run(ctx context.Context) error {
 	var ordering sync.WaitGroup
 	defer ordering.Wait()
 	ordering.Go(func() { l.certs.Run(l.life, l) })
-	looks := time.NewTicker(lookEvery)
-	defer looks.Stop()
+	clock := time.NewTimer(0)
+	defer clock.Stop()
+	turn := func() error {
+		defer func() { clock.Reset(time.Until(l.nextAlarm())) }()
+		return l.turn()
+	}
 	for {
 		select {
-		case <-looks.C:
-			_ = l.locked(l.look)
+		case <-clock.C:
+			_ = l.locked(turn) // A failure ends l.life.
 		case <-l.inbox.wake:
-			_ = l.locked(l.pass) // A failure ends l.life.
+			_ = l.locked(turn)
 		case <-l.term.Done():
 			l.end(errors.New("the lease in etcd has run out"))
 		case <-l.life.Done():
@@ -128,6 +136,28 @@ func (l *Leader) Run(ctx context.Context) error {
 			return context.Cause(l.life)
 		}
 	}
+}
+
+// turn does all that is due, in one order whatever woke the loop.
+func (l *Leader) turn() error {
+	now := time.Now()
+	if !now.Before(l.nextLook) {
+		l.nextLook = now.Add(lookEvery)
+		if err := l.look(); err != nil {
+			return err
+		}
+	}
+	for p, at := range l.alarms {
+		if !now.Before(at) {
+			delete(l.alarms, p)
+			l.marked[p] = true
+		}
+	}
+	return l.pass()
+}
+
+func (l *Leader) nextAlarm() time.Time {
+	return slices.MinFunc(append(slices.Collect(maps.Values(l.alarms)), l.nextLook), time.Time.Compare)
 }
 
 // locked runs f with the state to itself, unless the term is over.

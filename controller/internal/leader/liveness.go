@@ -30,7 +30,8 @@ func (l *Leader) look() error {
 			n.silence = 0
 		}
 		if facts := n.record.Node; !facts.Lost {
-			if counted++; n.silence >= missedBeat || (!facts.Online && !n.spoke) {
+			// One that has yet to find this leader has extra time, but is no proof that the leader can be reached.
+			if counted++; n.silence >= missedBeat || !n.seen || (!facts.Online && !n.spoke) {
 				vanished++
 			}
 		}

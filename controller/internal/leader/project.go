@@ -27,8 +27,8 @@ type project struct {
 	presents map[string]map[string]bool
 	// outdated means that the nodes have changed since its layout was made.
 	outdated bool
-	// alarm marks the project when its rollout asked to be stepped again.
-	alarm *time.Timer
+	// retryAt is when to repeat a fetch that has failed, or zero.
+	retryAt time.Time
 	// changed is closed, and replaced, whenever its status may have changed.
 	changed chan struct{}
 }
@@ -48,9 +48,12 @@ func (p *project) involves(node string) bool {
 
 func (l *Leader) world(p *project) rollout.World {
 	return rollout.World{
-		Now:   time.Now(),
-		Node:  l.facts,
-		Heard: func(name string) bool { return p.heard[name] != nil && p.heard[name] == l.sessionOf(name) },
+		Now:  time.Now(),
+		Node: l.facts,
+		Heard: func(name string) bool {
+			// A session outlasts a partition's start by a while.
+			return p.heard[name] != nil && p.heard[name] == l.sessionOf(name) && l.facts(name).GetOnline()
+		},
 		Plans: l.plansOf,
 		InForce: func(name string, plan *tugv1.NodePlan) bool {
 			return proto.Equal(plan, p.plans[name]) && p.acknowledged(name)
@@ -82,6 +85,9 @@ func (l *Leader) step(batch *store.Batch, p *project, draft *rollout.Draft) {
 		p.outdated = false
 		draft.Follow()
 		again = draft.Step()
+	}
+	if retry := p.retryFetch(draft); !retry.IsZero() && (again.IsZero() || retry.Before(again)) {
+		again = retry
 	}
 	l.setAlarm(p, again)
 
@@ -118,11 +124,29 @@ func (l *Leader) step(batch *store.Batch, p *project, draft *rollout.Draft) {
 	}
 }
 
+// retryEvery is the pause before a node fetches again for a replica that has moved to it.
+const retryEvery = 15 * time.Second
+
+// retryFetch repeats a failed fetch if that is due, and otherwise returns when it will be, or the zero time.
+func (p *project) retryFetch(draft *rollout.Draft) time.Time {
+	switch now := time.Now(); {
+	case !draft.FetchFailed():
+		p.retryAt = time.Time{}
+	case p.retryAt.IsZero():
+		p.retryAt = now.Add(retryEvery)
+	case !now.Before(p.retryAt):
+		p.retryAt = time.Time{}
+		draft.FetchAgain()
+	}
+	return p.retryAt
+}
+
 func (l *Leader) forget(batch *store.Batch, p *project) {
 	name := p.State.Name
 	batch.DeleteProject(name)
 	delete(l.projects, name)
 	delete(l.marked, p)
+	delete(l.alarms, p)
 	l.cluster.RemoveProject(name)
 	delete(l.stranded, p)
 	l.offerRoom(p)
@@ -140,18 +164,10 @@ func (l *Leader) offerRoom(changed *project) {
 }
 
 func (l *Leader) setAlarm(p *project, at time.Time) {
-	if p.alarm != nil {
-		p.alarm.Stop()
-	}
 	if at.IsZero() {
-		return
+		delete(l.alarms, p)
+	} else if !at.Equal(l.alarms[p]) {
+		l.alarms[p] = at
+		l.inbox.ring() // The loop sets its clock.
 	}
-	p.alarm = time.AfterFunc(time.Until(at), func() {
-		_ = l.locked(func() error {
-			if l.projects[p.State.Name] == p {
-				l.mark(p)
-			}
-			return nil
-		})
-	})
 }

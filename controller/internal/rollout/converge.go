@@ -12,12 +12,11 @@ import (
 // converge launches and stops what it can, towards the goal. A release changes
 // nothing until every node is prepared, and then goes in dependency order.
 // Outside a release nothing waits for a dependency, so that an old container
-// can come back after the migration before it has failed.
+// can come back after the migration before it has failed. Nor does a replica
+// that the release leaves as it is, and that a lost node has taken with it.
 func (d *Draft) converge() {
 	goal := d.goal()
-	if d.Deploying() && !allPrepared(goal) {
-		return
-	}
+	open := !d.Deploying() || allPrepared(goal)
 	replicas, wanted := byService(goal), places(goal)
 	slots := map[slot][]*tugv1.Container{}
 	for _, c := range d.State.Containers {
@@ -27,13 +26,14 @@ func (d *Draft) converge() {
 	// Judged before any launch, so that the order of names does not matter.
 	due, serving := map[string]bool{}, d.serving()
 	for name := range goal.GetReleases() {
-		due[name] = d.unmetDependency(name, replicas, serving) == nil
+		due[name] = open && d.unmetDependency(name, replicas, serving) == nil
 	}
 	for _, name := range slices.Sorted(maps.Keys(replicas)) {
 		var turns []*turn
+		onlyMoves := !due[name] && d.onlyMoves(name, replicas[name])
 		for _, r := range replicas[name] {
-			if due[name] && prepared(r) {
-				turns = append(turns, d.newTurn(r, slots[slotOf(r)]))
+			if present := slots[slotOf(r)]; prepared(r) && (due[name] || (onlyMoves && d.isUprooted(r, present))) {
+				turns = append(turns, d.newTurn(r, present))
 			}
 			delete(slots, slotOf(r))
 		}
@@ -41,7 +41,7 @@ func (d *Draft) converge() {
 	}
 
 	// What is left has no slot in the goal. It serves until all else is ready.
-	if !d.Deploying() || d.allReady() {
+	if !d.Deploying() || (open && d.allReady()) {
 		for _, containers := range slots {
 			for _, c := range containers {
 				d.retire(c)

@@ -64,6 +64,7 @@ type fate int
 const (
 	untouched fate = iota // The release has not reached it.
 	unchanged             // The release has reached it, and needed no new container.
+	moved                 // The release leaves it as it is, but some of it has changed nodes meanwhile.
 	updated               // All its new containers have been ready.
 	stays                 // It did not get there, and is left so.
 	goesBack              // It did not get there, and returns to its old containers.
@@ -78,7 +79,7 @@ func (d *Draft) settle(culprit string) []string {
 	for _, name := range slices.Sorted(maps.Keys(fates)) {
 		named[fates[name]] = append(named[fates[name]], name)
 	}
-	if len(named[updated])+len(named[stays])+len(named[goesBack]) == 0 {
+	if len(named[moved])+len(named[updated])+len(named[stays])+len(named[goesBack]) == 0 {
 		return d.strays()
 	}
 
@@ -162,6 +163,8 @@ func (d *Draft) fates(culprit string) map[string]fate {
 			fates[name] = unchanged
 		case !launched:
 			fates[name] = untouched
+		case d.onlyMoves(name, replicas):
+			fates[name] = moved
 		case complete:
 			fates[name] = updated
 		// The new version may have changed the data, and a failed first deploy is left to be looked at.

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 )
 
 // Follow fits the goal to nodes that have changed. A release under way follows
@@ -63,11 +64,15 @@ func (d *Draft) carryOver(layout, before *tugv1.Layout) {
 }
 
 // forgetRemovedNodes drops the containers that no report will ever speak of again.
-// A finished one stays as the record of its run, until its slot has moved.
+// A finished one stays as the record of its run, until its slot has moved. So does
+// a run that has not succeeded, until a deploy repeats it.
 func (d *Draft) forgetRemovedNodes() {
 	removed := func(node string) bool { return d.world.Node(node) == nil }
 	d.State.Containers = slices.DeleteFunc(d.State.Containers, func(c *tugv1.Container) bool {
-		return removed(c.Replica.Node) && c.Phase != tugv1.Phase_PHASE_DONE
+		if !removed(c.Replica.Node) || c.Phase == tugv1.Phase_PHASE_DONE {
+			return false
+		}
+		return d.Deploying() || leaving(c) || !model.RunOnce(d.Definitions[c.Release])[c.Replica.Service]
 	})
 	existing := d.serving()
 	for _, layout := range []*tugv1.Layout{d.State.Settled, d.State.Wanted} {
@@ -84,8 +89,33 @@ func (d *Draft) forgetRemovedNodes() {
 
 // isMoving reports whether a container is only changing nodes, and not because a file says so.
 func (d *Draft) isMoving(old *tugv1.Container, r *tugv1.Replica) bool {
-	return old.Replica.Node != r.Node && (!d.Deploying() || d.world.vacating(old.Replica.Node)) &&
-		proto.Equal(d.definitionOf(old).Container, d.service(d.goal(), r.Service).Container)
+	was, now := d.definitionOf(old), d.service(d.goal(), r.Service)
+	return old.Replica.Node != r.Node && proto.Equal(was.Container, now.Container) &&
+		(!d.Deploying() || d.world.vacating(old.Replica.Node) || proto.Equal(was.Placement, now.Placement))
+}
+
+// onlyMoves reports whether the release under way leaves a service as it is, but for its nodes.
+func (d *Draft) onlyMoves(name string, replicas []*tugv1.Replica) bool {
+	settled := d.State.Settled
+	if !proto.Equal(d.service(settled, name), d.service(d.State.Wanted, name)) || model.RunOnce(d.Definitions[d.State.Release])[name] {
+		return false
+	}
+	known := map[slot]*tugv1.Replica{}
+	for _, r := range settled.Replicas {
+		known[slotOf(r)] = r
+	}
+	return !slices.ContainsFunc(replicas, func(r *tugv1.Replica) bool {
+		old := known[slotOf(r)]
+		same := func(r *tugv1.Replica) *tugv1.Replica {
+			return &tugv1.Replica{Addresses: r.Addresses, Rerun: r.Rerun, ImageId: r.ImageId}
+		}
+		return old == nil || !proto.Equal(same(old), same(r)) || (old.Node == r.Node && prepared(old) && old.ConfigHash != r.ConfigHash)
+	})
+}
+
+// isUprooted reports whether a slot's containers are lost, gone, or on their way off a node.
+func (d *Draft) isUprooted(r *tugv1.Replica, present []*tugv1.Container) bool {
+	return len(present) != 1 || (present[0].Replica.Node != r.Node && d.world.vacating(present[0].Replica.Node))
 }
 
 // isEvicted reports whether a container gives way to one that takes over its addresses.
@@ -98,7 +128,9 @@ func (d *Draft) isEvicted(old *tugv1.Container, t *turn) bool {
 	case t.current != nil && !leaving(t.current) && t.current.Alternate == old.Alternate:
 		return true // Its node has returned since.
 	}
-	return d.isMoving(old, t.replica) && !d.canOverlap(old, t.replica)
+	// One that is known never to have been ready just stops, before it can get callers.
+	serves := old.Phase == tugv1.Phase_PHASE_RUNNING || !d.world.Heard(old.Replica.Node)
+	return serves && d.isMoving(old, t.replica) && !d.canOverlap(old, t.replica)
 }
 
 // hasTwoSides reports whether two containers of a slot can be on its networks at once.

@@ -102,3 +102,14 @@ func (d *Draft) takeImages() {
 		d.State.Attempt++
 	}
 }
+
+// FetchFailed reports whether a replica outside any release waits for a node
+// that could not prepare for it. The node tries again only after FetchAgain.
+func (d *Draft) FetchFailed() bool {
+	return !d.Deploying() && slices.ContainsFunc(d.State.Settled.GetReplicas(), func(r *tugv1.Replica) bool {
+		return !prepared(r) && d.preparation(r.Node).GetProblem() != ""
+	})
+}
+
+// FetchAgain has the nodes repeat their preparations.
+func (d *Draft) FetchAgain() { d.State.Attempt++ }

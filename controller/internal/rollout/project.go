@@ -32,8 +32,8 @@ type World struct {
 	Now time.Time
 	// Node returns nil for a node that has been removed.
 	Node func(name string) *tugv1.Node
-	// Heard reports whether the node's report is current: its agent is
-	// connected, and has reported on the project since it connected.
+	// Heard reports whether the node's report is current: it is
+	// online, and has reported on the project since its agent connected.
 	Heard func(node string) bool
 	// Plans projects a draft onto its nodes.
 	Plans func(*Project) map[string]*tugv1.NodePlan
