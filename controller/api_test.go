@@ -95,6 +95,8 @@ func TestEveryCallNeedsTheRightCertificate(t *testing.T) {
 	for service, wrongRole := range map[*grpc.ServiceDesc]*grpc.ClientConn{
 		&tugv1.OperatorService_ServiceDesc:               node,
 		&tugv1.AgentService_ServiceDesc:                  admin,
+		&tugv1.ControllerService_ServiceDesc:             node,
+		&tugv1.MemberService_ServiceDesc:                 admin,
 		&grpc_health_v1.Health_ServiceDesc:               nil,
 		&grpc_reflection_v1.ServerReflection_ServiceDesc: nil,
 	} {
@@ -107,6 +109,10 @@ func TestEveryCallNeedsTheRightCertificate(t *testing.T) {
 		}
 		for _, name := range names {
 			method := "/" + service.ServiceName + "/" + name
+			// These carry a proof of their own, and have their own tests.
+			if method == tugv1.AgentService_Renew_FullMethodName || method == tugv1.MemberService_BeginJoin_FullMethodName {
+				continue
+			}
 			wantCode(t, method+" without a certificate", call(t, nobody, method), codes.Unauthenticated)
 			if wrongRole != nil && method != tugv1.AgentService_Join_FullMethodName {
 				wantCode(t, method+" in the wrong role", call(t, wrongRole, method), codes.PermissionDenied)

@@ -3,6 +3,7 @@
 package controller
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -10,20 +11,19 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"sync"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/tugctl/tug/controller/internal/api"
 	"github.com/tugctl/tug/controller/internal/blobs"
 	"github.com/tugctl/tug/controller/internal/certs"
 	"github.com/tugctl/tug/controller/internal/door"
 	"github.com/tugctl/tug/controller/internal/etcd"
-	"github.com/tugctl/tug/controller/internal/leader"
+	"github.com/tugctl/tug/controller/internal/roster"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
-	"github.com/tugctl/tug/placement"
+	"github.com/tugctl/tug/internal/pki"
+	"github.com/tugctl/tug/internal/version"
 )
 
 // Config is a controller's settings.
@@ -35,6 +35,18 @@ type Config struct {
 	// Advertise is where agents and clients reach the API. It defaults to Listen or, if
 	// that is every interface, to the machine's own addresses.
 	Advertise []string
+
+	// Join is a token from `tugctl controller token`. With none, an empty DataDir founds a cluster.
+	// A folder that has joined needs it no more.
+	Join string
+	// PeerPort is where, on Listen's host, the embedded etcd listens for other controllers.
+	// It defaults to Listen's port plus one or, if that is 0, to a free one.
+	PeerPort uint16
+	// PeerAdvertise is where they reach that port, as HOST:PORT. Its host defaults to
+	// Listen's or, if that is every interface, to the first advertised one.
+	PeerAdvertise string
+	// Alone opens no peer port, so that no controller can join.
+	Alone bool
 
 	// EtcdEndpoints names an external etcd. With none, etcd is embedded.
 	EtcdEndpoints []string
@@ -70,8 +82,8 @@ type Config struct {
 
 var defaultPools = []netip.Prefix{netip.MustParsePrefix("10.208.0.0/12"), netip.MustParsePrefix("172.16.0.0/12")}
 
-// campaignPause keeps a failing etcd from being asked in a tight loop.
-const campaignPause = time.Second
+// ErrRemoved is why Run ends for a controller that is no longer one of its cluster's.
+var ErrRemoved = roster.ErrRemoved
 
 // Run serves until ctx ends, and then returns nil. It leads when it is elected,
 // and passes calls on to the leader otherwise.
@@ -86,152 +98,140 @@ func Run(ctx context.Context, cfg Config) error {
 	return nil
 }
 
-func run(ctx context.Context, cfg Config) error {
-	acme, err := acmeSettings(cfg)
-	if err != nil {
+type controller struct {
+	cfg    Config
+	acme   certs.Settings
+	folder *folder
+	// record is this controller as others are to know it, and self is its entry in the election.
+	record *tugv1.ControllerRecord
+	self   *tugv1.LeaderRecord
+	peer   *peerPort
+
+	client *clientv3.Client
+	// member is nil with an external etcd.
+	member *etcd.Member
+
+	store  *store.Store
+	roster *roster.Roster
+	blobs  *blobs.Store
+	door   *door.Door
+	// announce writes admin.yaml and calls Ready, the first time.
+	announce func() error
+}
+
+func run(ctx context.Context, cfg Config) (err error) {
+	c := &controller{cfg: cfg}
+	if c.acme, err = acmeSettings(cfg); err != nil {
 		return err
+	}
+	var token *tugv1.JoinToken
+	if cfg.Join != "" {
+		if token, err = pki.ParseControllerToken(cfg.Join); err != nil {
+			return err
+		}
 	}
 	listener, err := net.Listen("tcp", cfg.Listen)
 	if err != nil {
 		return fmt.Errorf("%w; --listen sets the address", err)
 	}
 	defer listener.Close()
-	addresses, err := advertised(cfg.Advertise, listener.Addr().(*net.TCPAddr).AddrPort())
+	listen := listener.Addr().(*net.TCPAddr).AddrPort()
+	addresses, err := advertised(cfg.Advertise, listen)
 	if err != nil {
 		return err
 	}
-	folder, err := openFolder(cfg.DataDir)
-	if err != nil {
+	if c.folder, err = openFolder(cfg.DataDir); err != nil {
 		return err
 	}
-	defer folder.close()
-	client, closeEtcd, err := connectEtcd(ctx, cfg, folder)
-	if err != nil {
+	defer c.folder.close()
+	if err := c.folder.checkFit(c.embedded()); err != nil {
 		return err
 	}
-	defer closeEtcd()
-	cluster, id, err := folder.openStore(ctx, client)
-	if err != nil {
+	if c.peer, err = reservePeerPort(cfg, listen, addresses[0]); err != nil {
 		return err
 	}
+	defer c.peer.release()
+	c.record = &tugv1.ControllerRecord{Name: hostName(), Addresses: addresses, PeerAddress: c.peer.address, Version: version.String()}
+	c.self = &tugv1.LeaderRecord{Address: direct(cfg, listen, addresses[0])}
 
-	c := &controller{cfg: cfg, acme: acme, folder: folder, store: cluster, addresses: addresses, self: &tugv1.LeaderRecord{Id: id, Address: addresses[0]}}
-	if c.blobs, err = blobs.Open(folder.path("blobs"), cluster.Key); err != nil {
+	defer c.closeEtcd()
+	if err = c.open(ctx, token); err == nil {
+		err = c.serve(ctx, listener)
+	}
+	if errors.Is(err, ErrRemoved) {
+		return errors.Join(c.folder.removedError(), c.folder.writeWord(removedFile, time.Now().Format(time.RFC3339)))
+	}
+	return err
+}
+
+// open founds the cluster, joins it, or finds it as it was left.
+func (c *controller) open(ctx context.Context, token *tugv1.JoinToken) error {
+	join, err := c.resumeJoin(token)
+	if err != nil {
 		return err
 	}
-	c.door = door.New(listener, c.otherLeader)
-	c.announce = sync.OnceValue(func() error {
-		admin, err := folder.writeAdmin(cluster, addresses)
-		if err == nil && cfg.Ready != nil {
-			cfg.Ready(admin)
+	if join != nil {
+		if err := join.begin(ctx); err != nil {
+			return fmt.Errorf("cannot join: %w", err)
 		}
+	}
+	if err := c.connectEtcd(ctx); err != nil {
 		return err
+	}
+	if c.store, c.self.Id, err = c.folder.openStore(ctx, c.client); err != nil {
+		return err
+	}
+	if token != nil && !bytes.Equal(token.CaHash, c.store.CA.Hash()) {
+		return fmt.Errorf("%s belongs to another cluster than the token's; leave out --join, or join with an empty --data-dir", c.folder.dir)
+	}
+	c.record.Id = c.self.Id
+	if c.blobs, err = blobs.Open(c.folder.path("blobs"), c.store.Key); err != nil {
+		return err
+	}
+	if c.roster, err = roster.New(ctx, c.store, c.member, c.record); err != nil || join == nil {
+		return err
+	}
+	if err := join.finish(ctx); err != nil {
+		return fmt.Errorf("cannot join: %w", err)
+	}
+	c.cfg.Logger.Info("joined the cluster", "cluster", c.store.ClusterID)
+	return c.folder.markJoined(c.self.Id)
+}
+
+func (c *controller) embedded() bool { return len(c.cfg.EtcdEndpoints) == 0 }
+
+func (c *controller) connectEtcd(ctx context.Context) (err error) {
+	switch {
+	case c.client != nil:
+	case c.embedded():
+		// One of several goes on without a quorum, so that it can tell clients what is wrong.
+		if err = c.startEtcd(nil); err == nil && len(c.member.Peers()) <= 1 {
+			err = c.member.AwaitReady(ctx)
+		}
+	default:
+		c.client, _, err = etcd.External(ctx, c.cfg.EtcdEndpoints, c.cfg.EtcdCA, c.cfg.EtcdCert, c.cfg.EtcdKey)
+	}
+	return err
+}
+
+// startEtcd runs the embedded etcd, as a new learner beside the peers in join if there are any.
+func (c *controller) startEtcd(join []string) (err error) {
+	c.peer.release()
+	c.member, err = etcd.Start(etcd.Config{
+		Dir: c.folder.path(etcdFolder), Listen: cmp.Or(c.cfg.EtcdListen, anyLoopbackPort),
+		PeerListen: c.peer.listen, PeerAddress: c.peer.address, Join: join,
 	})
-	return c.serve(ctx)
+	if err == nil {
+		c.client = c.member.Client
+	}
+	return err
 }
 
-func connectEtcd(ctx context.Context, cfg Config, folder *folder) (*clientv3.Client, func(), error) {
-	if len(cfg.EtcdEndpoints) > 0 {
-		return etcd.External(ctx, cfg.EtcdEndpoints, cfg.EtcdCA, cfg.EtcdCert, cfg.EtcdKey)
+func (c *controller) closeEtcd() {
+	if c.member != nil {
+		c.member.Close()
+	} else if c.client != nil {
+		_ = c.client.Close()
 	}
-	return etcd.Embedded(ctx, folder.path("etcd"), cmp.Or(cfg.EtcdListen, "127.0.0.1:0"))
-}
-
-type controller struct {
-	cfg       Config
-	acme      certs.Settings
-	folder    *folder
-	store     *store.Store
-	blobs     *blobs.Store
-	door      *door.Door
-	addresses []string
-	self      *tugv1.LeaderRecord
-	// announce writes admin.yaml and calls Ready, the first time.
-	announce func() error
-}
-
-// serve stands for election again and again. A term that fails is simply
-// followed by another, which starts from what etcd holds.
-func (c *controller) serve(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	var doorOpen sync.WaitGroup
-	defer doorOpen.Wait()
-	defer cancel()
-	doorOpen.Go(func() { c.door.Serve(ctx) })
-	defer c.startSweeping(ctx)()
-
-	for ctx.Err() == nil {
-		if address, ok := c.otherLeader(ctx); ok {
-			c.cfg.Logger.Info("standing by", "leader", address)
-			if err := c.announce(); err != nil {
-				return err
-			}
-		}
-		err := c.lead(ctx)
-		if _, fatal := errors.AsType[fatalError](err); fatal || ctx.Err() != nil {
-			return err
-		}
-		c.cfg.Logger.Warn("not leading; standing for election again", "cause", err)
-		select {
-		case <-time.After(campaignPause):
-		case <-ctx.Done():
-		}
-	}
-	return nil
-}
-
-// fatalError is one that another term would meet again.
-type fatalError struct{ error }
-
-func (c *controller) lead(ctx context.Context) error {
-	stopMirroring := c.startMirroring(ctx)
-	term, err := c.store.Campaign(ctx, c.self)
-	stopMirroring()
-	if err != nil {
-		return err
-	}
-	defer term.Resign()
-	l, err := c.takeOver(ctx, term)
-	if errors.Is(err, store.ErrUnreadable) {
-		return fatalError{err}
-	} else if err != nil {
-		return err
-	}
-	server, err := api.NewServer(l, term, c.blobs, c.addresses)
-	if err != nil {
-		return fatalError{err}
-	}
-	listener := c.door.Lead()
-	go func() { _ = server.Serve(listener) }() // Stop ends it.
-	defer server.Stop()
-	c.cfg.Logger.Info("leading", "cluster", c.store.ClusterID, "addresses", c.addresses)
-	if err := c.announce(); err != nil {
-		return fatalError{err}
-	}
-	return l.Run(ctx)
-}
-
-// takeOver builds a term's leader from what etcd holds.
-func (c *controller) takeOver(ctx context.Context, term *store.Term) (*leader.Leader, error) {
-	snapshot, err := term.Load(ctx)
-	if err != nil {
-		return nil, err
-	}
-	certificates, err := certs.New(ctx, term, c.acme, c.cfg.Logger)
-	if err != nil {
-		return nil, err
-	}
-	if err := c.folder.writeLocalCA(certificates.LocalCA()); err != nil {
-		return nil, err
-	}
-	cluster := placement.NewCluster(c.cfg.SubnetPools)
-	if c.cfg.PublicOverlay {
-		cluster.AllowPublicOverlay()
-	}
-	return leader.New(term, snapshot, certificates, cluster, leader.Settings{NodeGrace: c.cfg.NodeGrace, Log: c.cfg.Logger}), nil
-}
-
-func (c *controller) otherLeader(ctx context.Context) (address string, ok bool) {
-	record, err := c.store.Leader(ctx)
-	return record.GetAddress(), err == nil && record != nil && record.Id != c.self.Id && record.Address != c.self.Address
+	c.client, c.member = nil, nil
 }

@@ -1,23 +1,24 @@
 package controller
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 
 	"github.com/tugctl/tug/controller/internal/etcd"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
 	"github.com/tugctl/tug/internal/pki"
-	"github.com/tugctl/tug/test/hosts"
 )
 
 func must(t *testing.T, err error) {
@@ -32,29 +33,54 @@ type running struct {
 	admin    *pki.Credential
 	operator tugv1.OperatorServiceClient
 	stop     func()
+	cfg      Config
+	// ended waits until Run has returned, and returns its error.
+	ended func() error
 }
 
 func start(t *testing.T, cfg Config) *running {
 	t.Helper()
+	return launch(t, cfg)()
+}
+
+// launch runs a controller, and returns a function that waits until it is ready.
+func launch(t *testing.T, cfg Config) (await func() *running) {
 	ctx, cancel := context.WithCancel(t.Context())
-	ready, ended := make(chan string, 1), make(chan error, 1)
-	cfg.Listen, cfg.Logger = "127.0.0.1:0", slog.New(slog.DiscardHandler)
+	ready, done := make(chan string, 1), make(chan struct{})
+	cfg.Listen, cfg.Logger = cmp.Or(cfg.Listen, "127.0.0.1:0"), slog.New(slog.DiscardHandler)
 	cfg.Ready = func(admin string) { ready <- admin }
-	go func() { ended <- Run(ctx, cfg) }()
-	select {
-	case err := <-ended:
+	var result error
+	go func() {
+		defer close(done)
+		result = Run(ctx, cfg)
+	}()
+	c := &running{cfg: cfg}
+	// A test that asks how the controller ended judges that itself.
+	asked := false
+	c.ended = func() error {
+		asked = true
+		<-done
+		return result
+	}
+	c.stop = func() {
 		cancel()
-		t.Fatalf("the controller ended: %v", err)
-		return nil
-	case path := <-ready:
-		admin, err := pki.LoadCredential(path)
-		must(t, err)
-		stop := sync.OnceFunc(func() {
-			cancel()
-			must(t, <-ended)
-		})
-		t.Cleanup(stop)
-		return &running{admin: admin, operator: tugv1.NewOperatorServiceClient(dial(t, admin)), stop: stop}
+		if <-done; !asked {
+			must(t, result)
+		}
+	}
+	t.Cleanup(c.stop)
+	return func() *running {
+		t.Helper()
+		select {
+		case <-done:
+			t.Fatalf("the controller ended: %v", c.ended())
+		case path := <-ready:
+			var err error
+			c.admin, err = pki.LoadCredential(path)
+			must(t, err)
+			c.operator = tugv1.NewOperatorServiceClient(dial(t, c.admin))
+		}
+		return c
 	}
 }
 
@@ -70,7 +96,8 @@ func refusesToStart(t *testing.T, cfg Config, saying string) {
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	cfg.Listen, cfg.Ready = "127.0.0.1:0", func(string) { cancel() }
+	cfg.Listen, cfg.Ready = cmp.Or(cfg.Listen, "127.0.0.1:0"), func(string) { cancel() }
+	cfg.Logger = slog.New(slog.DiscardHandler)
 	if err := Run(ctx, cfg); err == nil || !strings.Contains(err.Error(), saying) {
 		t.Errorf("Run gives %v, want %q in it", err, saying)
 	}
@@ -86,33 +113,77 @@ func TestAUsedFolderNeverStartsAnEmptyCluster(t *testing.T) {
 	refusesToStart(t, cfg, "etcd is empty")
 }
 
-func TestControllersShareAnExternalEtcd(t *testing.T) {
-	t.Parallel()
+// externalEtcd starts an etcd, and returns a client and the settings for a controller that uses it.
+func externalEtcd(t *testing.T) (*clientv3.Client, func() Config) {
+	t.Helper()
 	dir := t.TempDir()
-	_, stopEtcd, err := etcd.Embedded(t.Context(), dir, "127.0.0.1:0")
+	client, stop, err := etcd.Embedded(t.Context(), dir, "127.0.0.1:0")
 	must(t, err)
-	t.Cleanup(stopEtcd)
+	t.Cleanup(stop)
 	env, err := os.ReadFile(filepath.Join(dir, "etcdctl.env"))
 	must(t, err)
-	first := Config{
-		DataDir: t.TempDir(), EtcdEndpoints: []string{regexp.MustCompile(`https://[^']+`).FindString(string(env))},
-		EtcdCA: filepath.Join(dir, "ca.crt"), EtcdCert: filepath.Join(dir, "client.crt"), EtcdKey: filepath.Join(dir, "client.key"),
-	}
-	second := first
-	second.DataDir = t.TempDir()
-
-	leader := start(t, first)
-	refusesToStart(t, second, "seal.key is missing")
-	must(t, os.Link(filepath.Join(first.DataDir, keyFile), filepath.Join(second.DataDir, keyFile)))
-	standby := start(t, second)
-
-	standby.join(t, "app1")
-	leader.stop()
-	hosts.Eventually(t, time.Minute, "the standby to lead, and know the node", func() error {
-		listing, err := standby.operator.ListNodes(t.Context(), &tugv1.ListNodesRequest{})
-		if err == nil && len(listing.Nodes) != 1 {
-			t.Fatalf("the nodes are %v", listing.Nodes)
+	return client, func() Config {
+		return Config{
+			DataDir: t.TempDir(), EtcdEndpoints: []string{regexp.MustCompile(`https://[^']+`).FindString(string(env))},
+			EtcdCA: filepath.Join(dir, "ca.crt"), EtcdCert: filepath.Join(dir, "client.crt"), EtcdKey: filepath.Join(dir, "client.key"),
 		}
-		return err
-	})
+	}
+}
+
+func TestControllersShareAnExternalEtcd(t *testing.T) {
+	t.Parallel()
+	_, config := externalEtcd(t)
+	first, cfg := start(t, config()), config()
+	refusesToStart(t, cfg, "seal.key is missing")
+	cfg.Join = first.controllerToken(t)
+	refusesToStart(t, Config{DataDir: t.TempDir(), Join: cfg.Join}, "name it with --etcd-endpoints")
+	second := start(t, cfg)
+	if etcd.HasRun(filepath.Join(cfg.DataDir, etcdFolder)) {
+		t.Error("the second controller runs an etcd of its own")
+	}
+
+	second.join(t, "app1")
+	must(t, second.remove(t, first))
+	wantRemoved(t, first.ended())
+	second.wantNodes(t, 1)
+}
+
+func TestANewerSchemaStopsLeaderStandbyAndJoiner(t *testing.T) {
+	t.Parallel()
+	client, config := externalEtcd(t)
+	leader, cfg := start(t, config()), config()
+	cfg.Join = leader.controllerToken(t)
+	standby := start(t, cfg)
+
+	request := &tugv1.BeginJoinRequest{Controller: &tugv1.ControllerRecord{Name: "old", Addresses: []string{"127.0.0.1:1"}}}
+	if _, err := beginJoin(t, leader.controllerToken(t), request); !strings.Contains(fmt.Sprint(err), "this tugd reads version 0") {
+		t.Errorf("an older joiner gets %v", err)
+	}
+	_, err := client.Put(t.Context(), "/tug/v1/cluster", `{"schemaVersion":2,"novelty":true}`)
+	must(t, err)
+	for _, c := range []*running{leader, standby} {
+		if err := c.ended(); !strings.Contains(fmt.Sprint(err), "schema version 2") {
+			t.Errorf("a controller ends with %v", err)
+		}
+	}
+	refusesToStart(t, cfg, "schema version 2")
+}
+
+func TestAdminIsIssuedAgainWhenDue(t *testing.T) {
+	t.Parallel()
+	client, _ := externalEtcd(t)
+	f := &folder{dir: t.TempDir()}
+	cluster, _, err := f.openStore(t.Context(), client)
+	must(t, err)
+	certificateAt := func(now time.Time) string {
+		path, err := f.writeAdmin(cluster, []string{"127.0.0.1:1"}, now)
+		must(t, err)
+		admin, err := pki.LoadCredential(path)
+		must(t, err)
+		return admin.Certificate
+	}
+	first := certificateAt(time.Now())
+	if certificateAt(time.Now().AddDate(1, 0, 0)) != first || certificateAt(time.Now().AddDate(9, 0, 0)) == first {
+		t.Error("admin.yaml should stay for a year, and be renewed within nine")
+	}
 }

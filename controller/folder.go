@@ -9,11 +9,16 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/google/renameio/v2"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/tugctl/tug/controller/internal/etcd"
+	"github.com/tugctl/tug/controller/internal/roster"
 	"github.com/tugctl/tug/controller/internal/seal"
 	"github.com/tugctl/tug/controller/internal/store"
 	"github.com/tugctl/tug/internal/dirlock"
@@ -25,12 +30,21 @@ const (
 	adminFile = "admin.yaml"
 	// idFile names this controller in the election. It also marks the folder as used.
 	idFile = "controller-id"
+	// claimFile is there in place of idFile while the controller joins.
+	claimFile = "join-claim"
+	// These two mark a folder that must not start.
+	removedFile    = "removed"
+	recoveringFile = "recovering"
+
+	etcdFolder = "etcd"
 )
 
 // folder is a controller's data folder, locked.
 type folder struct {
 	dir   string
 	close func()
+	// admin is held while admin.yaml is brought up to date.
+	admin sync.Mutex
 }
 
 func openFolder(dir string) (*folder, error) {
@@ -44,6 +58,42 @@ func openFolder(dir string) (*folder, error) {
 
 func (f *folder) path(name string) string { return filepath.Join(f.dir, name) }
 
+func (f *folder) has(name string) bool {
+	_, err := os.Stat(f.path(name))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// checkFit refuses a folder with which a controller must not start.
+func (f *folder) checkFit(embedded bool) error {
+	switch {
+	case f.has(removedFile):
+		return f.removedError()
+	case f.has(recoveringFile):
+		return fmt.Errorf("the recovery of %s was cut short; run `tugd recover` again", f.dir)
+	case embedded && f.has(idFile) && !etcd.HasRun(f.path(etcdFolder)):
+		// Started afresh, it would have the old member's ID without its promises.
+		return f.emptyError()
+	}
+	return nil
+}
+
+func (f *folder) removedError() error {
+	return fmt.Errorf("%w; to add this machine again, empty %s and pass --join a token from `tugctl controller token`", ErrRemoved, f.dir)
+}
+
+func (f *folder) emptyError() error {
+	return fmt.Errorf("%s belongs to a cluster, but etcd is empty; bring back etcd's data or check --etcd-endpoints, "+
+		"or use an empty --data-dir to join again or to start a new cluster", f.dir)
+}
+
+// markJoined ends a join.
+func (f *folder) markJoined(id string) error {
+	if err := f.writeWord(idFile, id); err != nil {
+		return err
+	}
+	return os.Remove(f.path(claimFile))
+}
+
 // openStore opens or founds the cluster in etcd, and returns this controller's ID too.
 func (f *folder) openStore(ctx context.Context, client *clientv3.Client) (*store.Store, string, error) {
 	exists, err := store.Exists(ctx, client)
@@ -54,9 +104,15 @@ func (f *folder) openStore(ctx context.Context, client *clientv3.Client) (*store
 	if err != nil {
 		return nil, "", err
 	}
+	claim, err := f.readWord(claimFile)
+	if err != nil {
+		return nil, "", err
+	}
+	if id == "" && claim != "" {
+		id = roster.IDOf(claim)
+	}
 	if id != "" && !exists {
-		return nil, "", fmt.Errorf("%s belongs to a cluster, but etcd is empty; bring back etcd's data or check --etcd-endpoints, "+
-			"or start a new cluster in an empty --data-dir", f.dir)
+		return nil, "", f.emptyError()
 	}
 	key, err := f.sealingKey(exists)
 	if err != nil {
@@ -83,7 +139,8 @@ func (f *folder) sealingKey(clusterExists bool) (*seal.Key, error) {
 	}
 	if text == "" {
 		if clusterExists {
-			return nil, fmt.Errorf("etcd holds a cluster, but its key %s is missing; copy it from that cluster's controller", f.path(keyFile))
+			return nil, fmt.Errorf("etcd holds a cluster, but its key %s is missing; pass --join a token from `tugctl controller token`, "+
+				"or copy the key from another controller", f.path(keyFile))
 		}
 		secret := make([]byte, seal.KeySize)
 		rand.Read(secret)
@@ -100,15 +157,20 @@ func (f *folder) sealingKey(clusterExists bool) (*seal.Key, error) {
 }
 
 // writeAdmin keeps admin.yaml's addresses current, and issues a new credential
-// if the file is missing, damaged or another cluster's.
-func (f *folder) writeAdmin(cluster *store.Store, addresses []string) (string, error) {
+// if the file is missing, damaged, another cluster's or due for renewal.
+func (f *folder) writeAdmin(cluster *store.Store, addresses []string, now time.Time) (string, error) {
+	f.admin.Lock()
+	defer f.admin.Unlock()
 	path := f.path(adminFile)
 	admin, err := pki.LoadCredential(path)
-	if err != nil || admin.CA != cluster.CA.Certificate {
+	if err != nil || admin.CA != cluster.CA.Certificate || admin.RenewalDue(now) {
 		admin, err = cluster.CA.Issue(pki.Identity{Cluster: cluster.ClusterID, Role: pki.RoleAdmin, Name: "admin"})
 		if err != nil {
 			return "", err
 		}
+	}
+	if slices.Equal(admin.Addresses, addresses) {
+		return path, nil
 	}
 	admin.Addresses = addresses
 	return path, admin.Save(path)

@@ -26,6 +26,14 @@ const (
 	pingTimeout = 5 * time.Second
 )
 
+// The headers of every answer to an operator, by which tugctl keeps its credential's addresses current.
+const (
+	// AddressesHeader lists every controller's addresses.
+	AddressesHeader = "tug-addresses"
+	// FormerHeader lists the addresses that only removed controllers had.
+	FormerHeader = "tug-former-addresses"
+)
+
 // Dial connects to the first of the credential's controllers that answers, and
 // to another when that one fails. Like grpc.NewClient, it does not wait.
 func Dial(c *pki.Credential) (*grpc.ClientConn, error) {
@@ -37,7 +45,7 @@ func Dial(c *pki.Credential) (*grpc.ClientConn, error) {
 }
 
 // DialTLS is Dial for a client that has no credential yet.
-func DialTLS(addresses []string, config *tls.Config) (*grpc.ClientConn, error) {
+func DialTLS(addresses []string, config *tls.Config, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	if len(addresses) == 0 {
 		return nil, errors.New("the credential lists no controller address")
 	}
@@ -47,28 +55,29 @@ func DialTLS(addresses []string, config *tls.Config) (*grpc.ClientConn, error) {
 	}
 	controllers := manual.NewBuilderWithScheme("tug")
 	controllers.InitialState(state)
-	return grpc.NewClient("tug:///controller",
+	return grpc.NewClient("tug:///controller", append(options,
 		grpc.WithResolvers(controllers),
+		grpc.WithContextDialer(dial),
 		grpc.WithTransportCredentials(credentials.NewTLS(config)),
 		// A proxy would be asked for the host "controller".
 		grpc.WithNoProxy(),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)),
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * time.Second},
+			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
 			MinConnectTimeout: 5 * time.Second,
 		}),
-	)
+	)...)
 }
 
 // ServerOptions are the other end of Dial. They make the server ping too, so
-// that a half-open connection hides no dead peer.
+// that a half-open connection hides no dead peer, and a live server is never silent.
 func ServerOptions(config *tls.Config) []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.Creds(credentials.NewTLS(config)),
 		grpc.MaxRecvMsgSize(maxMessage / 4),
 		grpc.ConnectionTimeout(10 * time.Second),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 2 * time.Second, Timeout: pingTimeout}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Second, Timeout: pingTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 2}),
 	}
 }

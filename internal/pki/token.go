@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -11,23 +12,40 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
-const (
-	nodeTokenPrefix = "tug-node-"
-	// SecretSize is the length in bytes of a join token's secret.
-	SecretSize = 24
-)
+// SecretSize is the length in bytes of a join token's secret.
+const SecretSize = 24
 
-// EncodeToken returns a join token as one word that needs no quoting in a shell.
-func EncodeToken(token *tugv1.JoinToken) (string, error) {
-	data, err := proto.Marshal(token)
-	return nodeTokenPrefix + base64.RawURLEncoding.EncodeToString(data), err
+func tokenPrefix(role Role) string { return "tug-" + string(role) + "-" }
+
+// EncodeToken returns a node's join token as one word that needs no quoting in a shell.
+func EncodeToken(token *tugv1.JoinToken) (string, error) { return encodeToken(RoleNode, token) }
+
+// EncodeControllerToken is EncodeToken for a controller.
+func EncodeControllerToken(token *tugv1.JoinToken) (string, error) {
+	return encodeToken(RoleController, token)
 }
 
 // ParseToken reads what EncodeToken wrote, even if a terminal has wrapped it.
 func ParseToken(text string) (*tugv1.JoinToken, error) {
-	encoded, ok := strings.CutPrefix(strings.Join(strings.Fields(text), ""), nodeTokenPrefix)
-	if !ok {
-		return nil, errors.New("that is not a join token, which starts with " + nodeTokenPrefix + "; get one with `tugctl node token`")
+	return parseToken(RoleNode, RoleController, text)
+}
+
+// ParseControllerToken is ParseToken for a controller.
+func ParseControllerToken(text string) (*tugv1.JoinToken, error) {
+	return parseToken(RoleController, RoleNode, text)
+}
+
+func encodeToken(role Role, token *tugv1.JoinToken) (string, error) {
+	data, err := proto.Marshal(token)
+	return tokenPrefix(role) + base64.RawURLEncoding.EncodeToString(data), err
+}
+
+func parseToken(role, other Role, text string) (*tugv1.JoinToken, error) {
+	encoded, ok := strings.CutPrefix(strings.Join(strings.Fields(text), ""), tokenPrefix(role))
+	if strings.HasPrefix(encoded, tokenPrefix(other)) {
+		return nil, fmt.Errorf("that token is for a %s; get one for a %s with `tugctl %[2]s token`", other, role)
+	} else if !ok {
+		return nil, fmt.Errorf("that is not a join token, which starts with %s; get one with `tugctl %s token`", tokenPrefix(role), role)
 	}
 	token := &tugv1.JoinToken{}
 	data, err := base64.RawURLEncoding.DecodeString(encoded)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -52,9 +53,13 @@ func (s agentService) Session(stream sessionStream) error {
 }
 
 func (s agentService) speak(ctx context.Context, stream sessionStream, session *leader.Session) error {
-	welcome := &tugv1.Welcome{Epoch: s.term.Epoch(), Addresses: s.addresses}
-	messages := []*tugv1.SessionResponse{{Message: &tugv1.SessionResponse_Welcome{Welcome: welcome}}}
-	for ; ctx.Err() == nil; messages = session.Next(ctx) {
+	var welcome *tugv1.Welcome
+	// Next returns at least with each heartbeat, so new addresses do not wait long.
+	for messages := []*tugv1.SessionResponse{}; ctx.Err() == nil; messages = session.Next(ctx) {
+		if addresses := s.roster.Now().Addresses; welcome == nil || !slices.Equal(addresses, welcome.Addresses) {
+			welcome = &tugv1.Welcome{Epoch: s.term.Epoch(), Addresses: addresses}
+			messages = append(messages, &tugv1.SessionResponse{Message: &tugv1.SessionResponse_Welcome{Welcome: welcome}})
+		}
 		for _, message := range messages {
 			if err := stream.Send(message); err != nil {
 				return err

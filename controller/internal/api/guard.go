@@ -8,10 +8,12 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/link"
 	"github.com/tugctl/tug/internal/pki"
 )
 
@@ -20,6 +22,8 @@ var anyMember = []pki.Role{pki.RoleAdmin, pki.RoleNode, pki.RoleController}
 // allowed says who may call each service. One that is not here is refused to all.
 var allowed = map[string][]pki.Role{
 	"/tug.v1.OperatorService":                   {pki.RoleAdmin},
+	"/tug.v1.ControllerService":                 {pki.RoleAdmin},
+	"/tug.v1.MemberService":                     {pki.RoleController},
 	"/tug.v1.AgentService":                      {pki.RoleNode},
 	"/tug.v1.MirrorService":                     {pki.RoleController},
 	"/grpc.health.v1.Health":                    anyMember,
@@ -47,7 +51,8 @@ func callerOf(ctx context.Context) caller {
 }
 
 func (b *backend) authorize(ctx context.Context, method string) error {
-	if method == tugv1.AgentService_Join_FullMethodName || method == tugv1.AgentService_Renew_FullMethodName {
+	switch method {
+	case tugv1.AgentService_Join_FullMethodName, tugv1.AgentService_Renew_FullMethodName, tugv1.MemberService_BeginJoin_FullMethodName:
 		return nil // A token, or a member's signature, is the proof.
 	}
 	switch who := callerOf(ctx); {
@@ -64,6 +69,10 @@ func (b *backend) authorize(ctx context.Context, method string) error {
 func (b *backend) guardUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	if err := b.authorize(ctx, info.FullMethod); err != nil {
 		return nil, err
+	}
+	if callerOf(ctx).Role == pki.RoleAdmin {
+		view := b.roster.Now()
+		_ = grpc.SetHeader(ctx, metadata.MD{link.AddressesHeader: view.Addresses, link.FormerHeader: view.Former}) // Nothing has been sent yet.
 	}
 	return handler(ctx, request)
 }

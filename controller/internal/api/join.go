@@ -36,14 +36,18 @@ func (s operatorService) CreateNodeToken(ctx context.Context, request *tugv1.Cre
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 
+	record := &tugv1.TokenRecord{ExpiresAt: timestamppb.New(time.Now().Add(ttl)), Grant: request.Grant}
+	token, err := s.newToken(ctx, record, pki.EncodeToken)
+	return &tugv1.CreateNodeTokenResponse{Token: token, ExpiresAt: record.ExpiresAt}, err
+}
+
+func (b *backend) newToken(ctx context.Context, record *tugv1.TokenRecord, encode func(*tugv1.JoinToken) (string, error)) (string, error) {
 	secret := make([]byte, pki.SecretSize)
 	rand.Read(secret)
-	record := &tugv1.TokenRecord{ExpiresAt: timestamppb.New(time.Now().Add(ttl)), Grant: request.Grant}
-	if err := s.term.PutToken(ctx, secret, record); err != nil {
-		return nil, status.Error(codes.Unavailable, err.Error())
+	if err := b.term.PutToken(ctx, secret, record); err != nil {
+		return "", status.Error(codes.Unavailable, err.Error())
 	}
-	token, err := pki.EncodeToken(&tugv1.JoinToken{Addresses: s.addresses, CaHash: s.term.CA.Hash(), Secret: secret})
-	return &tugv1.CreateNodeTokenResponse{Token: token, ExpiresAt: record.ExpiresAt}, err
+	return encode(&tugv1.JoinToken{Addresses: b.roster.Now().Addresses, CaHash: b.term.CA.Hash(), Secret: secret})
 }
 
 func checkLabels(labels []string) error {
@@ -63,7 +67,7 @@ func (s agentService) Join(ctx context.Context, request *tugv1.JoinRequest) (*tu
 	if err != nil {
 		return nil, status.Error(codes.Unavailable, "the controller cannot read from etcd")
 	}
-	if token == nil {
+	if token == nil || token.ForController {
 		return nil, status.Error(codes.Unauthenticated, "the join token is wrong or has expired; get a new one with `tugctl node token`")
 	}
 	name := request.Name

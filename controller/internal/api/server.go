@@ -11,6 +11,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/blobs"
 	"github.com/tugctl/tug/controller/internal/leader"
 	"github.com/tugctl/tug/controller/internal/mirror"
+	"github.com/tugctl/tug/controller/internal/roster"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
@@ -19,31 +20,28 @@ import (
 
 // backend is what the services share for one term.
 type backend struct {
-	leader *leader.Leader
-	term   *store.Term
-	blobs  *blobs.Store
-	// addresses are the controller's advertised ones.
-	addresses []string
-	logs      *logRelay
-	mirrors   *mirror.Hub
+	leader  *leader.Leader
+	term    *store.Term
+	blobs   *blobs.Store
+	roster  *roster.Roster
+	logs    *logRelay
+	mirrors *mirror.Hub
 }
 
 // NewServer returns the server for one term.
-func NewServer(l *leader.Leader, term *store.Term, content *blobs.Store, addresses []string) (*grpc.Server, error) {
-	credential, err := term.CA.Issue(pki.Identity{Cluster: term.ClusterID, Role: pki.RoleController, Name: "controller"})
+func NewServer(l *leader.Leader, term *store.Term, content *blobs.Store, controllers *roster.Roster) (*grpc.Server, error) {
+	config, err := term.CA.ServerTLS(pki.Identity{Cluster: term.ClusterID, Role: pki.RoleController, Name: "controller"})
 	if err != nil {
 		return nil, err
 	}
-	config, err := credential.ServerTLS()
-	if err != nil {
-		return nil, err
-	}
-	b := &backend{leader: l, term: term, blobs: content, addresses: addresses, logs: newLogRelay()}
+	b := &backend{leader: l, term: term, blobs: content, roster: controllers, logs: newLogRelay()}
 	b.mirrors = mirror.NewHub(content, l.Cargo, term.Standbys)
 	server := grpc.NewServer(append(link.ServerOptions(config), grpc.UnaryInterceptor(b.guardUnary), grpc.StreamInterceptor(b.guardStream))...)
 	tugv1.RegisterOperatorServiceServer(server, operatorService{backend: b})
 	tugv1.RegisterAgentServiceServer(server, agentService{backend: b})
 	tugv1.RegisterMirrorServiceServer(server, mirrorService{backend: b})
+	tugv1.RegisterControllerServiceServer(server, controllerService{backend: b})
+	tugv1.RegisterMemberServiceServer(server, memberService{backend: b})
 	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
 	reflection.Register(server)
 	return server, nil

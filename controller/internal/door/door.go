@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	dialTimeout = 3 * time.Second
+	dialTimeout = 1500 * time.Millisecond
 	// acceptPause follows an error such as running out of file descriptors.
 	acceptPause = 100 * time.Millisecond
 )
@@ -22,13 +22,39 @@ const (
 // Door routes the connections of one listener.
 type Door struct {
 	listener net.Listener
-	leader   func(context.Context) (address string, ok bool)
+	turnAway func(context.Context, net.Conn)
 	inside   atomic.Pointer[termListener]
+	route    atomic.Pointer[route]
 }
 
-// New returns a door that asks leader where another controller leads, if one does.
-func New(listener net.Listener, leader func(context.Context) (address string, ok bool)) *Door {
-	return &Door{listener: listener, leader: leader}
+// route is the way to another controller, for as long as that one leads.
+type route struct {
+	address string
+	life    context.Context
+	end     context.CancelFunc
+}
+
+// New returns a door that hands a connection to turnAway when it has no way to a leader.
+func New(listener net.Listener, turnAway func(context.Context, net.Conn)) *Door {
+	d := &Door{listener: listener, turnAway: turnAway}
+	d.RelayTo("")
+	return d
+}
+
+// RelayTo says where another controller leads, or with "" that none does. It
+// ends the relays to the one before, which may be frozen and never end them.
+// Calls must not overlap.
+func (d *Door) RelayTo(address string) {
+	old := d.route.Load()
+	if old != nil && old.address == address {
+		return
+	}
+	next := &route{address: address}
+	next.life, next.end = context.WithCancel(context.Background())
+	d.route.Store(next)
+	if old != nil {
+		old.end()
+	}
 }
 
 // Serve routes connections until ctx ends, and then closes the listener and all relays.
@@ -58,14 +84,14 @@ func (d *Door) Lead() net.Listener {
 
 func (d *Door) relay(ctx context.Context, client net.Conn) {
 	defer client.Close()
-	dialCtx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	address, ok := d.leader(dialCtx)
-	if !ok {
+	route := d.route.Load()
+	if route.address == "" {
+		d.turnAway(ctx, client)
 		return
 	}
-	leader, err := new(net.Dialer).DialContext(dialCtx, "tcp", address)
+	leader, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", route.address)
 	if err != nil {
+		d.turnAway(ctx, client)
 		return
 	}
 	hangUp := func() {
@@ -73,6 +99,7 @@ func (d *Door) relay(ctx context.Context, client net.Conn) {
 		_ = leader.Close()
 	}
 	defer context.AfterFunc(ctx, hangUp)()
+	defer context.AfterFunc(route.life, hangUp)()
 	pipe := func(to, from net.Conn) {
 		_, _ = io.Copy(to, from)
 		hangUp()

@@ -20,6 +20,9 @@ import (
 // schemaVersion is the stored format that this build reads and writes.
 const schemaVersion = 1
 
+// SchemaVersion is for a controller to name when it asks to join.
+func SchemaVersion() uint32 { return schemaVersion }
+
 // Store is one cluster's state in etcd.
 type Store struct {
 	client *clientv3.Client
@@ -35,16 +38,49 @@ type Store struct {
 
 // Exists reports whether etcd holds a cluster.
 func Exists(ctx context.Context, client *clientv3.Client) (bool, error) {
-	response, err := client.Get(ctx, clusterKey, clientv3.WithCountOnly())
-	if err != nil {
-		return false, fmt.Errorf("read from etcd: %w", err)
+	stored, err := readCluster(ctx, client)
+	return stored != nil, err
+}
+
+// readCluster returns nil if there is no cluster. It needs no quorum to find
+// one, so that a controller can start and say that the quorum is lost.
+func readCluster(ctx context.Context, client *clientv3.Client) ([]byte, error) {
+	for _, options := range [][]clientv3.OpOption{{clientv3.WithSerializable()}, nil} {
+		response, err := client.Get(ctx, clusterKey, options...)
+		if err != nil {
+			return nil, fmt.Errorf("read the cluster from etcd: %w", err)
+		}
+		if len(response.Kvs) > 0 {
+			return response.Kvs[0].Value, nil
+		}
 	}
-	return response.Count > 0, nil
+	return nil, nil
 }
 
 // Open returns the cluster in etcd, after founding one if there is none. If key
 // is not that cluster's, the error is seal.ErrWrongKey.
 func Open(ctx context.Context, client *clientv3.Client, key *seal.Key) (*Store, error) {
+	stored, err := readCluster(ctx, client)
+	if err == nil && stored == nil {
+		stored, err = found(ctx, client, key)
+	}
+	if err != nil {
+		return nil, err
+	}
+	record, err := decodeCluster(stored)
+	if err != nil {
+		return nil, err
+	}
+	caKey, err := key.Open(clusterKey, record.SealedCaKey)
+	if err != nil {
+		return nil, err
+	}
+	ca, err := pki.ParseCA(record.CaCertificate, string(caKey))
+	return &Store{client: client, ClusterID: record.Id, Generation: record.Generation, Key: key, CA: ca}, err
+}
+
+// found stores a new cluster unless another controller is quicker, and returns the one that stands.
+func found(ctx context.Context, client *clientv3.Client, key *seal.Key) ([]byte, error) {
 	ca, err := pki.NewCA("Tug cluster CA")
 	if err != nil {
 		return nil, err
@@ -65,23 +101,12 @@ func Open(ctx context.Context, client *clientv3.Client, key *seal.Key) (*Store, 
 		Else(clientv3.OpGet(clusterKey)).
 		Commit()
 	if err != nil {
-		return nil, fmt.Errorf("read the cluster from etcd: %w", err)
+		return nil, fmt.Errorf("store the cluster in etcd: %w", err)
 	}
-	stored := []byte(founding)
-	if !response.Succeeded {
-		stored = response.Responses[0].GetResponseRange().Kvs[0].Value
+	if response.Succeeded {
+		return []byte(founding), nil
 	}
-
-	record, err := decodeCluster(stored)
-	if err != nil {
-		return nil, err
-	}
-	caKey, err := key.Open(clusterKey, record.SealedCaKey)
-	if err != nil {
-		return nil, err
-	}
-	ca, err = pki.ParseCA(record.CaCertificate, string(caKey))
-	return &Store{client: client, ClusterID: record.Id, Generation: record.Generation, Key: key, CA: ca}, err
+	return response.Responses[0].GetResponseRange().Kvs[0].Value, nil
 }
 
 // decodeCluster skips unknown fields, so that a newer schema is named as the cause.

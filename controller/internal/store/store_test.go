@@ -88,7 +88,7 @@ func TestWhatIsStoredComesBackWhole(t *testing.T) {
 
 func TestADeposedLeaderChangesNothing(t *testing.T) {
 	old := elected(t)
-	_, err := old.client.Revoke(t.Context(), old.session.Lease())
+	_, err := old.client.Revoke(t.Context(), old.lease)
 	must(t, err)
 	next, err := old.Campaign(t.Context(), &tugv1.LeaderRecord{Id: "two"})
 	must(t, err)

@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.etcd.io/etcd/client/v3/concurrency"
-	"google.golang.org/protobuf/encoding/protojson"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
@@ -17,6 +16,12 @@ const (
 	// leaseSeconds is how long a silent leader keeps its place.
 	leaseSeconds   = 5
 	requestTimeout = 10 * time.Second
+	renewEvery     = time.Second
+	// A renewal can go to a member of etcd that has frozen, so it is soon tried anew.
+	renewTimeout = 1500 * time.Millisecond
+	// maxMissed renewals in a row end a term. They are counted, not timed, so
+	// that a leader which got no CPU for a while asks etcd before it gives up.
+	maxMissed = leaseSeconds
 )
 
 // ErrDeposed means that the term is over, and that the write changed nothing.
@@ -25,69 +30,107 @@ var ErrDeposed = errors.New("this controller is no longer the leader")
 // Term is one controller's time as the leader.
 type Term struct {
 	*Store
-	session  *concurrency.Session
+	lease    clientv3.LeaseID
 	key      string
 	revision int64
+	life     context.Context
+	end      context.CancelFunc
 }
 
 // Campaign waits until this controller is the leader. The caller must Resign.
 func (s *Store) Campaign(ctx context.Context, self *tugv1.LeaderRecord) (*Term, error) {
-	entry, err := encode(self)
+	own := *s
+	t := &Term{Store: &own}
+	t.life, t.end = context.WithCancel(context.WithoutCancel(ctx))
+	err := t.enter(ctx, self)
+	if err == nil {
+		go t.renew()
+		err = t.awaitTurn(ctx)
+	}
 	if err != nil {
-		return nil, err
+		t.Resign()
+		return nil, fmt.Errorf("stand for election: %w", err)
 	}
-	lease, err := s.freshLease(ctx, self.Id)
-	if err != nil {
-		return nil, fmt.Errorf("join the election: %w", err)
-	}
-	session, err := concurrency.NewSession(s.client, concurrency.WithLease(lease), concurrency.WithTTL(leaseSeconds))
-	if err != nil {
-		return nil, fmt.Errorf("join the election: %w", err)
-	}
-
-	// etcd's Campaign would go on waiting after its own entry had expired.
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(session.Ctx(), cancel)()
-	election := concurrency.NewElection(session, electionPrefix)
-	if err := election.Campaign(ctx, entry); err != nil {
-		_ = session.Close()
-		return nil, fmt.Errorf("wait for the election: %w", err)
-	}
-	return &Term{Store: s, session: session, key: election.Key(), revision: election.Rev()}, nil
+	return t, nil
 }
 
-// freshLease ends the entries that an earlier run of this controller left, so
+// enter first ends the entries that an earlier run of this controller left, so
 // that a restart does not wait for them to expire. The data folder's lock shows
 // that run to be dead, and fencing would stop it if it were not.
-func (s *Store) freshLease(ctx context.Context, id string) (clientv3.LeaseID, error) {
+func (t *Term) enter(ctx context.Context, self *tugv1.LeaderRecord) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	entries, err := s.client.Get(ctx, electionPrefix+"/", clientv3.WithPrefix())
+	entry, err := encode(self)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	for _, entry := range entries.Kvs {
-		record := &tugv1.LeaderRecord{}
-		if protojson.Unmarshal(entry.Value, record) == nil && record.Id == id {
-			_, _ = s.client.Revoke(ctx, clientv3.LeaseID(entry.Lease)) // At worst it expires.
-		}
+	if err := t.Unseat(ctx, self.Id); err != nil {
+		return err
 	}
-	lease, err := s.client.Grant(ctx, leaseSeconds)
+	lease, err := t.client.Grant(ctx, leaseSeconds)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	return lease.ID, nil
+	t.lease, t.key = lease.ID, fmt.Sprintf("%s/%x", electionPrefix, lease.ID)
+	put, err := t.client.Put(ctx, t.key, entry, clientv3.WithLease(lease.ID))
+	if err != nil {
+		return err
+	}
+	t.revision = put.Header.Revision
+	return nil
 }
 
-// Leader returns the controller that leads now, or nil if none does.
-func (s *Store) Leader(ctx context.Context) (*tugv1.LeaderRecord, error) {
-	response, err := s.client.Get(ctx, electionPrefix+"/", clientv3.WithFirstCreate()...)
-	if err != nil || len(response.Kvs) == 0 {
-		return nil, err
+// renew keeps the lease until the term ends, and ends the term if it cannot.
+func (t *Term) renew() {
+	defer t.end()
+	tick := time.NewTicker(renewEvery)
+	defer tick.Stop()
+	for missed := 0; missed < maxMissed; missed++ {
+		select {
+		case <-tick.C:
+		case <-t.life.Done():
+			return
+		}
+		ctx, cancel := context.WithTimeout(t.life, renewTimeout)
+		_, err := t.client.KeepAliveOnce(ctx, t.lease)
+		cancel()
+		if errors.Is(err, rpctypes.ErrLeaseNotFound) {
+			return
+		} else if err == nil {
+			missed = -1
+		}
 	}
-	record := &tugv1.LeaderRecord{}
-	return record, protojson.Unmarshal(response.Kvs[0].Value, record)
+}
+
+// awaitTurn returns once the term's entry is the oldest, with the generation as it is then.
+func (t *Term) awaitTurn(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(t.life, cancel)()
+	for roll, err := range t.Rolls(ctx) {
+		if errors.Is(err, ErrUnreadable) {
+			return err
+		}
+		if err == nil && len(roll.entries) > 0 && roll.entries[0].lease == t.lease {
+			t.Generation = roll.Generation
+			return nil
+		}
+	}
+	return errors.New("its lease in etcd has run out")
+}
+
+// Unseat ends a controller's entries in the election, and so its term if it leads.
+func (s *Store) Unseat(ctx context.Context, id string) error {
+	roll, err := s.Roll(ctx)
+	if err != nil {
+		return err
+	}
+	for _, entry := range roll.entries {
+		if entry.record.Id == id {
+			_, _ = s.client.Revoke(ctx, entry.lease) // At worst it expires.
+		}
+	}
+	return nil
 }
 
 // Epoch places this term among all the cluster's terms.
@@ -96,10 +139,17 @@ func (t *Term) Epoch() *tugv1.Epoch {
 }
 
 // Done is closed when the term's lease is lost. A write can find that out sooner.
-func (t *Term) Done() <-chan struct{} { return t.session.Done() }
+func (t *Term) Done() <-chan struct{} { return t.life.Done() }
 
 // Resign ends the term, and lets the next controller lead at once.
-func (t *Term) Resign() { _ = t.session.Close() }
+func (t *Term) Resign() {
+	defer t.end()
+	if t.lease != clientv3.NoLease {
+		ctx, cancel := context.WithTimeout(context.Background(), renewTimeout)
+		defer cancel()
+		_, _ = t.client.Revoke(ctx, t.lease) // At worst it expires.
+	}
+}
 
 // write applies ops if, and only if, the term still holds.
 func (t *Term) write(ctx context.Context, ops ...clientv3.Op) error {

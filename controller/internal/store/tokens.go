@@ -28,6 +28,16 @@ func (t *Term) PutToken(ctx context.Context, secret []byte, record *tugv1.TokenR
 	return t.write(ctx, clientv3.OpPut(t.tokenKey(secret), value, clientv3.WithLease(lease.ID)))
 }
 
+// SpendToken stores that a controller has used a token.
+func (t *Term) SpendToken(ctx context.Context, secret []byte, record *tugv1.TokenRecord, id string) error {
+	record.UsedBy = id
+	value, err := encode(record)
+	if err != nil {
+		return err
+	}
+	return t.write(ctx, clientv3.OpPut(t.tokenKey(secret), value, clientv3.WithIgnoreLease()))
+}
+
 // Token returns the token with that secret, or nil if there is none or it has
 // expired. The lease cannot tell: etcd renews every lease when it restarts.
 func (s *Store) Token(ctx context.Context, secret []byte) (*tugv1.TokenRecord, error) {

@@ -369,7 +369,11 @@ type TokenRecord struct {
 	// When it stops working.
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	// What it lets a node be.
-	Grant         *NodeGrant `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	Grant *NodeGrant `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	// Whether it admits one controller, and no node.
+	ForController bool `protobuf:"varint,3,opt,name=for_controller,json=forController,proto3" json:"for_controller,omitempty"`
+	// The ID of the controller that has used it.
+	UsedBy        string `protobuf:"bytes,4,opt,name=used_by,json=usedBy,proto3" json:"used_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -416,6 +420,20 @@ func (x *TokenRecord) GetGrant() *NodeGrant {
 		return x.Grant
 	}
 	return nil
+}
+
+func (x *TokenRecord) GetForController() bool {
+	if x != nil {
+		return x.ForController
+	}
+	return false
+}
+
+func (x *TokenRecord) GetUsedBy() string {
+	if x != nil {
+		return x.UsedBy
+	}
+	return ""
 }
 
 // JoinToken is what the text of a join token encodes.
@@ -922,11 +940,13 @@ const file_tug_v1_store_proto_rawDesc = "" +
 	"\x06labels\x18\x02 \x03(\tR\x06labels\x12\x1d\n" +
 	"\aingress\x18\x03 \x01(\bH\x00R\aingress\x88\x01\x01B\n" +
 	"\n" +
-	"\b_ingress\"q\n" +
+	"\b_ingress\"\xb1\x01\n" +
 	"\vTokenRecord\x129\n" +
 	"\n" +
 	"expires_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12'\n" +
-	"\x05grant\x18\x02 \x01(\v2\x11.tug.v1.NodeGrantR\x05grant\"Z\n" +
+	"\x05grant\x18\x02 \x01(\v2\x11.tug.v1.NodeGrantR\x05grant\x12%\n" +
+	"\x0efor_controller\x18\x03 \x01(\bR\rforController\x12\x17\n" +
+	"\aused_by\x18\x04 \x01(\tR\x06usedBy\"Z\n" +
 	"\tJoinToken\x12\x1c\n" +
 	"\taddresses\x18\x01 \x03(\tR\taddresses\x12\x17\n" +
 	"\aca_hash\x18\x02 \x01(\fR\x06caHash\x12\x16\n" +

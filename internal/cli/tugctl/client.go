@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -35,6 +37,8 @@ type client struct {
 	credentialPath string
 	addresses      []string
 	tls            *tls.Config
+	// heard is the latest header that listed the controllers.
+	heard atomic.Pointer[metadata.MD]
 }
 
 // connect returns a client that the caller must close.
@@ -47,13 +51,15 @@ func (a *app) connect(ctx context.Context) (*client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	conn, err := link.DialTLS(credential.Addresses, config)
-	if err != nil {
+	c := &client{credentialPath: path, addresses: credential.Addresses, tls: config}
+	if c.conn, err = link.DialTLS(credential.Addresses, config, c.failoverOptions()...); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	c := &client{tugv1.NewOperatorServiceClient(conn), conn, path, credential.Addresses, config}
-	if !c.awaitConnection(ctx) {
-		if err := c.diagnose(ctx); err != nil {
+	c.OperatorServiceClient = tugv1.NewOperatorServiceClient(c.conn)
+	soon, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if !c.awaitConnection(soon) && !c.awaitElection(ctx) {
+		if err := c.whyUnreachable(ctx); err != nil {
 			c.close()
 			return nil, err
 		}
@@ -79,13 +85,18 @@ func (a *app) connected(ctx context.Context, do func(*client) error) error {
 	return do(c)
 }
 
-func (c *client) close() { c.conn.Close() }
+func (c *client) close() {
+	c.conn.Close()
+	if header := c.heard.Load(); header != nil {
+		rememberAddresses(c.credentialPath, *header)
+	}
+}
 
 func (c *client) awaitConnection(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	c.conn.Connect()
 	for state := c.conn.GetState(); state != connectivity.Ready; state = c.conn.GetState() {
+		if state == connectivity.Idle {
+			c.conn.Connect()
+		}
 		if !c.conn.WaitForStateChange(ctx, state) {
 			return false
 		}
@@ -159,7 +170,7 @@ func (c *client) explain(ctx context.Context, err error) error {
 	controller := "the controller at " + strings.Join(c.addresses, " or ")
 	switch failure.Code() {
 	case codes.Unavailable:
-		if err := c.diagnose(ctx); err != nil {
+		if err := c.whyUnreachable(ctx); err != nil {
 			return err
 		}
 		if transportFailure.MatchString(failure.Message()) {

@@ -7,9 +7,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"google.golang.org/grpc/metadata"
+
 	"github.com/tugctl/tug/internal/cli"
+	"github.com/tugctl/tug/internal/link"
 	"github.com/tugctl/tug/internal/pki"
 )
 
@@ -37,6 +41,23 @@ func (a *app) credential() (*pki.Credential, string, error) {
 		err = fmt.Errorf("cannot read the credential %s: %w; name a controller's admin.yaml", path, failure.Err)
 	}
 	return credential, path, err
+}
+
+// rememberAddresses saves what a header says of the controllers in a credential
+// file. One that is read-only, shared, a link or another user's stays as it is.
+func rememberAddresses(path string, header metadata.MD) {
+	if file, err := os.Lstat(path); err != nil || !replaceable(file) {
+		return
+	}
+	// The command may have run for long, and a controller may have renewed the file meanwhile.
+	credential, err := pki.LoadCredential(path)
+	if err != nil {
+		return
+	}
+	if addresses := learnt(credential.Addresses, header[link.AddressesHeader], header[link.FormerHeader]); !slices.Equal(addresses, credential.Addresses) {
+		credential.Addresses = addresses
+		_ = credential.Save(path) // The next command tries again.
+	}
 }
 
 // findCredential returns the one admin.yaml in the first state folder that has

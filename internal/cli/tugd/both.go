@@ -2,6 +2,7 @@ package tugd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -30,9 +31,13 @@ const (
 // runBoth runs a controller and an agent until ctx ends or either fails. The
 // agent does not wait for the controller, so that it restores its saved plans
 // even while the store is down.
+//
+// Two failures end only their own part. A node outlives the removal of the
+// controller beside it, and a controller that has joined others outlives its
+// agent, since they may need its vote.
 func (d *daemon) runBoth(ctx context.Context, config controller.Config, agent nodeagent.Config) error {
 	var admin string
-	ready := make(chan struct{})
+	ready, removed := make(chan struct{}), make(chan struct{})
 	config.Logger = d.log.With("part", "controller")
 	config.Ready = func(path string) {
 		d.announce(path)
@@ -49,15 +54,34 @@ func (d *daemon) runBoth(ctx context.Context, config controller.Config, agent no
 		select {
 		case <-ready:
 			return ownToken(ctx, admin)
+		case <-removed:
+			return "", controller.ErrRemoved
 		case <-ctx.Done():
 			return "", ctx.Err()
 		}
 	}
 
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return d.runController(ctx, config) })
-	group.Go(func() error { return d.runAgent(ctx, agent) })
-	return group.Wait()
+	var controllerErr, agentErr error
+	group.Go(func() error {
+		if controllerErr = d.runController(ctx, config); !errors.Is(controllerErr, controller.ErrRemoved) {
+			return controllerErr
+		}
+		d.log.Error("the controller has stopped, and its node goes on", "cause", controllerErr)
+		close(removed)
+		return nil
+	})
+	group.Go(func() error {
+		if agentErr = d.runAgent(ctx, agent); agentErr == nil || config.Join == "" {
+			return agentErr
+		}
+		d.log.Error("the agent has stopped, and its controller goes on; mend the cause, and restart tugd", "cause", agentErr)
+		return nil
+	})
+	if err := group.Wait(); err != nil || controllerErr == nil || agentErr == nil {
+		return err
+	}
+	return controllerErr
 }
 
 // ownAddress returns where this machine dials a controller that listens on

@@ -17,6 +17,7 @@ import (
 
 	"github.com/tugctl/tug/controller"
 	"github.com/tugctl/tug/internal/cli"
+	"github.com/tugctl/tug/internal/pki"
 )
 
 const defaultListen = "127.0.0.1:7443"
@@ -26,10 +27,12 @@ func (d *daemon) controllerCommand() *cobra.Command {
 		Use:   "controller",
 		Short: "Run a cluster's controller",
 		Long: `Run the controller, which stores releases and tells each node what to run. Its
-first start makes the cluster, and writes the credential admin.yaml in the data folder.`,
+first start makes a cluster or, with --join, joins one. It writes the credential
+admin.yaml in the data folder. Three controllers survive the loss of one.`,
 		Example: `  tugd controller --listen 10.0.0.1:7443
   tugd controller --listen 10.0.0.1:7443 --agent --address 10.0.0.1 --ingress
-  tugd controller --listen 0.0.0.0:7443 --advertise tug.example.com:7443`,
+  tugd controller --listen 0.0.0.0:7443 --advertise tug.example.com:7443
+  tugd controller --listen 10.0.0.2:7443 --join TOKEN`,
 	}
 	var (
 		config    = controller.Config{Logger: d.log, Ready: d.announce}
@@ -41,6 +44,9 @@ first start makes the cluster, and writes the credential admin.yaml in the data 
 	flags := cmd.Flags()
 	flags.StringVar(&config.Listen, "listen", defaultListen, "the `HOST:PORT` to serve tugctl and agents on")
 	flags.StringSliceVar(&config.Advertise, "advertise", nil, "a `HOST:PORT` at which others reach it, if not --listen; repeatable")
+	flags.StringVar(&config.Join, "join", "", "a `token` from \"tugctl controller token\"; needed only the first time")
+	flags.Uint16Var(&config.PeerPort, "peer-port", 0, "the `port` on --listen's host for the other controllers (default: --listen's plus one)")
+	flags.StringVar(&config.PeerAdvertise, "peer-advertise", "", "the `HOST:PORT` at which they reach that port, if it is behind a NAT")
 	flags.StringVar(&config.EtcdListen, "etcd-listen", "127.0.0.1:2379", "the `HOST:PORT` on which the embedded etcd serves etcdctl")
 	flags.StringSliceVar(&config.EtcdEndpoints, "etcd-endpoints", nil, "the `URLs` of an external etcd, to use instead of the embedded one")
 	flags.StringVar(&config.EtcdCA, "etcd-ca", "", "the `file` of the external etcd's CA certificate")
@@ -62,6 +68,11 @@ first start makes the cluster, and writes the credential admin.yaml in the data 
 		}
 		if err := checkEtcd(config, flags.Changed("etcd-listen")); err != nil {
 			return err
+		}
+		if config.Join != "" {
+			if _, err := pki.ParseControllerToken(config.Join); err != nil {
+				return err
+			}
 		}
 		if config.NodeGrace < 3*time.Second {
 			return cli.Usagef("--node-grace must be at least 3s, which is when a silent node counts as offline")
@@ -130,13 +141,23 @@ func checkAddresses(config controller.Config) error {
 		return err
 	}
 	for _, address := range config.Advertise {
-		host, port, err := splitAddress("--advertise", address)
-		if err != nil {
+		if err := checkDialable("--advertise", address); err != nil {
 			return err
 		}
-		if host == "" || port == 0 || net.ParseIP(host).IsUnspecified() {
-			return cli.Usagef("--advertise %q cannot be dialled; give the host and port at which others reach this machine", address)
-		}
+	}
+	if config.PeerAdvertise != "" {
+		return checkDialable("--peer-advertise", config.PeerAdvertise)
+	}
+	return nil
+}
+
+func checkDialable(flag, address string) error {
+	host, port, err := splitAddress(flag, address)
+	if err != nil {
+		return err
+	}
+	if host == "" || port == 0 || net.ParseIP(host).IsUnspecified() || strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return cli.Usagef("%s %q cannot be dialled; give the host and port at which others reach this machine", flag, address)
 	}
 	return nil
 }
@@ -146,6 +167,8 @@ func checkEtcd(config controller.Config, listenGiven bool) error {
 	switch {
 	case external && listenGiven:
 		return cli.Usagef("--etcd-listen is for the embedded etcd, which --etcd-endpoints replaces; give only one")
+	case external && (config.PeerPort != 0 || config.PeerAdvertise != ""):
+		return cli.Usagef("--peer-port and --peer-advertise are for the embedded etcd, which --etcd-endpoints replaces; leave them out")
 	case !external && config.EtcdCA+config.EtcdCert+config.EtcdKey != "":
 		return cli.Usagef("--etcd-ca, --etcd-cert and --etcd-key are for an external etcd; add --etcd-endpoints")
 	case (config.EtcdCert == "") != (config.EtcdKey == ""):

@@ -46,7 +46,7 @@ every certificate from the cluster's local CA.`,
 			return notOnLoopback("--https-listen", listeners.https)
 		}
 		ingress.StopWithAgent = true
-		config := controller.Config{Listen: net.JoinHostPort(host, strconv.Itoa(int(port))), EtcdListen: "127.0.0.1:0", LocalCertificates: true}
+		config := controller.Config{Listen: net.JoinHostPort(host, strconv.Itoa(int(port))), EtcdListen: "127.0.0.1:0", Alone: true, LocalCertificates: true}
 		if config.DataDir, err = dataDir(); err != nil {
 			return err
 		}

@@ -17,8 +17,6 @@ import (
 	"github.com/tugctl/tug/nodeagent"
 )
 
-var notBuilt = []string{"controller --join"}
-
 // daemon is what the commands start.
 type daemon struct {
 	log           *slog.Logger
@@ -44,12 +42,11 @@ over its variable, and commas separate the values of a repeatable one.`,
   tugd controller --listen 10.0.0.1:7443        # on the first server
   tugd agent --join TOKEN --address 10.0.0.2    # on each node`,
 	}
-	for _, cmd := range []*cobra.Command{d.devCommand(), d.controllerCommand(), d.agentCommand()} {
+	for _, cmd := range []*cobra.Command{d.devCommand(), d.controllerCommand(), d.agentCommand(), recoverCommand()} {
 		cmd.Args, cmd.PreRunE = cli.NoArgs, readEnvironment
 		root.AddCommand(cmd)
 	}
 	root.AddCommand(ingressCommand(), restoreCommand())
-	cli.Refuse(root, notBuilt...)
 	return root
 }
 

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -52,12 +53,12 @@ func TestFlagsAndVariablesBecomeConfigs(t *testing.T) {
 		warns      bool
 	}{{
 		args:       "dev --listen localhost:7445",
-		controller: controller.Config{DataDir: dir, Listen: "127.0.0.1:7445", EtcdListen: "127.0.0.1:0", LocalCertificates: true},
+		controller: controller.Config{DataDir: dir, Listen: "127.0.0.1:7445", EtcdListen: "127.0.0.1:0", Alone: true, LocalCertificates: true},
 		agent:      nodeagent.Config{DataDir: beside, Name: "dev", Controllers: []string{"127.0.0.1:7445"}, Ingress: ingress("127.0.0.1:7080", "127.0.0.1:7444", true)},
 	}, {
 		args: "controller --agent --ingress --listen [::]:7443 --acme-directory https://acme.invalid/dir --acme-email ops@example.com --acme-ca ca",
 		controller: controller.Config{
-			DataDir: dir, Listen: "[::]:7443", EtcdListen: "127.0.0.1:2379",
+			DataDir: dir, Listen: "[::]:7443", EtcdListen: "127.0.0.1:2379", NodeGrace: 6 * time.Second,
 			ACMEDirectory: "https://acme.invalid/dir", ACMEEmail: "ops@example.com", ACMECA: "ca",
 		},
 		agent: nodeagent.Config{DataDir: beside, Controllers: []string{"127.0.0.1:7443"}, Ingress: ingress("0.0.0.0:80", "0.0.0.0:443", false)},
@@ -66,11 +67,13 @@ func TestFlagsAndVariablesBecomeConfigs(t *testing.T) {
 		env:   map[string]string{"TUG_INGRESS": "true", "TUG_HTTPS_LISTEN": "[fd00::2]:8443"},
 		agent: nodeagent.Config{DataDir: dir, Ingress: ingress("0.0.0.0:8080", "[fd00::2]:8443", false)},
 	}, {
-		args:       "controller",
-		controller: controller.Config{DataDir: dir, Listen: "127.0.0.1:7443", EtcdListen: "127.0.0.1:2379"},
+		args: "controller --peer-port 7000 --peer-advertise nat:7001",
+		controller: controller.Config{
+			DataDir: dir, Listen: "127.0.0.1:7443", EtcdListen: "127.0.0.1:2379", NodeGrace: 6 * time.Second, PeerPort: 7000, PeerAdvertise: "nat:7001",
+		},
 	}, {
 		args:       "controller --agent --listen 192.0.2.1:7443 --name one",
-		controller: controller.Config{DataDir: dir, Listen: "192.0.2.1:7443", EtcdListen: "127.0.0.1:2379"},
+		controller: controller.Config{DataDir: dir, Listen: "192.0.2.1:7443", EtcdListen: "127.0.0.1:2379", NodeGrace: 6 * time.Second},
 		agent:      nodeagent.Config{DataDir: beside, Name: "one", Controllers: []string{"192.0.2.1:7443"}},
 		warns:      true,
 	}, {
@@ -80,7 +83,7 @@ func TestFlagsAndVariablesBecomeConfigs(t *testing.T) {
 			"TUG_ETCD_ENDPOINTS": "https://a,https://b", "TUG_SUBNET_POOL": "10.8.0.0/16",
 		},
 		controller: controller.Config{
-			DataDir: dir, Listen: "192.0.2.1:1", Advertise: []string{"a:1", "b:2"}, EtcdListen: "127.0.0.1:2379",
+			DataDir: dir, Listen: "192.0.2.1:1", Advertise: []string{"a:1", "b:2"}, EtcdListen: "127.0.0.1:2379", NodeGrace: 6 * time.Second,
 			EtcdEndpoints: []string{"https://a", "https://b"}, EtcdCA: "ca", EtcdCert: "cert", EtcdKey: "key",
 			SubnetPools: []netip.Prefix{netip.MustParsePrefix("10.8.0.0/16")},
 		},

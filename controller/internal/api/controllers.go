@@ -1,0 +1,99 @@
+package api
+
+import (
+	"context"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/pki"
+	"github.com/tugctl/tug/internal/validate"
+)
+
+const (
+	minClaim = 20
+	maxJoin  = 8 << 10
+)
+
+type controllerService struct {
+	tugv1.UnimplementedControllerServiceServer
+	*backend
+}
+
+func (s controllerService) CreateControllerToken(ctx context.Context, request *tugv1.CreateControllerTokenRequest) (*tugv1.CreateControllerTokenResponse, error) {
+	ttl, err := bounded("a token's lifetime", request.Ttl, defaultTokenTTL, maxTokenTTL)
+	if err != nil {
+		return nil, err
+	}
+	record := &tugv1.TokenRecord{ExpiresAt: timestamppb.New(time.Now().Add(ttl)), ForController: true}
+	token, err := s.newToken(ctx, record, pki.EncodeControllerToken)
+	return &tugv1.CreateControllerTokenResponse{Token: token, ExpiresAt: record.ExpiresAt, ExternalEtcd: s.roster.External()}, err
+}
+
+func (s controllerService) ListControllers(ctx context.Context, _ *tugv1.ListControllersRequest) (*tugv1.ListControllersResponse, error) {
+	controllers, err := s.roster.List(ctx)
+	return &tugv1.ListControllersResponse{Controllers: controllers, ExternalEtcd: s.roster.External()}, err
+}
+
+func (s controllerService) RemoveController(ctx context.Context, request *tugv1.RemoveControllerRequest) (*tugv1.RemoveControllerResponse, error) {
+	return &tugv1.RemoveControllerResponse{}, s.roster.Remove(ctx, s.term, request.Name)
+}
+
+type memberService struct {
+	tugv1.UnimplementedMemberServiceServer
+	*backend
+}
+
+func (s memberService) BeginJoin(ctx context.Context, request *tugv1.BeginJoinRequest) (*tugv1.BeginJoinResponse, error) {
+	if err := checkJoin(request); err != nil {
+		return nil, err
+	}
+	response, err := s.roster.BeginJoin(ctx, s.term, request)
+	if err != nil {
+		return nil, err
+	}
+	response.SealingKey = s.term.Key.Secret()
+	return response, nil
+}
+
+// checkJoin guards what ends up in etcd's membership, in credentials and in headers.
+func checkJoin(request *tugv1.BeginJoinRequest) error {
+	record := request.Controller
+	if len(request.Claim) < minClaim || len(record.GetAddresses()) == 0 || proto.Size(request) > maxJoin {
+		return status.Errorf(codes.InvalidArgument, "a request to join has a claim and an address, in at most %d KiB", maxJoin>>10)
+	}
+	if err := validate.NodeName(record.Name); err != nil {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	addresses := slices.Clone(record.Addresses)
+	if record.PeerAddress != "" {
+		addresses = append(addresses, record.PeerAddress)
+	}
+	for _, address := range addresses {
+		host, port, err := net.SplitHostPort(address)
+		if err != nil || host == "" || port == "" || strings.ContainsFunc(address, func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(",=/@", r) }) {
+			return status.Errorf(codes.InvalidArgument, "%q is not HOST:PORT", address)
+		}
+	}
+	return nil
+}
+
+func (s memberService) FinishJoin(ctx context.Context, _ *tugv1.FinishJoinRequest) (*tugv1.FinishJoinResponse, error) {
+	return &tugv1.FinishJoinResponse{}, s.roster.FinishJoin(ctx, callerOf(ctx).Name)
+}
+
+func (s memberService) CheckMember(ctx context.Context, _ *tugv1.CheckMemberRequest) (*tugv1.CheckMemberResponse, error) {
+	roll, err := s.term.Roll(ctx)
+	if err != nil {
+		return nil, status.Error(codes.Unavailable, err.Error())
+	}
+	record := roll.Controller(callerOf(ctx).Name)
+	return &tugv1.CheckMemberResponse{Member: record != nil && !record.Removed, Generation: roll.Generation}, nil
+}

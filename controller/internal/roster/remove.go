@@ -1,0 +1,123 @@
+package roster
+
+import (
+	"context"
+	"strings"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tugctl/tug/controller/internal/store"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// List returns every controller and how it is doing. Only the leader may call it.
+func (r *Roster) List(ctx context.Context) ([]*tugv1.Controller, error) {
+	roll, err := r.store.Roll(ctx)
+	if err != nil {
+		return nil, status.Error(codes.Unavailable, err.Error())
+	}
+	return r.examine(ctx, roll), nil
+}
+
+// examine asks each member itself, because an entry in the election outlives its controller by some seconds.
+func (r *Roster) examine(ctx context.Context, roll *store.Roll) []*tugv1.Controller {
+	var (
+		controllers []*tugv1.Controller
+		asking      sync.WaitGroup
+	)
+	for _, record := range roll.Controllers {
+		c := &tugv1.Controller{Id: record.Id, Name: record.Name, Addresses: record.Addresses, PeerAddress: record.PeerAddress, Version: record.Version}
+		controllers = append(controllers, c)
+		asking.Go(func() {
+			switch {
+			case record.Id == r.self.Id:
+				c.State = tugv1.ControllerState_CONTROLLER_STATE_LEADER
+			case !r.votes(record):
+				c.State = tugv1.ControllerState_CONTROLLER_STATE_JOINING
+			case roll.Stands(record.Id) && (r.External() || r.member.Answers(ctx, record.PeerAddress) == nil):
+				c.State = tugv1.ControllerState_CONTROLLER_STATE_STANDBY
+			default:
+				c.State = tugv1.ControllerState_CONTROLLER_STATE_DOWN
+			}
+		})
+	}
+	asking.Wait()
+	return controllers
+}
+
+// Remove takes a controller out of the cluster. If that is the leader, it resigns, so that the next one can do it.
+func (r *Roster) Remove(ctx context.Context, term *store.Term, name string) error {
+	return r.change(ctx, func(ctx context.Context, roll *store.Roll) error {
+		record := named(roll, name)
+		if record == nil {
+			return status.Errorf(codes.NotFound, "there is no controller %q; `tugctl controller ls` lists them", name)
+		}
+		if r.votes(record) {
+			if err := r.checkRest(r.examine(ctx, roll), name); err != nil {
+				return err
+			}
+		}
+		if record.Id == r.self.Id {
+			term.Resign()
+			return status.Errorf(codes.Unavailable, "%s is handing over to another controller", name)
+		}
+		// etcd comes first: a controller stops when it sees its record, and must not take a vote with it.
+		if !r.External() {
+			if err := r.member.Remove(ctx, record.EtcdMember); err != nil {
+				return err
+			}
+		}
+		record.Removed = true
+		return term.PutController(ctx, record)
+	})
+}
+
+// checkRest refuses unless the controllers other than name can go on by themselves.
+func (r *Roster) checkRest(controllers []*tugv1.Controller, name string) error {
+	var up int
+	var down []string
+	for _, c := range controllers {
+		switch {
+		case c.Name == name || c.State == tugv1.ControllerState_CONTROLLER_STATE_JOINING:
+		case c.State == tugv1.ControllerState_CONTROLLER_STATE_DOWN:
+			down = append(down, c.Name)
+		default:
+			up++
+		}
+	}
+	switch {
+	case up+len(down) == 0:
+		return status.Errorf(codes.FailedPrecondition, "%s is the only controller; add another first, with `tugctl controller token`", name)
+	case up == 0 || !r.External() && up <= len(down):
+		return status.Errorf(codes.FailedPrecondition, "without %s there would be no quorum; first bring back or remove what is down: %s", name, strings.Join(down, ", "))
+	}
+	return nil
+}
+
+// Tidy marks as removed the controllers that the embedded etcd no longer has:
+// after a recovery or a restore, or a leader's death in the middle of a removal.
+func (r *Roster) Tidy(ctx context.Context, term *store.Term) error {
+	if r.External() {
+		return nil
+	}
+	return r.change(ctx, func(ctx context.Context, roll *store.Roll) error {
+		for _, record := range roll.Controllers {
+			peer, ok := r.peer(record)
+			if record.Id == r.self.Id || ok && peer.ID != r.member.ID() {
+				continue
+			}
+			var err error
+			if record.Removed = true; record.JoiningSince != nil {
+				err = term.DeleteController(ctx, record.Id)
+			} else {
+				err = term.PutController(ctx, record)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}

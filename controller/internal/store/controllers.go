@@ -1,0 +1,195 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+const (
+	controllersPrefix = root + "controllers/"
+	// rollEvery is how often the roll is read when nothing is seen to change, which is how a lost quorum shows.
+	rollEvery   = time.Second
+	rollTimeout = 2 * time.Second
+)
+
+// Roll is the cluster's controllers and their election, at one moment.
+type Roll struct {
+	// Generation is as in tugv1.ClusterRecord.
+	Generation uint64
+	// Controllers are in name order, and Removed holds those that once were.
+	Controllers, Removed []*tugv1.ControllerRecord
+	// Revision is etcd's, at that moment.
+	Revision int64
+	// entries are oldest first.
+	entries []entry
+}
+
+type entry struct {
+	record *tugv1.LeaderRecord
+	lease  clientv3.LeaseID
+}
+
+// Leader returns the controller that leads, or nil.
+func (r *Roll) Leader() *tugv1.LeaderRecord {
+	if len(r.entries) == 0 {
+		return nil
+	}
+	return r.entries[0].record
+}
+
+// Stands reports whether a controller leads or stands for election.
+func (r *Roll) Stands(id string) bool {
+	return slices.ContainsFunc(r.entries, func(e entry) bool { return e.record.Id == id })
+}
+
+// Controller returns the record with that ID, even a removed controller's, or nil.
+func (r *Roll) Controller(id string) *tugv1.ControllerRecord {
+	for _, record := range slices.Concat(r.Controllers, r.Removed) {
+		if record.Id == id {
+			return record
+		}
+	}
+	return nil
+}
+
+// Roll reads the roll with a quorum. The error is ErrUnreadable if the schema has become a newer one.
+func (s *Store) Roll(ctx context.Context) (*Roll, error) { return s.roll(ctx) }
+
+// LastRoll reads the roll as the nearest member of etcd last knew it. It needs no quorum.
+func (s *Store) LastRoll(ctx context.Context) (*Roll, error) {
+	return s.roll(ctx, clientv3.WithSerializable())
+}
+
+func (s *Store) roll(ctx context.Context, options ...clientv3.OpOption) (*Roll, error) {
+	oldestFirst := clientv3.WithSort(clientv3.SortByCreateRevision, clientv3.SortAscend)
+	response, err := s.client.Txn(ctx).Then(
+		clientv3.OpGet(clusterKey, options...),
+		clientv3.OpGet(controllersPrefix, append(options, clientv3.WithPrefix())...),
+		clientv3.OpGet(electionPrefix+"/", append(options, clientv3.WithPrefix(), oldestFirst)...),
+	).Commit()
+	if err != nil {
+		return nil, fmt.Errorf("read from etcd: %w", err)
+	}
+	clusters := response.Responses[0].GetResponseRange().Kvs
+	if len(clusters) == 0 {
+		return nil, fmt.Errorf("%w: %s is gone", ErrUnreadable, clusterKey)
+	}
+	cluster, err := decodeCluster(clusters[0].Value)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnreadable, err)
+	}
+
+	// While controllers are upgraded one by one, each reads what newer ones write of themselves.
+	lenient := protojson.UnmarshalOptions{DiscardUnknown: true}
+	roll := &Roll{Generation: cluster.Generation, Revision: response.Header.Revision}
+	for _, kv := range response.Responses[1].GetResponseRange().Kvs {
+		record := &tugv1.ControllerRecord{}
+		if err := lenient.Unmarshal(kv.Value, record); err != nil {
+			return nil, fmt.Errorf("%w: %s: %w", ErrUnreadable, kv.Key, err)
+		} else if record.Removed {
+			roll.Removed = append(roll.Removed, record)
+		} else {
+			roll.Controllers = append(roll.Controllers, record)
+		}
+	}
+	slices.SortStableFunc(roll.Controllers, func(a, b *tugv1.ControllerRecord) int { return cmp.Compare(a.Name, b.Name) })
+	for _, kv := range response.Responses[2].GetResponseRange().Kvs {
+		record := &tugv1.LeaderRecord{}
+		if err := lenient.Unmarshal(kv.Value, record); err != nil {
+			return nil, fmt.Errorf("%w: %s: %w", ErrUnreadable, kv.Key, err)
+		}
+		roll.entries = append(roll.entries, entry{record, clientv3.LeaseID(kv.Lease)})
+	}
+	return roll, nil
+}
+
+// Rolls yields the roll, or why it cannot be read: now, after each change, and every second until ctx ends.
+func (s *Store) Rolls(ctx context.Context) iter.Seq2[*Roll, error] {
+	return func(yield func(*Roll, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		var watching sync.WaitGroup
+		defer watching.Wait()
+		defer cancel()
+		changed := make(chan struct{}, 1)
+		for _, prefix := range []string{controllersPrefix, electionPrefix + "/"} {
+			watching.Go(func() { s.ringOnChange(ctx, prefix, changed) })
+		}
+		for {
+			attempt, cancel := context.WithTimeout(ctx, rollTimeout)
+			roll, err := s.Roll(attempt)
+			cancel()
+			if ctx.Err() != nil || !yield(roll, err) {
+				return
+			}
+			select {
+			case <-changed:
+			case <-time.After(rollEvery):
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+}
+
+// ringOnChange also rings as each watch begins, for what changed before that.
+func (s *Store) ringOnChange(ctx context.Context, prefix string, bell chan<- struct{}) {
+	for {
+		for range s.client.Watch(ctx, prefix, clientv3.WithPrefix(), clientv3.WithCreatedNotify()) {
+			select {
+			case bell <- struct{}{}:
+			default:
+			}
+		}
+		select {
+		case <-time.After(rollEvery):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Describe stores a controller's own record, unless any record has changed
+// since the roll was read. It is the one write that a standby makes.
+func (s *Store) Describe(ctx context.Context, roll *Roll, record *tugv1.ControllerRecord) error {
+	if proto.Equal(record, roll.Controller(record.Id)) {
+		return nil
+	}
+	value, err := encode(record)
+	if err != nil {
+		return err
+	}
+	response, err := s.client.Txn(ctx).
+		If(clientv3.Compare(clientv3.ModRevision(controllersPrefix).WithPrefix(), "<", roll.Revision+1)).
+		Then(clientv3.OpPut(controllersPrefix+record.Id, value)).
+		Commit()
+	if err == nil && !response.Succeeded {
+		return errors.New("the controllers have just changed")
+	}
+	return err
+}
+
+// PutController stores any controller's record.
+func (t *Term) PutController(ctx context.Context, record *tugv1.ControllerRecord) error {
+	value, err := encode(record)
+	if err != nil {
+		return err
+	}
+	return t.write(ctx, clientv3.OpPut(controllersPrefix+record.Id, value))
+}
+
+// DeleteController forgets a controller that never finished joining, so that it may try again.
+func (t *Term) DeleteController(ctx context.Context, id string) error {
+	return t.write(ctx, clientv3.OpDelete(controllersPrefix+id))
+}

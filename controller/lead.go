@@ -1,0 +1,102 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tugctl/tug/controller/internal/api"
+	"github.com/tugctl/tug/controller/internal/certs"
+	"github.com/tugctl/tug/controller/internal/leader"
+	"github.com/tugctl/tug/controller/internal/store"
+	"github.com/tugctl/tug/placement"
+)
+
+const (
+	// campaignPause keeps a failing etcd from being asked in a tight loop.
+	campaignPause = time.Second
+	enrolTimeout  = 10 * time.Second
+)
+
+// fatalError is one that another term would meet again.
+type fatalError struct{ error }
+
+// campaign stands for election again and again. A term that fails is simply
+// followed by another, which starts from what etcd holds.
+func (c *controller) campaign(ctx context.Context) error {
+	// An old member must not lead even for a moment beside a cluster that has been recovered.
+	if err := c.roster.CheckOthers(ctx, false); err != nil {
+		return err
+	}
+	var logged string
+	for ctx.Err() == nil {
+		err := c.lead(ctx)
+		if _, fatal := errors.AsType[fatalError](err); fatal || errors.Is(err, store.ErrUnreadable) || errors.Is(err, ErrRemoved) || ctx.Err() != nil {
+			return err
+		}
+		if err.Error() != logged {
+			logged = err.Error()
+			c.cfg.Logger.Warn("not leading; standing for election again", "cause", err)
+		}
+		pause(ctx, campaignPause)
+	}
+	return nil
+}
+
+func (c *controller) lead(ctx context.Context) error {
+	if err := c.enrol(ctx); err != nil {
+		return err
+	}
+	stopMirroring := c.startMirroring(ctx)
+	term, err := c.store.Campaign(ctx, c.self)
+	stopMirroring()
+	if err != nil {
+		return err
+	}
+	defer term.Resign()
+	l, err := c.takeOver(ctx, term)
+	if err != nil {
+		return err
+	}
+	server, err := api.NewServer(l, term, c.blobs, c.roster)
+	if err != nil {
+		return fatalError{err}
+	}
+	listener := c.door.Lead()
+	go func() { _ = server.Serve(listener) }() // Stop ends it.
+	defer server.Stop()
+	c.cfg.Logger.Info("leading", "cluster", c.store.ClusterID, "addresses", c.record.Addresses)
+	if err := c.announce(); err != nil {
+		return fatalError{err}
+	}
+	return l.Run(ctx)
+}
+
+func (c *controller) enrol(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, enrolTimeout)
+	defer cancel()
+	return c.roster.Enrol(ctx)
+}
+
+// takeOver builds a term's leader from what etcd holds.
+func (c *controller) takeOver(ctx context.Context, term *store.Term) (*leader.Leader, error) {
+	if err := c.roster.Tidy(ctx, term); err != nil {
+		return nil, err
+	}
+	snapshot, err := term.Load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	certificates, err := certs.New(ctx, term, c.acme, c.cfg.Logger)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.folder.writeLocalCA(certificates.LocalCA()); err != nil {
+		return nil, err
+	}
+	cluster := placement.NewCluster(c.cfg.SubnetPools)
+	if c.cfg.PublicOverlay {
+		cluster.AllowPublicOverlay()
+	}
+	return leader.New(term, snapshot, certificates, cluster, leader.Settings{NodeGrace: c.cfg.NodeGrace, Log: c.cfg.Logger}), nil
+}

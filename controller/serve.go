@@ -1,0 +1,110 @@
+package controller
+
+import (
+	"context"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tugctl/tug/controller/internal/door"
+	"github.com/tugctl/tug/controller/internal/roster"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/link"
+	"github.com/tugctl/tug/internal/pki"
+)
+
+const (
+	checkOthersEvery = 3 * time.Second
+	// checkAdminEvery is how often admin.yaml is looked at, to see whether its renewal is due.
+	checkAdminEvery = time.Hour
+)
+
+// serve does a controller's work, leading or not, until ctx ends or it must stop.
+func (c *controller) serve(ctx context.Context, listener net.Listener) error {
+	identity, err := c.store.CA.ServerTLS(pki.Identity{Cluster: c.store.ClusterID, Role: pki.RoleController, Name: "controller"})
+	if err != nil {
+		return err
+	}
+	c.door = door.New(listener, func(ctx context.Context, conn net.Conn) {
+		link.TellVacancy(ctx, conn, identity, &tugv1.Vacancy{Obstacle: c.roster.Now().Obstacle})
+	})
+	c.announce = sync.OnceValue(func() error {
+		admin, err := c.folder.writeAdmin(c.store, c.roster.Now().Addresses, time.Now())
+		if err == nil && c.cfg.Ready != nil {
+			c.cfg.Ready(admin)
+		}
+		return err
+	})
+
+	group, ctx := errgroup.WithContext(ctx)
+	defer c.startSweeping(ctx)()
+	defer background(ctx, c.door.Serve)()
+	defer background(ctx, c.roster.HastenElections)()
+	group.Go(func() error { return c.campaign(ctx) })
+	group.Go(func() error { return c.follow(ctx) })
+	group.Go(func() error {
+		for pause(ctx, checkOthersEvery) {
+			if err := c.roster.CheckOthers(ctx, true); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if c.member != nil {
+		defer background(ctx, func(ctx context.Context) { c.member.Tend(ctx, c.cfg.Logger) })()
+		group.Go(func() error {
+			select {
+			case <-c.member.Removed():
+				return ErrRemoved
+			case <-ctx.Done():
+				return nil
+			}
+		})
+	}
+	return group.Wait()
+}
+
+// follow keeps the door, the log and admin.yaml in step with the roster.
+func (c *controller) follow(ctx context.Context) error {
+	last := c.roster.Now()
+	checked := time.Now()
+	return c.roster.Watch(ctx, func(view *roster.View) error {
+		defer func() { last = view }()
+		c.door.RelayTo(view.Other)
+		if view.Obstacle != "" && last.Obstacle == "" {
+			c.cfg.Logger.Error("no controller can lead", "cause", view.Obstacle)
+		}
+		if !slices.Equal(view.Addresses, last.Addresses) || time.Since(checked) > checkAdminEvery {
+			checked = time.Now()
+			if _, err := c.folder.writeAdmin(c.store, view.Addresses, checked); err != nil {
+				c.cfg.Logger.Warn("cannot bring admin.yaml up to date", "cause", err)
+			}
+		}
+		if view.Other == "" || !view.Stands(c.self.Id) {
+			return nil
+		}
+		if view.Other != last.Other || !last.Stands(c.self.Id) {
+			c.cfg.Logger.Info("standing by", "leader", view.Other)
+		}
+		return c.announce()
+	})
+}
+
+// otherLeader returns where another controller leads, if one is known to.
+func (c *controller) otherLeader(context.Context) (address string, ok bool) {
+	address = c.roster.Now().Other
+	return address, address != ""
+}
+
+// pause reports whether the whole time passed before ctx ended.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

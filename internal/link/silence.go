@@ -1,0 +1,49 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"time"
+)
+
+// Silence is counted in beats, not timed, so that a client which was itself
+// stopped or starved looks for what has arrived before it blames the server.
+const (
+	beat = 500 * time.Millisecond
+	// A live server pings after a second, so this many beats are not an idle connection.
+	silentBeats = 8
+	// Until one address has failed, gRPC does not try the others a second time.
+	firstBeats = 5
+)
+
+var errSilent = errors.New("the controller has fallen silent")
+
+func dial(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: firstBeats * beat}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return &watchedConn{Conn: conn, beats: firstBeats}, nil
+}
+
+// watchedConn ends when the server is frozen or cut off, which gRPC's own pings take 15 seconds to find.
+type watchedConn struct {
+	net.Conn
+	beats int
+}
+
+func (c *watchedConn) Read(p []byte) (int, error) {
+	for range c.beats {
+		if err := c.SetReadDeadline(time.Now().Add(beat)); err != nil {
+			return 0, err
+		}
+		if n, err := c.Conn.Read(p); !errors.Is(err, os.ErrDeadlineExceeded) {
+			c.beats = silentBeats
+			return n, err
+		}
+	}
+	_ = c.Close() // A write may be stuck too.
+	return 0, errSilent
+}
