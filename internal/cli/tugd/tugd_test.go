@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -202,5 +203,42 @@ func TestControllerAndIngressCannotShareAnAddress(t *testing.T) {
 	err := execute(t, &daemon{log: slog.New(slog.DiscardHandler)}, "dev --listen 127.0.0.1:7444 --data-dir "+t.TempDir())
 	if err == nil || !strings.Contains(err.Error(), "both take 127.0.0.1:7444") {
 		t.Errorf("got %v, want the clash", err)
+	}
+}
+
+func TestOnePartOutlivesTheOtherWhereTheClusterNeedsIt(t *testing.T) {
+	broken := errors.New("broken")
+	for _, test := range []struct {
+		name, join            string
+		controller, agent     error
+		wantErr, wantSurvivor bool
+	}{
+		{name: "the controller is removed", controller: controller.ErrRemoved, wantSurvivor: true},
+		{name: "the agent of a joined controller fails", join: "token", agent: broken, wantSurvivor: true},
+		{name: "the agent of a lone controller fails", agent: broken, wantErr: true},
+		{name: "both end", join: "token", controller: controller.ErrRemoved, agent: broken, wantErr: true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, stop := context.WithCancel(t.Context())
+			part := func(ctx context.Context, failure error) error {
+				if failure == nil {
+					<-ctx.Done()
+				}
+				return failure
+			}
+			d := &daemon{
+				log:           slog.New(slog.DiscardHandler),
+				runController: func(ctx context.Context, _ controller.Config) error { return part(ctx, test.controller) },
+				runAgent:      func(ctx context.Context, _ nodeagent.Config) error { return part(ctx, test.agent) },
+			}
+			ended := make(chan error, 1)
+			go func() { ended <- d.runBoth(ctx, controller.Config{Join: test.join}, nodeagent.Config{}) }()
+			synctest.Wait()
+			survives := len(ended) == 0
+			stop()
+			if err := <-ended; survives != test.wantSurvivor || (err != nil) != test.wantErr {
+				t.Errorf("%s: tugd goes on: %t, and ends with %v", test.name, survives, err)
+			}
+		})
 	}
 }
