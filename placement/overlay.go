@@ -104,9 +104,11 @@ func (pl *planner) admit(n *network) {
 	var first *node
 	var newcomers []*node
 	for _, on := range pl.cluster.nodesNamed(n.nodes()) {
-		if n.old.GetBlocks()[on.GetName()] == "" {
+		switch {
+		case on.removed: // A replica may wait for it, but no packet goes there.
+		case n.old.GetBlocks()[on.GetName()] == "":
 			newcomers = append(newcomers, on)
-		} else if first == nil {
+		case first == nil:
 			first = on
 		}
 	}

@@ -54,7 +54,8 @@ func (l *Leader) send(node, project string) {
 		plan.Serial = p.serials[node]
 	}
 	if saved := l.nodes[node].saved; l.held(project) || (plan == nil && saved[project] != nil) {
-		plan = &tugv1.NodePlan{Project: project, Hold: true, Serial: plan.GetSerial(), Preparation: plan.GetPreparation(), Logins: plan.GetLogins()}
+		// With a serial of its own, the real plan that follows is sure to be answered.
+		plan = &tugv1.NodePlan{Project: project, Hold: true, Serial: plan.GetSerial() + "-held", Preparation: plan.GetPreparation(), Logins: plan.GetLogins()}
 	} else {
 		delete(saved, project)
 	}

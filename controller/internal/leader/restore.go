@@ -129,18 +129,22 @@ func (l *Leader) endHolds(record *tugv1.RestoreRecord, projects []string) error 
 	if err := l.commit(batch); err != nil {
 		return err
 	}
+	released := l.restore.Released
 	l.restore = record
 	for _, project := range projects {
 		p := l.projects[project]
 		for name, n := range l.nodes {
-			if had := n.saved[project] != nil; had || (p != nil && p.plans[name] != nil) {
-				delete(n.saved, project)
-				l.send(name, project)
+			if n.saved[project] == nil && (p == nil || !p.involves(name) || slices.Contains(released, project)) {
+				continue // It has not been told to hold.
+			}
+			delete(n.saved, project)
+			l.send(name, project)
+			if p != nil {
+				// What it said while it held is no answer to this plan.
+				delete(p.heard, name)
 			}
 		}
 		if p != nil {
-			// What the nodes said while they held is no answer to these plans.
-			clear(p.heard)
 			p.outdated = true
 			l.mark(p)
 		}
