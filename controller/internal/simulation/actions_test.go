@@ -1,0 +1,239 @@
+package simulation
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tugctl/tug/controller/internal/leader"
+	"github.com/tugctl/tug/controller/internal/rollout"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/validate"
+)
+
+// action is something that an operator does through a controller, or a fault.
+type action struct {
+	weight int
+	do     func(*world, *controller)
+}
+
+var actions = []action{
+	{20, func(w *world, c *controller) {
+		name := pick(w, projectNames)
+		w.files[name] = w.edited(w.files[name])
+		w.deploy(c, w.files[name])
+	}},
+	{7, func(w *world, c *controller) { w.deploy(c, w.broken(w.edited(w.files[pick(w, projectNames)]))) }},
+	{3, (*world).rollBack},
+	{2, func(w *world, c *controller) { w.remove(c, pick(w, projectNames), w.oneIn(2)) }},
+	{3, (*world).removeAnyVolume},
+	{4, func(w *world, c *controller) { w.setDraining(c, w.anyMachine(), true) }},
+	{4, func(w *world, c *controller) {
+		draining := slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool { return !w.nodes[m.name].GetDraining() })
+		if m := pick(w, draining); m != nil {
+			w.setDraining(c, m, false)
+		}
+	}},
+	{2, (*world).label},
+	{1, func(w *world, c *controller) { w.removeNode(c, w.anyMachine(), w.oneIn(2)) }},
+	{2, func(w *world, _ *controller) { w.reinstall(w.anyMachine(), !w.oneIn(3)) }},
+
+	{10, func(w *world, _ *controller) {
+		m := w.anyMachine()
+		m.cutUntil = w.fault(m, "cut off", m.cutUntil)
+	}},
+	{2, func(w *world, _ *controller) {
+		until := w.within(30 * time.Second)
+		for _, i := range w.random.Perm(len(w.machines))[w.random.IntN((len(w.machines)+1)/2):] {
+			m := w.machines[i]
+			m.cutUntil = later(m.cutUntil, until.Add(w.upTo(3*time.Second)))
+			w.note("%s is cut off with most others, for %s", m.name, time.Until(m.cutUntil))
+		}
+	}},
+	{3, func(w *world, _ *controller) {
+		m := w.anyMachine()
+		m.powerOff(w.fault(m, "down", m.downUntil))
+	}},
+	{2, func(w *world, _ *controller) {
+		m := w.anyMachine()
+		m.frozenUntil = w.fault(m, "frozen", m.frozenUntil)
+	}},
+	{3, func(w *world, _ *controller) {
+		m := w.anyMachine()
+		m.slowUntil = w.fault(m, "slow", m.slowUntil)
+	}},
+	{2, func(w *world, _ *controller) {
+		m := w.anyMachine()
+		m.noRegistryUntil = w.fault(m, "without a registry", m.noRegistryUntil)
+	}},
+
+	{4, func(w *world, c *controller) {
+		c.diesIn, c.lastApplied = 1+w.random.IntN(8), w.oneIn(2)
+		w.note("%s is to die at write %d; applied: %t", c.name, c.diesIn, c.lastApplied)
+	}},
+	{1, func(w *world, c *controller) {
+		w.electAt = w.within(30 * time.Second)
+		w.note("%s is killed, and none is elected for %s", c.name, time.Until(w.electAt))
+		w.call(c.kill)
+	}},
+	{2, func(w *world, c *controller) {
+		if c == w.leader {
+			w.depose(w.upTo(lease))
+		}
+	}},
+	{3, func(w *world, c *controller) {
+		c.stallFor = time.Second + w.upTo(2*lease)
+		w.note("%s is to stall for %s", c.name, c.stallFor)
+	}},
+	{3, func(w *world, _ *controller) {
+		w.note("backup")
+		w.backup, w.backupAt = w.etcd.backup(), time.Now()
+	}},
+	{2, func(w *world, _ *controller) {
+		if w.backup != nil && !slices.ContainsFunc(w.controllers, (*controller).stalled) {
+			w.note("restore of the backup of %s ago", time.Since(w.backupAt))
+			w.restore()
+		}
+	}},
+	{2, (*world).confirm},
+}
+
+func (w *world) act() {
+	total := 0
+	for _, a := range actions {
+		total += a.weight
+	}
+	c, lot := w.anyController(), w.random.IntN(total)
+	for _, a := range actions {
+		if lot -= a.weight; lot < 0 && c != nil {
+			a.do(w, c)
+			return
+		}
+	}
+}
+
+// fault returns when one ends: well within the grace, about at its end, or long after.
+func (w *world) fault(m *machine, what string, present time.Time) time.Time {
+	until := later(present, pick(w, []time.Time{w.within(grace), w.within(3 * time.Second).Add(grace - time.Second), w.within(time.Minute)}))
+	w.note("%s is %s for %s", m.name, what, time.Until(until))
+	return until
+}
+
+// ask makes an operator's call. Its error is nil if it was done, and Unavailable if it may have been.
+func (w *world) ask(c *controller, what string, f func() error) (err error) {
+	w.note("%s gets: %s", c.name, what)
+	if w.call(func() { err = f() }); err != nil {
+		w.note("refused: %v", err)
+	}
+	return err
+}
+
+func refused(err error) bool { return err != nil && status.Code(err) != codes.Unavailable }
+
+func (w *world) deploy(c *controller, file *tugv1.Project) (response *tugv1.DeployResponse) {
+	w.must(validate.Project(file))
+	request := rollout.Request{Project: proto.CloneOf(file), Timeout: 20*time.Second + w.upTo(30*time.Second)}
+	if w.healed {
+		request.Timeout = time.Minute
+	}
+	err := w.ask(c, "deploy "+file.Name+": "+describeFile(file), func() (err error) {
+		response, err = c.Deploy(request, leader.Options{})
+		return err
+	})
+	if err != nil {
+		return nil
+	}
+	w.acknowledge(file, response)
+	return response
+}
+
+func (w *world) rollBack(c *controller) {
+	name := pick(w, projectNames)
+	var response *tugv1.RollbackResponse
+	err := w.ask(c, "rollback "+name, func() (err error) {
+		response, err = c.Rollback(name, rollout.Request{Timeout: 30 * time.Second}, false)
+		return err
+	})
+	if err == nil {
+		w.acknowledge(w.project(name).definitions[response.Target], response.Deploy)
+	}
+}
+
+func (w *world) remove(c *controller, name string, volumes bool) {
+	what := "rm " + name
+	if volumes {
+		what += " --volumes"
+	}
+	err := w.ask(c, what, func() error { return c.Remove(name, volumes) })
+	if volumes && !refused(err) {
+		w.giveUp(volumeOf(name), "", true)
+	}
+}
+
+func (w *world) removeAnyVolume(c *controller) {
+	var volumes []*tugv1.VolumeStatus
+	w.call(func() { volumes, _ = c.Volumes("") }) // It lists none after an error.
+	if v := pick(w, volumes); v != nil {
+		w.removeVolume(c, v, v.NodeOffline || w.oneIn(2))
+	}
+}
+
+func (w *world) removeVolume(c *controller, v *tugv1.VolumeStatus, forget bool) {
+	what := "volume rm " + v.Name + " --node " + v.Pin.Node
+	if forget {
+		what += " --forget"
+		w.project(v.Project).forgottenAt = time.Now()
+	}
+	err := w.ask(c, what, func() error {
+		_, err := c.RemoveVolume(&tugv1.RemoveVolumeRequest{Project: v.Project, Name: v.Name, Node: v.Pin.Node, Forget: forget})
+		return err
+	})
+	if !refused(err) {
+		w.giveUp(v.Name, v.Pin.Node, !forget)
+	}
+}
+
+func (w *world) setDraining(c *controller, m *machine, draining bool) {
+	what := "node resume "
+	if draining {
+		what = "node drain "
+	}
+	_ = w.ask(c, what+m.name, func() error { return c.SetDraining(m.name, draining) })
+}
+
+func (w *world) label(c *controller) {
+	m := w.anyMachine()
+	add, remove := []string{"ssd"}, []string(nil)
+	if slices.Contains(w.nodes[m.name].GetLabels(), "ssd") {
+		add, remove = remove, add
+	}
+	_ = w.ask(c, "node label "+m.name, func() error {
+		_, err := c.Label(m.name, add, remove)
+		return err
+	})
+}
+
+func (w *world) removeNode(c *controller, m *machine, force bool) {
+	what := "node rm " + m.name
+	if force {
+		what += " --force"
+	}
+	_ = w.ask(c, what, func() error {
+		_, err := c.RemoveNode(m.name, force)
+		return err
+	})
+}
+
+// reinstall has the machine join again under its old name, which takes a `node rm`.
+func (w *world) reinstall(m *machine, emptyDisk bool) {
+	w.note("%s is reinstalled; empty disk: %t", m.name, emptyDisk)
+	m.powerOff(later(m.downUntil, w.within(15*time.Second)))
+	if w.install(m); emptyDisk {
+		m.volumes = map[string]*volume{}
+	}
+}
+
+func (w *world) confirm(c *controller) { _ = w.ask(c, "controller confirm", c.ConfirmRestore) }

@@ -1,0 +1,220 @@
+package simulation
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tugctl/tug/controller/internal/leader"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// patience is how long an agent stays with a silent controller.
+const patience = 5 * time.Second
+
+// machine is a server with an agent and a Docker.
+type machine struct {
+	name    string
+	hello   *tugv1.Node
+	key     string
+	joined  bool
+	outcast bool // The cluster has refused its key.
+	epoch   *tugv1.Epoch
+	shares  map[string]*share
+	volumes map[string]*volume
+
+	// Each fault lasts until its time. A frozen agent's containers run on, and a slow one's heartbeats.
+	cutUntil, downUntil, frozenUntil, slowUntil, noRegistryUntil time.Time
+
+	link             *link
+	joinedAt, dialAt time.Time
+	// heardAt is when a controller last heard it, and unsteadyAt when it last was not promptly obeying the leader.
+	heardAt, unsteadyAt time.Time
+}
+
+// link is an agent's session.
+type link struct {
+	to      *controller
+	session *leader.Session
+	// first gathers the plans before the end marker, and is nil after it.
+	first            map[string]*tugv1.NodePlan
+	beatAt, answerAt time.Time
+}
+
+func (m *machine) down() bool { return time.Now().Before(m.downUntil) }
+
+// silentUntil is the end of its last fault that stops heartbeats.
+func (m *machine) silentUntil() time.Time { return later(m.cutUntil, m.downUntil, m.frozenUntil) }
+
+// install gives the machine a new agent, with an empty data folder.
+func (w *world) install(m *machine) {
+	w.installs++
+	m.key, m.joined, m.outcast, m.epoch, m.link = fmt.Sprint("key", w.installs), false, false, nil, nil
+	m.shares = map[string]*share{}
+}
+
+func (w *world) tendMachine(m *machine) {
+	now := time.Now()
+	slow := now.Before(m.slowUntil)
+	if slow || now.Before(m.silentUntil()) || m.link == nil || m.link.to != w.leader || !w.leader.answers() {
+		m.unsteadyAt = now
+	}
+	if m.down() || now.Before(m.frozenUntil) {
+		return
+	}
+	reachable := !now.Before(m.cutUntil)
+	w.tendLink(m, reachable)
+	if slow && !w.oneIn(12) {
+		return
+	}
+	if reachable && m.link != nil && m.link.to.answers() {
+		w.receive(m)
+	}
+	for _, name := range sorted(m.shares) {
+		s := m.shares[name]
+		w.converge(m, s)
+		if l := m.link; reachable && l != nil && l.first == nil && s.news {
+			w.report(m, s)
+		}
+	}
+}
+
+func (w *world) tendLink(m *machine, reachable bool) {
+	now := time.Now()
+	if l := m.link; l != nil {
+		if reachable && l.to.answers() {
+			l.answerAt = now
+		}
+		if now.Sub(l.answerAt) > patience || (reachable && (l.to.dead() || len(l.session.Replaced) > 0)) {
+			// The controller learns of the end only if it can be told.
+			if reachable && l.to.answers() {
+				w.call(func() { l.to.Detach(l.session) })
+			}
+			m.link, m.dialAt = nil, w.within(time.Second)
+		} else if reachable && !now.Before(l.beatAt) {
+			l.session.Hear()
+			l.beatAt, m.heardAt = now.Add(time.Second), now
+		}
+	}
+	if m.link == nil && reachable && !m.outcast && !now.Before(m.dialAt) {
+		m.dialAt = w.within(time.Second)
+		if c := w.anyController(); c != nil {
+			w.dial(m, c)
+		}
+	}
+}
+
+func (w *world) dial(m *machine, c *controller) {
+	var err error
+	if !m.joined {
+		w.call(func() { err = c.Admit(m.name, m.key, nil) })
+		if status.Code(err) == codes.AlreadyExists && w.oneIn(4) {
+			w.removeNode(c, m, true)
+		}
+		m.joined, m.joinedAt = err == nil, time.Now()
+		return
+	}
+	epoch := c.term.Epoch()
+	if w.call(func() { err = c.Recognise(m.name, m.key) }); err != nil {
+		m.outcast = status.Code(err) == codes.PermissionDenied && c == w.leader
+		return
+	}
+	first := &tugv1.SessionRequest{Message: &tugv1.SessionRequest_Hello{Hello: m.hello}, Saved: m.saved()}
+	l := &link{to: c, first: map[string]*tugv1.NodePlan{}, answerAt: time.Now()}
+	if w.call(func() { l.session, err = c.Attach(m.name, first) }); err != nil {
+		return
+	}
+	if cmp.Or(cmp.Compare(epoch.Generation, m.epoch.GetGeneration()), cmp.Compare(epoch.Revision, m.epoch.GetRevision())) < 0 {
+		w.note("%s refuses %s", m.name, c.name)
+		w.call(func() { c.Detach(l.session) })
+		return
+	}
+	w.note("%s connects to %s", m.name, c.name)
+	m.link, m.epoch, m.heardAt = l, epoch, time.Now()
+	w.showData(m, first.Saved)
+}
+
+func (m *machine) saved() (all []*tugv1.SavedPlan) {
+	for _, name := range sorted(m.shares) {
+		plan := m.shares[name].plan
+		if plan == nil {
+			continue
+		}
+		saved := &tugv1.SavedPlan{Project: name}
+		for _, c := range plan.Containers {
+			saved.Containers, saved.Release = append(saved.Containers, c.Key), max(saved.Release, c.Revision)
+		}
+		for _, v := range plan.Volumes {
+			saved.Pins = append(saved.Pins, &tugv1.Pin{Volume: v.Volume.Name})
+		}
+		all = append(all, saved)
+	}
+	return all
+}
+
+var heartbeat = &tugv1.SessionResponse{Message: &tugv1.SessionResponse_Heartbeat{}}
+
+func (w *world) receive(m *machine) {
+	l := m.link
+	l.session.Send(heartbeat) // So that Next does not wait.
+	for _, message := range l.session.Next(w.t.Context()) {
+		project := cmp.Or(message.GetPlan().GetProject(), message.GetDrop())
+		switch {
+		case message.GetEndMarker() != nil:
+			plans := map[string]*tugv1.NodePlan{}
+			for name := range m.shares {
+				plans[name] = nil
+			}
+			maps.Copy(plans, l.first)
+			l.first = nil
+			for _, name := range sorted(plans) {
+				w.accept(m, name, plans[name])
+				m.shares[name].reported = nil
+			}
+		case project == "":
+		case l.first != nil:
+			l.first[project] = message.GetPlan()
+		default:
+			w.accept(m, project, message.GetPlan())
+		}
+	}
+}
+
+// accept saves a project's plan. Nil is a drop.
+func (w *world) accept(m *machine, project string, plan *tugv1.NodePlan) {
+	s := m.shares[project]
+	if s == nil {
+		s = &share{project: project}
+		m.shares[project] = s
+	}
+	if hold := plan; hold.GetHold() {
+		plan = &tugv1.NodePlan{Project: project}
+		proto.Merge(plan, s.plan)
+		plan.Preparation, plan.Serial = hold.Preparation, hold.Serial
+	} else {
+		w.checkPlan(m, s, plan)
+		if s.plannedAt = time.Now(); m.link.to != w.leader {
+			s.plannedAt = m.link.to.deposedAt
+		}
+	}
+	w.follow(s, plan)
+}
+
+func (w *world) report(m *machine, s *share) {
+	report := s.describe(m)
+	if s.news = false; report.Gone {
+		delete(m.shares, s.project)
+	} else if proto.Equal(report, s.reported) {
+		return
+	}
+	s.reported, m.heardAt = report, time.Now()
+	m.link.session.Hear()
+	w.mayStall = true
+	m.link.to.Report(m.link.session, proto.CloneOf(report))
+	w.settle()
+}

@@ -1,0 +1,239 @@
+package simulation
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+const (
+	pending    = tugv1.ContainerState_CONTAINER_STATE_PENDING
+	starting   = tugv1.ContainerState_CONTAINER_STATE_STARTING
+	ready      = tugv1.ContainerState_CONTAINER_STATE_READY
+	restarting = tugv1.ContainerState_CONTAINER_STATE_RESTARTING
+	done       = tugv1.ContainerState_CONTAINER_STATE_DONE
+	failed     = tugv1.ContainerState_CONTAINER_STATE_FAILED
+)
+
+// share is what one machine has of one project.
+type share struct {
+	project string
+	// plan is the saved one, or nil after a drop.
+	plan       *tugv1.NodePlan
+	plannedAt  time.Time
+	containers []*container
+	// fetchedAt is when the plan's preparation ends, and zero after that. One that fails is not repeated.
+	fetchedAt   time.Time
+	fetchFailed bool
+	// news means that the report may differ from the one last sent.
+	news     bool
+	reported *tugv1.Report
+}
+
+// container behaves as its image's name begins: "crash" loops, "slow" never gets
+// ready, "job" exits with 0 and "badjob" with 1. "missing" cannot be fetched.
+type container struct {
+	plan  *tugv1.ContainerPlan
+	state tugv1.ContainerState
+	// unplanned means that it is being stopped.
+	unplanned bool
+	startedAt time.Time
+	// nextAt is when it starts, shows its nature, or has stopped.
+	nextAt time.Time
+}
+
+type volume struct {
+	node string
+	// written means that a container has started with it.
+	written bool
+}
+
+func (c *container) running() bool {
+	return c != nil && (c.state == starting || c.state == ready || c.state == restarting)
+}
+
+func (s *share) find(key model.Key) *container {
+	if s != nil {
+		for _, c := range s.containers {
+			if model.KeyOf(c.plan.Key) == key {
+				return c
+			}
+		}
+	}
+	return nil
+}
+
+func lists(plan *tugv1.NodePlan, key model.Key) bool {
+	return slices.ContainsFunc(plan.GetContainers(), func(c *tugv1.ContainerPlan) bool { return model.KeyOf(c.Key) == key })
+}
+
+func (w *world) follow(s *share, plan *tugv1.NodePlan) {
+	if !proto.Equal(plan.GetPreparation(), s.plan.GetPreparation()) {
+		s.fetchedAt = w.within(time.Second)
+	}
+	s.plan, s.news = plan, true
+	for _, c := range s.containers {
+		if !c.unplanned && !lists(plan, model.KeyOf(c.plan.Key)) {
+			c.unplanned, c.nextAt = true, w.within(time.Second/2)
+		}
+	}
+	for _, p := range plan.GetContainers() {
+		c := s.find(model.KeyOf(p.Key))
+		if c == nil {
+			c = &container{state: pending, nextAt: w.within(time.Second / 2)}
+			s.containers = append(s.containers, c)
+		} else if c.state == failed && c.plan.Attempt != p.Attempt {
+			c.state, c.startedAt = pending, time.Time{}
+		}
+		if c.plan, c.unplanned = p, false; p.Done && !c.running() {
+			c.state = done
+		}
+	}
+}
+
+// converge takes each of a share's containers one step towards the saved plan.
+func (w *world) converge(m *machine, s *share) {
+	now := time.Now()
+	if !s.fetchedAt.IsZero() && !now.Before(s.fetchedAt) {
+		s.fetchedAt, s.fetchFailed, s.news = time.Time{}, now.Before(m.noRegistryUntil), true
+	}
+	s.containers = slices.DeleteFunc(s.containers, func(c *container) bool {
+		gone := c.unplanned && !now.Before(c.nextAt)
+		if gone {
+			w.note("%s: removed", placeOf(s.project, m.name, c.plan.Key))
+			s.news = true
+		}
+		return gone
+	})
+	stopping := slices.ContainsFunc(s.containers, func(c *container) bool { return c.unplanned })
+	for _, c := range s.containers {
+		was, at := c.state, placeOf(s.project, m.name, c.plan.Key)
+		switch {
+		case c.unplanned || now.Before(c.nextAt):
+		case c.state == starting:
+			c.state = natureOf(c.plan.Spec.Image)
+		case !stopping && (c.state == pending || (c.state == failed && c.startedAt.IsZero())):
+			w.start(m, s, c)
+		}
+		if c.state != was {
+			w.note("%s: %s", at, strings.ToLower(strings.TrimPrefix(c.state.String(), "CONTAINER_STATE_")))
+			s.news = true
+		}
+		if !c.startedAt.IsZero() && (c.running() || c.state != was) {
+			w.historyOf(at).ran(c.state)
+		}
+	}
+	for _, name := range s.plan.GetDeleteVolumes() {
+		if v := m.volumes[name]; v != nil && !slices.ContainsFunc(s.containers, func(c *container) bool { return len(c.plan.Spec.Mounts) > 0 }) {
+			w.note("%s deletes %s", m.name, name)
+			w.checkDeletion(name, v)
+			delete(m.volumes, name)
+			s.news = true
+		}
+	}
+}
+
+func natureOf(image string) tugv1.ContainerState {
+	switch nature, _, _ := strings.Cut(image, ":"); nature {
+	case "crash":
+		return restarting
+	case "slow":
+		return starting
+	case "job":
+		return done
+	case "badjob":
+		return failed
+	}
+	return ready
+}
+
+func (w *world) start(m *machine, s *share, c *container) {
+	c.state = failed
+	if m.portTaken(c.plan.Ports) || (len(c.plan.Spec.Mounts) > 0 && m.missing(s.plan.Volumes) != "") {
+		return
+	}
+	for _, mount := range c.plan.Spec.Mounts {
+		if m.volumes[mount.Source] == nil {
+			m.volumes[mount.Source] = &volume{node: m.name}
+		}
+		w.checkMount(m, s, mount.Source)
+		m.volumes[mount.Source].written = true
+	}
+	w.checkRun(m, s.project, c.plan)
+	c.state, c.startedAt, c.nextAt = starting, time.Now(), w.within(2*time.Second)
+}
+
+func (m *machine) portTaken(ports []*tugv1.Port) bool {
+	for _, s := range m.shares {
+		for _, c := range s.containers {
+			for _, held := range c.plan.Ports {
+				if c.running() && slices.ContainsFunc(ports, func(p *tugv1.Port) bool { return model.PortsClash(p, held) }) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+// missing returns a volume that must exist and does not, or "".
+func (m *machine) missing(volumes []*tugv1.VolumePlan) string {
+	for _, v := range volumes {
+		if v.MustExist && m.volumes[v.Volume.Name] == nil {
+			return v.Volume.Name
+		}
+	}
+	return ""
+}
+
+// powerOff stops every container. They start again from the saved plans.
+func (m *machine) powerOff(until time.Time) {
+	m.downUntil, m.link = until, nil
+	for _, s := range m.shares {
+		for _, c := range s.containers {
+			if c.running() {
+				c.state, c.startedAt = pending, time.Time{}
+			}
+		}
+	}
+}
+
+func (s *share) describe(m *machine) *tugv1.Report {
+	report := &tugv1.Report{Project: s.project, Serial: s.plan.GetSerial(), Gone: s.plan == nil && len(s.containers) == 0}
+	for _, c := range s.containers {
+		status := &tugv1.ContainerStatus{Key: c.plan.Key, Attempt: c.plan.Attempt, State: c.state}
+		if !c.startedAt.IsZero() {
+			status.StartedAt = timestamppb.New(c.startedAt)
+		}
+		if c.unplanned {
+			status.State = tugv1.ContainerState_CONTAINER_STATE_STOPPING
+		} else if c.state == restarting {
+			status.Crashes = 3
+		}
+		report.Containers = append(report.Containers, status)
+	}
+	for _, name := range s.plan.GetDeleteVolumes() {
+		if m.volumes[name] == nil {
+			report.DeletedVolumes = append(report.DeletedVolumes, name)
+		}
+	}
+	if preparation := s.plan.GetPreparation(); preparation != nil && s.fetchedAt.IsZero() {
+		report.Prepared = &tugv1.Prepared{Attempt: preparation.Attempt, ImageIds: map[string]string{}}
+		for _, fetch := range preparation.Fetches {
+			if report.Prepared.ImageIds[fetch.Service] = fetch.Image; s.fetchFailed || strings.HasPrefix(fetch.Image, "missing") {
+				report.Prepared.Service, report.Prepared.Problem = fetch.Service, "no such image"
+			}
+		}
+		if name := m.missing(preparation.Volumes); name != "" {
+			report.Prepared.Problem = fmt.Sprintf("the volume %s is missing", name)
+		}
+	}
+	return report
+}

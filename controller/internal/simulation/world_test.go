@@ -1,0 +1,165 @@
+package simulation
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/tugctl/tug/controller/internal/seal"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// tick is how often each machine acts.
+const tick = 250 * time.Millisecond
+
+// world is one seed's cluster. One goroutine drives it, and waits for the
+// leaders to come to rest after all that it does, so a seed replays exactly.
+type world struct {
+	t      *testing.T
+	seed   uint64
+	random *rand.Rand
+	began  time.Time
+	ticks  int
+	trace  []string
+	healed bool
+
+	key          *seal.Key
+	etcd, backup *etcd
+	backupAt     time.Time
+	// leader is the one of controllers that etcd has as such, or nil until electAt.
+	controllers []*controller
+	leader      *controller
+	electAt     time.Time
+	terms       int
+	// mayStall is set while only a leader's own loop can write. A call that stalled would stall the driver.
+	mayStall bool
+	// leaderlessAt is when no leader last answered, and outageAt when most nodes last were in doubt.
+	leaderlessAt, outageAt time.Time
+
+	machines []*machine
+	installs int
+	files    map[string]*tugv1.Project
+	ledger
+	holdings
+}
+
+func newWorld(t *testing.T, seed uint64) *world {
+	w := &world{
+		t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), began: time.Now(),
+		etcd: &etcd{keys: map[string]*mvccpb.KeyValue{}}, files: map[string]*tugv1.Project{},
+		ledger: ledger{
+			nodes: map[string]*tugv1.Node{}, projects: map[string]*project{}, histories: map[place]*history{},
+			offlineAt: map[string]time.Time{}, lostAt: map[string]time.Time{}, vacatingAt: map[string]time.Time{}, labelledAt: map[string]time.Time{},
+		},
+		holdings: holdings{claims: map[volumeAt]*claim{}, givenUp: map[volumeAt]time.Time{}, deletable: map[volumeAt]bool{}},
+	}
+	var err error
+	w.key, err = seal.New(make([]byte, seal.KeySize))
+	w.must(err)
+	for i := range 3 + w.random.IntN(4) {
+		m := &machine{name: string(rune('a' + i)), volumes: map[string]*volume{}}
+		m.hello = &tugv1.Node{Address: fmt.Sprint("10.0.0.", i+1), Ingress: i == 0 || w.oneIn(4), Architecture: "amd64"}
+		if w.oneIn(2) {
+			m.hello.Labels = []string{"ssd"}
+		}
+		w.install(m)
+		w.machines = append(w.machines, m)
+	}
+	for _, name := range projectNames {
+		w.files[name] = w.newFile(name)
+	}
+	return w
+}
+
+// run lets time pass.
+func (w *world) run(d time.Duration) {
+	for range d / tick {
+		w.mayStall = true
+		time.Sleep(tick)
+		w.settle()
+		w.tendControllers()
+		for _, i := range w.random.Perm(len(w.machines)) {
+			w.tendMachine(w.machines[i])
+		}
+		if w.ticks++; w.ticks%int(time.Second/tick) == 0 {
+			w.checkClock()
+		}
+	}
+}
+
+// call runs one method of a leader that answers.
+func (w *world) call(f func()) {
+	f()
+	w.settle()
+}
+
+// settle waits for the leaders, and has the checkers look at what they stored.
+func (w *world) settle() {
+	synctest.Wait()
+	w.mayStall = false
+	commits, misuse := w.etcd.takeCommits()
+	w.must(misuse)
+	for _, changes := range commits {
+		// The leader's order within a transaction is that of a map. This one has a state after its releases, and nodes first.
+		slices.SortFunc(changes, func(a, b change) int { return cmp.Compare(a.key, b.key) })
+		for _, c := range changes {
+			w.read(c, true)
+		}
+	}
+	for _, c := range w.controllers {
+		if c.writes > maxWrites {
+			w.fail(ruleConverge, "%s never stops writing", c.name)
+		}
+		c.writes = 0
+	}
+}
+
+func (w *world) note(format string, args ...any) {
+	w.trace = append(w.trace, fmt.Sprintf("%7.2f ", time.Since(w.began).Seconds())+fmt.Sprintf(format, args...))
+}
+
+func (w *world) fail(promise, format string, args ...any) {
+	if w.leader.answers() {
+		statuses, _ := w.leader.Statuses() // There are none after an error.
+		for _, status := range statuses {
+			w.note("%s: waits for %q", status.Name, status.WaitingFor)
+		}
+	}
+	w.t.Fatalf("seed %d breaks %s at %.2f s: %s\nTo replay it with its trace:\n\tgo test ./controller/internal/simulation -run TestSeeds -seed %[1]d",
+		w.seed, promise, time.Since(w.began).Seconds(), fmt.Sprintf(format, args...))
+}
+
+func (w *world) must(err error) {
+	if err != nil {
+		w.fail("the simulation", "%v", err)
+	}
+}
+
+func (w *world) machine(name string) *machine { return w.machines[name[0]-'a'] }
+func (w *world) anyMachine() *machine         { return pick(w, w.machines) }
+func (w *world) oneIn(n int) bool             { return w.random.IntN(n) == 0 }
+
+func (w *world) upTo(d time.Duration) time.Duration {
+	return time.Duration(w.random.Int64N(int64(d))).Truncate(10 * time.Millisecond)
+}
+
+func (w *world) within(d time.Duration) time.Time { return time.Now().Add(w.upTo(d)) }
+
+// pick returns the zero value if there is no choice.
+func pick[T any](w *world, choices []T) (chosen T) {
+	if len(choices) > 0 {
+		chosen = choices[w.random.IntN(len(choices))]
+	}
+	return chosen
+}
+
+func later(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
+
+func sorted[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
