@@ -15,7 +15,7 @@ TOOLS := bin/tools
 BUF := $(TOOLS)/buf
 PROTO_TOOLS := $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
 
-.PHONY: build test generate lint lint-go lint-proto lint-cross demo demo-stop bench-failover
+.PHONY: build test generate lint lint-go lint-proto lint-cross demo demo-stop bench-failover chaos saturation
 
 build:
 	go build -o bin/ ./cmd/...
@@ -37,6 +37,17 @@ ON_HOSTS := TUG_TEST_REQUIRE_DOCKER=1 go test -count 1
 
 bench-failover:
 	$(ON_HOSTS) ./test/bench -run '^$$' -bench Failover -benchtime 1x
+
+# SEED=0 draws one. Every wait has its own limit. The daemons' logs stay under bin/_artifacts.
+SEED ?= 0
+FAULTS ?= 50
+CHAOS := mkdir -p bin && $(ON_HOSTS) -v -timeout 0 -artifacts -outputdir "$(CURDIR)/bin" ./test/chaos -chaos
+
+chaos:
+	$(CHAOS) -run TestFaults -seed $(SEED) -faults $(FAULTS)
+
+saturation:
+	$(CHAOS) -run Saturated
 
 generate: $(PROTO_TOOLS)
 	$(BUF) generate

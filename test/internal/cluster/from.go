@@ -24,3 +24,6 @@ func (c *Cluster) BrowserFrom(from, ingress *Node, timeout time.Duration) *Brows
 	c.t.Cleanup(transport.CloseIdleConnections)
 	return &Browser{ctx: c.t.Context(), transport: transport}
 }
+
+// Close ends the connections that the browser keeps alive.
+func (b *Browser) Close() { b.transport.CloseIdleConnections() }
