@@ -95,6 +95,8 @@ func (d *Draft) settle(culprit string) []string {
 		if merged.Releases[r.Service] != d.State.Release && !d.displaced(r, kept) {
 			merged.Replicas = append(merged.Replicas, r)
 			merged.Releases[r.Service] = old.Releases[r.Service]
+		} else if fates[r.Service] == unchanged && d.leftOut(r) && !d.displaced(r, kept) {
+			merged.Replicas = append(merged.Replicas, r)
 		}
 	}
 	slices.SortFunc(merged.Replicas, compareSlots)
@@ -108,6 +110,16 @@ func (d *Draft) settle(culprit string) []string {
 	merged.Pins = d.keepPins(wanted.Pins, func(*tugv1.Container) bool { return true })
 	d.State.Settled = merged
 	return d.outcome(named, old)
+}
+
+// leftOut reports whether an old replica still runs, and the release has no place
+// for it only because of its node, as when a global service's node was lost.
+func (d *Draft) leftOut(old *tugv1.Replica) bool {
+	wanted := d.State.Wanted
+	return d.serving()[placeOf(old)] != nil && proto.Equal(d.service(d.State.Settled, old.Service), d.service(wanted, old.Service)) &&
+		!slices.ContainsFunc(wanted.Replicas, func(r *tugv1.Replica) bool {
+			return r.Service == old.Service && (r.Slot == old.Slot || r.Node == old.Node)
+		})
 }
 
 // mergeSubnets takes each network's subnet from the new layout, unless that
