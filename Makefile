@@ -15,7 +15,7 @@ TOOLS := bin/tools
 BUF := $(TOOLS)/buf
 PROTO_TOOLS := $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
 
-.PHONY: build test generate lint lint-go lint-proto lint-cross demo demo-stop bench-failover chaos saturation
+.PHONY: build test simulate generate lint lint-go lint-proto lint-cross demo demo-stop bench-failover chaos saturation
 
 build:
 	go build -o bin/ ./cmd/...
@@ -31,6 +31,12 @@ test: $(TOOLS)/etcdctl $(TOOLS)/docker-compose
 	elif ! unshare --net true 2>/dev/null; then skipped "namespaces cannot be made here"; \
 	elif ! ls /usr/sbin/nginx /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1; then \
 	echo "SKIPPED: the tests with real nginx or PostgreSQL, because they need Debian's packages nginx and postgresql."; fi
+
+# SEED=n runs that seed alone, and prints its history.
+SEEDS := 1000
+SEED := 0
+simulate:
+	GOGC=400 go test -C controller/internal/simulation -timeout 0 -seeds $(SEEDS) -seed $(SEED)
 
 # The targets that follow need root, and fail rather than skip without it.
 ON_HOSTS := TUG_TEST_REQUIRE_DOCKER=1 go test -count 1

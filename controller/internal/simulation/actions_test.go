@@ -46,6 +46,7 @@ var actions = []action{
 		m.cutUntil = w.fault(m, "cut off", m.cutUntil)
 	}},
 	{2, func(w *world, _ *controller) {
+		w.tally["faults: most nodes cut off"]++
 		until := w.within(30 * time.Second)
 		for _, i := range w.random.Perm(len(w.machines))[w.random.IntN((len(w.machines)+1)/2):] {
 			m := w.machines[i]
@@ -75,12 +76,14 @@ var actions = []action{
 		w.note("%s is to die at write %d; applied: %t", c.name, c.diesIn, c.lastApplied)
 	}},
 	{1, func(w *world, c *controller) {
+		w.tally["faults: leader killed"]++
 		w.electAt = w.within(30 * time.Second)
 		w.note("%s is killed, and none is elected for %s", c.name, time.Until(w.electAt))
 		w.call(c.kill)
 	}},
 	{2, func(w *world, c *controller) {
 		if c == w.leader {
+			w.tally["faults: leader deposed"]++
 			w.depose(w.upTo(lease))
 		}
 	}},
@@ -95,6 +98,7 @@ var actions = []action{
 	{2, func(w *world, _ *controller) {
 		if w.backup != nil && !slices.ContainsFunc(w.controllers, (*controller).stalled) {
 			w.note("restore of the backup of %s ago", time.Since(w.backupAt))
+			w.tally["faults: restore"]++
 			w.restore()
 		}
 	}},
@@ -117,6 +121,7 @@ func (w *world) act() {
 
 // fault returns when one ends: well within the grace, about at its end, or long after.
 func (w *world) fault(m *machine, what string, present time.Time) time.Time {
+	w.tally["faults: node "+what]++
 	until := later(present, pick(w, []time.Time{w.within(grace), w.within(3 * time.Second).Add(grace - time.Second), w.within(time.Minute)}))
 	w.note("%s is %s for %s", m.name, what, time.Until(until))
 	return until
@@ -144,8 +149,10 @@ func (w *world) deploy(c *controller, file *tugv1.Project) (response *tugv1.Depl
 		return err
 	})
 	if err != nil {
+		w.tally["deploys: refused or unanswered"]++
 		return nil
 	}
+	w.tally["deploys: acknowledged"]++
 	w.acknowledge(file, response)
 	return response
 }
@@ -229,6 +236,7 @@ func (w *world) removeNode(c *controller, m *machine, force bool) {
 
 // reinstall has the machine join again under its old name, which takes a `node rm`.
 func (w *world) reinstall(m *machine, emptyDisk bool) {
+	w.tally["faults: node reinstalled"]++
 	w.note("%s is reinstalled; empty disk: %t", m.name, emptyDisk)
 	m.powerOff(later(m.downUntil, w.within(15*time.Second)))
 	if w.install(m); emptyDisk {

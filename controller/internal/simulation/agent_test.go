@@ -124,6 +124,7 @@ func (w *world) dial(m *machine, c *controller) {
 		m.outcast = status.Code(err) == codes.PermissionDenied && c == w.leader
 		return
 	}
+	w.checkMember(m, c)
 	first := &tugv1.SessionRequest{Message: &tugv1.SessionRequest_Hello{Hello: m.hello}, Saved: m.saved()}
 	l := &link{to: c, first: map[string]*tugv1.NodePlan{}, answerAt: time.Now()}
 	if w.call(func() { l.session, err = c.Attach(m.name, first) }); err != nil {

@@ -40,7 +40,8 @@ type controller struct {
 	stalledAt, stalledEnd time.Time
 	// noticesAt is when a controller that was deposed finds that out, if no write tells it sooner.
 	noticesAt, deposedAt time.Time
-	writes               int
+	writes, stalls       int
+	diedWriting          bool
 }
 
 func (c *controller) dead() bool {
@@ -91,9 +92,11 @@ func (c *controller) beforeWrite(mayStall bool) (applied, answered bool) {
 	}
 	if stall := c.stallFor; stall > 0 && mayStall {
 		c.stallFor, c.stalledAt, c.stalledEnd = 0, time.Now(), time.Now().Add(stall)
+		c.stalls++
 		time.Sleep(stall)
 	}
 	if c.diesIn--; c.diesIn == 0 {
+		c.diedWriting = true
 		return c.lastApplied, false
 	}
 	return true, true
@@ -117,6 +120,10 @@ func (w *world) tendControllers() {
 		}
 		if c.dead() {
 			w.note("%s has ended", c.name)
+			if c.diedWriting {
+				w.tally["faults: leader dies at a write"]++
+			}
+			w.tally["faults: leader stalls"] += c.stalls
 			c.term.Resign()
 			c.kill()
 			if c == w.leader {

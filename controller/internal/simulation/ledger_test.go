@@ -20,6 +20,7 @@ import (
 // The checkers compare it with what really runs.
 type ledger struct {
 	nodes    map[string]*tugv1.Node
+	keys     map[string]string // By node.
 	projects map[string]*project
 	restored *tugv1.RestoreRecord
 	// These hold, by node, when it last left or entered that state.
@@ -115,7 +116,9 @@ func (w *world) read(c change, judge bool) {
 			}
 		}
 	case parts[0] == "nodes":
-		w.readNode(parts[1], decode[tugv1.NodeRecord](w, c).GetNode(), judge)
+		record := decode[tugv1.NodeRecord](w, c)
+		w.keys[parts[1]] = record.GetKeyFingerprint()
+		w.readNode(parts[1], record.GetNode(), judge)
 	case parts[0] != "projects":
 	case parts[2] == "state":
 		w.readState(parts[1], decode[tugv1.ProjectState](w, c), judge)
@@ -133,6 +136,9 @@ func (w *world) read(c change, judge bool) {
 			w.unseal(c.key, record.SealedFailure, failure)
 		}
 		w.project(parts[1]).releases[release.Number] = release
+		if judge && release.FinishedAt != nil {
+			w.tally["releases: "+strings.ToLower(strings.TrimPrefix(release.State.String(), "RELEASE_STATE_"))]++
+		}
 		w.note("%s: release %d %s %s", parts[1], release.Number, release.State, failure.Diagnosis.GetMessage())
 	}
 }
@@ -248,6 +254,7 @@ func planned(phase tugv1.Phase) bool {
 func (w *world) rewind() {
 	_, _ = w.etcd.takeCommits() // The keys have it all.
 	w.nodes, w.projects, w.histories = map[string]*tugv1.Node{}, map[string]*project{}, map[place]*history{}
+	clear(w.keys)
 	w.restored, w.restoredAt = &tugv1.RestoreRecord{}, time.Now()
 	for _, key := range sorted(w.etcd.keys) {
 		w.read(change{key, w.etcd.keys[key].Value}, false)

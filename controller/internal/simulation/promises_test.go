@@ -18,6 +18,7 @@ const (
 	promiseData     = "promise 5 (data is never deleted unasked, or swapped for an empty volume)"
 	promiseAlone    = "promise 6 (apps keep serving, and come back, without a controller)"
 	promiseDurable  = "promise 7 (an acknowledged deploy survives its controller)"
+	promiseClosed   = "promise 8 (nothing listens on every interface unasked, and only members are obeyed)"
 
 	// noticing is the longest that a working leader takes to find a node silent.
 	noticing = 4 * time.Second
@@ -150,6 +151,7 @@ func (w *world) checkPlan(m *machine, s *share, plan *tugv1.NodePlan) {
 		}
 	}
 	for _, c := range plan.GetContainers() {
+		w.checkBinds(m, s.project, c)
 		whole := c.ImageId != ""
 		for _, e := range c.Endpoints {
 			whole = whole && slices.ContainsFunc(plan.Networks, func(n *tugv1.NetworkPlan) bool {
@@ -162,6 +164,22 @@ func (w *world) checkPlan(m *machine, s *share, plan *tugv1.NodePlan) {
 		if !whole {
 			w.fail(promiseAlone, "the saved plan lacks what %s needs after a reboot", placeOf(s.project, m.name, c.Key))
 		}
+	}
+}
+
+// checkBinds relies on no file naming an address.
+func (w *world) checkBinds(m *machine, project string, c *tugv1.ContainerPlan) {
+	for _, port := range c.Ports {
+		if port.HostIp != m.hello.Address && port.HostIp != "127.0.0.1" {
+			w.fail(promiseClosed, "%s binds port %d to %q", placeOf(project, m.name, c.Key), port.Target, port.HostIp)
+		}
+	}
+}
+
+// checkMember is called when a leader has accepted a machine's key.
+func (w *world) checkMember(m *machine, c *controller) {
+	if c == w.leader && w.keys[m.name] != m.key {
+		w.fail(promiseClosed, "%s accepts a key that is not the one stored for %s", c.name, m.name)
 	}
 }
 

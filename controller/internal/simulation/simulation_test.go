@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,21 +16,26 @@ import (
 )
 
 var (
-	seeds = flag.Uint64("seeds", 4, "how many seeds to simulate, from 1")
+	// The default is small because CI runs it with the race detector.
+	seeds = flag.Uint64("seeds", 3, "how many seeds to simulate, from 1")
 	seed  = flag.Uint64("seed", 0, "simulate only this seed, and print its trace")
 )
 
-const actionsPerSeed = 40
+const (
+	actionsPerSeed = 40
+	// replayEvery is how many seeds there are to each that runs twice.
+	replayEvery = 25
+)
 
-// simulate returns what happened, a line each.
-func simulate(t *testing.T, seed uint64, printTrace bool) (trace []string) {
+// simulate returns the world as the seed has left it.
+func simulate(t *testing.T, seed uint64, printTrace bool) (w *world) {
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, seed)
+		w = newWorld(t, seed)
 		defer func() {
-			w.stopControllers()
-			if trace = w.trace; printTrace {
-				fmt.Fprintln(t.Output(), strings.Join(trace, "\n"))
+			if printTrace {
+				fmt.Fprintln(t.Output(), strings.Join(w.trace, "\n"))
 			}
+			w.stopControllers()
 		}()
 		w.run(3 * time.Second)
 		for _, name := range projectNames {
@@ -41,8 +47,9 @@ func simulate(t *testing.T, seed uint64, printTrace bool) (trace []string) {
 			w.act()
 		}
 		w.end()
+		w.tally["simulated seconds"] = int(time.Since(w.began).Seconds())
 	})
-	return trace
+	return w
 }
 
 func TestSeeds(t *testing.T) {
@@ -50,18 +57,30 @@ func TestSeeds(t *testing.T) {
 		simulate(t, *seed, true)
 		return
 	}
+	var mu sync.Mutex
+	total := map[string]int{}
+	t.Cleanup(func() {
+		// A log would show only with -v, among lines for every seed.
+		for _, kind := range sorted(total) {
+			fmt.Printf("%7d %s\n", total[kind], kind)
+		}
+	})
 	for i := range *seeds {
 		t.Run(fmt.Sprint(i+1), func(t *testing.T) {
 			t.Parallel()
-			simulate(t, i+1, false)
+			w := simulate(t, i+1, false)
+			if i%replayEvery == 0 {
+				if diff := cmp.Diff(w.trace, simulate(t, i+1, false).trace); diff != "" {
+					t.Fatalf("two runs of seed %d differ:\n%s", i+1, diff)
+				}
+				w.tally["seeds replayed exactly"]++
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			total["seeds passed"]++
+			for kind, count := range w.tally {
+				total[kind] += count
+			}
 		})
-	}
-}
-
-func TestASeedReplaysExactly(t *testing.T) {
-	for i := range max(*seeds/12, 1) {
-		if diff := cmp.Diff(simulate(t, i+1, false), simulate(t, i+1, false)); diff != "" {
-			t.Errorf("two runs of seed %d differ:\n%s", i+1, diff)
-		}
 	}
 }

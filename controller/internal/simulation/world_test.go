@@ -29,6 +29,8 @@ type world struct {
 	ticks  int
 	trace  []string
 	healed bool
+	// tally counts what has happened, by kind.
+	tally map[string]int
 
 	key          *seal.Key
 	etcd, backup *etcd
@@ -52,10 +54,10 @@ type world struct {
 
 func newWorld(t *testing.T, seed uint64) *world {
 	w := &world{
-		t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), began: time.Now(),
+		t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), began: time.Now(), tally: map[string]int{},
 		etcd: &etcd{keys: map[string]*mvccpb.KeyValue{}}, files: map[string]*tugv1.Project{},
 		ledger: ledger{
-			nodes: map[string]*tugv1.Node{}, projects: map[string]*project{}, histories: map[place]*history{},
+			nodes: map[string]*tugv1.Node{}, keys: map[string]string{}, projects: map[string]*project{}, histories: map[place]*history{},
 			offlineAt: map[string]time.Time{}, lostAt: map[string]time.Time{}, vacatingAt: map[string]time.Time{}, labelledAt: map[string]time.Time{},
 		},
 		holdings: holdings{claims: map[volumeAt]*claim{}, givenUp: map[volumeAt]time.Time{}, deletable: map[volumeAt]bool{}},
@@ -132,7 +134,7 @@ func (w *world) fail(promise, format string, args ...any) {
 			w.note("%s: waits for %q", status.Name, status.WaitingFor)
 		}
 	}
-	w.t.Fatalf("seed %d breaks %s at %.2f s: %s\nTo replay it with its trace:\n\tgo test ./controller/internal/simulation -run TestSeeds -seed %[1]d",
+	w.t.Fatalf("seed %d breaks %s at %.2f s: %s\nTo replay it with its trace:\n\tmake simulate SEED=%[1]d",
 		w.seed, promise, time.Since(w.began).Seconds(), fmt.Sprintf(format, args...))
 }
 
