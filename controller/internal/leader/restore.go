@@ -63,15 +63,18 @@ func (l *Leader) awaitNodes() error {
 func (l *Leader) difference(project string) string {
 	var plans map[string]*tugv1.NodePlan
 	var release uint64
-	if p := l.projects[project]; p != nil {
+	p := l.projects[project]
+	if p != nil {
 		plans, release = p.plans, p.State.Release
 	}
 	for _, name := range slices.Sorted(maps.Keys(l.nodes)) {
 		n, plan := l.nodes[name], plans[name]
 		saved := n.saved[project]
 		sameKey := func(a *tugv1.ContainerKey, b *tugv1.ContainerPlan) bool { return proto.Equal(a, b.Key) }
+		// When a node that the project does not involve connects, it is told to hold all the same.
+		awaited := !n.seen && p != nil && p.involves(name)
 		switch {
-		case saved == nil && (!l.held(project) || len(plan.GetContainers()) == 0):
+		case saved == nil && (!l.held(project) || (len(plan.GetContainers()) == 0 && !awaited)):
 		case !n.seen:
 			return name + " has not connected"
 		case release == 0:
@@ -82,7 +85,7 @@ func (l *Leader) difference(project string) string {
 			return name + " runs other containers than the restored state has for it"
 		}
 	}
-	if l.age < gathering {
+	if l.age < gathering || l.outage {
 		return "its nodes are still being compared with the restored state"
 	}
 	return ""
