@@ -38,6 +38,11 @@ func (pl *planner) bind(replicas []*tugv1.Replica, following bool) {
 	failed := map[*tugv1.Replica]string{}
 	for _, r := range replicas {
 		s, n := pl.byName[r.GetService()], pl.cluster.node(r.GetNode())
+		// A node that was removed, or that has yet to say hello, is not known to lack an address.
+		if following && !n.GetOnline() && n.GetAddress() == "" && pl.previous[slotOf(r)].GetNode() == n.GetName() {
+			failed[r] = "is offline"
+			continue
+		}
 		// The service is on every node that the project uses, so no caller is elsewhere.
 		private := pl.cluster.isOnlyIngress(n) && len(s.on) == len(used)
 		r.Bindings = writtenBindings(s, n, private)

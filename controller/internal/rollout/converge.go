@@ -23,6 +23,10 @@ func (d *Draft) converge() {
 		slots[slotOf(c.Replica)] = append(slots[slotOf(c.Replica)], c)
 	}
 
+	if d.Deploying() {
+		d.finishEvictions(slots)
+	}
+
 	// Judged before any launch, so that the order of names does not matter.
 	due, serving := map[string]bool{}, d.serving()
 	for name := range goal.GetReleases() {
@@ -49,6 +53,25 @@ func (d *Draft) converge() {
 		}
 	}
 	slices.SortStableFunc(d.State.Containers, func(a, b *tugv1.Container) int { return compareSlots(a.Replica, b.Replica) })
+}
+
+// finishEvictions stops the containers whose addresses were taken over before the release
+// began. That cannot wait for their slots' turns, which the release may never come to.
+func (d *Draft) finishEvictions(slots map[slot][]*tugv1.Container) {
+	settled, wanted := places(d.State.Settled), places(d.State.Wanted)
+	for _, containers := range slots {
+		for _, c := range containers {
+			if !settled[placeOf(c.Replica)] || leaving(c) || !d.world.Heard(c.Replica.Node) || !d.meets(c, tugv1.Condition_CONDITION_UNSPECIFIED) {
+				continue
+			}
+			for _, old := range containers {
+				// One that this release has launched takes over from c, not the other way round.
+				if old.Replica.Node != c.Replica.Node && old.Alternate == c.Alternate && !wanted[placeOf(old.Replica)] && old.Release != d.State.Release {
+					d.enter(old, tugv1.Phase_PHASE_STOPPING)
+				}
+			}
+		}
+	}
 }
 
 func compareSlots(a, b *tugv1.Replica) int {

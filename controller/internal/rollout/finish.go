@@ -100,6 +100,9 @@ func (d *Draft) settle(culprit string) []string {
 		}
 	}
 	slices.SortFunc(merged.Replicas, compareSlots)
+	if old.GetHome() != "" && !d.hasMovedHome(kept) {
+		merged.Home = old.Home
+	}
 	merged.Subnets = mergeSubnets(old, wanted, kept)
 	for name := range merged.Releases {
 		for _, route := range d.service(merged, name).Routes {
@@ -110,6 +113,14 @@ func (d *Draft) settle(culprit string) []string {
 	merged.Pins = d.keepPins(wanted.Pins, func(*tugv1.Container) bool { return true })
 	d.State.Settled = merged
 	return d.outcome(named, old)
+}
+
+// hasMovedHome reports whether any of the replicas that stay belongs at home, and is on the release's.
+func (d *Draft) hasMovedHome(kept []*tugv1.Replica) bool {
+	return slices.ContainsFunc(kept, func(r *tugv1.Replica) bool {
+		p := d.service(d.State.Wanted, r.Service).Placement
+		return r.Node == d.State.Wanted.Home && !p.GetGlobal() && len(p.GetNodes())+len(p.GetLabels()) == 0 && p.GetReplicas() <= 1
+	})
 }
 
 // leftOut reports whether an old replica still runs, and the release has no place

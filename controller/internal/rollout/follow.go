@@ -26,7 +26,7 @@ func (d *Draft) Follow() {
 
 	project, view := d.Definitions[d.State.Release], &Project{State: proto.CloneOf(d.State)}
 	if !d.Deploying() {
-		project = d.Running()
+		project = d.runningWithRuns()
 	}
 	// Data that no container can have written keeps nothing on a node.
 	written := d.keepPins(before.Pins, func(c *tugv1.Container) bool { return c.Phase != tugv1.Phase_PHASE_STOPPING })
@@ -45,6 +45,25 @@ func (d *Draft) Follow() {
 	if !slices.EqualFunc(layout.Replicas, before.Replicas, func(a, b *tugv1.Replica) bool { return proto.Equal(a, b) }) {
 		d.State.Attempt++
 	}
+}
+
+// runningWithRuns is Running, in which a service that its own release runs once still counts as such.
+// After a failed release its dependents may be older ones that do not wait for it, so it waits for itself.
+func (d *Draft) runningWithRuns() *tugv1.Project {
+	project := d.Running()
+	once := map[uint64]map[string]bool{}
+	for i, s := range project.Services {
+		release := d.State.Settled.Releases[s.Name]
+		if once[release] == nil {
+			once[release] = model.RunOnce(d.Definitions[release])
+		}
+		if once[release][s.Name] {
+			s = proto.CloneOf(s)
+			s.DependsOn = append(s.DependsOn, &tugv1.Dependency{Service: s.Name, Condition: tugv1.Condition_CONDITION_COMPLETED})
+			project.Services[i] = s
+		}
+	}
+	return project
 }
 
 // carryOver keeps what a release has found out about its replicas. Those that move are prepared again.
@@ -107,9 +126,11 @@ func (d *Draft) onlyMoves(name string, replicas []*tugv1.Replica) bool {
 	return !slices.ContainsFunc(replicas, func(r *tugv1.Replica) bool {
 		old := known[slotOf(r)]
 		same := func(r *tugv1.Replica) *tugv1.Replica {
-			return &tugv1.Replica{Addresses: r.Addresses, Rerun: r.Rerun, ImageId: r.ImageId}
+			return &tugv1.Replica{Addresses: r.Addresses, Rerun: r.Rerun}
 		}
-		return old == nil || !proto.Equal(same(old), same(r)) || (old.Node == r.Node && prepared(old) && old.ConfigHash != r.ConfigHash)
+		// One that was moving when the release began may not have had its image yet.
+		newImage := old.GetImageId() != "" && old.GetImageId() != r.ImageId
+		return old == nil || newImage || !proto.Equal(same(old), same(r)) || (old.Node == r.Node && prepared(old) && old.ConfigHash != r.ConfigHash)
 	})
 }
 

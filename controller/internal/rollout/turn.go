@@ -38,7 +38,7 @@ func (d *Draft) newTurn(r *tugv1.Replica, present []*tugv1.Container) *turn {
 		case c == t.current:
 		case d.isEvicted(c, t):
 			t.evicted = append(t.evicted, c)
-		case d.canOverlap(c, r) && !d.meets(t.incumbent, tugv1.Condition_CONDITION_HEALTHY):
+		case d.canOverlap(c, r) && d.servesBetter(c, t.incumbent):
 			t.incumbent = c
 		default:
 			t.finished = t.finished || d.finishedElsewhere(c, r)
@@ -48,6 +48,12 @@ func (d *Draft) newTurn(r *tugv1.Replica, present []*tugv1.Container) *turn {
 		return c == t.current || c == t.incumbent || slices.Contains(t.evicted, c)
 	})
 	return t
+}
+
+// servesBetter chooses between two containers that could be a slot's incumbent. The other may be nil.
+func (d *Draft) servesBetter(c, other *tugv1.Container) bool {
+	const healthy = tugv1.Condition_CONDITION_HEALTHY
+	return !d.meets(other, healthy) || (d.meets(c, healthy) && d.world.vacating(other.Replica.Node) && !d.world.vacating(c.Replica.Node))
 }
 
 // canOverlap reports whether an old container may go on serving beside the slot's new one.
@@ -132,6 +138,12 @@ func (d *Draft) advance(turns []*turn, wanted map[place]bool) {
 
 // start launches a slot's new container, unless an old one is still in its way.
 func (d *Draft) start(t *turn, wanted map[place]bool) {
+	// A container that has become ready unheard can overlap with its successor, so its node's report is worth the wait.
+	if t.current == nil && slices.ContainsFunc(t.evicted, func(old *tugv1.Container) bool {
+		return old.Phase == tugv1.Phase_PHASE_STARTING && d.world.online(old.Replica.Node) && !d.world.Heard(old.Replica.Node)
+	}) {
+		return
+	}
 	c := t.current
 	if c == nil {
 		c = &tugv1.Container{Replica: proto.CloneOf(t.replica)}
