@@ -60,6 +60,8 @@ func (p place) String() string {
 // history holds when each thing last was true of a container.
 type history struct {
 	launched, dismissed, running, ready time.Time
+	// dropped means that its slot had no place in the goal when it was taken out of service.
+	dropped bool
 }
 
 func (h *history) ran(state tugv1.ContainerState) {
@@ -227,8 +229,12 @@ func (w *world) readState(name string, state *tugv1.ProjectState, judge bool) {
 		if planned(c.Phase) && !planned(phases[at]) {
 			w.historyOf(at).dismissed = now
 			w.checkStop(p, c, at)
+			if c.Phase == tugv1.Phase_PHASE_DONE && successor(state, c) == nil {
+				p.migrated = 0 // A file without it has been deployed, so the next one with it adds a service.
+			}
 		}
 		if serving(c.Phase) && !serving(phases[at]) && phases[at] != tugv1.Phase_PHASE_DONE {
+			w.historyOf(at).dropped = successor(state, c) == nil
 			w.checkRestart(p, before, c, at)
 		}
 	}

@@ -53,7 +53,7 @@ func (w *world) checkServing(name string, file *tugv1.Project) {
 				continue
 			}
 			finished := slices.ContainsFunc(state.Containers, func(c *tugv1.Container) bool {
-				return c.Replica.Service == s.Name && c.Phase == tugv1.Phase_PHASE_DONE
+				return c.Replica.Service == s.Name && c.Phase == tugv1.Phase_PHASE_DONE && natureOf(s.Container.Image) == done
 			})
 			// No one can know of a machine that has only just died.
 			justDied := time.Since(later(m.heardAt, w.leaderlessAt)) <= noticing && m.downUntil.After(m.heardAt)
@@ -92,9 +92,13 @@ func (w *world) checkRestart(p *project, before *tugv1.ProjectState, c *tugv1.Co
 		// This was the last step of a release, and its rollback has begun.
 	case !stays && !proto.Equal(was.Placement, now.Placement):
 	case !stays && w.wasVacating(at.node, launched):
-	case !stays && len(now.Placement.GetLabels()) > 0 && !w.labelledAt[at.node].Before(launched):
+	case !stays && len(now.Placement.GetLabels()) > 0 && (len(w.nodes[at.node].Labels) == 0 || !w.labelledAt[at.node].Before(launched)):
 	case !stays && len(now.Placement.GetNodes()) > 1 && w.wasVacating(next.GetNode(), w.began.Add(time.Second)):
 		// It has stood in for another named node, and a deploy sends it back.
+	case !stays && p.state.Wanted != nil && belongsAtHome(now) && slices.ContainsFunc(before.Settled.GetReplicas(), func(r *tugv1.Replica) bool {
+		return r.Node == next.GetNode() && r.Node == goal.Home && belongsAtHome(p.service(before.Settled, r.Service))
+	}):
+		// An eviction has parted it from the rest of its project, and a deploy brings it home.
 	case model.HasData(was) && p.forgottenAt.Equal(time.Now()):
 	case stays && !slices.EqualFunc(c.Replica.Bindings, next.Bindings, func(a, b *tugv1.Binding) bool { return proto.Equal(a, b) }) &&
 		p.definitions[c.Release].NetworkMode == tugv1.NetworkMode_NETWORK_MODE_PUBLISHED:
@@ -103,6 +107,11 @@ func (w *world) checkRestart(p *project, before *tugv1.ProjectState, c *tugv1.Co
 	default:
 		w.fail(promise, "%s is taken out of service, though nothing about it has changed", at)
 	}
+}
+
+func belongsAtHome(s *tugv1.Service) bool {
+	p := s.GetPlacement()
+	return !p.GetGlobal() && len(p.GetNodes())+len(p.GetLabels()) == 0 && p.GetReplicas() <= 1
 }
 
 // checkRoll is called when the leader stops a container that is ready, and that rolls.
@@ -121,9 +130,14 @@ func (w *world) checkRoll(p *project, c *tugv1.Container, at place) {
 			}
 		}
 	}
-	if successor(p.state, c) != nil && !w.relieved(at, func(h *history) time.Time { return h.ready }) {
+	if successor(p.state, c) != nil && !w.dropped(c, at) && !w.relieved(at, func(h *history) time.Time { return h.ready }) {
 		w.fail(promiseRolling, "%s is stopped before another container of its slot was ready", at)
 	}
+}
+
+// dropped reports whether a container began to drain when its slot had no place in the goal.
+func (w *world) dropped(c *tugv1.Container, at place) bool {
+	return c.Phase == tugv1.Phase_PHASE_DRAINING && w.historyOf(at).dropped
 }
 
 // relieved reports whether another container of a slot has really reached some point since this one's launch.

@@ -67,7 +67,7 @@ func (w *world) checkStop(p *project, c *tugv1.Container, at place) {
 	}
 	launched := w.historyOf(at).launched
 	switch {
-	case next == nil || next.Node == at.node || !proto.Equal(was, now) || model.HasData(was) || was.Placement.GetGlobal():
+	case next == nil || w.dropped(c, at) || next.Node == at.node || !proto.Equal(was, now) || model.HasData(was) || was.Placement.GetGlobal():
 	case w.wasLost(at.node, launched) || c.Phase == tugv1.Phase_PHASE_STARTING:
 		if !w.relieved(at, func(h *history) time.Time { return h.running }) {
 			w.fail(ruleReturn, "%s is stopped, and its replacement on %s has not started", at, next.Node)
@@ -113,6 +113,9 @@ func (w *world) checkVerdict(was, node *tugv1.Node) {
 // checkClock is called every second, for the rules about what must have happened by now.
 func (w *world) checkClock() {
 	now := time.Now()
+	if !w.leader.answers() {
+		w.leaderlessAt = now
+	}
 	doubtful := 0
 	for name, n := range w.nodes {
 		if !n.Lost && (!n.Online || time.Since(w.machine(name).unsteadyAt) < 2*time.Second) {
@@ -163,11 +166,21 @@ func (w *world) checkEvicted(p *project) {
 			return c.Replica.Service == r.Service && c.Replica.Slot == r.Slot && serving(c.Phase) && model.Lost(w.nodes[c.Replica.Node])
 		})
 		evicted = evicted && w.machine(r.Node).noRegistryUntil.Before(p.movedAt)
+		evicted = evicted && !w.portHeld(r)
 		// One that a release changes waits for its turn in that release.
 		if evicted && w.nodes[r.Node].GetOnline() && !w.actual(at).running() && proto.Equal(s, p.service(p.state.Settled, r.Service)) {
 			w.fail(ruleEviction, "%s has not started", at)
 		}
 	}
+}
+
+// portHeld reports whether a replica's port may be taken by a container that is newer than the restored state.
+func (w *world) portHeld(r *tugv1.Replica) bool {
+	return slices.ContainsFunc(projectNames, func(name string) bool {
+		s := w.machine(r.Node).shares[name]
+		return r.Service == "edge" && w.held(name) && s != nil &&
+			slices.ContainsFunc(s.containers, func(c *container) bool { return c.plan.Key.Service == r.Service })
+	})
 }
 
 func (w *world) hasRoom(node string, s *tugv1.Service) bool {
