@@ -2,27 +2,68 @@ package controller
 
 import (
 	"context"
-	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/tugctl/tug/controller/internal/blobs"
+	"github.com/tugctl/tug/controller/internal/mirror"
 	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/internal/pki"
 )
 
-// sweepEvery is also how long an unused blob is spared, since a deploy uploads before its release exists.
-const sweepEvery = time.Hour
+const (
+	// sweepEvery is also how long an unused blob is spared, since a deploy uploads before its release exists.
+	sweepEvery = time.Hour
+	// doubtfulGrace replaces that while a tree is absent. Any blob may be one of
+	// its files, and a controller that is away may yet bring the tree.
+	doubtfulGrace = 7 * 24 * time.Hour
+)
 
-// startSweeping runs for the controller's whole life, whether it leads or not.
+// startSweeping deletes what no remembered release uses, now and then, whether this controller leads or not.
 func (c *controller) startSweeping(ctx context.Context) (stop func()) {
 	return background(ctx, func(ctx context.Context) {
-		sweepBlobs(ctx, c.blobs, func() (model.Cargo, error) { return c.store.Cargo(ctx) }, c.cfg.Logger)
+		for {
+			used, err := c.store.Cargo(ctx)
+			if err == nil {
+				err = sweep(c.blobs, used, time.Now())
+			}
+			if err != nil && ctx.Err() == nil {
+				c.cfg.Logger.Warn("old files and images were not cleaned up", "cause", err)
+			}
+			select {
+			case <-time.After(sweepEvery):
+			case <-ctx.Done():
+				return
+			}
+		}
 	})
+}
+
+func sweep(store *blobs.Store, used model.Cargo, now time.Time) error {
+	stock, err := store.Stock(used)
+	if err != nil {
+		return err
+	}
+	keep := map[string]bool{}
+	for _, digest := range stock.Present {
+		keep[digest] = true
+	}
+	if stock.Partial {
+		return store.Keep(keep, now.Add(-doubtfulGrace))
+	}
+	return store.Keep(keep, now.Add(-sweepEvery))
 }
 
 // startMirroring keeps this controller's blobs level with those of whichever other one leads.
 func (c *controller) startMirroring(ctx context.Context) (stop func()) {
-	return func() {}
+	return background(ctx, func(ctx context.Context) {
+		credential, err := c.store.CA.Issue(pki.Identity{Cluster: c.store.ClusterID, Role: pki.RoleController, Name: c.self.Id})
+		if err != nil {
+			c.cfg.Logger.Error("the leader's files and images cannot be copied", "cause", err)
+			return
+		}
+		mirror.Standby{Blobs: c.blobs, Credential: credential, Leader: c.otherLeader, Log: c.cfg.Logger}.Run(ctx)
+	})
 }
 
 // background runs work until ctx ends or stop is called, which waits for it.
@@ -34,30 +75,4 @@ func background(ctx context.Context, work func(context.Context)) (stop func()) {
 		cancel()
 		working.Wait()
 	}
-}
-
-// sweepBlobs deletes what no remembered release uses, now and then, until ctx ends.
-func sweepBlobs(ctx context.Context, store *blobs.Store, cargo func() (model.Cargo, error), log *slog.Logger) {
-	for {
-		if err := sweepOnce(store, cargo, time.Now().Add(-sweepEvery)); err != nil && ctx.Err() == nil {
-			log.Warn("old files and images were not cleaned up", "cause", err)
-		}
-		select {
-		case <-time.After(sweepEvery):
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-func sweepOnce(store *blobs.Store, cargo func() (model.Cargo, error), olderThan time.Time) error {
-	used, err := cargo()
-	if err != nil {
-		return err
-	}
-	keep, err := store.Of(used)
-	if err != nil {
-		return err
-	}
-	return store.Keep(keep, olderThan)
 }

@@ -2,14 +2,21 @@ package api
 
 import (
 	"context"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/tugctl/tug/controller/internal/blobs"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
 )
+
+// gatherPatience is how long an agent's call waits for blobs that are on their way from a standby.
+const gatherPatience = 2 * time.Second
+
+var errGathering = status.Error(codes.Unavailable, "the controller is fetching files or images from another controller")
 
 func (s operatorService) FindMissingBlobs(_ context.Context, request *tugv1.FindMissingBlobsRequest) (*tugv1.FindMissingBlobsResponse, error) {
 	missing, err := s.blobs.Missing(request.Digests)
@@ -17,13 +24,19 @@ func (s operatorService) FindMissingBlobs(_ context.Context, request *tugv1.Find
 }
 
 func (s operatorService) PutBlobs(stream grpc.ClientStreamingServer[tugv1.PutBlobsRequest, tugv1.PutBlobsResponse]) error {
+	var arrived model.Cargo
 	err := s.blobs.Receive(func() (*tugv1.BlobPart, error) {
 		request, err := stream.Recv()
+		if digest := request.GetPart().GetDigest(); digest != "" {
+			arrived.Images = append(arrived.Images, digest)
+		}
 		return request.GetPart(), err
 	})
 	if err != nil {
 		return err
 	}
+	// An upload has no deadline and a deploy has, so the long copy is made here. The deploy reports a failure.
+	_, _ = s.mirrors.Secure(stream.Context(), arrived)
 	return stream.SendAndClose(&tugv1.PutBlobsResponse{})
 }
 
@@ -32,7 +45,16 @@ func (s agentService) GetBlobs(request *tugv1.GetBlobsRequest, stream grpc.Serve
 	if err != nil {
 		return err
 	}
-	allowed, err := s.blobs.Of(model.CargoOfPlan(plan))
+	cargo := model.CargoOfPlan(plan)
+	allowed, err := s.blobs.Of(cargo)
+	if blobs.IsAbsent(err) {
+		ctx, cancel := context.WithTimeout(stream.Context(), gatherPatience)
+		defer cancel()
+		if s.mirrors.Gather(ctx, cargo) != nil {
+			return errGathering
+		}
+		allowed, err = s.blobs.Of(cargo)
+	}
 	if err != nil {
 		return err
 	}
@@ -41,5 +63,9 @@ func (s agentService) GetBlobs(request *tugv1.GetBlobsRequest, stream grpc.Serve
 			return status.Errorf(codes.PermissionDenied, "this node's plan for %s does not use the blob %.71q", request.Project, digest)
 		}
 	}
-	return s.blobs.Send(request.Digests, func(part *tugv1.BlobPart) error { return stream.Send(&tugv1.GetBlobsResponse{Part: part}) })
+	err = s.blobs.Send(request.Digests, func(part *tugv1.BlobPart) error { return stream.Send(&tugv1.GetBlobsResponse{Part: part}) })
+	if blobs.IsAbsent(err) && s.mirrors.Followed() {
+		return errGathering // The next call finds the damaged blob absent, and asks for it.
+	}
+	return err
 }

@@ -13,6 +13,10 @@ type mirrorService struct {
 	*backend
 }
 
+func (s mirrorService) Follow(stream grpc.BidiStreamingServer[tugv1.FollowRequest, tugv1.FollowResponse]) error {
+	return s.mirrors.Serve(callerOf(stream.Context()).Name, stream)
+}
+
 func (s mirrorService) CompareBlobs(_ context.Context, request *tugv1.CompareBlobsRequest) (*tugv1.CompareBlobsResponse, error) {
 	missing, err := s.blobs.Missing(request.Digests)
 	return &tugv1.CompareBlobsResponse{Missing: missing}, err

@@ -41,14 +41,26 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 	if request.Adopt && request.Fresh {
 		return nil, status.Error(codes.InvalidArgument, "a deploy cannot both adopt and start fresh")
 	}
+	var notices []string
+	cargo := model.CargoOf(request.Project)
 	if !request.DryRun {
-		if _, err := s.blobs.Of(model.CargoOf(request.Project)); err != nil {
+		if _, err := s.blobs.Of(cargo); err != nil {
+			return nil, err
+		}
+		if notices, err = s.mirrors.Secure(ctx, cargo); err != nil {
 			return nil, err
 		}
 	}
-	return s.leader.Deploy(
+	response, err := s.leader.Deploy(
 		rollout.Request{Project: request.Project, Pull: request.Pull, Author: callerOf(ctx).Name, Timeout: timeout},
 		leader.Options{DryRun: request.DryRun, Adopt: request.Adopt, Fresh: request.Fresh})
+	if err != nil || request.DryRun {
+		return response, err
+	}
+	// A standby that has come meanwhile caught up with a state that lacked this release.
+	s.mirrors.Offer(cargo)
+	response.Notices = append(response.Notices, notices...)
+	return response, nil
 }
 
 func (s operatorService) GetInputs(_ context.Context, request *tugv1.GetInputsRequest) (*tugv1.GetInputsResponse, error) {

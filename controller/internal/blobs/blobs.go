@@ -70,11 +70,16 @@ func (s *Store) Missing(digests []string) (missing []string, err error) {
 
 // Receive stores blobs until next returns io.EOF. After an error, those that arrived whole stay.
 func (s *Store) Receive(next func() (*tugv1.BlobPart, error)) error {
+	return asStatus(s.Import(func(add func(string, int64, io.Reader) error) error { return blob.Receive(next, add) }))
+}
+
+// Import stores the blobs that from adds, whose content must fail to read if it is wrong. Its error is not a status.
+func (s *Store) Import(from func(add func(digest string, size int64, content io.Reader) error) error) error {
 	batch := s.folder.Batch()
-	err := blob.Receive(next, func(digest string, size int64, content io.Reader) error {
+	err := from(func(digest string, size int64, content io.Reader) error {
 		return batch.Add(s.name(digest), func(w io.Writer) error { return writeSealed(w, s.key, digest, size, content) })
 	})
-	return asStatus(cmp.Or(err, batch.Finish()))
+	return cmp.Or(err, batch.Finish())
 }
 
 // Send sends blobs in the order asked. It fails with NotFound at one that is
@@ -142,17 +147,7 @@ func (s *Store) files(treeDigest string) ([]string, error) {
 		return files, nil
 	}
 
-	if err := checkRequest([]string{treeDigest}); err != nil {
-		return nil, err
-	}
-	err := s.read(treeDigest, func(_ int64, content io.Reader) error {
-		t, err := tree.Read(content)
-		if errors.Is(err, tree.ErrInvalid) {
-			return status.Errorf(codes.InvalidArgument, "blob %s is %v", treeDigest, err)
-		}
-		files = t.Digests()
-		return err
-	})
+	files, err := s.listed(treeDigest)
 	if err != nil {
 		return nil, err
 	}
@@ -168,6 +163,22 @@ func (s *Store) files(treeDigest string) ([]string, error) {
 		s.whole[treeDigest] = files
 	}
 	return files, nil
+}
+
+// listed returns the digests of a tree's files, present or not.
+func (s *Store) listed(treeDigest string) (files []string, err error) {
+	if err := checkRequest([]string{treeDigest}); err != nil {
+		return nil, err
+	}
+	err = s.read(treeDigest, func(_ int64, content io.Reader) error {
+		t, err := tree.Read(content)
+		if errors.Is(err, tree.ErrInvalid) {
+			return status.Errorf(codes.InvalidArgument, "blob %s is %v", treeDigest, err)
+		}
+		files = t.Digests()
+		return err
+	})
+	return files, err
 }
 
 // Keep removes the blobs that are not in keep, and were last stored or found by Missing before olderThan.

@@ -12,11 +12,11 @@ import (
 	"github.com/tugctl/tug/internal/model"
 )
 
-// walk visits the keys under a prefix in order, all as of one revision.
-func (s *Store) walk(ctx context.Context, prefix string, visit func(key string, value []byte, leased bool) error) error {
+// walk visits every key in order, all as of one revision.
+func (s *Store) walk(ctx context.Context, visit func(key string, value []byte, leased bool) error) error {
 	var revision int64
-	for from := prefix; ; {
-		page, err := s.client.Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(pageSize), clientv3.WithRev(revision))
+	for from := root; ; {
+		page, err := s.client.Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(root)), clientv3.WithLimit(pageSize), clientv3.WithRev(revision))
 		if err != nil {
 			return fmt.Errorf("read from etcd: %w", err)
 		}
@@ -35,9 +35,33 @@ func (s *Store) walk(ctx context.Context, prefix string, visit func(key string, 
 	}
 }
 
+// Dump is the lasting part of the state at one revision, and the blobs that it uses.
+type Dump struct {
+	Records []*tugv1.BackupRecord
+	Cargo   model.Cargo
+}
+
+// Dump reads the state at once, so that a slow use of it cannot meet a compaction.
+func (s *Store) Dump(ctx context.Context) (dump Dump, err error) {
+	err = s.walk(ctx, func(key string, value []byte, leased bool) error {
+		if leased || !lasting(key) {
+			return nil
+		}
+		dump.Records = append(dump.Records, &tugv1.BackupRecord{Key: key, Value: value})
+		return s.addCargo(&dump.Cargo, key, value)
+	})
+	return dump, err
+}
+
+// lasting reports whether a key means anything once today's controllers are gone.
+func lasting(key string) bool {
+	under := func(prefix string) bool { return strings.HasPrefix(key, prefix) }
+	return under(root) && !under(electionPrefix+"/") && !under(tokensPrefix) && !under(root+"controllers/")
+}
+
 // Cargo returns all that the stored releases ship or deliver. It needs no term.
 func (s *Store) Cargo(ctx context.Context) (cargo model.Cargo, err error) {
-	err = s.walk(ctx, root, func(key string, value []byte, _ bool) error { return s.addCargo(&cargo, key, value) })
+	err = s.walk(ctx, func(key string, value []byte, _ bool) error { return s.addCargo(&cargo, key, value) })
 	return cargo, err
 }
 

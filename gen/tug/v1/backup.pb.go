@@ -11,6 +11,7 @@ package tugv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -64,7 +65,9 @@ func (*BackupRequest) Descriptor() ([]byte, []int) {
 type BackupResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The archive's next bytes.
-	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	Data []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// What the user should know about the backup, a sentence each.
+	Notices       []string `protobuf:"bytes,2,rep,name=notices,proto3" json:"notices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -106,14 +109,258 @@ func (x *BackupResponse) GetData() []byte {
 	return nil
 }
 
+func (x *BackupResponse) GetNotices() []string {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
+// BackupEntry is one entry of an archive: the header, then records, then parts of blobs.
+type BackupEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An entry with none of these ends the archive.
+	//
+	// Types that are valid to be assigned to Entry:
+	//
+	//	*BackupEntry_Header
+	//	*BackupEntry_Record
+	//	*BackupEntry_Part
+	Entry         isBackupEntry_Entry `protobuf_oneof:"entry"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupEntry) Reset() {
+	*x = BackupEntry{}
+	mi := &file_tug_v1_backup_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupEntry) ProtoMessage() {}
+
+func (x *BackupEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_backup_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupEntry.ProtoReflect.Descriptor instead.
+func (*BackupEntry) Descriptor() ([]byte, []int) {
+	return file_tug_v1_backup_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *BackupEntry) GetEntry() isBackupEntry_Entry {
+	if x != nil {
+		return x.Entry
+	}
+	return nil
+}
+
+func (x *BackupEntry) GetHeader() *BackupHeader {
+	if x != nil {
+		if x, ok := x.Entry.(*BackupEntry_Header); ok {
+			return x.Header
+		}
+	}
+	return nil
+}
+
+func (x *BackupEntry) GetRecord() *BackupRecord {
+	if x != nil {
+		if x, ok := x.Entry.(*BackupEntry_Record); ok {
+			return x.Record
+		}
+	}
+	return nil
+}
+
+func (x *BackupEntry) GetPart() *BlobPart {
+	if x != nil {
+		if x, ok := x.Entry.(*BackupEntry_Part); ok {
+			return x.Part
+		}
+	}
+	return nil
+}
+
+type isBackupEntry_Entry interface {
+	isBackupEntry_Entry()
+}
+
+type BackupEntry_Header struct {
+	// The first entry.
+	Header *BackupHeader `protobuf:"bytes,1,opt,name=header,proto3,oneof"`
+}
+
+type BackupEntry_Record struct {
+	// A key of etcd.
+	Record *BackupRecord `protobuf:"bytes,2,opt,name=record,proto3,oneof"`
+}
+
+type BackupEntry_Part struct {
+	// A part of a blob, not sealed.
+	Part *BlobPart `protobuf:"bytes,3,opt,name=part,proto3,oneof"`
+}
+
+func (*BackupEntry_Header) isBackupEntry_Entry() {}
+
+func (*BackupEntry_Record) isBackupEntry_Entry() {}
+
+func (*BackupEntry_Part) isBackupEntry_Entry() {}
+
+// BackupHeader says what an archive is of.
+type BackupHeader struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cluster's ID.
+	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// When the state was read.
+	TakenAt *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=taken_at,json=takenAt,proto3" json:"taken_at,omitempty"`
+	// The key that opens the records.
+	SealingKey    []byte `protobuf:"bytes,3,opt,name=sealing_key,json=sealingKey,proto3" json:"sealing_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupHeader) Reset() {
+	*x = BackupHeader{}
+	mi := &file_tug_v1_backup_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupHeader) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupHeader) ProtoMessage() {}
+
+func (x *BackupHeader) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_backup_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupHeader.ProtoReflect.Descriptor instead.
+func (*BackupHeader) Descriptor() ([]byte, []int) {
+	return file_tug_v1_backup_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *BackupHeader) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *BackupHeader) GetTakenAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.TakenAt
+	}
+	return nil
+}
+
+func (x *BackupHeader) GetSealingKey() []byte {
+	if x != nil {
+		return x.SealingKey
+	}
+	return nil
+}
+
+// BackupRecord is a key of etcd and its value, as stored.
+type BackupRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The whole key.
+	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// The value.
+	Value         []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupRecord) Reset() {
+	*x = BackupRecord{}
+	mi := &file_tug_v1_backup_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRecord) ProtoMessage() {}
+
+func (x *BackupRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_backup_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRecord.ProtoReflect.Descriptor instead.
+func (*BackupRecord) Descriptor() ([]byte, []int) {
+	return file_tug_v1_backup_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *BackupRecord) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *BackupRecord) GetValue() []byte {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
 var File_tug_v1_backup_proto protoreflect.FileDescriptor
 
 const file_tug_v1_backup_proto_rawDesc = "" +
 	"\n" +
-	"\x13tug/v1/backup.proto\x12\x06tug.v1\"\x0f\n" +
-	"\rBackupRequest\"$\n" +
+	"\x13tug/v1/backup.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\"\x0f\n" +
+	"\rBackupRequest\">\n" +
 	"\x0eBackupResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04dataB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"\x04data\x18\x01 \x01(\fR\x04data\x12\x18\n" +
+	"\anotices\x18\x02 \x03(\tR\anotices\"\x9e\x01\n" +
+	"\vBackupEntry\x12.\n" +
+	"\x06header\x18\x01 \x01(\v2\x14.tug.v1.BackupHeaderH\x00R\x06header\x12.\n" +
+	"\x06record\x18\x02 \x01(\v2\x14.tug.v1.BackupRecordH\x00R\x06record\x12&\n" +
+	"\x04part\x18\x03 \x01(\v2\x10.tug.v1.BlobPartH\x00R\x04partB\a\n" +
+	"\x05entry\"\x80\x01\n" +
+	"\fBackupHeader\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x125\n" +
+	"\btaken_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\atakenAt\x12\x1f\n" +
+	"\vsealing_key\x18\x03 \x01(\fR\n" +
+	"sealingKey\"6\n" +
+	"\fBackupRecord\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05valueB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_backup_proto_rawDescOnce sync.Once
@@ -127,17 +374,26 @@ func file_tug_v1_backup_proto_rawDescGZIP() []byte {
 	return file_tug_v1_backup_proto_rawDescData
 }
 
-var file_tug_v1_backup_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_tug_v1_backup_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_tug_v1_backup_proto_goTypes = []any{
-	(*BackupRequest)(nil),  // 0: tug.v1.BackupRequest
-	(*BackupResponse)(nil), // 1: tug.v1.BackupResponse
+	(*BackupRequest)(nil),         // 0: tug.v1.BackupRequest
+	(*BackupResponse)(nil),        // 1: tug.v1.BackupResponse
+	(*BackupEntry)(nil),           // 2: tug.v1.BackupEntry
+	(*BackupHeader)(nil),          // 3: tug.v1.BackupHeader
+	(*BackupRecord)(nil),          // 4: tug.v1.BackupRecord
+	(*BlobPart)(nil),              // 5: tug.v1.BlobPart
+	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
 }
 var file_tug_v1_backup_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	3, // 0: tug.v1.BackupEntry.header:type_name -> tug.v1.BackupHeader
+	4, // 1: tug.v1.BackupEntry.record:type_name -> tug.v1.BackupRecord
+	5, // 2: tug.v1.BackupEntry.part:type_name -> tug.v1.BlobPart
+	6, // 3: tug.v1.BackupHeader.taken_at:type_name -> google.protobuf.Timestamp
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_backup_proto_init() }
@@ -145,13 +401,19 @@ func file_tug_v1_backup_proto_init() {
 	if File_tug_v1_backup_proto != nil {
 		return
 	}
+	file_tug_v1_blob_proto_init()
+	file_tug_v1_backup_proto_msgTypes[2].OneofWrappers = []any{
+		(*BackupEntry_Header)(nil),
+		(*BackupEntry_Record)(nil),
+		(*BackupEntry_Part)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_backup_proto_rawDesc), len(file_tug_v1_backup_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -77,11 +77,18 @@ With --ingress it also keeps a proxy running, which outlives it.`,
 	cmd.Flags().AddFlagSet(node.flagSet())
 	dataDir := dataDirFlag(cmd, cli.AgentFolder)
 	token := cmd.Flags().String("join", "", "a `token` from \"tugctl node token\"; needed only the first time, and to come back after \"tugctl node rm\"")
+	controllers := cmd.Flags().StringSlice("controller", nil, "a controller's `HOST:PORT`, for when those that the node knows have moved; repeatable")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		config, err := node.config()
 		if err != nil {
 			return err
 		}
+		for _, address := range *controllers {
+			if err := checkDialable("--controller", address); err != nil {
+				return err
+			}
+		}
+		config.Controllers = *controllers
 		if config.DataDir, err = dataDir(); err != nil {
 			return err
 		}
@@ -90,7 +97,7 @@ With --ingress it also keeps a proxy running, which outlives it.`,
 			if err != nil {
 				return err
 			}
-			config.Controllers = parsed.GetAddresses()
+			config.Controllers = append(config.Controllers, parsed.GetAddresses()...)
 			config.Token = func(context.Context) (string, error) { return *token, nil }
 		}
 		config.Logger = d.log

@@ -1,0 +1,89 @@
+package api
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/tugctl/tug/controller/internal/blobs"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/archive"
+	"github.com/tugctl/tug/internal/blob"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// backupPart is the size up to which an archive's small entries share a message.
+const backupPart = 256 << 10
+
+type backupStream = grpc.ServerStreamingServer[tugv1.BackupResponse]
+
+func (s operatorService) Backup(_ *tugv1.BackupRequest, stream backupStream) error {
+	header := &tugv1.BackupHeader{Cluster: s.term.ClusterID, TakenAt: timestamppb.Now(), SealingKey: s.term.Key.Secret()}
+	dump, err := s.term.Dump(stream.Context())
+	if err != nil {
+		return status.Error(codes.Unavailable, err.Error())
+	}
+	stock, err := s.gatheredStock(stream.Context(), dump.Cargo)
+	if err != nil {
+		return err
+	}
+	// What is lost already is no reason to leave the rest without a backup.
+	if len(stock.Absent) > 0 {
+		notice := fmt.Sprintf("the backup lacks %d of the files and image parts that releases use, since no controller that is up has them; "+
+			"deploy those projects again, and take another", len(stock.Absent))
+		if err := stream.Send(&tugv1.BackupResponse{Notices: []string{notice}}); err != nil {
+			return err
+		}
+	}
+	err = s.writeArchive(backupSender{stream}, header, dump.Records, stock.Present)
+	if blobs.IsAbsent(err) {
+		return status.Error(codes.Aborted, "a file or image on the controller's disk turned out to be damaged, and was discarded; take the backup again")
+	}
+	return err
+}
+
+// gatheredStock is the leader's stock once the standbys have given what they can.
+func (b *backend) gatheredStock(ctx context.Context, cargo model.Cargo) (blobs.Stock, error) {
+	stock, err := b.blobs.Stock(cargo)
+	if err != nil || len(stock.Absent) == 0 {
+		return stock, err
+	}
+	if err := b.mirrors.Gather(ctx, cargo); err != nil {
+		return stock, err
+	}
+	return b.blobs.Stock(cargo)
+}
+
+func (b *backend) writeArchive(to io.Writer, header *tugv1.BackupHeader, records []*tugv1.BackupRecord, digests []string) error {
+	out := bufio.NewWriterSize(to, backupPart)
+	w, err := archive.NewWriter(out, header, records)
+	if err != nil {
+		return err
+	}
+	for some := range slices.Chunk(digests, blob.MaxDigests) {
+		if err := b.blobs.Send(some, w.WritePart); err != nil {
+			return err
+		}
+	}
+	if err := w.Finish(); err != nil {
+		return err
+	}
+	return out.Flush()
+}
+
+type backupSender struct{ stream backupStream }
+
+func (s backupSender) Write(p []byte) (int, error) {
+	// gRPC may read a message after it is sent.
+	if err := s.stream.Send(&tugv1.BackupResponse{Data: slices.Clone(p)}); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}

@@ -1,0 +1,107 @@
+package mirror
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tugctl/tug/controller/internal/blobs"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/link"
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/internal/pki"
+)
+
+const (
+	redialPause = 200 * time.Millisecond
+	// leaderEvery is how often a standby checks whom to follow, since a frozen leader closes no stream.
+	leaderEvery = time.Second
+)
+
+// Standby is the end of a controller that does not lead.
+type Standby struct {
+	Blobs *blobs.Store
+	// Credential has the role of a controller, and is named by this one's ID.
+	Credential *pki.Credential
+	// Leader says where another controller leads, if one does.
+	Leader func(context.Context) (address string, ok bool)
+	Log    *slog.Logger
+}
+
+// Run follows each leader in turn, until ctx ends.
+func (s Standby) Run(ctx context.Context) {
+	for said := ""; ctx.Err() == nil; pause(ctx, redialPause) {
+		address, ok := s.Leader(ctx)
+		if !ok {
+			continue
+		}
+		err := s.follow(ctx, address)
+		if code := status.Code(err); code != codes.Unavailable && code != codes.Canceled && err.Error() != said {
+			said = err.Error()
+			s.Log.Warn("the leader's files and images are not being copied", "leader", address, "cause", err)
+		}
+	}
+}
+
+// follow carries out one leader's orders side by side, so that catching up holds back no deploy. It never returns nil.
+func (s Standby) follow(ctx context.Context, address string) error {
+	config, err := s.Credential.ClientTLS()
+	if err != nil {
+		return err
+	}
+	conn, err := link.DialTLS([]string{address}, config)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	var working sync.WaitGroup
+	defer working.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	working.Go(func() {
+		for pause(ctx, leaderEvery) {
+			if now, ok := s.Leader(ctx); ok && now != address {
+				cancel()
+			}
+		}
+	})
+
+	leader := tugv1.NewMirrorServiceClient(conn)
+	stream, err := leader.Follow(ctx)
+	if err != nil {
+		return err
+	}
+	var sending sync.Mutex
+	for {
+		order, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		working.Go(func() {
+			answer := &tugv1.FollowRequest{Order: order.Order}
+			err := exchange{s.Blobs, leader}.level(ctx, model.Cargo{Trees: order.Trees, Images: order.Blobs})
+			if err != nil && ctx.Err() == nil {
+				answer.Problem = status.Convert(err).Message()
+				s.Log.Warn("some files or images were not copied", "leader", address, "cause", answer.Problem)
+			} else if err != nil {
+				return
+			}
+			sending.Lock()
+			defer sending.Unlock()
+			_ = stream.Send(answer) // Recv reports a broken stream.
+		})
+	}
+}
+
+// pause waits, and reports whether ctx still holds.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
