@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"net"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -32,6 +33,8 @@ type fakeController struct {
 	joins    chan *tugv1.JoinRequest
 	sessions chan call[tugv1.AgentService_SessionServer]
 	logs     chan call[tugv1.AgentService_SendLogsServer]
+	// silent ends the heartbeats.
+	silent atomic.Bool
 	// refuse makes Join say that the name is taken.
 	refuse atomic.Bool
 	// member is the fingerprint of the key that last joined, or nil once the node is removed.
@@ -135,7 +138,30 @@ func (c *fakeController) Renew(_ context.Context, request *tugv1.RenewRequest) (
 }
 
 func (c *fakeController) Session(stream tugv1.AgentService_SessionServer) error {
-	return handOver(c.sessions, stream)
+	shared := &sharedStream{AgentService_SessionServer: stream}
+	ctx, cancel := context.WithCancel(stream.Context())
+	var beating sync.WaitGroup
+	defer beating.Wait()
+	defer cancel()
+	beating.Go(func() {
+		for sleep(ctx, heartbeatEvery) && !c.silent.Load() {
+			// A broken stream shows in the test's own calls.
+			_ = shared.Send(&tugv1.SessionResponse{Message: &tugv1.SessionResponse_Heartbeat{Heartbeat: &tugv1.Heartbeat{}}})
+		}
+	})
+	return handOver(c.sessions, tugv1.AgentService_SessionServer(shared))
+}
+
+// sharedStream lets a test and the heartbeats send on one stream.
+type sharedStream struct {
+	tugv1.AgentService_SessionServer
+	mu sync.Mutex
+}
+
+func (s *sharedStream) Send(message *tugv1.SessionResponse) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.AgentService_SessionServer.Send(message)
 }
 
 func (c *fakeController) SendLogs(stream tugv1.AgentService_SendLogsServer) error {

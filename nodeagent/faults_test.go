@@ -90,11 +90,11 @@ func TestHeartbeatsAndFailover(t *testing.T) {
 		must(t, err)
 		if message.GetHeartbeat() != nil {
 			beats++
-			say(t, s.stream, `heartbeat {}`)
 		}
 	}
 
 	t.Log("a silent controller is left for another, which is told of the saved plans")
+	first.silent.Store(true)
 	for found := false; !found; {
 		select {
 		case s = <-second.sessions:

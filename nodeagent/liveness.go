@@ -9,12 +9,14 @@ import (
 
 const (
 	heartbeatEvery = time.Second
-	// silenceLimit is how long a controller may say nothing.
-	silenceLimit = 5 * time.Second
+	// silenceLimit is how long a controller may say nothing. It is well below the time after which the leader
+	// gives a node up, since the silent one may be only a standby that relays.
+	silenceLimit = 3 * time.Second
 	// connectLimit is how long a connection may take. While one address hangs,
 	// gRPC does not go back to those that have refused.
-	connectLimit = 2 * time.Second
-	watchdogTick = 100 * time.Millisecond
+	connectLimit     = 2 * time.Second
+	slowConnectLimit = 5 * time.Second
+	watchdogTick     = 100 * time.Millisecond
 
 	// dockerGrace is longer than a restart of Docker, which gives containers 15 seconds to stop.
 	dockerGrace = 30 * time.Second

@@ -55,7 +55,7 @@ func (s *session) run(ctx context.Context, turn int) error {
 
 	// Now and then a slow link gets all the time that it may need.
 	if s.watchdog.arm(connectLimit); turn%4 == 3 {
-		s.watchdog.arm(silenceLimit)
+		s.watchdog.arm(slowConnectLimit)
 	}
 	if s.stream, err = s.client.Session(ctx); err == nil {
 		s.tasks.Go(func() {

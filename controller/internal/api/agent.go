@@ -47,8 +47,8 @@ func (s agentService) Session(stream sessionStream) error {
 	select {
 	case err := <-ended:
 		return err
-	case <-session.Replaced:
-		return status.Error(codes.Aborted, "another agent has connected with this node's certificate")
+	case err := <-session.Ended:
+		return err
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/tugctl/tug/controller/internal/leader"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/pki"
 	"github.com/tugctl/tug/internal/validate"
@@ -20,7 +21,6 @@ import (
 const (
 	defaultTokenTTL = time.Hour
 	maxTokenTTL     = 365 * 24 * time.Hour
-	maxLabels       = 100
 )
 
 func (s operatorService) CreateNodeToken(ctx context.Context, request *tugv1.CreateNodeTokenRequest) (*tugv1.CreateNodeTokenResponse, error) {
@@ -51,8 +51,8 @@ func (b *backend) newToken(ctx context.Context, record *tugv1.TokenRecord, encod
 }
 
 func checkLabels(labels []string) error {
-	if len(labels) > maxLabels {
-		return fmt.Errorf("a node can have at most %d labels", maxLabels)
+	if len(labels) > leader.MaxLabels {
+		return fmt.Errorf("a node can have at most %d labels", leader.MaxLabels)
 	}
 	for _, label := range labels {
 		if err := validate.Label(label); err != nil {

@@ -155,7 +155,11 @@ func (s operatorService) GetProject(_ context.Context, request *tugv1.GetProject
 
 func (s operatorService) ListProjects(context.Context, *tugv1.ListProjectsRequest) (*tugv1.ListProjectsResponse, error) {
 	projects, err := s.leader.Statuses()
-	return &tugv1.ListProjectsResponse{Projects: projects}, err
+	if err != nil {
+		return nil, err
+	}
+	held, err := s.leader.Held()
+	return &tugv1.ListProjectsResponse{Projects: projects, Held: held}, err
 }
 
 func (s operatorService) ListNodes(context.Context, *tugv1.ListNodesRequest) (*tugv1.ListNodesResponse, error) {

@@ -17,8 +17,8 @@ import (
 type Session struct {
 	node string
 	wake chan struct{}
-	// Replaced gets the cause when the node has opened a newer session, or has been removed.
-	Replaced chan error
+	// Ended gets the cause when the node has opened a newer session, or has been removed.
+	Ended chan error
 	// heard is set by every message from the agent, and cleared by each look at the nodes.
 	heard atomic.Bool
 
@@ -29,13 +29,13 @@ type Session struct {
 }
 
 func newSession(node string) *Session {
-	return &Session{node: node, wake: make(chan struct{}, 1), Replaced: make(chan error, 1), plans: map[string]*tugv1.NodePlan{}}
+	return &Session{node: node, wake: make(chan struct{}, 1), Ended: make(chan error, 1), plans: map[string]*tugv1.NodePlan{}}
 }
 
 // end does nothing on a nil session. Its caller lets go of the session, so it is called once.
 func (s *Session) end(cause error) {
 	if s != nil {
-		s.Replaced <- cause
+		s.Ended <- cause
 	}
 }
 

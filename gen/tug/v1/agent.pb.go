@@ -627,7 +627,7 @@ type SessionResponse_Logs struct {
 }
 
 type SessionResponse_Heartbeat struct {
-	// Sent after a second with nothing else to say. An agent that hears nothing for five looks for another controller.
+	// Sent after a second with nothing else to say. An agent that hears nothing for three looks for another controller.
 	Heartbeat *Heartbeat `protobuf:"bytes,6,opt,name=heartbeat,proto3,oneof"`
 }
 

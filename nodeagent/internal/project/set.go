@@ -142,11 +142,7 @@ func (s *Set) Saved() (saved []*tugv1.SavedPlan) {
 	defer s.mu.Unlock()
 	for _, name := range slices.Sorted(maps.Keys(s.workers)) {
 		if plan := s.workers[name].shipment.plan; plan != nil {
-			summary := &tugv1.SavedPlan{Project: name}
-			for _, c := range plan.GetContainers() {
-				summary.Containers = append(summary.Containers, c.GetKey())
-			}
-			saved = append(saved, summary)
+			saved = append(saved, summarise(plan))
 		}
 	}
 	return saved
