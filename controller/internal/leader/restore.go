@@ -51,8 +51,8 @@ func (l *Leader) noteSaved(n *node, plans []*tugv1.SavedPlan) {
 
 // awaitNodes refuses a decision that a node which has yet to connect could prove wrong.
 func (l *Leader) awaitNodes() error {
-	for name, n := range l.nodes {
-		if n.record.Node.Online && !n.seen {
+	for _, name := range slices.Sorted(maps.Keys(l.nodes)) {
+		if n := l.nodes[name]; n.record.Node.Online && !n.seen {
 			return status.Errorf(codes.Unavailable, "the controller has just started, and has not yet heard from %s", name)
 		}
 	}
