@@ -96,6 +96,7 @@ func TestEveryCallNeedsTheRightCertificate(t *testing.T) {
 		&tugv1.OperatorService_ServiceDesc:               node,
 		&tugv1.AgentService_ServiceDesc:                  admin,
 		&tugv1.ControllerService_ServiceDesc:             node,
+		&tugv1.MirrorService_ServiceDesc:                 admin,
 		&tugv1.MemberService_ServiceDesc:                 admin,
 		&grpc_health_v1.Health_ServiceDesc:               nil,
 		&grpc_reflection_v1.ServerReflection_ServiceDesc: nil,

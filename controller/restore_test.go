@@ -122,6 +122,9 @@ func TestABackupMakesTheSameCluster(t *testing.T) {
 		must(t, err)
 		_, err = operator.ConfirmRestore(t.Context(), &tugv1.ConfirmRestoreRequest{})
 		must(t, err)
+		// Nothing is uploaded again, so the files come from the backup.
+		_, err = operator.Deploy(t.Context(), &tugv1.DeployRequest{Project: shop.project})
+		must(t, err)
 		must(t, shop.fetch(t, *node, restored))
 	}
 }
