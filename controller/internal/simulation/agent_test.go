@@ -90,7 +90,7 @@ func (w *world) tendLink(m *machine, reachable bool) {
 		if reachable && l.to.answers() {
 			l.answerAt = now
 		}
-		if now.Sub(l.answerAt) > patience || (reachable && (l.to.dead() || len(l.session.Replaced) > 0)) {
+		if now.Sub(l.answerAt) > patience || (reachable && (l.to.dead() || len(l.session.Ended) > 0)) {
 			// The controller learns of the end only if it can be told.
 			if reachable && l.to.answers() {
 				w.call(func() { l.to.Detach(l.session) })
