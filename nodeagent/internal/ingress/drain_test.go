@@ -206,6 +206,47 @@ func TestDroppingTellsSilentFromSlow(t *testing.T) {
 	r.awaitDrained()
 }
 
+// The lost node may have had the leading controller, or the only one.
+func TestGetsLeaveASilentReplicaThatIsStillRouted(t *testing.T) {
+	r := start(t)
+	const pooled = 6
+	filling, slowly, conns := newGate(), newGate(), make(chan *net.TCPConn, 2*pooled)
+	lost := r.replica("lost", func(w http.ResponseWriter, _ *http.Request) {
+		filling.reached <- struct{}{}
+		<-filling.open
+		fmt.Fprint(w, "old")
+	}, func(s *httptest.Server) {
+		s.Config.ConnContext = func(ctx context.Context, c net.Conn) context.Context {
+			conns <- c.(*net.TCPConn)
+			return ctx
+		}
+	})
+	off := &tugv1.HttpOptions{NextCases: []string{"off"}}
+	slowRoute := route("slow.test", r.gated("slow", slowly), r.gated("slow too", slowly))
+	r.serve(with(off, route("a.test", lost)), slowRoute)
+	slow := later(func() string { return r.get("http://slow.test") })
+	receive(t, slowly.reached)
+	var answers []<-chan string
+	for range pooled {
+		answers = append(answers, later(func() string { return r.get("http://a.test") }))
+		receive(t, filling.reached)
+	}
+	close(filling.open)
+	for _, answer := range answers {
+		want(t, receive(t, answer), "200 old")
+		silence(t, receive(t, conns))
+	}
+
+	r.serve(with(off, route("a.test", lost, r.echo("other"))), slowRoute)
+	for range 2 { // Each replica has one turn.
+		want(t, receive(t, later(func() string { return r.get("http://a.test") })), "200 other")
+	}
+	close(slowly.open)
+	if answer := receive(t, slow); !strings.HasPrefix(answer, "200 slow") || len(slowly.reached) > 0 {
+		t.Errorf("a slow request got %q, and was repeated %d times", answer, len(slowly.reached))
+	}
+}
+
 func TestPostsSurviveAReplicaThatClosesIdleConnections(t *testing.T) {
 	r := start(t)
 	// The worst case of the race: every close is decided as the next request arrives.

@@ -73,7 +73,7 @@ func (x *exchange) roundTrip(req *http.Request) (answer *http.Response, err erro
 	for again := true; again; again = again && x.advance() {
 		u := x.next
 		var res *http.Response
-		res, err = u.send(x.withUpload(req))
+		res, err = u.send(x.withUpload(req), len(x.tried)+1 < len(x.route.upstreams))
 		x.next = nil
 		if err != nil {
 			again = x.failed(req, u, err, start)
@@ -120,7 +120,7 @@ func (x *exchange) failed(req *http.Request, u *upstream, err error, start time.
 		if isTimeout(err) {
 			failure = "timeout"
 		}
-		if !x.allows(failure, start) {
+		if !errors.Is(err, errSilent) && !x.allows(failure, start) {
 			return false
 		}
 	}
@@ -162,7 +162,7 @@ func (x *exchange) status(err error) int {
 		return http.StatusBadRequest
 	case errors.Is(err, errDropped):
 		return http.StatusServiceUnavailable
-	case isTimeout(err):
+	case isTimeout(err), errors.Is(err, errSilent):
 		return http.StatusGatewayTimeout
 	}
 	return http.StatusBadGateway

@@ -17,13 +17,20 @@ const (
 	dialTimeout = 2 * time.Second
 	// avoidFor is how long an upstream is a last resort after a failure.
 	avoidFor = 5 * time.Second
+	// doubtAfter is how long a request waits before it asks whether a routed upstream's node is still there.
+	doubtAfter = 2 * time.Second
 	// silentAfter is how long a dropped upstream's kernel may acknowledge nothing.
 	silentAfter = 2 * time.Second
+	// routedSilentAfter is the same for one that is only doubted. It leaves room for a lost probe.
+	routedSilentAfter = 4 * time.Second
 	// silentRetransmissions, in a row, take at least 1.4 seconds.
 	silentRetransmissions = 3
 )
 
-var errDropped = errors.New("the replica has left the route")
+var (
+	errDropped = errors.New("the replica has left the route")
+	errSilent  = errors.New("the replica's node does not answer")
+)
 
 // A dialError says that no connection was made.
 type dialError struct{ error }
@@ -85,20 +92,37 @@ func (u *upstream) justFailed() bool {
 	return at != nil && time.Since(*at) < avoidFor
 }
 
-// send makes one attempt.
-func (u *upstream) send(req *http.Request) (*http.Response, error) {
-	ctx, transport := req.Context(), u.fresh
+// send makes one attempt. If there is a spare upstream, it does not wait for a
+// controller to drop a silent one: the lost node may have been the controller's.
+func (u *upstream) send(req *http.Request, spare bool) (*http.Response, error) {
+	ctx, transport, doubt := req.Context(), u.fresh, u.dropped
+	overdue := func() bool { return errors.Is(doubt.Err(), context.DeadlineExceeded) }
 	if req.Body == nil && isIdempotent(req.Method) {
 		// These are what http.Transport repeats when a pooled connection was closed.
 		if req.Method != http.MethodPut && req.Method != http.MethodDelete {
 			transport = u.pooled
 		}
+		if spare {
+			var release func()
+			doubt, release = context.WithTimeout(u.dropped, doubtAfter)
+			defer release()
+		}
+		// An attempt that is not abandoned ends with its request.
+		attempt, abandon := context.WithCancelCause(ctx)
 		stop := func() {}
 		defer func() { stop() }()
-		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) {
-			stop()
-			stop = got.Conn.(*conn).probeAfter(u.dropped)
-		}})
+		ctx = httptrace.WithClientTrace(attempt, &httptrace.ClientTrace{
+			GetConn: func(string) {
+				// The transport would go through its idle connections, and wait on each in turn.
+				if overdue() {
+					abandon(errSilent)
+				}
+			},
+			GotConn: func(got httptrace.GotConnInfo) {
+				stop()
+				stop = got.Conn.(*conn).probeAfter(doubt)
+			},
+		})
 	}
 	req = req.WithContext(ctx)
 	target := *req.URL
@@ -107,6 +131,10 @@ func (u *upstream) send(req *http.Request) (*http.Response, error) {
 	res, err := transport.RoundTrip(req)
 	if u.dropped.Err() != nil && isSilence(err) {
 		return nil, errDropped
+	}
+	if overdue() && isSilence(err) {
+		u.pooled.CloseIdleConnections()
+		return nil, errSilent
 	}
 	if err == nil && u.readTimeout > 0 {
 		res.Body = limitSilence(res.Body, u.readTimeout)
@@ -117,7 +145,7 @@ func (u *upstream) send(req *http.Request) (*http.Response, error) {
 // isSilence reports whether the kernel or probeAfter has given up on a connection.
 func isSilence(err error) bool {
 	_, unsent := errors.AsType[dialError](err)
-	return !unsent && (errors.Is(err, unix.ETIMEDOUT) || errors.Is(err, unix.EHOSTUNREACH) || errors.Is(err, net.ErrClosed))
+	return !unsent && (errors.Is(err, unix.ETIMEDOUT) || errors.Is(err, unix.EHOSTUNREACH) || errors.Is(err, net.ErrClosed) || errors.Is(err, errSilent))
 }
 
 func (u *upstream) dial(keepAlive bool) (net.Conn, error) {
@@ -164,7 +192,11 @@ func (c *conn) probeAfter(ctx context.Context) (stop func()) {
 			_ = c.tcp.SetLinger(0)
 			_ = c.Close()
 		}
-		c.probe(time.Second, silentAfter)
+		giveUp := silentAfter
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			giveUp = routedSilentAfter
+		}
+		c.probe(time.Second, giveUp)
 		close(probing)
 	})
 	return func() {
