@@ -1,6 +1,7 @@
 package leader
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -160,17 +161,40 @@ func (l *Leader) reconcile(draft *rollout.Draft) {
 	project := draft.State.Name
 	var found []*tugv1.Pin
 	for _, name := range slices.Sorted(maps.Keys(l.nodes)) {
-		for _, pin := range l.nodes[name].saved[project].GetPins() {
-			found = append(found, &tugv1.Pin{
-				Node: name, Used: true, Volume: pin.Volume, External: pin.External, Path: pin.Path, Service: pin.Service, Slot: pin.Slot, Target: pin.Target,
-			})
-		}
+		found = append(found, l.nodes[name].savedPins(project)...)
 	}
 	draft.Reconcile(found, func(c *tugv1.Container) bool {
 		n := l.nodes[c.Replica.Node]
 		isIt := func(key *tugv1.ContainerKey) bool { return model.KeyOf(key) == model.KeyOf(c.Replica) }
 		return n != nil && n.seen && c.Phase != tugv1.Phase_PHASE_DONE && !slices.ContainsFunc(n.saved[project].GetContainers(), isIt)
 	})
+}
+
+func (n *node) savedPins(project string) (pins []*tugv1.Pin) {
+	for _, pin := range n.saved[project].GetPins() {
+		pins = append(pins, &tugv1.Pin{
+			Node: n.record.Node.Name, Used: true,
+			Volume: pin.Volume, External: pin.External, Path: pin.Path, Service: pin.Service, Slot: pin.Slot, Target: pin.Target,
+		})
+	}
+	return pins
+}
+
+// pinSaved stores what a node has said of the held projects' data, which would be forgotten with the node.
+func (l *Leader) pinSaved(n *node) error {
+	batch := l.term.NewBatch()
+	for _, name := range slices.Sorted(maps.Keys(n.saved)) {
+		p, pins := cmp.Or(l.projects[name], newProject(rollout.New(name))), n.savedPins(name)
+		if len(pins) == 0 || !l.frozen(p) {
+			continue
+		}
+		draft := p.Draft(l.world(p))
+		draft.LearnOf(pins)
+		p.Project, l.projects[name] = draft.Project, p
+		l.cluster.SetProject(p.State)
+		batch.PutState(p.State, nil)
+	}
+	return l.commit(batch)
 }
 
 // heldProjects returns the names of all that is held, known to the state or not, in order.

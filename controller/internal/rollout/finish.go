@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -74,12 +75,15 @@ const (
 // service, and says in sentences what runs as a result.
 func (d *Draft) settle(culprit string) []string {
 	old, wanted := d.State.Settled, d.State.Wanted
+	defer d.dropFailedRuns()
 	fates := d.fates(culprit)
 	named := map[fate][]string{}
 	for _, name := range slices.Sorted(maps.Keys(fates)) {
 		named[fates[name]] = append(named[fates[name]], name)
 	}
 	if len(named[moved])+len(named[updated])+len(named[stays])+len(named[goesBack]) == 0 {
+		d.keepUsedPins()
+		d.keepUsedSubnets()
 		return d.strays()
 	}
 
@@ -95,7 +99,7 @@ func (d *Draft) settle(culprit string) []string {
 		if merged.Releases[r.Service] != d.State.Release && !d.displaced(r, kept) {
 			merged.Replicas = append(merged.Replicas, r)
 			merged.Releases[r.Service] = old.Releases[r.Service]
-		} else if fates[r.Service] == unchanged && d.leftOut(r) && !d.displaced(r, kept) {
+		} else if merged.Releases[r.Service] == d.State.Release && d.leftOut(r) && !d.displaced(r, kept) {
 			merged.Replicas = append(merged.Replicas, r)
 		}
 	}
@@ -115,6 +119,22 @@ func (d *Draft) settle(culprit string) []string {
 	return d.outcome(named, old)
 }
 
+// dropFailedRuns takes out of the settled layout the runs of failed releases that have left no record
+// of success. Outside a release they would be put back as done, and a deploy would not repeat them.
+func (d *Draft) dropFailedRuns() {
+	settled := d.State.Settled
+	recorded := map[string]bool{}
+	for _, c := range d.State.Containers {
+		recorded[c.Replica.Service] = recorded[c.Replica.Service] || !leaving(c)
+	}
+	for name, release := range settled.GetReleases() {
+		if !recorded[name] && d.Releases[release].GetState() != tugv1.ReleaseState_RELEASE_STATE_SUCCEEDED && model.RunOnce(d.Definitions[release])[name] {
+			delete(settled.Releases, name)
+			settled.Replicas = slices.DeleteFunc(settled.Replicas, func(r *tugv1.Replica) bool { return r.Service == name })
+		}
+	}
+}
+
 // hasMovedHome reports whether any of the replicas that stay belongs at home, and is on the release's.
 func (d *Draft) hasMovedHome(kept []*tugv1.Replica) bool {
 	return slices.ContainsFunc(kept, func(r *tugv1.Replica) bool {
@@ -129,8 +149,23 @@ func (d *Draft) leftOut(old *tugv1.Replica) bool {
 	wanted := d.State.Wanted
 	return d.serving()[placeOf(old)] != nil && proto.Equal(d.service(d.State.Settled, old.Service), d.service(wanted, old.Service)) &&
 		!slices.ContainsFunc(wanted.Replicas, func(r *tugv1.Replica) bool {
-			return r.Service == old.Service && (r.Slot == old.Slot || r.Node == old.Node)
+			newImage := r.ImageDigest != "" && r.ImageDigest != old.ImageDigest
+			return r.Service == old.Service && (r.Slot == old.Slot || r.Node == old.Node || newImage)
 		})
+}
+
+// keepUsedSubnets settles the new subnets that containers are on, which need them until they have gone.
+func (d *Draft) keepUsedSubnets() {
+	for _, subnet := range d.State.Wanted.Subnets {
+		known := slices.ContainsFunc(d.State.Settled.GetSubnets(), func(s *tugv1.Subnet) bool { return s.Network == subnet.Network })
+		used := slices.ContainsFunc(d.State.Containers, func(c *tugv1.Container) bool {
+			return slices.ContainsFunc(c.Replica.Addresses, func(a *tugv1.SlotAddress) bool { return a.Network == subnet.Network })
+		})
+		if used && !known {
+			d.State.Settled = cmp.Or(d.State.Settled, &tugv1.Layout{})
+			d.State.Settled.Subnets = append(d.State.Settled.Subnets, subnet)
+		}
+	}
 }
 
 // mergeSubnets takes each network's subnet from the new layout, unless that

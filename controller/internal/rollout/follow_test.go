@@ -90,3 +90,13 @@ func TestARemovedNodesPortsAreNotRebound(t *testing.T) {
 		t.Errorf("it is bound to %s", got)
 	}
 }
+
+func TestAFirstReleasesDataStaysPinnedWhenItsNodeIsRemoved(t *testing.T) {
+	s := newSim(t)
+	s.deploy(svc("db", "slow", withData))
+	s.remove("a")
+	s.wait(time.Hour)
+	if err := s.begin(Request{Project: projectOf(svc("db", "v1", withData))}); err == nil {
+		t.Errorf("db is placed without its data: %v", s.project.State.Wanted)
+	}
+}

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -81,6 +82,19 @@ func (d *Draft) keepPins(pins []*tugv1.Pin, may func(*tugv1.Container) bool) []*
 			return uses(d.definitionOf(c), c.Replica, pin) && may(c)
 		})
 	})
+}
+
+// keepUsedPins settles the data that a release has written, though none of its containers is left.
+func (d *Draft) keepUsedPins() {
+	for _, pin := range d.State.Wanted.Pins {
+		same := func(p *tugv1.Pin) bool {
+			return p.Node == pin.Node && p.Volume == pin.Volume && p.Path == pin.Path && p.Service == pin.Service && p.Slot == pin.Slot && p.Target == pin.Target
+		}
+		if pin.Used && !slices.ContainsFunc(d.State.Settled.GetPins(), same) {
+			d.State.Settled = cmp.Or(d.State.Settled, &tugv1.Layout{})
+			d.State.Settled.Pins = append(d.State.Settled.Pins, pin)
+		}
+	}
 }
 
 // mayHaveStarted is false only for a container that Docker has refused to

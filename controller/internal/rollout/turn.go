@@ -144,6 +144,10 @@ func (d *Draft) start(t *turn, wanted map[place]bool) {
 	}) {
 		return
 	}
+	// Of two slots that trade nodes, one has to stop first.
+	if next := d.portHolder(t.replica, wanted); !d.Deploying() && next != nil && d.portHolder(next, wanted) == nil {
+		return
+	}
 	c := t.current
 	if c == nil {
 		c = &tugv1.Container{Replica: proto.CloneOf(t.replica)}
@@ -172,6 +176,24 @@ func (d *Draft) start(t *turn, wanted map[place]bool) {
 	if t.finished || d.hasHadItsRun(c) {
 		d.enter(c, tugv1.Phase_PHASE_DONE)
 	}
+}
+
+// portHolder returns the successor of a container that has a replica's host port until that successor takes over, or nil.
+func (d *Draft) portHolder(r *tugv1.Replica, wanted map[place]bool) *tugv1.Replica {
+	if len(r.Bindings) == 0 {
+		return nil
+	}
+	for _, c := range d.State.Containers {
+		if c.Replica.Node != r.Node || slotOf(c.Replica) == slotOf(r) || wanted[placeOf(c.Replica)] || leaving(c) || !portsClash(r, c.Replica) {
+			continue
+		}
+		for _, next := range d.goal().Replicas {
+			if slotOf(next) == slotOf(c.Replica) && next.Node != r.Node {
+				return next
+			}
+		}
+	}
+	return nil
 }
 
 // hasHadItsRun reports whether a new container of a run-once service is not to

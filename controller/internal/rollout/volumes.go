@@ -113,6 +113,11 @@ func (d *Draft) advanceDeletions() {
 func (d *Draft) Reconcile(found []*tugv1.Pin, gone func(*tugv1.Container) bool) {
 	d.supersede()
 	d.State.Containers = slices.DeleteFunc(d.State.Containers, gone)
+	d.LearnOf(found)
+}
+
+// LearnOf pins the data that nodes have beyond a restored state.
+func (d *Draft) LearnOf(found []*tugv1.Pin) {
 	if d.State.Settled == nil {
 		d.State.Settled, d.State.Removed = &tugv1.Layout{}, d.State.Removed || d.State.Release == 0
 	}
@@ -120,8 +125,10 @@ func (d *Draft) Reconcile(found []*tugv1.Pin, gone func(*tugv1.Container) bool) 
 		same := func(known *tugv1.Pin) bool {
 			return known.Node == pin.Node && model.PinName(known) == model.PinName(pin)
 		}
-		if !slices.ContainsFunc(d.State.Settled.Pins, same) {
-			d.State.Settled.Pins = append(d.State.Settled.Pins, pin)
+		for _, layout := range []*tugv1.Layout{d.State.Settled, d.State.Wanted} {
+			if layout != nil && !slices.ContainsFunc(layout.Pins, same) {
+				layout.Pins = append(layout.Pins, pin)
+			}
 		}
 	}
 }
