@@ -96,7 +96,8 @@ func (w *world) checkRestart(p *project, before *tugv1.ProjectState, c *tugv1.Co
 	case !stays && len(now.Placement.GetNodes()) > 1 && w.wasVacating(next.GetNode(), w.began.Add(time.Second)):
 		// It has stood in for another named node, and a deploy sends it back.
 	case !stays && p.state.Wanted != nil && belongsAtHome(now) && slices.ContainsFunc(before.Settled.GetReplicas(), func(r *tugv1.Replica) bool {
-		return r.Node == next.GetNode() && r.Node == goal.Home && belongsAtHome(p.service(before.Settled, r.Service))
+		return r.Node == before.Settled.Home && r.Node != at.node && (r.Node == next.GetNode() || goal.Home == next.GetNode()) &&
+			belongsAtHome(p.service(before.Settled, r.Service))
 	}):
 		// An eviction has parted it from the rest of its project, and a deploy brings it home.
 	case model.HasData(was) && p.forgottenAt.Equal(time.Now()):

@@ -68,6 +68,8 @@ func (w *world) checkStop(p *project, c *tugv1.Container, at place) {
 	launched := w.historyOf(at).launched
 	switch {
 	case next == nil || w.dropped(c, at) || next.Node == at.node || !proto.Equal(was, now) || model.HasData(was) || was.Placement.GetGlobal():
+	case c.Phase == tugv1.Phase_PHASE_STARTING && !w.wasOffline(at.node, launched) && !w.reportedReady(at):
+		// A drain stops one that has had no callers, as its node last described it.
 	case w.wasLost(at.node, launched) || c.Phase == tugv1.Phase_PHASE_STARTING:
 		if !w.relieved(at, func(h *history) time.Time { return h.running }) {
 			w.fail(ruleReturn, "%s is stopped, and its replacement on %s has not started", at, next.Node)
@@ -79,11 +81,17 @@ func (w *world) checkStop(p *project, c *tugv1.Container, at place) {
 	}
 }
 
+func (w *world) reportedReady(at place) bool {
+	return slices.ContainsFunc(w.machine(at.node).shares[at.project].reported.GetContainers(), func(c *tugv1.ContainerStatus) bool {
+		return model.KeyOf(c.Key) == at.Key && c.State == ready
+	})
+}
+
 // silent counts the nodes that are not yet lost, and those of them that have been silent for some time.
 func (w *world) silent(d time.Duration) (silent, all int) {
 	for name, n := range w.nodes {
 		if !n.Lost {
-			if all++; time.Since(w.machine(name).heardAt) >= d || !w.machine(name).joined {
+			if all++; time.Since(w.machine(name).heardAt) >= d {
 				silent++
 			}
 		}
