@@ -56,6 +56,9 @@ func openFolder(dir string) (*folder, error) {
 	return &folder{dir: dir, close: unlock}, err
 }
 
+// HasCluster reports whether a data folder has founded or joined a cluster, or has been restored.
+func HasCluster(dataDir string) bool { return (&folder{dir: dataDir}).has(idFile) }
+
 func (f *folder) path(name string) string { return filepath.Join(f.dir, name) }
 
 func (f *folder) has(name string) bool {
@@ -78,7 +81,7 @@ func (f *folder) checkFit(embedded bool) error {
 }
 
 func (f *folder) removedError() error {
-	return fmt.Errorf("%w; to add this machine again, empty %s and pass --join a token from `tugctl controller token`", ErrRemoved, f.dir)
+	return fmt.Errorf("%w; to add this machine again, empty %s, apart from any `agent` folder, and pass --join a token from `tugctl controller token`", ErrRemoved, f.dir)
 }
 
 func (f *folder) emptyError() error {

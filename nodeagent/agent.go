@@ -50,6 +50,8 @@ type Config struct {
 	// Token returns a join token. It is called only if the node has not joined, or
 	// finds on starting that it has been removed. It may be nil.
 	Token func(context.Context) (string, error)
+	// JoinOnce keeps Token from undoing a removal. It is for one that makes a new token at every call.
+	JoinOnce bool
 	// Logger gets the agent's log. Nil means slog's default.
 	Logger *slog.Logger
 }

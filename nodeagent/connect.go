@@ -74,7 +74,7 @@ func (a *agent) logSessionEnd(err error) {
 // otherwise says why the node is out, but not twice in a row.
 func (a *agent) answerRefusal(ctx context.Context, refusal error) (rejoined bool) {
 	reason := status.Convert(refusal).Message()
-	if a.cfg.Token != nil && !a.wasMember {
+	if a.cfg.Token != nil && !a.cfg.JoinOnce && !a.wasMember {
 		err := a.rejoin(ctx)
 		if err == nil {
 			a.log.Info("joined the cluster again, with a new key")
@@ -87,7 +87,7 @@ func (a *agent) answerRefusal(ctx context.Context, refusal error) (rejoined bool
 	if reason != a.refusal && ctx.Err() == nil {
 		a.refusal = reason
 		a.log.Error("this node is no longer a member of the cluster; its containers go on running. "+
-			"To join again with its data, restart the agent with --join and a new token from `tugctl node token`", "reason", reason)
+			"To join again with its data, restart the agent with --join (beside a controller, --agent-join) and a new token from `tugctl node token`", "reason", reason)
 	}
 	return false
 }

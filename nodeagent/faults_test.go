@@ -161,7 +161,13 @@ func TestExpiryRemovalAndRejoining(t *testing.T) {
 		t.Fatal("the node joined again with its old token")
 	}
 
-	cfg.Token = token(c.address, c.ca, laterSecret)
+	t.Log("nor does a new one that no operator gave it")
+	cfg.Token, cfg.JoinOnce = token(c.address, c.ca, laterSecret), true
+	log, stop := startAgent(t, cfg)
+	hosts.Eventually(t, patience, "the refusal", func() error { return log.has("no longer a member") })
+	stop()
+
+	cfg.JoinOnce = false
 	_, stop = startAgent(t, cfg)
 	receive(t, c.sessions)
 	stop()

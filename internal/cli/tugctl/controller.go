@@ -150,7 +150,7 @@ stops. This is refused if those that remain would have no quorum.`,
 				if _, err := call(cmd.Context(), c, c.controllers().RemoveController, &tugv1.RemoveControllerRequest{Name: args[0]}); err != nil {
 					return err
 				}
-				a.out.linef("Removed the controller %s. Its data folder still holds the cluster's keys, so delete it.", args[0])
+				a.out.linef("Removed the controller %s. Its data folder still holds the cluster's keys, so empty it, apart from any `agent` folder.", args[0])
 				// The removal stands, whatever becomes of this call.
 				if list, err := call(cmd.Context(), c, c.controllers().ListControllers, &tugv1.ListControllersRequest{}); err == nil {
 					a.warnOfQuorum(list)

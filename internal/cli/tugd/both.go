@@ -33,8 +33,8 @@ const (
 // even while the store is down.
 //
 // Two failures end only their own part. A node outlives the removal of the
-// controller beside it, and a controller that has joined others outlives its
-// agent, since they may need its vote.
+// controller beside it. A controller outlives its agent unless it is founding its
+// cluster: others may need its vote, and the agent's mend may be a call to it.
 func (d *daemon) runBoth(ctx context.Context, config controller.Config, agent nodeagent.Config) error {
 	var admin string
 	ready, removed := make(chan struct{}), make(chan struct{})
@@ -50,16 +50,21 @@ func (d *daemon) runBoth(ctx context.Context, config controller.Config, agent no
 	if err := checkIngressPorts(agent); err != nil {
 		return err
 	}
-	agent.Token = func(ctx context.Context) (string, error) {
-		select {
-		case <-ready:
-			return ownToken(ctx, admin)
-		case <-removed:
-			return "", controller.ErrRemoved
-		case <-ctx.Done():
-			return "", ctx.Err()
+	if agent.Token == nil {
+		// Only `tugd dev`, which is of no use without its node, brings a removed one back by itself.
+		agent.JoinOnce = !config.Alone
+		agent.Token = func(ctx context.Context) (string, error) {
+			select {
+			case <-ready:
+				return ownToken(ctx, admin)
+			case <-removed:
+				return "", controller.ErrRemoved
+			case <-ctx.Done():
+				return "", ctx.Err()
+			}
 		}
 	}
+	needed := config.Join != "" || !config.Alone && controller.HasCluster(config.DataDir)
 
 	group, ctx := errgroup.WithContext(ctx)
 	var controllerErr, agentErr error
@@ -72,7 +77,7 @@ func (d *daemon) runBoth(ctx context.Context, config controller.Config, agent no
 		return nil
 	})
 	group.Go(func() error {
-		if agentErr = d.runAgent(ctx, agent); agentErr == nil || config.Join == "" {
+		if agentErr = d.runAgent(ctx, agent); agentErr == nil || !needed {
 			return agentErr
 		}
 		d.log.Error("the agent has stopped, and its controller goes on; mend the cause, and restart tugd", "cause", agentErr)

@@ -1,6 +1,7 @@
 package tugd
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"net"
@@ -39,6 +40,7 @@ admin.yaml in the data folder. Three controllers survive the loss of one.`,
 		pools     []string
 		withAgent bool
 		node      nodeFlags
+		nodeToken string
 	)
 	dataDir := dataDirFlag(cmd, cli.ControllerFolder)
 	flags := cmd.Flags()
@@ -60,6 +62,7 @@ admin.yaml in the data folder. Three controllers survive the loss of one.`,
 	flags.StringVar(&config.ACMECA, "acme-ca", "", "a `file` of CA certificates by which to trust that directory (default: the system's)")
 	flags.BoolVar(&withAgent, "agent", false, "also run a node on this machine")
 	agentFlags := node.flagSet()
+	agentFlags.StringVar(&nodeToken, "agent-join", "", "a `token` from \"tugctl node token\"; needed only to bring the node back after \"tugctl node rm\"")
 	flags.AddFlagSet(agentFlags)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -95,6 +98,12 @@ admin.yaml in the data folder. Three controllers survive the loss of one.`,
 		agent, err := node.config()
 		if err != nil {
 			return err
+		}
+		if nodeToken != "" {
+			if _, err := pki.ParseToken(nodeToken); err != nil {
+				return err
+			}
+			agent.Token = func(context.Context) (string, error) { return nodeToken, nil }
 		}
 		// A cluster that exists must start even while Docker is down.
 		if _, err := os.Stat(config.DataDir); errors.Is(err, fs.ErrNotExist) {

@@ -62,7 +62,7 @@ func TestFlagsAndVariablesBecomeConfigs(t *testing.T) {
 			DataDir: dir, Listen: "[::]:7443", EtcdListen: "127.0.0.1:2379", NodeGrace: 6 * time.Second,
 			ACMEDirectory: "https://acme.invalid/dir", ACMEEmail: "ops@example.com", ACMECA: "ca",
 		},
-		agent: nodeagent.Config{DataDir: beside, Controllers: []string{"127.0.0.1:7443"}, Ingress: ingress("0.0.0.0:80", "0.0.0.0:443", false)},
+		agent: nodeagent.Config{DataDir: beside, JoinOnce: true, Controllers: []string{"127.0.0.1:7443"}, Ingress: ingress("0.0.0.0:80", "0.0.0.0:443", false)},
 	}, {
 		args:  "agent --http-listen :8080",
 		env:   map[string]string{"TUG_INGRESS": "true", "TUG_HTTPS_LISTEN": "[fd00::2]:8443"},
@@ -75,7 +75,7 @@ func TestFlagsAndVariablesBecomeConfigs(t *testing.T) {
 	}, {
 		args:       "controller --agent --listen 192.0.2.1:7443 --name one",
 		controller: controller.Config{DataDir: dir, Listen: "192.0.2.1:7443", EtcdListen: "127.0.0.1:2379", NodeGrace: 6 * time.Second},
-		agent:      nodeagent.Config{DataDir: beside, Name: "one", Controllers: []string{"192.0.2.1:7443"}},
+		agent:      nodeagent.Config{DataDir: beside, Name: "one", JoinOnce: true, Controllers: []string{"192.0.2.1:7443"}},
 		warns:      true,
 	}, {
 		args: "controller --listen 192.0.2.1:1 --advertise a:1 --advertise b:2 --etcd-ca ca --etcd-cert cert --etcd-key key",
@@ -88,7 +88,12 @@ func TestFlagsAndVariablesBecomeConfigs(t *testing.T) {
 			EtcdEndpoints: []string{"https://a", "https://b"}, EtcdCA: "ca", EtcdCert: "cert", EtcdKey: "key",
 			SubnetPools: []netip.Prefix{netip.MustParsePrefix("10.8.0.0/16")},
 		},
-		agent: nodeagent.Config{DataDir: beside, Address: netip.MustParseAddr("192.0.2.1"), Controllers: []string{"192.0.2.1:1"}},
+		agent: nodeagent.Config{DataDir: beside, Address: netip.MustParseAddr("192.0.2.1"), JoinOnce: true, Controllers: []string{"192.0.2.1:1"}},
+	}, {
+		args:       "controller --agent",
+		env:        map[string]string{"TUG_AGENT_JOIN": must(pki.EncodeToken(&tugv1.JoinToken{Addresses: []string{"a:1"}, CaHash: make([]byte, 32), Secret: make([]byte, pki.SecretSize)}))},
+		controller: controller.Config{DataDir: dir, Listen: "127.0.0.1:7443", EtcdListen: "127.0.0.1:2379", NodeGrace: 6 * time.Second},
+		agent:      nodeagent.Config{DataDir: beside, Controllers: []string{"127.0.0.1:7443"}},
 	}, {
 		args:  "agent --address fd00::2",
 		env:   map[string]string{"TUG_LABEL": "ssd,zone=a", "TUG_INGRESS": "false", "TUG_JOIN": ""},
@@ -207,15 +212,19 @@ func TestControllerAndIngressCannotShareAnAddress(t *testing.T) {
 }
 
 func TestOnePartOutlivesTheOtherWhereTheClusterNeedsIt(t *testing.T) {
-	broken := errors.New("broken")
+	broken, used := errors.New("broken"), t.TempDir()
+	if err := os.WriteFile(filepath.Join(used, "controller-id"), nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
 	for _, test := range []struct {
-		name, join            string
+		name, join, dir       string
 		controller, agent     error
 		wantErr, wantSurvivor bool
 	}{
 		{name: "the controller is removed", controller: controller.ErrRemoved, wantSurvivor: true},
 		{name: "the agent of a joined controller fails", join: "token", agent: broken, wantSurvivor: true},
-		{name: "the agent of a lone controller fails", agent: broken, wantErr: true},
+		{name: "the agent of a restarted or restored controller fails", dir: used, agent: broken, wantSurvivor: true},
+		{name: "the agent of a founding controller fails", agent: broken, wantErr: true},
 		{name: "both end", join: "token", controller: controller.ErrRemoved, agent: broken, wantErr: true},
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -232,7 +241,9 @@ func TestOnePartOutlivesTheOtherWhereTheClusterNeedsIt(t *testing.T) {
 				runAgent:      func(ctx context.Context, _ nodeagent.Config) error { return part(ctx, test.agent) },
 			}
 			ended := make(chan error, 1)
-			go func() { ended <- d.runBoth(ctx, controller.Config{Join: test.join}, nodeagent.Config{}) }()
+			go func() {
+				ended <- d.runBoth(ctx, controller.Config{Join: test.join, DataDir: test.dir}, nodeagent.Config{})
+			}()
 			synctest.Wait()
 			survives := len(ended) == 0
 			stop()
