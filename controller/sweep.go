@@ -56,14 +56,10 @@ func sweep(store *blobs.Store, used model.Cargo, now time.Time) error {
 
 // startMirroring keeps this controller's blobs level with those of whichever other one leads.
 func (c *controller) startMirroring(ctx context.Context) (stop func()) {
-	return background(ctx, func(ctx context.Context) {
-		credential, err := c.store.CA.Issue(pki.Identity{Cluster: c.store.ClusterID, Role: pki.RoleController, Name: c.self.Id})
-		if err != nil {
-			c.cfg.Logger.Error("the leader's files and images cannot be copied", "cause", err)
-			return
-		}
-		mirror.Standby{Blobs: c.blobs, Credential: credential, Leader: c.otherLeader, Log: c.cfg.Logger}.Run(ctx)
-	})
+	issue := func() (*pki.Credential, error) {
+		return c.store.CA.Issue(pki.Identity{Cluster: c.store.ClusterID, Role: pki.RoleController, Name: c.self.Id})
+	}
+	return background(ctx, mirror.Standby{Blobs: c.blobs, Issue: issue, Leader: c.otherLeader, Log: c.cfg.Logger}.Run)
 }
 
 // background runs work until ctx ends or stop is called, which waits for it.

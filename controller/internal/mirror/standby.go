@@ -25,8 +25,9 @@ const (
 // Standby is the end of a controller that does not lead.
 type Standby struct {
 	Blobs *blobs.Store
-	// Credential has the role of a controller, and is named by this one's ID.
-	Credential *pki.Credential
+	// Issue makes a credential that has the role of a controller, and is named by this one's ID.
+	// Each connection gets its own, since a controller can stand by for longer than one lasts.
+	Issue func() (*pki.Credential, error)
 	// Leader says where another controller leads, if one does.
 	Leader func(context.Context) (address string, ok bool)
 	Log    *slog.Logger
@@ -49,7 +50,11 @@ func (s Standby) Run(ctx context.Context) {
 
 // follow carries out one leader's orders side by side, so that catching up holds back no deploy. It never returns nil.
 func (s Standby) follow(ctx context.Context, address string) error {
-	config, err := s.Credential.ClientTLS()
+	credential, err := s.Issue()
+	if err != nil {
+		return err
+	}
+	config, err := credential.ClientTLS()
 	if err != nil {
 		return err
 	}
