@@ -25,11 +25,12 @@ const backupPart = 256 << 10
 type backupStream = grpc.ServerStreamingServer[tugv1.BackupResponse]
 
 func (s operatorService) Backup(_ *tugv1.BackupRequest, stream backupStream) error {
-	header := &tugv1.BackupHeader{Cluster: s.term.ClusterID, TakenAt: timestamppb.Now(), SealingKey: s.term.Key.Secret()}
 	dump, err := s.term.Dump(stream.Context())
 	if err != nil {
 		return status.Error(codes.Unavailable, err.Error())
 	}
+	// No release in the dump may be younger than this, or it would pass for one made after the restore.
+	header := &tugv1.BackupHeader{Cluster: s.term.ClusterID, TakenAt: timestamppb.Now(), SealingKey: s.term.Key.Secret()}
 	stock, err := s.gatheredStock(stream.Context(), dump.Cargo)
 	if err != nil {
 		return err
