@@ -190,3 +190,46 @@ func TestARefusedRestoreLeavesNothing(t *testing.T) {
 	_, err = start(t, used).operator.GetProject(t.Context(), &tugv1.GetProjectRequest{Project: "shop"})
 	must(t, err)
 }
+
+func TestARestoredClusterGrowsAndMovesWithItsBlobs(t *testing.T) {
+	t.Parallel()
+	old := start(t, fixed(t))
+	node := old.join(t, "app1")
+	_, err := connect(t, node, &tugv1.Node{})
+	must(t, err)
+	shop := newShipment("shop")
+	_, err = shop.deploy(t, old)
+	must(t, err)
+	backup, _ := old.backup(t)
+	old.stop()
+
+	a, b := fixed(t), fixed(t)
+	_, err = Restore(t.Context(), a, bytes.NewReader(backup))
+	must(t, err)
+	first := start(t, a)
+	b.Join = first.controllerToken(t)
+	second := start(t, b)
+	first.awaitStates(t, "leader standby")
+	all := blobFiles(t, a)
+	awaitBlobs(t, b, all)
+
+	// The leader does not leave with the only copies.
+	incoming := filepath.Join(b.DataDir, "blobs", "incoming")
+	must(t, os.RemoveAll(incoming))
+	eachBlobFile(t, b, os.Remove)
+	wantCode(t, "removing the leader while the standby cannot store", second.remove(t, first), codes.FailedPrecondition)
+
+	// This backup goes through the standby.
+	relayed := *second.admin
+	relayed.Addresses = []string{b.Listen}
+	if again, notices := (&running{operator: tugv1.NewOperatorServiceClient(dial(t, &relayed))}).backup(t); len(again) < len(shop.content) || len(notices) > 0 {
+		t.Errorf("a backup has %d bytes, and the notices %q", len(again), notices)
+	}
+
+	must(t, os.Mkdir(incoming, 0o700))
+	must(t, second.remove(t, first))
+	wantRemoved(t, first.ended())
+	if got := blobFiles(t, b); len(all) != 2 || !slices.Equal(got, all) {
+		t.Errorf("the last controller has %d of %d blobs", len(got), len(all))
+	}
+}

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/pki"
 	"github.com/tugctl/tug/internal/validate"
 )
@@ -20,6 +21,8 @@ import (
 const (
 	minClaim = 20
 	maxJoin  = 8 << 10
+	// handOverPatience ends before tugctl's own. The copying goes on.
+	handOverPatience = 30 * time.Second
 )
 
 type controllerService struct {
@@ -43,7 +46,28 @@ func (s controllerService) ListControllers(ctx context.Context, _ *tugv1.ListCon
 }
 
 func (s controllerService) RemoveController(ctx context.Context, request *tugv1.RemoveControllerRequest) (*tugv1.RemoveControllerResponse, error) {
+	copying, cancel := context.WithTimeout(ctx, handOverPatience)
+	defer cancel()
+	if err := s.keepBlobsOf(copying, request.Name); err != nil {
+		if copying.Err() != nil {
+			err = status.Errorf(codes.Aborted, "the controllers are still copying files and images that only %s may have; try again in a while", request.Name)
+		}
+		return nil, err
+	}
 	return &tugv1.RemoveControllerResponse{}, s.roster.Remove(ctx, s.term, request.Name)
+}
+
+// keepBlobsOf sees to it that a controller which is up takes no blob's last copy with it.
+func (s controllerService) keepBlobsOf(ctx context.Context, name string) error {
+	cargo, err := s.leader.Cargo()
+	if err != nil {
+		return err
+	}
+	stock, err := s.gatheredStock(ctx, cargo)
+	if err != nil || !s.roster.IsSelf(name) {
+		return err
+	}
+	return s.mirrors.HandOver(ctx, model.Cargo{Images: stock.Present})
 }
 
 type memberService struct {

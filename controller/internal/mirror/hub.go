@@ -86,6 +86,23 @@ func (h *Hub) Secure(ctx context.Context, cargo model.Cargo) (notices []string, 
 	return nil, nil
 }
 
+// HandOver is Secure for a leader that is about to be removed, and so must leave a copy behind.
+func (h *Hub) HandOver(ctx context.Context, cargo model.Cargo) error {
+	if isEmpty(cargo) {
+		return nil
+	}
+	outcome, err := h.canvass(ctx, cargo, func(t tally) bool { return t.whole > 0 })
+	switch {
+	case err != nil || outcome.whole > 0:
+		return err
+	case len(outcome.problems) > 0:
+		return status.Errorf(codes.FailedPrecondition, "no other controller has all of the leader's files and images, so it stays; mend %s", outcome.problems[0])
+	case outcome.others:
+		return status.Error(codes.FailedPrecondition, "no other controller is up to take the leader's files and images, so it stays; bring one back first")
+	}
+	return nil
+}
+
 // Gather asks the standbys for what the leader lacks of a cargo. It returns nil
 // when the leader has it all, or has all that it can get. The copying outlasts ctx.
 func (h *Hub) Gather(ctx context.Context, cargo model.Cargo) error {

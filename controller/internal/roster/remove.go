@@ -47,6 +47,11 @@ func (r *Roster) examine(ctx context.Context, roll *store.Roll) []*tugv1.Control
 	return controllers
 }
 
+// IsSelf reports whether name is this controller's.
+func (r *Roster) IsSelf(name string) bool {
+	return r.Now().Controller(r.self.Id).GetName() == name
+}
+
 // Remove takes a controller out of the cluster. If that is the leader, it resigns, so that the next one can do it.
 func (r *Roster) Remove(ctx context.Context, term *store.Term, name string) error {
 	return r.change(ctx, func(ctx context.Context, roll *store.Roll) error {
