@@ -100,3 +100,20 @@ func TestAFirstReleasesDataStaysPinnedWhenItsNodeIsRemoved(t *testing.T) {
 		t.Errorf("db is placed without its data: %v", s.project.State.Wanted)
 	}
 }
+
+func TestAnUnprovenVersionDoesNotTakeALostReplicasAddress(t *testing.T) {
+	s := newSim(t)
+	two := func(s *tugv1.Service) { s.Placement = &tugv1.Placement{Replicas: new(uint32(2))} }
+	s.deploy(svc("web", "v1", rolling, two))
+	s.frozen["b"] = true
+	s.deploy(svc("web", "slow", rolling, two))
+	s.setLost("b", true)
+	s.settle()
+	s.saw("start web.1 slow on a", "start web.2 slow on c")
+	s.frozen["b"] = false
+	s.setLost("b", false)
+	s.wait(0)
+	s.saw()
+	s.wait(time.Hour)
+	s.saw("release 2 failed", "stop web.1 slow on a", "stop web.2 slow on c")
+}

@@ -18,7 +18,7 @@ type turn struct {
 	// It is nil unless the slot rolls.
 	incumbent *tugv1.Container
 	// evicted are on other nodes, and may have the new one's addresses. They stay
-	// in their nodes' plans until it has started, and then stop at once.
+	// in their nodes' plans until it has started, or is ready if it rolls past them, and then stop at once.
 	evicted []*tugv1.Container
 	// finished means that the slot has done this work on another node.
 	finished bool
@@ -70,6 +70,12 @@ func (d *Draft) canOverlap(old *tugv1.Container, r *tugv1.Replica) bool {
 	return rolling && d.definitionOf(old).Container.ContainerName == ""
 }
 
+// rollsPast reports whether an evicted container's successor is a new version, which takes the
+// other address. Should the node return, the old one then serves until the new one has proved itself.
+func (d *Draft) rollsPast(old *tugv1.Container, r *tugv1.Replica) bool {
+	return d.Deploying() && d.rolls(r) && old.Release != d.State.Release && d.canOverlap(old, r) && !d.onlyMoves(r.Service, []*tugv1.Replica{r})
+}
+
 func (d *Draft) rolls(r *tugv1.Replica) bool {
 	return d.service(d.goal(), r.Service).Rollout.GetRolling()
 }
@@ -114,8 +120,12 @@ func (d *Draft) advance(turns []*turn, wanted map[place]bool) {
 		}
 		d.keep(t.current)
 		t.current.Replica.ImageDigest = t.replica.ImageDigest
-		if d.meets(t.current, tugv1.Condition_CONDITION_UNSPECIFIED) {
-			for _, c := range t.evicted {
+		for _, c := range t.evicted {
+			until := tugv1.Condition_CONDITION_UNSPECIFIED
+			if c.Alternate != t.current.Alternate && d.rollsPast(c, t.replica) {
+				until = tugv1.Condition_CONDITION_HEALTHY
+			}
+			if d.meets(t.current, until) {
 				d.enter(c, tugv1.Phase_PHASE_STOPPING)
 			}
 		}
@@ -154,7 +164,7 @@ func (d *Draft) start(t *turn, wanted map[place]bool) {
 		if t.incumbent != nil {
 			c.Alternate = !t.incumbent.Alternate
 		} else if len(t.evicted) > 0 {
-			c.Alternate = t.evicted[0].Alternate
+			c.Alternate = t.evicted[0].Alternate != d.rollsPast(t.evicted[0], t.replica)
 		} else if len(t.others) > 0 {
 			c.Alternate = t.others[len(t.others)-1].Alternate
 		}
