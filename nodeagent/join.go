@@ -27,6 +27,9 @@ const (
 
 var errOldToken = errors.New("the token is the one that the node has joined with")
 
+// HasJoined reports whether a data folder belongs to a node of some cluster.
+func HasJoined(dataDir string) bool { return datadir.HasCredential(dataDir) }
+
 // join trades the configured token for a credential, and saves that.
 func join(ctx context.Context, cfg Config, dir *datadir.Dir) (*pki.Credential, error) {
 	if cfg.Token == nil {

@@ -50,6 +50,11 @@ func (d *daemon) runBoth(ctx context.Context, config controller.Config, agent no
 	if err := checkIngressPorts(agent); err != nil {
 		return err
 	}
+	hasCluster := controller.HasCluster(config.DataDir)
+	if !hasCluster && config.Join == "" && !config.Alone && nodeagent.HasJoined(agent.DataDir) {
+		return fmt.Errorf("%s holds a node of some cluster but no controller, and a new cluster would not know that node; "+
+			"pass --join, or run `tugd restore` first, or run the node alone with `tugd agent --data-dir %s`", config.DataDir, agent.DataDir)
+	}
 	if agent.Token == nil {
 		// Only `tugd dev`, which is of no use without its node, brings a removed one back by itself.
 		agent.JoinOnce = !config.Alone
@@ -64,7 +69,7 @@ func (d *daemon) runBoth(ctx context.Context, config controller.Config, agent no
 			}
 		}
 	}
-	needed := config.Join != "" || !config.Alone && controller.HasCluster(config.DataDir)
+	needed := config.Join != "" || hasCluster && !config.Alone
 
 	group, ctx := errgroup.WithContext(ctx)
 	var controllerErr, agentErr error

@@ -118,6 +118,12 @@ func (d *Dir) KeyFile() string { return filepath.Join(d.path, "join.key") }
 // CredentialFile exists once the node has joined.
 func (d *Dir) CredentialFile() string { return filepath.Join(d.path, "credential.yaml") }
 
+// HasCredential reports whether the folder at path, which need not be open, holds a credential.
+func HasCredential(path string) bool {
+	_, err := os.Stat((&Dir{path: path}).CredentialFile())
+	return err == nil
+}
+
 // PlanFile holds a project's plan and what the agent remembers of its containers.
 func (d *Dir) PlanFile(project string) string {
 	return filepath.Join(d.plans(), FileName(project)+".json")
