@@ -156,7 +156,7 @@ func TestANewerSchemaStopsLeaderStandbyAndJoiner(t *testing.T) {
 	standby := start(t, cfg)
 
 	request := &tugv1.BeginJoinRequest{Controller: &tugv1.ControllerRecord{Name: "old", Addresses: []string{"127.0.0.1:1"}}}
-	if _, err := beginJoin(t, leader.controllerToken(t), request); !strings.Contains(fmt.Sprint(err), "this tugd reads version 0") {
+	if err := beginJoin(t, leader.controllerToken(t), request); !strings.Contains(fmt.Sprint(err), "this tugd reads version 0") {
 		t.Errorf("an older joiner gets %v", err)
 	}
 	_, err := client.Put(t.Context(), "/tug/v1/cluster", `{"schemaVersion":2,"novelty":true}`)

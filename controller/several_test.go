@@ -116,7 +116,7 @@ func grow(t *testing.T, first *running) (second, third *running) {
 }
 
 // beginJoin takes a join's first step, as a controller would that then dies.
-func beginJoin(t *testing.T, text string, request *tugv1.BeginJoinRequest) (*tugv1.BeginJoinResponse, error) {
+func beginJoin(t *testing.T, text string, request *tugv1.BeginJoinRequest) error {
 	t.Helper()
 	token, err := pki.ParseControllerToken(text)
 	must(t, err)
@@ -124,7 +124,8 @@ func beginJoin(t *testing.T, text string, request *tugv1.BeginJoinRequest) (*tug
 	must(t, err)
 	defer conn.Close()
 	request.Secret, request.Claim = token.Secret, rand.Text()
-	return tugv1.NewMemberServiceClient(conn).BeginJoin(t.Context(), request)
+	_, err = tugv1.NewMemberServiceClient(conn).BeginJoin(t.Context(), request)
+	return err
 }
 
 func TestOneControllerGrowsToThreeAndShrinksAgain(t *testing.T) {
@@ -151,7 +152,7 @@ func TestOneControllerGrowsToThreeAndShrinksAgain(t *testing.T) {
 	}
 	hosts.Eventually(t, patience, "admin.yaml to list them all", func() error {
 		if admin, err := pki.LoadCredential(filepath.Join(cfg.DataDir, adminFile)); err != nil || !same(admin.Addresses) {
-			return fmt.Errorf("it does not: %v", err)
+			return fmt.Errorf("it does not: %w", err)
 		}
 		return nil
 	})
@@ -185,7 +186,7 @@ func TestAJoinThatFailsCostsNothingAndCanBeTakenUp(t *testing.T) {
 	request := &tugv1.BeginJoinRequest{
 		SchemaVersion: 1, Controller: &tugv1.ControllerRecord{Name: "second", Addresses: []string{cfg.Listen}, PeerAddress: strings.Replace(cfg.Listen, ":17443", ":17444", 1)},
 	}
-	_, err := beginJoin(t, cfg.Join, request)
+	err := beginJoin(t, cfg.Join, request)
 	must(t, err)
 	must(t, os.WriteFile(filepath.Join(cfg.DataDir, claimFile), []byte(request.Claim), 0o600))
 	first.awaitStates(t, "joining leader")
@@ -237,7 +238,7 @@ func TestRecoveryFromALostQuorum(t *testing.T) {
 	must(t, err)
 	hosts.Eventually(t, patience, "the survivor to name the way out", func() error {
 		if vacancy, err := link.AskVacancy(t.Context(), third.cfg.Listen, config); !strings.Contains(vacancy.GetObstacle(), "tugd recover") {
-			return fmt.Errorf("it says %v, %v", vacancy, err)
+			return fmt.Errorf("it says %v, %w", vacancy, err)
 		}
 		return nil
 	})
