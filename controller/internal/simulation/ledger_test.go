@@ -60,7 +60,8 @@ func (p place) String() string {
 // history holds when each thing last was true of a container.
 type history struct {
 	launched, dismissed, running, ready time.Time
-	// dropped means that its slot had no place in the goal when it was taken out of service.
+	// dropped means that its slot had no place in the goal when it was taken out of service,
+	// or that this was before a restored backup, so that the ledger no longer knows what relieved it.
 	dropped bool
 }
 
@@ -214,6 +215,9 @@ func (w *world) readState(name string, state *tugv1.ProjectState, judge bool) {
 		at := placeOf(name, c.Replica.Node, c.Replica)
 		if c.Phase != earlier[at] {
 			w.note("%s: %s, release %d, alternate %t", at, c.Phase, c.Release, c.Alternate)
+		}
+		if !judge && c.Phase == tugv1.Phase_PHASE_DRAINING {
+			w.historyOf(at).dropped = true
 		}
 		if !judge && !planned(c.Phase) {
 			w.historyOf(at).dismissed = now
