@@ -136,11 +136,12 @@ func (pl *planner) placeGroup(g group, home *node, recorded bool) {
 		!slices.ContainsFunc(g, func(s *service) bool { return pl.ruleOut(s, home) != "" })
 
 	var n *node
-	if !atHome {
+	switch {
+	case !atHome:
 		n = pl.nodeAway(g, home)
-	} else if refuse(home) == "" {
+	case refuse(home) == "":
 		n = home
-	} else {
+	default:
 		n = pl.formerNode(g) // As when it was evicted, and the new home had no room.
 	}
 

@@ -161,11 +161,12 @@ func (d *Draft) start(t *turn, wanted map[place]bool) {
 	c := t.current
 	if c == nil {
 		c = &tugv1.Container{Replica: proto.CloneOf(t.replica)}
-		if t.incumbent != nil {
+		switch {
+		case t.incumbent != nil:
 			c.Alternate = !t.incumbent.Alternate
-		} else if len(t.evicted) > 0 {
+		case len(t.evicted) > 0:
 			c.Alternate = t.evicted[0].Alternate != d.rollsPast(t.evicted[0], t.replica)
-		} else if len(t.others) > 0 {
+		case len(t.others) > 0:
 			c.Alternate = t.others[len(t.others)-1].Alternate
 		}
 	}

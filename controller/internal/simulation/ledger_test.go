@@ -224,7 +224,7 @@ func (w *world) readState(name string, state *tugv1.ProjectState, judge bool) {
 		}
 		if planned(c.Phase) && !planned(earlier[at]) {
 			if w.historyOf(at).launched = now; judge {
-				w.checkLaunch(p, before, c)
+				w.checkLaunch(p, c)
 			}
 		}
 	}

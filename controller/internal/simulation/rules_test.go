@@ -38,7 +38,7 @@ func (w *world) checkRun(m *machine, project string, c *tugv1.ContainerPlan) {
 }
 
 // checkLaunch is called when the leader puts a container in a plan.
-func (w *world) checkLaunch(p *project, before *tugv1.ProjectState, c *tugv1.Container) {
+func (w *world) checkLaunch(p *project, c *tugv1.Container) {
 	at := placeOf(p.state.Name, c.Replica.Node, c.Replica)
 	changed := !proto.Equal(p.service(p.state.Settled, at.Service), p.service(goalOf(p.state), at.Service))
 	if changed && hasImage(p.definitions[c.Release], "missing") {
