@@ -161,8 +161,11 @@ func (w *world) ask(answer proto.Message, args ...string) error {
 // daemonsAreBack is nil if one controller leads, the rest stand by, every node is online and every ingress answers.
 func (w *world) daemonsAreBack() error {
 	for _, n := range w.nodes {
-		if ctl := w.controllerOn(n); exited(n.Agent) || ctl != nil && exited(ctl.Process) {
-			w.t.Fatalf("a daemon on %s has exited by itself", n.Name)
+		if exited(n.Agent) {
+			w.t.Fatalf("the agent on %s has ended by itself: %s", n.Name, n.Agent.Ending())
+		}
+		if ctl := w.controllerOn(n); ctl != nil && exited(ctl.Process) {
+			w.t.Fatalf("the controller on %s has ended by itself: %s", n.Name, ctl.Process.Ending())
 		}
 	}
 	controllers, nodes := &tugv1.ListControllersResponse{}, &tugv1.ListNodesResponse{}

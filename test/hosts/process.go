@@ -129,6 +129,12 @@ func (p *Process) ExitCode() int {
 	return p.cmd.ProcessState.ExitCode()
 }
 
+// Ending waits for the process to end, and names its exit status or the signal that ended it.
+func (p *Process) Ending() string {
+	<-p.done
+	return p.cmd.ProcessState.String()
+}
+
 // Signal sends sig, unless the process has ended.
 func (p *Process) Signal(sig os.Signal) { _ = p.cmd.Process.Signal(sig) }
 
