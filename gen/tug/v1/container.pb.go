@@ -41,7 +41,8 @@ const (
 	MountType_MOUNT_TYPE_SHIPPED MountType = 4
 	// A lasting folder on the node. The source is one of the project's paths.
 	MountType_MOUNT_TYPE_DATA MountType = 5
-	// A volume that belongs to the slot. It has no source.
+	// A volume that belongs to the slot. Its source, if it has one, is a name by which
+	// the slot finds it again at another target.
 	MountType_MOUNT_TYPE_ANONYMOUS MountType = 6
 	// A stored secret, as a read-only file. The source is its name.
 	MountType_MOUNT_TYPE_SECRET MountType = 7
@@ -286,7 +287,9 @@ type ContainerSpec struct {
 	// at zero, and the controller fills them in. In `environment` values, `command`,
 	// `entrypoint` and `healthcheck.test`, a name between two NUL characters stands for
 	// that secret's value, which the node fills in.
-	Secrets       map[string]uint64 `protobuf:"bytes,60,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Secrets map[string]uint64 `protobuf:"bytes,60,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The ports that neighbours dial under another number, in order of protocol and that number.
+	Forwards      []*Forward `protobuf:"bytes,61,rep,name=forwards,proto3" json:"forwards,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -741,6 +744,87 @@ func (x *ContainerSpec) GetSecrets() map[string]uint64 {
 	return nil
 }
 
+func (x *ContainerSpec) GetForwards() []*Forward {
+	if x != nil {
+		return x.Forwards
+	}
+	return nil
+}
+
+// Forward leads the project's other containers from one port of a container to another. It does not
+// apply to the ingress or to published ports, which name the container's own port.
+type Forward struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The port that they dial.
+	Port uint32 `protobuf:"varint,1,opt,name=port,proto3" json:"port,omitempty"`
+	// The container port that answers.
+	Target uint32 `protobuf:"varint,2,opt,name=target,proto3" json:"target,omitempty"`
+	// "tcp" or "udp".
+	Protocol string `protobuf:"bytes,3,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// A node that cannot forward, as when its agent is not root, runs the container all the same.
+	Optional      bool `protobuf:"varint,4,opt,name=optional,proto3" json:"optional,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Forward) Reset() {
+	*x = Forward{}
+	mi := &file_tug_v1_container_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Forward) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Forward) ProtoMessage() {}
+
+func (x *Forward) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_container_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Forward.ProtoReflect.Descriptor instead.
+func (*Forward) Descriptor() ([]byte, []int) {
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Forward) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Forward) GetTarget() uint32 {
+	if x != nil {
+		return x.Target
+	}
+	return 0
+}
+
+func (x *Forward) GetProtocol() string {
+	if x != nil {
+		return x.Protocol
+	}
+	return ""
+}
+
+func (x *Forward) GetOptional() bool {
+	if x != nil {
+		return x.Optional
+	}
+	return false
+}
+
 // Arguments is a command line. It is a message so that empty differs from unset.
 type Arguments struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -752,7 +836,7 @@ type Arguments struct {
 
 func (x *Arguments) Reset() {
 	*x = Arguments{}
-	mi := &file_tug_v1_container_proto_msgTypes[1]
+	mi := &file_tug_v1_container_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +848,7 @@ func (x *Arguments) String() string {
 func (*Arguments) ProtoMessage() {}
 
 func (x *Arguments) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_container_proto_msgTypes[1]
+	mi := &file_tug_v1_container_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +861,7 @@ func (x *Arguments) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Arguments.ProtoReflect.Descriptor instead.
 func (*Arguments) Descriptor() ([]byte, []int) {
-	return file_tug_v1_container_proto_rawDescGZIP(), []int{1}
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Arguments) GetValues() []string {
@@ -829,7 +913,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_tug_v1_container_proto_msgTypes[2]
+	mi := &file_tug_v1_container_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -841,7 +925,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_container_proto_msgTypes[2]
+	mi := &file_tug_v1_container_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -854,7 +938,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_tug_v1_container_proto_rawDescGZIP(), []int{2}
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Mount) GetType() MountType {
@@ -990,7 +1074,7 @@ type Healthcheck struct {
 
 func (x *Healthcheck) Reset() {
 	*x = Healthcheck{}
-	mi := &file_tug_v1_container_proto_msgTypes[3]
+	mi := &file_tug_v1_container_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1002,7 +1086,7 @@ func (x *Healthcheck) String() string {
 func (*Healthcheck) ProtoMessage() {}
 
 func (x *Healthcheck) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_container_proto_msgTypes[3]
+	mi := &file_tug_v1_container_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1015,7 +1099,7 @@ func (x *Healthcheck) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Healthcheck.ProtoReflect.Descriptor instead.
 func (*Healthcheck) Descriptor() ([]byte, []int) {
-	return file_tug_v1_container_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Healthcheck) GetTest() []string {
@@ -1073,7 +1157,7 @@ type HostEntry struct {
 
 func (x *HostEntry) Reset() {
 	*x = HostEntry{}
-	mi := &file_tug_v1_container_proto_msgTypes[4]
+	mi := &file_tug_v1_container_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1085,7 +1169,7 @@ func (x *HostEntry) String() string {
 func (*HostEntry) ProtoMessage() {}
 
 func (x *HostEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_container_proto_msgTypes[4]
+	mi := &file_tug_v1_container_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1098,7 +1182,7 @@ func (x *HostEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostEntry.ProtoReflect.Descriptor instead.
 func (*HostEntry) Descriptor() ([]byte, []int) {
-	return file_tug_v1_container_proto_rawDescGZIP(), []int{4}
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *HostEntry) GetName() string {
@@ -1154,7 +1238,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_tug_v1_container_proto_msgTypes[5]
+	mi := &file_tug_v1_container_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1166,7 +1250,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_container_proto_msgTypes[5]
+	mi := &file_tug_v1_container_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1179,7 +1263,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_tug_v1_container_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Resources) GetMemoryLimit() int64 {
@@ -1302,7 +1386,7 @@ type Ulimit struct {
 
 func (x *Ulimit) Reset() {
 	*x = Ulimit{}
-	mi := &file_tug_v1_container_proto_msgTypes[6]
+	mi := &file_tug_v1_container_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1398,7 @@ func (x *Ulimit) String() string {
 func (*Ulimit) ProtoMessage() {}
 
 func (x *Ulimit) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_container_proto_msgTypes[6]
+	mi := &file_tug_v1_container_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1411,7 @@ func (x *Ulimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ulimit.ProtoReflect.Descriptor instead.
 func (*Ulimit) Descriptor() ([]byte, []int) {
-	return file_tug_v1_container_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Ulimit) GetName() string {
@@ -1364,7 +1448,7 @@ type Logging struct {
 
 func (x *Logging) Reset() {
 	*x = Logging{}
-	mi := &file_tug_v1_container_proto_msgTypes[7]
+	mi := &file_tug_v1_container_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1376,7 +1460,7 @@ func (x *Logging) String() string {
 func (*Logging) ProtoMessage() {}
 
 func (x *Logging) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_container_proto_msgTypes[7]
+	mi := &file_tug_v1_container_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1389,7 +1473,7 @@ func (x *Logging) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Logging.ProtoReflect.Descriptor instead.
 func (*Logging) Descriptor() ([]byte, []int) {
-	return file_tug_v1_container_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Logging) GetDriver() string {
@@ -1433,7 +1517,7 @@ type Attachment struct {
 
 func (x *Attachment) Reset() {
 	*x = Attachment{}
-	mi := &file_tug_v1_container_proto_msgTypes[8]
+	mi := &file_tug_v1_container_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1445,7 +1529,7 @@ func (x *Attachment) String() string {
 func (*Attachment) ProtoMessage() {}
 
 func (x *Attachment) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_container_proto_msgTypes[8]
+	mi := &file_tug_v1_container_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1458,7 +1542,7 @@ func (x *Attachment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attachment.ProtoReflect.Descriptor instead.
 func (*Attachment) Descriptor() ([]byte, []int) {
-	return file_tug_v1_container_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Attachment) GetNetwork() string {
@@ -1539,7 +1623,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_tug_v1_container_proto_msgTypes[9]
+	mi := &file_tug_v1_container_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1551,7 +1635,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_container_proto_msgTypes[9]
+	mi := &file_tug_v1_container_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1564,7 +1648,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_tug_v1_container_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Device) GetSource() string {
@@ -1607,7 +1691,7 @@ type DeviceRequest struct {
 
 func (x *DeviceRequest) Reset() {
 	*x = DeviceRequest{}
-	mi := &file_tug_v1_container_proto_msgTypes[10]
+	mi := &file_tug_v1_container_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1619,7 +1703,7 @@ func (x *DeviceRequest) String() string {
 func (*DeviceRequest) ProtoMessage() {}
 
 func (x *DeviceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_container_proto_msgTypes[10]
+	mi := &file_tug_v1_container_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1632,7 +1716,7 @@ func (x *DeviceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceRequest.ProtoReflect.Descriptor instead.
 func (*DeviceRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_container_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DeviceRequest) GetDriver() string {
@@ -1685,7 +1769,7 @@ type DeviceLimit struct {
 
 func (x *DeviceLimit) Reset() {
 	*x = DeviceLimit{}
-	mi := &file_tug_v1_container_proto_msgTypes[11]
+	mi := &file_tug_v1_container_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1697,7 +1781,7 @@ func (x *DeviceLimit) String() string {
 func (*DeviceLimit) ProtoMessage() {}
 
 func (x *DeviceLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_container_proto_msgTypes[11]
+	mi := &file_tug_v1_container_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1710,7 +1794,7 @@ func (x *DeviceLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeviceLimit.ProtoReflect.Descriptor instead.
 func (*DeviceLimit) Descriptor() ([]byte, []int) {
-	return file_tug_v1_container_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DeviceLimit) GetKind() string {
@@ -1753,7 +1837,7 @@ type Hook struct {
 
 func (x *Hook) Reset() {
 	*x = Hook{}
-	mi := &file_tug_v1_container_proto_msgTypes[12]
+	mi := &file_tug_v1_container_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1765,7 +1849,7 @@ func (x *Hook) String() string {
 func (*Hook) ProtoMessage() {}
 
 func (x *Hook) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_container_proto_msgTypes[12]
+	mi := &file_tug_v1_container_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1778,7 +1862,7 @@ func (x *Hook) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hook.ProtoReflect.Descriptor instead.
 func (*Hook) Descriptor() ([]byte, []int) {
-	return file_tug_v1_container_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_container_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Hook) GetCommand() []string {
@@ -1820,7 +1904,7 @@ var File_tug_v1_container_proto protoreflect.FileDescriptor
 
 const file_tug_v1_container_proto_rawDesc = "" +
 	"\n" +
-	"\x16tug/v1/container.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\"\xd7\x15\n" +
+	"\x16tug/v1/container.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\"\x84\x16\n" +
 	"\rContainerSpec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12+\n" +
 	"\acommand\x18\x02 \x01(\v2\x11.tug.v1.ArgumentsR\acommand\x121\n" +
@@ -1897,7 +1981,8 @@ const file_tug_v1_container_proto_rawDesc = "" +
 	"\bpre_stop\x18: \x03(\v2\f.tug.v1.HookR\apreStop\x12\x1f\n" +
 	"\vmac_address\x18; \x01(\tR\n" +
 	"macAddress\x12<\n" +
-	"\asecrets\x18< \x03(\v2\".tug.v1.ContainerSpec.SecretsEntryR\asecrets\x1a>\n" +
+	"\asecrets\x18< \x03(\v2\".tug.v1.ContainerSpec.SecretsEntryR\asecrets\x12+\n" +
+	"\bforwards\x18= \x03(\v2\x0f.tug.v1.ForwardR\bforwards\x1a>\n" +
 	"\x10EnvironmentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
@@ -1920,7 +2005,12 @@ const file_tug_v1_container_proto_rawDesc = "" +
 	"\fSecretsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01B\a\n" +
-	"\x05_init\"#\n" +
+	"\x05_init\"m\n" +
+	"\aForward\x12\x12\n" +
+	"\x04port\x18\x01 \x01(\rR\x04port\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\rR\x06target\x12\x1a\n" +
+	"\bprotocol\x18\x03 \x01(\tR\bprotocol\x12\x1a\n" +
+	"\boptional\x18\x04 \x01(\bR\boptional\"#\n" +
 	"\tArguments\x12\x16\n" +
 	"\x06values\x18\x01 \x03(\tR\x06values\"\xd5\x03\n" +
 	"\x05Mount\x12%\n" +
@@ -2062,74 +2152,76 @@ func file_tug_v1_container_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_container_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_tug_v1_container_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_tug_v1_container_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_tug_v1_container_proto_goTypes = []any{
 	(MountType)(0),              // 0: tug.v1.MountType
 	(RestartPolicy)(0),          // 1: tug.v1.RestartPolicy
 	(*ContainerSpec)(nil),       // 2: tug.v1.ContainerSpec
-	(*Arguments)(nil),           // 3: tug.v1.Arguments
-	(*Mount)(nil),               // 4: tug.v1.Mount
-	(*Healthcheck)(nil),         // 5: tug.v1.Healthcheck
-	(*HostEntry)(nil),           // 6: tug.v1.HostEntry
-	(*Resources)(nil),           // 7: tug.v1.Resources
-	(*Ulimit)(nil),              // 8: tug.v1.Ulimit
-	(*Logging)(nil),             // 9: tug.v1.Logging
-	(*Attachment)(nil),          // 10: tug.v1.Attachment
-	(*Device)(nil),              // 11: tug.v1.Device
-	(*DeviceRequest)(nil),       // 12: tug.v1.DeviceRequest
-	(*DeviceLimit)(nil),         // 13: tug.v1.DeviceLimit
-	(*Hook)(nil),                // 14: tug.v1.Hook
-	nil,                         // 15: tug.v1.ContainerSpec.EnvironmentEntry
-	nil,                         // 16: tug.v1.ContainerSpec.TmpfsEntry
-	nil,                         // 17: tug.v1.ContainerSpec.LabelsEntry
-	nil,                         // 18: tug.v1.ContainerSpec.SysctlsEntry
-	nil,                         // 19: tug.v1.ContainerSpec.StorageOptEntry
-	nil,                         // 20: tug.v1.ContainerSpec.AnnotationsEntry
-	nil,                         // 21: tug.v1.ContainerSpec.SecretsEntry
-	nil,                         // 22: tug.v1.Logging.OptionsEntry
-	nil,                         // 23: tug.v1.Attachment.DriverOptsEntry
-	nil,                         // 24: tug.v1.DeviceRequest.OptionsEntry
-	nil,                         // 25: tug.v1.Hook.EnvironmentEntry
-	(*durationpb.Duration)(nil), // 26: google.protobuf.Duration
+	(*Forward)(nil),             // 3: tug.v1.Forward
+	(*Arguments)(nil),           // 4: tug.v1.Arguments
+	(*Mount)(nil),               // 5: tug.v1.Mount
+	(*Healthcheck)(nil),         // 6: tug.v1.Healthcheck
+	(*HostEntry)(nil),           // 7: tug.v1.HostEntry
+	(*Resources)(nil),           // 8: tug.v1.Resources
+	(*Ulimit)(nil),              // 9: tug.v1.Ulimit
+	(*Logging)(nil),             // 10: tug.v1.Logging
+	(*Attachment)(nil),          // 11: tug.v1.Attachment
+	(*Device)(nil),              // 12: tug.v1.Device
+	(*DeviceRequest)(nil),       // 13: tug.v1.DeviceRequest
+	(*DeviceLimit)(nil),         // 14: tug.v1.DeviceLimit
+	(*Hook)(nil),                // 15: tug.v1.Hook
+	nil,                         // 16: tug.v1.ContainerSpec.EnvironmentEntry
+	nil,                         // 17: tug.v1.ContainerSpec.TmpfsEntry
+	nil,                         // 18: tug.v1.ContainerSpec.LabelsEntry
+	nil,                         // 19: tug.v1.ContainerSpec.SysctlsEntry
+	nil,                         // 20: tug.v1.ContainerSpec.StorageOptEntry
+	nil,                         // 21: tug.v1.ContainerSpec.AnnotationsEntry
+	nil,                         // 22: tug.v1.ContainerSpec.SecretsEntry
+	nil,                         // 23: tug.v1.Logging.OptionsEntry
+	nil,                         // 24: tug.v1.Attachment.DriverOptsEntry
+	nil,                         // 25: tug.v1.DeviceRequest.OptionsEntry
+	nil,                         // 26: tug.v1.Hook.EnvironmentEntry
+	(*durationpb.Duration)(nil), // 27: google.protobuf.Duration
 }
 var file_tug_v1_container_proto_depIdxs = []int32{
-	3,  // 0: tug.v1.ContainerSpec.command:type_name -> tug.v1.Arguments
-	3,  // 1: tug.v1.ContainerSpec.entrypoint:type_name -> tug.v1.Arguments
-	15, // 2: tug.v1.ContainerSpec.environment:type_name -> tug.v1.ContainerSpec.EnvironmentEntry
-	4,  // 3: tug.v1.ContainerSpec.mounts:type_name -> tug.v1.Mount
-	16, // 4: tug.v1.ContainerSpec.tmpfs:type_name -> tug.v1.ContainerSpec.TmpfsEntry
-	5,  // 5: tug.v1.ContainerSpec.healthcheck:type_name -> tug.v1.Healthcheck
+	4,  // 0: tug.v1.ContainerSpec.command:type_name -> tug.v1.Arguments
+	4,  // 1: tug.v1.ContainerSpec.entrypoint:type_name -> tug.v1.Arguments
+	16, // 2: tug.v1.ContainerSpec.environment:type_name -> tug.v1.ContainerSpec.EnvironmentEntry
+	5,  // 3: tug.v1.ContainerSpec.mounts:type_name -> tug.v1.Mount
+	17, // 4: tug.v1.ContainerSpec.tmpfs:type_name -> tug.v1.ContainerSpec.TmpfsEntry
+	6,  // 5: tug.v1.ContainerSpec.healthcheck:type_name -> tug.v1.Healthcheck
 	1,  // 6: tug.v1.ContainerSpec.restart:type_name -> tug.v1.RestartPolicy
-	17, // 7: tug.v1.ContainerSpec.labels:type_name -> tug.v1.ContainerSpec.LabelsEntry
-	6,  // 8: tug.v1.ContainerSpec.extra_hosts:type_name -> tug.v1.HostEntry
-	7,  // 9: tug.v1.ContainerSpec.resources:type_name -> tug.v1.Resources
-	8,  // 10: tug.v1.ContainerSpec.ulimits:type_name -> tug.v1.Ulimit
-	9,  // 11: tug.v1.ContainerSpec.logging:type_name -> tug.v1.Logging
-	26, // 12: tug.v1.ContainerSpec.stop_grace_period:type_name -> google.protobuf.Duration
-	10, // 13: tug.v1.ContainerSpec.networks:type_name -> tug.v1.Attachment
-	18, // 14: tug.v1.ContainerSpec.sysctls:type_name -> tug.v1.ContainerSpec.SysctlsEntry
-	11, // 15: tug.v1.ContainerSpec.devices:type_name -> tug.v1.Device
-	12, // 16: tug.v1.ContainerSpec.device_requests:type_name -> tug.v1.DeviceRequest
-	19, // 17: tug.v1.ContainerSpec.storage_opt:type_name -> tug.v1.ContainerSpec.StorageOptEntry
-	20, // 18: tug.v1.ContainerSpec.annotations:type_name -> tug.v1.ContainerSpec.AnnotationsEntry
-	14, // 19: tug.v1.ContainerSpec.post_start:type_name -> tug.v1.Hook
-	14, // 20: tug.v1.ContainerSpec.pre_stop:type_name -> tug.v1.Hook
-	21, // 21: tug.v1.ContainerSpec.secrets:type_name -> tug.v1.ContainerSpec.SecretsEntry
-	0,  // 22: tug.v1.Mount.type:type_name -> tug.v1.MountType
-	26, // 23: tug.v1.Healthcheck.interval:type_name -> google.protobuf.Duration
-	26, // 24: tug.v1.Healthcheck.timeout:type_name -> google.protobuf.Duration
-	26, // 25: tug.v1.Healthcheck.start_period:type_name -> google.protobuf.Duration
-	26, // 26: tug.v1.Healthcheck.start_interval:type_name -> google.protobuf.Duration
-	13, // 27: tug.v1.Resources.blkio_limits:type_name -> tug.v1.DeviceLimit
-	22, // 28: tug.v1.Logging.options:type_name -> tug.v1.Logging.OptionsEntry
-	23, // 29: tug.v1.Attachment.driver_opts:type_name -> tug.v1.Attachment.DriverOptsEntry
-	24, // 30: tug.v1.DeviceRequest.options:type_name -> tug.v1.DeviceRequest.OptionsEntry
-	25, // 31: tug.v1.Hook.environment:type_name -> tug.v1.Hook.EnvironmentEntry
-	32, // [32:32] is the sub-list for method output_type
-	32, // [32:32] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	18, // 7: tug.v1.ContainerSpec.labels:type_name -> tug.v1.ContainerSpec.LabelsEntry
+	7,  // 8: tug.v1.ContainerSpec.extra_hosts:type_name -> tug.v1.HostEntry
+	8,  // 9: tug.v1.ContainerSpec.resources:type_name -> tug.v1.Resources
+	9,  // 10: tug.v1.ContainerSpec.ulimits:type_name -> tug.v1.Ulimit
+	10, // 11: tug.v1.ContainerSpec.logging:type_name -> tug.v1.Logging
+	27, // 12: tug.v1.ContainerSpec.stop_grace_period:type_name -> google.protobuf.Duration
+	11, // 13: tug.v1.ContainerSpec.networks:type_name -> tug.v1.Attachment
+	19, // 14: tug.v1.ContainerSpec.sysctls:type_name -> tug.v1.ContainerSpec.SysctlsEntry
+	12, // 15: tug.v1.ContainerSpec.devices:type_name -> tug.v1.Device
+	13, // 16: tug.v1.ContainerSpec.device_requests:type_name -> tug.v1.DeviceRequest
+	20, // 17: tug.v1.ContainerSpec.storage_opt:type_name -> tug.v1.ContainerSpec.StorageOptEntry
+	21, // 18: tug.v1.ContainerSpec.annotations:type_name -> tug.v1.ContainerSpec.AnnotationsEntry
+	15, // 19: tug.v1.ContainerSpec.post_start:type_name -> tug.v1.Hook
+	15, // 20: tug.v1.ContainerSpec.pre_stop:type_name -> tug.v1.Hook
+	22, // 21: tug.v1.ContainerSpec.secrets:type_name -> tug.v1.ContainerSpec.SecretsEntry
+	3,  // 22: tug.v1.ContainerSpec.forwards:type_name -> tug.v1.Forward
+	0,  // 23: tug.v1.Mount.type:type_name -> tug.v1.MountType
+	27, // 24: tug.v1.Healthcheck.interval:type_name -> google.protobuf.Duration
+	27, // 25: tug.v1.Healthcheck.timeout:type_name -> google.protobuf.Duration
+	27, // 26: tug.v1.Healthcheck.start_period:type_name -> google.protobuf.Duration
+	27, // 27: tug.v1.Healthcheck.start_interval:type_name -> google.protobuf.Duration
+	14, // 28: tug.v1.Resources.blkio_limits:type_name -> tug.v1.DeviceLimit
+	23, // 29: tug.v1.Logging.options:type_name -> tug.v1.Logging.OptionsEntry
+	24, // 30: tug.v1.Attachment.driver_opts:type_name -> tug.v1.Attachment.DriverOptsEntry
+	25, // 31: tug.v1.DeviceRequest.options:type_name -> tug.v1.DeviceRequest.OptionsEntry
+	26, // 32: tug.v1.Hook.environment:type_name -> tug.v1.Hook.EnvironmentEntry
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_container_proto_init() }
@@ -2138,14 +2230,14 @@ func file_tug_v1_container_proto_init() {
 		return
 	}
 	file_tug_v1_container_proto_msgTypes[0].OneofWrappers = []any{}
-	file_tug_v1_container_proto_msgTypes[5].OneofWrappers = []any{}
+	file_tug_v1_container_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_container_proto_rawDesc), len(file_tug_v1_container_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1636,7 +1636,9 @@ type GetInputsResponse struct {
 	Secrets []string `protobuf:"bytes,2,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	// The services whose images travelled with the releases that run, with only name,
 	// container.image and deliveries set.
-	Delivered     []*Service `protobuf:"bytes,3,rep,name=delivered,proto3" json:"delivered,omitempty"`
+	Delivered []*Service `protobuf:"bytes,3,rep,name=delivered,proto3" json:"delivered,omitempty"`
+	// The domain under which hosts are generated, as SERVICE.PROJECT.DOMAIN.
+	IngressDomain string `protobuf:"bytes,4,opt,name=ingress_domain,json=ingressDomain,proto3" json:"ingress_domain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1690,6 +1692,13 @@ func (x *GetInputsResponse) GetDelivered() []*Service {
 		return x.Delivered
 	}
 	return nil
+}
+
+func (x *GetInputsResponse) GetIngressDomain() string {
+	if x != nil {
+		return x.IngressDomain
+	}
+	return ""
 }
 
 // FindMissingBlobsRequest names blobs.
@@ -2655,11 +2664,12 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x05nodes\x18\x01 \x03(\v2\f.tug.v1.NodeR\x05nodes\"B\n" +
 	"\x10GetInputsRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x14\n" +
-	"\x05adopt\x18\x02 \x01(\bR\x05adopt\"\xe4\x01\n" +
+	"\x05adopt\x18\x02 \x01(\bR\x05adopt\"\x8b\x02\n" +
 	"\x11GetInputsResponse\x12:\n" +
 	"\x05paths\x18\x01 \x03(\v2$.tug.v1.GetInputsResponse.PathsEntryR\x05paths\x12\x18\n" +
 	"\asecrets\x18\x02 \x03(\tR\asecrets\x12-\n" +
-	"\tdelivered\x18\x03 \x03(\v2\x0f.tug.v1.ServiceR\tdelivered\x1aJ\n" +
+	"\tdelivered\x18\x03 \x03(\v2\x0f.tug.v1.ServiceR\tdelivered\x12%\n" +
+	"\x0eingress_domain\x18\x04 \x01(\tR\ringressDomain\x1aJ\n" +
 	"\n" +
 	"PathsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +

@@ -703,7 +703,10 @@ type Port struct {
 	// The last container port of a range, else zero.
 	TargetEnd uint32 `protobuf:"varint,5,opt,name=target_end,json=targetEnd,proto3" json:"target_end,omitempty"`
 	// "tcp", "udp" or "sctp".
-	Protocol      string `protobuf:"bytes,6,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	Protocol string `protobuf:"bytes,6,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// Placement picks a free host port for a single target, and the replica keeps it from
+	// release to release. A file leaves `published` at zero.
+	Lasting       bool `protobuf:"varint,7,opt,name=lasting,proto3" json:"lasting,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -778,6 +781,13 @@ func (x *Port) GetProtocol() string {
 		return x.Protocol
 	}
 	return ""
+}
+
+func (x *Port) GetLasting() bool {
+	if x != nil {
+		return x.Lasting
+	}
+	return false
 }
 
 // Dependency orders one service after another.
@@ -871,7 +881,13 @@ type Placement struct {
 	// A node may have none of these.
 	ExcludedLabels []string `protobuf:"bytes,6,rep,name=excluded_labels,json=excludedLabels,proto3" json:"excluded_labels,omitempty"`
 	// The most replicas on one node. Zero means no limit.
-	MaxPerNode    uint32 `protobuf:"varint,7,opt,name=max_per_node,json=maxPerNode,proto3" json:"max_per_node,omitempty"`
+	MaxPerNode uint32 `protobuf:"varint,7,opt,name=max_per_node,json=maxPerNode,proto3" json:"max_per_node,omitempty"`
+	// What each replica takes of its node.
+	Reservation *Reservation `protobuf:"bytes,8,opt,name=reservation,proto3" json:"reservation,omitempty"`
+	// Among the nodes that fit, those with the most of these come first.
+	PreferredLabels []string `protobuf:"bytes,9,rep,name=preferred_labels,json=preferredLabels,proto3" json:"preferred_labels,omitempty"`
+	// A node needs one of these, as Go names them. Empty means any.
+	Architectures []string `protobuf:"bytes,10,rep,name=architectures,proto3" json:"architectures,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -955,6 +971,173 @@ func (x *Placement) GetMaxPerNode() uint32 {
 	return 0
 }
 
+func (x *Placement) GetReservation() *Reservation {
+	if x != nil {
+		return x.Reservation
+	}
+	return nil
+}
+
+func (x *Placement) GetPreferredLabels() []string {
+	if x != nil {
+		return x.PreferredLabels
+	}
+	return nil
+}
+
+func (x *Placement) GetArchitectures() []string {
+	if x != nil {
+		return x.Architectures
+	}
+	return nil
+}
+
+// Reservation is a share of a node. Together, a node's reservations never pass its capacity.
+type Reservation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// CPU, in thousandths of a core.
+	Millicores uint64 `protobuf:"varint,1,opt,name=millicores,proto3" json:"millicores,omitempty"`
+	// Memory, in bytes.
+	Memory uint64 `protobuf:"varint,2,opt,name=memory,proto3" json:"memory,omitempty"`
+	// How many GPUs. Each is given to one replica alone.
+	Gpus uint32 `protobuf:"varint,3,opt,name=gpus,proto3" json:"gpus,omitempty"`
+	// Each of those must be of one of these kinds. Empty means any.
+	GpuKinds      []*GpuKind `protobuf:"bytes,4,rep,name=gpu_kinds,json=gpuKinds,proto3" json:"gpu_kinds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Reservation) Reset() {
+	*x = Reservation{}
+	mi := &file_tug_v1_project_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reservation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reservation) ProtoMessage() {}
+
+func (x *Reservation) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
+func (*Reservation) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Reservation) GetMillicores() uint64 {
+	if x != nil {
+		return x.Millicores
+	}
+	return 0
+}
+
+func (x *Reservation) GetMemory() uint64 {
+	if x != nil {
+		return x.Memory
+	}
+	return 0
+}
+
+func (x *Reservation) GetGpus() uint32 {
+	if x != nil {
+		return x.Gpus
+	}
+	return 0
+}
+
+func (x *Reservation) GetGpuKinds() []*GpuKind {
+	if x != nil {
+		return x.GpuKinds
+	}
+	return nil
+}
+
+// GpuKind describes GPUs. In a reservation, a field that is not set matches any.
+type GpuKind struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "nvidia" or "amd".
+	Vendor string `protobuf:"bytes,1,opt,name=vendor,proto3" json:"vendor,omitempty"`
+	// In lower case and without spaces, such as "a100" or "rtx4090".
+	Model string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
+	// Its memory, in bytes. A reservation takes one that has about this much, or more.
+	Memory uint64 `protobuf:"varint,3,opt,name=memory,proto3" json:"memory,omitempty"`
+	// "pcie" or "sxm".
+	Interface     string `protobuf:"bytes,4,opt,name=interface,proto3" json:"interface,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GpuKind) Reset() {
+	*x = GpuKind{}
+	mi := &file_tug_v1_project_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GpuKind) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GpuKind) ProtoMessage() {}
+
+func (x *GpuKind) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GpuKind.ProtoReflect.Descriptor instead.
+func (*GpuKind) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GpuKind) GetVendor() string {
+	if x != nil {
+		return x.Vendor
+	}
+	return ""
+}
+
+func (x *GpuKind) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *GpuKind) GetMemory() uint64 {
+	if x != nil {
+		return x.Memory
+	}
+	return 0
+}
+
+func (x *GpuKind) GetInterface() string {
+	if x != nil {
+		return x.Interface
+	}
+	return ""
+}
+
 // Health is a readiness check that the agent runs. Loaders fill in the defaults.
 type Health struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -982,7 +1165,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_tug_v1_project_proto_msgTypes[6]
+	mi := &file_tug_v1_project_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -994,7 +1177,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[6]
+	mi := &file_tug_v1_project_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1007,7 +1190,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Health) GetType() HealthType {
@@ -1093,14 +1276,17 @@ type Route struct {
 	// Answer 503 instead of proxying.
 	Maintenance bool `protobuf:"varint,8,opt,name=maintenance,proto3" json:"maintenance,omitempty"`
 	// Limits and retries.
-	Http          *HttpOptions `protobuf:"bytes,9,opt,name=http,proto3" json:"http,omitempty"`
+	Http *HttpOptions `protobuf:"bytes,9,opt,name=http,proto3" json:"http,omitempty"`
+	// Other services of the project may have a pooled route for the same host and path. Their replicas
+	// then take its requests together.
+	Pooled        bool `protobuf:"varint,10,opt,name=pooled,proto3" json:"pooled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_tug_v1_project_proto_msgTypes[7]
+	mi := &file_tug_v1_project_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1112,7 +1298,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[7]
+	mi := &file_tug_v1_project_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1125,7 +1311,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Route) GetHosts() []string {
@@ -1191,6 +1377,13 @@ func (x *Route) GetHttp() *HttpOptions {
 	return nil
 }
 
+func (x *Route) GetPooled() bool {
+	if x != nil {
+		return x.Pooled
+	}
+	return false
+}
+
 // HttpOptions bound a route's requests. Zero means no limit.
 type HttpOptions struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1214,7 +1407,7 @@ type HttpOptions struct {
 
 func (x *HttpOptions) Reset() {
 	*x = HttpOptions{}
-	mi := &file_tug_v1_project_proto_msgTypes[8]
+	mi := &file_tug_v1_project_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1226,7 +1419,7 @@ func (x *HttpOptions) String() string {
 func (*HttpOptions) ProtoMessage() {}
 
 func (x *HttpOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[8]
+	mi := &file_tug_v1_project_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1239,7 +1432,7 @@ func (x *HttpOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HttpOptions.ProtoReflect.Descriptor instead.
 func (*HttpOptions) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *HttpOptions) GetMaxBodySize() uint64 {
@@ -1299,7 +1492,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_tug_v1_project_proto_msgTypes[9]
+	mi := &file_tug_v1_project_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1311,7 +1504,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[9]
+	mi := &file_tug_v1_project_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1324,7 +1517,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Rollout) GetRolling() bool {
@@ -1373,7 +1566,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_tug_v1_project_proto_msgTypes[10]
+	mi := &file_tug_v1_project_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1385,7 +1578,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[10]
+	mi := &file_tug_v1_project_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1398,7 +1591,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Volume) GetName() string {
@@ -1489,7 +1682,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_tug_v1_project_proto_msgTypes[11]
+	mi := &file_tug_v1_project_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1501,7 +1694,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[11]
+	mi := &file_tug_v1_project_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1514,7 +1707,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Network) GetName() string {
@@ -1611,7 +1804,7 @@ type AddressPool struct {
 
 func (x *AddressPool) Reset() {
 	*x = AddressPool{}
-	mi := &file_tug_v1_project_proto_msgTypes[12]
+	mi := &file_tug_v1_project_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1623,7 +1816,7 @@ func (x *AddressPool) String() string {
 func (*AddressPool) ProtoMessage() {}
 
 func (x *AddressPool) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[12]
+	mi := &file_tug_v1_project_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1636,7 +1829,7 @@ func (x *AddressPool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddressPool.ProtoReflect.Descriptor instead.
 func (*AddressPool) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AddressPool) GetSubnet() string {
@@ -1683,7 +1876,7 @@ type Path struct {
 
 func (x *Path) Reset() {
 	*x = Path{}
-	mi := &file_tug_v1_project_proto_msgTypes[13]
+	mi := &file_tug_v1_project_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1695,7 +1888,7 @@ func (x *Path) String() string {
 func (*Path) ProtoMessage() {}
 
 func (x *Path) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[13]
+	mi := &file_tug_v1_project_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1708,7 +1901,7 @@ func (x *Path) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Path.ProtoReflect.Descriptor instead.
 func (*Path) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Path) GetName() string {
@@ -1747,7 +1940,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_tug_v1_project_proto_msgTypes[14]
+	mi := &file_tug_v1_project_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1759,7 +1952,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[14]
+	mi := &file_tug_v1_project_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1772,7 +1965,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Delivery) GetPlatform() string {
@@ -1813,7 +2006,7 @@ type Login struct {
 
 func (x *Login) Reset() {
 	*x = Login{}
-	mi := &file_tug_v1_project_proto_msgTypes[15]
+	mi := &file_tug_v1_project_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1825,7 +2018,7 @@ func (x *Login) String() string {
 func (*Login) ProtoMessage() {}
 
 func (x *Login) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[15]
+	mi := &file_tug_v1_project_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1838,7 +2031,7 @@ func (x *Login) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Login.ProtoReflect.Descriptor instead.
 func (*Login) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Login) GetRegistry() string {
@@ -1907,7 +2100,7 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\n" +
 	"deliveries\x18\n" +
 	" \x03(\v2\x10.tug.v1.DeliveryR\n" +
-	"deliveries\"\xb5\x01\n" +
+	"deliveries\"\xcf\x01\n" +
 	"\x04Port\x12\x17\n" +
 	"\ahost_ip\x18\x01 \x01(\tR\x06hostIp\x12\x1c\n" +
 	"\tpublished\x18\x02 \x01(\rR\tpublished\x12#\n" +
@@ -1915,13 +2108,14 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\x06target\x18\x04 \x01(\rR\x06target\x12\x1d\n" +
 	"\n" +
 	"target_end\x18\x05 \x01(\rR\ttargetEnd\x12\x1a\n" +
-	"\bprotocol\x18\x06 \x01(\tR\bprotocol\"\x8d\x01\n" +
+	"\bprotocol\x18\x06 \x01(\tR\bprotocol\x12\x18\n" +
+	"\alasting\x18\a \x01(\bR\alasting\"\x8d\x01\n" +
 	"\n" +
 	"Dependency\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12/\n" +
 	"\tcondition\x18\x02 \x01(\x0e2\x11.tug.v1.ConditionR\tcondition\x12\x1a\n" +
 	"\boptional\x18\x03 \x01(\bR\boptional\x12\x18\n" +
-	"\arestart\x18\x04 \x01(\bR\arestart\"\xf1\x01\n" +
+	"\arestart\x18\x04 \x01(\bR\arestart\"\xf9\x02\n" +
 	"\tPlacement\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x12\x16\n" +
 	"\x06labels\x18\x02 \x03(\tR\x06labels\x12\x16\n" +
@@ -1930,8 +2124,24 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\x0eexcluded_nodes\x18\x05 \x03(\tR\rexcludedNodes\x12'\n" +
 	"\x0fexcluded_labels\x18\x06 \x03(\tR\x0eexcludedLabels\x12 \n" +
 	"\fmax_per_node\x18\a \x01(\rR\n" +
-	"maxPerNodeB\v\n" +
-	"\t_replicas\"\xc8\x02\n" +
+	"maxPerNode\x125\n" +
+	"\vreservation\x18\b \x01(\v2\x13.tug.v1.ReservationR\vreservation\x12)\n" +
+	"\x10preferred_labels\x18\t \x03(\tR\x0fpreferredLabels\x12$\n" +
+	"\rarchitectures\x18\n" +
+	" \x03(\tR\rarchitecturesB\v\n" +
+	"\t_replicas\"\x87\x01\n" +
+	"\vReservation\x12\x1e\n" +
+	"\n" +
+	"millicores\x18\x01 \x01(\x04R\n" +
+	"millicores\x12\x16\n" +
+	"\x06memory\x18\x02 \x01(\x04R\x06memory\x12\x12\n" +
+	"\x04gpus\x18\x03 \x01(\rR\x04gpus\x12,\n" +
+	"\tgpu_kinds\x18\x04 \x03(\v2\x0f.tug.v1.GpuKindR\bgpuKinds\"m\n" +
+	"\aGpuKind\x12\x16\n" +
+	"\x06vendor\x18\x01 \x01(\tR\x06vendor\x12\x14\n" +
+	"\x05model\x18\x02 \x01(\tR\x05model\x12\x16\n" +
+	"\x06memory\x18\x03 \x01(\x04R\x06memory\x12\x1c\n" +
+	"\tinterface\x18\x04 \x01(\tR\tinterface\"\xc8\x02\n" +
 	"\x06Health\x12&\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x12.tug.v1.HealthTypeR\x04type\x12\x12\n" +
 	"\x04port\x18\x02 \x01(\rR\x04port\x12\x12\n" +
@@ -1941,7 +2151,7 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\binterval\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\binterval\x123\n" +
 	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x18\n" +
 	"\aretries\x18\b \x01(\rR\aretries\x12<\n" +
-	"\fstart_period\x18\t \x01(\v2\x19.google.protobuf.DurationR\vstartPeriod\"\x89\x02\n" +
+	"\fstart_period\x18\t \x01(\v2\x19.google.protobuf.DurationR\vstartPeriod\"\xa1\x02\n" +
 	"\x05Route\x12\x14\n" +
 	"\x05hosts\x18\x01 \x03(\tR\x05hosts\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
@@ -1953,7 +2163,9 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"key_secret\x18\x06 \x01(\tR\tkeySecret\x12\x14\n" +
 	"\x05nodes\x18\a \x03(\tR\x05nodes\x12 \n" +
 	"\vmaintenance\x18\b \x01(\bR\vmaintenance\x12'\n" +
-	"\x04http\x18\t \x01(\v2\x13.tug.v1.HttpOptionsR\x04http\"\xa9\x02\n" +
+	"\x04http\x18\t \x01(\v2\x13.tug.v1.HttpOptionsR\x04http\x12\x16\n" +
+	"\x06pooled\x18\n" +
+	" \x01(\bR\x06pooled\"\xa9\x02\n" +
 	"\vHttpOptions\x12\"\n" +
 	"\rmax_body_size\x18\x01 \x01(\x04R\vmaxBodySize\x12<\n" +
 	"\fread_timeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\vreadTimeout\x12<\n" +
@@ -2071,7 +2283,7 @@ func file_tug_v1_project_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_project_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_tug_v1_project_proto_goTypes = []any{
 	(NetworkMode)(0),            // 0: tug.v1.NetworkMode
 	(PullPolicy)(0),             // 1: tug.v1.PullPolicy
@@ -2085,66 +2297,70 @@ var file_tug_v1_project_proto_goTypes = []any{
 	(*Port)(nil),                // 9: tug.v1.Port
 	(*Dependency)(nil),          // 10: tug.v1.Dependency
 	(*Placement)(nil),           // 11: tug.v1.Placement
-	(*Health)(nil),              // 12: tug.v1.Health
-	(*Route)(nil),               // 13: tug.v1.Route
-	(*HttpOptions)(nil),         // 14: tug.v1.HttpOptions
-	(*Rollout)(nil),             // 15: tug.v1.Rollout
-	(*Volume)(nil),              // 16: tug.v1.Volume
-	(*Network)(nil),             // 17: tug.v1.Network
-	(*AddressPool)(nil),         // 18: tug.v1.AddressPool
-	(*Path)(nil),                // 19: tug.v1.Path
-	(*Delivery)(nil),            // 20: tug.v1.Delivery
-	(*Login)(nil),               // 21: tug.v1.Login
-	nil,                         // 22: tug.v1.Volume.DriverOptsEntry
-	nil,                         // 23: tug.v1.Volume.LabelsEntry
-	nil,                         // 24: tug.v1.Network.DriverOptsEntry
-	nil,                         // 25: tug.v1.Network.LabelsEntry
-	nil,                         // 26: tug.v1.Network.IpamOptionsEntry
-	nil,                         // 27: tug.v1.AddressPool.AuxAddressesEntry
-	(*ContainerSpec)(nil),       // 28: tug.v1.ContainerSpec
-	(*durationpb.Duration)(nil), // 29: google.protobuf.Duration
+	(*Reservation)(nil),         // 12: tug.v1.Reservation
+	(*GpuKind)(nil),             // 13: tug.v1.GpuKind
+	(*Health)(nil),              // 14: tug.v1.Health
+	(*Route)(nil),               // 15: tug.v1.Route
+	(*HttpOptions)(nil),         // 16: tug.v1.HttpOptions
+	(*Rollout)(nil),             // 17: tug.v1.Rollout
+	(*Volume)(nil),              // 18: tug.v1.Volume
+	(*Network)(nil),             // 19: tug.v1.Network
+	(*AddressPool)(nil),         // 20: tug.v1.AddressPool
+	(*Path)(nil),                // 21: tug.v1.Path
+	(*Delivery)(nil),            // 22: tug.v1.Delivery
+	(*Login)(nil),               // 23: tug.v1.Login
+	nil,                         // 24: tug.v1.Volume.DriverOptsEntry
+	nil,                         // 25: tug.v1.Volume.LabelsEntry
+	nil,                         // 26: tug.v1.Network.DriverOptsEntry
+	nil,                         // 27: tug.v1.Network.LabelsEntry
+	nil,                         // 28: tug.v1.Network.IpamOptionsEntry
+	nil,                         // 29: tug.v1.AddressPool.AuxAddressesEntry
+	(*ContainerSpec)(nil),       // 30: tug.v1.ContainerSpec
+	(*durationpb.Duration)(nil), // 31: google.protobuf.Duration
 }
 var file_tug_v1_project_proto_depIdxs = []int32{
 	8,  // 0: tug.v1.Project.services:type_name -> tug.v1.Service
-	16, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
-	17, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
+	18, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
+	19, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
 	0,  // 3: tug.v1.Project.network_mode:type_name -> tug.v1.NetworkMode
 	7,  // 4: tug.v1.Project.secrets:type_name -> tug.v1.Secret
-	19, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
-	21, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
-	28, // 7: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
+	21, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
+	23, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
+	30, // 7: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
 	9,  // 8: tug.v1.Service.ports:type_name -> tug.v1.Port
 	1,  // 9: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
 	10, // 10: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
 	11, // 11: tug.v1.Service.placement:type_name -> tug.v1.Placement
-	12, // 12: tug.v1.Service.health:type_name -> tug.v1.Health
-	13, // 13: tug.v1.Service.routes:type_name -> tug.v1.Route
-	15, // 14: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
-	20, // 15: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
+	14, // 12: tug.v1.Service.health:type_name -> tug.v1.Health
+	15, // 13: tug.v1.Service.routes:type_name -> tug.v1.Route
+	17, // 14: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
+	22, // 15: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
 	2,  // 16: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
-	3,  // 17: tug.v1.Health.type:type_name -> tug.v1.HealthType
-	29, // 18: tug.v1.Health.interval:type_name -> google.protobuf.Duration
-	29, // 19: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
-	29, // 20: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
-	4,  // 21: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
-	14, // 22: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
-	29, // 23: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
-	29, // 24: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
-	29, // 25: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
-	29, // 26: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
-	22, // 27: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
-	23, // 28: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
-	24, // 29: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
-	25, // 30: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
-	18, // 31: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
-	26, // 32: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
-	27, // 33: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
-	5,  // 34: tug.v1.Path.kind:type_name -> tug.v1.PathKind
-	35, // [35:35] is the sub-list for method output_type
-	35, // [35:35] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	12, // 17: tug.v1.Placement.reservation:type_name -> tug.v1.Reservation
+	13, // 18: tug.v1.Reservation.gpu_kinds:type_name -> tug.v1.GpuKind
+	3,  // 19: tug.v1.Health.type:type_name -> tug.v1.HealthType
+	31, // 20: tug.v1.Health.interval:type_name -> google.protobuf.Duration
+	31, // 21: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
+	31, // 22: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
+	4,  // 23: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
+	16, // 24: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
+	31, // 25: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
+	31, // 26: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
+	31, // 27: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
+	31, // 28: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
+	24, // 29: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
+	25, // 30: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
+	26, // 31: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
+	27, // 32: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
+	20, // 33: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
+	28, // 34: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
+	29, // 35: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
+	5,  // 36: tug.v1.Path.kind:type_name -> tug.v1.PathKind
+	37, // [37:37] is the sub-list for method output_type
+	37, // [37:37] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_project_proto_init() }
@@ -2160,7 +2376,7 @@ func file_tug_v1_project_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_project_proto_rawDesc), len(file_tug_v1_project_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   22,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
