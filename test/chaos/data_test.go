@@ -65,7 +65,7 @@ func keepsData(w *world, e *episode) error {
 		}
 	}
 	if e.unsettled != nil {
-		return nil // The database may not be there to ask, and the run fails anyway.
+		return nil //nolint:nilerr // The database may not be there to ask, and the run fails anyway.
 	}
 	paths, fresh := w.ledger.due(e.last)
 	w.tally["writes acknowledged and read back"] += fresh
