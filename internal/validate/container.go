@@ -37,6 +37,7 @@ func checkContainer(s scope, c *tugv1.ContainerSpec, all index) {
 	checkHooks(s.at("post_start"), c.GetPostStart())
 	checkHooks(s.at("pre_stop"), c.GetPreStop())
 	checkExpose(s.at("expose"), c.GetExpose())
+	checkForwards(s.at("forwards"), c)
 	checkMounts(s, c, all)
 	checkReferences(s, c, all)
 	checkHealthcheck(s.at("healthcheck"), c.GetHealthcheck())

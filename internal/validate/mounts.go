@@ -14,10 +14,15 @@ var propagations = []string{"private", "rprivate", "shared", "rshared", "slave",
 func checkMounts(s scope, c *tugv1.ContainerSpec, all index) {
 	ordered(s.at("volumes"), c.GetMounts(), (*tugv1.Mount).GetTarget)
 	targets := map[string]bool{}
+	var slotVolumes []string
 	for _, m := range c.GetMounts() {
+		if m.GetType() == tugv1.MountType_MOUNT_TYPE_ANONYMOUS && m.GetSource() != "" {
+			slotVolumes = append(slotVolumes, m.GetSource())
+		}
 		targets[m.GetTarget()] = true
 		checkMount(s.at("volumes"), m, all)
 	}
+	s.at("volumes").set(slotVolumeName, slotVolumes)
 	for _, target := range slices.Sorted(maps.Keys(c.GetTmpfs())) {
 		checkTarget(s.at("tmpfs"), target)
 		if targets[target] {
@@ -62,10 +67,6 @@ func checkMount(s scope, m *tugv1.Mount, all index) {
 		}
 		if sub := m.GetSubpath(); path.IsAbs(sub) || strings.HasPrefix(path.Clean(sub)+"/", "../") {
 			s.failf("the subpath %q leaves the volume; write a relative path inside it", sub)
-		}
-	case tugv1.MountType_MOUNT_TYPE_ANONYMOUS:
-		if m.GetSource() != "" {
-			s.failf("the anonymous volume on %q has a source; remove it", m.GetTarget())
 		}
 	case tugv1.MountType_MOUNT_TYPE_BIND:
 		if !path.IsAbs(m.GetSource()) {

@@ -32,6 +32,11 @@ var (
 		`use letters, digits and "_", with "-" or "." between them`}
 	volumeName = grammar{"volume name", 255, regexp.MustCompile(`^[A-Za-z0-9][\w.-]+$`),
 		`use two or more letters, digits, "-", "_" and ".", starting with a letter or digit`}
+	slotVolumeName = grammar{"volume name", maxName, regexp.MustCompile(`^\w[\w.-]*$`),
+		`use letters, digits, "-", "_" and "."`}
+	// It leaves room for a service's and a project's name before it.
+	ingressDomain = grammar{"domain", maxHostName - 2*(maxName+1), regexp.MustCompile(`^(` + dnsLabel + `\.)*[a-z]([a-z0-9-]{0,61}[a-z0-9])?$`),
+		`write a name such as apps.example.com, with no wildcard, scheme or port`}
 	fileKey = grammar{"key", 128, regexp.MustCompile(`^[\w.-]+$`),
 		`use letters, digits, "-", "_" and "."`}
 	hostName = grammar{"host name", maxHostName, regexp.MustCompile(`^\w[\w-]*(\.[\w-]+)*\.?$`),
@@ -82,6 +87,9 @@ func NodeName(name string) error { return nodeName.check(name) }
 
 // Label checks a node's label, such as "ssd" or "zone=a".
 func Label(label string) error { return nodeLabel.check(label) }
+
+// IngressDomain checks the domain under which hosts are generated.
+func IngressDomain(domain string) error { return ingressDomain.check(domain) }
 
 // set checks a list of names in which order means nothing.
 func (s scope) set(g grammar, names []string) {

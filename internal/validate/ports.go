@@ -52,6 +52,10 @@ func checkPorts(s scope, ports []*tugv1.Port) {
 			s.failf("%q is not a protocol; use tcp, udp or sctp", p.GetProtocol())
 		}
 		s.portRange(p.GetTarget(), p.GetTargetEnd())
+		if p.GetLasting() && (p.GetPublished() != 0 || p.GetPublishedEnd() != 0 || p.GetTargetEnd() != 0) {
+			s.failf("the lasting port for %d has a host port or a range; give it one container port alone", p.GetTarget())
+			continue
+		}
 		if p.GetPublished() == 0 && p.GetPublishedEnd() == 0 {
 			continue
 		}

@@ -108,7 +108,7 @@ func checkRoute(s scope, r *tugv1.Route) {
 	}
 }
 
-// checkRouteClashes sees that each request has one route, and each host one
+// checkRouteClashes sees that each request has one route or pool, and each host one
 // source of its certificate.
 func checkRouteClashes(s scope, services []*tugv1.Service) {
 	type prefix struct{ host, path string }
@@ -116,7 +116,11 @@ func checkRouteClashes(s scope, services []*tugv1.Service) {
 		mode tugv1.TlsMode
 		keyPair
 	}
-	owners, settings := map[prefix]string{}, map[string]setting{}
+	type owner struct {
+		service string
+		route   *tugv1.Route
+	}
+	owners, settings := map[prefix]owner{}, map[string]setting{}
 	for _, service := range services {
 		s := s.of(service.GetName()).at("x-tug.ingress")
 		for _, r := range service.GetRoutes() {
@@ -125,13 +129,17 @@ func checkRouteClashes(s scope, services []*tugv1.Service) {
 			}
 			own := setting{r.GetTls(), keyPairOf(r)}
 			for _, host := range r.GetHosts() {
-				if owner, taken := owners[prefix{host, r.GetPath()}]; taken {
-					s.failf("%s%s is already routed to %s; change the host or the path", host, r.GetPath(), owner)
+				switch last, taken := owners[prefix{host, r.GetPath()}]; {
+				case !taken:
+				case !r.GetPooled() || !last.route.GetPooled() || last.service == service.GetName():
+					s.failf("%s%s is already routed to %s; change the host or the path", host, r.GetPath(), last.service)
+				case r.GetMaintenance() != last.route.GetMaintenance() || !slices.Equal(r.GetNodes(), last.route.GetNodes()):
+					s.failf("it shares %s%s with %s; use the same nodes and maintenance in both", host, r.GetPath(), last.service)
 				}
 				if other, seen := settings[host]; seen && other != own {
 					s.at("tls").failf("another route gives %s another setting; use the same tls, cert and key in both", host)
 				}
-				owners[prefix{host, r.GetPath()}], settings[host] = service.GetName(), own
+				owners[prefix{host, r.GetPath()}], settings[host] = owner{service.GetName(), r}, own
 			}
 		}
 	}
