@@ -62,6 +62,9 @@ type Config struct {
 	// PublicOverlay lets the overlay, which is not encrypted, run between public addresses.
 	PublicOverlay bool
 
+	// IngressDomain is the domain under which clients generate hosts. It defaults to localhost.
+	IngressDomain string
+
 	// NodeGrace is how long a node may be silent before its replicas without data start elsewhere. It defaults to 6 seconds.
 	NodeGrace time.Duration
 

@@ -98,5 +98,5 @@ func (c *controller) takeOver(ctx context.Context, term *store.Term) (*leader.Le
 	if c.cfg.PublicOverlay {
 		cluster.AllowPublicOverlay()
 	}
-	return leader.New(term, snapshot, certificates, cluster, leader.Settings{NodeGrace: c.cfg.NodeGrace, Log: c.cfg.Logger}), nil
+	return leader.New(term, snapshot, certificates, cluster, leader.Settings{IngressDomain: c.cfg.IngressDomain, NodeGrace: c.cfg.NodeGrace, Log: c.cfg.Logger}), nil
 }

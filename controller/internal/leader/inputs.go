@@ -11,7 +11,7 @@ import (
 
 // Inputs returns what the cluster adds to a project's file.
 func (l *Leader) Inputs(name string, adopting bool) (*tugv1.GetInputsResponse, error) {
-	inputs := &tugv1.GetInputsResponse{Paths: map[string]tugv1.PathKind{}}
+	inputs := &tugv1.GetInputsResponse{Paths: map[string]tugv1.PathKind{}, IngressDomain: l.domain}
 	return inputs, l.locked(func() error {
 		inputs.Secrets = slices.Sorted(maps.Keys(l.secrets[name]))
 		var state *tugv1.ProjectState

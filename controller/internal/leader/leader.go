@@ -40,6 +40,8 @@ type Leader struct {
 
 	inbox inbox
 	certs *certs.Manager
+	// domain is Settings.IngressDomain.
+	domain string
 
 	mu       sync.Mutex
 	cluster  *placement.Cluster
@@ -71,7 +73,9 @@ type Leader struct {
 type Settings struct {
 	// NodeGrace is how long a node may be silent before it is lost. Zero means the default.
 	NodeGrace time.Duration
-	Log       *slog.Logger
+	// IngressDomain is the domain of generated hosts. Empty means localhost.
+	IngressDomain string
+	Log           *slog.Logger
 }
 
 // New returns a leader that starts from what etcd holds, and fills an empty cluster with it. Nothing moves until Run.
@@ -79,6 +83,7 @@ func New(term *store.Term, stored *store.Snapshot, certificates *certs.Manager, 
 	l := &Leader{
 		term: term, log: settings.Log, certs: certificates,
 		inbox:    newInbox(),
+		domain:   cmp.Or(settings.IngressDomain, "localhost"),
 		cluster:  cluster,
 		nodes:    map[string]*node{},
 		projects: map[string]*project{},

@@ -60,6 +60,7 @@ admin.yaml in the data folder. Three controllers survive the loss of one.`,
 	flags.StringVar(&config.ACMEDirectory, "acme-directory", "", "the `URL` of the ACME directory to order certificates from (default: Let's Encrypt)")
 	flags.StringVar(&config.ACMEEmail, "acme-email", "", "a contact `address` for the ACME account")
 	flags.StringVar(&config.ACMECA, "acme-ca", "", "a `file` of CA certificates by which to trust that directory (default: the system's)")
+	domain := ingressDomainFlag(flags)
 	flags.BoolVar(&withAgent, "agent", false, "also run a node on this machine")
 	agentFlags := node.flagSet()
 	agentFlags.StringVar(&nodeToken, "agent-join", "", "a `token` from \"tugctl node token\"; needed only to bring the node back after \"tugctl node rm\"")
@@ -81,6 +82,9 @@ admin.yaml in the data folder. Three controllers survive the loss of one.`,
 			return cli.Usagef("--node-grace must be at least 3s, which is when a silent node counts as offline")
 		}
 		if err := checkACME(config); err != nil {
+			return err
+		}
+		if config.IngressDomain, err = domain(); err != nil {
 			return err
 		}
 		if config.SubnetPools, err = parsePools(pools); err != nil {

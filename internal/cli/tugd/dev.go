@@ -23,6 +23,7 @@ every certificate from the cluster's local CA.`,
 	}
 	dataDir := dataDirFlag(cmd, cli.DevFolder)
 	listen := cmd.Flags().String("listen", defaultListen, "the loopback `HOST:PORT` to serve tugctl on")
+	domain := ingressDomainFlag(cmd.Flags())
 	var listeners ingressFlags
 	listeners.register(cmd.Flags(), "127.0.0.1:7080", "127.0.0.1:7444")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -47,6 +48,9 @@ every certificate from the cluster's local CA.`,
 		}
 		ingress.StopWithAgent = true
 		config := controller.Config{Listen: net.JoinHostPort(host, strconv.Itoa(int(port))), EtcdListen: "127.0.0.1:0", Alone: true, LocalCertificates: true}
+		if config.IngressDomain, err = domain(); err != nil {
+			return err
+		}
 		if config.DataDir, err = dataDir(); err != nil {
 			return err
 		}
