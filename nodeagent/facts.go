@@ -90,7 +90,7 @@ func (a *agent) refreshHello(ctx context.Context) {
 	hello, complete := a.hello(ctx)
 	a.facts.update(func(f *facts) {
 		if !complete && f.hello != nil {
-			hello.Routes = f.hello.GetRoutes()
+			hello.Routes, hello.Addresses = f.hello.GetRoutes(), f.hello.GetAddresses()
 		}
 		f.hello = hello
 	})
@@ -119,7 +119,7 @@ func (a *agent) refreshCompose(ctx context.Context) (ok bool) {
 	return err == nil
 }
 
-// hello describes the node as well as it can, and says whether its routes are complete.
+// hello describes the node as well as it can, and says whether its routes and addresses are complete.
 func (a *agent) hello(ctx context.Context) (hello *tugv1.Node, complete bool) {
 	hello = &tugv1.Node{
 		Labels:         slices.Compact(slices.Sorted(slices.Values(a.cfg.Labels))),
@@ -146,5 +146,7 @@ func (a *agent) hello(ctx context.Context) (hello *tugv1.Node, complete bool) {
 		own[n.Subnet] = true
 	}
 	hello.Routes = slices.DeleteFunc(routes, func(route string) bool { return own[route] })
-	return hello, routesErr == nil && networksErr == nil
+	addresses, addressesErr := bindableAddresses(own)
+	hello.Addresses = addresses
+	return hello, routesErr == nil && networksErr == nil && addressesErr == nil
 }

@@ -58,7 +58,8 @@ func (pl *planner) bind(replicas []*tugv1.Replica, following bool) {
 		}
 		b.bound.add(claims...)
 	}
-	// Written ports win over spare ones, and old spare ones over new.
+	// Written ports win over lasting and spare ones, and old ones of those over new.
+	b.bindLasting(replicas, failed)
 	for _, r := range replicas {
 		if failed[r] == "" {
 			b.keepSpares(r)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 )
 
 // data is something pinned, as one service sees it.
@@ -87,6 +88,9 @@ func (pl *planner) pinnedData(s *service) (all []data) {
 func (s *service) slotData(target string) data {
 	if target == "" {
 		return data{what: "the data in its host paths", foreign: true}
+	}
+	if model.IsVolumeName(target) {
+		return data{what: fmt.Sprintf("its volume %q", target)}
 	}
 	return data{what: fmt.Sprintf("the anonymous volume at %q", target), ofImage: !slices.Contains(s.anonymous, target)}
 }

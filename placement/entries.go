@@ -53,7 +53,7 @@ func entriesOf(p *tugv1.Project, s *tugv1.Service) []entry {
 
 // publishes reports whether a route to the container port can use the entry.
 func (e entry) publishes(target uint32) bool {
-	return e.GetProtocol() == "tcp" && e.choices() == 1 &&
+	return e.GetProtocol() == "tcp" && !e.GetLasting() && e.choices() == 1 &&
 		e.GetTarget() <= target && target <= max(e.GetTarget(), e.GetTargetEnd())
 }
 

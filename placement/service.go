@@ -15,7 +15,7 @@ type service struct {
 	rules       []rule
 	volumes     []*tugv1.Volume
 	folders     []string // the lasting ones, in order
-	anonymous   []string // the targets of the file's anonymous volumes
+	anonymous   []string // the pins' targets for the file's anonymous volumes
 	writesPaths bool     // of the node's own
 	ties        []tie
 	entries     []entry
@@ -64,13 +64,15 @@ func newService(c *Cluster, p *tugv1.Project, def *tugv1.Service) *service {
 		s.rules = append(s.rules, rule{lacks, fmt.Sprintf("has the excluded label %q", label)})
 	}
 
+	s.requireAddresses(c, p)
+
 	var mounted []string
 	for _, m := range def.GetContainer().GetMounts() {
 		switch {
 		case m.GetType() == tugv1.MountType_MOUNT_TYPE_VOLUME:
 			mounted = append(mounted, m.GetSource())
 		case m.GetType() == tugv1.MountType_MOUNT_TYPE_ANONYMOUS:
-			s.anonymous = append(s.anonymous, m.GetTarget())
+			s.anonymous = append(s.anonymous, model.PinTarget(m))
 		case model.InLastingFolder(m):
 			s.folders = append(s.folders, m.GetSource())
 		case model.HoldsData(m):

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"slices"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -43,7 +44,7 @@ func (st storage) of(p *tugv1.Project, r *tugv1.Replica) (anonymous []*tugv1.Mou
 		case m.GetType() == tugv1.MountType_MOUNT_TYPE_VOLUME:
 			need(model.Volume(p, m.GetSource()))
 		case m.GetType() == tugv1.MountType_MOUNT_TYPE_ANONYMOUS:
-			written[m.GetTarget()] = m
+			written[model.PinTarget(m)] = m
 		case model.InLastingFolder(m):
 			paths = append(paths, &tugv1.PathPlan{Name: m.GetSource(), MustExist: st.usedFolders[onNode{m.GetSource(), r.GetNode()}]})
 		}
@@ -55,10 +56,10 @@ func (st storage) of(p *tugv1.Project, r *tugv1.Replica) (anonymous []*tugv1.Mou
 	for _, pin := range unique(pins, (*tugv1.Pin).GetTarget) {
 		m := written[pin.GetTarget()]
 		anonymous = append(anonymous, &tugv1.Mount{
-			Type: tugv1.MountType_MOUNT_TYPE_VOLUME, Source: pin.GetVolume(), Target: pin.GetTarget(),
+			Type: tugv1.MountType_MOUNT_TYPE_VOLUME, Source: pin.GetVolume(), Target: cmp.Or(m.GetTarget(), pin.GetTarget()),
 			ReadOnly: m.GetReadOnly(), NoCopy: m.GetNoCopy(),
 		})
 		need(&tugv1.Volume{Name: pin.GetVolume(), Driver: def.GetContainer().GetVolumeDriver(), External: pin.GetExternal()})
 	}
-	return anonymous, volumes, paths
+	return unique(anonymous, (*tugv1.Mount).GetTarget), volumes, paths
 }

@@ -11,7 +11,7 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
-// parseNode reads "NAME [address=IP] [label=L]... [route=PREFIX]... [mtu=N] [rootless] [ingress] [offline|lost] [draining]".
+// parseNode reads "NAME [address=IP] [has=IP]... [label=L]... [route=PREFIX]... [mtu=N] [rootless] [ingress] [offline|lost] [draining]".
 func parseNode(line string) *tugv1.Node {
 	words := strings.Fields(line)
 	n := &tugv1.Node{Name: words[0], Online: true}
@@ -23,6 +23,8 @@ func parseNode(line string) *tugv1.Node {
 			n.Labels = append(n.Labels, value)
 		case "route":
 			n.Routes = append(n.Routes, value)
+		case "has":
+			n.Addresses = append(n.Addresses, value)
 		case "mtu":
 			n.Mtu = number(value)
 		case "rootless":
@@ -98,6 +100,14 @@ func parseProject(name string, lines ...string) *tugv1.Project {
 				spec.Mounts = append(spec.Mounts, &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_SHIPPED, Source: before, ReadOnly: after == "ro", Lasting: after != "ro"})
 			case "anonymous":
 				spec.Mounts = append(spec.Mounts, &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_ANONYMOUS, Target: value})
+			case "own":
+				spec.Mounts = append(spec.Mounts, &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_ANONYMOUS, Source: before, Target: after})
+			case "lasting":
+				port := parsePort(value)
+				port.HostIp, port.Lasting = "0.0.0.0", true
+				s.Ports = append(s.Ports, port)
+			case "pool":
+				s.Routes = append(s.Routes, &tugv1.Route{Hosts: []string{before}, Port: number(after), Pooled: true})
 			case "tmpfs":
 				spec.Tmpfs = map[string]string{value: ""}
 			case "global":

@@ -96,19 +96,34 @@ func (l *Leader) AwaitPlans(ctx context.Context, host string) error {
 }
 
 func (l *Leader) routeStatuses(p *project) []*tugv1.RouteStatus {
-	byURL := map[string]*tugv1.RouteStatus{}
+	byURL, pools := map[string]*tugv1.RouteStatus{}, poolsOf(p.current())
 	for _, name := range slices.Sorted(maps.Keys(p.plans)) {
 		for _, route := range p.plans[name].Routes {
 			url := urlOf(route.Route, l.nodes[name].record.Node)
 			order := route.Route.Hosts[0] + " " + route.Route.Path + " " + url
 			if byURL[order] == nil {
-				byURL[order] = &tugv1.RouteStatus{Url: url, Service: route.Service, Maintenance: route.Route.Maintenance}
+				byURL[order] = &tugv1.RouteStatus{Url: url, Service: route.Service, Maintenance: route.Route.Maintenance, Pool: pools[route.Route.Hosts[0]+route.Route.Path]}
 			}
 			status := byURL[order]
 			status.Nodes, status.Upstreams = append(status.Nodes, name), max(status.Upstreams, uint32(len(route.Upstreams)))
 		}
 	}
 	return model.InKeyOrder(byURL)
+}
+
+// poolsOf returns the services of each pooled route, by host and path.
+func poolsOf(p *tugv1.Project) map[string][]string {
+	pools := map[string][]string{}
+	for _, s := range p.GetServices() {
+		for _, route := range s.Routes {
+			for _, host := range route.Hosts {
+				if route.Pooled {
+					pools[host+route.Path] = append(pools[host+route.Path], s.Name)
+				}
+			}
+		}
+	}
+	return pools
 }
 
 // urlOf prefers plain HTTP for a .localhost name, whose certificate no browser trusts unasked.

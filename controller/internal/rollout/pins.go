@@ -56,7 +56,8 @@ func (d *Draft) checkAnonymous(project *tugv1.Project, adopting bool) error {
 	for _, pin := range d.State.Settled.GetPins() {
 		was, now := d.service(d.State.Settled, pin.Service), model.Service(project, pin.Service)
 		mounted := adopting || was == nil || model.MountsAnonymous(was, pin.Slot, pin)
-		if pin.Target != "" && pin.Used && mounted && now != nil && !model.Covers(now.Container, pin.Target) && !model.MountsAnonymous(now, pin.Slot, pin) {
+		// One with a name goes only when the file drops it, as any named volume does.
+		if pin.Target != "" && !model.IsVolumeName(pin.Target) && pin.Used && mounted && now != nil && !model.Covers(now.Container, pin.Target) && !model.MountsAnonymous(now, pin.Slot, pin) {
 			return fmt.Errorf("%s: it has data in the anonymous volume at %q, which a service that rolls or has volumes_from does not keep; "+
 				"leave it as it was, or mount a tmpfs or a named volume there to do without that data", pin.Service, pin.Target)
 		}

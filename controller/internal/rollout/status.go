@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -25,7 +26,7 @@ func (d *Draft) Status() *tugv1.ProjectStatus {
 	}
 	describe := func(r *tugv1.Replica, release uint64) *tugv1.ReplicaStatus {
 		row := &tugv1.ReplicaStatus{
-			Service: r.Service, Slot: r.Slot, Node: r.Node, NodeOffline: !d.world.online(r.Node),
+			Service: r.Service, Slot: r.Slot, Node: r.Node, NodeOffline: !d.world.online(r.Node), NodeAddress: dialable(d.world.Node(r.Node)),
 			Image: d.Releases[release].GetImages()[r.Service], Release: release,
 			Status: &tugv1.ContainerStatus{State: tugv1.ContainerState_CONTAINER_STATE_PENDING},
 		}
@@ -52,6 +53,16 @@ func (d *Draft) Status() *tugv1.ProjectStatus {
 		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Slot, b.Slot))
 	})
 	return status
+}
+
+// dialable returns the node's address or, if it was given none, the first that it has.
+func dialable(n *tugv1.Node) string {
+	for _, text := range append([]string{n.GetAddress()}, n.GetAddresses()...) {
+		if address, err := netip.ParseAddr(text); err == nil && !address.IsUnspecified() {
+			return text
+		}
+	}
+	return ""
 }
 
 // waitingFor says what keeps the project from its goal.

@@ -835,7 +835,9 @@ type RouteStatus struct {
 	// How many replicas take its requests now.
 	Upstreams uint32 `protobuf:"varint,4,opt,name=upstreams,proto3" json:"upstreams,omitempty"`
 	// It answers 503 on purpose.
-	Maintenance   bool `protobuf:"varint,5,opt,name=maintenance,proto3" json:"maintenance,omitempty"`
+	Maintenance bool `protobuf:"varint,5,opt,name=maintenance,proto3" json:"maintenance,omitempty"`
+	// For a pooled route: all the services that share it, in name order.
+	Pool          []string `protobuf:"bytes,6,rep,name=pool,proto3" json:"pool,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -903,6 +905,13 @@ func (x *RouteStatus) GetMaintenance() bool {
 		return x.Maintenance
 	}
 	return false
+}
+
+func (x *RouteStatus) GetPool() []string {
+	if x != nil {
+		return x.Pool
+	}
+	return nil
 }
 
 // CertificateStatus is a host's certificate, or why it has none.
@@ -1025,7 +1034,9 @@ type ReplicaStatus struct {
 	// The controller's record of it.
 	Phase Phase `protobuf:"varint,8,opt,name=phase,proto3,enum=tug.v1.Phase" json:"phase,omitempty"`
 	// What the node sees. Its state is PENDING until the node has reported.
-	Status        *ContainerStatus `protobuf:"bytes,9,opt,name=status,proto3" json:"status,omitempty"`
+	Status *ContainerStatus `protobuf:"bytes,9,opt,name=status,proto3" json:"status,omitempty"`
+	// An address of the node, at which a port on every interface answers. Empty if none is known.
+	NodeAddress   string `protobuf:"bytes,10,opt,name=node_address,json=nodeAddress,proto3" json:"node_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1121,6 +1132,13 @@ func (x *ReplicaStatus) GetStatus() *ContainerStatus {
 		return x.Status
 	}
 	return nil
+}
+
+func (x *ReplicaStatus) GetNodeAddress() string {
+	if x != nil {
+		return x.NodeAddress
+	}
+	return ""
 }
 
 // RemoveProjectRequest asks for a project's removal.
@@ -2609,13 +2627,14 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x04pins\x18\x05 \x03(\v2\v.tug.v1.PinR\x04pins\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremoved\x12+\n" +
 	"\x06routes\x18\a \x03(\v2\x13.tug.v1.RouteStatusR\x06routes\x12=\n" +
-	"\fcertificates\x18\b \x03(\v2\x19.tug.v1.CertificateStatusR\fcertificates\"\x8f\x01\n" +
+	"\fcertificates\x18\b \x03(\v2\x19.tug.v1.CertificateStatusR\fcertificates\"\xa3\x01\n" +
 	"\vRouteStatus\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12\x14\n" +
 	"\x05nodes\x18\x03 \x03(\tR\x05nodes\x12\x1c\n" +
 	"\tupstreams\x18\x04 \x01(\rR\tupstreams\x12 \n" +
-	"\vmaintenance\x18\x05 \x01(\bR\vmaintenance\"\xfd\x01\n" +
+	"\vmaintenance\x18\x05 \x01(\bR\vmaintenance\x12\x12\n" +
+	"\x04pool\x18\x06 \x03(\tR\x04pool\"\xfd\x01\n" +
 	"\x11CertificateStatus\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x16\n" +
 	"\x06issuer\x18\x02 \x01(\tR\x06issuer\x129\n" +
@@ -2624,7 +2643,7 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\bordering\x18\x04 \x01(\bR\bordering\x12\x18\n" +
 	"\aproblem\x18\x05 \x01(\tR\aproblem\x125\n" +
 	"\bretry_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aretryAt\x12\x14\n" +
-	"\x05local\x18\a \x01(\bR\x05local\"\x98\x02\n" +
+	"\x05local\x18\a \x01(\bR\x05local\"\xbb\x02\n" +
 	"\rReplicaStatus\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x12\n" +
@@ -2634,7 +2653,9 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x05image\x18\x06 \x01(\tR\x05image\x12\x18\n" +
 	"\arelease\x18\a \x01(\x04R\arelease\x12#\n" +
 	"\x05phase\x18\b \x01(\x0e2\r.tug.v1.PhaseR\x05phase\x12/\n" +
-	"\x06status\x18\t \x01(\v2\x17.tug.v1.ContainerStatusR\x06status\"J\n" +
+	"\x06status\x18\t \x01(\v2\x17.tug.v1.ContainerStatusR\x06status\x12!\n" +
+	"\fnode_address\x18\n" +
+	" \x01(\tR\vnodeAddress\"J\n" +
 	"\x14RemoveProjectRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x18\n" +
 	"\avolumes\x18\x02 \x01(\bR\avolumes\"Y\n" +

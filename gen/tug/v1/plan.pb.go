@@ -1734,7 +1734,7 @@ type Peer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its address, to which VXLAN packets go.
 	Address string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
-	// Its gateway and its containers on the network.
+	// Its gateway, then its containers on the network.
 	Neighbours    []*Neighbour `protobuf:"bytes,2,rep,name=neighbours,proto3" json:"neighbours,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

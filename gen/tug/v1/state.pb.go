@@ -127,7 +127,10 @@ type Node struct {
 	// It has been silent for the whole grace period, so its replicas without data start elsewhere.
 	Lost bool `protobuf:"varint,16,opt,name=lost,proto3" json:"lost,omitempty"`
 	// An operator has asked for it to be emptied.
-	Draining      bool `protobuf:"varint,17,opt,name=draining,proto3" json:"draining,omitempty"`
+	Draining bool `protobuf:"varint,17,opt,name=draining,proto3" json:"draining,omitempty"`
+	// Its own IP addresses, IPv4 first, without loopback, link-local and temporary ones, or those of Docker's bridges.
+	// "0.0.0.0" or "::" at the end means that it may be able to bind others of that family.
+	Addresses     []string `protobuf:"bytes,19,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -279,6 +282,13 @@ func (x *Node) GetDraining() bool {
 		return x.Draining
 	}
 	return false
+}
+
+func (x *Node) GetAddresses() []string {
+	if x != nil {
+		return x.Addresses
+	}
+	return nil
 }
 
 // Layout is where a project's replicas belong.
@@ -805,8 +815,8 @@ type Pin struct {
 	Used bool `protobuf:"varint,5,opt,name=used,proto3" json:"used,omitempty"`
 	// The volume is not Tug's to delete.
 	External bool `protobuf:"varint,6,opt,name=external,proto3" json:"external,omitempty"`
-	// For an anonymous volume: where the service's slot mounts it. The volume, service and
-	// slot are then all set.
+	// For an anonymous volume: where the service's slot mounts it or, if the mount has a source, that
+	// name, which never starts with "/". The volume, service and slot are then all set.
 	Target string `protobuf:"bytes,7,opt,name=target,proto3" json:"target,omitempty"`
 	// For a lasting folder: the project's path. Nothing else but the node is then set.
 	Path string `protobuf:"bytes,8,opt,name=path,proto3" json:"path,omitempty"`
@@ -1242,7 +1252,7 @@ var File_tug_v1_state_proto protoreflect.FileDescriptor
 
 const file_tug_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/project.proto\"\x8c\x04\n" +
+	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/project.proto\"\xaa\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
@@ -1262,7 +1272,8 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x03mtu\x18\x0e \x01(\rR\x03mtu\x12'\n" +
 	"\x0foverlay_problem\x18\x0f \x01(\tR\x0eoverlayProblem\x12\x12\n" +
 	"\x04lost\x18\x10 \x01(\bR\x04lost\x12\x1a\n" +
-	"\bdraining\x18\x11 \x01(\bR\bdraining\"\xe3\x02\n" +
+	"\bdraining\x18\x11 \x01(\bR\bdraining\x12\x1c\n" +
+	"\taddresses\x18\x13 \x03(\tR\taddresses\"\xe3\x02\n" +
 	"\x06Layout\x12\x12\n" +
 	"\x04home\x18\x01 \x01(\tR\x04home\x12+\n" +
 	"\breplicas\x18\x02 \x03(\v2\x0f.tug.v1.ReplicaR\breplicas\x12(\n" +

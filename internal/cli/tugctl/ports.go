@@ -34,7 +34,7 @@ func (a *app) printPorts(project *tugv1.ProjectStatus) {
 			continue
 		}
 		for _, port := range shownPorts(r, routed) {
-			rows = append(rows, []string{r.GetService(), formatPort(port), "on " + r.GetNode()})
+			rows = append(rows, []string{r.GetService(), formatPort(port), "on " + r.GetNode() + dialHint(r, port)})
 			ports = append(ports, port)
 		}
 	}
@@ -42,6 +42,16 @@ func (a *app) printPorts(project *tugv1.ProjectStatus) {
 	if i := slices.IndexFunc(ports, isPrivate); i >= 0 {
 		a.log.linef("To open a port to the world, write it in the file as %q. Docker then bypasses the host's firewall.", publicEntry(ports[i]))
 	}
+}
+
+// dialHint says where to dial a port that is bound to every interface.
+func dialHint(r *tugv1.ReplicaStatus, p *tugv1.Port) string {
+	bound, _ := netip.ParseAddr(p.GetHostIp())
+	node, err := netip.ParseAddr(r.GetNodeAddress())
+	if err != nil || !bound.IsUnspecified() || bound.Is4() != node.Is4() {
+		return ""
+	}
+	return ", at " + net.JoinHostPort(node.String(), span(p.GetPublished(), p.GetPublishedEnd()))
 }
 
 // shownPorts leaves out a routed service's spare ports, which only the ingress dials.

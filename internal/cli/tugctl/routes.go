@@ -20,9 +20,18 @@ var certificatePatience = 90 * time.Second
 func routedServices(project *tugv1.ProjectStatus) map[string]bool {
 	routed := map[string]bool{}
 	for _, route := range project.GetRoutes() {
-		routed[route.GetService()] = true
+		for _, service := range servicesOf(route) {
+			routed[service] = true
+		}
 	}
 	return routed
+}
+
+func servicesOf(route *tugv1.RouteStatus) []string {
+	if pool := route.GetPool(); len(pool) > 0 {
+		return pool
+	}
+	return []string{route.GetService()}
 }
 
 func (a *app) printRoutes(project *tugv1.ProjectStatus) {
@@ -32,14 +41,14 @@ func (a *app) printRoutes(project *tugv1.ProjectStatus) {
 		if route.GetMaintenance() || route.GetUpstreams() == 0 {
 			url += " (" + rotation(route) + ")"
 		}
-		rows = append(rows, []string{route.GetService(), url})
+		rows = append(rows, []string{strings.Join(servicesOf(route), ", "), url})
 	}
 	a.out.table("  ", rows)
 }
 
 func routeRows(routes []*tugv1.RouteStatus) (rows [][]string) {
 	for _, route := range routes {
-		rows = append(rows, []string{route.GetUrl(), route.GetService(), rotation(route), strings.Join(route.GetNodes(), ", ")})
+		rows = append(rows, []string{route.GetUrl(), strings.Join(servicesOf(route), ", "), rotation(route), strings.Join(route.GetNodes(), ", ")})
 	}
 	return rows
 }

@@ -7,6 +7,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/cli"
+	"github.com/tugctl/tug/internal/model"
 )
 
 func (a *app) volumeCommand() *cobra.Command {
@@ -65,6 +66,8 @@ func kindOf(pin *tugv1.Pin) string {
 		return "host paths"
 	case pin.GetExternal():
 		return "external volume"
+	case model.IsVolumeName(pin.GetTarget()):
+		return "volume " + pin.GetTarget() + " of " + replicaName(pin)
 	case pin.GetTarget() != "":
 		return "volume at " + pin.GetTarget()
 	}

@@ -15,7 +15,7 @@ func summarise(plan *tugv1.NodePlan) *tugv1.SavedPlan {
 		key := c.GetKey()
 		summary.Containers, summary.Release = append(summary.Containers, key), max(summary.Release, c.GetRevision())
 		for _, m := range c.GetAnonymous() {
-			anonymous[m.GetSource()] = &tugv1.Pin{Service: key.GetService(), Slot: key.GetSlot(), Target: m.GetTarget()}
+			anonymous[m.GetSource()] = &tugv1.Pin{Service: key.GetService(), Slot: key.GetSlot(), Target: model.PinTargetAt(c.GetSpec(), m.GetTarget())}
 		}
 		if slices.ContainsFunc(c.GetSpec().GetMounts(), func(m *tugv1.Mount) bool {
 			return m.GetType() == tugv1.MountType_MOUNT_TYPE_BIND && model.HoldsData(m)
