@@ -22,6 +22,8 @@ type Container struct {
 	ID, Name, Hostname string
 	State              container.ContainerState
 	StartedAt          time.Time
+	// Pid is its main process while it runs, as Docker sees it.
+	Pid int
 	// Check is nil if it has no Docker health check.
 	Check *Check
 	// StopSignal asks it to stop, and Grace is the time until it is then killed.
@@ -90,6 +92,7 @@ func (e *Engine) Inspect(ctx context.Context, id string, after time.Time) (*Cont
 		Hostname:  found.Config.Hostname,
 		State:     found.State.Status,
 		StartedAt: parseTime(found.State.StartedAt),
+		Pid:       found.State.Pid,
 		Check:     checkOf(found.Config.Healthcheck, found.State),
 		Ports:     portsOf(found.NetworkSettings.Ports),
 		Claims:    portsOf(found.HostConfig.PortBindings),

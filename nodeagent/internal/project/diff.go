@@ -24,6 +24,7 @@ const (
 	create        action = "create"
 	start         action = "start"
 	postStart     action = "run post_start in"
+	forwardPorts  action = "forward the ports of"
 	stop          action = "stop"
 	remove        action = "remove"
 	createNetwork action = "create network"
@@ -89,10 +90,14 @@ func nextAction(plan *tugv1.NodePlan, o *observed, key model.Key) action {
 		return stop
 	case c.condemned() || o.orphaned(c):
 		return remove
+	case c.awaitsForwards() && c.running():
+		return forwardPorts
 	case c.awaitsHooks() && c.running() && !c.finished():
 		return postStart
 	case c.docker.Active() && !c.inspectAt().IsZero() && !o.now.Before(c.inspectAt()):
 		return inspect
+	case c.forwardsOutdated(plan):
+		return forwardPorts
 	case c.finished() || c.stillborn():
 		return idle
 	case c.docker != nil && c.docker.State == docker.StateRestarting && c.history.Crashes == 0:

@@ -28,6 +28,7 @@ func TestOnDocker(t *testing.T) {
 		"volumes are never made anew":         volumesAreNeverMadeAnew,
 		"missing data is waited for":          missingData,
 		"a volume is deleted twice":           deletedTwice,
+		"ports are forwarded":                 portsAreForwarded,
 		"a hold":                              hold,
 		"a network is remade":                 networkIsRemade,
 		"hosts stay current":                  hostsStayCurrent,

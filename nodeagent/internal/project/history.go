@@ -49,6 +49,8 @@ type history struct {
 	Lines []string     `json:"lines,omitempty"`
 	// Hooked is the start of the last run whose post_start hooks have succeeded.
 	Hooked time.Time `json:"hooked,omitzero"`
+	// Forwarded is the start of the last run whose ports have been forwarded.
+	Forwarded time.Time `json:"forwarded,omitzero"`
 	// Health is what the agent's own probes have found.
 	Health health.Record `json:"health,omitzero"`
 	illness
@@ -69,7 +71,7 @@ type illness struct {
 
 // renew forgets every failure, but not a success.
 func (h *history) renew(attempt uint64, now time.Time) {
-	fresh := history{Attempt: attempt, Since: now, Seen: h.Seen, Hooked: h.Hooked, Health: h.Health, illness: illness{Veteran: h.Veteran}}
+	fresh := history{Attempt: attempt, Since: now, Seen: h.Seen, Hooked: h.Hooked, Forwarded: h.Forwarded, Health: h.Health, illness: illness{Veteran: h.Veteran}}
 	fresh.Health.Forgive()
 	if h.Final == done {
 		fresh.Final, fresh.Exit = done, h.Exit

@@ -61,6 +61,8 @@ type container struct {
 	// hostsFor is what its hosts file was last written for, and hostsErr how that went.
 	hostsFor hostsInput
 	hostsErr error
+	// forwardsFor is the networks that its forwarding rules were last written for.
+	forwardsFor string
 	// discarded says that it was removed as unwanted, and its files are still known.
 	// If it is wanted again it waits for that to end, so that its lasting folders are synced anew.
 	discarded bool

@@ -97,7 +97,7 @@ func (c *container) readiness() tugv1.ContainerState {
 		return tugv1.ContainerState_CONTAINER_STATE_STARTING
 	case verdict == health.Unhealthy || c.docker.State == docker.StatePaused:
 		return tugv1.ContainerState_CONTAINER_STATE_UNHEALTHY
-	case verdict == health.Starting || c.awaitsHooks() || c.inspected.Before(c.readyAt()):
+	case verdict == health.Starting || c.awaitsForwards() || c.awaitsHooks() || c.inspected.Before(c.readyAt()):
 		return tugv1.ContainerState_CONTAINER_STATE_STARTING
 	case verdict == health.Unready || c.ending():
 		return tugv1.ContainerState_CONTAINER_STATE_UNREADY

@@ -34,7 +34,8 @@ func report(plan *tugv1.NodePlan, o *observed) *tugv1.Report {
 func problem(plan *tugv1.NodePlan, o *observed) string {
 	var problems []string
 	for s, setback := range o.setbacks {
-		if s.action != postStart {
+		// These are in their container's status.
+		if c := o.containers[s.key]; s.action != postStart && (s.action != forwardPorts || c != nil && !c.awaitsForwards()) {
 			problems = append(problems, s.failure(setback.err))
 		}
 	}
@@ -91,6 +92,9 @@ func status(plan *tugv1.NodePlan, o *observed, key model.Key) *tugv1.ContainerSt
 	}
 	if err := o.setbacks[step{action: postStart, key: key}].err; isVerdict(err) && c.awaitsHooks() {
 		fail("post_start: " + err.Error())
+	}
+	if why := c.forwardFailure(o.setbacks[step{action: forwardPorts, key: key}]); why != "" {
+		fail(why)
 	}
 	if s.State != tugv1.ContainerState_CONTAINER_STATE_PENDING {
 		return s

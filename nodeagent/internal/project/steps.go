@@ -102,6 +102,8 @@ func (w *worker) work(ctx, superseded context.Context, s step) task {
 		return simple(func() error { return w.files.DeletePaths(w.name) }, func() { w.pathsDeleted = w.plan.GetDeletePaths() })
 	case forgetFiles:
 		return w.forgetFiles()
+	case forwardPorts:
+		return w.forwardPorts(ctx, s)
 	case stopCompose:
 		return w.stopCompose(ctx)
 	default:

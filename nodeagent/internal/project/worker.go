@@ -263,7 +263,7 @@ func (w *worker) pass(ctx context.Context) (*tugv1.Report, time.Time) {
 // isRepair reports whether a step only brings back a container that has run
 // before. A full disk should not keep that from happening.
 func (w *worker) isRepair(s step) bool {
-	return (s.action == start || s.action == postStart) && w.containers[s.key].hasStarted()
+	return (s.action == start || s.action == forwardPorts || s.action == postStart) && w.containers[s.key].hasStarted()
 }
 
 // tidy draws the conclusions that need no call to Docker.
