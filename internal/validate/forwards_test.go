@@ -47,3 +47,18 @@ func TestIngressDomain(t *testing.T) {
 		}
 	}
 }
+
+func TestPooledRoutes(t *testing.T) {
+	const route = `routes{hosts:"pool.example.com" path:"/" port:80 tls:TLS_MODE_OFF `
+	for second, want := range map[string]string{
+		`pooled:true}`:                          "",
+		`}`:                                     "web: x-tug.ingress: pool.example.com/ is already routed to db",
+		`pooled:true nodes:"a"}`:                "web: x-tug.ingress: it shares pool.example.com/ with db",
+		`pooled:true}` + route + `pooled:true}`: "web: x-tug.ingress: pool.example.com/ is already routed to web",
+	} {
+		p := shop()
+		merge(t, p.Services[0], route+`pooled:true}`)
+		merge(t, p.Services[1], route+second)
+		expect(t, p, want)
+	}
+}

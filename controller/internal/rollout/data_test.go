@@ -20,6 +20,26 @@ func TestAnImagesVolumeLastsAndPinsItsReplica(t *testing.T) {
 	}
 }
 
+func TestANamedSlotVolumeFollowsItsMount(t *testing.T) {
+	s := newSim(t)
+	deployAt := func(target string) *tugv1.NodePlan {
+		p := projectOf(svc("db", "v1", on("b")))
+		if target != "" {
+			p.Services[0].Container.Mounts = []*tugv1.Mount{{Type: tugv1.MountType_MOUNT_TYPE_ANONYMOUS, Source: "data", Target: target}}
+		}
+		s.release(Request{Project: p})
+		return s.applied["b"]
+	}
+	volume := deployAt("/data").Volumes[0].Volume.Name
+	if plan := deployAt(""); len(plan.Volumes) != 0 {
+		t.Errorf("without the mount it has %v", plan.Volumes)
+	}
+	plan := deployAt("/srv")
+	if now := plan.Containers[0].Anonymous; len(now) != 1 || now[0].Source != volume || now[0].Target != "/srv" || !plan.Volumes[0].MustExist {
+		t.Errorf("it had %s, and now has %v of %v", volume, now, plan.Volumes)
+	}
+}
+
 func TestAPathKeepsTheKindWithWhichItFirstStarted(t *testing.T) {
 	const ship, data = tugv1.PathKind_PATH_KIND_SHIP, tugv1.PathKind_PATH_KIND_DATA
 	s := newSim(t)

@@ -1,13 +1,19 @@
 package project
 
 import (
+	"errors"
 	"fmt"
 	"net/url"
 	"strings"
+	"testing"
+	"time"
 
 	docker "github.com/docker/docker/api/types/container"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/nodeagent/internal/forward"
 	"github.com/tugctl/tug/test/hosts"
 )
 
@@ -17,13 +23,16 @@ func portsAreForwarded(r *rig) {
 		hosts.Build(r.T, "./nodeagent/internal/overlay/testdata/probe"))
 	web := r.put("web", "a", `ready_port:80 ports{host_ip:"127.0.0.1" target:80 protocol:"tcp"} spec{`+probe+` restart:RESTART_POLICY_ALWAYS
 		forwards{port:80 target:81 protocol:"tcp"} forwards{port:90 target:80 protocol:"tcp"} forwards{port:53 target:7 protocol:"udp"}}`)
+	for port := range uint32(1997) { // As many as a container may have.
+		web.Spec.Forwards = append(web.Spec.Forwards, &tugv1.Forward{Port: 1000 + port, Target: 7, Protocol: "udp"})
+	}
 	caller := r.put("caller", "a", `ready_port:80 spec{`+probe+`}`)
 	r.apply()
 	r.await(caller, "READY")
 	first := r.await(web, "READY")
 
 	// Only the app has this path.
-	const app, missing = "/env", "404 page not found"
+	const app, missing = "/file?path=/etc/hosts", "404 page not found"
 	size := func(from *tugv1.ContainerPlan, target string) string {
 		return r.ask(from.Endpoints[0].Address+":81", "/size?url="+url.QueryEscape("http://"+target))
 	}
@@ -48,7 +57,7 @@ func portsAreForwarded(r *rig) {
 			r.Errorf("a datagram to port 53 got no echo: %s", response.Status)
 		}
 		for _, address := range []string{web.Endpoints[0].Address, fmt.Sprint("127.0.0.1:", status.Ports[0].Published)} {
-			r.contains(r.ask(address, app), "PATH")
+			r.contains(r.ask(address, app), "localhost")
 		}
 	}
 	check(first)
@@ -67,4 +76,27 @@ func portsAreForwarded(r *rig) {
 	r.plan.Networks[0].Peers = []*tugv1.Peer{{Address: "10.0.0.2", Neighbours: []*tugv1.Neighbour{{Address: caller.Endpoints[0].Address}}}}
 	r.apply()
 	r.eventually("false", func() string { return fmt.Sprint(reachesProbe(caller, "80")) })
+}
+
+func TestAContainerIsNotReadyWithoutItsForwards(t *testing.T) {
+	key, now := model.Key{Service: "web"}, time.Now()
+	c := &container{
+		plan:   &tugv1.ContainerPlan{Spec: &tugv1.ContainerSpec{Forwards: []*tugv1.Forward{{Port: 80, Target: 81, Protocol: "tcp"}}}},
+		docker: &engine.Container{State: docker.StateRunning, StartedAt: now.Add(-time.Minute)}, inspected: now,
+	}
+	for _, test := range []struct {
+		last setback
+		want string
+	}{
+		{setback{}, "STARTING "},
+		{setback{err: errors.New("not root"), count: 1}, "FAILED cannot forward port 80/tcp to 81: not root"},
+		{setback{err: forward.ErrNoProcess, count: 1}, "STARTING "},
+		{setback{err: forward.ErrNoProcess, count: processTries}, "FAILED cannot forward port 80/tcp to 81: " + forward.ErrNoProcess.Error()},
+	} {
+		o := &observed{now: now, containers: map[model.Key]*container{key: c}, setbacks: map[step]setback{{action: forwardPorts, key: key}: test.last}}
+		s := status(nil, o, key)
+		if got := s.State.String() + " " + s.Diagnosis.GetMessage(); got != "CONTAINER_STATE_"+test.want {
+			t.Errorf("after %v: got %q, want %q", test.last.err, got, test.want)
+		}
+	}
 }
