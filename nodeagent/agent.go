@@ -17,6 +17,7 @@ import (
 
 	"github.com/docker/docker/client"
 
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/internal/pki"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
@@ -42,6 +43,8 @@ type Config struct {
 	Address netip.Addr
 	// Labels are what placement rules match.
 	Labels []string
+	// Capacity overrides what it finds out about its resources.
+	Capacity Capacity
 	// Ingress, unless nil, makes this an ingress node. With nil, an ingress that
 	// an earlier run left is ended.
 	Ingress *IngressConfig
@@ -70,6 +73,8 @@ type agent struct {
 	// ingress is nil on a node without one.
 	ingress *ingress.Supervisor
 	facts   *factSheet
+	// gpus are those that were detected, if any.
+	gpus atomic.Pointer[[]*tugv1.Gpu]
 	// dockerDead makes the node fall silent.
 	dockerDead atomic.Bool
 	// renewalRefused is the last answer to Renew, if that says that the node is no member.
@@ -150,6 +155,7 @@ func (a *agent) run(ctx context.Context) error {
 	a.log.Info("agent started", "docker", a.engine.Version())
 	running.Go(func() { a.projects.Run(ctx) })
 	running.Go(func() { a.watchDocker(ctx, a.engine.Ping) })
+	running.Go(func() { a.detectGPUs(ctx) })
 	a.awaitAddress(ctx)
 	a.gatherFacts(ctx)
 	running.Go(func() { a.watchHello(ctx) })

@@ -126,6 +126,7 @@ func (a *agent) hello(ctx context.Context) (hello *tugv1.Node, complete bool) {
 		Version:        version.String(),
 		DockerVersion:  a.engine.Version(),
 		Architecture:   runtime.GOARCH,
+		Capacity:       a.capacity(),
 		Mtu:            uint32(overlay.LinkMTU(a.cfg.Address)),
 		OverlayProblem: overlay.Problem(a.cfg.Address),
 	}

@@ -28,6 +28,7 @@ type Cluster struct {
 	projects    map[string]*holdings
 	load        map[string]int // replicas, by node
 	ports       portTable
+	reserved    reservations
 	names       map[sharedName]map[holder]bool
 }
 
@@ -48,6 +49,7 @@ type holdings struct {
 	ports   map[claim]bool
 	subnets map[netip.Prefix]bool
 	vnis    []uint32
+	usage   usage
 	names   map[sharedName][]holder
 }
 
@@ -61,6 +63,7 @@ func NewCluster(pools []netip.Prefix) *Cluster {
 		projects: map[string]*holdings{},
 		load:     map[string]int{},
 		ports:    portTable{},
+		reserved: reservations{map[string]amount{}, map[string]map[model.GPUKey]map[string]*tugv1.Gpu{}},
 		names:    map[sharedName]map[holder]bool{},
 	}
 }
@@ -111,13 +114,14 @@ func (c *Cluster) RemoveNode(name string) {
 }
 
 // SetProject replaces what a project holds: host ports, subnets, VXLAN IDs, load,
-// ingress hosts, and the names of its networks and volumes that are not
+// reservations, ingress hosts, and the names of its networks and volumes that are not
 // external. Both layouts and the containers count, so nothing is given away
 // that a release under way, or its failure, could need.
 func (c *Cluster) SetProject(s *tugv1.ProjectState) {
 	c.RemoveProject(s.GetName())
 	h := holdingsOf(s)
 	c.projects[s.GetName()] = h
+	c.reserved.add(s.GetName(), h.usage)
 	for name, replicas := range h.load {
 		c.load[name] += replicas
 	}
@@ -141,6 +145,7 @@ func (c *Cluster) RemoveProject(name string) {
 		return
 	}
 	delete(c.projects, name)
+	c.reserved.remove(name, h.usage)
 	for name, replicas := range h.load {
 		c.load[name] -= replicas
 	}
@@ -160,6 +165,7 @@ func (c *Cluster) RemoveProject(name string) {
 func holdingsOf(s *tugv1.ProjectState) *holdings {
 	h := &holdings{
 		load:    map[string]int{},
+		usage:   usageOf(s),
 		ports:   map[claim]bool{},
 		subnets: map[netip.Prefix]bool{},
 		names:   map[sharedName][]holder{},

@@ -17,7 +17,7 @@ import (
 // Otherwise it is state.Settled. p has every service of the goal. Follow leaves
 // the same fields empty as Place.
 func Follow(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) *tugv1.Layout {
-	releasing := state.GetWanted() != nil
+	releasing, held := state.GetWanted() != nil, usageOf(state)
 	if releasing {
 		// The planner builds on the settled layout, and keeps clear of what the other one holds.
 		state = &tugv1.ProjectState{
@@ -28,6 +28,7 @@ func Follow(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) *tugv1.Layo
 	goal, barred := state.GetSettled(), map[site]string{}
 	for {
 		pl := newPlanner(c, p, state, goal.GetReplicas(), barred)
+		pl.openRoom(held, true)
 		leaving := map[string]bool{}
 		for _, s := range pl.services {
 			s.requireImage()

@@ -52,7 +52,7 @@ func (pl *planner) refuseGroup(g group, n *node) string {
 			claims = append(claims, pl.claims(s, n)...)
 		}
 	}
-	return pl.portClash(claims, nil)
+	return cmp.Or(pl.portClash(claims, nil), pl.lacksRoom(n, g.demands()...))
 }
 
 // chooseHome returns the project's home, and whether that was settled before.
@@ -103,10 +103,8 @@ func (pl *planner) chooseHome(groups []group) (home *node, recorded bool) {
 		}
 		return isOnline
 	}
-	home = pl.best(pl.cluster.ordered, tierOf, func(n *node) bool {
-		return !slices.ContainsFunc(groups, func(g group) bool { return pl.refuseGroup(g, n) != "" })
-	})
-	if home == nil {
+	tierOf = group(slices.Concat(groups...)).preferring(tierOf, isIngress, isOnline)
+	if home = pl.roomiest(groups, tierOf); home == nil {
 		home = pl.best(pl.cluster.ordered, tierOf, func(*node) bool { return true })
 	}
 	return home, false
@@ -132,7 +130,7 @@ func (pl *planner) placeGroup(g group, home *node, recorded bool) {
 	}
 	refuse := func(n *node) string { return pl.refuseGroup(g, n) }
 	owner, pinned := g.pinned()
-	atHome := !g.hasRule() && pinned == nil &&
+	atHome := !g.hasRule() && pinned == nil && !pl.spills(g, home) &&
 		!slices.ContainsFunc(g, func(s *service) bool { return pl.ruleOut(s, home) != "" })
 
 	var n *node
@@ -191,17 +189,19 @@ func (pl *planner) nodeAway(g group, home *node) *node {
 			renamedOn[r.GetNode()] = renamedOn[r.GetNode()] || pl.byName[r.GetService()] == nil
 		}
 	}
-	const hasLiveData, isHome, isFree, isExpected = 0, 1, 2, 3
-	hasRule := g.hasRule()
-	return pl.best(g.candidates(pl.cluster), func(n *node) int {
+	const hasLiveData, isHome, isFree, isExpected, isApart = 0, 1, 2, 3, 4
+	hasRule, needsOverlay := g.hasRule(), g.reserves() && onOverlay(pl.project)
+	return pl.best(g.candidates(pl.cluster), g.preferring(func(n *node) int {
 		switch {
 		case renamedOn[n.GetName()]:
 			return hasLiveData
 		case !hasRule && n.GetName() == home.GetName():
 			return isHome
+		case !hasRule && needsOverlay && !n.joinable():
+			return isApart
 		case slices.ContainsFunc(g, func(s *service) bool { return pl.displaces(s, n) }):
 			return isExpected
 		}
 		return isFree
-	}, fits)
+	}, isFree, isFree), fits)
 }

@@ -12,7 +12,7 @@ var errNoNodes = errors.New("the cluster has no nodes: get a token with `tugctl 
 
 // Place lays out a validated project. state is the project's present state, or
 // nil at its first deploy, and has no release under way. What the project
-// itself holds in c never blocks it.
+// itself holds in c never blocks it, but the reservations in its state do.
 //
 // The layout's releases, and each replica's image ID, config hash and rerun, are
 // left empty. The notices are a sentence each. The error has a line for each
@@ -26,9 +26,10 @@ func Place(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) (layout *tug
 		return nil, nil, errors.Join(append(refused, unplaceable...)...)
 	}
 
-	barred := map[site]string{}
+	barred, held := map[site]string{}, usageOf(state)
 	for {
 		pl := newPlanner(c, p, state, runningReplicas(state), barred)
+		pl.openRoom(held, false)
 		home := pl.chooseNodes()
 		if len(pl.problems) == 0 {
 			var again bool
@@ -102,7 +103,9 @@ func (pl *planner) chooseNodes() (home string) {
 		}
 	}
 
+	pl.bookRequired()
 	groups := groupByTies(single)
+	hardestFirst(groups)
 	homeNode, recorded := pl.chooseHome(groups)
 	// Those that can only be at home go before those that have a choice.
 	for _, hasRule := range []bool{false, true} {

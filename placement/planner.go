@@ -34,6 +34,7 @@ type planner struct {
 	expected portTable               // by replicas that may be chosen yet
 	tiedTo   map[tie]map[string]bool // the nodes chosen so far
 	waiting  map[tie][]*service      // yet to be spread
+	room     room
 	problems []error
 }
 
@@ -99,8 +100,9 @@ func (pl *planner) refuse(s *service, n *node, more int) string {
 		return "is draining"
 	case total > s.perNode:
 		return s.whyNoMore
-	case s.on[name] > 0:
-		return ""
+	}
+	if why := pl.lacksRoom(n, demand{s, s.on[name] + more}); why != "" || s.on[name] > 0 {
+		return why
 	}
 	if why := pl.barred[site{s.GetName(), name}]; why != "" {
 		return why
@@ -178,6 +180,7 @@ func (pl *planner) choose(s *service, n *node) {
 	}
 	s.chosen = append(s.chosen, name)
 	s.on[name]++
+	pl.book(demand{s, s.on[name]}, n)
 	pl.load[name]++
 }
 
@@ -191,6 +194,7 @@ func (pl *planner) layout(home string, following bool) (layout *tugv1.Layout, ag
 		replicas = append(replicas, own...)
 	}
 	bars := len(pl.barred)
+	pl.reserve(replicas, following)
 	pl.bind(replicas, following)
 	layout = &tugv1.Layout{
 		Home:     home,

@@ -137,6 +137,7 @@ func (pr *projection) addContainer(container *tugv1.Container, hosts []*tugv1.Ho
 		Ports:       model.BoundPorts(container),
 		ExtraHosts:  hosts,
 		Anonymous:   anonymous,
+		Gpus:        r.GetReserved().GetGpus(),
 		Replaceable: !model.HasData(def) && len(anonymous) == 0,
 
 		BindsMustExist: pr.storage.orphanedBinds[placedSlot{slotOf(r), r.GetNode()}],

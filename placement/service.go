@@ -25,6 +25,8 @@ type service struct {
 	previous []*tugv1.Replica // in slot order
 	ran      map[string]int   // previous replicas, by node
 	data     []data
+	// lackedGPUs means that some node has refused it for want of them.
+	lackedGPUs bool
 
 	chosen []string       // a node for each replica, in order of choice
 	on     map[string]int // chosen replicas, by node
@@ -65,6 +67,7 @@ func newService(c *Cluster, p *tugv1.Project, def *tugv1.Service) *service {
 	}
 
 	s.requireAddresses(c, p)
+	s.requireArchitecture()
 
 	var mounted []string
 	for _, m := range def.GetContainer().GetMounts() {

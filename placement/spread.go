@@ -123,7 +123,7 @@ func byTurn(s *service) []turn {
 func (pl *planner) fill(s *service, count int, nodes []*node) {
 	queue := make(nodeQueue, len(nodes))
 	for i, n := range nodes {
-		queue[i] = queued{position: i, replicas: s.on[n.GetName()], load: pl.loadOf(n)}
+		queue[i] = queued{position: i, misses: group{s}.misses(n), replicas: s.on[n.GetName()], load: pl.loadOf(n)}
 	}
 	heap.Init(&queue)
 	for len(s.chosen) < count && len(queue) > 0 {
@@ -146,6 +146,7 @@ func (pl *planner) fill(s *service, count int, nodes []*node) {
 // queued is a node in line for a service's next replica.
 type queued struct {
 	lastResort     bool
+	misses         int // of the preferred labels
 	replicas, load int
 	position       int // in name order
 }
@@ -162,7 +163,7 @@ func (q nodeQueue) Less(i, j int) bool {
 	if a.lastResort != b.lastResort {
 		return b.lastResort
 	}
-	return cmp.Or(a.replicas-b.replicas, a.load-b.load, a.position-b.position) < 0
+	return cmp.Or(a.misses-b.misses, a.replicas-b.replicas, a.load-b.load, a.position-b.position) < 0
 }
 
 func (q *nodeQueue) Pop() any {

@@ -99,24 +99,26 @@ func (v *vacation) strand(s *service, on *node, replicas int, why string) {
 func (v *vacation) moveTogether(g group, from *node) {
 	refuse := func(n *node) string {
 		var claims []claim
+		var demands []demand
 		for _, s := range g {
 			if why := v.refuse(s, n, s.ran[from.GetName()]); why != "" {
 				return why
 			}
+			demands = append(demands, demand{s, s.on[n.GetName()] + s.ran[from.GetName()]})
 			if s.on[n.GetName()] == 0 {
 				claims = append(claims, v.claims(s, n)...)
 			}
 		}
-		return v.portClash(claims, nil)
+		return cmp.Or(v.portClash(claims, nil), v.lacksRoom(n, demands...))
 	}
 	const isHome, isOther = 0, 1
 	candidates, hasRule := v.others(g[0].candidates(v.cluster)), g.hasRule()
-	to := v.best(candidates, func(n *node) int {
+	to := v.best(candidates, g.preferring(func(n *node) int {
 		if !hasRule && n.GetName() == v.home {
 			return isHome
 		}
 		return isOther
-	}, func(n *node) bool { return refuse(n) == "" })
+	}, isOther, isOther), func(n *node) bool { return refuse(n) == "" })
 	if to == nil {
 		v.stay(g, from, noRoom(candidates, refuse))
 		return

@@ -20,7 +20,7 @@ func (pl *planner) cannotPlace(g group, why string) {
 	if len(g) > 1 {
 		what = "share " + g.shares() + ", and cannot be placed on one node"
 	}
-	pl.problems = append(pl.problems, fmt.Errorf("%s: %s: %s", strings.Join(names, ", "), what, why))
+	pl.problems = append(pl.problems, fmt.Errorf("%s: %s: %s", strings.Join(names, ", "), what, why+g.gpuMend()))
 }
 
 // reasons lists why nodes refuse, or returns "" if none does. In a large cluster

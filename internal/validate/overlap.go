@@ -35,6 +35,9 @@ func obstacles(service *tugv1.Service, all index) []obstacle {
 	if c.GetContainerName() != "" {
 		found = append(found, obstacle{"two containers cannot both have its container_name", "remove that"})
 	}
+	if service.GetPlacement().GetReservation().GetGpus() > 0 {
+		found = append(found, obstacle{"two containers cannot both have its GPUs", "share them with device_ids in place of a count"})
+	}
 	if address := staticAddress(c); address != "" {
 		found = append(found, obstacle{"two containers cannot both have the address " + address, "remove it"})
 	}

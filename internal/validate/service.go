@@ -12,6 +12,7 @@ func checkService(s scope, service *tugv1.Service, all index) {
 	checkDeliveries(s.at("image"), service.GetDeliveries())
 	checkPorts(s.at("ports"), service.GetPorts())
 	checkPlacement(s.at("x-tug"), service.GetPlacement())
+	checkNeeds(s, service.GetPlacement())
 
 	ordered(s.at("depends_on"), service.GetDependsOn(), (*tugv1.Dependency).GetService)
 	for _, d := range service.GetDependsOn() {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/leader"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/validate"
 )
 
 // maxHello keeps a node's record well within an etcd value.
@@ -98,7 +99,7 @@ func checkHello(hello *tugv1.Node) error {
 	if hello == nil || proto.Size(hello) > maxHello {
 		return status.Errorf(codes.InvalidArgument, "a session opens with a hello of at most %d KiB", maxHello>>10)
 	}
-	err := checkLabels(hello.Labels)
+	err := errors.Join(checkLabels(hello.Labels), validate.Capacity(hello.Capacity))
 	if hello.Address != "" {
 		ip, parseErr := netip.ParseAddr(hello.Address)
 		if parseErr != nil || ip.Zone() != "" || ip.IsUnspecified() || ip.IsMulticast() {

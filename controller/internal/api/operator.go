@@ -163,6 +163,5 @@ func (s operatorService) ListProjects(context.Context, *tugv1.ListProjectsReques
 }
 
 func (s operatorService) ListNodes(context.Context, *tugv1.ListNodesRequest) (*tugv1.ListNodesResponse, error) {
-	nodes, err := s.leader.Nodes()
-	return &tugv1.ListNodesResponse{Nodes: nodes}, err
+	return s.leader.Nodes()
 }

@@ -99,6 +99,9 @@ func (l *Leader) release(p *project, request rollout.Request, dryRun bool) (*tug
 	if response.Changes, err = draft.Begin(request); err != nil {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
+	if err := placement.CheckOverlap(l.cluster, draft.State); err != nil {
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
 	response.Release, response.Platforms = draft.Newest(), l.platforms(draft.State.Wanted)
 	if same && len(response.Changes) == 0 && p.Draft(world).Serving() {
 		response.Release, response.Unchanged = p.Newest(), true

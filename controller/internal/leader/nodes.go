@@ -1,7 +1,7 @@
 package leader
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 	"time"
 
@@ -94,17 +94,6 @@ func (l *Leader) Recognise(name, fingerprint string) error {
 	})
 }
 
-// Nodes returns every node, in name order.
-func (l *Leader) Nodes() (nodes []*tugv1.Node, err error) {
-	err = l.locked(func() error {
-		for _, name := range slices.Sorted(maps.Keys(l.nodes)) {
-			nodes = append(nodes, l.nodes[name].record.Node)
-		}
-		return nil
-	})
-	return nodes, err
-}
-
 // Attach opens a session for a node that has passed CheckNode, with every plan
 // and the end marker queued. The caller must Detach it.
 func (l *Leader) Attach(name string, first *tugv1.SessionRequest) (*Session, error) {
@@ -164,6 +153,7 @@ func (l *Leader) describe(n *node, hello *tugv1.Node) error {
 	record, was := proto.CloneOf(n.record), n.record.Node
 	facts := proto.CloneOf(hello)
 	facts.Name, facts.JoinedAt, facts.Draining, facts.Online, facts.Lost = was.Name, was.JoinedAt, was.Draining, true, false
+	facts.Capacity = cmp.Or(facts.Capacity, was.Capacity)
 	n.silence = 0
 	record.Node, record.OwnLabels = facts, facts.Labels
 	if grant := record.Grant; grant != nil {

@@ -80,6 +80,8 @@ func (l *Leader) step(batch *store.Batch, p *project, draft *rollout.Draft) {
 		}
 	}
 	again := draft.Step()
+	// Its own containers make room too, by going.
+	p.outdated = p.outdated || l.stranded[p] && len(draft.State.Containers) < len(p.State.Containers)
 	// A release follows the nodes only in part, and holds on to what its failure would need, so its end calls for more.
 	if p.outdated || draft.State.LastGood != p.State.LastGood || (p.Deploying() && !draft.Deploying()) {
 		p.outdated = false
@@ -99,7 +101,7 @@ func (l *Leader) step(batch *store.Batch, p *project, draft *rollout.Draft) {
 		return
 	}
 	l.projects[name] = p
-	if delete(l.stranded, p); len(p.State.Settled.GetStranded())+len(p.State.Wanted.GetStranded()) > 0 {
+	if delete(l.stranded, p); p.waitsForRoom() {
 		l.stranded[p] = true
 	}
 	var releases []*tugv1.Release

@@ -120,6 +120,7 @@ func (d *Draft) advance(turns []*turn, wanted map[place]bool) {
 		}
 		d.keep(t.current)
 		t.current.Replica.ImageDigest = t.replica.ImageDigest
+		t.current.Replica.Reserved, t.current.Replica.Overlaps = t.replica.Reserved, t.replica.Overlaps
 		for _, c := range t.evicted {
 			until := tugv1.Condition_CONDITION_UNSPECIFIED
 			if c.Alternate != t.current.Alternate && d.rollsPast(c, t.replica) {

@@ -1548,7 +1548,9 @@ func (*ListNodesRequest) Descriptor() ([]byte, []int) {
 type ListNodesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In name order.
-	Nodes         []*Node `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Nodes []*Node `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// What all projects together have reserved of each, by name.
+	Reserved      map[string]*Capacity `protobuf:"bytes,2,rep,name=reserved,proto3" json:"reserved,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1586,6 +1588,13 @@ func (*ListNodesResponse) Descriptor() ([]byte, []int) {
 func (x *ListNodesResponse) GetNodes() []*Node {
 	if x != nil {
 		return x.Nodes
+	}
+	return nil
+}
+
+func (x *ListNodesResponse) GetReserved() map[string]*Capacity {
+	if x != nil {
+		return x.Reserved
 	}
 	return nil
 }
@@ -2680,9 +2689,13 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x129\n" +
 	"\n" +
 	"expires_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"\x12\n" +
-	"\x10ListNodesRequest\"7\n" +
+	"\x10ListNodesRequest\"\xcb\x01\n" +
 	"\x11ListNodesResponse\x12\"\n" +
-	"\x05nodes\x18\x01 \x03(\v2\f.tug.v1.NodeR\x05nodes\"B\n" +
+	"\x05nodes\x18\x01 \x03(\v2\f.tug.v1.NodeR\x05nodes\x12C\n" +
+	"\breserved\x18\x02 \x03(\v2'.tug.v1.ListNodesResponse.ReservedEntryR\breserved\x1aM\n" +
+	"\rReservedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
+	"\x05value\x18\x02 \x01(\v2\x10.tug.v1.CapacityR\x05value:\x028\x01\"B\n" +
 	"\x10GetInputsRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x14\n" +
 	"\x05adopt\x18\x02 \x01(\bR\x05adopt\"\x8b\x02\n" +
@@ -2784,7 +2797,7 @@ func file_tug_v1_operator_proto_rawDescGZIP() []byte {
 	return file_tug_v1_operator_proto_rawDescData
 }
 
-var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
 var file_tug_v1_operator_proto_goTypes = []any{
 	(*DeployRequest)(nil),            // 0: tug.v1.DeployRequest
 	(*DeployResponse)(nil),           // 1: tug.v1.DeployResponse
@@ -2830,143 +2843,147 @@ var file_tug_v1_operator_proto_goTypes = []any{
 	(*ListLoginsResponse)(nil),       // 41: tug.v1.ListLoginsResponse
 	(*RemoveLoginRequest)(nil),       // 42: tug.v1.RemoveLoginRequest
 	(*RemoveLoginResponse)(nil),      // 43: tug.v1.RemoveLoginResponse
-	nil,                              // 44: tug.v1.GetInputsResponse.PathsEntry
-	nil,                              // 45: tug.v1.SetSecretsRequest.ValuesEntry
-	(*Project)(nil),                  // 46: tug.v1.Project
-	(*durationpb.Duration)(nil),      // 47: google.protobuf.Duration
-	(*Release)(nil),                  // 48: tug.v1.Release
-	(*Change)(nil),                   // 49: tug.v1.Change
-	(*Held)(nil),                     // 50: tug.v1.Held
-	(*Pin)(nil),                      // 51: tug.v1.Pin
-	(*timestamppb.Timestamp)(nil),    // 52: google.protobuf.Timestamp
-	(Phase)(0),                       // 53: tug.v1.Phase
-	(*ContainerStatus)(nil),          // 54: tug.v1.ContainerStatus
-	(*LogsOptions)(nil),              // 55: tug.v1.LogsOptions
-	(*LogLine)(nil),                  // 56: tug.v1.LogLine
-	(*NodeGrant)(nil),                // 57: tug.v1.NodeGrant
-	(*Node)(nil),                     // 58: tug.v1.Node
-	(*Service)(nil),                  // 59: tug.v1.Service
-	(*BlobPart)(nil),                 // 60: tug.v1.BlobPart
-	(*Login)(nil),                    // 61: tug.v1.Login
-	(PathKind)(0),                    // 62: tug.v1.PathKind
-	(*LabelNodeRequest)(nil),         // 63: tug.v1.LabelNodeRequest
-	(*DrainNodeRequest)(nil),         // 64: tug.v1.DrainNodeRequest
-	(*ResumeNodeRequest)(nil),        // 65: tug.v1.ResumeNodeRequest
-	(*RemoveNodeRequest)(nil),        // 66: tug.v1.RemoveNodeRequest
-	(*ListVolumesRequest)(nil),       // 67: tug.v1.ListVolumesRequest
-	(*RemoveVolumeRequest)(nil),      // 68: tug.v1.RemoveVolumeRequest
-	(*ConfirmRestoreRequest)(nil),    // 69: tug.v1.ConfirmRestoreRequest
-	(*BackupRequest)(nil),            // 70: tug.v1.BackupRequest
-	(*LabelNodeResponse)(nil),        // 71: tug.v1.LabelNodeResponse
-	(*DrainNodeResponse)(nil),        // 72: tug.v1.DrainNodeResponse
-	(*ResumeNodeResponse)(nil),       // 73: tug.v1.ResumeNodeResponse
-	(*RemoveNodeResponse)(nil),       // 74: tug.v1.RemoveNodeResponse
-	(*ListVolumesResponse)(nil),      // 75: tug.v1.ListVolumesResponse
-	(*RemoveVolumeResponse)(nil),     // 76: tug.v1.RemoveVolumeResponse
-	(*ConfirmRestoreResponse)(nil),   // 77: tug.v1.ConfirmRestoreResponse
-	(*BackupResponse)(nil),           // 78: tug.v1.BackupResponse
+	nil,                              // 44: tug.v1.ListNodesResponse.ReservedEntry
+	nil,                              // 45: tug.v1.GetInputsResponse.PathsEntry
+	nil,                              // 46: tug.v1.SetSecretsRequest.ValuesEntry
+	(*Project)(nil),                  // 47: tug.v1.Project
+	(*durationpb.Duration)(nil),      // 48: google.protobuf.Duration
+	(*Release)(nil),                  // 49: tug.v1.Release
+	(*Change)(nil),                   // 50: tug.v1.Change
+	(*Held)(nil),                     // 51: tug.v1.Held
+	(*Pin)(nil),                      // 52: tug.v1.Pin
+	(*timestamppb.Timestamp)(nil),    // 53: google.protobuf.Timestamp
+	(Phase)(0),                       // 54: tug.v1.Phase
+	(*ContainerStatus)(nil),          // 55: tug.v1.ContainerStatus
+	(*LogsOptions)(nil),              // 56: tug.v1.LogsOptions
+	(*LogLine)(nil),                  // 57: tug.v1.LogLine
+	(*NodeGrant)(nil),                // 58: tug.v1.NodeGrant
+	(*Node)(nil),                     // 59: tug.v1.Node
+	(*Service)(nil),                  // 60: tug.v1.Service
+	(*BlobPart)(nil),                 // 61: tug.v1.BlobPart
+	(*Login)(nil),                    // 62: tug.v1.Login
+	(*Capacity)(nil),                 // 63: tug.v1.Capacity
+	(PathKind)(0),                    // 64: tug.v1.PathKind
+	(*LabelNodeRequest)(nil),         // 65: tug.v1.LabelNodeRequest
+	(*DrainNodeRequest)(nil),         // 66: tug.v1.DrainNodeRequest
+	(*ResumeNodeRequest)(nil),        // 67: tug.v1.ResumeNodeRequest
+	(*RemoveNodeRequest)(nil),        // 68: tug.v1.RemoveNodeRequest
+	(*ListVolumesRequest)(nil),       // 69: tug.v1.ListVolumesRequest
+	(*RemoveVolumeRequest)(nil),      // 70: tug.v1.RemoveVolumeRequest
+	(*ConfirmRestoreRequest)(nil),    // 71: tug.v1.ConfirmRestoreRequest
+	(*BackupRequest)(nil),            // 72: tug.v1.BackupRequest
+	(*LabelNodeResponse)(nil),        // 73: tug.v1.LabelNodeResponse
+	(*DrainNodeResponse)(nil),        // 74: tug.v1.DrainNodeResponse
+	(*ResumeNodeResponse)(nil),       // 75: tug.v1.ResumeNodeResponse
+	(*RemoveNodeResponse)(nil),       // 76: tug.v1.RemoveNodeResponse
+	(*ListVolumesResponse)(nil),      // 77: tug.v1.ListVolumesResponse
+	(*RemoveVolumeResponse)(nil),     // 78: tug.v1.RemoveVolumeResponse
+	(*ConfirmRestoreResponse)(nil),   // 79: tug.v1.ConfirmRestoreResponse
+	(*BackupResponse)(nil),           // 80: tug.v1.BackupResponse
 }
 var file_tug_v1_operator_proto_depIdxs = []int32{
-	46, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
-	47, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
-	48, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
-	49, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
+	47, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
+	48, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
+	49, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
+	50, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
 	30, // 4: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
-	47, // 5: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
+	48, // 5: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 6: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
-	48, // 7: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
-	48, // 8: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
+	49, // 7: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
+	49, // 8: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
 	12, // 9: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
 	12, // 10: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
 	12, // 11: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	50, // 12: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
-	48, // 13: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
+	51, // 12: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
+	49, // 13: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
 	15, // 14: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
-	51, // 15: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
+	52, // 15: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
 	13, // 16: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
 	14, // 17: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
-	52, // 18: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
-	52, // 19: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
-	53, // 20: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	54, // 21: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	51, // 22: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	55, // 23: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	56, // 24: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	47, // 25: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	57, // 26: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	52, // 27: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	58, // 28: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
-	44, // 29: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
-	59, // 30: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
-	60, // 31: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
-	45, // 32: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
-	47, // 33: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
-	33, // 34: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	1,  // 35: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
-	52, // 36: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
-	33, // 37: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	61, // 38: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
-	61, // 39: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
-	62, // 40: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	0,  // 41: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	24, // 42: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
-	26, // 43: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	28, // 44: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	2,  // 45: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	4,  // 46: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	6,  // 47: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	8,  // 48: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	10, // 49: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	16, // 50: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	18, // 51: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	20, // 52: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	22, // 53: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	63, // 54: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
-	64, // 55: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
-	65, // 56: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
-	66, // 57: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
-	67, // 58: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
-	68, // 59: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
-	69, // 60: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
-	70, // 61: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
-	31, // 62: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
-	34, // 63: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
-	36, // 64: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
-	38, // 65: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
-	40, // 66: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
-	42, // 67: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
-	1,  // 68: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	25, // 69: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
-	27, // 70: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	29, // 71: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	3,  // 72: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	5,  // 73: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	7,  // 74: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	9,  // 75: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	11, // 76: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	17, // 77: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	19, // 78: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	21, // 79: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	23, // 80: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	71, // 81: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
-	72, // 82: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
-	73, // 83: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
-	74, // 84: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
-	75, // 85: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
-	76, // 86: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
-	77, // 87: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
-	78, // 88: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
-	32, // 89: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
-	35, // 90: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
-	37, // 91: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
-	39, // 92: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
-	41, // 93: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
-	43, // 94: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
-	68, // [68:95] is the sub-list for method output_type
-	41, // [41:68] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	53, // 18: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
+	53, // 19: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
+	54, // 20: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	55, // 21: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	52, // 22: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	56, // 23: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	57, // 24: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	48, // 25: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	58, // 26: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	53, // 27: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	59, // 28: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	44, // 29: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
+	45, // 30: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
+	60, // 31: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
+	61, // 32: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	46, // 33: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
+	48, // 34: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	33, // 35: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,  // 36: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	53, // 37: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	33, // 38: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	62, // 39: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	62, // 40: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	63, // 41: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
+	64, // 42: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	0,  // 43: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	24, // 44: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	26, // 45: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	28, // 46: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	2,  // 47: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	4,  // 48: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	6,  // 49: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	8,  // 50: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	10, // 51: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	16, // 52: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	18, // 53: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	20, // 54: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	22, // 55: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	65, // 56: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
+	66, // 57: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
+	67, // 58: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
+	68, // 59: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
+	69, // 60: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
+	70, // 61: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
+	71, // 62: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
+	72, // 63: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
+	31, // 64: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	34, // 65: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	36, // 66: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	38, // 67: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	40, // 68: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	42, // 69: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,  // 70: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	25, // 71: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	27, // 72: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	29, // 73: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	3,  // 74: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	5,  // 75: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	7,  // 76: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	9,  // 77: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	11, // 78: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	17, // 79: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	19, // 80: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	21, // 81: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	23, // 82: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	73, // 83: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
+	74, // 84: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
+	75, // 85: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
+	76, // 86: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
+	77, // 87: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
+	78, // 88: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
+	79, // 89: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
+	80, // 90: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
+	32, // 91: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	35, // 92: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	37, // 93: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	39, // 94: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	41, // 95: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	43, // 96: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	70, // [70:97] is the sub-list for method output_type
+	43, // [43:70] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }
@@ -2989,7 +3006,7 @@ func file_tug_v1_operator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_operator_proto_rawDesc), len(file_tug_v1_operator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   46,
+			NumMessages:   47,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -648,8 +648,11 @@ type ContainerPlan struct {
 	// Its writable host paths held data on an earlier node of this name, so a missing one is an error and
 	// no reason to create it.
 	BindsMustExist bool `protobuf:"varint,20,opt,name=binds_must_exist,json=bindsMustExist,proto3" json:"binds_must_exist,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The GPUs that are its alone. They answer those of the spec's device requests that count GPUs,
+	// and any that are left make requests of their own.
+	Gpus          []*Gpu `protobuf:"bytes,21,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ContainerPlan) Reset() {
@@ -820,6 +823,13 @@ func (x *ContainerPlan) GetBindsMustExist() bool {
 		return x.BindsMustExist
 	}
 	return false
+}
+
+func (x *ContainerPlan) GetGpus() []*Gpu {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
 }
 
 // Endpoint is a container's place on a network.
@@ -1898,7 +1908,7 @@ var File_tug_v1_plan_proto protoreflect.FileDescriptor
 
 const file_tug_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16tug/v1/container.proto\x1a\x14tug/v1/project.proto\"\x9a\x05\n" +
+	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16tug/v1/container.proto\x1a\x14tug/v1/project.proto\x1a\x12tug/v1/state.proto\"\x9a\x05\n" +
 	"\bNodePlan\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x125\n" +
 	"\n" +
@@ -1940,7 +1950,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x1f\n" +
 	"\vconfig_hash\x18\x03 \x01(\tR\n" +
-	"configHash\"\xf7\x05\n" +
+	"configHash\"\x98\x06\n" +
 	"\rContainerPlan\x12&\n" +
 	"\x03key\x18\x01 \x01(\v2\x14.tug.v1.ContainerKeyR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
@@ -1966,7 +1976,8 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\tanonymous\x18\x11 \x03(\v2\r.tug.v1.MountR\tanonymous\x12!\n" +
 	"\fimage_digest\x18\x12 \x01(\tR\vimageDigest\x12,\n" +
 	"\bdelivery\x18\x13 \x01(\v2\x10.tug.v1.DeliveryR\bdelivery\x12(\n" +
-	"\x10binds_must_exist\x18\x14 \x01(\bR\x0ebindsMustExist\"X\n" +
+	"\x10binds_must_exist\x18\x14 \x01(\bR\x0ebindsMustExist\x12\x1f\n" +
+	"\x04gpus\x18\x15 \x03(\v2\v.tug.v1.GpuR\x04gpus\"X\n" +
 	"\bEndpoint\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
@@ -2126,9 +2137,10 @@ var file_tug_v1_plan_proto_goTypes = []any{
 	(*Health)(nil),                // 31: tug.v1.Health
 	(*Mount)(nil),                 // 32: tug.v1.Mount
 	(*Delivery)(nil),              // 33: tug.v1.Delivery
-	(*Network)(nil),               // 34: tug.v1.Network
-	(*Volume)(nil),                // 35: tug.v1.Volume
-	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
+	(*Gpu)(nil),                   // 34: tug.v1.Gpu
+	(*Network)(nil),               // 35: tug.v1.Network
+	(*Volume)(nil),                // 36: tug.v1.Volume
+	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
 }
 var file_tug_v1_plan_proto_depIdxs = []int32{
 	7,  // 0: tug.v1.NodePlan.containers:type_name -> tug.v1.ContainerPlan
@@ -2153,32 +2165,33 @@ var file_tug_v1_plan_proto_depIdxs = []int32{
 	31, // 19: tug.v1.ContainerPlan.health:type_name -> tug.v1.Health
 	32, // 20: tug.v1.ContainerPlan.anonymous:type_name -> tug.v1.Mount
 	33, // 21: tug.v1.ContainerPlan.delivery:type_name -> tug.v1.Delivery
-	34, // 22: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
-	18, // 23: tug.v1.NetworkPlan.peers:type_name -> tug.v1.Peer
-	35, // 24: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
-	12, // 25: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
-	10, // 26: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
-	9,  // 27: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
-	32, // 28: tug.v1.Preparation.mounts:type_name -> tug.v1.Mount
-	20, // 29: tug.v1.Preparation.paths:type_name -> tug.v1.PathPlan
-	27, // 30: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
-	33, // 31: tug.v1.Fetch.delivery:type_name -> tug.v1.Delivery
-	15, // 32: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
-	14, // 33: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
-	21, // 34: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
-	17, // 35: tug.v1.Prepared.image_volumes:type_name -> tug.v1.ImageVolume
-	22, // 36: tug.v1.Prepared.image_digests:type_name -> tug.v1.Prepared.ImageDigestsEntry
-	6,  // 37: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
-	0,  // 38: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
-	28, // 39: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
-	36, // 40: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
-	16, // 41: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
-	19, // 42: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	34, // 22: tug.v1.ContainerPlan.gpus:type_name -> tug.v1.Gpu
+	35, // 23: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
+	18, // 24: tug.v1.NetworkPlan.peers:type_name -> tug.v1.Peer
+	36, // 25: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
+	12, // 26: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
+	10, // 27: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
+	9,  // 28: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
+	32, // 29: tug.v1.Preparation.mounts:type_name -> tug.v1.Mount
+	20, // 30: tug.v1.Preparation.paths:type_name -> tug.v1.PathPlan
+	27, // 31: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
+	33, // 32: tug.v1.Fetch.delivery:type_name -> tug.v1.Delivery
+	15, // 33: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
+	14, // 34: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
+	21, // 35: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
+	17, // 36: tug.v1.Prepared.image_volumes:type_name -> tug.v1.ImageVolume
+	22, // 37: tug.v1.Prepared.image_digests:type_name -> tug.v1.Prepared.ImageDigestsEntry
+	6,  // 38: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
+	0,  // 39: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
+	28, // 40: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
+	37, // 41: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
+	16, // 42: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
+	19, // 43: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_plan_proto_init() }
@@ -2188,6 +2201,7 @@ func file_tug_v1_plan_proto_init() {
 	}
 	file_tug_v1_container_proto_init()
 	file_tug_v1_project_proto_init()
+	file_tug_v1_state_proto_init()
 	file_tug_v1_plan_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

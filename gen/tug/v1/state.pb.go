@@ -130,7 +130,9 @@ type Node struct {
 	Draining bool `protobuf:"varint,17,opt,name=draining,proto3" json:"draining,omitempty"`
 	// Its own IP addresses, IPv4 first, without loopback, link-local and temporary ones, or those of Docker's bridges.
 	// "0.0.0.0" or "::" at the end means that it may be able to bind others of that family.
-	Addresses     []string `protobuf:"bytes,19,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	Addresses []string `protobuf:"bytes,19,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	// What replicas may reserve of it. Unset until its agent has found out.
+	Capacity      *Capacity `protobuf:"bytes,18,opt,name=capacity,proto3" json:"capacity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -291,6 +293,132 @@ func (x *Node) GetAddresses() []string {
 	return nil
 }
 
+func (x *Node) GetCapacity() *Capacity {
+	if x != nil {
+		return x.Capacity
+	}
+	return nil
+}
+
+// Capacity is a node's resources, or a part of them.
+type Capacity struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// CPU, in thousandths of a core.
+	Millicores uint64 `protobuf:"varint,1,opt,name=millicores,proto3" json:"millicores,omitempty"`
+	// Memory, in bytes.
+	Memory uint64 `protobuf:"varint,2,opt,name=memory,proto3" json:"memory,omitempty"`
+	// Whole devices.
+	Gpus          []*Gpu `protobuf:"bytes,3,rep,name=gpus,proto3" json:"gpus,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Capacity) Reset() {
+	*x = Capacity{}
+	mi := &file_tug_v1_state_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Capacity) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Capacity) ProtoMessage() {}
+
+func (x *Capacity) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_state_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Capacity.ProtoReflect.Descriptor instead.
+func (*Capacity) Descriptor() ([]byte, []int) {
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Capacity) GetMillicores() uint64 {
+	if x != nil {
+		return x.Millicores
+	}
+	return 0
+}
+
+func (x *Capacity) GetMemory() uint64 {
+	if x != nil {
+		return x.Memory
+	}
+	return 0
+}
+
+func (x *Capacity) GetGpus() []*Gpu {
+	if x != nil {
+		return x.Gpus
+	}
+	return nil
+}
+
+// Gpu is one device of a node.
+type Gpu struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What Docker's device driver calls it: a UUID or an index. Unique among its vendor's on the node.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// What it is. The vendor is always set.
+	Kind          *GpuKind `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Gpu) Reset() {
+	*x = Gpu{}
+	mi := &file_tug_v1_state_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Gpu) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Gpu) ProtoMessage() {}
+
+func (x *Gpu) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_state_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
+func (*Gpu) Descriptor() ([]byte, []int) {
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Gpu) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Gpu) GetKind() *GpuKind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
 // Layout is where a project's replicas belong.
 type Layout struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -317,7 +445,7 @@ type Layout struct {
 
 func (x *Layout) Reset() {
 	*x = Layout{}
-	mi := &file_tug_v1_state_proto_msgTypes[1]
+	mi := &file_tug_v1_state_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -329,7 +457,7 @@ func (x *Layout) String() string {
 func (*Layout) ProtoMessage() {}
 
 func (x *Layout) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[1]
+	mi := &file_tug_v1_state_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -342,7 +470,7 @@ func (x *Layout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Layout.ProtoReflect.Descriptor instead.
 func (*Layout) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{1}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Layout) GetHome() string {
@@ -416,7 +544,7 @@ type Stranded struct {
 
 func (x *Stranded) Reset() {
 	*x = Stranded{}
-	mi := &file_tug_v1_state_proto_msgTypes[2]
+	mi := &file_tug_v1_state_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -428,7 +556,7 @@ func (x *Stranded) String() string {
 func (*Stranded) ProtoMessage() {}
 
 func (x *Stranded) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[2]
+	mi := &file_tug_v1_state_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -441,7 +569,7 @@ func (x *Stranded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stranded.ProtoReflect.Descriptor instead.
 func (*Stranded) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{2}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Stranded) GetService() string {
@@ -488,14 +616,19 @@ type Replica struct {
 	// when a migration's dependents change. The hash covers it.
 	Rerun uint64 `protobuf:"varint,8,opt,name=rerun,proto3" json:"rerun,omitempty"`
 	// The registry's digest to which its service's image is pinned, if it has one. The hash leaves it out.
-	ImageDigest   string `protobuf:"bytes,9,opt,name=image_digest,json=imageDigest,proto3" json:"image_digest,omitempty"`
+	ImageDigest string `protobuf:"bytes,9,opt,name=image_digest,json=imageDigest,proto3" json:"image_digest,omitempty"`
+	// What it takes of its node. The hash covers only the IDs and vendors of the GPUs.
+	Reserved *Capacity `protobuf:"bytes,10,opt,name=reserved,proto3" json:"reserved,omitempty"`
+	// Its container starts beside the slot's old one, and each then takes its own reservation.
+	// Set only with `reserved`.
+	Overlaps      bool `protobuf:"varint,11,opt,name=overlaps,proto3" json:"overlaps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_tug_v1_state_proto_msgTypes[3]
+	mi := &file_tug_v1_state_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -507,7 +640,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[3]
+	mi := &file_tug_v1_state_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -520,7 +653,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Replica) GetService() string {
@@ -586,6 +719,20 @@ func (x *Replica) GetImageDigest() string {
 	return ""
 }
 
+func (x *Replica) GetReserved() *Capacity {
+	if x != nil {
+		return x.Reserved
+	}
+	return nil
+}
+
+func (x *Replica) GetOverlaps() bool {
+	if x != nil {
+		return x.Overlaps
+	}
+	return false
+}
+
 // Binding is a port as bound on a node.
 type Binding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -600,7 +747,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_tug_v1_state_proto_msgTypes[4]
+	mi := &file_tug_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -612,7 +759,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[4]
+	mi := &file_tug_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -625,7 +772,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{4}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Binding) GetPort() *Port {
@@ -661,7 +808,7 @@ type SlotAddress struct {
 
 func (x *SlotAddress) Reset() {
 	*x = SlotAddress{}
-	mi := &file_tug_v1_state_proto_msgTypes[5]
+	mi := &file_tug_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -673,7 +820,7 @@ func (x *SlotAddress) String() string {
 func (*SlotAddress) ProtoMessage() {}
 
 func (x *SlotAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[5]
+	mi := &file_tug_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -686,7 +833,7 @@ func (x *SlotAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlotAddress.ProtoReflect.Descriptor instead.
 func (*SlotAddress) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SlotAddress) GetNetwork() string {
@@ -737,7 +884,7 @@ type Subnet struct {
 
 func (x *Subnet) Reset() {
 	*x = Subnet{}
-	mi := &file_tug_v1_state_proto_msgTypes[6]
+	mi := &file_tug_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -749,7 +896,7 @@ func (x *Subnet) String() string {
 func (*Subnet) ProtoMessage() {}
 
 func (x *Subnet) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[6]
+	mi := &file_tug_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -762,7 +909,7 @@ func (x *Subnet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subnet.ProtoReflect.Descriptor instead.
 func (*Subnet) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Subnet) GetNetwork() string {
@@ -830,7 +977,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_tug_v1_state_proto_msgTypes[7]
+	mi := &file_tug_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -842,7 +989,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[7]
+	mi := &file_tug_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -855,7 +1002,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Pin) GetVolume() string {
@@ -951,7 +1098,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_tug_v1_state_proto_msgTypes[8]
+	mi := &file_tug_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1110,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[8]
+	mi := &file_tug_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1123,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Container) GetReplica() *Replica {
@@ -1061,7 +1208,7 @@ type ProjectState struct {
 
 func (x *ProjectState) Reset() {
 	*x = ProjectState{}
-	mi := &file_tug_v1_state_proto_msgTypes[9]
+	mi := &file_tug_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1073,7 +1220,7 @@ func (x *ProjectState) String() string {
 func (*ProjectState) ProtoMessage() {}
 
 func (x *ProjectState) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[9]
+	mi := &file_tug_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1086,7 +1233,7 @@ func (x *ProjectState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProjectState.ProtoReflect.Descriptor instead.
 func (*ProjectState) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ProjectState) GetName() string {
@@ -1185,7 +1332,7 @@ type Adoption struct {
 
 func (x *Adoption) Reset() {
 	*x = Adoption{}
-	mi := &file_tug_v1_state_proto_msgTypes[10]
+	mi := &file_tug_v1_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1197,7 +1344,7 @@ func (x *Adoption) String() string {
 func (*Adoption) ProtoMessage() {}
 
 func (x *Adoption) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[10]
+	mi := &file_tug_v1_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1210,7 +1357,7 @@ func (x *Adoption) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adoption.ProtoReflect.Descriptor instead.
 func (*Adoption) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Adoption) GetNode() string {
@@ -1252,7 +1399,7 @@ var File_tug_v1_state_proto protoreflect.FileDescriptor
 
 const file_tug_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/project.proto\"\xaa\x04\n" +
+	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/project.proto\"\xd8\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
@@ -1273,7 +1420,17 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x0foverlay_problem\x18\x0f \x01(\tR\x0eoverlayProblem\x12\x12\n" +
 	"\x04lost\x18\x10 \x01(\bR\x04lost\x12\x1a\n" +
 	"\bdraining\x18\x11 \x01(\bR\bdraining\x12\x1c\n" +
-	"\taddresses\x18\x13 \x03(\tR\taddresses\"\xe3\x02\n" +
+	"\taddresses\x18\x13 \x03(\tR\taddresses\x12,\n" +
+	"\bcapacity\x18\x12 \x01(\v2\x10.tug.v1.CapacityR\bcapacity\"c\n" +
+	"\bCapacity\x12\x1e\n" +
+	"\n" +
+	"millicores\x18\x01 \x01(\x04R\n" +
+	"millicores\x12\x16\n" +
+	"\x06memory\x18\x02 \x01(\x04R\x06memory\x12\x1f\n" +
+	"\x04gpus\x18\x03 \x03(\v2\v.tug.v1.GpuR\x04gpus\":\n" +
+	"\x03Gpu\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
+	"\x04kind\x18\x02 \x01(\v2\x0f.tug.v1.GpuKindR\x04kind\"\xe3\x02\n" +
 	"\x06Layout\x12\x12\n" +
 	"\x04home\x18\x01 \x01(\tR\x04home\x12+\n" +
 	"\breplicas\x18\x02 \x03(\v2\x0f.tug.v1.ReplicaR\breplicas\x12(\n" +
@@ -1289,7 +1446,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\bStranded\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xa0\x02\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xea\x02\n" +
 	"\aReplica\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x12\n" +
@@ -1300,7 +1457,10 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\vconfig_hash\x18\a \x01(\tR\n" +
 	"configHash\x12\x14\n" +
 	"\x05rerun\x18\b \x01(\x04R\x05rerun\x12!\n" +
-	"\fimage_digest\x18\t \x01(\tR\vimageDigest\"\\\n" +
+	"\fimage_digest\x18\t \x01(\tR\vimageDigest\x12,\n" +
+	"\breserved\x18\n" +
+	" \x01(\v2\x10.tug.v1.CapacityR\breserved\x12\x1a\n" +
+	"\boverlaps\x18\v \x01(\bR\boverlaps\"\\\n" +
 	"\aBinding\x12 \n" +
 	"\x04port\x18\x01 \x01(\v2\f.tug.v1.PortR\x04port\x12/\n" +
 	"\x13alternate_published\x18\x02 \x01(\rR\x12alternatePublished\"\x8a\x01\n" +
@@ -1393,57 +1553,64 @@ func file_tug_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tug_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_tug_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_tug_v1_state_proto_goTypes = []any{
 	(Phase)(0),                    // 0: tug.v1.Phase
 	(*Node)(nil),                  // 1: tug.v1.Node
-	(*Layout)(nil),                // 2: tug.v1.Layout
-	(*Stranded)(nil),              // 3: tug.v1.Stranded
-	(*Replica)(nil),               // 4: tug.v1.Replica
-	(*Binding)(nil),               // 5: tug.v1.Binding
-	(*SlotAddress)(nil),           // 6: tug.v1.SlotAddress
-	(*Subnet)(nil),                // 7: tug.v1.Subnet
-	(*Pin)(nil),                   // 8: tug.v1.Pin
-	(*Container)(nil),             // 9: tug.v1.Container
-	(*ProjectState)(nil),          // 10: tug.v1.ProjectState
-	(*Adoption)(nil),              // 11: tug.v1.Adoption
-	nil,                           // 12: tug.v1.Layout.ReleasesEntry
-	nil,                           // 13: tug.v1.Subnet.BlocksEntry
-	nil,                           // 14: tug.v1.ProjectState.PathsEntry
-	nil,                           // 15: tug.v1.Adoption.VolumesEntry
-	nil,                           // 16: tug.v1.Adoption.PathsEntry
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
-	(*Port)(nil),                  // 18: tug.v1.Port
-	(PathKind)(0),                 // 19: tug.v1.PathKind
+	(*Capacity)(nil),              // 2: tug.v1.Capacity
+	(*Gpu)(nil),                   // 3: tug.v1.Gpu
+	(*Layout)(nil),                // 4: tug.v1.Layout
+	(*Stranded)(nil),              // 5: tug.v1.Stranded
+	(*Replica)(nil),               // 6: tug.v1.Replica
+	(*Binding)(nil),               // 7: tug.v1.Binding
+	(*SlotAddress)(nil),           // 8: tug.v1.SlotAddress
+	(*Subnet)(nil),                // 9: tug.v1.Subnet
+	(*Pin)(nil),                   // 10: tug.v1.Pin
+	(*Container)(nil),             // 11: tug.v1.Container
+	(*ProjectState)(nil),          // 12: tug.v1.ProjectState
+	(*Adoption)(nil),              // 13: tug.v1.Adoption
+	nil,                           // 14: tug.v1.Layout.ReleasesEntry
+	nil,                           // 15: tug.v1.Subnet.BlocksEntry
+	nil,                           // 16: tug.v1.ProjectState.PathsEntry
+	nil,                           // 17: tug.v1.Adoption.VolumesEntry
+	nil,                           // 18: tug.v1.Adoption.PathsEntry
+	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
+	(*GpuKind)(nil),               // 20: tug.v1.GpuKind
+	(*Port)(nil),                  // 21: tug.v1.Port
+	(PathKind)(0),                 // 22: tug.v1.PathKind
 }
 var file_tug_v1_state_proto_depIdxs = []int32{
-	17, // 0: tug.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
-	4,  // 1: tug.v1.Layout.replicas:type_name -> tug.v1.Replica
-	7,  // 2: tug.v1.Layout.subnets:type_name -> tug.v1.Subnet
-	8,  // 3: tug.v1.Layout.pins:type_name -> tug.v1.Pin
-	12, // 4: tug.v1.Layout.releases:type_name -> tug.v1.Layout.ReleasesEntry
-	3,  // 5: tug.v1.Layout.stranded:type_name -> tug.v1.Stranded
-	5,  // 6: tug.v1.Replica.bindings:type_name -> tug.v1.Binding
-	6,  // 7: tug.v1.Replica.addresses:type_name -> tug.v1.SlotAddress
-	18, // 8: tug.v1.Binding.port:type_name -> tug.v1.Port
-	13, // 9: tug.v1.Subnet.blocks:type_name -> tug.v1.Subnet.BlocksEntry
-	4,  // 10: tug.v1.Container.replica:type_name -> tug.v1.Replica
-	0,  // 11: tug.v1.Container.phase:type_name -> tug.v1.Phase
-	17, // 12: tug.v1.Container.since:type_name -> google.protobuf.Timestamp
-	17, // 13: tug.v1.Container.switched_at:type_name -> google.protobuf.Timestamp
-	2,  // 14: tug.v1.ProjectState.settled:type_name -> tug.v1.Layout
-	2,  // 15: tug.v1.ProjectState.wanted:type_name -> tug.v1.Layout
-	9,  // 16: tug.v1.ProjectState.containers:type_name -> tug.v1.Container
-	14, // 17: tug.v1.ProjectState.paths:type_name -> tug.v1.ProjectState.PathsEntry
-	11, // 18: tug.v1.ProjectState.adoption:type_name -> tug.v1.Adoption
-	15, // 19: tug.v1.Adoption.volumes:type_name -> tug.v1.Adoption.VolumesEntry
-	16, // 20: tug.v1.Adoption.paths:type_name -> tug.v1.Adoption.PathsEntry
-	19, // 21: tug.v1.ProjectState.PathsEntry.value:type_name -> tug.v1.PathKind
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	19, // 0: tug.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
+	2,  // 1: tug.v1.Node.capacity:type_name -> tug.v1.Capacity
+	3,  // 2: tug.v1.Capacity.gpus:type_name -> tug.v1.Gpu
+	20, // 3: tug.v1.Gpu.kind:type_name -> tug.v1.GpuKind
+	6,  // 4: tug.v1.Layout.replicas:type_name -> tug.v1.Replica
+	9,  // 5: tug.v1.Layout.subnets:type_name -> tug.v1.Subnet
+	10, // 6: tug.v1.Layout.pins:type_name -> tug.v1.Pin
+	14, // 7: tug.v1.Layout.releases:type_name -> tug.v1.Layout.ReleasesEntry
+	5,  // 8: tug.v1.Layout.stranded:type_name -> tug.v1.Stranded
+	7,  // 9: tug.v1.Replica.bindings:type_name -> tug.v1.Binding
+	8,  // 10: tug.v1.Replica.addresses:type_name -> tug.v1.SlotAddress
+	2,  // 11: tug.v1.Replica.reserved:type_name -> tug.v1.Capacity
+	21, // 12: tug.v1.Binding.port:type_name -> tug.v1.Port
+	15, // 13: tug.v1.Subnet.blocks:type_name -> tug.v1.Subnet.BlocksEntry
+	6,  // 14: tug.v1.Container.replica:type_name -> tug.v1.Replica
+	0,  // 15: tug.v1.Container.phase:type_name -> tug.v1.Phase
+	19, // 16: tug.v1.Container.since:type_name -> google.protobuf.Timestamp
+	19, // 17: tug.v1.Container.switched_at:type_name -> google.protobuf.Timestamp
+	4,  // 18: tug.v1.ProjectState.settled:type_name -> tug.v1.Layout
+	4,  // 19: tug.v1.ProjectState.wanted:type_name -> tug.v1.Layout
+	11, // 20: tug.v1.ProjectState.containers:type_name -> tug.v1.Container
+	16, // 21: tug.v1.ProjectState.paths:type_name -> tug.v1.ProjectState.PathsEntry
+	13, // 22: tug.v1.ProjectState.adoption:type_name -> tug.v1.Adoption
+	17, // 23: tug.v1.Adoption.volumes:type_name -> tug.v1.Adoption.VolumesEntry
+	18, // 24: tug.v1.Adoption.paths:type_name -> tug.v1.Adoption.PathsEntry
+	22, // 25: tug.v1.ProjectState.PathsEntry.value:type_name -> tug.v1.PathKind
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_state_proto_init() }
@@ -1458,7 +1625,7 @@ func file_tug_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_state_proto_rawDesc), len(file_tug_v1_state_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -121,12 +121,12 @@ func (a *app) nodeListCommand() *cobra.Command {
 			if asJSON {
 				return a.out.json(list)
 			}
-			rows := [][]string{{"NAME", "STATE", "ADDRESS", "INGRESS", "LABELS", "ARCH", "DOCKER", "VERSION"}}
+			rows := [][]string{{"NAME", "STATE", "ADDRESS", "INGRESS", "LABELS", "ARCH", "DOCKER", "VERSION", "CPUS", "MEMORY", "GPUS"}}
 			for _, node := range list.GetNodes() {
-				rows = append(rows, []string{
+				rows = append(rows, append([]string{
 					node.GetName(), nodeState(node), node.GetAddress(), ingressState(node), strings.Join(node.GetLabels(), ","),
 					node.GetArchitecture(), node.GetDockerVersion(), node.GetVersion(),
-				})
+				}, capacityCells(node.GetCapacity(), list.GetReserved()[node.GetName()])...))
 			}
 			a.out.table("", rows)
 			for _, node := range list.GetNodes() {

@@ -19,6 +19,7 @@ type nodeFlags struct {
 	labels        []string
 	withIngress   bool
 	ingress       ingressFlags
+	capacity      capacityFlags
 	flags         *pflag.FlagSet
 }
 
@@ -29,6 +30,7 @@ func (n *nodeFlags) flagSet() *pflag.FlagSet {
 	flags.StringSliceVar(&n.labels, "label", nil, "a `label` for placement rules, such as ssd or zone=a; repeatable")
 	flags.BoolVar(&n.withIngress, "ingress", false, "serve the cluster's routes from this node")
 	n.ingress.register(flags, ":80", ":443")
+	n.capacity.register(flags)
 	n.flags = flags
 	return flags
 }
@@ -43,6 +45,9 @@ func (n *nodeFlags) config() (nodeagent.Config, error) {
 		}
 	}
 	var err error
+	if config.Capacity, err = n.capacity.config(); err != nil {
+		return config, err
+	}
 	if config.Ingress, err = n.ingressConfig(); err != nil {
 		return config, err
 	}

@@ -26,6 +26,8 @@ every certificate from the cluster's local CA.`,
 	domain := ingressDomainFlag(cmd.Flags())
 	var listeners ingressFlags
 	listeners.register(cmd.Flags(), "127.0.0.1:7080", "127.0.0.1:7444")
+	var resources capacityFlags
+	resources.register(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		host, port, err := splitAddress("--listen", *listen)
 		if err != nil {
@@ -47,6 +49,10 @@ every certificate from the cluster's local CA.`,
 			return notOnLoopback("--https-listen", listeners.https)
 		}
 		ingress.StopWithAgent = true
+		capacity, err := resources.config()
+		if err != nil {
+			return err
+		}
 		config := controller.Config{Listen: net.JoinHostPort(host, strconv.Itoa(int(port))), EtcdListen: "127.0.0.1:0", Alone: true, LocalCertificates: true}
 		if config.IngressDomain, err = domain(); err != nil {
 			return err
@@ -57,7 +63,7 @@ every certificate from the cluster's local CA.`,
 		if err := checkDocker(cmd.Context()); err != nil {
 			return err
 		}
-		return d.runBoth(cmd.Context(), config, nodeagent.Config{Name: "dev", Ingress: ingress})
+		return d.runBoth(cmd.Context(), config, nodeagent.Config{Name: "dev", Ingress: ingress, Capacity: capacity})
 	}
 	return cmd
 }

@@ -17,6 +17,7 @@ import (
 func (c *converter) deploy(p place, s *types.ServiceConfig, service *tugv1.Service, hasStrategy bool) {
 	d := cmp.Or(s.Deploy, &types.DeployConfig{})
 	service.Placement = cmp.Or(service.Placement, &tugv1.Placement{})
+	service.Placement.Reservation = reservation(p, s, service.Container)
 	setReplicas(p.at("scale"), s.Scale, "x-tug.replicas", service.Placement)
 	p = p.at("deploy")
 	setReplicas(p.at("replicas"), d.Replicas, "scale or x-tug.replicas", service.Placement)

@@ -82,7 +82,7 @@ var (
 			"update_config":  leaves("order parallelism failure_action"),
 			"resources": {
 				"limits":       leaves("cpus memory pids"),
-				"reservations": {"memory": nil, "devices": deviceRequestKeys},
+				"reservations": {"cpus": nil, "memory": nil, "devices": deviceRequestKeys},
 			},
 		}),
 	})
@@ -116,7 +116,6 @@ var meaningless = map[string]string{
 	"deploy.update_config.delay":                      "an update goes on as soon as a replica is ready",
 	"deploy.update_config.monitor":                    "a replica is judged by its health check",
 	"deploy.update_config.max_failure_ratio":          "one failed replica fails the release",
-	"deploy.resources.reservations.cpus":              "Docker cannot set cores aside; use cpu_shares to favour the service",
 	"deploy.resources.reservations.generic_resources": "nodes advertise none; use devices or a node label",
 }
 

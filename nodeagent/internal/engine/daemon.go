@@ -33,6 +33,8 @@ type Daemon struct {
 	client  *client.Client
 	options []client.Opt
 	version string
+	cpus    int
+	memory  int64
 	// needsRotation is set if its log driver would let files grow for ever.
 	needsRotation bool
 	// hostGateway is what "host-gateway" stands for.
@@ -71,7 +73,7 @@ func (d *Daemon) learn(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("cannot reach Docker at %s: %w; start Docker, or set DOCKER_HOST", d.client.DaemonHost(), transportCause(err))
 	}
-	d.version = info.ServerVersion
+	d.version, d.cpus, d.memory = info.ServerVersion, info.NCPU, info.MemTotal
 	if !d.speaks(oldestAPI) {
 		return fmt.Errorf("cannot use Docker %s with API %s; Tug needs Docker 20.10 (API %s) or later", d.version, d.client.ClientVersion(), oldestAPI)
 	}

@@ -58,6 +58,7 @@ func (d *Daemon) request(r Recipe, labels map[string]string) (request container.
 	if host.Resources, err = resources(spec); err != nil {
 		return request, err
 	}
+	host.DeviceRequests = withGPUs(host.DeviceRequests, r.Plan)
 	if host.Binds, host.Mounts, err = d.mounts(r); err != nil {
 		return request, err
 	}

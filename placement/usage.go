@@ -1,0 +1,196 @@
+package placement
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// amount is CPU and memory.
+type amount struct {
+	millicores, memory uint64
+}
+
+func amountOf(c *tugv1.Capacity) amount { return amount{c.GetMillicores(), c.GetMemory()} }
+
+func (a amount) plus(b amount) amount {
+	return amount{a.millicores + b.millicores, a.memory + b.memory}
+}
+func (a amount) times(n int) amount   { return amount{a.millicores * uint64(n), a.memory * uint64(n)} }
+func (a amount) within(b amount) bool { return a.minus(b) == amount{} }
+
+// minus stops at zero.
+func (a amount) minus(b amount) amount {
+	return amount{a.millicores - min(a.millicores, b.millicores), a.memory - min(a.memory, b.memory)}
+}
+
+func (a amount) atLeast(b amount) amount { return b.plus(a.minus(b)) }
+
+// shortfall words what is lacking of a need that is not within what is free.
+func shortfall(free, need amount) string {
+	if need.memory > free.memory {
+		return fmt.Sprintf("has %s free of the %s", model.Bytes(free.memory), model.Bytes(need.memory))
+	}
+	return fmt.Sprintf("has %s CPUs free of the %s", model.Cores(free.millicores), model.Cores(need.millicores))
+}
+
+// device is a GPU in the cluster.
+type device struct {
+	node string
+	model.GPUKey
+}
+
+// usage is what one project has reserved. Both layouts and the containers count, so
+// that there is room for a release under way, and for its failure.
+type usage struct {
+	nodes map[string]amount
+	slots map[placedSlot]*slotUsage
+	gpus  map[device]*tugv1.Gpu
+}
+
+// slotUsage is what one slot has reserved of one node.
+type slotUsage struct {
+	// largest is the most that any one of its replicas takes.
+	largest amount
+	// sides has the most on each of its two sides. Containers on the same side never run together.
+	sides map[bool]amount
+	// roll is the next container together with the one that it will start beside.
+	roll amount
+	gpus []*tugv1.Gpu
+}
+
+func (u *slotUsage) peak() amount {
+	return u.largest.atLeast(u.sides[false].plus(u.sides[true])).atLeast(u.roll)
+}
+
+func placedSlotOf(r *tugv1.Replica) placedSlot { return placedSlot{slotOf(r), r.GetNode()} }
+
+func usageOf(s *tugv1.ProjectState) usage {
+	u := usage{map[string]amount{}, map[placedSlot]*slotUsage{}, map[device]*tugv1.Gpu{}}
+	for _, r := range everyReplica(s) {
+		if r.GetReserved() == nil {
+			continue
+		}
+		held := u.slots[placedSlotOf(r)]
+		if held == nil {
+			held = &slotUsage{sides: map[bool]amount{}}
+			u.slots[placedSlotOf(r)] = held
+		}
+		held.largest = held.largest.atLeast(amountOf(r.GetReserved()))
+		for _, gpu := range r.GetReserved().GetGpus() {
+			if d := (device{r.GetNode(), model.KeyOfGPU(gpu)}); u.gpus[d] == nil {
+				u.gpus[d], held.gpus = gpu, append(held.gpus, gpu)
+			}
+		}
+	}
+
+	staying := map[placedSlot][]*tugv1.Replica{}
+	for _, c := range s.GetContainers() {
+		r := c.GetReplica()
+		if held := u.slots[placedSlotOf(r)]; held != nil {
+			held.sides[c.GetAlternate()] = held.sides[c.GetAlternate()].atLeast(amountOf(r.GetReserved()))
+			if !leaving(c) {
+				staying[placedSlotOf(r)] = append(staying[placedSlotOf(r)], r)
+			}
+		}
+	}
+	for _, r := range cmp.Or(s.GetWanted(), s.GetSettled()).GetReplicas() {
+		present := staying[placedSlotOf(r)]
+		if !r.GetOverlaps() || slices.ContainsFunc(present, func(old *tugv1.Replica) bool { return old.GetConfigHash() == r.GetConfigHash() }) {
+			continue
+		}
+		for _, old := range present {
+			held := u.slots[placedSlotOf(r)]
+			held.roll = held.roll.atLeast(amountOf(old.GetReserved()).plus(amountOf(r.GetReserved())))
+		}
+	}
+	for at, held := range u.slots {
+		u.nodes[at.node] = u.nodes[at.node].plus(held.peak())
+	}
+	return u
+}
+
+// reservations is what all projects have reserved, by node.
+type reservations struct {
+	nodes map[string]amount
+	// gpus has each holder's record of a device, by project.
+	gpus map[string]map[model.GPUKey]map[string]*tugv1.Gpu
+}
+
+func (all reservations) add(project string, u usage) {
+	for name, held := range u.nodes {
+		all.nodes[name] = all.nodes[name].plus(held)
+	}
+	for d, gpu := range u.gpus {
+		if all.gpus[d.node] == nil {
+			all.gpus[d.node] = map[model.GPUKey]map[string]*tugv1.Gpu{}
+		}
+		if all.gpus[d.node][d.GPUKey] == nil {
+			all.gpus[d.node][d.GPUKey] = map[string]*tugv1.Gpu{}
+		}
+		all.gpus[d.node][d.GPUKey][project] = gpu
+	}
+}
+
+func (all reservations) remove(project string, u usage) {
+	for name, held := range u.nodes {
+		all.nodes[name] = all.nodes[name].minus(held)
+	}
+	for d := range u.gpus {
+		if delete(all.gpus[d.node][d.GPUKey], project); len(all.gpus[d.node][d.GPUKey]) == 0 {
+			delete(all.gpus[d.node], d.GPUKey)
+		}
+	}
+}
+
+// heldBy returns what a project has reserved of a node, as the cluster last heard.
+func (c *Cluster) heldBy(project, node string) amount {
+	if h := c.projects[project]; h != nil {
+		return h.usage.nodes[node]
+	}
+	return amount{}
+}
+
+// leftFor returns what the other projects leave of a node.
+func (c *Cluster) leftFor(project string, n *node) amount {
+	return amountOf(n.GetCapacity()).minus(c.reserved.nodes[n.GetName()].minus(c.heldBy(project, n.GetName())))
+}
+
+// Reserved returns what all projects together have reserved of a node.
+func (c *Cluster) Reserved(name string) *tugv1.Capacity {
+	held := c.reserved.nodes[name]
+	reserved := &tugv1.Capacity{Millicores: held.millicores, Memory: held.memory}
+	for _, holders := range c.reserved.gpus[name] {
+		reserved.Gpus = append(reserved.Gpus, holders[sortedKeys(holders)[0]])
+	}
+	slices.SortFunc(reserved.Gpus, compareGPUs)
+	return reserved
+}
+
+// CheckOverlap refuses a release that has just begun if a node lacks the room for the old and new
+// containers of its rolling services. Place cannot, as it does not know which replicas will change.
+func CheckOverlap(c *Cluster, state *tugv1.ProjectState) error {
+	u, project := usageOf(state), state.GetName()
+	extra, rolling := map[string]amount{}, map[string][]string{}
+	for at, held := range u.slots {
+		if held.roll != (amount{}) {
+			extra[at.node] = extra[at.node].plus(held.roll.minus(held.largest))
+			rolling[at.node] = append(rolling[at.node], at.service)
+		}
+	}
+	var problems []error
+	for _, n := range c.nodesNamed(sortedKeys(rolling)) {
+		name := n.GetName()
+		room := c.leftFor(project, n).atLeast(c.heldBy(project, name))
+		if free := room.minus(u.nodes[name].minus(extra[name])); !extra[name].within(free) {
+			problems = append(problems, fmt.Errorf(
+				"%s: cannot roll: %s %s that old and new containers need to overlap; make room there, or set x-tug.rollout.strategy to recreate",
+				list(sortedSet(rolling[name])), name, shortfall(free, extra[name])))
+		}
+	}
+	return errors.Join(problems...)
+}
