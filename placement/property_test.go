@@ -26,7 +26,7 @@ func pick(t *rapid.T, label string, choices ...string) string {
 
 func drawNode(t *rapid.T, i int) *tugv1.Node {
 	private := fmt.Sprint("address=10.0.0.", i+1)
-	return parseNode(nodeNames[i] +
+	return parseNode(nodeNames[i] + drawCapacity(t) +
 		pick(t, "address", private, private, private, private, private, fmt.Sprint("address=fd00::", i+1), fmt.Sprint("address=192.0.2.", i+1), "") +
 		pick(t, "link", "mtu=1500", "mtu=1500", "mtu=1400", "mtu=9000", "mtu=1500 rootless") +
 		pick(t, "label", "label=ssd", "") + pick(t, "ingress", "", "", "ingress") + pick(t, "offline", "", "", "", "", "offline"))
@@ -41,7 +41,7 @@ func drawProject(t *rapid.T, name string) *tugv1.Project {
 	}
 	for _, service := range rapid.SliceOfNDistinct(rapid.SampledFrom([]string{"api", "db", "web"}), 1, 3, rapid.ID).Draw(t, "services") {
 		route := "route=" + service + "." + name + ".example.com:80"
-		lines = append(lines, service+
+		lines = append(lines, service+drawReservation(t)+
 			pick(t, "rule", "", "replicas=2", "replicas=5", "nodes=a", "nodes=b,a", "nodes=c,b replicas=3", "labels=ssd", "labels=ssd replicas=2", "global",
 				"not=a", "without=ssd replicas=3 most=2", "global not=b", "replicas=2 name="+service)+
 			pick(t, "data", "", "", "volume=one", "volume=one:ro", "volume=two@a,b", "path=/srv", "data=data", "data=data/sub", "anonymous=/cache", "ship=conf:ro")+
@@ -174,6 +174,7 @@ func nodesBySlot(layout *tugv1.Layout) map[string]string {
 
 // checkStep compares a layout with the state that it follows.
 func (w *world) checkStep(t *rapid.T, p *tugv1.Project, layout *tugv1.Layout) {
+	w.checkRoom(t, p, layout)
 	old := w.states[p.GetName()].GetSettled()
 	hasPin := func(pins []*tugv1.Pin, want *tugv1.Pin) bool {
 		return slices.ContainsFunc(pins, func(pin *tugv1.Pin) bool { return proto.Equal(pin, want) })

@@ -133,7 +133,7 @@ func slotName(k model.Keyed) string {
 
 func describe(layout *tugv1.Layout, addresses bool) (lines []string) {
 	for _, r := range layout.GetReplicas() {
-		line := slotName(r) + " on " + r.GetNode()
+		line := slotName(r) + " on " + r.GetNode() + describeGPUs(r)
 		for _, b := range r.GetBindings() {
 			line += " " + formatPort(b.GetPort())
 			if b.GetAlternatePublished() != 0 {

@@ -27,6 +27,10 @@ func parseNode(line string) *tugv1.Node {
 			n.Addresses = append(n.Addresses, value)
 		case "mtu":
 			n.Mtu = number(value)
+		case "arch":
+			n.Architecture = value
+		case "cpu", "mem", "gpu":
+			parseCapacity(n, key, value)
 		case "rootless":
 			n.OverlayProblem = "its agent is not root"
 		case "ingress":
@@ -84,6 +88,12 @@ func parseProject(name string, lines ...string) *tugv1.Project {
 				s.Placement.ExcludedNodes = split(value)
 			case "without":
 				s.Placement.ExcludedLabels = split(value)
+			case "prefer":
+				s.Placement.PreferredLabels = split(value)
+			case "arch":
+				s.Placement.Architectures = split(value)
+			case "cpu", "mem", "gpus", "kind":
+				parseReservation(s.Placement, key, value)
 			case "most":
 				s.Placement.MaxPerNode = number(value)
 			case "name":

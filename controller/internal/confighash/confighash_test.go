@@ -60,3 +60,16 @@ func TestDifferentContainersHashDifferently(t *testing.T) {
 		seen[hash] = true
 	}
 }
+
+func TestOfAReservationOnlyTheGPUsCount(t *testing.T) {
+	hash := func(reserved *tugv1.Capacity) string {
+		return Of(key(t, 0), &tugv1.ContainerSpec{}, &tugv1.Replica{Reserved: reserved})
+	}
+	gpu := func(id string) *tugv1.Capacity { return &tugv1.Capacity{Gpus: []*tugv1.Gpu{{Id: id}}} }
+	if hash(&tugv1.Capacity{Millicores: 1, Memory: 1}) != hash(nil) {
+		t.Error("CPU and memory change the hash")
+	}
+	if hash(gpu("0")) == hash(gpu("1")) {
+		t.Error("another GPU leaves the hash as it is")
+	}
+}

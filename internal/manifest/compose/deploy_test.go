@@ -33,6 +33,10 @@ func TestDeployAndModes(t *testing.T) {
 		{`restart: always, deploy: {restart_policy: {condition: none}}`, `container{restart:RESTART_POLICY_NO}`, "web: deploy.restart_policy: it differs"},
 		{`deploy: {restart_policy: {max_attempts: 3}}`, `container{restart:RESTART_POLICY_ALWAYS}`, "web: deploy.restart_policy.max_attempts: ignored"},
 		{`cpus: 0.1, deploy: {resources: {limits: {cpus: "0.1"}}}`, `container{resources{nano_cpus:100000000}}`, ``},
+		{`mem_reservation: 1g, deploy: {resources: {reservations: {cpus: "0.1"}}}`,
+			`container{resources{memory_reservation:1073741824}} placement{reservation{millicores:100 memory:1073741824}}`, ``},
+		{`gpus: [{driver: nvidia, count: 2}], ` + startFirst,
+			`container{device_requests{driver:"nvidia" count:2 capabilities:"gpu"}} placement{reservation{gpus:2 gpu_kinds{vendor:"nvidia"}}}`, fellBack},
 		{`gpus: all`, `container{device_requests{count:-1 capabilities:"gpu"}}`, ``},
 		{`pull_policy: daily`, `pull_policy:PULL_POLICY_ALWAYS`, "web: pull_policy: daily is taken as always"},
 

@@ -183,7 +183,7 @@ services:
       update_config: {order: stop-first, parallelism: 1, failure_action: pause}
       resources:
         limits: {cpus: "0.75", memory: 96m, pids: 300}
-        reservations: {memory: 32m}
+        reservations: {cpus: "0.1", memory: 32m}
 
   # These two write their story in order to one file.
   migrate:
