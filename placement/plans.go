@@ -142,7 +142,9 @@ func (pr *projection) addContainer(container *tugv1.Container, hosts []*tugv1.Ho
 
 		BindsMustExist: pr.storage.orphanedBinds[placedSlot{slotOf(r), r.GetNode()}],
 	}
-	if routes := def.GetRoutes(); len(routes) > 0 {
+	if def.GetHealth().GetType() == tugv1.HealthType_HEALTH_TYPE_NONE {
+		cp.Health = nil
+	} else if routes := def.GetRoutes(); len(routes) > 0 {
 		cp.ReadyPort = routes[0].GetPort()
 	}
 	for _, attachment := range def.GetContainer().GetNetworks() {

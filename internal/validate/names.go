@@ -82,6 +82,17 @@ func (g grammar) check(name string) error {
 // ProjectName checks the name of a project.
 func ProjectName(name string) error { return projectName.check(name) }
 
+// ServiceName checks the name of a service.
+func ServiceName(name string) error { return serviceName.check(name) }
+
+// RouteHost checks a host that the ingress is to serve.
+func RouteHost(host string) error {
+	if _, isAddress := parseAddress(host); isAddress {
+		return fmt.Errorf("%q is an IP address; use a name", host)
+	}
+	return routeHost.check(host)
+}
+
 // NodeName checks the name of a node: a lower-case DNS name, dots allowed.
 func NodeName(name string) error { return nodeName.check(name) }
 

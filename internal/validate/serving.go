@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode"
 
+	"google.golang.org/protobuf/proto"
+
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
@@ -25,6 +27,11 @@ func checkHealth(s scope, h *tugv1.Health, docker *tugv1.Healthcheck) {
 	switch h.GetType() {
 	case tugv1.HealthType_HEALTH_TYPE_UNSPECIFIED:
 		s.at("type").failf("not set; use docker, tcp or http")
+	case tugv1.HealthType_HEALTH_TYPE_NONE:
+		if !proto.Equal(h, &tugv1.Health{Type: h.GetType()}) {
+			s.failf("there is no check to have settings; remove them")
+		}
+		return
 	case tugv1.HealthType_HEALTH_TYPE_DOCKER:
 		if h.GetPort() != 0 {
 			s.at("port").failf("a docker check dials no port; remove it, or use tcp or http")
@@ -73,10 +80,7 @@ func checkRoute(s scope, r *tugv1.Route) {
 		s.at("host").failf("not set; name the host to serve")
 	}
 	for _, host := range r.GetHosts() {
-		s.at("host").check(routeHost.check(host))
-		if _, isAddress := parseAddress(host); isAddress {
-			s.at("host").failf("%q is an IP address; use a name", host)
-		}
+		s.at("host").check(RouteHost(host))
 		if strings.HasPrefix(host, "*.") && r.GetTls() == tugv1.TlsMode_TLS_MODE_AUTO {
 			s.at("host").failf(`%q cannot get an automatic certificate; set tls to "custom" or "off"`, host)
 		}

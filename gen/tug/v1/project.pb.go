@@ -195,6 +195,8 @@ const (
 	HealthType_HEALTH_TYPE_TCP HealthType = 2
 	// A GET gets an expected status. Redirects are not followed.
 	HealthType_HEALTH_TYPE_HTTP HealthType = 3
+	// The agent dials nothing, not even a routed port. No other field is set.
+	HealthType_HEALTH_TYPE_NONE HealthType = 4
 )
 
 // Enum value maps for HealthType.
@@ -204,12 +206,14 @@ var (
 		1: "HEALTH_TYPE_DOCKER",
 		2: "HEALTH_TYPE_TCP",
 		3: "HEALTH_TYPE_HTTP",
+		4: "HEALTH_TYPE_NONE",
 	}
 	HealthType_value = map[string]int32{
 		"HEALTH_TYPE_UNSPECIFIED": 0,
 		"HEALTH_TYPE_DOCKER":      1,
 		"HEALTH_TYPE_TCP":         2,
 		"HEALTH_TYPE_HTTP":        3,
+		"HEALTH_TYPE_NONE":        4,
 	}
 )
 
@@ -2253,13 +2257,14 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\tCondition\x12\x19\n" +
 	"\x15CONDITION_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11CONDITION_HEALTHY\x10\x01\x12\x17\n" +
-	"\x13CONDITION_COMPLETED\x10\x02*l\n" +
+	"\x13CONDITION_COMPLETED\x10\x02*\x82\x01\n" +
 	"\n" +
 	"HealthType\x12\x1b\n" +
 	"\x17HEALTH_TYPE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12HEALTH_TYPE_DOCKER\x10\x01\x12\x13\n" +
 	"\x0fHEALTH_TYPE_TCP\x10\x02\x12\x14\n" +
-	"\x10HEALTH_TYPE_HTTP\x10\x03*]\n" +
+	"\x10HEALTH_TYPE_HTTP\x10\x03\x12\x14\n" +
+	"\x10HEALTH_TYPE_NONE\x10\x04*]\n" +
 	"\aTlsMode\x12\x18\n" +
 	"\x14TLS_MODE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rTLS_MODE_AUTO\x10\x01\x12\x10\n" +

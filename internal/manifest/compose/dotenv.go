@@ -12,6 +12,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/compose-spec/compose-go/v2/utils"
 
+	"github.com/tugctl/tug/internal/manifest/yamlfile"
 	"github.com/tugctl/tug/internal/validate"
 )
 
@@ -20,7 +21,7 @@ import (
 func ReadDotEnv(file io.Reader, environ []string) (map[string]string, error) {
 	var r report
 	defer r.captureWarnings()()
-	text, err := readText(file)
+	text, err := yamlfile.Read(file)
 	if err != nil {
 		return nil, err
 	}

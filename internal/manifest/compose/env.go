@@ -16,6 +16,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/template"
 	"github.com/compose-spec/compose-go/v2/types"
 
+	"github.com/tugctl/tug/internal/manifest/yamlfile"
 	"github.com/tugctl/tug/internal/validate"
 )
 
@@ -118,7 +119,7 @@ func (s *source) labels(p place, service *types.ServiceConfig) map[string]string
 
 // readVariables adds a file's variables to vars.
 func (s *source) readVariables(file types.EnvFile, vars types.Mapping) error {
-	text, err := readFile(file.Path)
+	text, err := yamlfile.ReadFile(file.Path)
 	if errors.Is(err, fs.ErrNotExist) && !bool(file.Required) {
 		return nil
 	}

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/tugctl/tug/internal/manifest/yamlfile"
 )
 
 // secret stands wherever a file can hold a password.
@@ -157,18 +159,18 @@ func TestLimits(t *testing.T) {
 		files files
 		want  string
 	}{
-		"size":           {files{"compose.yaml": web + strings.Repeat("#", maxFileSize)}, "compose.yaml: larger than the limit"},
-		"size of .env":   {files{"compose.yaml": web, ".env": strings.Repeat("#", maxFileSize+1)}, ".env: larger than the limit"},
+		"size":           {files{"compose.yaml": web + strings.Repeat("#", yamlfile.MaxSize)}, "compose.yaml: larger than the limit"},
+		"size of .env":   {files{"compose.yaml": web, ".env": strings.Repeat("#", yamlfile.MaxSize+1)}, ".env: larger than the limit"},
 		"alias bomb":     {files{"compose.yaml": bomb}, "compose.yaml: line 1: with its aliases expanded"},
 		"included bomb":  {files{"compose.yaml": "include: [b.yml]", "b.yml": bomb}, "b.yml: line 1: with its aliases expanded"},
 		"long aliases":   {files{"compose.yaml": "x-a: &a " + strings.Repeat("a", 1<<19) + "\nx-b: [" + strings.Repeat("*a,", 1000) + "]"}, tooMuch},
-		"many aliases":   {files{"compose.yaml": "x-a: &a a\nx-b: [" + strings.Repeat("*a,", maxAliases+1) + "]"}, "compose.yaml: line 2: the file has more than 5000 aliases"},
+		"many aliases":   {files{"compose.yaml": "x-a: &a a\nx-b: [" + strings.Repeat("*a,", yamlfile.MaxAliases+1) + "]"}, "compose.yaml: line 2: the file has more than 5000 aliases"},
 		"nesting":        {files{"compose.yaml": "x-a: " + strings.Repeat("[", 100) + strings.Repeat("]", 100)}, "compose.yaml: line 1: nested more than"},
 		"own anchor":     {files{"compose.yaml": "x-a: &a [*a]"}, "compose.yaml: line 1: nested more than"},
-		"keys":           {files{"compose.yaml": lines(maxMappingKeys+1, "x-%d: %d")}, "compose.yaml: line 1: a mapping has more than"},
+		"keys":           {files{"compose.yaml": lines(yamlfile.MaxMappingKeys+1, "x-%d: %d")}, "compose.yaml: line 1: a mapping has more than"},
 		"variable bomb":  {files{"compose.yaml": web, ".env": "A0=aaaa\n" + lines(40, "A%d=$A%[2]d$A%[2]d")}, ".env: " + tooMuch},
 		"long line":      {files{"compose.yaml": "x-a: " + strings.Repeat("${A:-a}", 100_000)}, tooMuch},
-		"included size":  {files{"compose.yaml": "include: [sub/a.yml]", "sub/a.yml": "include: [$B]", "sub/.env": "B=b.yml", "sub/b.yml": strings.Repeat("#", maxFileSize+1)}, "sub/b.yml: larger than the limit"},
+		"included size":  {files{"compose.yaml": "include: [sub/a.yml]", "sub/a.yml": "include: [$B]", "sub/.env": "B=b.yml", "sub/b.yml": strings.Repeat("#", yamlfile.MaxSize+1)}, "sub/b.yml: larger than the limit"},
 		"included .env":  {files{"compose.yaml": "include: [sub/a.yml]", "sub/a.yml": web, "sub/.env": "A0=aaaa\n" + lines(40, "A%d=$A%[2]d$A%[2]d")}, "sub/.env: " + tooMuch},
 		"includes":       {files{"compose.yaml": "include: [" + strings.Repeat("a.yml,", 40) + "]", "a.yml": "include: [" + strings.Repeat("b.yml,", 40) + "]", "b.yml": web}, "include: there are more than 1000"},
 		"extended bomb":  {files{"compose.yaml": web + "    extends: {file: b.yml, service: web}", "b.yml": bomb}, "b.yml: line 1: with its aliases expanded"},

@@ -20,6 +20,9 @@ import (
 // maxAssumed bounds how often ProjectName reads the files again.
 const maxAssumed = 100
 
+// StdinName is what messages call the file "-".
+const StdinName = "standard input"
+
 // ErrNoFile means that no Compose file was named, and none was found.
 var ErrNoFile = errors.New("no Compose file found")
 
@@ -43,6 +46,8 @@ type Options struct {
 	Environ []string
 	// Stdin is read only for the file "-".
 	Stdin io.Reader
+	// Texts are the Files that have been read already, by absolute path or StdinName.
+	Texts map[string][]byte
 	// PathKinds are the kinds that the cluster has recorded for the project's
 	// paths, by name. Nil means none, or that no cluster was asked.
 	PathKinds map[string]tugv1.PathKind

@@ -14,6 +14,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/types"
 	"go.yaml.in/yaml/v4"
 
+	"github.com/tugctl/tug/internal/manifest/yamlfile"
 	"github.com/tugctl/tug/internal/validate"
 )
 
@@ -151,8 +152,8 @@ func (v *survey) include(include types.IncludeConfig, dir string, env types.Mapp
 		if path = within(dir, v.expand(path, env)); slices.Contains(v.including, path) {
 			continue
 		}
-		if v.references++; v.references > maxReferences || len(v.including) == maxDepth {
-			return fmt.Errorf("include: there are more than %d, or they nest more than %d deep; use fewer files", maxReferences, maxDepth)
+		if v.references++; v.references > maxReferences || len(v.including) == yamlfile.MaxDepth {
+			return fmt.Errorf("include: there are more than %d, or they nest more than %d deep; use fewer files", maxReferences, yamlfile.MaxDepth)
 		}
 		o, err := v.read(path)
 		if err != nil {
@@ -189,8 +190,8 @@ func (v *survey) extends(o *outline, name, dir string, env types.Mapping) (err e
 		if seen[next] {
 			break
 		}
-		if seen[next] = true; len(seen) > maxDepth {
-			return fmt.Errorf("%s: extends: the chain is more than %d long; shorten it", name, maxDepth)
+		if seen[next] = true; len(seen) > yamlfile.MaxDepth {
+			return fmt.Errorf("%s: extends: the chain is more than %d long; shorten it", name, yamlfile.MaxDepth)
 		}
 		service = o.services[next.name]
 		if err := v.count(cost + service.values); err != nil {
@@ -206,7 +207,7 @@ func (v *survey) read(path string) (*outline, error) {
 		return o, nil
 	}
 	var o *outline
-	text, err := readFile(path)
+	text, err := yamlfile.ReadFile(path)
 	if err == nil {
 		o, err = scanYAML(text)
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/tugctl/tug/internal/manifest/yamlfile"
 	"github.com/tugctl/tug/internal/validate"
 )
 
@@ -119,43 +120,11 @@ func (p place) ignored(reason string) { p.noticef("ignored; %s", reason) }
 
 // unknown reports the key at p, which is none of known.
 func (p place) unknown(key string, known []string) {
-	if closest := closest(key, known); closest != "" {
+	if closest := yamlfile.Closest(key, known); closest != "" {
 		p.at(key).failf("unknown key; did you mean %q?", closest)
 	} else if len(known) > 0 && len(known) <= 12 {
 		p.at(key).failf("unknown key; use one of %s", strings.Join(known, ", "))
 	} else {
 		p.at(key).failf("unknown key; check its spelling and indentation")
 	}
-}
-
-// closest returns the known word that word is likely a misspelling of, if any.
-func closest(word string, known []string) (best string) {
-	limit := min((len(word)+2)/3, 3)
-	for _, candidate := range known {
-		if len(word) > len(candidate)+limit {
-			continue
-		}
-		if d := editDistance(strings.ToLower(word), candidate); d <= limit {
-			best, limit = candidate, d-1
-		}
-	}
-	return best
-}
-
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/manifest/yamlfile"
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/validate"
 )
@@ -76,7 +77,7 @@ func (f *file) pem() []byte {
 	if f.path == "" {
 		return []byte(strings.ReplaceAll(f.content, "\r\n", "\n"))
 	}
-	text, err := readFile(f.path)
+	text, err := yamlfile.ReadFile(f.path)
 	if err != nil {
 		f.unreadable(err)
 	}

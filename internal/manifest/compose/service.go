@@ -19,6 +19,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+
+	"github.com/tugctl/tug/internal/manifest/yamlfile"
 )
 
 func (c *converter) service(v value, name string) *tugv1.Service {
@@ -210,7 +212,7 @@ func (c *converter) securityOptions(p place, options []string) []string {
 			continue
 		}
 		var profile bytes.Buffer
-		text, err := readFile(within(c.src.projectDir(), paths.ExpandUser(path)))
+		text, err := yamlfile.ReadFile(within(c.src.projectDir(), paths.ExpandUser(path)))
 		if err == nil {
 			err = json.Compact(&profile, text)
 		}

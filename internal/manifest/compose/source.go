@@ -15,6 +15,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/compose-spec/compose-go/v2/utils"
 
+	"github.com/tugctl/tug/internal/manifest/yamlfile"
 	"github.com/tugctl/tug/internal/validate"
 )
 
@@ -86,6 +87,17 @@ func findSource(opts Options, secrets *placeholders) (*source, error) {
 	return s, s.checkSettings()
 }
 
+// ChosenHere reports whether, with no Files, COMPOSE_FILE names a file or Dir itself has one.
+func ChosenHere(opts Options) bool {
+	for _, name := range cli.DefaultFileNames {
+		if _, err := os.Stat(filepath.Join(opts.Dir, name)); err == nil {
+			return true
+		}
+	}
+	s, err := findSource(opts, newPlaceholders(nil))
+	return err == nil && s.env[consts.ComposeFilePath] != ""
+}
+
 func splitList(list, separator string) (items []string) {
 	for item := range strings.SplitSeq(list, separator) {
 		if item = strings.TrimSpace(item); item != "" {
@@ -129,7 +141,7 @@ func (s *source) read() error {
 	var problems validate.Problems
 	for _, path := range s.paths {
 		if path == "-" {
-			path = "standard input"
+			path = StdinName
 		}
 		if err := s.readOne(path); err != nil {
 			problems.Addf(path, "%v", err)
@@ -140,13 +152,15 @@ func (s *source) read() error {
 
 func (s *source) readOne(path string) (err error) {
 	var text []byte
-	switch {
+	switch known, ok := s.opts.Texts[path]; {
+	case ok:
+		text = known
 	case filepath.IsAbs(path):
-		text, err = readFile(path)
+		text, err = yamlfile.ReadFile(path)
 	case s.opts.Stdin == nil:
 		err = errors.New("there is none; name a file")
 	default:
-		text, err = readText(s.opts.Stdin)
+		text, err = yamlfile.Read(s.opts.Stdin)
 	}
 	if err != nil {
 		return err
