@@ -22,8 +22,8 @@ func (a *app) configCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "config",
-		Short: "Check a Compose file and print its project",
-		Long: `Check a Compose file and print the project that deploy would send, with its
+		Short: "Check a Compose, SDL or ICL file and print its project",
+		Long: `Check a file and print the project that deploy would send, with its
 variables filled in and its secrets' values left out. It needs no cluster, so it
 cannot check nodes or free ports, or consult the stored secrets.`,
 		Example: `  tugctl config
@@ -49,10 +49,13 @@ cannot check nodes or free ports, or consult the stored secrets.`,
 	return cmd
 }
 
-// makeShowable drops the secrets' values, and spells references as a file does.
+// makeShowable drops the secrets' values and the logins' passwords, and spells references as a file does.
 func makeShowable(project *tugv1.Project) {
 	for _, secret := range project.GetSecrets() {
 		secret.Value = nil
+	}
+	for _, login := range project.GetLogins() {
+		login.Password, login.IdentityToken = "", ""
 	}
 	for _, service := range project.GetServices() {
 		model.RewriteTexts(service.GetContainer(), func(text string) string {

@@ -14,7 +14,6 @@ import (
 	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/internal/cli"
 	"github.com/tugctl/tug/internal/image"
-	"github.com/tugctl/tug/internal/manifest/compose"
 	"github.com/tugctl/tug/internal/model"
 )
 
@@ -22,8 +21,8 @@ func (a *app) deployCommand() *cobra.Command {
 	d := &deployment{app: a, request: &tugv1.DeployRequest{}}
 	cmd := &cobra.Command{
 		Use:   "deploy",
-		Short: "Release a Compose file and wait until it serves",
-		Long: `Release a Compose file. Only the services that changed are replaced.
+		Short: "Release a Compose, SDL or ICL file and wait until it serves",
+		Long: `Release a Compose, SDL or ICL file. Only the services that changed are replaced.
 
 It exits with 0 only when the release is serving, and its hosts have their
 certificates. The controller owns the release, which goes on if tugctl is
@@ -31,7 +30,8 @@ interrupted or loses its connection.`,
 		Example: `  tugctl deploy
   tugctl deploy --dry-run
   tugctl deploy -f compose.yaml -f production.yaml -p shop
-  tugctl deploy --env-file production.env --timeout 15m`,
+  tugctl deploy --env-file production.env --timeout 15m
+  tugctl deploy -f deploy.yaml --endpoint edge=203.0.113.7`,
 		Args:       cli.NoArgs,
 		SuggestFor: []string{"up", "apply"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -77,11 +77,7 @@ func (d *deployment) checkFlags() error {
 }
 
 func (d *deployment) run(ctx context.Context) error {
-	options, err := d.project.options()
-	if err != nil {
-		return err
-	}
-	name, err := compose.ProjectName(ctx, options)
+	name, err := d.project.nameFromFiles(ctx)
 	if err != nil {
 		return err
 	}
@@ -108,8 +104,8 @@ func (d *deployment) run(ctx context.Context) error {
 	if err := images.supply(ctx, inputs.Delivered); err != nil {
 		return err
 	}
-	for {
-		images.addLogins(ctx)
+	for written := loaded.Project.Logins; ; {
+		images.addLogins(ctx, written)
 		err := d.send(ctx, c, loaded.Blobs)
 		failed, ok := errors.AsType[failedError](err)
 		if !ok {

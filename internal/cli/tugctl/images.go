@@ -196,15 +196,21 @@ func (s *supplier) sendMissing(ctx context.Context, failure *tugv1.Failure) (sen
 }
 
 // addLogins attaches the user's Docker logins for the registries that nodes will pull from.
-func (s *supplier) addLogins(ctx context.Context) {
+// Those written in the file win.
+func (s *supplier) addLogins(ctx context.Context, written []*tugv1.Login) {
 	var registries []string
 	for _, service := range s.request.Project.Services {
 		if len(service.Deliveries) == 0 && service.PullPolicy != tugv1.PullPolicy_PULL_POLICY_NEVER {
 			registries = append(registries, model.Registry(service.Container.Image))
 		}
 	}
+	registries = slices.DeleteFunc(registries, func(registry string) bool {
+		return slices.ContainsFunc(written, func(l *tugv1.Login) bool { return l.Registry == registry })
+	})
 	slices.Sort(registries)
 	logins, notices := image.Logins(ctx, os.Environ(), slices.Compact(registries))
+	logins = append(logins, written...)
+	slices.SortFunc(logins, func(a, b *tugv1.Login) int { return strings.Compare(a.Registry, b.Registry) })
 	s.request.Project.Logins = logins
 	s.log.notices(notices)
 }

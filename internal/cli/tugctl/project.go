@@ -1,29 +1,65 @@
 package tugctl
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"io"
+	"net/netip"
 	"os"
-	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/cli"
+	"github.com/tugctl/tug/internal/manifest"
 	"github.com/tugctl/tug/internal/manifest/compose"
 	"github.com/tugctl/tug/internal/validate"
 )
-
-// maxStdin is past the loader's own limit, so that the loader reports it.
-const maxStdin = 64 << 20
 
 // projectFlags choose a project, by its name or by its files.
 type projectFlags struct {
 	name                      string
 	files, envFiles, profiles []string
-	stdin                     []byte
+	format                    formatFlag
+	endpoints                 endpointsFlag
+	source                    *manifest.Source
+}
+
+type formatFlag manifest.Format
+
+func (f *formatFlag) String() string { return string(*f) }
+func (f *formatFlag) Type() string   { return "format" }
+
+func (f *formatFlag) Set(text string) error {
+	switch format := manifest.Format(strings.ToLower(text)); format {
+	case manifest.Compose, manifest.SDL, manifest.ICL:
+		*f = formatFlag(format)
+		return nil
+	}
+	return errors.New("use compose, sdl or icl")
+}
+
+type endpointsFlag map[string]netip.Addr
+
+func (e endpointsFlag) String() string { return "" }
+func (e endpointsFlag) Type() string   { return "endpoint" }
+
+func (e endpointsFlag) Set(text string) error {
+	name, ip, _ := strings.Cut(text, "=")
+	address, err := netip.ParseAddr(ip)
+	if err != nil || name == "" || address.Zone() != "" {
+		return errors.New("write NAME=IP, such as edge=203.0.113.7")
+	}
+	if _, ok := e[name]; ok {
+		return errors.New("that endpoint has an address already; give it one")
+	}
+	e[name] = address.Unmap()
+	return nil
+}
+
+func (p *projectFlags) registerFormat(cmd *cobra.Command) {
+	cmd.Flags().Var(&p.format, "format", "the file's format: compose, sdl or icl (default: detected)")
 }
 
 // register leaves -f to a command that already uses it.
@@ -33,7 +69,8 @@ func (p *projectFlags) register(cmd *cobra.Command) {
 	if flags.ShorthandLookup(short) != nil {
 		short = ""
 	}
-	flags.StringArrayVarP(&p.files, "file", short, nil, "a Compose `file`, or - for standard input; repeat to merge (default: the one in this folder)")
+	flags.StringArrayVarP(&p.files, "file", short, nil, "a Compose, SDL or ICL `file`, or - for standard input; repeat to merge Compose files (default: the one in this folder)")
+	p.registerFormat(cmd)
 	flags.StringVarP(&p.name, "project-name", "p", "", "the project's `name` (default: from the file or its folder)")
 	flags.StringArrayVar(&p.envFiles, "env-file", nil, "a `file` of variables to use instead of .env; repeatable")
 	// A script's unset variable must not select the project of the current folder.
@@ -51,31 +88,33 @@ func (p *projectFlags) register(cmd *cobra.Command) {
 func (p *projectFlags) registerForLoad(cmd *cobra.Command) {
 	p.register(cmd)
 	cmd.Flags().StringArrayVar(&p.profiles, "profile", nil, "also include the services of the profile with this `name`; repeatable")
+	p.endpoints = endpointsFlag{}
+	cmd.Flags().Var(p.endpoints, "endpoint", "give an SDL or ICL file's endpoint a node's address, as `NAME=IP`; repeatable")
 }
 
-// options may be called more than once: it keeps standard input.
-func (p *projectFlags) options() (compose.Options, error) {
-	dir, err := os.Getwd()
-	if err == nil && p.stdin == nil && slices.Contains(p.files, "-") {
-		p.stdin, err = io.ReadAll(io.LimitReader(os.Stdin, maxStdin))
+// open may be called more than once: it reads the files once. --format wins over format.
+func (p *projectFlags) open(format manifest.Format) (*manifest.Source, error) {
+	if p.source != nil {
+		return p.source, nil
 	}
-	return compose.Options{
+	dir, err := os.Getwd()
+	if err != nil {
+		return nil, err
+	}
+	p.source, err = manifest.Open(compose.Options{
 		Files: p.files, ProjectName: p.name, Dir: dir, EnvFiles: p.envFiles, Profiles: p.profiles,
-		Environ: os.Environ(), Stdin: bytes.NewReader(p.stdin),
-	}, err
+		Environ: os.Environ(), Stdin: os.Stdin,
+	}, cmp.Or(manifest.Format(p.format), format))
+	return p.source, err
 }
 
 // load reads the project, and prints the loader's notices. inputs is nil offline.
 func (p *projectFlags) load(ctx context.Context, log *printer, inputs *tugv1.GetInputsResponse) (*compose.Result, error) {
-	options, err := p.options()
+	source, err := p.open("")
 	if err != nil {
 		return nil, err
 	}
-	if inputs != nil {
-		// To the loader, nil means that the cluster was not asked.
-		options.PathKinds, options.Secrets = inputs.Paths, append([]string{}, inputs.Secrets...)
-	}
-	result, err := compose.Load(ctx, options)
+	result, err := source.Load(ctx, manifest.Inputs{Cluster: inputs, Endpoints: p.endpoints})
 	if err != nil {
 		return nil, err
 	}
@@ -83,16 +122,21 @@ func (p *projectFlags) load(ctx context.Context, log *printer, inputs *tugv1.Get
 	return result, nil
 }
 
+// nameFromFiles fails if no flag names a project and there is no file to find.
+func (p *projectFlags) nameFromFiles(ctx context.Context) (string, error) {
+	source, err := p.open("")
+	if err != nil {
+		return "", err
+	}
+	return source.ProjectName(ctx)
+}
+
 // lookUpName returns "" if no flag names a project and there is no file to find.
 func (p *projectFlags) lookUpName(ctx context.Context) (string, error) {
 	if p.name != "" {
 		return p.name, nil
 	}
-	options, err := p.options()
-	if err != nil {
-		return "", err
-	}
-	name, err := compose.ProjectName(ctx, options)
+	name, err := p.nameFromFiles(ctx)
 	if errors.Is(err, compose.ErrNoFile) && len(p.files) == 0 {
 		return "", nil
 	}

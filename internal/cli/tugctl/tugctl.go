@@ -11,7 +11,7 @@ import (
 
 var notBuilt = []string{
 	"exec", "run", "scale", "restart", "events", "doctor",
-	"credential", "manifest",
+	"credential",
 	"status --watch",
 }
 
@@ -34,7 +34,7 @@ func Main() int {
 	}
 	root.PersistentFlags().StringVar(&a.credentialPath, "config", "",
 		"the credential `file` (default: $TUG_CONFIG, else this machine's admin.yaml)")
-	root.AddCommand(a.deployCommand(), a.configCommand(), a.statusCommand(), a.psCommand(),
+	root.AddCommand(a.deployCommand(), a.configCommand(), a.manifestCommand(), a.statusCommand(), a.psCommand(),
 		a.historyCommand(), a.rollbackCommand(), a.logsCommand(), a.rmCommand(), a.nodeCommand(),
 		a.secretCommand(), a.registryCommand(), a.controllerCommand(), a.volumeCommand())
 	cli.Refuse(root, notBuilt...)
