@@ -196,6 +196,9 @@ func (pl *planner) layout(home string, following bool) (layout *tugv1.Layout, ag
 	bars := len(pl.barred)
 	pl.reserve(replicas, following)
 	pl.bind(replicas, following)
+	if following {
+		pl.overlapWherePossible(replicas)
+	}
 	layout = &tugv1.Layout{
 		Home:     home,
 		Replicas: replicas,

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
 )
@@ -102,6 +104,11 @@ func (pl *planner) cost(d demand, n *node) (whole, extra amount, gpus int) {
 	return d.need().times(more), extra, gpus
 }
 
+// free returns what nobody holds or has booked of n.
+func (pl *planner) free(n *node) amount {
+	return pl.cluster.leftFor(pl.project.GetName(), n).minus(pl.room.held.nodes[n.GetName()].plus(pl.room.added[n.GetName()]))
+}
+
 // lacksRoom returns why n cannot meet all the demands together, or "".
 func (pl *planner) lacksRoom(n *node, demands ...demand) string {
 	var whole, extra amount
@@ -126,13 +133,12 @@ func (pl *planner) lacksRoom(n *node, demands ...demand) string {
 	if extra == (amount{}) {
 		return ""
 	}
-	name := n.GetName()
-	free := pl.cluster.leftFor(pl.project.GetName(), n).minus(pl.room.held.nodes[name].plus(pl.room.added[name]))
+	free := pl.free(n)
 	if extra.within(free) {
 		return ""
 	}
 	why := shortfall(free.plus(whole.minus(extra)), whole) + " reserved"
-	if extra.within(free.plus(pl.room.retiring[name])) {
+	if extra.within(free.plus(pl.room.retiring[n.GetName()])) {
 		why += untilReleased
 	}
 	return why
@@ -203,5 +209,21 @@ func (pl *planner) reserve(replicas []*tugv1.Replica, following bool) {
 		slices.SortFunc(gpus, compareGPUs)
 		r.Reserved = &tugv1.Capacity{Millicores: need.millicores, Memory: need.memory, Gpus: gpus}
 		r.Overlaps = s.GetRollout().GetRolling()
+	}
+}
+
+// overlapWherePossible decides how the rolling replicas whose ports are bound anew, with no deploy
+// to refuse, are replaced: beside their old containers if there is room, and otherwise after them.
+func (pl *planner) overlapWherePossible(replicas []*tugv1.Replica) {
+	for _, r := range replicas {
+		old, held := pl.previous[slotOf(r)], pl.room.held.slots[placedSlotOf(r)]
+		if held == nil || old.GetNode() != r.GetNode() || !pl.byName[r.GetService()].GetRollout().GetRolling() ||
+			slices.EqualFunc(old.GetBindings(), r.GetBindings(), func(a, b *tugv1.Binding) bool { return proto.Equal(a, b) }) {
+			continue
+		}
+		extra := held.largest.plus(amountOf(r.GetReserved())).minus(held.peak())
+		if r.Overlaps = r.GetReserved() != nil && extra.within(pl.free(pl.cluster.node(r.GetNode()))); r.Overlaps {
+			pl.room.added[r.GetNode()] = pl.room.added[r.GetNode()].plus(extra)
+		}
 	}
 }

@@ -109,7 +109,7 @@ func TestANodeIsLostDrainedRemovedAndReinstalled(t *testing.T) {
 	if err := os.RemoveAll(second.AgentDir); err != nil {
 		t.Fatal(err)
 	}
-	second.Flags = []string{"--label", "disk"}
+	second.Flags = []string{"--label", "disk", "--memory", "1g", "--gpu", "nvidia:a100:80g@GPU-test"}
 	c.Join(second)
 	c.Eventually("the missing volume to be named", func() error {
 		if waits := c.Status("shop").WaitingFor; !slices.ContainsFunc(waits, mentions("--forget", "tug_shop_data")) || slices.ContainsFunc(waits, mentions("offline")) {
@@ -123,10 +123,25 @@ func TestANodeIsLostDrainedRemovedAndReinstalled(t *testing.T) {
 	c.Run("volume", "rm", "--forget", "tug_shop_data")
 	awaitServices(c, second, "db")
 
+	checkReservations(t, c, second)
+
 	c.Run("rm", "-p", "shop")
 	c.Says(c.Run("volume", "ls").Stdout, "tug_shop_data", "host2")
 	c.Run("volume", "rm", "tug_shop_data")
 	if volumes, err := second.Docker.VolumeList(t.Context(), volume.ListOptions{}); err != nil || len(volumes.Volumes) > 0 {
 		t.Fatalf("after `volume rm` there are the volumes %v, %v", volumes.Volumes, err)
 	}
+}
+
+// checkReservations needs a node with 1 GiB and one GPU, for which its Docker has no driver.
+func checkReservations(t *testing.T, c *cluster.Cluster, n *cluster.Node) {
+	const model = "services: {model: {image: 'app:1', mem_reservation: %s, gpus: [{driver: nvidia, count: 1}]}}"
+	c.Fails(c.TryDeploy("ml", fmt.Sprintf(model, "2g")), "host1 has no nvidia GPU", "host2 has 1 GiB free of the 2 GiB reserved")
+	c.Fails(c.TryDeploy("ml", fmt.Sprintf(model, "256m")), `could not select device driver "nvidia"`)
+	requests := c.Container(n, "ml", "model").HostConfig.DeviceRequests
+	if len(requests) != 1 || requests[0].Count != 0 || !slices.Equal(requests[0].DeviceIDs, []string{"GPU-test"}) {
+		t.Errorf("Docker has the device requests %+v", requests)
+	}
+	c.Says(c.Run("node", "ls").Stdout, "256MiB/1GiB", "1/1 a100")
+	c.Fails(c.TryDeploy("llm", fmt.Sprintf(model, "256m")), "host2 has no free nvidia GPU", "`count: all`")
 }

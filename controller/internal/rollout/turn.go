@@ -64,6 +64,9 @@ func (d *Draft) canOverlap(old *tugv1.Container, r *tugv1.Replica) bool {
 	if d.isMoving(old, r) {
 		return hasTwoSides(d.definitionOf(old), r)
 	}
+	if old.Replica.Node == r.Node && d.cramped(r) {
+		return false
+	}
 	// The way back from a failed roll is a roll too, even to a release that had none.
 	rolling := d.rolls(r) || (!d.Deploying() && d.definitionOf(old).Rollout.GetRolling())
 	// A fixed name, like a static address, has no alternate side.
@@ -77,7 +80,12 @@ func (d *Draft) rollsPast(old *tugv1.Container, r *tugv1.Replica) bool {
 }
 
 func (d *Draft) rolls(r *tugv1.Replica) bool {
-	return d.service(d.goal(), r.Service).Rollout.GetRolling()
+	return d.service(d.goal(), r.Service).Rollout.GetRolling() && !d.cramped(r)
+}
+
+// cramped reports whether a replica would roll, but placement has found no room for two of its containers.
+func (d *Draft) cramped(r *tugv1.Replica) bool {
+	return r.Reserved != nil && !r.Overlaps && d.service(d.goal(), r.Service).Rollout.GetRolling()
 }
 
 // collide reports whether two containers of one slot cannot both run.
@@ -105,7 +113,7 @@ func (d *Draft) advance(turns []*turn, wanted map[place]bool) {
 	var waiting []*turn
 	for _, t := range turns {
 		for _, c := range t.others {
-			if t.incumbent != nil || d.rolls(t.replica) || d.world.lost(c.Replica.Node) {
+			if t.incumbent != nil || d.rolls(t.replica) || d.cramped(t.replica) || d.world.lost(c.Replica.Node) {
 				d.retire(c)
 			} else if c.Phase != tugv1.Phase_PHASE_DRAINING {
 				d.enter(c, tugv1.Phase_PHASE_STOPPING)

@@ -167,6 +167,7 @@ func (w *world) start(m *machine, s *share, c *container) {
 		m.volumes[mount.Source].written = true
 	}
 	w.checkRun(m, s.project, c.plan)
+	w.checkRoom(m, placeOf(s.project, m.name, c.plan.Key), c.plan)
 	c.state, c.startedAt, c.nextAt = starting, time.Now(), w.within(2*time.Second)
 }
 

@@ -72,6 +72,11 @@ func (w *world) deployLast(name string) {
 	if db := model.Service(file, "db"); db != nil {
 		db.Placement = nil
 	}
+	for _, s := range file.Services {
+		if s.Placement != nil {
+			s.Placement.Reservation = nil
+		}
+	}
 	response := w.deploy(w.leader, file)
 	if response == nil {
 		w.fail(ruleConverge, "%s cannot be deployed", name)

@@ -44,7 +44,7 @@ func (w *world) newService(project, name string) *tugv1.Service {
 	case "monitor":
 		s.Placement = &tugv1.Placement{Global: true}
 	}
-	return s
+	return w.reserving(s)
 }
 
 func (w *world) newFile(project string) *tugv1.Project {

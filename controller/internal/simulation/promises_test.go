@@ -131,7 +131,10 @@ func (w *world) checkRoll(p *project, c *tugv1.Container, at place) {
 			}
 		}
 	}
-	if successor(p.state, c) != nil && !w.dropped(c, at) && !w.relieved(at, func(h *history) time.Time { return h.ready }) {
+	// Ports that must be bound anew on a full node leave no room to overlap.
+	next := successor(p.state, c)
+	cramped := next.GetReserved() != nil && !next.Overlaps && next.Node == at.node
+	if next != nil && !cramped && !w.dropped(c, at) && !w.relieved(at, func(h *history) time.Time { return h.ready }) {
 		w.fail(promiseRolling, "%s is stopped before another container of its slot was ready", at)
 	}
 }

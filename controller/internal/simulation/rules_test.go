@@ -166,7 +166,7 @@ func (w *world) checkEvicted(p *project) {
 			continue
 		}
 		if model.Lost(w.nodes[r.Node]) {
-			if i := slices.IndexFunc(w.machines, func(m *machine) bool { return w.hasRoom(m.name, s) }); i >= 0 {
+			if i := slices.IndexFunc(w.machines, func(m *machine) bool { return w.hasRoom(m.name, s) && w.surelyFits(m.name, s) }); i >= 0 {
 				w.fail(ruleEviction, "%s stays, though %s has room", at, w.machines[i].name)
 			}
 		}

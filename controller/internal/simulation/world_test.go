@@ -71,6 +71,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 		if w.oneIn(2) {
 			m.hello.Labels = []string{"ssd"}
 		}
+		m.hello.Capacity = w.newCapacity()
 		w.install(m)
 		w.machines = append(w.machines, m)
 	}

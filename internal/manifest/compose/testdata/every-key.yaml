@@ -181,7 +181,7 @@ services:
         limits: {cpus: "0.5", memory: 64M, pids: 100}
         reservations:
           memory: 32M
-          devices: [{count: 1, capabilities: [gpu]}]
+          devices: [{count: all, capabilities: [gpu]}]
       restart_policy: {condition: on-failure, max_attempts: 2}
       update_config: {order: start-first, parallelism: 2, failure_action: pause}
   debug:
