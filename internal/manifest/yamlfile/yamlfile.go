@@ -89,8 +89,15 @@ func SyntaxError(err error, text []byte) error {
 		cause += fmt.Sprintf(", %s from line %d", e.ContextMsg, e.ContextMark.Line)
 	}
 	lines := strings.Split(string(text), "\n")
-	for n := min(e.Mark.Line, len(lines)); n >= max(e.Mark.Line-1, 1); n-- {
-		if line := lines[n-1]; strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
+	// The parser may notice a fault only at the next line that has content.
+	first := max(min(e.Mark.Line, len(lines))-1, 1)
+	for first > 1 && (strings.TrimSpace(lines[first-1]) == "" || strings.HasPrefix(strings.TrimSpace(lines[first-1]), "#")) {
+		first--
+	}
+	for n := min(e.Mark.Line, len(lines)); n >= first; n-- {
+		if line := lines[n-1]; strings.HasPrefix(line, "```") {
+			return fmt.Errorf("line %d: invalid YAML: a Markdown fence; remove the lines of backticks", n)
+		} else if strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
 			return fmt.Errorf("line %d: invalid YAML: indented with a tab; use spaces", n)
 		} else if strings.Contains(line, "\u00a0") {
 			cause += fmt.Sprintf("; line %d has a no-break space, so retype its spaces", n)
