@@ -120,6 +120,14 @@ func (pl *planner) spills(g group, home *node) bool {
 	return former != nil && former.GetName() != home.GetName() || pl.lacksRoom(home, g.demands()...) != ""
 }
 
+// prefersAway reports whether a group with no rule fits on a node that has more of its preferred labels than home.
+func (pl *planner) prefersAway(g group, home *node) bool {
+	misses := g.misses(home)
+	return misses > 0 && onOverlay(pl.project) && home.joinable() && slices.ContainsFunc(pl.cluster.ordered, func(n *node) bool {
+		return g.misses(n) < misses && n.joinable() && pl.cluster.addressesSuit(home, n) && pl.refuseGroup(g, n) == ""
+	})
+}
+
 // joinable reports whether nothing about the node alone keeps it off an overlay.
 func (n *node) joinable() bool {
 	return n.address.IsValid() && n.GetOverlayProblem() == ""

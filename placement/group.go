@@ -130,7 +130,7 @@ func (pl *planner) placeGroup(g group, home *node, recorded bool) {
 	}
 	refuse := func(n *node) string { return pl.refuseGroup(g, n) }
 	owner, pinned := g.pinned()
-	atHome := !g.hasRule() && pinned == nil && !pl.spills(g, home) &&
+	atHome := !g.hasRule() && pinned == nil && !pl.spills(g, home) && !pl.prefersAway(g, home) &&
 		!slices.ContainsFunc(g, func(s *service) bool { return pl.ruleOut(s, home) != "" })
 
 	var n *node
@@ -190,12 +190,13 @@ func (pl *planner) nodeAway(g group, home *node) *node {
 		}
 	}
 	const hasLiveData, isHome, isFree, isExpected, isApart = 0, 1, 2, 3, 4
-	hasRule, needsOverlay := g.hasRule(), g.reserves() && onOverlay(pl.project)
+	hasRule, away := g.hasRule(), pl.prefersAway(g, home)
+	needsOverlay := away || g.reserves() && onOverlay(pl.project)
 	return pl.best(g.candidates(pl.cluster), g.preferring(func(n *node) int {
 		switch {
 		case renamedOn[n.GetName()]:
 			return hasLiveData
-		case !hasRule && n.GetName() == home.GetName():
+		case !hasRule && !away && n.GetName() == home.GetName():
 			return isHome
 		case !hasRule && needsOverlay && !n.joinable():
 			return isApart

@@ -44,10 +44,10 @@ profiles:
       resources: {cpu: {units: 0.2}, memory: {size: 64Mi}, storage: {size: 1Gi}}
   placement:
     west:
-      attributes: {region_exclude: east}
+      attributes: {region: west}
       pricing: &prices {web: {denom: uact, amount: 1}, small: {denom: uact, amount: 1}}
     east:
-      attributes: {region_exclude: west}
+      attributes: {region: east}
       pricing: *prices
 deployment:
   web:
