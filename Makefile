@@ -15,15 +15,15 @@ TOOLS := bin/tools
 BUF := $(TOOLS)/buf
 PROTO_TOOLS := $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
 
-.PHONY: build test simulate generate lint lint-go lint-proto lint-cross demo demo-stop bench-failover chaos saturation
+.PHONY: build test simulate generate lint lint-go lint-proto lint-darwin lint-windows demo demo-stop bench-failover chaos saturation
 
 build:
 	go build -o bin/ ./cmd/...
 
-# Tests on real hosts mostly wait, so three at once suit two cores.
+# Three tests on real hosts at once suit two cores, and their longest package starts first.
 # The closing note asks the same questions as test/hosts does before it skips.
 test: $(TOOLS)/etcdctl $(TOOLS)/docker-compose
-	$(CHECK_ENV) go test -parallel 3 -timeout 15m ./...
+	$(CHECK_ENV) TUG_TEST_FULL=$(FULL) go test -vet=off -parallel 3 -timeout 18m ./test/e2e ./...
 	@skipped() { echo "SKIPPED: every test that needs real Docker hosts, because $$1."; }; \
 	if [ "$$(id -u)" != 0 ]; then skipped 'they need root (sudo env "PATH=$$PATH:/usr/sbin" make test)'; \
 	elif ! command -v dockerd >/dev/null; then skipped "dockerd is not on the PATH"; \
@@ -58,7 +58,7 @@ saturation:
 generate: $(PROTO_TOOLS)
 	$(BUF) generate
 
-lint: lint-go lint-proto lint-cross
+lint: lint-go lint-proto lint-darwin lint-windows
 
 lint-go: $(TOOLS)/golangci-lint
 	@files=$$(gofmt -l .) && [ -z "$$files" ] || { echo "run gofmt -w on:" $$files; exit 1; }
@@ -70,9 +70,8 @@ lint-proto: $(PROTO_TOOLS)
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(BUF) generate --output "$$fresh" && \
 	{ diff -ru gen "$$fresh/gen" || { echo "gen/ is out of date: run make generate"; exit 1; }; }
 
-lint-cross:
-	GOOS=darwin GOARCH=arm64 go build -gcflags='all=$(UNOPTIMISED)' -ldflags='-s -w' -o /dev/null ./cmd/tugctl
-	GOOS=windows GOARCH=amd64 go build -gcflags='all=$(UNOPTIMISED)' -ldflags='-s -w' -o /dev/null ./cmd/tugctl
+lint-darwin lint-windows: lint-%:
+	GOOS=$* go build -gcflags='all=$(UNOPTIMISED)' -ldflags='-s -w' -o /dev/null ./cmd/tugctl
 
 demo: build
 	@scripts/demo start

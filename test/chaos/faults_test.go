@@ -55,7 +55,9 @@ var kinds = []*kind{
 
 func aNode(w *world, pick int) *cluster.Node { return w.nodes[pick%len(w.nodes)] }
 
-func aController(w *world, pick int) *cluster.Node { return w.controllers[pick%len(w.controllers)].Node }
+func aController(w *world, pick int) *cluster.Node {
+	return w.controllers[pick%len(w.controllers)].Node
+}
 
 func theLeader(w *world, _ int) *cluster.Node { return w.leader.Node }
 

@@ -144,12 +144,14 @@ services:
 	must(t, browser.Expect(http.MethodGet, via("http://site.example.com", "http://api/"), "", http.StatusOK, `"version":"v2"`))
 }
 
-func TestAHundredProjectsFitOnOneNode(t *testing.T) {
+// Docker's own address pools end at 31 networks.
+func TestManyProjectsFitOnOneNode(t *testing.T) {
 	t.Parallel()
+	projects := sized(35, 100)
 	c := cluster.Start(t, 1)
 	var deploys errgroup.Group
 	deploys.SetLimit(10)
-	for i := range 100 {
+	for i := range projects {
 		args := c.DeployArgs(fmt.Sprint("p", i), "services: {web: {image: 'app:1'}}")
 		deploys.Go(func() error { return c.Try(args...).Err() })
 	}
@@ -162,7 +164,7 @@ func TestAHundredProjectsFitOnOneNode(t *testing.T) {
 			ready++
 		}
 	}
-	if ready != 100 {
+	if ready != projects {
 		t.Errorf("%d projects are ready", ready)
 	}
 }

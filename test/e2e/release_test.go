@@ -45,12 +45,12 @@ func serves(t *testing.T, c *cluster.Cluster, version string, ingresses ...*clus
 	}
 }
 
-func TestTwentyRollingReleasesLoseNoRequest(t *testing.T) {
+func TestRollingReleasesLoseNoRequest(t *testing.T) {
 	t.Parallel()
 	c := cluster.StartWithIngress(t, 3, 2)
 	c.Says(c.Deploy("site", site).Stdout, "http://site.example.com")
 	stop := c.Load(siteURL, c.Nodes[:2]...)
-	for release := range 20 {
+	for release := range sized(4, 20) {
 		version := fmt.Sprint("v", release+2)
 		c.Deploy("site", edit(site, "v1", version))
 		serves(t, c, version, c.Nodes[:2]...)

@@ -50,7 +50,7 @@ func build(pkg string) (string, error) {
 	}
 	race := raceDetector && strings.HasPrefix(pkg, module+"/cmd/")
 	program := filepath.Join(folder.dir, strings.TrimPrefix(pkg, module))
-	if _, err := runGo(race, "build", "-o", program, pkg); err != nil {
+	if _, err := runGo(race, "build", "-ldflags=-s -w", "-o", program, pkg); err != nil {
 		return "", err
 	}
 

@@ -117,6 +117,9 @@ func TestFlagsAndVariablesBecomeConfigs(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
+			if test.controller.DataDir != "" && test.controller.IngressDomain == "" {
+				test.controller.IngressDomain = "localhost"
+			}
 			options := cmp.Options{
 				cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{}),
 				cmpopts.IgnoreFields(controller.Config{}, "Logger", "Ready"),
