@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tugctl/tug/controller/internal/certs"
+	"github.com/tugctl/tug/controller/internal/events"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/placement"
@@ -67,6 +68,9 @@ type Leader struct {
 	stranded map[*project]bool
 	// plansSent numbers the term's plans.
 	plansSent uint64
+	events    *events.Log
+	// recorded is closed, and replaced, at each event.
+	recorded chan struct{}
 }
 
 // Settings are the operator's choices.
@@ -83,6 +87,8 @@ func New(term *store.Term, stored *store.Snapshot, certificates *certs.Manager, 
 	l := &Leader{
 		term: term, log: settings.Log, certs: certificates,
 		inbox:    newInbox(),
+		events:   events.NewLog(stored.Events),
+		recorded: make(chan struct{}),
 		domain:   cmp.Or(settings.IngressDomain, "localhost"),
 		cluster:  cluster,
 		nodes:    map[string]*node{},

@@ -31,6 +31,8 @@ type Snapshot struct {
 	Revoked map[string]bool
 	// Restore is nil unless a restored state awaits confirmation.
 	Restore *tugv1.RestoreRecord
+	// Events is in order of ID.
+	Events []*tugv1.Event
 }
 
 func newSnapshot() *Snapshot {
@@ -80,6 +82,9 @@ func (t *Term) load(snapshot *Snapshot, key string, value []byte) error {
 	if fingerprint, ok := strings.CutPrefix(key, revokedPrefix); ok {
 		snapshot.Revoked[fingerprint] = true
 		return nil
+	}
+	if strings.HasPrefix(key, eventsPrefix) {
+		return loadEvent(snapshot, value)
 	}
 	if key == restoreKey {
 		snapshot.Restore = &tugv1.RestoreRecord{}
