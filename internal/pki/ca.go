@@ -71,8 +71,12 @@ func (ca *CA) Hash() []byte {
 // such as etcdctl that check a host name.
 func (ca *CA) Sign(id Identity, public crypto.PublicKey) (string, error) {
 	lifetime := memberLifetime
-	if id.Role == RoleAdmin {
+	switch id.Role {
+	case RoleAdmin:
 		lifetime = adminLifetime
+	case RoleOperator:
+		// Its record says when it ends. A refused handshake could not tell its holder why.
+		lifetime = caLifetime
 	}
 	template := newTemplate(id.Name, lifetime)
 	template.URIs = append(template.URIs, id.uri())

@@ -18,7 +18,10 @@ type Role string
 const (
 	RoleController Role = "controller"
 	RoleNode       Role = "node"
-	RoleAdmin      Role = "admin"
+	// RoleAdmin is that of admin.yaml, which may do anything and has no record.
+	RoleAdmin Role = "admin"
+	// RoleOperator may do what the record of its name says, while there is one.
+	RoleOperator Role = "operator"
 )
 
 // Identity is who a certificate's holder is. It travels as the certificate's

@@ -26,6 +26,7 @@ type backend struct {
 	roster  *roster.Roster
 	logs    *logRelay
 	mirrors *mirror.Hub
+	keyring keyring
 }
 
 // NewServer returns the server for one term.

@@ -1,0 +1,101 @@
+package api
+
+// rule says who may make one call.
+type rule struct {
+	who   audience
+	scope scope
+}
+
+// audience is a kind of caller.
+type audience int
+
+const (
+	// anyone needs no certificate: the request carries a proof of its own.
+	anyone audience = iota + 1
+	// members are all who hold a certificate in force.
+	members
+	nodes
+	controllers
+	// The rest are operators with that role or a higher one.
+	readers
+	deployers
+	admins
+)
+
+// scope says what a call is to a credential that is limited to projects.
+type scope int
+
+const (
+	// wholeCluster is refused to it.
+	wholeCluster scope = iota
+	// oneProject needs the request's field "project", in a stream the first message's, to name one of its own.
+	oneProject
+	// insideProject is oneProject for a call that enters a project's containers, or decides what they
+	// run. It also needs the project to have nothing that the credential could not deploy itself.
+	insideProject
+	// filtered leaves it to the handler to drop what caller.sees denies.
+	filtered
+	// common tells nothing of any project.
+	common
+)
+
+// rules has one row for each call. A call without one is refused to all.
+var rules = map[string]rule{
+	"/tug.v1.OperatorService/GetProject":   {readers, oneProject},
+	"/tug.v1.OperatorService/ListReleases": {readers, oneProject},
+	"/tug.v1.OperatorService/WatchRelease": {readers, oneProject},
+	"/tug.v1.OperatorService/Logs":         {readers, oneProject},
+	"/tug.v1.OperatorService/ListSecrets":  {readers, oneProject},
+	"/tug.v1.OperatorService/ListProjects": {readers, filtered},
+	"/tug.v1.OperatorService/ListVolumes":  {readers, filtered},
+	"/tug.v1.OperatorService/ListNodes":    {readers, filtered},
+	"/tug.v1.OperatorService/ListLogins":   {readers, wholeCluster},
+
+	"/tug.v1.OperatorService/GetInputs":        {deployers, oneProject},
+	"/tug.v1.OperatorService/FindMissingBlobs": {deployers, filtered},
+	"/tug.v1.OperatorService/PutBlobs":         {deployers, common},
+	"/tug.v1.OperatorService/Deploy":           {deployers, insideProject},
+	"/tug.v1.OperatorService/Rollback":         {deployers, insideProject},
+	"/tug.v1.OperatorService/SetSecrets":       {deployers, insideProject},
+	"/tug.v1.OperatorService/RemoveSecret":     {deployers, oneProject},
+	"/tug.v1.OperatorService/RemoveProject":    {deployers, insideProject},
+
+	"/tug.v1.OperatorService/RemoveVolume":    {admins, insideProject},
+	"/tug.v1.OperatorService/CreateNodeToken": {admins, wholeCluster},
+	"/tug.v1.OperatorService/LabelNode":       {admins, wholeCluster},
+	"/tug.v1.OperatorService/DrainNode":       {admins, wholeCluster},
+	"/tug.v1.OperatorService/ResumeNode":      {admins, wholeCluster},
+	"/tug.v1.OperatorService/RemoveNode":      {admins, wholeCluster},
+	"/tug.v1.OperatorService/ConfirmRestore":  {admins, wholeCluster},
+	"/tug.v1.OperatorService/Backup":          {admins, wholeCluster},
+	"/tug.v1.OperatorService/SetLogin":        {admins, wholeCluster},
+	"/tug.v1.OperatorService/RemoveLogin":     {admins, wholeCluster},
+
+	"/tug.v1.ControllerService/ListControllers":       {readers, wholeCluster},
+	"/tug.v1.ControllerService/CreateControllerToken": {admins, wholeCluster},
+	"/tug.v1.ControllerService/RemoveController":      {admins, wholeCluster},
+
+	"/tug.v1.CredentialService/CreateCredential": {admins, wholeCluster},
+	"/tug.v1.CredentialService/ListCredentials":  {admins, wholeCluster},
+	"/tug.v1.CredentialService/RevokeCredential": {admins, wholeCluster},
+
+	"/tug.v1.AgentService/Join":     {who: anyone},
+	"/tug.v1.AgentService/Renew":    {who: anyone},
+	"/tug.v1.AgentService/Session":  {who: nodes},
+	"/tug.v1.AgentService/SendLogs": {who: nodes},
+	"/tug.v1.AgentService/GetBlobs": {who: nodes},
+
+	"/tug.v1.MemberService/BeginJoin":    {who: anyone},
+	"/tug.v1.MemberService/FinishJoin":   {who: controllers},
+	"/tug.v1.MemberService/CheckMember":  {who: controllers},
+	"/tug.v1.MirrorService/Follow":       {who: controllers},
+	"/tug.v1.MirrorService/CompareBlobs": {who: controllers},
+	"/tug.v1.MirrorService/PullBlobs":    {who: controllers},
+	"/tug.v1.MirrorService/PushBlobs":    {who: controllers},
+
+	"/grpc.health.v1.Health/Check":                                   {members, common},
+	"/grpc.health.v1.Health/List":                                    {members, common},
+	"/grpc.health.v1.Health/Watch":                                   {members, common},
+	"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      {members, common},
+	"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": {members, common},
+}
