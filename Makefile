@@ -15,10 +15,30 @@ TOOLS := bin/tools
 BUF := $(TOOLS)/buf
 PROTO_TOOLS := $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
 
-.PHONY: build test simulate generate lint lint-go lint-proto lint-darwin lint-windows demo demo-stop bench-failover chaos saturation
+PREFIX ?= /usr/local
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+# The commit's tag, else its time and hash, which sort before every tag.
+VERSION ?= $(shell git describe --tags --exact-match --match 'v[0-9]*' 2>/dev/null || \
+	TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=v0.0.0-%cd-%h 2>/dev/null)
+STAMP = -X github.com/tugctl/tug/internal/version.stamped=$(VERSION)
+
+.PHONY: build install dist docs test simulate generate lint lint-go lint-proto lint-darwin lint-windows demo demo-stop bench-failover chaos saturation install-trial
 
 build:
-	go build -o bin/ ./cmd/...
+	go build -ldflags '$(STAMP)' -o bin/ ./cmd/...
+
+# After `make`, `sudo make install` finds these up to date, so root needs no Go.
+bin/tugctl bin/tugd: go.mod go.sum $(shell find cmd controller gen internal nodeagent placement -name '*.go')
+	go build -ldflags '$(STAMP)' -o $@ ./cmd/$(@F)
+
+install: bin/tugctl bin/tugd
+	packaging/install "$$(uname -s | tr A-Z a-z)" bin "$(PREFIX)" "$(DESTDIR)$(PREFIX)"
+
+dist: bin/tugctl bin/tugd
+	packaging/dist '$(VERSION)' '$(STAMP)' $(PLATFORMS)
+
+docs:
+	page=$$(go run ./internal/cli/reference) && printf '%s\n' "$$page" >docs/cli.md
 
 # Three tests on real hosts at once suit two cores, and their longest package starts first.
 # The closing note asks the same questions as test/hosts does before it skips.
@@ -51,6 +71,10 @@ CHAOS := mkdir -p bin && $(ON_HOSTS) -v -timeout 0 -artifacts -outputdir "$(CURD
 
 chaos:
 	$(CHAOS) -run TestFaults -seed $(SEED) -faults $(FAULTS)
+
+# It installs the package in dist/ and a clone of HEAD, only on test hosts.
+install-trial:
+	$(ON_HOSTS) -v ./test/install -deb "$(wildcard $(CURDIR)/dist/tug_*_$(shell go env GOARCH).deb)" -trial
 
 saturation:
 	$(CHAOS) -run Saturated

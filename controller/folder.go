@@ -59,6 +59,9 @@ func openFolder(dir string) (*folder, error) {
 // HasCluster reports whether a data folder has founded or joined a cluster, or has been restored.
 func HasCluster(dataDir string) bool { return (&folder{dir: dataDir}).has(idFile) }
 
+// HasServed reports whether a controller has ever taken calls with this data folder.
+func HasServed(dataDir string) bool { return (&folder{dir: dataDir}).has(adminFile) }
+
 func (f *folder) path(name string) string { return filepath.Join(f.dir, name) }
 
 func (f *folder) has(name string) bool {

@@ -15,13 +15,22 @@ const dockerTimeout = time.Minute
 
 // dockerInit is the first process of a daemon's PID and mount namespaces, so its
 // end is the end of every container and mount. The shell stays, to reap orphans
-// and pass SIGTERM on. Its arguments are the host name and dockerd's flags.
+// and pass SIGTERM on. Its arguments are the host name, the folder that
+// OwnFiles makes, and dockerd's flags.
 const dockerInit = `
 set -e
 mount --make-rshared /
 mount -t proc proc /proc
 echo "$1" > /proc/sys/kernel/hostname
-shift
+if [ -d "$2" ]; then
+	for dir in usr etc var; do
+		mkdir -p "$2/$dir" "$2/$dir.work"
+		mount -t overlay -o "lowerdir=/$dir,upperdir=$2/$dir,workdir=$2/$dir.work" overlay /$dir
+	done
+	mount -t tmpfs tmpfs /run
+	ln -s "$2/../docker.sock" /run/docker.sock
+fi
+shift 2
 for dir in /run/docker /run/containerd /etc/docker; do
 	mkdir -p $dir
 	mount -t tmpfs tmpfs $dir
@@ -34,7 +43,7 @@ wait $!
 // startDocker returns when the daemon answers. The storage driver is dockerd's
 // own choice: overlay2 wherever that works.
 func (h *Host) startDocker() (err error) {
-	cmd := h.Command(context.Background(), "sh", "-c", dockerInit, "docker-init", h.Name,
+	cmd := h.Command(context.Background(), "sh", "-c", dockerInit, "docker-init", h.Name, h.layers(),
 		"--host", h.DockerHost,
 		"--data-root", filepath.Join(h.Dir, "docker"),
 		"--pidfile", "/run/docker/dockerd.pid",

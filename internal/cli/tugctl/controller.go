@@ -69,8 +69,8 @@ func (a *app) printControllerToken(response *tugv1.CreateControllerTokenResponse
 	if response.GetExternalEtcd() {
 		more = " --etcd-endpoints URL,..."
 	}
-	a.log.linef("Run this on the new controller before %s, with the IP at which the others reach it:", localTime(response.GetExpiresAt()))
-	a.log.linef("  tugd controller --join %s --listen IP:7443%s", shown, more)
+	a.log.linef("Run this as root on the new controller before %s, with the IP at which the others reach it:", localTime(response.GetExpiresAt()))
+	a.log.linef("  tugd controller --service --join %s --listen IP:7443%s", shown, more)
 	if !slices.ContainsFunc(token.GetAddresses(), reachableElsewhere) {
 		a.log.linef("Note: the cluster is known only as %s. For other machines to join, give `tugd controller` a --listen address that they can reach.",
 			strings.Join(token.GetAddresses(), " and "))

@@ -81,8 +81,8 @@ func (a *app) printToken(response *tugv1.CreateNodeTokenResponse, ingress bool) 
 	if isTerminal(a.log.file) {
 		shown = response.GetToken()
 	}
-	a.log.linef("Run this on the new node before %s, with the IP at which other nodes reach it:", localTime(response.GetExpiresAt()))
-	command := "tugd agent --join " + shown + " --address IP"
+	a.log.linef("Run this as root on the new node before %s, with the IP at which other nodes reach it:", localTime(response.GetExpiresAt()))
+	command := "tugd agent --service --join " + shown + " --address IP"
 	if ingress {
 		command += " --ingress"
 	}

@@ -22,7 +22,10 @@ type app struct {
 }
 
 // Main runs tugctl with the process's arguments, and returns its exit code.
-func Main() int {
+func Main() int { return cli.Run(Command()) }
+
+// Command returns the root of all commands.
+func Command() *cobra.Command {
 	a := &app{out: &printer{file: os.Stdout}, log: &printer{file: os.Stderr}}
 	root := &cobra.Command{
 		Use:   "tugctl",
@@ -38,5 +41,5 @@ func Main() int {
 		a.historyCommand(), a.rollbackCommand(), a.logsCommand(), a.rmCommand(), a.nodeCommand(),
 		a.secretCommand(), a.registryCommand(), a.controllerCommand(), a.volumeCommand())
 	cli.Refuse(root, notBuilt...)
-	return cli.Run(root)
+	return root
 }

@@ -74,7 +74,7 @@ func (d *daemon) agentCommand() *cobra.Command {
 		Long: `Run the containers that the cluster places on this machine, in the Docker that
 DOCKER_HOST names or the local one. The agent dials the controller, and opens no port.
 With --ingress it also keeps a proxy running, which outlives it.`,
-		Example: `  tugd agent --join TOKEN --address 10.0.0.2
+		Example: `  tugd agent --service --join TOKEN --address 10.0.0.2    # under systemd
   tugd agent --join TOKEN --address 10.0.0.4 --ingress
   TUG_JOIN=TOKEN tugd agent --name db1 --address 10.0.0.3 --label ssd`,
 	}
@@ -83,6 +83,7 @@ With --ingress it also keeps a proxy running, which outlives it.`,
 	dataDir := dataDirFlag(cmd, cli.AgentFolder)
 	token := cmd.Flags().String("join", "", "a `token` from \"tugctl node token\"; needed only the first time, and to come back after \"tugctl node rm\"")
 	controllers := cmd.Flags().StringSlice("controller", nil, "a controller's `HOST:PORT`, for when those that the node knows have moved; repeatable")
+	service := serviceFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		config, err := node.config()
 		if err != nil {
@@ -104,6 +105,12 @@ With --ingress it also keeps a proxy running, which outlives it.`,
 			}
 			config.Controllers = append(config.Controllers, parsed.GetAddresses()...)
 			config.Token = func(context.Context) (string, error) { return *token, nil }
+		}
+		if *service {
+			if err := checkDocker(cmd.Context()); err != nil {
+				return err
+			}
+			return startService(cmd, func() bool { return nodeagent.HasJoined(config.DataDir) })
 		}
 		config.Logger = d.log
 		return d.runAgent(cmd.Context(), config)

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"github.com/tugctl/tug/controller"
 	"github.com/tugctl/tug/internal/cli"
 	"github.com/tugctl/tug/internal/pki"
+	"github.com/tugctl/tug/nodeagent"
 )
 
 const defaultListen = "127.0.0.1:7443"
@@ -31,7 +33,7 @@ func (d *daemon) controllerCommand() *cobra.Command {
 first start makes a cluster or, with --join, joins one. It writes the credential
 admin.yaml in the data folder. Three controllers survive the loss of one.`,
 		Example: `  tugd controller --listen 10.0.0.1:7443
-  tugd controller --listen 10.0.0.1:7443 --agent --address 10.0.0.1 --ingress
+  tugd controller --service --listen 10.0.0.1:7443 --agent --address 10.0.0.1 --ingress
   tugd controller --listen 0.0.0.0:7443 --advertise tug.example.com:7443
   tugd controller --listen 10.0.0.2:7443 --join TOKEN`,
 	}
@@ -65,6 +67,7 @@ admin.yaml in the data folder. Three controllers survive the loss of one.`,
 	agentFlags := node.flagSet()
 	agentFlags.StringVar(&nodeToken, "agent-join", "", "a `token` from \"tugctl node token\"; needed only to bring the node back after \"tugctl node rm\"")
 	flags.AddFlagSet(agentFlags)
+	service := serviceFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if err := checkAddresses(config); err != nil {
@@ -97,6 +100,9 @@ admin.yaml in the data folder. Three controllers survive the loss of one.`,
 			if err := refuseWithoutAgent(agentFlags); err != nil {
 				return err
 			}
+			if *service {
+				return startService(cmd, func() bool { return controller.HasServed(config.DataDir) })
+			}
 			return d.runController(cmd.Context(), config)
 		}
 		agent, err := node.config()
@@ -118,6 +124,11 @@ admin.yaml in the data folder. Three controllers survive the loss of one.`,
 		if listen, err := netip.ParseAddrPort(config.Listen); err == nil && listen.Addr().IsGlobalUnicast() && !agent.Address.IsValid() {
 			d.log.Warn("this node has no --address, so its published ports bind to loopback and other nodes cannot reach them",
 				"mend", "add --address "+listen.Addr().String())
+		}
+		if *service {
+			return startService(cmd, func() bool {
+				return controller.HasServed(config.DataDir) && nodeagent.HasJoined(filepath.Join(config.DataDir, cli.AgentFolder))
+			})
 		}
 		return d.runBoth(cmd.Context(), config, agent)
 	}

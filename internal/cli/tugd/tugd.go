@@ -30,6 +30,9 @@ func Main() int {
 	return cli.Run(d.command())
 }
 
+// Command returns the commands for their help. They cannot be run.
+func Command() *cobra.Command { return new(daemon).command() }
+
 func (d *daemon) command() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "tugd",
