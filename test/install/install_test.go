@@ -56,6 +56,10 @@ func TestThePackageFromGettingStartedToItsPurge(t *testing.T) {
 	laptop.run(`token=$(TUG_CONFIG=admin.yaml tugctl node token --ttl 1ms)
 		tugd agent --service --join $token || echo "exit $?"`, "tug-agent.service has stopped", "exit 1")
 
+	t.Log("A machine is one node.")
+	app1.run(`tugd agent --service || echo "exit $?"`, "already a node", "exit 1")
+	app2.run(`tugd controller --service --agent || echo "exit $?"`, "already a node", "exit 1")
+
 	app1.run(`tugctl node label host1 region=eu-west
 		tugctl deploy -f /usr/share/doc/tug/examples/spheron/icl.yaml`)
 	app1.await("curl -fsS http://web.spheron.localhost/")
@@ -104,4 +108,9 @@ func TestAClone(t *testing.T) {
 	m.run("cp -r examples/hello ..; (cd examples/hello; CGO_ENABLED=0 go build -o ../../../hello/hello .); cd ../hello; rm -rf ../tug")
 	m.run("tugd --version; tugd controller --service --agent --ingress; tugctl deploy")
 	m.run("curl -fsSL --cacert /var/lib/tug/controller/local-ca.crt http://hello.localhost/", "visitor number 1")
+
+	t.Log("A lone server on loopback can take an address later.")
+	m.run("tugd controller --service --listen 10.77.0.1:7443 --agent --address 10.77.0.1 --ingress; tugctl controller ls", "10.77.0.1:7443")
+	m.await("tugctl node ls | grep 'online *10.77.0.1'")
+	m.run("curl -fsSL --cacert /var/lib/tug/controller/local-ca.crt http://hello.localhost/", "visitor number 2")
 }

@@ -110,6 +110,9 @@ With --ingress it also keeps a proxy running, which outlives it.`,
 			if err := checkDocker(cmd.Context()); err != nil {
 				return err
 			}
+			if err := refuseSecondNode(cmd.Context(), "controller", cli.ControllerFolder, cli.AgentFolder); err != nil {
+				return err
+			}
 			return startService(cmd, func() bool { return nodeagent.HasJoined(config.DataDir) })
 		}
 		config.Logger = d.log

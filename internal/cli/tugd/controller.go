@@ -3,6 +3,7 @@ package tugd
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"net/mail"
@@ -126,6 +127,9 @@ admin.yaml in the data folder. Three controllers survive the loss of one.`,
 				"mend", "add --address "+listen.Addr().String())
 		}
 		if *service {
+			if err := refuseSecondNode(cmd.Context(), "agent", cli.AgentFolder); err != nil {
+				return fmt.Errorf("%w; leave out --agent and the node's flags", err)
+			}
 			return startService(cmd, func() bool {
 				return controller.HasServed(config.DataDir) && nodeagent.HasJoined(filepath.Join(config.DataDir, cli.AgentFolder))
 			})

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tugctl/tug/internal/cli"
+	"github.com/tugctl/tug/nodeagent"
 )
 
 const (
@@ -31,14 +32,14 @@ const (
 )
 
 func serviceFlag(cmd *cobra.Command) *bool {
-	return cmd.Flags().Bool(serviceFlagName, false, fmt.Sprintf(
-		"save the other flags as %s/%s.env, and have systemd run it now and at every boot", settingsFolder, cmd.Name()))
+	return cmd.Flags().Bool(serviceFlagName, false,
+		"save the other flags as "+settingsOf(cmd.Name())+", and have systemd run it now and at every boot")
 }
 
 // startService hands a command whose flags have been checked over to its unit,
 // and waits until that runs and has joined.
 func startService(cmd *cobra.Command, joined func() bool) error {
-	ctx, unit := cmd.Context(), "tug-"+cmd.Name()+".service"
+	ctx, unit := cmd.Context(), unitOf(cmd.Name())
 	if os.Geteuid() != 0 {
 		return errors.New("--service needs root; run it with sudo")
 	}
@@ -51,7 +52,7 @@ func startService(cmd *cobra.Command, joined func() bool) error {
 			return fmt.Errorf("%w\n--service needs systemd, and the units from Tug's package or `make install`; without it, tugd runs in the foreground", err)
 		}
 	}
-	path := filepath.Join(settingsFolder, cmd.Name()+".env")
+	path := settingsOf(cmd.Name())
 	if err := saveSettings(path, text); err != nil {
 		return err
 	}
@@ -61,12 +62,30 @@ func startService(cmd *cobra.Command, joined func() bool) error {
 	}
 	if err := awaitService(ctx, unit, joined); err != nil {
 		// The log only adds to the error, so a failure to read it is not another.
-		log, _ := exec.CommandContext(ctx, "journalctl", "--unit", unit, "--since", fmt.Sprintf("@%d", started.Unix()), "--lines", "10", "--output", "cat").Output()
+		log, _ := exec.CommandContext(ctx, "journalctl", "--unit", unit, "--since", fmt.Sprintf("@%d", started.Unix()), "--lines=10", "--output=cat").Output()
 		return fmt.Errorf("%s %w:\n%ssystemd keeps trying. Mend the cause and run this command again, or give up with `systemctl disable --now %s`", unit, err, log, unit)
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s is running, and starts at every boot.\nSettings: %s\nLog:      journalctl -u %s\n", unit, path, unit)
 	return err
 }
+
+// refuseSecondNode fails if the unit of another command runs a node, with its data at this
+// path in the state folder. Two would compete for one Docker.
+func refuseSecondNode(ctx context.Context, command string, path ...string) error {
+	state, err := cli.StateFolder()
+	if err != nil {
+		return err
+	}
+	unit := unitOf(command)
+	if nodeagent.HasJoined(filepath.Join(state, filepath.Join(path...))) && systemctl(ctx, "is-enabled", unit) == nil {
+		return fmt.Errorf("this machine is already a node, which %s runs; its flags are in %s", unit, settingsOf(command))
+	}
+	return nil
+}
+
+func unitOf(command string) string { return "tug-" + command + ".service" }
+
+func settingsOf(command string) string { return settingsFolder + "/" + command + ".env" }
 
 func systemctl(ctx context.Context, args ...string) error {
 	if out, err := exec.CommandContext(ctx, "systemctl", args...).CombinedOutput(); err != nil {
