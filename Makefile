@@ -15,6 +15,8 @@ TOOLS := bin/tools
 BUF := $(TOOLS)/buf
 PROTO_TOOLS := $(TOOLS)/buf $(TOOLS)/protoc-gen-go $(TOOLS)/protoc-gen-go-grpc
 
+OS := $(shell uname -s | tr A-Z a-z)
+PROGRAMS := tugctl $(if $(filter linux,$(OS)),tugd)
 PREFIX ?= /usr/local
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 # The commit's tag, else its time and hash, which sort before every tag.
@@ -25,14 +27,14 @@ STAMP = -X github.com/tugctl/tug/internal/version.stamped=$(VERSION)
 .PHONY: build install dist docs test simulate generate lint lint-go lint-proto lint-darwin lint-windows demo demo-stop bench-failover chaos saturation install-trial
 
 build:
-	go build -ldflags '$(STAMP)' -o bin/ ./cmd/...
+	go build -ldflags '$(STAMP)' -o bin/ $(PROGRAMS:%=./cmd/%)
 
 # After `make`, `sudo make install` finds these up to date, so root needs no Go.
 bin/tugctl bin/tugd: go.mod go.sum $(shell find cmd controller gen internal nodeagent placement -name '*.go')
 	go build -ldflags '$(STAMP)' -o $@ ./cmd/$(@F)
 
-install: bin/tugctl bin/tugd
-	packaging/install "$$(uname -s | tr A-Z a-z)" bin "$(PREFIX)" "$(DESTDIR)$(PREFIX)"
+install: $(PROGRAMS:%=bin/%)
+	packaging/install $(OS) bin "$(PREFIX)" "$(DESTDIR)$(PREFIX)"
 
 dist: bin/tugctl bin/tugd
 	packaging/dist '$(VERSION)' '$(STAMP)' $(PLATFORMS)

@@ -2,7 +2,9 @@ package install
 
 import (
 	"os"
+	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 )
@@ -30,7 +32,7 @@ func followGettingStarted(t *testing.T, machines map[string]*machine) {
 		if place == "# on laptop" {
 			admin := machines["app3"].Dir + "/admin.yaml"
 			machines["app3"].run("cp /var/lib/tug/controller/admin.yaml " + admin)
-			m.run("cp " + admin + " .; dpkg -i tug_*.deb")
+			m.run("cp " + admin + " .")
 		}
 		out := m.run(strings.NewReplacer("10.0.0.", "10.77.0.", "app1", "host1", "app2", "host2", "app3", "host3", "TOKEN", token).Replace(script))
 		if printed := regexp.MustCompile(`(?m)^tug-(node|controller)-\S+$`).FindString(out); printed != "" {
@@ -48,11 +50,13 @@ func TestThePackageFromGettingStartedToItsPurge(t *testing.T) {
 	for _, m := range all {
 		m.run("cp '" + *deb + "' .")
 	}
+	laptop.run("(cd '" + filepath.Dir(*deb) + "'; sha256sum --check SHA256SUMS; cp tug_*_linux_" + runtime.GOARCH + ".tar.gz " + laptop.dir + ")")
+	laptop.run("tar -C /usr/local --strip-components 1 --no-overwrite-dir -xf tug_*.tar.gz")
 	followGettingStarted(t, map[string]*machine{"app1": app1, "app2": app2, "app3": app3, "laptop": laptop})
 
 	t.Log("Installing starts nothing, and a refused token is told at once.")
-	laptop.run("test ! -e /etc/tug; test ! -e /var/lib/tug; test $(systemctl is-enabled tug-agent.service) = disabled")
-	laptop.run("systemd-analyze verify --man=no /usr/lib/systemd/system/tug-*.service")
+	laptop.run("dpkg -i tug_*.deb; test ! -e /etc/tug; test ! -e /var/lib/tug; test $(systemctl is-enabled tug-agent.service) = disabled")
+	laptop.run("systemd-analyze verify --man=no /usr/lib/systemd/system/tug-*.service; systemd-analyze verify --man=no /usr/local/lib/systemd/system/tug-*.service")
 	laptop.run(`token=$(TUG_CONFIG=admin.yaml tugctl node token --ttl 1ms)
 		tugd agent --service --join $token || echo "exit $?"`, "tug-agent.service has stopped", "exit 1")
 
