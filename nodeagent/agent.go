@@ -68,6 +68,8 @@ type agent struct {
 	engine   *engine.Engine
 	projects *project.Set
 	blobs    *blob.Cache
+	// commands are those of operators.
+	commands sync.WaitGroup
 	// current is the session that a controller has welcomed, or nil.
 	current atomic.Pointer[session]
 	// ingress is nil on a node without one.
@@ -161,6 +163,7 @@ func (a *agent) run(ctx context.Context) error {
 	running.Go(func() { a.watchHello(ctx) })
 	running.Go(func() { a.watchCompose(ctx) })
 	a.stayConnected(ctx)
+	a.commands.Wait()
 	return nil
 }
 

@@ -19,6 +19,7 @@ import (
 type session struct {
 	*agent
 	client tugv1.AgentServiceClient
+	attach tugv1.AttachServiceClient
 	stream tugv1.AgentService_SessionClient
 	// silence is how long the controller may say nothing before the end marker.
 	silence  time.Duration
@@ -42,6 +43,7 @@ func (s *session) run(ctx context.Context, turn int) error {
 	}
 	defer conn.Close()
 	s.client = tugv1.NewAgentServiceClient(conn)
+	s.attach = tugv1.NewAttachServiceClient(conn)
 	defer s.tasks.Wait()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
@@ -141,6 +143,8 @@ func (s *session) obey(ctx context.Context, message *tugv1.SessionResponse) {
 			s.plans = nil
 			close(s.synced)
 		}
+	case *tugv1.SessionResponse_Exec:
+		s.commands.Go(func() { s.runCommand(ctx, m.Exec) })
 	case *tugv1.SessionResponse_Logs:
 		s.tasks.Go(func() { s.sendLogs(ctx, m.Logs) })
 	}

@@ -28,6 +28,11 @@ func Usagef(format string, args ...any) error {
 	return usageError{fmt.Errorf(format, args...)}
 }
 
+// Exit is an error for which Run exits with that code, and prints nothing.
+type Exit int
+
+func (e Exit) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
+
 // Run executes a program and returns its exit code. The first SIGINT or SIGTERM
 // ends the command's context, and a second one ends the process.
 func Run(root *cobra.Command) int {
@@ -43,6 +48,9 @@ func Run(root *cobra.Command) int {
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
+	}
+	if code, ok := errors.AsType[Exit](err); ok {
+		return int(code)
 	}
 	fmt.Fprintf(os.Stderr, "%s: %s\n", root.Name(), Text(err.Error()))
 	if _, ok := errors.AsType[notBuiltError](err); ok {

@@ -6,6 +6,8 @@
 //	app probe URL            exit 0 if URL answers 2xx
 //	app get URL              the same, and print the body
 //	app append FILE TEXT     add TEXT to FILE as a line
+//	app cat [FILE]           copy FILE or standard input out, and say how much on standard error
+//	app terminal             print the terminal's size at each change, and echo lines until "exit"
 //	app sleep                do nothing until SIGTERM
 //
 // With any other arguments it serves too, so that it can stand in for a real
@@ -47,6 +49,10 @@ func run(ctx context.Context, args []string) error {
 		return get(ctx, os.Stdout, args)
 	case "append":
 		return appendLine(args)
+	case "cat":
+		return cat(args)
+	case "terminal":
+		return terminal()
 	case "sleep":
 		fmt.Println("app sleeping")
 		<-ctx.Done()

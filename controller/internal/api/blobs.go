@@ -45,7 +45,7 @@ func (s agentService) GetBlobs(request *tugv1.GetBlobsRequest, stream grpc.Serve
 	if err != nil {
 		return err
 	}
-	cargo := model.CargoOfPlan(plan)
+	cargo := model.CargoOfPlan(s.commands.withOneOffs(plan, request.Project, callerOf(stream.Context()).Name))
 	allowed, err := s.blobs.Of(cargo)
 	if blobs.IsAbsent(err) {
 		ctx, cancel := context.WithTimeout(stream.Context(), gatherPatience)

@@ -76,19 +76,22 @@ func (s operatorService) Logs(request *tugv1.LogsRequest, stream grpc.ServerStre
 	}
 
 	var sending sync.Mutex
+	emit := func(r *tugv1.ReplicaStatus, lines []*tugv1.LogLine, problem string) error {
+		sending.Lock()
+		defer sending.Unlock()
+		return stream.Send(&tugv1.LogsResponse{Service: r.Service, Slot: r.Slot, Node: r.Node, Lines: lines, Problem: problem})
+	}
+	if request.Options.GetFollow() {
+		return s.followLogs(stream.Context(), request, emit)
+	}
 	readers, ctx := errgroup.WithContext(stream.Context())
 	for _, r := range view.Status.Replicas {
-		if r.Status.Key == nil || r.Status.State == tugv1.ContainerState_CONTAINER_STATE_PENDING ||
-			(len(request.Services) > 0 && !slices.Contains(request.Services, r.Service)) {
+		if !hasLogs(r, request.Services) {
 			continue
 		}
 		order := &tugv1.LogsOrder{Project: request.Project, Container: r.Status.Key, Options: request.Options}
 		readers.Go(func() error {
-			return s.readLogs(ctx, r.Node, order, func(lines []*tugv1.LogLine, problem string) error {
-				sending.Lock()
-				defer sending.Unlock()
-				return stream.Send(&tugv1.LogsResponse{Service: r.Service, Slot: r.Slot, Node: r.Node, Lines: lines, Problem: problem})
-			})
+			return s.readLogs(ctx, r.Node, order, func(lines []*tugv1.LogLine, problem string) error { return emit(r, lines, problem) })
 		})
 	}
 	return readers.Wait()

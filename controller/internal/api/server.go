@@ -20,13 +20,14 @@ import (
 
 // backend is what the services share for one term.
 type backend struct {
-	leader  *leader.Leader
-	term    *store.Term
-	blobs   *blobs.Store
-	roster  *roster.Roster
-	logs    *logRelay
-	mirrors *mirror.Hub
-	keyring keyring
+	leader   *leader.Leader
+	term     *store.Term
+	blobs    *blobs.Store
+	roster   *roster.Roster
+	logs     *logRelay
+	commands commandRelay
+	mirrors  *mirror.Hub
+	keyring  keyring
 }
 
 // NewServer returns the server for one term.
@@ -40,6 +41,8 @@ func NewServer(l *leader.Leader, term *store.Term, content *blobs.Store, control
 	server := grpc.NewServer(append(link.ServerOptions(config), grpc.UnaryInterceptor(b.guardUnary), grpc.StreamInterceptor(b.guardStream))...)
 	tugv1.RegisterOperatorServiceServer(server, operatorService{backend: b})
 	tugv1.RegisterAgentServiceServer(server, agentService{backend: b})
+	tugv1.RegisterExecServiceServer(server, execService{backend: b})
+	tugv1.RegisterAttachServiceServer(server, attachService{backend: b})
 	tugv1.RegisterMirrorServiceServer(server, mirrorService{backend: b})
 	tugv1.RegisterControllerServiceServer(server, controllerService{backend: b})
 	tugv1.RegisterMemberServiceServer(server, memberService{backend: b})

@@ -501,6 +501,7 @@ type SessionResponse struct {
 	//	*SessionResponse_EndMarker
 	//	*SessionResponse_Logs
 	//	*SessionResponse_Heartbeat
+	//	*SessionResponse_Exec
 	Message       isSessionResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -597,6 +598,15 @@ func (x *SessionResponse) GetHeartbeat() *Heartbeat {
 	return nil
 }
 
+func (x *SessionResponse) GetExec() *ExecOrder {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_Exec); ok {
+			return x.Exec
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Message interface {
 	isSessionResponse_Message()
 }
@@ -631,6 +641,11 @@ type SessionResponse_Heartbeat struct {
 	Heartbeat *Heartbeat `protobuf:"bytes,6,opt,name=heartbeat,proto3,oneof"`
 }
 
+type SessionResponse_Exec struct {
+	// A request to run a command.
+	Exec *ExecOrder `protobuf:"bytes,7,opt,name=exec,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Message() {}
 
 func (*SessionResponse_Plan) isSessionResponse_Message() {}
@@ -642,6 +657,8 @@ func (*SessionResponse_EndMarker) isSessionResponse_Message() {}
 func (*SessionResponse_Logs) isSessionResponse_Message() {}
 
 func (*SessionResponse_Heartbeat) isSessionResponse_Message() {}
+
+func (*SessionResponse_Exec) isSessionResponse_Message() {}
 
 // Welcome opens a session.
 type Welcome struct {
@@ -1381,7 +1398,7 @@ var File_tug_v1_agent_proto protoreflect.FileDescriptor
 
 const file_tug_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\"s\n" +
+	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/exec.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\"s\n" +
 	"\vJoinRequest\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\fR\x06secret\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
@@ -1409,7 +1426,7 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"containers\x18\x02 \x03(\v2\x14.tug.v1.ContainerKeyR\n" +
 	"containers\x12\x18\n" +
 	"\arelease\x18\x03 \x01(\x04R\arelease\x12\x1f\n" +
-	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\x97\x02\n" +
+	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xc0\x02\n" +
 	"\x0fSessionResponse\x12+\n" +
 	"\awelcome\x18\x01 \x01(\v2\x0f.tug.v1.WelcomeH\x00R\awelcome\x12&\n" +
 	"\x04plan\x18\x02 \x01(\v2\x10.tug.v1.NodePlanH\x00R\x04plan\x12\x14\n" +
@@ -1417,7 +1434,8 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"end_marker\x18\x04 \x01(\v2\x11.tug.v1.EndMarkerH\x00R\tendMarker\x12'\n" +
 	"\x04logs\x18\x05 \x01(\v2\x11.tug.v1.LogsOrderH\x00R\x04logs\x121\n" +
-	"\theartbeat\x18\x06 \x01(\v2\x11.tug.v1.HeartbeatH\x00R\theartbeatB\t\n" +
+	"\theartbeat\x18\x06 \x01(\v2\x11.tug.v1.HeartbeatH\x00R\theartbeat\x12'\n" +
+	"\x04exec\x18\a \x01(\v2\x11.tug.v1.ExecOrderH\x00R\x04execB\t\n" +
 	"\amessage\"L\n" +
 	"\aWelcome\x12#\n" +
 	"\x05epoch\x18\x01 \x01(\v2\r.tug.v1.EpochR\x05epoch\x12\x1c\n" +
@@ -1517,9 +1535,10 @@ var file_tug_v1_agent_proto_goTypes = []any{
 	(*ContainerKey)(nil),          // 24: tug.v1.ContainerKey
 	(*Pin)(nil),                   // 25: tug.v1.Pin
 	(*NodePlan)(nil),              // 26: tug.v1.NodePlan
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
-	(*BlobPart)(nil),              // 28: tug.v1.BlobPart
-	(*Mount)(nil),                 // 29: tug.v1.Mount
+	(*ExecOrder)(nil),             // 27: tug.v1.ExecOrder
+	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
+	(*BlobPart)(nil),              // 29: tug.v1.BlobPart
+	(*Mount)(nil),                 // 30: tug.v1.Mount
 }
 var file_tug_v1_agent_proto_depIdxs = []int32{
 	22, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
@@ -1534,32 +1553,33 @@ var file_tug_v1_agent_proto_depIdxs = []int32{
 	10, // 9: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
 	11, // 10: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
 	5,  // 11: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
-	9,  // 12: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
-	24, // 13: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
-	12, // 14: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
-	27, // 15: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
-	15, // 16: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
-	27, // 17: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	28, // 18: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
-	19, // 19: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
-	21, // 20: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
-	20, // 21: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
-	29, // 22: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
-	0,  // 23: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
-	2,  // 24: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
-	4,  // 25: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
-	13, // 26: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
-	16, // 27: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
-	1,  // 28: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
-	3,  // 29: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
-	7,  // 30: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
-	14, // 31: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
-	17, // 32: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
-	28, // [28:33] is the sub-list for method output_type
-	23, // [23:28] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	27, // 12: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
+	9,  // 13: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
+	24, // 14: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
+	12, // 15: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
+	28, // 16: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
+	15, // 17: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
+	28, // 18: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	29, // 19: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
+	19, // 20: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
+	21, // 21: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
+	20, // 22: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
+	30, // 23: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
+	0,  // 24: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
+	2,  // 25: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
+	4,  // 26: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
+	13, // 27: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
+	16, // 28: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
+	1,  // 29: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
+	3,  // 30: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
+	7,  // 31: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
+	14, // 32: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
+	17, // 33: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
+	29, // [29:34] is the sub-list for method output_type
+	24, // [24:29] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_agent_proto_init() }
@@ -1569,6 +1589,7 @@ func file_tug_v1_agent_proto_init() {
 	}
 	file_tug_v1_blob_proto_init()
 	file_tug_v1_container_proto_init()
+	file_tug_v1_exec_proto_init()
 	file_tug_v1_plan_proto_init()
 	file_tug_v1_state_proto_init()
 	file_tug_v1_agent_proto_msgTypes[4].OneofWrappers = []any{
@@ -1583,6 +1604,7 @@ func file_tug_v1_agent_proto_init() {
 		(*SessionResponse_EndMarker)(nil),
 		(*SessionResponse_Logs)(nil),
 		(*SessionResponse_Heartbeat)(nil),
+		(*SessionResponse_Exec)(nil),
 	}
 	file_tug_v1_agent_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}

@@ -28,6 +28,11 @@ func (a *app) logsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "logs [SERVICE...]",
 		Short: "Print the output of a project's containers",
+		Long: `Print the output of a project's containers, from every node, each line after its replica's name.
+
+With --follow it also takes in containers as they start, and goes on through releases, restarts
+and a node's absence, until the project is removed. Without it, the exit code is 1 if any
+container could not be read.`,
 		Example: `  tugctl logs
   tugctl logs -f --tail 20 web worker
   tugctl logs -p shop --since 15m --timestamps db`,
@@ -103,6 +108,7 @@ func (a *app) logs(ctx context.Context, request *tugv1.LogsRequest, timestamps b
 	defer stop()
 	// A broken stream is not reopened, which would print its lines again.
 	err = receive(ctx, c.Logs, request, func(message *tugv1.LogsResponse) {
+		width = max(width, len(replicaName(message)))
 		prefix := fmt.Sprintf("%-*s | ", width, cli.Line(replicaName(message)))
 		var batch strings.Builder
 		for _, line := range message.GetLines() {

@@ -10,7 +10,7 @@ import (
 )
 
 var notBuilt = []string{
-	"exec", "run", "scale", "restart", "events", "doctor",
+	"scale", "restart", "events", "doctor",
 	"credential",
 	"status --watch",
 }
@@ -40,6 +40,7 @@ func Command() *cobra.Command {
 	root.AddCommand(a.deployCommand(), a.configCommand(), a.manifestCommand(), a.statusCommand(), a.psCommand(),
 		a.historyCommand(), a.rollbackCommand(), a.logsCommand(), a.rmCommand(), a.nodeCommand(),
 		a.secretCommand(), a.registryCommand(), a.controllerCommand(), a.volumeCommand())
+	root.AddCommand(a.execCommand(), a.runCommand())
 	cli.Refuse(root, notBuilt...)
 	return root
 }

@@ -274,6 +274,13 @@ func (s *Store) Forget(project string, keepContainers []string) error {
 	return err
 }
 
+// Discard removes one container's copies.
+func (s *Store) Discard(project, container string) error {
+	defer s.lock(project)()
+	defer s.tidy(project)
+	return discard(filepath.Join(s.containersDir(project), element(container)))
+}
+
 // discard removes a folder. It is renamed first, so that a crash leaves no half of a copy in its place.
 func discard(dir string) error {
 	trash := filepath.Join(filepath.Dir(dir), ".trash")

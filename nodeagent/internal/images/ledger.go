@@ -77,7 +77,10 @@ func (l *ledger) add(identity string, news entry) {
 func (l *ledger) age(plans []*tugv1.NodePlan, now time.Time) {
 	present := map[string]map[string]bool{}
 	for _, plan := range plans {
-		present[plan.GetProject()] = map[string]bool{}
+		// A one-off container has a plan of its own.
+		if present[plan.GetProject()] == nil {
+			present[plan.GetProject()] = map[string]bool{}
+		}
 		for _, r := range requestsOf(plan) {
 			present[r.Project][r.Service] = true
 		}

@@ -73,7 +73,7 @@ func (w *worker) forgetFiles() task {
 		}
 	}
 	return simple(func() error {
-		if err := w.files.Forget(w.name, keep); err != nil {
+		if err := w.forgetBut(keep); err != nil {
 			w.log.Warn("cannot remove the files of old containers", "error", err)
 		}
 		return nil

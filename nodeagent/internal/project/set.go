@@ -32,6 +32,8 @@ type Node struct {
 	Blobs  *blob.Cache
 	// Dial is how probes reach containers.
 	Dial health.Dial
+
+	oneOffs *oneOffs
 }
 
 // Set is the workers of all a node's projects. None of its methods but Load and
@@ -55,6 +57,7 @@ func NewSet(node Node) *Set {
 	if node.Ingress == nil {
 		node.Ingress = noIngress{}
 	}
+	node.oneOffs = &oneOffs{attended: map[engine.OneOff]*oneOff{}}
 	return &Set{
 		node:     node,
 		hired:    make(chan struct{}, 1),

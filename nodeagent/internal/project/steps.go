@@ -95,7 +95,10 @@ func (w *worker) work(ctx, superseded context.Context, s step) task {
 		return w.createNetwork(ctx, s.name)
 	case removeNetwork:
 		id := w.networks[s.name].ID
-		return simple(func() error { return w.engine.RemoveNetwork(ctx, id) }, func() { delete(w.networks, s.name) })
+		return simple(func() error {
+			w.oneOffs.evict(ctx, w.name, s.name)
+			return w.engine.RemoveNetwork(ctx, id)
+		}, func() { delete(w.networks, s.name) })
 	case deleteVolume:
 		return w.deleteVolume(ctx, s.name)
 	case deletePaths:

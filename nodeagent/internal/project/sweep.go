@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -16,6 +17,8 @@ const resyncEvery = time.Minute
 func (s *Set) resync(ctx context.Context) {
 	ticker := time.NewTicker(resyncEvery)
 	defer ticker.Stop()
+	var removals sync.WaitGroup
+	defer removals.Wait()
 	for {
 		select {
 		case <-ctx.Done():
@@ -25,6 +28,7 @@ func (s *Set) resync(ctx context.Context) {
 			s.resyncAllBut(nil)
 		}
 		s.prune()
+		s.sweepOneOffs(ctx, &removals)
 		signal(s.clean)
 		// Without Docker there is nothing to find, and its return brings another sweep.
 		names, _ := s.node.Engine.Projects(ctx)
@@ -103,6 +107,11 @@ func (s *Set) needs() (plans []*tugv1.NodePlan, mounts []*tugv1.Mount, complete 
 			plans = append(plans, w.shipment.plan)
 		}
 		mounts = w.shipment.appendTo(mounts)
+	}
+	for _, run := range s.node.oneOffs.all() {
+		for _, c := range run.plan.GetContainers() {
+			plans, mounts = append(plans, run.plan), append(mounts, c.GetSpec().GetMounts()...)
+		}
 	}
 	return plans, mounts, s.complete
 }

@@ -35,6 +35,7 @@ type worker struct {
 	overlay  Overlay
 	files    *files.Store
 	images   *images.Store
+	oneOffs  *oneOffs
 	dial     health.Dial
 	wake     chan struct{}
 	finished chan func()
@@ -80,6 +81,7 @@ func newWorker(node Node, name string, clean chan<- struct{}) *worker {
 		overlay:  node.Overlay,
 		files:    node.Files,
 		images:   node.Images,
+		oneOffs:  node.oneOffs,
 		clean:    clean,
 		dial:     node.Dial,
 		wake:     make(chan struct{}, 1),

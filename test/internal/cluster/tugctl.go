@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 
@@ -63,6 +64,12 @@ func (c *Cluster) TryWith(stdin string, args ...string) Result {
 		c.t.Fatal(err)
 	}
 	return Result{Args: args, Stdout: stdout.String(), Stderr: stderr.String(), ExitCode: cmd.ProcessState.ExitCode()}
+}
+
+// Command returns tugctl on the first host, for the caller to give it streams and start it.
+func (c *Cluster) Command(ctx context.Context, args ...string) *exec.Cmd {
+	c.t.Helper()
+	return c.Nodes[0].Command(ctx, "env", c.tugctl(args)...)
 }
 
 // Background starts tugctl on the first host, and does not wait.

@@ -1,0 +1,216 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tugctl/tug/controller/internal/leader"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/link"
+)
+
+// maxCommand bounds what an order adds to its node's session.
+const maxCommand = 1 << 20
+
+type execService struct {
+	tugv1.UnimplementedExecServiceServer
+	*backend
+}
+
+func (s execService) Exec(stream tugv1.ExecService_ExecServer) error {
+	request, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	if err := checkCommand(request); err != nil {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	ctx, end := context.WithCancelCause(stream.Context())
+	defer end(nil)
+	order := &tugv1.ExecOrder{Project: request.Project, Command: request.Command}
+	event := &tugv1.Event{Actor: callerOf(ctx).Name, Project: request.Project, Service: request.Service}
+	var subject string
+	if request.OneOff {
+		oneOff, err := s.leader.OneOff(request.Project, request.Service, request.Slot)
+		if err != nil {
+			return err
+		}
+		for _, notice := range oneOff.Notices {
+			if err := stream.Send(&tugv1.ExecResponse{Output: &tugv1.CommandOutput{Output: &tugv1.CommandOutput_Notice{Notice: notice}}}); err != nil {
+				return err
+			}
+		}
+		subject, order.Target = "a one-off container of "+request.Service, &tugv1.ExecOrder_OneOff{OneOff: oneOff.Plan}
+		event.Kind, event.Node, event.Message = tugv1.EventKind_EVENT_KIND_RUN, oneOff.Node, "ran "+subject
+		go func() { end(s.awaitRemoval(ctx, request.Project)) }()
+	} else {
+		view, err := s.leader.View(request.Project)
+		if err != nil {
+			return err
+		}
+		r, err := chooseReplica(view.Status, request.Service, request.Slot)
+		if err != nil {
+			return err
+		}
+		subject, order.Target = fmt.Sprintf("%s-%d", r.Service, r.Slot), &tugv1.ExecOrder_Container{Container: r.Status.Key}
+		event.Kind, event.Node, event.Message = tugv1.EventKind_EVENT_KIND_EXEC, r.Node, "ran a command in "+subject
+	}
+
+	pending, err := s.commands.open(ctx, event.Node, order)
+	if err != nil {
+		return err
+	}
+	agent, err := s.awaitAgent(ctx, pending)
+	if err != nil {
+		return err
+	}
+	// The agent waits for the first response, so nothing runs unrecorded. The command's text may hold a password.
+	if err := s.leader.Record(event); err != nil {
+		return err
+	}
+	go func() {
+		if err := passInput(stream, agent); err != nil {
+			end(err)
+		}
+	}()
+	go func() { end(cmp.Or(passOutput(agent, stream, subject, event.Node), io.EOF)) }()
+	<-ctx.Done()
+	if err := context.Cause(ctx); !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
+}
+
+func checkCommand(request *tugv1.ExecRequest) error {
+	command := request.Command
+	switch {
+	case command == nil, !request.OneOff && len(command.Arguments) == 0:
+		return errors.New("name a command")
+	case proto.Size(command) > maxCommand:
+		return errors.New("the command and its variables take more than 1 MiB; pass data on standard input")
+	}
+	for name := range command.Environment {
+		if name == "" || strings.Contains(name, "=") {
+			return fmt.Errorf("%.63q is not the name of a variable", name)
+		}
+	}
+	return nil
+}
+
+// chooseReplica prefers a ready container to one that is not, and either to one that is leaving.
+func chooseReplica(project *tugv1.ProjectStatus, service string, slot uint32) (*tugv1.ReplicaStatus, error) {
+	var services []string
+	var running []*tugv1.ReplicaStatus
+	var refusal error
+	for _, r := range project.Replicas {
+		if services = append(services, r.Service); r.Service != service || slot != 0 && r.Slot != slot {
+			continue
+		}
+		switch {
+		case r.NodeOffline:
+			refusal = status.Errorf(codes.FailedPrecondition, "%s-%d is on %s, which is offline", service, r.Slot, r.Node)
+		case !isRunning(r):
+			refusal = status.Errorf(codes.FailedPrecondition, "%s-%d is not running; `tugctl status` says why, and `tugctl run` needs no replica", service, r.Slot)
+		default:
+			running = append(running, r)
+		}
+	}
+	rank := func(r *tugv1.ReplicaStatus) (rank int) {
+		if r.Phase == tugv1.Phase_PHASE_DRAINING || r.Phase == tugv1.Phase_PHASE_STOPPING {
+			rank += 2
+		}
+		if r.Status.State != tugv1.ContainerState_CONTAINER_STATE_READY {
+			rank++
+		}
+		return rank
+	}
+	switch {
+	case len(running) > 0:
+		return slices.MinFunc(running, func(a, b *tugv1.ReplicaStatus) int { return rank(a) - rank(b) }), nil
+	case refusal != nil:
+		return nil, refusal
+	case slices.Contains(services, service):
+		return nil, status.Errorf(codes.NotFound, "%s has no replica %d; `tugctl ps` lists them", service, slot)
+	}
+	return nil, status.Errorf(codes.NotFound, "%s runs no service %.63q; it runs: %s", project.Name, service, cmp.Or(strings.Join(slices.Compact(services), ", "), "nothing"))
+}
+
+func isRunning(r *tugv1.ReplicaStatus) bool {
+	switch r.GetStatus().GetState() {
+	case tugv1.ContainerState_CONTAINER_STATE_STARTING, tugv1.ContainerState_CONTAINER_STATE_READY,
+		tugv1.ContainerState_CONTAINER_STATE_UNREADY, tugv1.ContainerState_CONTAINER_STATE_UNHEALTHY:
+		return r.Status.Key != nil
+	}
+	return false
+}
+
+// awaitRemoval returns an error when the project is removed, or ctx ends.
+func (s execService) awaitRemoval(ctx context.Context, project string) error {
+	return operatorService{backend: s.backend}.watch(ctx, project, func(view leader.View) (bool, error) {
+		if view.Status.Removed {
+			return true, status.Errorf(codes.Aborted, "%s was removed, and its one-off containers with it", project)
+		}
+		return false, nil
+	})
+}
+
+func (s execService) awaitAgent(ctx context.Context, pending *pendingCommand) (tugv1.AttachService_AttachServer, error) {
+	if err := s.leader.Tell(pending.node, &tugv1.SessionResponse{Message: &tugv1.SessionResponse_Exec{Exec: pending.order}}); err != nil {
+		return nil, err
+	}
+	select {
+	case agent := <-pending.answer:
+		return agent, nil
+	case <-time.After(answerTimeout):
+		return nil, status.Errorf(codes.Aborted, "%s does not answer, so nothing was run; check that its tugd is up, and as new as the controller's", pending.node)
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+// passInput leaves it to passOutput to tell of a lost agent.
+func passInput(operator tugv1.ExecService_ExecServer, agent tugv1.AttachService_AttachServer) error {
+	for next := (&tugv1.AttachResponse{}); agent.Send(next) == nil; {
+		request, err := operator.Recv()
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case proto.Size(request.Input) > link.InputPart+16:
+			return status.Errorf(codes.InvalidArgument, "a part of the input may have at most %d bytes", link.InputPart)
+		}
+		next = &tugv1.AttachResponse{Input: request.Input}
+	}
+	return nil
+}
+
+// passOutput returns nil only after the exit code. It holds one message at a time, so a slow reader slows the agent.
+func passOutput(agent tugv1.AttachService_AttachServer, operator tugv1.ExecService_ExecServer, subject, node string) error {
+	for {
+		message, err := agent.Recv()
+		if err != nil {
+			return status.Errorf(codes.Aborted, "lost the connection to %s before the command's end; its output may be incomplete", node)
+		}
+		if problem, ok := message.GetOutput().GetOutput().(*tugv1.CommandOutput_Problem); ok {
+			problem.Problem = fmt.Sprintf("%s on %s: %s", subject, node, problem.Problem)
+		}
+		if err := operator.Send(&tugv1.ExecResponse{Output: message.Output}); err != nil {
+			return err
+		}
+		switch message.GetOutput().GetOutput().(type) {
+		case *tugv1.CommandOutput_ExitCode, *tugv1.CommandOutput_Problem:
+			return nil
+		}
+	}
+}

@@ -1,0 +1,147 @@
+package api
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// logRetry is the time between tries to read a container whose node has not answered.
+const logRetry = time.Second
+
+// logSource is a container's place in a project. A successor under the same key goes on where it left off.
+type logSource struct {
+	node string
+	key  model.Key
+}
+
+// trail is how far a source has been read. A reader owns it, until it is handed back.
+type trail struct {
+	// options ask for what has not been read.
+	options *tugv1.LogsOptions
+	// replica is as it was when the last reading began.
+	replica *tugv1.ReplicaStatus
+	// problem is the last reading's, which is told once.
+	problem string
+}
+
+// logsEmitter sends a replica's lines, or the reason for their lack.
+type logsEmitter func(r *tugv1.ReplicaStatus, lines []*tugv1.LogLine, problem string) error
+
+func hasLogs(r *tugv1.ReplicaStatus, services []string) bool {
+	return r.Status.Key != nil && r.Status.State != tugv1.ContainerState_CONTAINER_STATE_PENDING && (len(services) == 0 || slices.Contains(services, r.Service))
+}
+
+// followLogs reads every container that the project has or gets, through releases, restarts and lost
+// connections, until the project is gone. No line is sent twice.
+func (s operatorService) followLogs(ctx context.Context, request *tugv1.LogsRequest, emit logsEmitter) error {
+	var readers sync.WaitGroup
+	defer readers.Wait()
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	began := time.Now()
+	trails, busy, idle := map[logSource]*trail{}, map[logSource]bool{}, make(chan logSource)
+	for first := true; ; first = false {
+		view, err := s.leader.View(request.Project)
+		if status.Code(err) == codes.NotFound || err == nil && view.Status.Removed && len(view.Status.Replicas) == 0 {
+			for range busy {
+				select {
+				case <-idle:
+				case <-ctx.Done():
+				}
+			}
+			return context.Cause(ctx)
+		} else if err != nil {
+			return err
+		}
+		known := trails
+		trails = map[logSource]*trail{}
+		for source := range busy {
+			trails[source] = known[source]
+		}
+		for _, r := range view.Status.Replicas {
+			source := logSource{r.Node, model.KeyOf(r.Status.Key)}
+			t := known[source]
+			if t != nil {
+				trails[source] = t
+			}
+			if busy[source] || !hasLogs(r, request.Services) || t != nil && !t.mayHaveMore(r) {
+				continue
+			}
+			if t == nil {
+				t = &trail{options: proto.CloneOf(request.Options)}
+				if !first {
+					t.options.Tail = nil // All that a new container says is new.
+				}
+			}
+			trails[source], busy[source], t.replica = t, true, r
+			readers.Go(func() {
+				if err := s.readTrail(ctx, request.Project, t, began, emit); err != nil {
+					end(err)
+				}
+				select {
+				case idle <- source:
+				case <-ctx.Done():
+				}
+			})
+		}
+		select {
+		case source := <-idle:
+			delete(busy, source)
+		case <-view.Changed:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// mayHaveMore reports whether another reading is worth while. A clean one ends only when its container stops.
+func (t *trail) mayHaveMore(r *tugv1.ReplicaStatus) bool {
+	was, is := t.replica.Status, r.Status
+	return t.problem != "" && !r.NodeOffline || was.Id != is.Id || was.Crashes != is.Crashes || was.State != is.State || !proto.Equal(was.StartedAt, is.StartedAt)
+}
+
+func (s operatorService) readTrail(ctx context.Context, project string, t *trail, began time.Time, emit logsEmitter) error {
+	r, told := t.replica, t.problem
+	var last time.Time
+	t.problem = ""
+	order := &tugv1.LogsOrder{Project: project, Container: r.Status.Key, Options: proto.CloneOf(t.options)}
+	err := s.readLogs(ctx, r.Node, order, func(lines []*tugv1.LogLine, problem string) error {
+		for _, line := range lines {
+			if at := line.GetTime().AsTime(); at.After(last) {
+				last, told = at, ""
+			}
+		}
+		// A container that is on its way out may well be gone.
+		if t.problem = problem; len(lines) == 0 && (problem == told || r.Phase == tugv1.Phase_PHASE_STOPPING) {
+			return nil
+		}
+		return emit(r, lines, problem)
+	})
+	switch o := t.options; {
+	case !last.IsZero():
+		o.Tail, o.Since = nil, timestamppb.New(last.Add(time.Nanosecond))
+	case o.Tail != nil && *o.Tail == 0:
+		if o.Tail = nil; o.Since.AsTime().Before(began) {
+			o.Since = timestamppb.New(began)
+		}
+	case t.problem == "":
+		o.Tail = nil
+	}
+	if t.problem != "" {
+		select {
+		case <-time.After(logRetry):
+		case <-ctx.Done():
+		}
+	}
+	return err
+}

@@ -1,0 +1,25 @@
+package leader
+
+import (
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tugctl/tug/placement"
+)
+
+// OneOff plans a one-off container of a service. Nothing is stored.
+func (l *Leader) OneOff(name, service string, slot uint32) (o placement.OneOff, err error) {
+	err = l.withProject(name, func(p *project) error {
+		if p.State.Removed {
+			return status.Errorf(codes.FailedPrecondition, "%s has been removed; deploy it again", name)
+		} else if l.frozen(p) {
+			return errFrozen(p)
+		}
+		if o, err = placement.PlaceOneOff(l.cluster, p.State, p.Definitions, p.Reports, service, slot); err != nil {
+			return status.Error(codes.FailedPrecondition, err.Error())
+		}
+		l.addLogins(o.Plan, p.Logins())
+		return nil
+	})
+	return o, err
+}

@@ -1,0 +1,154 @@
+package placement
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// OneOff is where and how a container runs that is no replica.
+type OneOff struct {
+	Node string
+	// Plan has just that container, in slot 0.
+	Plan    *tugv1.NodePlan
+	Notices []string
+}
+
+// PlaceOneOff plans a one-off container of a service: beside the replica in a slot or, with slot 0, beside any
+// or where one would run. It changes no state, so it takes no port or pin, and no network that its node lacks.
+// Docker gives it an address from the node's own block.
+func PlaceOneOff(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tugv1.Project, reports map[string]*tugv1.Report, name string, slot uint32) (OneOff, error) {
+	layout := state.GetSettled()
+	if layout.GetReleases()[name] == 0 {
+		layout = state.GetWanted()
+	}
+	release := layout.GetReleases()[name]
+	def := model.Service(releases[release], name)
+	if def == nil {
+		return OneOff{}, fmt.Errorf("%s has no service %q; it has: %s", state.GetName(), name, strings.Join(sortedKeys(layout.GetReleases()), ", "))
+	}
+	plans := Plans(c, state, releases, reports)
+	replica, err := besideReplica(c, layout, name, slot)
+	if replica == nil && err == nil {
+		replica, err = withoutReplica(c, layout, newService(c, releases[release], def), plans)
+	}
+	if err != nil {
+		return OneOff{}, err
+	}
+
+	pr, container := newProjection(c, state, releases), &tugv1.Container{Replica: replica, Release: release}
+	pr.addContainer(container, newDirectory(pr, onOverlay(releases[release]), readiness(reports)).extraHosts(container))
+	o := OneOff{Node: replica.GetNode(), Plan: proto.CloneOf(pr.planOf(replica.GetNode()))}
+	o.Plan.Volumes, o.Plan.Paths = uniqueVolumes(o.Plan.Volumes), unique(o.Plan.Paths, (*tugv1.PathPlan).GetName)
+	cp := o.Plan.Containers[0]
+	cp.Key, cp.Name, cp.Ports, cp.Endpoints = &tugv1.ContainerKey{Service: name}, "", nil, nil
+	spec := cp.GetSpec()
+	// Docker's DNS would answer for its host name.
+	spec.ContainerName, spec.Hostname, spec.MacAddress, spec.PreStop = "", "", "", nil
+	// As under Compose, it gets anonymous volumes of its own.
+	cp.Anonymous = slices.DeleteFunc(cp.Anonymous, func(m *tugv1.Mount) bool {
+		return !model.IsVolumeName(model.PinTargetAt(spec, m.GetTarget()))
+	})
+	for _, a := range spec.GetNetworks() {
+		a.Aliases, a.Ipv4Address, a.Ipv6Address, a.LinkLocalIps, a.MacAddress = nil, "", "", nil, ""
+		if carries(plans[o.Node], a.GetNetwork()) || model.Network(releases[release], a.GetNetwork()).GetExternal() {
+			cp.Endpoints = append(cp.Endpoints, &tugv1.Endpoint{Network: a.GetNetwork()})
+		} else {
+			o.Notices = append(o.Notices, fmt.Sprintf("it is not on the network %s, which nothing on %s uses now; scale %s to 1 if it needs that", a.GetNetwork(), o.Node, name))
+		}
+	}
+	return o, nil
+}
+
+func carries(plan *tugv1.NodePlan, network string) bool {
+	return slices.ContainsFunc(plan.GetNetworks(), func(n *tugv1.NetworkPlan) bool { return n.GetNetwork().GetName() == network })
+}
+
+// besideReplica returns nil for a service that has none, unless a slot was asked for.
+func besideReplica(c *Cluster, layout *tugv1.Layout, name string, slot uint32) (_ *tugv1.Replica, err error) {
+	if slot != 0 {
+		err = fmt.Errorf("%s has no replica %d; `tugctl ps` lists them", name, slot)
+	}
+	for _, r := range layout.GetReplicas() {
+		if r.GetService() != name || slot != 0 && r.GetSlot() != slot {
+			continue
+		}
+		if c.node(r.GetNode()).GetOnline() {
+			return r, nil
+		}
+		err = fmt.Errorf("%s runs on %s, which is offline", name, r.GetNode())
+	}
+	return nil, err
+}
+
+// withoutReplica makes up a replica on a node that has the service's data, and then as many of its networks as can be.
+func withoutReplica(c *Cluster, layout *tugv1.Layout, s *service, plans map[string]*tugv1.NodePlan) (*tugv1.Replica, error) {
+	pins := indexPins(slices.DeleteFunc(slices.Clone(layout.GetPins()), (*tugv1.Pin).GetDeleting))
+	var unpinned string
+	need := func(what string, nodes []string, tugs bool) {
+		if len(nodes) > 0 {
+			s.rules = append(s.rules, rule{func(n *node) bool { return slices.Contains(nodes, n.GetName()) }, "does not have " + what})
+		} else if tugs {
+			unpinned = what
+		}
+	}
+	for _, v := range s.volumes {
+		need(describeVolume(v), pins.volumes[v.GetName()], !v.GetExternal())
+	}
+	for _, folder := range s.folders {
+		var nodes []string
+		for _, name := range pins.foldersUnder(folder) {
+			nodes = append(nodes, pins.folders[name]...)
+		}
+		need(folderTie(folder).what, nodes, true)
+	}
+	slots := pins.slotsOf(s)
+	var holders []string
+	for _, number := range sortedKeys(slots) {
+		holders = append(holders, slots[number])
+	}
+	need("the data of its replicas", holders, slices.ContainsFunc(s.anonymous, model.IsVolumeName))
+	if unpinned != "" {
+		// Nothing would record where the data went, and a later replica could start without it.
+		return nil, fmt.Errorf("%s has never run, so %s has no node yet; scale it to 1 once", s.GetName(), unpinned)
+	}
+
+	lacks := func(n *node) (count int) {
+		for _, a := range s.GetContainer().GetNetworks() {
+			if !carries(plans[n.GetName()], a.GetNetwork()) {
+				count += 2
+			}
+		}
+		if n.GetName() != layout.GetHome() {
+			count++
+		}
+		return count
+	}
+	var able []*node
+	var refusals []string
+	for _, n := range s.candidates(c) {
+		why := s.mismatch(n)
+		if !n.GetOnline() {
+			why = cmp.Or(why, "is offline")
+		}
+		if why == "" {
+			able = append(able, n)
+		} else if len(refusals) < 5 {
+			refusals = append(refusals, n.GetName()+" "+why)
+		}
+	}
+	if len(able) == 0 {
+		return nil, fmt.Errorf("%s: cannot be placed: %s", s.GetName(), cmp.Or(strings.Join(refusals, "; "), "there is no node"))
+	}
+	r := &tugv1.Replica{Service: s.GetName(), Slot: 1, Node: slices.MinFunc(able, func(a, b *node) int { return lacks(a) - lacks(b) }).GetName()}
+	if i := slices.Index(holders, r.GetNode()); i >= 0 {
+		r.Slot = sortedKeys(slots)[i]
+	}
+	return r, nil
+}
