@@ -26,7 +26,7 @@ type OneOff struct {
 func PlaceOneOff(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tugv1.Project, reports map[string]*tugv1.Report, name string, slot uint32) (OneOff, error) {
 	layout := state.GetSettled()
 	if layout.GetReleases()[name] == 0 {
-		layout = state.GetWanted()
+		layout = cmp.Or(state.GetWanted(), layout)
 	}
 	release := layout.GetReleases()[name]
 	def := model.Service(releases[release], name)

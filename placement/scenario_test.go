@@ -31,6 +31,7 @@ var update = flag.Bool("update", false, "rewrite the results in testdata")
 //	purge PROJECT           leave nothing
 //	hosts PROJECT [SERVICE.SLOT=unready|draining|stopping|done]...
 //	plans PROJECT           each node's networks and routes
+//	run PROJECT SERVICE [SLOT]
 //	state PROJECT TEXT      merge protobuf text into its state
 //	overlay-public          allow the overlay between public addresses
 func TestScenarios(t *testing.T) {
@@ -105,6 +106,8 @@ func replay(t *testing.T, script string) string {
 			result = w.hosts(args[0], args[1:])
 		case "plans":
 			result = describePlans(w.plans(args[0], nil))
+		case "run":
+			result = w.oneOff(args[0], args[1:])
 		case "state":
 			state := parse(t, &tugv1.ProjectState{}, strings.TrimPrefix(rest, args[0]))
 			state.Name = args[0]

@@ -62,6 +62,15 @@ func TestExecRunAndLogsReachEveryNode(t *testing.T) {
 			return nil
 		})
 	}
+	fails := func(p *hosts.Process, saying string) {
+		t.Helper()
+		select {
+		case <-p.Done():
+			c.Fails(cluster.Result{Stderr: p.Output(), ExitCode: p.ExitCode()}, saying)
+		case <-time.After(cluster.Patience):
+			t.Fatalf("tugctl goes on, and has said %q", p.Output())
+		}
+	}
 	oneOffs := func(want int) {
 		t.Helper()
 		c.Eventually(fmt.Sprint(want, " one-off containers"), func() error {
@@ -119,10 +128,7 @@ func TestExecRunAndLogsReachEveryNode(t *testing.T) {
 	orphan.Kill()
 	oneOffs(1)
 	far.Agent.Kill()
-	if cut.ExitCode() != 1 {
-		t.Errorf("a lost agent gives the exit code %d", cut.ExitCode())
-	}
-	c.Says(cut.Output(), "lost the connection to host2")
+	fails(cut, "lost the connection to host2")
 	c.StartAgent(far)
 	oneOffs(0)
 
@@ -132,6 +138,13 @@ func TestExecRunAndLogsReachEveryNode(t *testing.T) {
 
 	c.Deploy("shop", edit(workshop, "x-tug: {placement: {nodes: [host2]}}", "deploy: {replicas: 0}"))
 	c.Says(c.Run(in("run", "db", "cat", "/data/f")...).Stdout, "kept")
+
+	evicted := c.Background(in("run", "job", "sleep")...)
+	prints(evicted, "app sleeping", 1)
+	c.Run("rm", "-p", "shop")
+	fails(evicted, "shop was removed")
+	// The agent's absence was told, and counts.
+	fails(logs, "Cannot read db-1 on host2")
 	prints(logs, "db-1 | app sleeping\n", 3)
 }
 

@@ -31,8 +31,8 @@ func (a *app) logsCommand() *cobra.Command {
 		Long: `Print the output of a project's containers, from every node, each line after its replica's name.
 
 With --follow it also takes in containers as they start, and goes on through releases, restarts
-and a node's absence, until the project is removed. Without it, the exit code is 1 if any
-container could not be read.`,
+and a node's absence, until the project is removed. The exit code is 1 if any container
+could not be read.`,
 		Example: `  tugctl logs
   tugctl logs -f --tail 20 web worker
   tugctl logs -p shop --since 15m --timestamps db`,
