@@ -9,6 +9,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/certs"
 	"github.com/tugctl/tug/controller/internal/leader"
 	"github.com/tugctl/tug/controller/internal/store"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/placement"
 )
 
@@ -56,6 +57,10 @@ func (c *controller) lead(ctx context.Context) error {
 	defer term.Resign()
 	l, err := c.takeOver(ctx, term)
 	if err != nil {
+		return err
+	}
+	name := c.roster.Now().Controller(c.self.Id).GetName()
+	if err := l.Record(&tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_CONTROLLER, Message: "the controller " + name + " took the lead"}); err != nil {
 		return err
 	}
 	server, err := api.NewServer(l, term, c.blobs, c.roster)

@@ -53,7 +53,7 @@ func checkPlacement(s scope, p *tugv1.Placement) {
 	case p == nil || p.Replicas == nil:
 	case p.GetGlobal():
 		s.at("replicas").failf("a global service has one replica on each node; remove replicas or global")
-	case uint64(p.GetReplicas()) < uint64(len(p.GetNodes())):
+	case p.GetReplicas() > 0 && uint64(p.GetReplicas()) < uint64(len(p.GetNodes())):
 		s.at("replicas").failf("%d is fewer than the %d named nodes; raise it, or name fewer nodes", p.GetReplicas(), len(p.GetNodes()))
 	}
 }

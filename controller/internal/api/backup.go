@@ -43,6 +43,10 @@ func (s operatorService) Backup(_ *tugv1.BackupRequest, stream backupStream) err
 			return err
 		}
 	}
+	// The keys come first in an archive, so one that is cut short counts too.
+	if err := s.recordAction(stream.Context(), tugv1.EventKind_EVENT_KIND_BACKUP, "began a backup"); err != nil {
+		return err
+	}
 	err = s.writeArchive(backupSender{stream}, header, dump.Records, stock.Present)
 	if blobs.IsAbsent(err) {
 		return status.Error(codes.Aborted, "a file or image on the controller's disk turned out to be damaged, and was discarded; take the backup again")

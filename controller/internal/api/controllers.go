@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"slices"
@@ -54,7 +55,11 @@ func (s controllerService) RemoveController(ctx context.Context, request *tugv1.
 		}
 		return nil, err
 	}
-	return &tugv1.RemoveControllerResponse{}, s.roster.Remove(ctx, s.term, request.Name)
+	if err := s.roster.Remove(ctx, s.term, request.Name); err != nil {
+		return nil, err
+	}
+	_ = s.recordAction(ctx, tugv1.EventKind_EVENT_KIND_CONTROLLER, "removed the controller "+request.Name) // It is gone all the same.
+	return &tugv1.RemoveControllerResponse{}, nil
 }
 
 // keepBlobsOf sees to it that a controller which is up takes no blob's last copy with it.
@@ -110,7 +115,13 @@ func checkJoin(request *tugv1.BeginJoinRequest) error {
 }
 
 func (s memberService) FinishJoin(ctx context.Context, _ *tugv1.FinishJoinRequest) (*tugv1.FinishJoinResponse, error) {
-	return &tugv1.FinishJoinResponse{}, s.roster.FinishJoin(ctx, callerOf(ctx).Name)
+	id := callerOf(ctx).Name
+	if err := s.roster.FinishJoin(ctx, id); err != nil {
+		return nil, err
+	}
+	name := cmp.Or(s.roster.Now().Controller(id).GetName(), id)
+	_ = s.leader.Record(&tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_CONTROLLER, Message: "the controller " + name + " joined"}) // It has joined all the same.
+	return &tugv1.FinishJoinResponse{}, nil
 }
 
 func (s memberService) CheckMember(ctx context.Context, _ *tugv1.CheckMemberRequest) (*tugv1.CheckMemberResponse, error) {

@@ -47,6 +47,13 @@ func (b *backend) newToken(ctx context.Context, record *tugv1.TokenRecord, encod
 	if err := b.term.PutToken(ctx, secret, record); err != nil {
 		return "", status.Error(codes.Unavailable, err.Error())
 	}
+	kind, what := tugv1.EventKind_EVENT_KIND_NODE, "nodes"
+	if record.ForController {
+		kind, what = tugv1.EventKind_EVENT_KIND_CONTROLLER, "a controller"
+	}
+	if err := b.recordAction(ctx, kind, "made a join token for "+what+", good until "+record.ExpiresAt.AsTime().Format(time.RFC3339)); err != nil {
+		return "", err
+	}
 	return encode(&tugv1.JoinToken{Addresses: b.roster.Now().Addresses, CaHash: b.term.CA.Hash(), Secret: secret})
 }
 

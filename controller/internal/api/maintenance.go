@@ -15,16 +15,16 @@ import (
 	"github.com/tugctl/tug/internal/model"
 )
 
-func (s operatorService) LabelNode(_ context.Context, request *tugv1.LabelNodeRequest) (*tugv1.LabelNodeResponse, error) {
+func (s operatorService) LabelNode(ctx context.Context, request *tugv1.LabelNodeRequest) (*tugv1.LabelNodeResponse, error) {
 	if err := errors.Join(checkLabels(request.Add), checkLabels(request.Remove)); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
-	node, err := s.leader.Label(request.Node, request.Add, request.Remove)
+	node, err := s.leader.Label(callerOf(ctx).Name, request.Node, request.Add, request.Remove)
 	return &tugv1.LabelNodeResponse{Node: node}, err
 }
 
 func (s operatorService) DrainNode(request *tugv1.DrainNodeRequest, stream grpc.ServerStreamingServer[tugv1.DrainNodeResponse]) error {
-	if err := s.leader.SetDraining(request.Node, true); err != nil {
+	if err := s.leader.SetDraining(callerOf(stream.Context()).Name, request.Node, true); err != nil {
 		return err
 	}
 	for sent := (*tugv1.DrainNodeResponse)(nil); ; {
@@ -43,12 +43,12 @@ func (s operatorService) DrainNode(request *tugv1.DrainNodeRequest, stream grpc.
 	}
 }
 
-func (s operatorService) ResumeNode(_ context.Context, request *tugv1.ResumeNodeRequest) (*tugv1.ResumeNodeResponse, error) {
-	return &tugv1.ResumeNodeResponse{}, s.leader.SetDraining(request.Node, false)
+func (s operatorService) ResumeNode(ctx context.Context, request *tugv1.ResumeNodeRequest) (*tugv1.ResumeNodeResponse, error) {
+	return &tugv1.ResumeNodeResponse{}, s.leader.SetDraining(callerOf(ctx).Name, request.Node, false)
 }
 
-func (s operatorService) RemoveNode(_ context.Context, request *tugv1.RemoveNodeRequest) (*tugv1.RemoveNodeResponse, error) {
-	orphaned, err := s.leader.RemoveNode(request.Node, request.Force)
+func (s operatorService) RemoveNode(ctx context.Context, request *tugv1.RemoveNodeRequest) (*tugv1.RemoveNodeResponse, error) {
+	orphaned, err := s.leader.RemoveNode(callerOf(ctx).Name, request.Node, request.Force)
 	return &tugv1.RemoveNodeResponse{Orphaned: orphaned}, err
 }
 
@@ -58,7 +58,7 @@ func (s operatorService) ListVolumes(_ context.Context, request *tugv1.ListVolum
 }
 
 func (s operatorService) RemoveVolume(ctx context.Context, request *tugv1.RemoveVolumeRequest) (*tugv1.RemoveVolumeResponse, error) {
-	volume, err := s.leader.RemoveVolume(request)
+	volume, err := s.leader.RemoveVolume(callerOf(ctx).Name, request)
 	if err != nil || request.Forget {
 		return &tugv1.RemoveVolumeResponse{Volume: volume}, err
 	}
@@ -81,10 +81,10 @@ func (s operatorService) RemoveVolume(ctx context.Context, request *tugv1.Remove
 	return &tugv1.RemoveVolumeResponse{Volume: volume}, err
 }
 
-func (s operatorService) ConfirmRestore(_ context.Context, request *tugv1.ConfirmRestoreRequest) (*tugv1.ConfirmRestoreResponse, error) {
+func (s operatorService) ConfirmRestore(ctx context.Context, request *tugv1.ConfirmRestoreRequest) (*tugv1.ConfirmRestoreResponse, error) {
 	held, err := s.leader.Held()
 	if err == nil && !request.DryRun {
-		err = s.leader.ConfirmRestore()
+		err = s.leader.ConfirmRestore(callerOf(ctx).Name)
 	}
 	return &tugv1.ConfirmRestoreResponse{Held: held}, err
 }

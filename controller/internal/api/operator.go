@@ -108,7 +108,7 @@ func (s operatorService) WatchRelease(request *tugv1.WatchReleaseRequest, stream
 }
 
 func (s operatorService) RemoveProject(request *tugv1.RemoveProjectRequest, stream grpc.ServerStreamingServer[tugv1.RemoveProjectResponse]) error {
-	if err := s.leader.Remove(request.Project, request.Volumes); err != nil {
+	if err := s.leader.Remove(callerOf(stream.Context()).Name, request.Project, request.Volumes); err != nil {
 		return err
 	}
 	var sent []string

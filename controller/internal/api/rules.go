@@ -60,6 +60,11 @@ var rules = map[string]rule{
 	"/tug.v1.OperatorService/RemoveSecret":     {deployers, oneProject},
 	"/tug.v1.OperatorService/RemoveProject":    {deployers, insideProject},
 
+	"/tug.v1.OperatorService/Scale":         {deployers, insideProject},
+	"/tug.v1.OperatorService/Restart":       {deployers, insideProject},
+	"/tug.v1.OperatorService/WatchProjects": {readers, filtered},
+	"/tug.v1.EventService/WatchEvents":      {readers, filtered},
+
 	"/tug.v1.OperatorService/RemoveVolume":    {admins, insideProject},
 	"/tug.v1.OperatorService/CreateNodeToken": {admins, wholeCluster},
 	"/tug.v1.OperatorService/LabelNode":       {admins, wholeCluster},

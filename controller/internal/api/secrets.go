@@ -41,15 +41,15 @@ func (s operatorService) ListSecrets(_ context.Context, request *tugv1.ListSecre
 	return &tugv1.ListSecretsResponse{Secrets: secrets}, err
 }
 
-func (s operatorService) RemoveSecret(_ context.Context, request *tugv1.RemoveSecretRequest) (*tugv1.RemoveSecretResponse, error) {
-	return &tugv1.RemoveSecretResponse{}, s.leader.RemoveSecret(request.Project, request.Name)
+func (s operatorService) RemoveSecret(ctx context.Context, request *tugv1.RemoveSecretRequest) (*tugv1.RemoveSecretResponse, error) {
+	return &tugv1.RemoveSecretResponse{}, s.leader.RemoveSecret(callerOf(ctx).Name, request.Project, request.Name)
 }
 
-func (s operatorService) SetLogin(_ context.Context, request *tugv1.SetLoginRequest) (*tugv1.SetLoginResponse, error) {
+func (s operatorService) SetLogin(ctx context.Context, request *tugv1.SetLoginRequest) (*tugv1.SetLoginResponse, error) {
 	if err := validate.Login(request.Login); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
-	return &tugv1.SetLoginResponse{}, s.leader.SetLogin(request.Login)
+	return &tugv1.SetLoginResponse{}, s.leader.SetLogin(callerOf(ctx).Name, request.Login)
 }
 
 func (s operatorService) ListLogins(context.Context, *tugv1.ListLoginsRequest) (*tugv1.ListLoginsResponse, error) {
@@ -57,6 +57,6 @@ func (s operatorService) ListLogins(context.Context, *tugv1.ListLoginsRequest) (
 	return &tugv1.ListLoginsResponse{Logins: logins}, err
 }
 
-func (s operatorService) RemoveLogin(_ context.Context, request *tugv1.RemoveLoginRequest) (*tugv1.RemoveLoginResponse, error) {
-	return &tugv1.RemoveLoginResponse{}, s.leader.RemoveLogin(request.Registry)
+func (s operatorService) RemoveLogin(ctx context.Context, request *tugv1.RemoveLoginRequest) (*tugv1.RemoveLoginResponse, error) {
+	return &tugv1.RemoveLoginResponse{}, s.leader.RemoveLogin(callerOf(ctx).Name, request.Registry)
 }

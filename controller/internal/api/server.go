@@ -40,6 +40,7 @@ func NewServer(l *leader.Leader, term *store.Term, content *blobs.Store, control
 	b.mirrors = mirror.NewHub(content, l.Cargo, term.Standbys)
 	server := grpc.NewServer(append(link.ServerOptions(config), grpc.UnaryInterceptor(b.guardUnary), grpc.StreamInterceptor(b.guardStream))...)
 	tugv1.RegisterOperatorServiceServer(server, operatorService{backend: b})
+	tugv1.RegisterEventServiceServer(server, eventService{backend: b})
 	tugv1.RegisterAgentServiceServer(server, agentService{backend: b})
 	tugv1.RegisterExecServiceServer(server, execService{backend: b})
 	tugv1.RegisterAttachServiceServer(server, attachService{backend: b})

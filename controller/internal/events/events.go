@@ -65,8 +65,8 @@ func NewLog(stored []*tugv1.Event) *Log {
 // Add completes an event and keeps it, unless its source is over its rate. dropped is the one that made room, or nil.
 func (l *Log) Add(e *tugv1.Event, now time.Time) (kept bool, dropped *tugv1.Event) {
 	from := sourceOf(e)
-	// A release ends once, and only after an operator has begun it.
-	if e.Actor == "" && e.Kind != tugv1.EventKind_EVENT_KIND_RELEASE && !l.allow(from, e, now) {
+	// A release has few events, and only after an operator has begun it.
+	if e.Actor == "" && e.Release == 0 && !l.allow(from, e, now) {
 		return false, nil
 	}
 	// The clock keeps IDs rising after a restore has lost the newest.

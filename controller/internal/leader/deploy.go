@@ -130,14 +130,22 @@ func (l *Leader) place(project *tugv1.Project, state *tugv1.ProjectState) (*tugv
 }
 
 // Remove starts a project's removal. When it returns, that is in etcd.
-func (l *Leader) Remove(name string, volumes bool) error {
+func (l *Leader) Remove(actor, name string, volumes bool) error {
 	return l.withProject(name, func(p *project) error {
 		draft, held := p.Draft(l.world(p)), l.held(name)
 		if held {
 			l.reconcile(draft)
 		}
 		draft.Remove(volumes)
-		if err := l.apply(p, draft); err != nil || !held {
+		var events []*tugv1.Event
+		if !p.State.Removed || volumes && !p.State.RemoveVolumes {
+			message := "removed the project"
+			if volumes {
+				message += " and its volumes"
+			}
+			events = append(events, &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_REMOVE, Actor: actor, Project: name, Message: message})
+		}
+		if err := l.apply(p, draft, events...); err != nil || !held {
 			return err
 		}
 		return l.letGo(name)
@@ -145,9 +153,10 @@ func (l *Leader) Remove(name string, volumes bool) error {
 }
 
 // apply is a pass for one project that an operator has changed.
-func (l *Leader) apply(p *project, draft *rollout.Draft) error {
+func (l *Leader) apply(p *project, draft *rollout.Draft, events ...*tugv1.Event) error {
 	batch := l.term.NewBatch()
 	l.step(batch, p, draft)
+	l.record(batch, events...)
 	if err := l.commit(batch); err != nil {
 		return err
 	}

@@ -17,13 +17,15 @@ func (l *Leader) Record(event *tugv1.Event) error {
 	})
 }
 
-// record adds an event to a batch, after the write that it tells of. The batch
+// record adds events to a batch, after the write that they tell of. The batch
 // must be committed before the lock is let go.
-func (l *Leader) record(batch *store.Batch, event *tugv1.Event) {
-	if kept, dropped := l.events.Add(event, time.Now()); kept {
-		batch.PutEvent(event, dropped)
-		close(l.recorded)
-		l.recorded = make(chan struct{})
+func (l *Leader) record(batch *store.Batch, events ...*tugv1.Event) {
+	for _, event := range events {
+		if kept, dropped := l.events.Add(event, time.Now()); kept {
+			batch.PutEvent(event, dropped)
+			close(l.recorded)
+			l.recorded = make(chan struct{})
+		}
 	}
 }
 

@@ -64,6 +64,7 @@ func (l *Leader) receive(batch *store.Batch, from source, report *tugv1.Report) 
 	if report.Gone && p.plans[node] != nil {
 		return // It answers a drop that a newer plan has overtaken.
 	}
+	stale := p.heard[node] == nil
 	p.heard[node] = from.session
 	l.marked[p] = true
 	before := p.Reports[node]
@@ -90,4 +91,5 @@ func (l *Leader) receive(batch *store.Batch, from source, report *tugv1.Report) 
 	if stored := store.Redact(report); !proto.Equal(stored, store.Redact(before)) {
 		batch.PutReport(node, stored)
 	}
+	l.record(batch, replicaEvents(node, before, report, stale)...)
 }

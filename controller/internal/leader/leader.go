@@ -71,6 +71,8 @@ type Leader struct {
 	events    *events.Log
 	// recorded is closed, and replaced, at each event.
 	recorded chan struct{}
+	// changed is closed, and replaced, with that of any project.
+	changed chan struct{}
 }
 
 // Settings are the operator's choices.
@@ -86,6 +88,7 @@ type Settings struct {
 func New(term *store.Term, stored *store.Snapshot, certificates *certs.Manager, cluster *placement.Cluster, settings Settings) *Leader {
 	l := &Leader{
 		term: term, log: settings.Log, certs: certificates,
+		changed:  make(chan struct{}),
 		inbox:    newInbox(),
 		events:   events.NewLog(stored.Events),
 		recorded: make(chan struct{}),

@@ -44,7 +44,7 @@ func labelsOf(record *tugv1.NodeRecord) (labels []string) {
 }
 
 // Label edits a node's labels, which must be valid.
-func (l *Leader) Label(name string, add, remove []string) (labelled *tugv1.Node, err error) {
+func (l *Leader) Label(actor, name string, add, remove []string) (labelled *tugv1.Node, err error) {
 	err = l.withNode(name, func(n *node) error {
 		record := proto.CloneOf(n.record)
 		edits := map[string]bool{}
@@ -72,17 +72,21 @@ func (l *Leader) Label(name string, add, remove []string) (labelled *tugv1.Node,
 			return status.Errorf(codes.InvalidArgument, "a node can have at most %d labels", MaxLabels)
 		}
 		labelled = record.Node
-		return l.storeNode(record)
+		return l.storeNode(record, nodeEvent(actor, name, "set the labels of %s to [%s]", name, strings.Join(labelled.Labels, ", ")))
 	})
 	return labelled, err
 }
 
 // SetDraining starts or ends a node's drain. When it returns, every project has been laid out anew.
-func (l *Leader) SetDraining(name string, draining bool) error {
+func (l *Leader) SetDraining(actor, name string, draining bool) error {
 	return l.withNode(name, func(n *node) error {
 		record := proto.CloneOf(n.record)
 		record.Node.Draining = draining
-		if err := l.storeNode(record); err != nil {
+		event := nodeEvent(actor, name, "resumed %s", name)
+		if draining {
+			event = nodeEvent(actor, name, "began to drain %s", name)
+		}
+		if err := l.storeNode(record, event); err != nil {
 			return err
 		}
 		return l.pass()
@@ -115,7 +119,7 @@ func (l *Leader) Drain(name string) (state *tugv1.DrainNodeResponse, changed <-c
 }
 
 // RemoveNode revokes a node's key, and returns the data that it held.
-func (l *Leader) RemoveNode(name string, force bool) (orphaned []*tugv1.VolumeStatus, err error) {
+func (l *Leader) RemoveNode(actor, name string, force bool) (orphaned []*tugv1.VolumeStatus, err error) {
 	err = l.withNode(name, func(n *node) error {
 		if err := l.pinSaved(n); err != nil {
 			return err
@@ -128,6 +132,7 @@ func (l *Leader) RemoveNode(name string, force bool) (orphaned []*tugv1.VolumeSt
 		}
 		batch := l.term.NewBatch()
 		batch.RevokeNode(n.record)
+		l.record(batch, nodeEvent(actor, name, "removed %s", name))
 		if err := l.commit(batch); err != nil {
 			return err
 		}

@@ -168,17 +168,20 @@ func (l *Leader) describe(n *node, hello *tugv1.Node) error {
 	return l.storeNode(record)
 }
 
-func (l *Leader) storeNode(record *tugv1.NodeRecord) error {
+func (l *Leader) storeNode(record *tugv1.NodeRecord, events ...*tugv1.Event) error {
 	batch := l.term.NewBatch()
-	l.setNode(batch, record)
+	l.setNode(batch, record, events...)
 	return l.commit(batch)
 }
 
-func (l *Leader) setNode(batch *store.Batch, record *tugv1.NodeRecord) {
+// setNode records the events only if the node changes, so that a repeated call leaves none.
+func (l *Leader) setNode(batch *store.Batch, record *tugv1.NodeRecord, events ...*tugv1.Event) {
 	if n := l.nodes[record.Node.Name]; !proto.Equal(n.record, record) {
+		events = append(events, livenessEvents(n.record.GetNode(), record.Node)...)
 		n.record = record
 		l.cluster.SetNode(record.Node)
 		l.markAll()
 		batch.PutNode(record)
+		l.record(batch, events...)
 	}
 }

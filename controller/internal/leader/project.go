@@ -116,6 +116,8 @@ func (l *Leader) step(batch *store.Batch, p *project, draft *rollout.Draft) {
 	}
 	if len(releases) > 0 || !proto.Equal(p.State, before.State) {
 		batch.PutState(p.State, releases)
+		l.record(batch, releaseEvents(&before, releases)...)
+		l.record(batch, l.evictionEvents(before.State, p.State)...)
 		l.cluster.SetProject(p.State)
 		l.offerRoom(p)
 	}

@@ -39,7 +39,8 @@ func (l *Leader) publish(p *project) {
 	}
 	l.certs.Want(name, p.autoHosts())
 	close(p.changed)
-	p.changed = make(chan struct{})
+	close(l.changed)
+	p.changed, l.changed = make(chan struct{}), make(chan struct{})
 }
 
 // send queues a node's plan for a project with its serial, or a drop if it has none.

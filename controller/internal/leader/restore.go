@@ -127,9 +127,10 @@ func (l *Leader) letGo(projects ...string) error {
 }
 
 // endHolds stores what is left of the restore, and sends the projects' real plans.
-func (l *Leader) endHolds(record *tugv1.RestoreRecord, projects []string) error {
+func (l *Leader) endHolds(record *tugv1.RestoreRecord, projects []string, events ...*tugv1.Event) error {
 	batch := l.term.NewBatch()
 	batch.PutRestore(record)
+	l.record(batch, events...)
 	if err := l.commit(batch); err != nil {
 		return err
 	}
@@ -227,7 +228,7 @@ func (l *Leader) Held() (held []*tugv1.Held, err error) {
 }
 
 // ConfirmRestore puts the whole state in force. The data that the nodes have beyond it stays pinned.
-func (l *Leader) ConfirmRestore() error {
+func (l *Leader) ConfirmRestore(actor string) error {
 	return l.locked(func() error {
 		if l.restore == nil {
 			return nil
@@ -250,6 +251,7 @@ func (l *Leader) ConfirmRestore() error {
 				return err
 			}
 		}
-		return l.endHolds(nil, slices.Concat(held, slices.Collect(maps.Keys(l.projects))))
+		confirmed := &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_BACKUP, Actor: actor, Message: "confirmed the restored state"}
+		return l.endHolds(nil, slices.Concat(held, slices.Collect(maps.Keys(l.projects))), confirmed)
 	})
 }

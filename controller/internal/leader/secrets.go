@@ -103,8 +103,11 @@ func (l *Leader) SetSecrets(name string, values map[string][]byte, request rollo
 	return response, l.locked(func() (err error) {
 		batch, stored := l.term.NewBatch(), map[string]store.Secret{}
 		maps.Copy(stored, l.secrets[name])
-		for key, value := range values {
+		var changed []string
+		for _, key := range slices.Sorted(maps.Keys(values)) {
+			value := values[key]
 			if old, ok := stored[key]; !ok || !bytes.Equal(old.Value, value) {
+				changed = append(changed, key)
 				stored[key] = store.Secret{Secret: &tugv1.Secret{Name: key, Value: value, Stored: true, Version: old.GetVersion() + 1}, UpdatedAt: timestamppb.Now()}
 				batch.PutSecret(name, stored[key])
 			}
@@ -121,12 +124,16 @@ func (l *Leader) SetSecrets(name string, values map[string][]byte, request rollo
 		})
 		if needed {
 			request.KeepImages = true
+			request.NewSecrets = slices.DeleteFunc(slices.Sorted(maps.Keys(values)), func(key string) bool { return !model.Secret(current, key).GetStored() })
 			if request.Project, err = bind(current, stored); err == nil {
 				_, err = l.release(p, request, true)
 			}
 			if err != nil {
 				return err
 			}
+		}
+		if len(changed) > 0 {
+			l.record(batch, secretEvent(request.Author, name, "set", changed...))
 		}
 		if err := l.commit(batch); err != nil {
 			return err
@@ -154,7 +161,7 @@ func (l *Leader) Secrets(name string) (all []*tugv1.SecretStatus, err error) {
 }
 
 // RemoveSecret deletes a stored secret, unless it is in use.
-func (l *Leader) RemoveSecret(name, key string) error {
+func (l *Leader) RemoveSecret(actor, name, key string) error {
 	return l.locked(func() error {
 		secret, ok := l.secrets[name][key]
 		if !ok {
@@ -166,6 +173,7 @@ func (l *Leader) RemoveSecret(name, key string) error {
 		delete(l.secrets[name], key)
 		batch := l.term.NewBatch()
 		batch.DeleteSecret(name, key)
+		l.record(batch, secretEvent(actor, name, "removed", key))
 		return l.commit(batch)
 	})
 }

@@ -29,6 +29,17 @@ func (l *Leader) View(name string) (view View, err error) {
 	return view, err
 }
 
+// NextChange returns a channel that is closed when the named project may have changed or, if there is no such project, any.
+func (l *Leader) NextChange(name string) (changed <-chan struct{}, err error) {
+	err = l.locked(func() error {
+		if changed = l.changed; l.projects[name] != nil {
+			changed = l.projects[name].changed
+		}
+		return nil
+	})
+	return changed, err
+}
+
 // Statuses describes every project, in name order.
 func (l *Leader) Statuses() (all []*tugv1.ProjectStatus, err error) {
 	err = l.locked(func() error {

@@ -35,7 +35,7 @@ func (l *Leader) volumes(project string) (volumes []*tugv1.VolumeStatus) {
 }
 
 // RemoveVolume forgets some data, or starts its deletion. When it returns, that is in etcd.
-func (l *Leader) RemoveVolume(request *tugv1.RemoveVolumeRequest) (volume *tugv1.VolumeStatus, err error) {
+func (l *Leader) RemoveVolume(actor string, request *tugv1.RemoveVolumeRequest) (volume *tugv1.VolumeStatus, err error) {
 	err = l.locked(func() error {
 		if volume, err = l.findVolume(request); err != nil {
 			return err
@@ -45,14 +45,17 @@ func (l *Leader) RemoveVolume(request *tugv1.RemoveVolumeRequest) (volume *tugv1
 			return errFrozen(p)
 		}
 		draft := p.Draft(l.world(p))
-		remove := draft.DeleteVolume
+		remove, did := draft.DeleteVolume, "deleted"
 		if request.Forget {
-			remove = draft.ForgetData
+			remove, did = draft.ForgetData, "gave up"
 		}
 		if err := remove(volume.Pin); err != nil {
 			return status.Errorf(codes.FailedPrecondition, "%s on %s: %v", volume.Name, volume.Pin.Node, err)
 		}
-		return l.apply(p, draft)
+		return l.apply(p, draft, &tugv1.Event{
+			Kind: tugv1.EventKind_EVENT_KIND_VOLUME, Actor: actor, Project: volume.Project, Node: volume.Pin.Node,
+			Message: fmt.Sprintf("%s %s on %s", did, volume.Name, volume.Pin.Node),
+		})
 	})
 	return volume, err
 }

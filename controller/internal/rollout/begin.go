@@ -25,6 +25,10 @@ type Request struct {
 	// Adoption is what a project that runs nothing takes over, and AdoptedPins is where that data is.
 	Adoption    *tugv1.Adoption
 	AdoptedPins []*tugv1.Pin
+	// Scaled, Restarted, ID and NewSecrets are as in tugv1.Release.
+	Scaled                map[string]uint32
+	Restarted, NewSecrets []string
+	ID                    string
 }
 
 // Begin starts a release, which takes over from any that is under way, and
@@ -64,6 +68,10 @@ func (d *Draft) Begin(request Request) ([]*tugv1.Change, error) {
 		Author:     request.Author,
 		RollbackTo: request.RollbackTo,
 		Images:     map[string]string{},
+		Scaled:     request.Scaled,
+		Restarted:  request.Restarted,
+		RequestId:  request.ID,
+		NewSecrets: request.NewSecrets,
 	}
 	for _, service := range request.Project.Services {
 		state.Wanted.Releases[service.Name] = state.Release
@@ -72,6 +80,11 @@ func (d *Draft) Begin(request Request) ([]*tugv1.Change, error) {
 	d.Releases[state.Release], d.Definitions[state.Release] = release, request.Project
 	d.inherit(state.Wanted, !request.KeepImages)
 	d.markReruns(d.changedServices())
+	for _, r := range state.Wanted.Replicas {
+		if _, restarted := slices.BinarySearch(request.Restarted, r.Service); restarted {
+			d.rerun(r)
+		}
+	}
 	changes := d.changes()
 	for _, change := range changes {
 		if change.Action != tugv1.Action_ACTION_CHECK_IMAGE {

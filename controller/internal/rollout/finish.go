@@ -17,6 +17,7 @@ import (
 func (d *Draft) succeed() {
 	// Only now is it known which of the images that were looked up again differ.
 	changed := slices.Collect(maps.Keys(d.changedServices()))
+	previous := d.Releases[d.State.LastGood]
 	d.State.Settled, d.State.LastGood = d.State.Wanted, d.State.Release
 	release := d.end(tugv1.ReleaseState_RELEASE_STATE_SUCCEEDED, nil)
 	release.Changed = union(release.Changed, changed)
@@ -31,6 +32,7 @@ func (d *Draft) succeed() {
 			release.ImageDigests[r.Service] = r.ImageDigest
 		}
 	}
+	keepIdleImages(release, previous, idle(d.State.Settled))
 }
 
 func (d *Draft) fail(failure *tugv1.Failure) {
@@ -102,6 +104,9 @@ func (d *Draft) settle(culprit string) []string {
 		} else if merged.Releases[r.Service] == d.State.Release && d.leftOut(r) && !d.displaced(r, kept) {
 			merged.Replicas = append(merged.Replicas, r)
 		}
+	}
+	for _, name := range idle(old) {
+		merged.Releases[name] = cmp.Or(merged.Releases[name], old.Releases[name])
 	}
 	slices.SortFunc(merged.Replicas, compareSlots)
 	if old.GetHome() != "" && !d.hasMovedHome(kept) {

@@ -2,7 +2,10 @@ package rollout
 
 import (
 	"cmp"
+	"iter"
+	"maps"
 	"slices"
+	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
@@ -29,6 +32,9 @@ func (d *Draft) knownImages() map[origin]image {
 	for _, r := range d.State.Settled.GetReplicas() {
 		note(r, good.GetImages()[r.Service], imageIn(good, r))
 	}
+	for r := range lastReplicas(good, idle(d.State.Settled)) {
+		note(r, good.Images[r.Service], imageIn(good, r))
+	}
 	for _, c := range d.State.Containers {
 		if (proven(c) || !d.Deploying()) && !leaving(c) {
 			note(c.Replica, d.definitionOf(c).Container.Image, image{c.Replica.ImageId, c.Replica.ImageDigest})
@@ -40,6 +46,30 @@ func (d *Draft) knownImages() map[origin]image {
 // imageIn returns the image that a release which succeeded had for a replica's service and node.
 func imageIn(release *tugv1.Release, r *tugv1.Replica) image {
 	return image{release.GetImageIds()[imageKey(r)], release.GetImageDigests()[r.Service]}
+}
+
+// lastReplicas yields the service and node of each image that a release, which may be nil, has for some services.
+func lastReplicas(release *tugv1.Release, services []string) iter.Seq[*tugv1.Replica] {
+	return func(yield func(*tugv1.Replica) bool) {
+		for _, key := range slices.Sorted(maps.Keys(release.GetImageIds())) {
+			service, node, _ := strings.Cut(key, "@")
+			if _, found := slices.BinarySearch(services, service); found && !yield(&tugv1.Replica{Service: service, Node: node}) {
+				return
+			}
+		}
+	}
+}
+
+// keepIdleImages hands down the images of services without replicas, so that they come back as they were.
+func keepIdleImages(release, previous *tugv1.Release, idle []string) {
+	for r := range lastReplicas(previous, idle) {
+		if kept := imageIn(previous, r); previous.Images[r.Service] == release.Images[r.Service] {
+			release.ImageIds[imageKey(r)] = kept.id
+			if kept.digest != "" {
+				release.ImageDigests[r.Service] = kept.digest
+			}
+		}
+	}
 }
 
 // imageKey is a replica's key in Release.image_ids.

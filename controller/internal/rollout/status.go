@@ -18,11 +18,12 @@ const maxWaits = 20
 // Status describes the project as it runs now.
 func (d *Draft) Status() *tugv1.ProjectStatus {
 	status := &tugv1.ProjectStatus{
-		Name:       d.State.Name,
-		Release:    d.Newest(),
-		WaitingFor: d.waitingFor(),
-		Pins:       d.goal().GetPins(),
-		Removed:    d.State.Removed,
+		Name:         d.State.Name,
+		Release:      d.Newest(),
+		WaitingFor:   d.waitingFor(),
+		Pins:         d.goal().GetPins(),
+		Removed:      d.State.Removed,
+		IdleServices: idle(d.goal()),
 	}
 	describe := func(r *tugv1.Replica, release uint64) *tugv1.ReplicaStatus {
 		row := &tugv1.ReplicaStatus{

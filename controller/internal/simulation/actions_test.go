@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -13,6 +14,9 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/validate"
 )
+
+// operator is the name of the credential in every call.
+const operator = "admin"
 
 // action is something that an operator does through a controller, or a fault.
 type action struct {
@@ -28,6 +32,7 @@ var actions = []action{
 	}},
 	{7, func(w *world, c *controller) { w.deploy(c, w.broken(w.edited(w.files[pick(w, projectNames)]))) }},
 	{3, (*world).rollBack},
+	{6, (*world).adjust},
 	{2, func(w *world, c *controller) { w.remove(c, pick(w, projectNames), w.oneIn(2)) }},
 	{3, (*world).removeAnyVolume},
 	{4, func(w *world, c *controller) { w.setDraining(c, w.anyMachine(), true) }},
@@ -169,12 +174,39 @@ func (w *world) rollBack(c *controller) {
 	}
 }
 
+// adjust scales or restarts a service, and repeats the call as a client does that lost the answer.
+func (w *world) adjust(c *controller) {
+	name := pick(w, projectNames)
+	service := pick(w, w.files[name].Services).GetName()
+	request := rollout.Request{Author: operator, Timeout: 30 * time.Second, ID: fmt.Sprint(w.random.Uint64())}
+	do, what := c.Restart, "restart "+service
+	if request.Restarted = []string{service}; w.oneIn(2) {
+		request.Restarted, request.Scaled = nil, map[string]uint32{service: uint32(w.random.IntN(4))}
+		do, what = c.Scale, fmt.Sprintf("scale %s=%d", service, request.Scaled[service])
+	}
+	var first, second *tugv1.DeployResponse
+	err := w.ask(c, what+" -p "+name, func() (err error) {
+		if first, err = do(name, request, false); err == nil {
+			second, _ = do(name, request, false) // It is nil after an error.
+		}
+		return err
+	})
+	if err != nil {
+		return
+	}
+	w.tally["scales and restarts: acknowledged"]++
+	if second != nil && first.Release.RequestId == request.ID && second.Release.Number != first.Release.Number {
+		w.fail(promiseDurable, "a repeated %s made release %d after %d", what, second.Release.Number, first.Release.Number)
+	}
+	w.acknowledge(w.project(name).definitions[first.Release.Number], first)
+}
+
 func (w *world) remove(c *controller, name string, volumes bool) {
 	what := "rm " + name
 	if volumes {
 		what += " --volumes"
 	}
-	err := w.ask(c, what, func() error { return c.Remove(name, volumes) })
+	err := w.ask(c, what, func() error { return c.Remove(operator, name, volumes) })
 	if volumes && !refused(err) {
 		w.giveUp(volumeOf(name), "", true)
 	}
@@ -195,7 +227,7 @@ func (w *world) removeVolume(c *controller, v *tugv1.VolumeStatus, forget bool) 
 		w.project(v.Project).forgottenAt = time.Now()
 	}
 	err := w.ask(c, what, func() error {
-		_, err := c.RemoveVolume(&tugv1.RemoveVolumeRequest{Project: v.Project, Name: v.Name, Node: v.Pin.Node, Forget: forget})
+		_, err := c.RemoveVolume(operator, &tugv1.RemoveVolumeRequest{Project: v.Project, Name: v.Name, Node: v.Pin.Node, Forget: forget})
 		return err
 	})
 	if !refused(err) {
@@ -208,7 +240,7 @@ func (w *world) setDraining(c *controller, m *machine, draining bool) {
 	if draining {
 		what = "node drain "
 	}
-	_ = w.ask(c, what+m.name, func() error { return c.SetDraining(m.name, draining) })
+	_ = w.ask(c, what+m.name, func() error { return c.SetDraining(operator, m.name, draining) })
 }
 
 func (w *world) label(c *controller) {
@@ -218,7 +250,7 @@ func (w *world) label(c *controller) {
 		add, remove = remove, add
 	}
 	_ = w.ask(c, "node label "+m.name, func() error {
-		_, err := c.Label(m.name, add, remove)
+		_, err := c.Label(operator, m.name, add, remove)
 		return err
 	})
 }
@@ -229,7 +261,7 @@ func (w *world) removeNode(c *controller, m *machine, force bool) {
 		what += " --force"
 	}
 	_ = w.ask(c, what, func() error {
-		_, err := c.RemoveNode(m.name, force)
+		_, err := c.RemoveNode(operator, m.name, force)
 		return err
 	})
 }
@@ -244,4 +276,6 @@ func (w *world) reinstall(m *machine, emptyDisk bool) {
 	}
 }
 
-func (w *world) confirm(c *controller) { _ = w.ask(c, "controller confirm", c.ConfirmRestore) }
+func (w *world) confirm(c *controller) {
+	_ = w.ask(c, "controller confirm", func() error { return c.ConfirmRestore(operator) })
+}

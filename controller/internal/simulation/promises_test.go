@@ -61,7 +61,7 @@ func (w *world) checkServing(name string, file *tugv1.Project) {
 				w.fail(promiseServing, "%s is not ready with %s", at, s.Container.Image)
 			}
 		}
-		if want := s.Placement.GetReplicas(); count == 0 || (want > 0 && count != int(want)) {
+		if counted := s.Placement != nil && s.Placement.Replicas != nil; (counted && count != int(s.Placement.GetReplicas())) || (!counted && count == 0) {
 			w.fail(promiseServing, "%s/%s has %d replicas", name, s.Name, count)
 		}
 	}
@@ -90,6 +90,8 @@ func (w *world) checkRestart(p *project, before *tugv1.ProjectState, c *tugv1.Co
 	case now == nil || !proto.Equal(was.Container, now.Container) || was.Rollout.GetRolling() != now.Rollout.GetRolling():
 	case before.Wanted != nil && p.state.Release > before.Release && !proto.Equal(was, p.service(before.Wanted, at.Service)):
 		// This was the last step of a release, and its rollback has begun.
+	case slices.Contains(p.releases[before.GetRelease()].GetRestarted(), at.Service) && before.Wanted != nil,
+		slices.Contains(p.releases[p.state.Release].GetRestarted(), at.Service) && p.state.Release > before.Release:
 	case !stays && !proto.Equal(was.Placement, now.Placement):
 	case !stays && w.wasVacating(at.node, launched):
 	case !stays && len(now.Placement.GetLabels()) > 0 && (len(w.nodes[at.node].Labels) == 0 || !w.labelledAt[at.node].Before(launched)):

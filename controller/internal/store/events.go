@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"slices"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -20,6 +21,10 @@ func eventKey(event *tugv1.Event) string { return fmt.Sprintf("%s%020d", eventsP
 func (b *Batch) PutEvent(event, dropped *tugv1.Event) {
 	ops := []clientv3.Op{b.put(eventKey(event), event)}
 	if dropped != nil {
+		// It may be so new that this batch was to store it.
+		for i, group := range b.groups {
+			b.groups[i] = slices.DeleteFunc(group, func(op clientv3.Op) bool { return string(op.KeyBytes()) == eventKey(dropped) })
+		}
 		ops = append(ops, clientv3.OpDelete(eventKey(dropped)))
 	}
 	if last := len(b.groups) - 1; last >= 0 && len(b.groups[last])+len(ops) <= maxOps/2 {

@@ -328,6 +328,262 @@ func (x *RollbackResponse) GetTarget() uint64 {
 	return 0
 }
 
+// ScaleRequest asks for other replica counts.
+type ScaleRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// The counts, by service.
+	Replicas map[string]uint32 `protobuf:"bytes,2,rep,name=replicas,proto3" json:"replicas,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// How long the release may take. Unset means five minutes.
+	Timeout *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// Say what would change, and store nothing.
+	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Random text of at most 64 bytes. A call that repeats it gets the release that the first one made.
+	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScaleRequest) Reset() {
+	*x = ScaleRequest{}
+	mi := &file_tug_v1_operator_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScaleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScaleRequest) ProtoMessage() {}
+
+func (x *ScaleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScaleRequest.ProtoReflect.Descriptor instead.
+func (*ScaleRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ScaleRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *ScaleRequest) GetReplicas() map[string]uint32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return nil
+}
+
+func (x *ScaleRequest) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+func (x *ScaleRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *ScaleRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// ScaleResponse says that a release is stored.
+type ScaleResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As for a deploy.
+	Deploy        *DeployResponse `protobuf:"bytes,1,opt,name=deploy,proto3" json:"deploy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScaleResponse) Reset() {
+	*x = ScaleResponse{}
+	mi := &file_tug_v1_operator_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScaleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScaleResponse) ProtoMessage() {}
+
+func (x *ScaleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScaleResponse.ProtoReflect.Descriptor instead.
+func (*ScaleResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ScaleResponse) GetDeploy() *DeployResponse {
+	if x != nil {
+		return x.Deploy
+	}
+	return nil
+}
+
+// RestartRequest asks for new containers.
+type RestartRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// The services. Empty means all but those that have finished their work.
+	Services []string `protobuf:"bytes,2,rep,name=services,proto3" json:"services,omitempty"`
+	// How long the release may take. Unset means five minutes.
+	Timeout *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// Say what would change, and store nothing.
+	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Random text of at most 64 bytes. A call that repeats it gets the release that the first one made.
+	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestartRequest) Reset() {
+	*x = RestartRequest{}
+	mi := &file_tug_v1_operator_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestartRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestartRequest) ProtoMessage() {}
+
+func (x *RestartRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestartRequest.ProtoReflect.Descriptor instead.
+func (*RestartRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *RestartRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *RestartRequest) GetServices() []string {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *RestartRequest) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+func (x *RestartRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *RestartRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// RestartResponse says that a release is stored.
+type RestartResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As for a deploy.
+	Deploy        *DeployResponse `protobuf:"bytes,1,opt,name=deploy,proto3" json:"deploy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RestartResponse) Reset() {
+	*x = RestartResponse{}
+	mi := &file_tug_v1_operator_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RestartResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RestartResponse) ProtoMessage() {}
+
+func (x *RestartResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RestartResponse.ProtoReflect.Descriptor instead.
+func (*RestartResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *RestartResponse) GetDeploy() *DeployResponse {
+	if x != nil {
+		return x.Deploy
+	}
+	return nil
+}
+
 // ListReleasesRequest names a project.
 type ListReleasesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -339,7 +595,7 @@ type ListReleasesRequest struct {
 
 func (x *ListReleasesRequest) Reset() {
 	*x = ListReleasesRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[4]
+	mi := &file_tug_v1_operator_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -351,7 +607,7 @@ func (x *ListReleasesRequest) String() string {
 func (*ListReleasesRequest) ProtoMessage() {}
 
 func (x *ListReleasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[4]
+	mi := &file_tug_v1_operator_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -364,7 +620,7 @@ func (x *ListReleasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReleasesRequest.ProtoReflect.Descriptor instead.
 func (*ListReleasesRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{4}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListReleasesRequest) GetProject() string {
@@ -385,7 +641,7 @@ type ListReleasesResponse struct {
 
 func (x *ListReleasesResponse) Reset() {
 	*x = ListReleasesResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[5]
+	mi := &file_tug_v1_operator_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -397,7 +653,7 @@ func (x *ListReleasesResponse) String() string {
 func (*ListReleasesResponse) ProtoMessage() {}
 
 func (x *ListReleasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[5]
+	mi := &file_tug_v1_operator_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -410,7 +666,7 @@ func (x *ListReleasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReleasesResponse.ProtoReflect.Descriptor instead.
 func (*ListReleasesResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListReleasesResponse) GetReleases() []*Release {
@@ -433,7 +689,7 @@ type WatchReleaseRequest struct {
 
 func (x *WatchReleaseRequest) Reset() {
 	*x = WatchReleaseRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[6]
+	mi := &file_tug_v1_operator_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +701,7 @@ func (x *WatchReleaseRequest) String() string {
 func (*WatchReleaseRequest) ProtoMessage() {}
 
 func (x *WatchReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[6]
+	mi := &file_tug_v1_operator_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -458,7 +714,7 @@ func (x *WatchReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchReleaseRequest.ProtoReflect.Descriptor instead.
 func (*WatchReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *WatchReleaseRequest) GetProject() string {
@@ -488,7 +744,7 @@ type WatchReleaseResponse struct {
 
 func (x *WatchReleaseResponse) Reset() {
 	*x = WatchReleaseResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[7]
+	mi := &file_tug_v1_operator_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -500,7 +756,7 @@ func (x *WatchReleaseResponse) String() string {
 func (*WatchReleaseResponse) ProtoMessage() {}
 
 func (x *WatchReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[7]
+	mi := &file_tug_v1_operator_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -513,7 +769,7 @@ func (x *WatchReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchReleaseResponse.ProtoReflect.Descriptor instead.
 func (*WatchReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *WatchReleaseResponse) GetRelease() *Release {
@@ -541,7 +797,7 @@ type GetProjectRequest struct {
 
 func (x *GetProjectRequest) Reset() {
 	*x = GetProjectRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[8]
+	mi := &file_tug_v1_operator_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +809,7 @@ func (x *GetProjectRequest) String() string {
 func (*GetProjectRequest) ProtoMessage() {}
 
 func (x *GetProjectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[8]
+	mi := &file_tug_v1_operator_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -566,7 +822,7 @@ func (x *GetProjectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProjectRequest.ProtoReflect.Descriptor instead.
 func (*GetProjectRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetProjectRequest) GetProject() string {
@@ -587,7 +843,7 @@ type GetProjectResponse struct {
 
 func (x *GetProjectResponse) Reset() {
 	*x = GetProjectResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[9]
+	mi := &file_tug_v1_operator_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -599,7 +855,7 @@ func (x *GetProjectResponse) String() string {
 func (*GetProjectResponse) ProtoMessage() {}
 
 func (x *GetProjectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[9]
+	mi := &file_tug_v1_operator_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -612,7 +868,7 @@ func (x *GetProjectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProjectResponse.ProtoReflect.Descriptor instead.
 func (*GetProjectResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetProjectResponse) GetProject() *ProjectStatus {
@@ -631,7 +887,7 @@ type ListProjectsRequest struct {
 
 func (x *ListProjectsRequest) Reset() {
 	*x = ListProjectsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[10]
+	mi := &file_tug_v1_operator_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -643,7 +899,7 @@ func (x *ListProjectsRequest) String() string {
 func (*ListProjectsRequest) ProtoMessage() {}
 
 func (x *ListProjectsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[10]
+	mi := &file_tug_v1_operator_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -656,7 +912,7 @@ func (x *ListProjectsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListProjectsRequest.ProtoReflect.Descriptor instead.
 func (*ListProjectsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{14}
 }
 
 // ListProjectsResponse describes every project.
@@ -672,7 +928,7 @@ type ListProjectsResponse struct {
 
 func (x *ListProjectsResponse) Reset() {
 	*x = ListProjectsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[11]
+	mi := &file_tug_v1_operator_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +940,7 @@ func (x *ListProjectsResponse) String() string {
 func (*ListProjectsResponse) ProtoMessage() {}
 
 func (x *ListProjectsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[11]
+	mi := &file_tug_v1_operator_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +953,7 @@ func (x *ListProjectsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListProjectsResponse.ProtoReflect.Descriptor instead.
 func (*ListProjectsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListProjectsResponse) GetProjects() []*ProjectStatus {
@@ -708,6 +964,107 @@ func (x *ListProjectsResponse) GetProjects() []*ProjectStatus {
 }
 
 func (x *ListProjectsResponse) GetHeld() []*Held {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
+// WatchProjectsRequest chooses projects.
+type WatchProjectsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name. Empty means every project.
+	Project       string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchProjectsRequest) Reset() {
+	*x = WatchProjectsRequest{}
+	mi := &file_tug_v1_operator_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchProjectsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchProjectsRequest) ProtoMessage() {}
+
+func (x *WatchProjectsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchProjectsRequest.ProtoReflect.Descriptor instead.
+func (*WatchProjectsRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *WatchProjectsRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+// WatchProjectsResponse is the present state of the chosen projects.
+type WatchProjectsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In name order. A named project that has been removed and forgotten is left out, until it is deployed again.
+	Projects []*ProjectStatus `protobuf:"bytes,1,rep,name=projects,proto3" json:"projects,omitempty"`
+	// What nodes run beyond a restored state, if every project was chosen.
+	Held          []*Held `protobuf:"bytes,2,rep,name=held,proto3" json:"held,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchProjectsResponse) Reset() {
+	*x = WatchProjectsResponse{}
+	mi := &file_tug_v1_operator_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchProjectsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchProjectsResponse) ProtoMessage() {}
+
+func (x *WatchProjectsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchProjectsResponse.ProtoReflect.Descriptor instead.
+func (*WatchProjectsResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *WatchProjectsResponse) GetProjects() []*ProjectStatus {
+	if x != nil {
+		return x.Projects
+	}
+	return nil
+}
+
+func (x *WatchProjectsResponse) GetHeld() []*Held {
 	if x != nil {
 		return x.Held
 	}
@@ -732,14 +1089,16 @@ type ProjectStatus struct {
 	// What the ingress serves for it, in order of host and path.
 	Routes []*RouteStatus `protobuf:"bytes,7,rep,name=routes,proto3" json:"routes,omitempty"`
 	// One for each host with TLS, in order.
-	Certificates  []*CertificateStatus `protobuf:"bytes,8,rep,name=certificates,proto3" json:"certificates,omitempty"`
+	Certificates []*CertificateStatus `protobuf:"bytes,8,rep,name=certificates,proto3" json:"certificates,omitempty"`
+	// The services that are to have no replica, in name order.
+	IdleServices  []string `protobuf:"bytes,9,rep,name=idle_services,json=idleServices,proto3" json:"idle_services,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ProjectStatus) Reset() {
 	*x = ProjectStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[12]
+	mi := &file_tug_v1_operator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -751,7 +1110,7 @@ func (x *ProjectStatus) String() string {
 func (*ProjectStatus) ProtoMessage() {}
 
 func (x *ProjectStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[12]
+	mi := &file_tug_v1_operator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -764,7 +1123,7 @@ func (x *ProjectStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProjectStatus.ProtoReflect.Descriptor instead.
 func (*ProjectStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ProjectStatus) GetName() string {
@@ -823,6 +1182,13 @@ func (x *ProjectStatus) GetCertificates() []*CertificateStatus {
 	return nil
 }
 
+func (x *ProjectStatus) GetIdleServices() []string {
+	if x != nil {
+		return x.IdleServices
+	}
+	return nil
+}
+
 // RouteStatus is one host and path.
 type RouteStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -844,7 +1210,7 @@ type RouteStatus struct {
 
 func (x *RouteStatus) Reset() {
 	*x = RouteStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[13]
+	mi := &file_tug_v1_operator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -856,7 +1222,7 @@ func (x *RouteStatus) String() string {
 func (*RouteStatus) ProtoMessage() {}
 
 func (x *RouteStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[13]
+	mi := &file_tug_v1_operator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -869,7 +1235,7 @@ func (x *RouteStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteStatus.ProtoReflect.Descriptor instead.
 func (*RouteStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RouteStatus) GetUrl() string {
@@ -937,7 +1303,7 @@ type CertificateStatus struct {
 
 func (x *CertificateStatus) Reset() {
 	*x = CertificateStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[14]
+	mi := &file_tug_v1_operator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -949,7 +1315,7 @@ func (x *CertificateStatus) String() string {
 func (*CertificateStatus) ProtoMessage() {}
 
 func (x *CertificateStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[14]
+	mi := &file_tug_v1_operator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -962,7 +1328,7 @@ func (x *CertificateStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertificateStatus.ProtoReflect.Descriptor instead.
 func (*CertificateStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CertificateStatus) GetHost() string {
@@ -1043,7 +1409,7 @@ type ReplicaStatus struct {
 
 func (x *ReplicaStatus) Reset() {
 	*x = ReplicaStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[15]
+	mi := &file_tug_v1_operator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1055,7 +1421,7 @@ func (x *ReplicaStatus) String() string {
 func (*ReplicaStatus) ProtoMessage() {}
 
 func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[15]
+	mi := &file_tug_v1_operator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1068,7 +1434,7 @@ func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaStatus.ProtoReflect.Descriptor instead.
 func (*ReplicaStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReplicaStatus) GetService() string {
@@ -1154,7 +1520,7 @@ type RemoveProjectRequest struct {
 
 func (x *RemoveProjectRequest) Reset() {
 	*x = RemoveProjectRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[16]
+	mi := &file_tug_v1_operator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1166,7 +1532,7 @@ func (x *RemoveProjectRequest) String() string {
 func (*RemoveProjectRequest) ProtoMessage() {}
 
 func (x *RemoveProjectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[16]
+	mi := &file_tug_v1_operator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1179,7 +1545,7 @@ func (x *RemoveProjectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveProjectRequest.ProtoReflect.Descriptor instead.
 func (*RemoveProjectRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RemoveProjectRequest) GetProject() string {
@@ -1209,7 +1575,7 @@ type RemoveProjectResponse struct {
 
 func (x *RemoveProjectResponse) Reset() {
 	*x = RemoveProjectResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[17]
+	mi := &file_tug_v1_operator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1221,7 +1587,7 @@ func (x *RemoveProjectResponse) String() string {
 func (*RemoveProjectResponse) ProtoMessage() {}
 
 func (x *RemoveProjectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[17]
+	mi := &file_tug_v1_operator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1234,7 +1600,7 @@ func (x *RemoveProjectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveProjectResponse.ProtoReflect.Descriptor instead.
 func (*RemoveProjectResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RemoveProjectResponse) GetWaitingFor() []string {
@@ -1266,7 +1632,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[18]
+	mi := &file_tug_v1_operator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1278,7 +1644,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[18]
+	mi := &file_tug_v1_operator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1291,7 +1657,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *LogsRequest) GetProject() string {
@@ -1334,7 +1700,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[19]
+	mi := &file_tug_v1_operator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1346,7 +1712,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[19]
+	mi := &file_tug_v1_operator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1359,7 +1725,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{19}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *LogsResponse) GetService() string {
@@ -1410,7 +1776,7 @@ type CreateNodeTokenRequest struct {
 
 func (x *CreateNodeTokenRequest) Reset() {
 	*x = CreateNodeTokenRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[20]
+	mi := &file_tug_v1_operator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1788,7 @@ func (x *CreateNodeTokenRequest) String() string {
 func (*CreateNodeTokenRequest) ProtoMessage() {}
 
 func (x *CreateNodeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[20]
+	mi := &file_tug_v1_operator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1801,7 @@ func (x *CreateNodeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateNodeTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateNodeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{20}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CreateNodeTokenRequest) GetTtl() *durationpb.Duration {
@@ -1465,7 +1831,7 @@ type CreateNodeTokenResponse struct {
 
 func (x *CreateNodeTokenResponse) Reset() {
 	*x = CreateNodeTokenResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[21]
+	mi := &file_tug_v1_operator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1477,7 +1843,7 @@ func (x *CreateNodeTokenResponse) String() string {
 func (*CreateNodeTokenResponse) ProtoMessage() {}
 
 func (x *CreateNodeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[21]
+	mi := &file_tug_v1_operator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1490,7 +1856,7 @@ func (x *CreateNodeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateNodeTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateNodeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{21}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CreateNodeTokenResponse) GetToken() string {
@@ -1516,7 +1882,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[22]
+	mi := &file_tug_v1_operator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1528,7 +1894,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[22]
+	mi := &file_tug_v1_operator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1541,7 +1907,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{22}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{28}
 }
 
 // ListNodesResponse describes every node.
@@ -1557,7 +1923,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[23]
+	mi := &file_tug_v1_operator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1569,7 +1935,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[23]
+	mi := &file_tug_v1_operator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1582,7 +1948,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{23}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -1612,7 +1978,7 @@ type GetInputsRequest struct {
 
 func (x *GetInputsRequest) Reset() {
 	*x = GetInputsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[24]
+	mi := &file_tug_v1_operator_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1624,7 +1990,7 @@ func (x *GetInputsRequest) String() string {
 func (*GetInputsRequest) ProtoMessage() {}
 
 func (x *GetInputsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[24]
+	mi := &file_tug_v1_operator_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1637,7 +2003,7 @@ func (x *GetInputsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInputsRequest.ProtoReflect.Descriptor instead.
 func (*GetInputsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{24}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetInputsRequest) GetProject() string {
@@ -1672,7 +2038,7 @@ type GetInputsResponse struct {
 
 func (x *GetInputsResponse) Reset() {
 	*x = GetInputsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[25]
+	mi := &file_tug_v1_operator_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1684,7 +2050,7 @@ func (x *GetInputsResponse) String() string {
 func (*GetInputsResponse) ProtoMessage() {}
 
 func (x *GetInputsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[25]
+	mi := &file_tug_v1_operator_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1697,7 +2063,7 @@ func (x *GetInputsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInputsResponse.ProtoReflect.Descriptor instead.
 func (*GetInputsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{25}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GetInputsResponse) GetPaths() map[string]PathKind {
@@ -1739,7 +2105,7 @@ type FindMissingBlobsRequest struct {
 
 func (x *FindMissingBlobsRequest) Reset() {
 	*x = FindMissingBlobsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[26]
+	mi := &file_tug_v1_operator_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1751,7 +2117,7 @@ func (x *FindMissingBlobsRequest) String() string {
 func (*FindMissingBlobsRequest) ProtoMessage() {}
 
 func (x *FindMissingBlobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[26]
+	mi := &file_tug_v1_operator_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1764,7 +2130,7 @@ func (x *FindMissingBlobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindMissingBlobsRequest.ProtoReflect.Descriptor instead.
 func (*FindMissingBlobsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{26}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *FindMissingBlobsRequest) GetDigests() []string {
@@ -1785,7 +2151,7 @@ type FindMissingBlobsResponse struct {
 
 func (x *FindMissingBlobsResponse) Reset() {
 	*x = FindMissingBlobsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[27]
+	mi := &file_tug_v1_operator_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1797,7 +2163,7 @@ func (x *FindMissingBlobsResponse) String() string {
 func (*FindMissingBlobsResponse) ProtoMessage() {}
 
 func (x *FindMissingBlobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[27]
+	mi := &file_tug_v1_operator_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1810,7 +2176,7 @@ func (x *FindMissingBlobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindMissingBlobsResponse.ProtoReflect.Descriptor instead.
 func (*FindMissingBlobsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{27}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *FindMissingBlobsResponse) GetDigests() []string {
@@ -1831,7 +2197,7 @@ type PutBlobsRequest struct {
 
 func (x *PutBlobsRequest) Reset() {
 	*x = PutBlobsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[28]
+	mi := &file_tug_v1_operator_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1843,7 +2209,7 @@ func (x *PutBlobsRequest) String() string {
 func (*PutBlobsRequest) ProtoMessage() {}
 
 func (x *PutBlobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[28]
+	mi := &file_tug_v1_operator_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1856,7 +2222,7 @@ func (x *PutBlobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutBlobsRequest.ProtoReflect.Descriptor instead.
 func (*PutBlobsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{28}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *PutBlobsRequest) GetPart() *BlobPart {
@@ -1875,7 +2241,7 @@ type PutBlobsResponse struct {
 
 func (x *PutBlobsResponse) Reset() {
 	*x = PutBlobsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[29]
+	mi := &file_tug_v1_operator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1887,7 +2253,7 @@ func (x *PutBlobsResponse) String() string {
 func (*PutBlobsResponse) ProtoMessage() {}
 
 func (x *PutBlobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[29]
+	mi := &file_tug_v1_operator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1900,7 +2266,7 @@ func (x *PutBlobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutBlobsResponse.ProtoReflect.Descriptor instead.
 func (*PutBlobsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{29}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{35}
 }
 
 // ServicePlatform is one platform that a service needs an image for.
@@ -1916,7 +2282,7 @@ type ServicePlatform struct {
 
 func (x *ServicePlatform) Reset() {
 	*x = ServicePlatform{}
-	mi := &file_tug_v1_operator_proto_msgTypes[30]
+	mi := &file_tug_v1_operator_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1928,7 +2294,7 @@ func (x *ServicePlatform) String() string {
 func (*ServicePlatform) ProtoMessage() {}
 
 func (x *ServicePlatform) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[30]
+	mi := &file_tug_v1_operator_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1941,7 +2307,7 @@ func (x *ServicePlatform) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServicePlatform.ProtoReflect.Descriptor instead.
 func (*ServicePlatform) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{30}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ServicePlatform) GetService() string {
@@ -1973,7 +2339,7 @@ type SetSecretsRequest struct {
 
 func (x *SetSecretsRequest) Reset() {
 	*x = SetSecretsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[31]
+	mi := &file_tug_v1_operator_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1985,7 +2351,7 @@ func (x *SetSecretsRequest) String() string {
 func (*SetSecretsRequest) ProtoMessage() {}
 
 func (x *SetSecretsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[31]
+	mi := &file_tug_v1_operator_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1998,7 +2364,7 @@ func (x *SetSecretsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretsRequest.ProtoReflect.Descriptor instead.
 func (*SetSecretsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{31}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *SetSecretsRequest) GetProject() string {
@@ -2035,7 +2401,7 @@ type SetSecretsResponse struct {
 
 func (x *SetSecretsResponse) Reset() {
 	*x = SetSecretsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[32]
+	mi := &file_tug_v1_operator_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2047,7 +2413,7 @@ func (x *SetSecretsResponse) String() string {
 func (*SetSecretsResponse) ProtoMessage() {}
 
 func (x *SetSecretsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[32]
+	mi := &file_tug_v1_operator_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2060,7 +2426,7 @@ func (x *SetSecretsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretsResponse.ProtoReflect.Descriptor instead.
 func (*SetSecretsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{32}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SetSecretsResponse) GetSecrets() []*SecretStatus {
@@ -2094,7 +2460,7 @@ type SecretStatus struct {
 
 func (x *SecretStatus) Reset() {
 	*x = SecretStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[33]
+	mi := &file_tug_v1_operator_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2106,7 +2472,7 @@ func (x *SecretStatus) String() string {
 func (*SecretStatus) ProtoMessage() {}
 
 func (x *SecretStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[33]
+	mi := &file_tug_v1_operator_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2119,7 +2485,7 @@ func (x *SecretStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretStatus.ProtoReflect.Descriptor instead.
 func (*SecretStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{33}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *SecretStatus) GetName() string {
@@ -2161,7 +2527,7 @@ type ListSecretsRequest struct {
 
 func (x *ListSecretsRequest) Reset() {
 	*x = ListSecretsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[34]
+	mi := &file_tug_v1_operator_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2173,7 +2539,7 @@ func (x *ListSecretsRequest) String() string {
 func (*ListSecretsRequest) ProtoMessage() {}
 
 func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[34]
+	mi := &file_tug_v1_operator_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2186,7 +2552,7 @@ func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretsRequest.ProtoReflect.Descriptor instead.
 func (*ListSecretsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{34}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListSecretsRequest) GetProject() string {
@@ -2207,7 +2573,7 @@ type ListSecretsResponse struct {
 
 func (x *ListSecretsResponse) Reset() {
 	*x = ListSecretsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[35]
+	mi := &file_tug_v1_operator_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2219,7 +2585,7 @@ func (x *ListSecretsResponse) String() string {
 func (*ListSecretsResponse) ProtoMessage() {}
 
 func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[35]
+	mi := &file_tug_v1_operator_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2232,7 +2598,7 @@ func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretsResponse.ProtoReflect.Descriptor instead.
 func (*ListSecretsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{35}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListSecretsResponse) GetSecrets() []*SecretStatus {
@@ -2255,7 +2621,7 @@ type RemoveSecretRequest struct {
 
 func (x *RemoveSecretRequest) Reset() {
 	*x = RemoveSecretRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[36]
+	mi := &file_tug_v1_operator_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2267,7 +2633,7 @@ func (x *RemoveSecretRequest) String() string {
 func (*RemoveSecretRequest) ProtoMessage() {}
 
 func (x *RemoveSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[36]
+	mi := &file_tug_v1_operator_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2280,7 +2646,7 @@ func (x *RemoveSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSecretRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSecretRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{36}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RemoveSecretRequest) GetProject() string {
@@ -2306,7 +2672,7 @@ type RemoveSecretResponse struct {
 
 func (x *RemoveSecretResponse) Reset() {
 	*x = RemoveSecretResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[37]
+	mi := &file_tug_v1_operator_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2318,7 +2684,7 @@ func (x *RemoveSecretResponse) String() string {
 func (*RemoveSecretResponse) ProtoMessage() {}
 
 func (x *RemoveSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[37]
+	mi := &file_tug_v1_operator_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2331,7 +2697,7 @@ func (x *RemoveSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSecretResponse.ProtoReflect.Descriptor instead.
 func (*RemoveSecretResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{37}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{43}
 }
 
 // SetLoginRequest carries a login.
@@ -2345,7 +2711,7 @@ type SetLoginRequest struct {
 
 func (x *SetLoginRequest) Reset() {
 	*x = SetLoginRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[38]
+	mi := &file_tug_v1_operator_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2357,7 +2723,7 @@ func (x *SetLoginRequest) String() string {
 func (*SetLoginRequest) ProtoMessage() {}
 
 func (x *SetLoginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[38]
+	mi := &file_tug_v1_operator_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2370,7 +2736,7 @@ func (x *SetLoginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLoginRequest.ProtoReflect.Descriptor instead.
 func (*SetLoginRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{38}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *SetLoginRequest) GetLogin() *Login {
@@ -2389,7 +2755,7 @@ type SetLoginResponse struct {
 
 func (x *SetLoginResponse) Reset() {
 	*x = SetLoginResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[39]
+	mi := &file_tug_v1_operator_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2401,7 +2767,7 @@ func (x *SetLoginResponse) String() string {
 func (*SetLoginResponse) ProtoMessage() {}
 
 func (x *SetLoginResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[39]
+	mi := &file_tug_v1_operator_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2414,7 +2780,7 @@ func (x *SetLoginResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLoginResponse.ProtoReflect.Descriptor instead.
 func (*SetLoginResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{39}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{45}
 }
 
 // ListLoginsRequest has no options.
@@ -2426,7 +2792,7 @@ type ListLoginsRequest struct {
 
 func (x *ListLoginsRequest) Reset() {
 	*x = ListLoginsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[40]
+	mi := &file_tug_v1_operator_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2438,7 +2804,7 @@ func (x *ListLoginsRequest) String() string {
 func (*ListLoginsRequest) ProtoMessage() {}
 
 func (x *ListLoginsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[40]
+	mi := &file_tug_v1_operator_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2451,7 +2817,7 @@ func (x *ListLoginsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLoginsRequest.ProtoReflect.Descriptor instead.
 func (*ListLoginsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{40}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{46}
 }
 
 // ListLoginsResponse describes the stored logins.
@@ -2465,7 +2831,7 @@ type ListLoginsResponse struct {
 
 func (x *ListLoginsResponse) Reset() {
 	*x = ListLoginsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[41]
+	mi := &file_tug_v1_operator_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2477,7 +2843,7 @@ func (x *ListLoginsResponse) String() string {
 func (*ListLoginsResponse) ProtoMessage() {}
 
 func (x *ListLoginsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[41]
+	mi := &file_tug_v1_operator_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2490,7 +2856,7 @@ func (x *ListLoginsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLoginsResponse.ProtoReflect.Descriptor instead.
 func (*ListLoginsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{41}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListLoginsResponse) GetLogins() []*Login {
@@ -2511,7 +2877,7 @@ type RemoveLoginRequest struct {
 
 func (x *RemoveLoginRequest) Reset() {
 	*x = RemoveLoginRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[42]
+	mi := &file_tug_v1_operator_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2523,7 +2889,7 @@ func (x *RemoveLoginRequest) String() string {
 func (*RemoveLoginRequest) ProtoMessage() {}
 
 func (x *RemoveLoginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[42]
+	mi := &file_tug_v1_operator_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2536,7 +2902,7 @@ func (x *RemoveLoginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveLoginRequest.ProtoReflect.Descriptor instead.
 func (*RemoveLoginRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{42}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RemoveLoginRequest) GetRegistry() string {
@@ -2555,7 +2921,7 @@ type RemoveLoginResponse struct {
 
 func (x *RemoveLoginResponse) Reset() {
 	*x = RemoveLoginResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[43]
+	mi := &file_tug_v1_operator_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2567,7 +2933,7 @@ func (x *RemoveLoginResponse) String() string {
 func (*RemoveLoginResponse) ProtoMessage() {}
 
 func (x *RemoveLoginResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[43]
+	mi := &file_tug_v1_operator_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2580,7 +2946,7 @@ func (x *RemoveLoginResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveLoginResponse.ProtoReflect.Descriptor instead.
 func (*RemoveLoginResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{43}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{49}
 }
 
 var File_tug_v1_operator_proto protoreflect.FileDescriptor
@@ -2608,7 +2974,28 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"Z\n" +
 	"\x10RollbackResponse\x12.\n" +
 	"\x06deploy\x18\x01 \x01(\v2\x16.tug.v1.DeployResponseR\x06deploy\x12\x16\n" +
-	"\x06target\x18\x02 \x01(\x04R\x06target\"/\n" +
+	"\x06target\x18\x02 \x01(\x04R\x06target\"\x92\x02\n" +
+	"\fScaleRequest\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x12>\n" +
+	"\breplicas\x18\x02 \x03(\v2\".tug.v1.ScaleRequest.ReplicasEntryR\breplicas\x123\n" +
+	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x1a;\n" +
+	"\rReplicasEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"?\n" +
+	"\rScaleResponse\x12.\n" +
+	"\x06deploy\x18\x01 \x01(\v2\x16.tug.v1.DeployResponseR\x06deploy\"\xb3\x01\n" +
+	"\x0eRestartRequest\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x12\x1a\n" +
+	"\bservices\x18\x02 \x03(\tR\bservices\x123\n" +
+	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\"A\n" +
+	"\x0fRestartResponse\x12.\n" +
+	"\x06deploy\x18\x01 \x01(\v2\x16.tug.v1.DeployResponseR\x06deploy\"/\n" +
 	"\x13ListReleasesRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\"C\n" +
 	"\x14ListReleasesResponse\x12+\n" +
@@ -2626,7 +3013,12 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x13ListProjectsRequest\"k\n" +
 	"\x14ListProjectsResponse\x121\n" +
 	"\bprojects\x18\x01 \x03(\v2\x15.tug.v1.ProjectStatusR\bprojects\x12 \n" +
-	"\x04held\x18\x02 \x03(\v2\f.tug.v1.HeldR\x04held\"\xc9\x02\n" +
+	"\x04held\x18\x02 \x03(\v2\f.tug.v1.HeldR\x04held\"0\n" +
+	"\x14WatchProjectsRequest\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\"l\n" +
+	"\x15WatchProjectsResponse\x121\n" +
+	"\bprojects\x18\x01 \x03(\v2\x15.tug.v1.ProjectStatusR\bprojects\x12 \n" +
+	"\x04held\x18\x02 \x03(\v2\f.tug.v1.HeldR\x04held\"\xee\x02\n" +
 	"\rProjectStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\arelease\x18\x02 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x121\n" +
@@ -2636,7 +3028,8 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x04pins\x18\x05 \x03(\v2\v.tug.v1.PinR\x04pins\x12\x18\n" +
 	"\aremoved\x18\x06 \x01(\bR\aremoved\x12+\n" +
 	"\x06routes\x18\a \x03(\v2\x13.tug.v1.RouteStatusR\x06routes\x12=\n" +
-	"\fcertificates\x18\b \x03(\v2\x19.tug.v1.CertificateStatusR\fcertificates\"\xa3\x01\n" +
+	"\fcertificates\x18\b \x03(\v2\x19.tug.v1.CertificateStatusR\fcertificates\x12#\n" +
+	"\ridle_services\x18\t \x03(\tR\fidleServices\"\xa3\x01\n" +
 	"\vRouteStatus\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12\x14\n" +
@@ -2750,18 +3143,21 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x06logins\x18\x01 \x03(\v2\r.tug.v1.LoginR\x06logins\"0\n" +
 	"\x12RemoveLoginRequest\x12\x1a\n" +
 	"\bregistry\x18\x01 \x01(\tR\bregistry\"\x15\n" +
-	"\x13RemoveLoginResponse2\xf9\x0e\n" +
+	"\x13RemoveLoginResponse2\xbb\x10\n" +
 	"\x0fOperatorService\x127\n" +
 	"\x06Deploy\x12\x15.tug.v1.DeployRequest\x1a\x16.tug.v1.DeployResponse\x12@\n" +
 	"\tGetInputs\x12\x18.tug.v1.GetInputsRequest\x1a\x19.tug.v1.GetInputsResponse\x12U\n" +
 	"\x10FindMissingBlobs\x12\x1f.tug.v1.FindMissingBlobsRequest\x1a .tug.v1.FindMissingBlobsResponse\x12?\n" +
 	"\bPutBlobs\x12\x17.tug.v1.PutBlobsRequest\x1a\x18.tug.v1.PutBlobsResponse(\x01\x12=\n" +
-	"\bRollback\x12\x17.tug.v1.RollbackRequest\x1a\x18.tug.v1.RollbackResponse\x12I\n" +
+	"\bRollback\x12\x17.tug.v1.RollbackRequest\x1a\x18.tug.v1.RollbackResponse\x124\n" +
+	"\x05Scale\x12\x14.tug.v1.ScaleRequest\x1a\x15.tug.v1.ScaleResponse\x12:\n" +
+	"\aRestart\x12\x16.tug.v1.RestartRequest\x1a\x17.tug.v1.RestartResponse\x12I\n" +
 	"\fListReleases\x12\x1b.tug.v1.ListReleasesRequest\x1a\x1c.tug.v1.ListReleasesResponse\x12K\n" +
 	"\fWatchRelease\x12\x1b.tug.v1.WatchReleaseRequest\x1a\x1c.tug.v1.WatchReleaseResponse0\x01\x12C\n" +
 	"\n" +
 	"GetProject\x12\x19.tug.v1.GetProjectRequest\x1a\x1a.tug.v1.GetProjectResponse\x12I\n" +
 	"\fListProjects\x12\x1b.tug.v1.ListProjectsRequest\x1a\x1c.tug.v1.ListProjectsResponse\x12N\n" +
+	"\rWatchProjects\x12\x1c.tug.v1.WatchProjectsRequest\x1a\x1d.tug.v1.WatchProjectsResponse0\x01\x12N\n" +
 	"\rRemoveProject\x12\x1c.tug.v1.RemoveProjectRequest\x1a\x1d.tug.v1.RemoveProjectResponse0\x01\x123\n" +
 	"\x04Logs\x12\x13.tug.v1.LogsRequest\x1a\x14.tug.v1.LogsResponse0\x01\x12R\n" +
 	"\x0fCreateNodeToken\x12\x1e.tug.v1.CreateNodeTokenRequest\x1a\x1f.tug.v1.CreateNodeTokenResponse\x12@\n" +
@@ -2797,193 +3193,213 @@ func file_tug_v1_operator_proto_rawDescGZIP() []byte {
 	return file_tug_v1_operator_proto_rawDescData
 }
 
-var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
+var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_tug_v1_operator_proto_goTypes = []any{
 	(*DeployRequest)(nil),            // 0: tug.v1.DeployRequest
 	(*DeployResponse)(nil),           // 1: tug.v1.DeployResponse
 	(*RollbackRequest)(nil),          // 2: tug.v1.RollbackRequest
 	(*RollbackResponse)(nil),         // 3: tug.v1.RollbackResponse
-	(*ListReleasesRequest)(nil),      // 4: tug.v1.ListReleasesRequest
-	(*ListReleasesResponse)(nil),     // 5: tug.v1.ListReleasesResponse
-	(*WatchReleaseRequest)(nil),      // 6: tug.v1.WatchReleaseRequest
-	(*WatchReleaseResponse)(nil),     // 7: tug.v1.WatchReleaseResponse
-	(*GetProjectRequest)(nil),        // 8: tug.v1.GetProjectRequest
-	(*GetProjectResponse)(nil),       // 9: tug.v1.GetProjectResponse
-	(*ListProjectsRequest)(nil),      // 10: tug.v1.ListProjectsRequest
-	(*ListProjectsResponse)(nil),     // 11: tug.v1.ListProjectsResponse
-	(*ProjectStatus)(nil),            // 12: tug.v1.ProjectStatus
-	(*RouteStatus)(nil),              // 13: tug.v1.RouteStatus
-	(*CertificateStatus)(nil),        // 14: tug.v1.CertificateStatus
-	(*ReplicaStatus)(nil),            // 15: tug.v1.ReplicaStatus
-	(*RemoveProjectRequest)(nil),     // 16: tug.v1.RemoveProjectRequest
-	(*RemoveProjectResponse)(nil),    // 17: tug.v1.RemoveProjectResponse
-	(*LogsRequest)(nil),              // 18: tug.v1.LogsRequest
-	(*LogsResponse)(nil),             // 19: tug.v1.LogsResponse
-	(*CreateNodeTokenRequest)(nil),   // 20: tug.v1.CreateNodeTokenRequest
-	(*CreateNodeTokenResponse)(nil),  // 21: tug.v1.CreateNodeTokenResponse
-	(*ListNodesRequest)(nil),         // 22: tug.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),        // 23: tug.v1.ListNodesResponse
-	(*GetInputsRequest)(nil),         // 24: tug.v1.GetInputsRequest
-	(*GetInputsResponse)(nil),        // 25: tug.v1.GetInputsResponse
-	(*FindMissingBlobsRequest)(nil),  // 26: tug.v1.FindMissingBlobsRequest
-	(*FindMissingBlobsResponse)(nil), // 27: tug.v1.FindMissingBlobsResponse
-	(*PutBlobsRequest)(nil),          // 28: tug.v1.PutBlobsRequest
-	(*PutBlobsResponse)(nil),         // 29: tug.v1.PutBlobsResponse
-	(*ServicePlatform)(nil),          // 30: tug.v1.ServicePlatform
-	(*SetSecretsRequest)(nil),        // 31: tug.v1.SetSecretsRequest
-	(*SetSecretsResponse)(nil),       // 32: tug.v1.SetSecretsResponse
-	(*SecretStatus)(nil),             // 33: tug.v1.SecretStatus
-	(*ListSecretsRequest)(nil),       // 34: tug.v1.ListSecretsRequest
-	(*ListSecretsResponse)(nil),      // 35: tug.v1.ListSecretsResponse
-	(*RemoveSecretRequest)(nil),      // 36: tug.v1.RemoveSecretRequest
-	(*RemoveSecretResponse)(nil),     // 37: tug.v1.RemoveSecretResponse
-	(*SetLoginRequest)(nil),          // 38: tug.v1.SetLoginRequest
-	(*SetLoginResponse)(nil),         // 39: tug.v1.SetLoginResponse
-	(*ListLoginsRequest)(nil),        // 40: tug.v1.ListLoginsRequest
-	(*ListLoginsResponse)(nil),       // 41: tug.v1.ListLoginsResponse
-	(*RemoveLoginRequest)(nil),       // 42: tug.v1.RemoveLoginRequest
-	(*RemoveLoginResponse)(nil),      // 43: tug.v1.RemoveLoginResponse
-	nil,                              // 44: tug.v1.ListNodesResponse.ReservedEntry
-	nil,                              // 45: tug.v1.GetInputsResponse.PathsEntry
-	nil,                              // 46: tug.v1.SetSecretsRequest.ValuesEntry
-	(*Project)(nil),                  // 47: tug.v1.Project
-	(*durationpb.Duration)(nil),      // 48: google.protobuf.Duration
-	(*Release)(nil),                  // 49: tug.v1.Release
-	(*Change)(nil),                   // 50: tug.v1.Change
-	(*Held)(nil),                     // 51: tug.v1.Held
-	(*Pin)(nil),                      // 52: tug.v1.Pin
-	(*timestamppb.Timestamp)(nil),    // 53: google.protobuf.Timestamp
-	(Phase)(0),                       // 54: tug.v1.Phase
-	(*ContainerStatus)(nil),          // 55: tug.v1.ContainerStatus
-	(*LogsOptions)(nil),              // 56: tug.v1.LogsOptions
-	(*LogLine)(nil),                  // 57: tug.v1.LogLine
-	(*NodeGrant)(nil),                // 58: tug.v1.NodeGrant
-	(*Node)(nil),                     // 59: tug.v1.Node
-	(*Service)(nil),                  // 60: tug.v1.Service
-	(*BlobPart)(nil),                 // 61: tug.v1.BlobPart
-	(*Login)(nil),                    // 62: tug.v1.Login
-	(*Capacity)(nil),                 // 63: tug.v1.Capacity
-	(PathKind)(0),                    // 64: tug.v1.PathKind
-	(*LabelNodeRequest)(nil),         // 65: tug.v1.LabelNodeRequest
-	(*DrainNodeRequest)(nil),         // 66: tug.v1.DrainNodeRequest
-	(*ResumeNodeRequest)(nil),        // 67: tug.v1.ResumeNodeRequest
-	(*RemoveNodeRequest)(nil),        // 68: tug.v1.RemoveNodeRequest
-	(*ListVolumesRequest)(nil),       // 69: tug.v1.ListVolumesRequest
-	(*RemoveVolumeRequest)(nil),      // 70: tug.v1.RemoveVolumeRequest
-	(*ConfirmRestoreRequest)(nil),    // 71: tug.v1.ConfirmRestoreRequest
-	(*BackupRequest)(nil),            // 72: tug.v1.BackupRequest
-	(*LabelNodeResponse)(nil),        // 73: tug.v1.LabelNodeResponse
-	(*DrainNodeResponse)(nil),        // 74: tug.v1.DrainNodeResponse
-	(*ResumeNodeResponse)(nil),       // 75: tug.v1.ResumeNodeResponse
-	(*RemoveNodeResponse)(nil),       // 76: tug.v1.RemoveNodeResponse
-	(*ListVolumesResponse)(nil),      // 77: tug.v1.ListVolumesResponse
-	(*RemoveVolumeResponse)(nil),     // 78: tug.v1.RemoveVolumeResponse
-	(*ConfirmRestoreResponse)(nil),   // 79: tug.v1.ConfirmRestoreResponse
-	(*BackupResponse)(nil),           // 80: tug.v1.BackupResponse
+	(*ScaleRequest)(nil),             // 4: tug.v1.ScaleRequest
+	(*ScaleResponse)(nil),            // 5: tug.v1.ScaleResponse
+	(*RestartRequest)(nil),           // 6: tug.v1.RestartRequest
+	(*RestartResponse)(nil),          // 7: tug.v1.RestartResponse
+	(*ListReleasesRequest)(nil),      // 8: tug.v1.ListReleasesRequest
+	(*ListReleasesResponse)(nil),     // 9: tug.v1.ListReleasesResponse
+	(*WatchReleaseRequest)(nil),      // 10: tug.v1.WatchReleaseRequest
+	(*WatchReleaseResponse)(nil),     // 11: tug.v1.WatchReleaseResponse
+	(*GetProjectRequest)(nil),        // 12: tug.v1.GetProjectRequest
+	(*GetProjectResponse)(nil),       // 13: tug.v1.GetProjectResponse
+	(*ListProjectsRequest)(nil),      // 14: tug.v1.ListProjectsRequest
+	(*ListProjectsResponse)(nil),     // 15: tug.v1.ListProjectsResponse
+	(*WatchProjectsRequest)(nil),     // 16: tug.v1.WatchProjectsRequest
+	(*WatchProjectsResponse)(nil),    // 17: tug.v1.WatchProjectsResponse
+	(*ProjectStatus)(nil),            // 18: tug.v1.ProjectStatus
+	(*RouteStatus)(nil),              // 19: tug.v1.RouteStatus
+	(*CertificateStatus)(nil),        // 20: tug.v1.CertificateStatus
+	(*ReplicaStatus)(nil),            // 21: tug.v1.ReplicaStatus
+	(*RemoveProjectRequest)(nil),     // 22: tug.v1.RemoveProjectRequest
+	(*RemoveProjectResponse)(nil),    // 23: tug.v1.RemoveProjectResponse
+	(*LogsRequest)(nil),              // 24: tug.v1.LogsRequest
+	(*LogsResponse)(nil),             // 25: tug.v1.LogsResponse
+	(*CreateNodeTokenRequest)(nil),   // 26: tug.v1.CreateNodeTokenRequest
+	(*CreateNodeTokenResponse)(nil),  // 27: tug.v1.CreateNodeTokenResponse
+	(*ListNodesRequest)(nil),         // 28: tug.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),        // 29: tug.v1.ListNodesResponse
+	(*GetInputsRequest)(nil),         // 30: tug.v1.GetInputsRequest
+	(*GetInputsResponse)(nil),        // 31: tug.v1.GetInputsResponse
+	(*FindMissingBlobsRequest)(nil),  // 32: tug.v1.FindMissingBlobsRequest
+	(*FindMissingBlobsResponse)(nil), // 33: tug.v1.FindMissingBlobsResponse
+	(*PutBlobsRequest)(nil),          // 34: tug.v1.PutBlobsRequest
+	(*PutBlobsResponse)(nil),         // 35: tug.v1.PutBlobsResponse
+	(*ServicePlatform)(nil),          // 36: tug.v1.ServicePlatform
+	(*SetSecretsRequest)(nil),        // 37: tug.v1.SetSecretsRequest
+	(*SetSecretsResponse)(nil),       // 38: tug.v1.SetSecretsResponse
+	(*SecretStatus)(nil),             // 39: tug.v1.SecretStatus
+	(*ListSecretsRequest)(nil),       // 40: tug.v1.ListSecretsRequest
+	(*ListSecretsResponse)(nil),      // 41: tug.v1.ListSecretsResponse
+	(*RemoveSecretRequest)(nil),      // 42: tug.v1.RemoveSecretRequest
+	(*RemoveSecretResponse)(nil),     // 43: tug.v1.RemoveSecretResponse
+	(*SetLoginRequest)(nil),          // 44: tug.v1.SetLoginRequest
+	(*SetLoginResponse)(nil),         // 45: tug.v1.SetLoginResponse
+	(*ListLoginsRequest)(nil),        // 46: tug.v1.ListLoginsRequest
+	(*ListLoginsResponse)(nil),       // 47: tug.v1.ListLoginsResponse
+	(*RemoveLoginRequest)(nil),       // 48: tug.v1.RemoveLoginRequest
+	(*RemoveLoginResponse)(nil),      // 49: tug.v1.RemoveLoginResponse
+	nil,                              // 50: tug.v1.ScaleRequest.ReplicasEntry
+	nil,                              // 51: tug.v1.ListNodesResponse.ReservedEntry
+	nil,                              // 52: tug.v1.GetInputsResponse.PathsEntry
+	nil,                              // 53: tug.v1.SetSecretsRequest.ValuesEntry
+	(*Project)(nil),                  // 54: tug.v1.Project
+	(*durationpb.Duration)(nil),      // 55: google.protobuf.Duration
+	(*Release)(nil),                  // 56: tug.v1.Release
+	(*Change)(nil),                   // 57: tug.v1.Change
+	(*Held)(nil),                     // 58: tug.v1.Held
+	(*Pin)(nil),                      // 59: tug.v1.Pin
+	(*timestamppb.Timestamp)(nil),    // 60: google.protobuf.Timestamp
+	(Phase)(0),                       // 61: tug.v1.Phase
+	(*ContainerStatus)(nil),          // 62: tug.v1.ContainerStatus
+	(*LogsOptions)(nil),              // 63: tug.v1.LogsOptions
+	(*LogLine)(nil),                  // 64: tug.v1.LogLine
+	(*NodeGrant)(nil),                // 65: tug.v1.NodeGrant
+	(*Node)(nil),                     // 66: tug.v1.Node
+	(*Service)(nil),                  // 67: tug.v1.Service
+	(*BlobPart)(nil),                 // 68: tug.v1.BlobPart
+	(*Login)(nil),                    // 69: tug.v1.Login
+	(*Capacity)(nil),                 // 70: tug.v1.Capacity
+	(PathKind)(0),                    // 71: tug.v1.PathKind
+	(*LabelNodeRequest)(nil),         // 72: tug.v1.LabelNodeRequest
+	(*DrainNodeRequest)(nil),         // 73: tug.v1.DrainNodeRequest
+	(*ResumeNodeRequest)(nil),        // 74: tug.v1.ResumeNodeRequest
+	(*RemoveNodeRequest)(nil),        // 75: tug.v1.RemoveNodeRequest
+	(*ListVolumesRequest)(nil),       // 76: tug.v1.ListVolumesRequest
+	(*RemoveVolumeRequest)(nil),      // 77: tug.v1.RemoveVolumeRequest
+	(*ConfirmRestoreRequest)(nil),    // 78: tug.v1.ConfirmRestoreRequest
+	(*BackupRequest)(nil),            // 79: tug.v1.BackupRequest
+	(*LabelNodeResponse)(nil),        // 80: tug.v1.LabelNodeResponse
+	(*DrainNodeResponse)(nil),        // 81: tug.v1.DrainNodeResponse
+	(*ResumeNodeResponse)(nil),       // 82: tug.v1.ResumeNodeResponse
+	(*RemoveNodeResponse)(nil),       // 83: tug.v1.RemoveNodeResponse
+	(*ListVolumesResponse)(nil),      // 84: tug.v1.ListVolumesResponse
+	(*RemoveVolumeResponse)(nil),     // 85: tug.v1.RemoveVolumeResponse
+	(*ConfirmRestoreResponse)(nil),   // 86: tug.v1.ConfirmRestoreResponse
+	(*BackupResponse)(nil),           // 87: tug.v1.BackupResponse
 }
 var file_tug_v1_operator_proto_depIdxs = []int32{
-	47, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
-	48, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
-	49, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
-	50, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
-	30, // 4: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
-	48, // 5: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
+	54, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
+	55, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
+	56, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
+	57, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
+	36, // 4: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
+	55, // 5: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 6: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
-	49, // 7: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
-	49, // 8: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
-	12, // 9: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
-	12, // 10: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
-	12, // 11: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	51, // 12: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
-	49, // 13: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
-	15, // 14: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
-	52, // 15: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
-	13, // 16: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
-	14, // 17: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
-	53, // 18: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
-	53, // 19: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
-	54, // 20: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	55, // 21: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	52, // 22: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	56, // 23: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	57, // 24: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	48, // 25: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	58, // 26: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	53, // 27: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	59, // 28: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
-	44, // 29: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
-	45, // 30: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
-	60, // 31: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
-	61, // 32: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
-	46, // 33: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
-	48, // 34: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
-	33, // 35: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	1,  // 36: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
-	53, // 37: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
-	33, // 38: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	62, // 39: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
-	62, // 40: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
-	63, // 41: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
-	64, // 42: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	0,  // 43: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	24, // 44: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
-	26, // 45: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	28, // 46: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	2,  // 47: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	4,  // 48: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	6,  // 49: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	8,  // 50: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	10, // 51: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	16, // 52: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	18, // 53: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	20, // 54: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	22, // 55: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	65, // 56: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
-	66, // 57: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
-	67, // 58: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
-	68, // 59: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
-	69, // 60: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
-	70, // 61: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
-	71, // 62: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
-	72, // 63: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
-	31, // 64: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
-	34, // 65: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
-	36, // 66: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
-	38, // 67: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
-	40, // 68: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
-	42, // 69: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
-	1,  // 70: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	25, // 71: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
-	27, // 72: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	29, // 73: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	3,  // 74: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	5,  // 75: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	7,  // 76: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	9,  // 77: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	11, // 78: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	17, // 79: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	19, // 80: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	21, // 81: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	23, // 82: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	73, // 83: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
-	74, // 84: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
-	75, // 85: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
-	76, // 86: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
-	77, // 87: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
-	78, // 88: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
-	79, // 89: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
-	80, // 90: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
-	32, // 91: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
-	35, // 92: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
-	37, // 93: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
-	39, // 94: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
-	41, // 95: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
-	43, // 96: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
-	70, // [70:97] is the sub-list for method output_type
-	43, // [43:70] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	50, // 7: tug.v1.ScaleRequest.replicas:type_name -> tug.v1.ScaleRequest.ReplicasEntry
+	55, // 8: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 9: tug.v1.ScaleResponse.deploy:type_name -> tug.v1.DeployResponse
+	55, // 10: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 11: tug.v1.RestartResponse.deploy:type_name -> tug.v1.DeployResponse
+	56, // 12: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
+	56, // 13: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
+	18, // 14: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
+	18, // 15: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
+	18, // 16: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
+	58, // 17: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
+	18, // 18: tug.v1.WatchProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
+	58, // 19: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
+	56, // 20: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
+	21, // 21: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
+	59, // 22: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
+	19, // 23: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
+	20, // 24: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
+	60, // 25: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
+	60, // 26: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
+	61, // 27: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	62, // 28: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	59, // 29: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	63, // 30: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	64, // 31: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	55, // 32: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	65, // 33: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	60, // 34: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	66, // 35: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	51, // 36: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
+	52, // 37: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
+	67, // 38: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
+	68, // 39: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	53, // 40: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
+	55, // 41: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	39, // 42: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,  // 43: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	60, // 44: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	39, // 45: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	69, // 46: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	69, // 47: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	70, // 48: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
+	71, // 49: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	0,  // 50: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	30, // 51: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	32, // 52: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	34, // 53: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	2,  // 54: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	4,  // 55: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
+	6,  // 56: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
+	8,  // 57: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	10, // 58: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	12, // 59: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	14, // 60: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	16, // 61: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
+	22, // 62: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	24, // 63: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	26, // 64: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	28, // 65: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	72, // 66: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
+	73, // 67: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
+	74, // 68: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
+	75, // 69: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
+	76, // 70: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
+	77, // 71: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
+	78, // 72: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
+	79, // 73: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
+	37, // 74: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	40, // 75: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	42, // 76: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	44, // 77: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	46, // 78: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	48, // 79: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,  // 80: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	31, // 81: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	33, // 82: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	35, // 83: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	3,  // 84: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	5,  // 85: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
+	7,  // 86: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
+	9,  // 87: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	11, // 88: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	13, // 89: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	15, // 90: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	17, // 91: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
+	23, // 92: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	25, // 93: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	27, // 94: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	29, // 95: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	80, // 96: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
+	81, // 97: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
+	82, // 98: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
+	83, // 99: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
+	84, // 100: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
+	85, // 101: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
+	86, // 102: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
+	87, // 103: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
+	38, // 104: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	41, // 105: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	43, // 106: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	45, // 107: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	47, // 108: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	49, // 109: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	80, // [80:110] is the sub-list for method output_type
+	50, // [50:80] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }
@@ -3006,7 +3422,7 @@ func file_tug_v1_operator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_operator_proto_rawDesc), len(file_tug_v1_operator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   47,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

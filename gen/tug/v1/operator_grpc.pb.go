@@ -26,10 +26,13 @@ const (
 	OperatorService_FindMissingBlobs_FullMethodName = "/tug.v1.OperatorService/FindMissingBlobs"
 	OperatorService_PutBlobs_FullMethodName         = "/tug.v1.OperatorService/PutBlobs"
 	OperatorService_Rollback_FullMethodName         = "/tug.v1.OperatorService/Rollback"
+	OperatorService_Scale_FullMethodName            = "/tug.v1.OperatorService/Scale"
+	OperatorService_Restart_FullMethodName          = "/tug.v1.OperatorService/Restart"
 	OperatorService_ListReleases_FullMethodName     = "/tug.v1.OperatorService/ListReleases"
 	OperatorService_WatchRelease_FullMethodName     = "/tug.v1.OperatorService/WatchRelease"
 	OperatorService_GetProject_FullMethodName       = "/tug.v1.OperatorService/GetProject"
 	OperatorService_ListProjects_FullMethodName     = "/tug.v1.OperatorService/ListProjects"
+	OperatorService_WatchProjects_FullMethodName    = "/tug.v1.OperatorService/WatchProjects"
 	OperatorService_RemoveProject_FullMethodName    = "/tug.v1.OperatorService/RemoveProject"
 	OperatorService_Logs_FullMethodName             = "/tug.v1.OperatorService/Logs"
 	OperatorService_CreateNodeToken_FullMethodName  = "/tug.v1.OperatorService/CreateNodeToken"
@@ -69,6 +72,10 @@ type OperatorServiceClient interface {
 	PutBlobs(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[PutBlobsRequest, PutBlobsResponse], error)
 	// Rollback deploys the project of an earlier release, as a new release.
 	Rollback(ctx context.Context, in *RollbackRequest, opts ...grpc.CallOption) (*RollbackResponse, error)
+	// Scale releases what runs with other replica counts. No image is looked up, and no run-once service runs.
+	Scale(ctx context.Context, in *ScaleRequest, opts ...grpc.CallOption) (*ScaleResponse, error)
+	// Restart releases what runs with new containers for some services, and likewise changes nothing else.
+	Restart(ctx context.Context, in *RestartRequest, opts ...grpc.CallOption) (*RestartResponse, error)
 	// ListReleases returns the releases that a project remembers.
 	ListReleases(ctx context.Context, in *ListReleasesRequest, opts ...grpc.CallOption) (*ListReleasesResponse, error)
 	// WatchRelease sends a release and its project now and at every change, and
@@ -78,6 +85,8 @@ type OperatorServiceClient interface {
 	GetProject(ctx context.Context, in *GetProjectRequest, opts ...grpc.CallOption) (*GetProjectResponse, error)
 	// ListProjects describes every project.
 	ListProjects(ctx context.Context, in *ListProjectsRequest, opts ...grpc.CallOption) (*ListProjectsResponse, error)
+	// WatchProjects describes one project, or all, now and after every change.
+	WatchProjects(ctx context.Context, in *WatchProjectsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchProjectsResponse], error)
 	// RemoveProject records a project's removal, says what it still waits for,
 	// and ends when the nodes have done it. The removal goes on without the caller.
 	RemoveProject(ctx context.Context, in *RemoveProjectRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RemoveProjectResponse], error)
@@ -180,6 +189,26 @@ func (c *operatorServiceClient) Rollback(ctx context.Context, in *RollbackReques
 	return out, nil
 }
 
+func (c *operatorServiceClient) Scale(ctx context.Context, in *ScaleRequest, opts ...grpc.CallOption) (*ScaleResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ScaleResponse)
+	err := c.cc.Invoke(ctx, OperatorService_Scale_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) Restart(ctx context.Context, in *RestartRequest, opts ...grpc.CallOption) (*RestartResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RestartResponse)
+	err := c.cc.Invoke(ctx, OperatorService_Restart_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *operatorServiceClient) ListReleases(ctx context.Context, in *ListReleasesRequest, opts ...grpc.CallOption) (*ListReleasesResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListReleasesResponse)
@@ -229,9 +258,28 @@ func (c *operatorServiceClient) ListProjects(ctx context.Context, in *ListProjec
 	return out, nil
 }
 
+func (c *operatorServiceClient) WatchProjects(ctx context.Context, in *WatchProjectsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchProjectsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[2], OperatorService_WatchProjects_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchProjectsRequest, WatchProjectsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OperatorService_WatchProjectsClient = grpc.ServerStreamingClient[WatchProjectsResponse]
+
 func (c *operatorServiceClient) RemoveProject(ctx context.Context, in *RemoveProjectRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RemoveProjectResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[2], OperatorService_RemoveProject_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[3], OperatorService_RemoveProject_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -250,7 +298,7 @@ type OperatorService_RemoveProjectClient = grpc.ServerStreamingClient[RemoveProj
 
 func (c *operatorServiceClient) Logs(ctx context.Context, in *LogsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[LogsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[3], OperatorService_Logs_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[4], OperatorService_Logs_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -299,7 +347,7 @@ func (c *operatorServiceClient) LabelNode(ctx context.Context, in *LabelNodeRequ
 
 func (c *operatorServiceClient) DrainNode(ctx context.Context, in *DrainNodeRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DrainNodeResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[4], OperatorService_DrainNode_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[5], OperatorService_DrainNode_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -368,7 +416,7 @@ func (c *operatorServiceClient) ConfirmRestore(ctx context.Context, in *ConfirmR
 
 func (c *operatorServiceClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[5], OperatorService_Backup_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[6], OperatorService_Backup_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -464,6 +512,10 @@ type OperatorServiceServer interface {
 	PutBlobs(grpc.ClientStreamingServer[PutBlobsRequest, PutBlobsResponse]) error
 	// Rollback deploys the project of an earlier release, as a new release.
 	Rollback(context.Context, *RollbackRequest) (*RollbackResponse, error)
+	// Scale releases what runs with other replica counts. No image is looked up, and no run-once service runs.
+	Scale(context.Context, *ScaleRequest) (*ScaleResponse, error)
+	// Restart releases what runs with new containers for some services, and likewise changes nothing else.
+	Restart(context.Context, *RestartRequest) (*RestartResponse, error)
 	// ListReleases returns the releases that a project remembers.
 	ListReleases(context.Context, *ListReleasesRequest) (*ListReleasesResponse, error)
 	// WatchRelease sends a release and its project now and at every change, and
@@ -473,6 +525,8 @@ type OperatorServiceServer interface {
 	GetProject(context.Context, *GetProjectRequest) (*GetProjectResponse, error)
 	// ListProjects describes every project.
 	ListProjects(context.Context, *ListProjectsRequest) (*ListProjectsResponse, error)
+	// WatchProjects describes one project, or all, now and after every change.
+	WatchProjects(*WatchProjectsRequest, grpc.ServerStreamingServer[WatchProjectsResponse]) error
 	// RemoveProject records a project's removal, says what it still waits for,
 	// and ends when the nodes have done it. The removal goes on without the caller.
 	RemoveProject(*RemoveProjectRequest, grpc.ServerStreamingServer[RemoveProjectResponse]) error
@@ -537,6 +591,12 @@ func (UnimplementedOperatorServiceServer) PutBlobs(grpc.ClientStreamingServer[Pu
 func (UnimplementedOperatorServiceServer) Rollback(context.Context, *RollbackRequest) (*RollbackResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Rollback not implemented")
 }
+func (UnimplementedOperatorServiceServer) Scale(context.Context, *ScaleRequest) (*ScaleResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Scale not implemented")
+}
+func (UnimplementedOperatorServiceServer) Restart(context.Context, *RestartRequest) (*RestartResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Restart not implemented")
+}
 func (UnimplementedOperatorServiceServer) ListReleases(context.Context, *ListReleasesRequest) (*ListReleasesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListReleases not implemented")
 }
@@ -548,6 +608,9 @@ func (UnimplementedOperatorServiceServer) GetProject(context.Context, *GetProjec
 }
 func (UnimplementedOperatorServiceServer) ListProjects(context.Context, *ListProjectsRequest) (*ListProjectsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListProjects not implemented")
+}
+func (UnimplementedOperatorServiceServer) WatchProjects(*WatchProjectsRequest, grpc.ServerStreamingServer[WatchProjectsResponse]) error {
+	return status.Error(codes.Unimplemented, "method WatchProjects not implemented")
 }
 func (UnimplementedOperatorServiceServer) RemoveProject(*RemoveProjectRequest, grpc.ServerStreamingServer[RemoveProjectResponse]) error {
 	return status.Error(codes.Unimplemented, "method RemoveProject not implemented")
@@ -703,6 +766,42 @@ func _OperatorService_Rollback_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _OperatorService_Scale_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ScaleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).Scale(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_Scale_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).Scale(ctx, req.(*ScaleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_Restart_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RestartRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).Restart(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_Restart_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).Restart(ctx, req.(*RestartRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _OperatorService_ListReleases_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListReleasesRequest)
 	if err := dec(in); err != nil {
@@ -767,6 +866,17 @@ func _OperatorService_ListProjects_Handler(srv interface{}, ctx context.Context,
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _OperatorService_WatchProjects_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchProjectsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(OperatorServiceServer).WatchProjects(m, &grpc.GenericServerStream[WatchProjectsRequest, WatchProjectsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OperatorService_WatchProjectsServer = grpc.ServerStreamingServer[WatchProjectsResponse]
 
 func _OperatorService_RemoveProject_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(RemoveProjectRequest)
@@ -1088,6 +1198,14 @@ var OperatorService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _OperatorService_Rollback_Handler,
 		},
 		{
+			MethodName: "Scale",
+			Handler:    _OperatorService_Scale_Handler,
+		},
+		{
+			MethodName: "Restart",
+			Handler:    _OperatorService_Restart_Handler,
+		},
+		{
 			MethodName: "ListReleases",
 			Handler:    _OperatorService_ListReleases_Handler,
 		},
@@ -1165,6 +1283,11 @@ var OperatorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "WatchRelease",
 			Handler:       _OperatorService_WatchRelease_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "WatchProjects",
+			Handler:       _OperatorService_WatchProjects_Handler,
 			ServerStreams: true,
 		},
 		{

@@ -192,7 +192,15 @@ type Release struct {
 	// The services that it set out to change, in name order.
 	Changed []string `protobuf:"bytes,13,rep,name=changed,proto3" json:"changed,omitempty"`
 	// The digests to which its images were pinned when it succeeded, by service.
-	ImageDigests  map[string]string `protobuf:"bytes,14,rep,name=image_digests,json=imageDigests,proto3" json:"image_digests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	ImageDigests map[string]string `protobuf:"bytes,14,rep,name=image_digests,json=imageDigests,proto3" json:"image_digests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The replica counts that it sets, by service, if it comes from `tugctl scale`.
+	Scaled map[string]uint32 `protobuf:"bytes,15,rep,name=scaled,proto3" json:"scaled,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The services that it gives new containers, in name order, if it comes from `tugctl restart`.
+	Restarted []string `protobuf:"bytes,16,rep,name=restarted,proto3" json:"restarted,omitempty"`
+	// The request_id of that scale or restart.
+	RequestId string `protobuf:"bytes,17,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The names of the secrets that it rolls out, in order, if it comes from `tugctl secret set`.
+	NewSecrets    []string `protobuf:"bytes,18,rep,name=new_secrets,json=newSecrets,proto3" json:"new_secrets,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -321,6 +329,34 @@ func (x *Release) GetChanged() []string {
 func (x *Release) GetImageDigests() map[string]string {
 	if x != nil {
 		return x.ImageDigests
+	}
+	return nil
+}
+
+func (x *Release) GetScaled() map[string]uint32 {
+	if x != nil {
+		return x.Scaled
+	}
+	return nil
+}
+
+func (x *Release) GetRestarted() []string {
+	if x != nil {
+		return x.Restarted
+	}
+	return nil
+}
+
+func (x *Release) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *Release) GetNewSecrets() []string {
+	if x != nil {
+		return x.NewSecrets
 	}
 	return nil
 }
@@ -520,7 +556,7 @@ var File_tug_v1_release_proto protoreflect.FileDescriptor
 
 const file_tug_v1_release_proto_rawDesc = "" +
 	"\n" +
-	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/plan.proto\"\xad\x06\n" +
+	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/plan.proto\"\xfb\a\n" +
 	"\aRelease\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12*\n" +
@@ -539,7 +575,13 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"\x0erolled_back_by\x18\v \x01(\x04R\frolledBackBy\x12:\n" +
 	"\timage_ids\x18\f \x03(\v2\x1d.tug.v1.Release.ImageIdsEntryR\bimageIds\x12\x18\n" +
 	"\achanged\x18\r \x03(\tR\achanged\x12F\n" +
-	"\rimage_digests\x18\x0e \x03(\v2!.tug.v1.Release.ImageDigestsEntryR\fimageDigests\x1a9\n" +
+	"\rimage_digests\x18\x0e \x03(\v2!.tug.v1.Release.ImageDigestsEntryR\fimageDigests\x123\n" +
+	"\x06scaled\x18\x0f \x03(\v2\x1b.tug.v1.Release.ScaledEntryR\x06scaled\x12\x1c\n" +
+	"\trestarted\x18\x10 \x03(\tR\trestarted\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x11 \x01(\tR\trequestId\x12\x1f\n" +
+	"\vnew_secrets\x18\x12 \x03(\tR\n" +
+	"newSecrets\x1a9\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
@@ -548,7 +590,10 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
 	"\x11ImageDigestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa7\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
+	"\vScaledEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xa7\x01\n" +
 	"\aFailure\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12/\n" +
@@ -596,7 +641,7 @@ func file_tug_v1_release_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_release_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_tug_v1_release_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_tug_v1_release_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_tug_v1_release_proto_goTypes = []any{
 	(ReleaseState)(0),             // 0: tug.v1.ReleaseState
 	(Action)(0),                   // 1: tug.v1.Action
@@ -606,25 +651,27 @@ var file_tug_v1_release_proto_goTypes = []any{
 	nil,                           // 5: tug.v1.Release.ImagesEntry
 	nil,                           // 6: tug.v1.Release.ImageIdsEntry
 	nil,                           // 7: tug.v1.Release.ImageDigestsEntry
-	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
-	(*Diagnosis)(nil),             // 9: tug.v1.Diagnosis
+	nil,                           // 8: tug.v1.Release.ScaledEntry
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*Diagnosis)(nil),             // 10: tug.v1.Diagnosis
 }
 var file_tug_v1_release_proto_depIdxs = []int32{
 	0,  // 0: tug.v1.Release.state:type_name -> tug.v1.ReleaseState
-	8,  // 1: tug.v1.Release.created_at:type_name -> google.protobuf.Timestamp
-	8,  // 2: tug.v1.Release.deadline:type_name -> google.protobuf.Timestamp
-	8,  // 3: tug.v1.Release.finished_at:type_name -> google.protobuf.Timestamp
+	9,  // 1: tug.v1.Release.created_at:type_name -> google.protobuf.Timestamp
+	9,  // 2: tug.v1.Release.deadline:type_name -> google.protobuf.Timestamp
+	9,  // 3: tug.v1.Release.finished_at:type_name -> google.protobuf.Timestamp
 	5,  // 4: tug.v1.Release.images:type_name -> tug.v1.Release.ImagesEntry
 	3,  // 5: tug.v1.Release.failure:type_name -> tug.v1.Failure
 	6,  // 6: tug.v1.Release.image_ids:type_name -> tug.v1.Release.ImageIdsEntry
 	7,  // 7: tug.v1.Release.image_digests:type_name -> tug.v1.Release.ImageDigestsEntry
-	9,  // 8: tug.v1.Failure.diagnosis:type_name -> tug.v1.Diagnosis
-	1,  // 9: tug.v1.Change.action:type_name -> tug.v1.Action
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	8,  // 8: tug.v1.Release.scaled:type_name -> tug.v1.Release.ScaledEntry
+	10, // 9: tug.v1.Failure.diagnosis:type_name -> tug.v1.Diagnosis
+	1,  // 10: tug.v1.Change.action:type_name -> tug.v1.Action
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_release_proto_init() }
@@ -639,7 +686,7 @@ func file_tug_v1_release_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_release_proto_rawDesc), len(file_tug_v1_release_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -22,7 +22,9 @@ import (
 
 var operatorMethods = tugv1.File_tug_v1_operator_proto.Services().ByName("OperatorService").Methods()
 
-// fakeController serves OperatorService from transcripts. A transcript is steps
+var eventMethods = tugv1.File_tug_v1_events_proto.Services().ByName("EventService").Methods()
+
+// fakeController serves OperatorService and EventService from transcripts. A transcript is steps
 // between lines of "---". Each is a response in protobuf's text format, or:
 //
 //	error CODE MESSAGE   fail the call; the next one takes the next step
@@ -102,6 +104,9 @@ func (f *fakeController) handle(_ any, stream grpc.ServerStream) error {
 	fullName, _ := grpc.MethodFromServerStream(stream)
 	name := path.Base(fullName)
 	method := operatorMethods.ByName(protoreflect.Name(name))
+	if method == nil {
+		method = eventMethods.ByName(protoreflect.Name(name))
+	}
 	request := dynamicpb.NewMessage(method.Input())
 	if err := stream.RecvMsg(request); err != nil {
 		return err

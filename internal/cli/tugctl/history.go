@@ -57,6 +57,12 @@ func releaseNote(r *tugv1.Release) string {
 	if r.GetRollbackTo() != 0 {
 		parts = append(parts, fmt.Sprintf("rollback to %d", r.GetRollbackTo()))
 	}
+	if what := adjustment(r); what != "" {
+		parts = append(parts, what)
+	}
+	if names := r.GetNewSecrets(); len(names) > 0 {
+		parts = append(parts, "secret set "+abridge(names, maxChanged))
+	}
 	if r.GetRolledBackBy() != 0 {
 		parts = append(parts, fmt.Sprintf("rolled back by %d", r.GetRolledBackBy()))
 	}

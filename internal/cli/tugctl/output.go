@@ -19,6 +19,8 @@ import (
 // printer writes to a standard stream. All but write make their text safe for a terminal.
 type printer struct {
 	file *os.File
+	// text takes the output instead of file, if it is set.
+	text *strings.Builder
 	// err is the first failure to write.
 	err error
 }
@@ -28,7 +30,9 @@ func isTerminal(f *os.File) bool {
 }
 
 func (p *printer) write(text string) {
-	if p.err == nil {
+	if p.text != nil {
+		p.text.WriteString(text)
+	} else if p.err == nil {
 		_, p.err = p.file.WriteString(text)
 	}
 }
@@ -72,6 +76,17 @@ func (p *printer) json(m proto.Message) error {
 	}
 	p.write(cli.Escape(indented.String()) + "\n")
 	return nil
+}
+
+// jsonLine is json on one line, for a stream.
+func (p *printer) jsonLine(m proto.Message) {
+	data, err := protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(m)
+	var compact bytes.Buffer
+	if err == nil {
+		err = json.Compact(&compact, data)
+	}
+	p.err = cmp.Or(p.err, err)
+	p.write(cli.Escape(compact.String()) + "\n")
 }
 
 // word turns an enum's value, such as RELEASE_STATE_FAILED, into "failed".

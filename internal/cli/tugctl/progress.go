@@ -26,16 +26,25 @@ type progress interface {
 }
 
 func newProgress(f *os.File) progress {
-	// A Windows console obeys no escape sequence unless it is switched to.
-	if !isTerminal(f) || os.Getenv("TERM") == "dumb" || runtime.GOOS == "windows" {
+	if !canRedraw(f) {
 		return &plainProgress{w: f}
 	}
 	return &liveProgress{w: f, height: func() int {
-		if _, height, err := term.GetSize(int(f.Fd())); err == nil && height > 2 {
-			return height
-		}
-		return 24
+		_, height := screenSize(f)
+		return height
 	}}
+}
+
+func canRedraw(f *os.File) bool {
+	// A Windows console obeys no escape sequence unless it is switched to.
+	return isTerminal(f) && os.Getenv("TERM") != "dumb" && runtime.GOOS != "windows"
+}
+
+func screenSize(f *os.File) (width, height int) {
+	if width, height, err := term.GetSize(int(f.Fd())); err == nil && width > 0 && height > 2 {
+		return width, height
+	}
+	return 80, 24
 }
 
 func waitLine(wait string) string { return "Waiting: " + wait }

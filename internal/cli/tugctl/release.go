@@ -68,6 +68,8 @@ func (a *app) release(ctx context.Context, c *client, accepted *tugv1.DeployResp
 		a.log.linef("Following %s, which is already under way", title(release))
 	case release.GetRollbackTo() != 0:
 		a.log.linef("Rolling back to release %d, as %s", release.GetRollbackTo(), title(release))
+	case adjustment(release) != "":
+		a.log.linef("Running %s, as %s", adjustment(release), title(release))
 	default:
 		a.log.linef("Deploying %s", title(release))
 	}

@@ -3,6 +3,7 @@ package tugctl
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -14,28 +15,30 @@ import (
 
 func (a *app) statusCommand() *cobra.Command {
 	var (
-		flags       projectFlags
-		all, asJSON bool
+		flags              projectFlags
+		all, asJSON, watch bool
 	)
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show what a project runs, and what is wrong",
 		Long: `Show a project's release, its services, routes and certificates, what it waits
 for, why any replica is failing, and where its data is. With no Compose file and
-no -p, show every project.`,
+no -p, show every project.
+
+--watch goes on until it is interrupted. A terminal is redrawn; other output gets
+the whole status at each change, or with --json one line.`,
 		Example: `  tugctl status
   tugctl status -p shop --json
-  tugctl status --all`,
+  tugctl status --all --watch`,
 		Args:       cli.NoArgs,
 		SuggestFor: []string{"ls"},
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			var name string
-			if !all {
-				if name, err = flags.lookUpName(cmd.Context()); err != nil {
-					return err
-				}
-			} else if flags.name != "" || len(flags.files) > 0 {
-				return cli.Usagef("--all shows every project, so it goes with neither -p nor -f")
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			name, err := flags.nameOrAll(cmd.Context(), all)
+			if err != nil {
+				return err
+			}
+			if watch {
+				return a.connected(cmd.Context(), func(c *client) error { return a.watchStatus(cmd.Context(), c, name, asJSON) })
 			}
 			return a.status(cmd.Context(), name, asJSON)
 		},
@@ -43,7 +46,19 @@ no -p, show every project.`,
 	flags.register(cmd)
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "show every project")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print protobuf JSON")
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "show each change, until interrupted")
 	return cmd
+}
+
+// nameOrAll returns "" for every project: with --all, or where there is no file.
+func (p *projectFlags) nameOrAll(ctx context.Context, all bool) (string, error) {
+	if !all {
+		return p.lookUpName(ctx)
+	}
+	if p.name != "" || len(p.files) > 0 {
+		return "", cli.Usagef("--all shows every project, so it goes with neither -p nor -f")
+	}
+	return "", nil
 }
 
 // status shows every project if name is empty.
@@ -75,20 +90,24 @@ func (a *app) status(ctx context.Context, name string, asJSON bool) error {
 	if len(list.GetProjects()) == 0 {
 		a.log.linef("No projects yet. Run `tugctl deploy` in a folder with a Compose file.")
 	}
-	for i, project := range list.GetProjects() {
-		if i > 0 {
-			a.out.write("\n")
-		}
-		printStatus(a.out, project)
-	}
-	if held := list.GetHeld(); len(held) > 0 {
-		a.out.write("\n")
-		a.out.linef("Left as the nodes run it since the restore, until a deploy or `tugctl controller confirm`:")
-		for _, project := range held {
-			a.out.linef("  %s: %s", project.GetProject(), project.GetReason())
-		}
-	}
+	printStatuses(a.out, list.GetProjects(), list.GetHeld())
 	return nil
+}
+
+func printStatuses(out *printer, projects []*tugv1.ProjectStatus, held []*tugv1.Held) {
+	for i, project := range projects {
+		if i > 0 {
+			out.write("\n")
+		}
+		printStatus(out, project)
+	}
+	if len(held) > 0 {
+		out.write("\n")
+		out.linef("Left as the nodes run it since the restore, until a deploy or `tugctl controller confirm`:")
+		for _, project := range held {
+			out.linef("  %s: %s", project.GetProject(), project.GetReason())
+		}
+	}
 }
 
 func printStatus(out *printer, project *tugv1.ProjectStatus) {
@@ -103,7 +122,14 @@ func printStatus(out *printer, project *tugv1.ProjectStatus) {
 		}
 	}
 	out.linef("%s: %s", project.GetName(), releaseSummary(project))
-	if rows := serviceRows(project.GetReplicas(), routedServices(project)); len(rows) > 0 {
+	rows := serviceRows(project.GetReplicas(), routedServices(project))
+	for _, name := range project.GetIdleServices() {
+		if !slices.ContainsFunc(rows, func(row []string) bool { return row[0] == name }) {
+			rows = append(rows, []string{name, "0/0", "", ""})
+		}
+	}
+	slices.SortFunc(rows, func(a, b []string) int { return strings.Compare(a[0], b[0]) })
+	if len(rows) > 0 {
 		out.table("  ", append([][]string{{"SERVICE", "READY", "NODES", "PORTS"}}, rows...))
 	}
 	if rows := routeRows(project.GetRoutes()); len(rows) > 0 {
@@ -119,8 +145,8 @@ func printStatus(out *printer, project *tugv1.ProjectStatus) {
 	if !project.GetRemoved() {
 		section("Why the release failed:", failureLines(project.GetRelease().GetFailure()))
 	}
-	for _, r := range project.GetReplicas() {
-		section(containerSummary(project, r), troubleLines(r))
+	for _, t := range troubles(project) {
+		section(containerSummary(project, t.first), t.lines())
 	}
 	var data []string
 	for _, pin := range project.GetPins() {
@@ -137,6 +163,9 @@ func releaseSummary(project *tugv1.ProjectStatus) string {
 	summary := fmt.Sprintf("release %d %s", release.GetNumber(), word(release.GetState()))
 	if target := release.GetRollbackTo(); target != 0 {
 		summary += fmt.Sprintf(", a rollback to release %d", target)
+	}
+	if what := adjustment(release); what != "" {
+		summary += ", " + what
 	}
 	if when := ago(release.GetCreatedAt()); when != "" {
 		summary += fmt.Sprintf(" (started %s by %s)", when, release.GetAuthor())
@@ -162,12 +191,15 @@ func serviceRows(replicas []*tugv1.ReplicaStatus, routed map[string]bool) [][]st
 func serviceRow(replicas []*tugv1.ReplicaStatus, routed map[string]bool) []string {
 	slots, ready, done := map[uint32]bool{}, map[uint32]bool{}, map[uint32]bool{}
 	var (
-		nodes    []string
+		nodes    = map[string]map[uint32]bool{}
 		ports    []*tugv1.Port
 		draining int
 	)
 	for _, r := range replicas {
-		nodes = append(nodes, r.GetNode())
+		if nodes[r.GetNode()] == nil {
+			nodes[r.GetNode()] = map[uint32]bool{}
+		}
+		nodes[r.GetNode()][r.GetSlot()] = true
 		if r.GetPhase() == tugv1.Phase_PHASE_DRAINING {
 			draining++
 		}
@@ -191,23 +223,11 @@ func serviceRow(replicas []*tugv1.ReplicaStatus, routed map[string]bool) []strin
 	if draining > 0 {
 		count += fmt.Sprintf(", %d draining", draining)
 	}
-	slices.Sort(nodes)
-	return []string{replicas[0].GetService(), count, strings.Join(slices.Compact(nodes), ", "), formatPorts(ports)}
-}
-
-// troubleLines returns nothing for a replica that is well, or that is meant to end.
-func troubleLines(r *tugv1.ReplicaStatus) []string {
-	if isDone(r) || isReady(r) || isLeaving(r) && !r.GetNodeOffline() {
-		return nil
+	names := slices.Sorted(maps.Keys(nodes))
+	for i, name := range names {
+		if n := len(nodes[name]); n > 1 && len(names) > 1 {
+			names[i] += fmt.Sprintf(" (%d)", n)
+		}
 	}
-	var lines []string
-	if r.GetNodeOffline() {
-		lines = append(lines, "The node's agent is not connected, so the container may still be running.")
-	} else if r.GetStatus().GetState() == tugv1.ContainerState_CONTAINER_STATE_UNREADY {
-		lines = append(lines, "It is running, but its health check has begun to fail.")
-	}
-	if crashes := r.GetStatus().GetCrashes(); crashes > 1 {
-		lines = append(lines, fmt.Sprintf("It has failed %d times in a row.", crashes))
-	}
-	return append(lines, failureLines(&tugv1.Failure{Diagnosis: r.GetStatus().GetDiagnosis()})...)
+	return []string{replicas[0].GetService(), count, abridge(names, maxPlanNames), formatPorts(ports)}
 }

@@ -10,9 +10,8 @@ import (
 )
 
 var notBuilt = []string{
-	"scale", "restart", "events", "doctor",
+	"doctor",
 	"credential",
-	"status --watch",
 }
 
 // app is what every command has: results go to out, and all else to log.
@@ -41,6 +40,7 @@ func Command() *cobra.Command {
 		a.historyCommand(), a.rollbackCommand(), a.logsCommand(), a.rmCommand(), a.nodeCommand(),
 		a.secretCommand(), a.registryCommand(), a.controllerCommand(), a.volumeCommand())
 	root.AddCommand(a.execCommand(), a.runCommand())
+	root.AddCommand(a.scaleCommand(), a.restartCommand(), a.eventsCommand())
 	cli.Refuse(root, notBuilt...)
 	return root
 }

@@ -1,0 +1,49 @@
+package api
+
+import (
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/tugctl/tug/controller/internal/rollout"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+const (
+	maxRequestID = 64
+	maxNamed     = 1000
+)
+
+func (s operatorService) Scale(ctx context.Context, request *tugv1.ScaleRequest) (*tugv1.ScaleResponse, error) {
+	if len(request.Replicas) == 0 {
+		return nil, status.Error(codes.InvalidArgument, "name a service to scale")
+	}
+	release, err := adjustment(ctx, request.Timeout, request.RequestId, len(request.Replicas))
+	if err != nil {
+		return nil, err
+	}
+	release.Scaled = request.Replicas
+	deploy, err := s.leader.Scale(request.Project, release, request.DryRun)
+	return &tugv1.ScaleResponse{Deploy: deploy}, err
+}
+
+func (s operatorService) Restart(ctx context.Context, request *tugv1.RestartRequest) (*tugv1.RestartResponse, error) {
+	release, err := adjustment(ctx, request.Timeout, request.RequestId, len(request.Services))
+	if err != nil {
+		return nil, err
+	}
+	release.Restarted = request.Services
+	deploy, err := s.leader.Restart(request.Project, release, request.DryRun)
+	return &tugv1.RestartResponse{Deploy: deploy}, err
+}
+
+// adjustment checks what a scale and a restart have in common.
+func adjustment(ctx context.Context, limit *durationpb.Duration, id string, services int) (rollout.Request, error) {
+	if len(id) > maxRequestID || services > maxNamed {
+		return rollout.Request{}, status.Errorf(codes.InvalidArgument, "a request has an ID of at most %d bytes, and names at most %d services", maxRequestID, maxNamed)
+	}
+	timeout, err := bounded("the timeout", limit, defaultTimeout, maxTimeout)
+	return rollout.Request{Author: callerOf(ctx).Name, Timeout: timeout, ID: id}, err
+}
