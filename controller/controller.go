@@ -11,14 +11,17 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/tugctl/tug/controller/internal/blobs"
 	"github.com/tugctl/tug/controller/internal/certs"
 	"github.com/tugctl/tug/controller/internal/door"
 	"github.com/tugctl/tug/controller/internal/etcd"
+	"github.com/tugctl/tug/controller/internal/leader"
 	"github.com/tugctl/tug/controller/internal/roster"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -79,6 +82,9 @@ type Config struct {
 
 	// Logger defaults to slog's.
 	Logger *slog.Logger
+	// Monitor, if set, is called once, when the store is open. It gets the controller's
+	// metrics, and a check that says why it cannot take calls, if it cannot.
+	Monitor func(metrics prometheus.Collector, ready func() error)
 	// Ready, if set, is called once with the path of admin.yaml, when the API first takes calls.
 	Ready func(admin string)
 }
@@ -118,6 +124,8 @@ type controller struct {
 	roster *roster.Roster
 	blobs  *blobs.Store
 	door   *door.Door
+	// leading is nil outside its terms.
+	leading atomic.Pointer[leader.Leader]
 	// announce writes admin.yaml and calls Ready, the first time.
 	announce func() error
 }

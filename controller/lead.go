@@ -70,6 +70,8 @@ func (c *controller) lead(ctx context.Context) error {
 	listener := c.door.Lead()
 	go func() { _ = server.Serve(listener) }() // Stop ends it.
 	defer server.Stop()
+	c.leading.Store(l)
+	defer c.leading.Store(nil)
 	c.cfg.Logger.Info("leading", "cluster", c.store.ClusterID, "addresses", c.record.Addresses)
 	if err := c.announce(); err != nil {
 		return fatalError{err}

@@ -13,6 +13,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/roster"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
+	"github.com/tugctl/tug/internal/metrics"
 	"github.com/tugctl/tug/internal/pki"
 )
 
@@ -38,6 +39,10 @@ func (c *controller) serve(ctx context.Context, listener net.Listener) error {
 		}
 		return err
 	})
+
+	if c.cfg.Monitor != nil {
+		c.cfg.Monitor(metrics.Collector(c.measure), c.ready)
+	}
 
 	group, ctx := errgroup.WithContext(ctx)
 	defer c.startSweeping(ctx)()

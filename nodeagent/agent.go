@@ -16,9 +16,11 @@ import (
 	"time"
 
 	"github.com/docker/docker/client"
+	"github.com/prometheus/client_golang/prometheus"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/blob"
+	"github.com/tugctl/tug/internal/metrics"
 	"github.com/tugctl/tug/internal/pki"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
@@ -55,6 +57,9 @@ type Config struct {
 	Token func(context.Context) (string, error)
 	// JoinOnce keeps Token from undoing a removal. It is for one that makes a new token at every call.
 	JoinOnce bool
+	// Monitor, if set, is called once, when the node has joined. It gets the agent's
+	// metrics, and a check that says why it cannot follow its plans, if it cannot.
+	Monitor func(metrics prometheus.Collector, ready func() error)
 	// Logger gets the agent's log. Nil means slog's default.
 	Logger *slog.Logger
 }
@@ -70,6 +75,7 @@ type agent struct {
 	blobs    *blob.Cache
 	// commands are those of operators.
 	commands sync.WaitGroup
+	overlay  *overlay.Overlay
 	// current is the session that a controller has welcomed, or nil.
 	current atomic.Pointer[session]
 	// ingress is nil on a node without one.
@@ -132,9 +138,10 @@ func (a *agent) run(ctx context.Context) error {
 	if a.blobs, err = blob.OpenCache(a.dir.BlobsFolder()); err != nil {
 		return err
 	}
+	a.overlay = overlay.New(id.Cluster+"/"+id.Name, a.cfg.Address, a.log)
 	node := project.Node{
 		Engine: a.engine, Dir: a.dir, Log: a.log, Dial: new(net.Dialer).DialContext,
-		Overlay: overlay.New(id.Cluster+"/"+id.Name, a.cfg.Address, a.log),
+		Overlay: a.overlay,
 		Files:   files.Open(a.dir.FilesFolder(), a.blobs, a.fetchBlobs), Blobs: a.blobs,
 		Images: images.Open(a.engine, a.dir, a.blobs, a.fetchBlobs, a.log),
 	}
@@ -145,6 +152,10 @@ func (a *agent) run(ctx context.Context) error {
 	a.projects = project.NewSet(node)
 	if err := a.projects.Load(); err != nil {
 		return err
+	}
+
+	if a.cfg.Monitor != nil {
+		a.cfg.Monitor(metrics.Collector(a.measure), a.ready)
 	}
 
 	var running sync.WaitGroup

@@ -18,9 +18,10 @@ import (
 // session is one stream to a controller.
 type session struct {
 	*agent
-	client tugv1.AgentServiceClient
-	attach tugv1.AttachServiceClient
-	stream tugv1.AgentService_SessionClient
+	checkups tugv1.CheckupServiceClient
+	client   tugv1.AgentServiceClient
+	attach   tugv1.AttachServiceClient
+	stream   tugv1.AgentService_SessionClient
 	// silence is how long the controller may say nothing before the end marker.
 	silence  time.Duration
 	watchdog watchdog
@@ -44,6 +45,7 @@ func (s *session) run(ctx context.Context, turn int) error {
 	defer conn.Close()
 	s.client = tugv1.NewAgentServiceClient(conn)
 	s.attach = tugv1.NewAttachServiceClient(conn)
+	s.checkups = tugv1.NewCheckupServiceClient(conn)
 	defer s.tasks.Wait()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
@@ -145,6 +147,8 @@ func (s *session) obey(ctx context.Context, message *tugv1.SessionResponse) {
 		}
 	case *tugv1.SessionResponse_Exec:
 		s.commands.Go(func() { s.runCommand(ctx, m.Exec) })
+	case *tugv1.SessionResponse_Checkup:
+		s.tasks.Go(func() { s.undergo(ctx, m.Checkup) })
 	case *tugv1.SessionResponse_Logs:
 		s.tasks.Go(func() { s.sendLogs(ctx, m.Logs) })
 	}

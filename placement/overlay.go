@@ -36,6 +36,9 @@ func (c *Cluster) addressesSuit(a, b *node) bool {
 	return a.address.IsValid() && a.address.BitLen() == b.address.BitLen() && !c.exposed(a) && !c.exposed(b)
 }
 
+// Exposed reports whether the overlay may not use a node's address, because it is public.
+func (c *Cluster) Exposed(node string) bool { return c.exposed(c.node(node)) }
+
 func (c *Cluster) exposed(n *node) bool {
 	return !c.allowPublic && isPublic(n.address)
 }

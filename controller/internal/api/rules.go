@@ -93,6 +93,10 @@ var rules = map[string]rule{
 	"/tug.v1.AgentService/SendLogs": {who: nodes},
 	"/tug.v1.AgentService/GetBlobs": {who: nodes},
 
+	"/tug.v1.DoctorService/Diagnose":   {readers, wholeCluster},
+	"/tug.v1.DoctorService/GetVersion": {readers, common},
+	"/tug.v1.CheckupService/Checkup":   {who: nodes},
+
 	"/tug.v1.MemberService/BeginJoin":    {who: anyone},
 	"/tug.v1.MemberService/FinishJoin":   {who: controllers},
 	"/tug.v1.MemberService/CheckMember":  {who: controllers},

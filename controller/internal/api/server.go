@@ -47,6 +47,7 @@ func NewServer(l *leader.Leader, term *store.Term, content *blobs.Store, control
 	tugv1.RegisterMirrorServiceServer(server, mirrorService{backend: b})
 	tugv1.RegisterControllerServiceServer(server, controllerService{backend: b})
 	tugv1.RegisterMemberServiceServer(server, memberService{backend: b})
+	registerDoctor(server, b)
 	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
 	reflection.Register(server)
 	return server, nil

@@ -43,6 +43,9 @@ func Open(dir string, key *seal.Key) (*Store, error) {
 	return &Store{folder: folder, key: key, whole: map[string][]string{}}, nil
 }
 
+// Folder returns where the blobs are kept.
+func (s *Store) Folder() string { return s.folder.Path("") }
+
 func (s *Store) name(digest string) string {
 	return hex.EncodeToString(s.key.Hash([]byte("blob/" + digest)))
 }

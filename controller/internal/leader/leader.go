@@ -66,6 +66,8 @@ type Leader struct {
 	alarms map[*project]time.Time
 	// stranded holds those with replicas that wait for room.
 	stranded map[*project]bool
+	// outcomes counts the releases that have ended in the term.
+	outcomes map[tugv1.ReleaseState]uint64
 	// plansSent numbers the term's plans.
 	plansSent uint64
 	events    *events.Log
@@ -104,6 +106,7 @@ func New(term *store.Term, stored *store.Snapshot, certificates *certs.Manager, 
 		marked:   map[*project]bool{},
 		alarms:   map[*project]time.Time{},
 		stranded: map[*project]bool{},
+		outcomes: map[tugv1.ReleaseState]uint64{},
 	}
 	l.life, l.end = context.WithCancelCause(context.Background())
 	l.mu.Lock()

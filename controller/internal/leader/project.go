@@ -111,6 +111,7 @@ func (l *Leader) step(batch *store.Batch, p *project, draft *rollout.Draft) {
 				batch.PutDefinition(number, p.Definitions[number])
 			}
 			releases = append(releases, release)
+			l.countOutcome(before.Releases[number], release)
 			l.log.Info("release", "project", name, "number", number, "state", release.State)
 		}
 	}

@@ -499,6 +499,7 @@ type SessionResponse struct {
 	//	*SessionResponse_Plan
 	//	*SessionResponse_Drop
 	//	*SessionResponse_EndMarker
+	//	*SessionResponse_Checkup
 	//	*SessionResponse_Logs
 	//	*SessionResponse_Heartbeat
 	//	*SessionResponse_Exec
@@ -580,6 +581,15 @@ func (x *SessionResponse) GetEndMarker() *EndMarker {
 	return nil
 }
 
+func (x *SessionResponse) GetCheckup() *CheckupOrder {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_Checkup); ok {
+			return x.Checkup
+		}
+	}
+	return nil
+}
+
 func (x *SessionResponse) GetLogs() *LogsOrder {
 	if x != nil {
 		if x, ok := x.Message.(*SessionResponse_Logs); ok {
@@ -631,6 +641,11 @@ type SessionResponse_EndMarker struct {
 	EndMarker *EndMarker `protobuf:"bytes,4,opt,name=end_marker,json=endMarker,proto3,oneof"`
 }
 
+type SessionResponse_Checkup struct {
+	// A request to examine the node.
+	Checkup *CheckupOrder `protobuf:"bytes,8,opt,name=checkup,proto3,oneof"`
+}
+
 type SessionResponse_Logs struct {
 	// A request for a container's output.
 	Logs *LogsOrder `protobuf:"bytes,5,opt,name=logs,proto3,oneof"`
@@ -653,6 +668,8 @@ func (*SessionResponse_Plan) isSessionResponse_Message() {}
 func (*SessionResponse_Drop) isSessionResponse_Message() {}
 
 func (*SessionResponse_EndMarker) isSessionResponse_Message() {}
+
+func (*SessionResponse_Checkup) isSessionResponse_Message() {}
 
 func (*SessionResponse_Logs) isSessionResponse_Message() {}
 
@@ -1398,7 +1415,7 @@ var File_tug_v1_agent_proto protoreflect.FileDescriptor
 
 const file_tug_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/exec.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\"s\n" +
+	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\x1a\x16tug/v1/container.proto\x1a\x13tug/v1/doctor.proto\x1a\x11tug/v1/exec.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\"s\n" +
 	"\vJoinRequest\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\fR\x06secret\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
@@ -1426,13 +1443,14 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"containers\x18\x02 \x03(\v2\x14.tug.v1.ContainerKeyR\n" +
 	"containers\x12\x18\n" +
 	"\arelease\x18\x03 \x01(\x04R\arelease\x12\x1f\n" +
-	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xc0\x02\n" +
+	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xf2\x02\n" +
 	"\x0fSessionResponse\x12+\n" +
 	"\awelcome\x18\x01 \x01(\v2\x0f.tug.v1.WelcomeH\x00R\awelcome\x12&\n" +
 	"\x04plan\x18\x02 \x01(\v2\x10.tug.v1.NodePlanH\x00R\x04plan\x12\x14\n" +
 	"\x04drop\x18\x03 \x01(\tH\x00R\x04drop\x122\n" +
 	"\n" +
-	"end_marker\x18\x04 \x01(\v2\x11.tug.v1.EndMarkerH\x00R\tendMarker\x12'\n" +
+	"end_marker\x18\x04 \x01(\v2\x11.tug.v1.EndMarkerH\x00R\tendMarker\x120\n" +
+	"\acheckup\x18\b \x01(\v2\x14.tug.v1.CheckupOrderH\x00R\acheckup\x12'\n" +
 	"\x04logs\x18\x05 \x01(\v2\x11.tug.v1.LogsOrderH\x00R\x04logs\x121\n" +
 	"\theartbeat\x18\x06 \x01(\v2\x11.tug.v1.HeartbeatH\x00R\theartbeat\x12'\n" +
 	"\x04exec\x18\a \x01(\v2\x11.tug.v1.ExecOrderH\x00R\x04execB\t\n" +
@@ -1535,10 +1553,11 @@ var file_tug_v1_agent_proto_goTypes = []any{
 	(*ContainerKey)(nil),          // 24: tug.v1.ContainerKey
 	(*Pin)(nil),                   // 25: tug.v1.Pin
 	(*NodePlan)(nil),              // 26: tug.v1.NodePlan
-	(*ExecOrder)(nil),             // 27: tug.v1.ExecOrder
-	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
-	(*BlobPart)(nil),              // 29: tug.v1.BlobPart
-	(*Mount)(nil),                 // 30: tug.v1.Mount
+	(*CheckupOrder)(nil),          // 27: tug.v1.CheckupOrder
+	(*ExecOrder)(nil),             // 28: tug.v1.ExecOrder
+	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
+	(*BlobPart)(nil),              // 30: tug.v1.BlobPart
+	(*Mount)(nil),                 // 31: tug.v1.Mount
 }
 var file_tug_v1_agent_proto_depIdxs = []int32{
 	22, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
@@ -1551,35 +1570,36 @@ var file_tug_v1_agent_proto_depIdxs = []int32{
 	8,  // 7: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
 	26, // 8: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
 	10, // 9: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
-	11, // 10: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
-	5,  // 11: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
-	27, // 12: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
-	9,  // 13: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
-	24, // 14: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
-	12, // 15: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
-	28, // 16: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
-	15, // 17: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
-	28, // 18: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	29, // 19: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
-	19, // 20: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
-	21, // 21: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
-	20, // 22: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
-	30, // 23: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
-	0,  // 24: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
-	2,  // 25: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
-	4,  // 26: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
-	13, // 27: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
-	16, // 28: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
-	1,  // 29: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
-	3,  // 30: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
-	7,  // 31: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
-	14, // 32: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
-	17, // 33: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
-	29, // [29:34] is the sub-list for method output_type
-	24, // [24:29] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	27, // 10: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
+	11, // 11: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
+	5,  // 12: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
+	28, // 13: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
+	9,  // 14: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
+	24, // 15: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
+	12, // 16: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
+	29, // 17: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
+	15, // 18: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
+	29, // 19: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	30, // 20: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
+	19, // 21: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
+	21, // 22: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
+	20, // 23: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
+	31, // 24: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
+	0,  // 25: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
+	2,  // 26: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
+	4,  // 27: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
+	13, // 28: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
+	16, // 29: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
+	1,  // 30: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
+	3,  // 31: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
+	7,  // 32: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
+	14, // 33: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
+	17, // 34: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
+	30, // [30:35] is the sub-list for method output_type
+	25, // [25:30] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_agent_proto_init() }
@@ -1589,6 +1609,7 @@ func file_tug_v1_agent_proto_init() {
 	}
 	file_tug_v1_blob_proto_init()
 	file_tug_v1_container_proto_init()
+	file_tug_v1_doctor_proto_init()
 	file_tug_v1_exec_proto_init()
 	file_tug_v1_plan_proto_init()
 	file_tug_v1_state_proto_init()
@@ -1602,6 +1623,7 @@ func file_tug_v1_agent_proto_init() {
 		(*SessionResponse_Plan)(nil),
 		(*SessionResponse_Drop)(nil),
 		(*SessionResponse_EndMarker)(nil),
+		(*SessionResponse_Checkup)(nil),
 		(*SessionResponse_Logs)(nil),
 		(*SessionResponse_Heartbeat)(nil),
 		(*SessionResponse_Exec)(nil),

@@ -14,17 +14,14 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
 )
 
-var operatorMethods = tugv1.File_tug_v1_operator_proto.Services().ByName("OperatorService").Methods()
-
-var eventMethods = tugv1.File_tug_v1_events_proto.Services().ByName("EventService").Methods()
-
-// fakeController serves OperatorService and EventService from transcripts. A transcript is steps
+// fakeController serves the API from transcripts. A transcript is steps
 // between lines of "---". Each is a response in protobuf's text format, or:
 //
 //	error CODE MESSAGE   fail the call; the next one takes the next step
@@ -103,10 +100,11 @@ func (f *fakeController) nextStep(method string, request proto.Message) (step st
 func (f *fakeController) handle(_ any, stream grpc.ServerStream) error {
 	fullName, _ := grpc.MethodFromServerStream(stream)
 	name := path.Base(fullName)
-	method := operatorMethods.ByName(protoreflect.Name(name))
-	if method == nil {
-		method = eventMethods.ByName(protoreflect.Name(name))
+	found, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.ReplaceAll(fullName[1:], "/", ".")))
+	if err != nil {
+		return err
 	}
+	method := found.(protoreflect.MethodDescriptor)
 	request := dynamicpb.NewMessage(method.Input())
 	if err := stream.RecvMsg(request); err != nil {
 		return err

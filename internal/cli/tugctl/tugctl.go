@@ -10,7 +10,6 @@ import (
 )
 
 var notBuilt = []string{
-	"doctor",
 	"credential",
 }
 
@@ -41,6 +40,8 @@ func Command() *cobra.Command {
 		a.secretCommand(), a.registryCommand(), a.controllerCommand(), a.volumeCommand())
 	root.AddCommand(a.execCommand(), a.runCommand())
 	root.AddCommand(a.scaleCommand(), a.restartCommand(), a.eventsCommand())
+	root.AddCommand(a.doctorCommand(), a.versionCommand(), cli.CompletionCommand("tugctl"))
 	cli.Refuse(root, notBuilt...)
+	a.completeNames(root)
 	return root
 }

@@ -72,7 +72,7 @@ func (d *daemon) agentCommand() *cobra.Command {
 		Use:   "agent",
 		Short: "Run a node of a cluster",
 		Long: `Run the containers that the cluster places on this machine, in the Docker that
-DOCKER_HOST names or the local one. The agent dials the controller, and opens no port.
+DOCKER_HOST names or the local one. The agent dials the controller, and needs no open port.
 With --ingress it also keeps a proxy running, which outlives it.`,
 		Example: `  tugd agent --service --join TOKEN --address 10.0.0.2    # under systemd
   tugd agent --join TOKEN --address 10.0.0.4 --ingress

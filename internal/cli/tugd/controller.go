@@ -39,7 +39,7 @@ admin.yaml in the data folder. Three controllers survive the loss of one.`,
   tugd controller --listen 10.0.0.2:7443 --join TOKEN`,
 	}
 	var (
-		config    = controller.Config{Logger: d.log, Ready: d.announce}
+		config    = controller.Config{Ready: d.announce}
 		pools     []string
 		withAgent bool
 		node      nodeFlags
@@ -71,6 +71,7 @@ admin.yaml in the data folder. Three controllers survive the loss of one.`,
 	service := serviceFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		config.Logger = d.log
 		if err := checkAddresses(config); err != nil {
 			return err
 		}

@@ -15,6 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+var errPortTaken = fmt.Errorf("the overlay's UDP port %d is taken; stop its holder, which `ss -ulpn` names", port)
+
 // connect makes t's device exist on its bridge, with t's entries. A device's
 // name says whose it is, and its alias is its project.
 func (o *Overlay) connect(t tunnel) error {
@@ -44,7 +46,7 @@ func (o *Overlay) connect(t tunnel) error {
 	}
 	switch err := netlink.LinkSetUp(device); {
 	case errors.Is(err, unix.EADDRINUSE):
-		return fmt.Errorf("the overlay's UDP port %d is taken; stop its holder, which `ss -ulpn` names", port)
+		return errPortTaken
 	case err != nil:
 		return fmt.Errorf("bring up %s: %w", t.device, err)
 	}

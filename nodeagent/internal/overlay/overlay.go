@@ -42,6 +42,8 @@ type Overlay struct {
 	shares map[string]share
 	// members counts, for each peer, the shares that have it.
 	members map[netip.Addr]int
+	// probe is the open one, if any.
+	probe *Probe
 }
 
 // A share is what one project holds, kept so that no Apply lists the others' devices.
@@ -100,6 +102,9 @@ func (o *Overlay) Prune(keep []string) error {
 	unwanted := maps.Clone(o.shares)
 	for _, project := range keep {
 		delete(unwanted, project)
+	}
+	if o.probe != nil {
+		delete(unwanted, probeProject)
 	}
 	var errs []error
 	for project := range unwanted {

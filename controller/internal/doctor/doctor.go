@@ -1,0 +1,108 @@
+// Package doctor examines a cluster. Examine gathers evidence from the nodes,
+// and Judge, which does no I/O, turns it into findings.
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+const (
+	// maxFindings bounds those of one check, and maxNames the names in one finding.
+	maxFindings = 20
+	maxNames    = 5
+)
+
+// Evidence is all that is known of a cluster.
+type Evidence struct {
+	Now time.Time
+	// Version and Disk are the leader's.
+	Version      string
+	Disk         *tugv1.Disk
+	Controllers  []*tugv1.Controller
+	ExternalEtcd bool
+	// Nodes are in name order.
+	Nodes       []*Node
+	Projects    []*tugv1.ProjectStatus
+	SkipOverlay bool
+}
+
+// Node is a node, and what its checkup has shown.
+type Node struct {
+	*tugv1.Node
+	// Exposed means that the overlay may not use its address, which is public.
+	Exposed bool
+
+	// machine is nil if it did not answer.
+	machine *tugv1.CheckupRequest
+	// ahead is how far its clock is ahead of the leader's, give or take doubt.
+	ahead, doubt time.Duration
+
+	// peers are the nodes with which it trades probes, and link is its MTU when it listened.
+	peers []*Node
+	link  uint32
+	// probeProblem says why it dropped out of that trade.
+	probeProblem string
+	arrived      map[string]uint32
+}
+
+// Judge returns at least one finding for each check.
+func Judge(e *Evidence) (findings []*tugv1.Finding) {
+	for _, check := range []struct {
+		name string
+		// judge returns what to say if it has found nothing.
+		judge func(*Evidence, *sheet) string
+	}{
+		{"controllers", judgeControllers}, {"nodes", judgeNodes}, {"versions", judgeVersions}, {"clocks", judgeClocks},
+		{"disk", judgeDisks}, {"certificates", judgeCertificates}, {"binds", judgeBinds}, {"overlay", judgeOverlay},
+	} {
+		s := &sheet{check: check.name}
+		if well := check.judge(e, s); len(s.findings) == 0 {
+			s.add(tugv1.Severity_SEVERITY_OK, well, "")
+		}
+		slices.SortStableFunc(s.findings, func(a, b *tugv1.Finding) int { return cmp.Compare(b.Severity, a.Severity) })
+		if rest := s.findings[min(len(s.findings), maxFindings):]; len(rest) > 1 {
+			s.findings = s.findings[:maxFindings]
+			s.add(rest[0].Severity, fmt.Sprintf("and %d more", len(rest)), "deal with those above, and run `tugctl doctor` again")
+		}
+		findings = append(findings, s.findings...)
+	}
+	return findings
+}
+
+// sheet holds the findings of one check.
+type sheet struct {
+	check    string
+	findings []*tugv1.Finding
+}
+
+func (s *sheet) add(severity tugv1.Severity, text, mend string) {
+	s.findings = append(s.findings, &tugv1.Finding{Check: s.check, Severity: severity, Text: text, Mend: mend})
+}
+
+func (s *sheet) broken(text, mend string) { s.add(tugv1.Severity_SEVERITY_BROKEN, text, mend) }
+func (s *sheet) warn(text, mend string)   { s.add(tugv1.Severity_SEVERITY_WARNING, text, mend) }
+func (s *sheet) skip(text string)         { s.add(tugv1.Severity_SEVERITY_SKIPPED, text, "") }
+
+func (e *Evidence) examined() []*Node {
+	return slices.DeleteFunc(slices.Clone(e.Nodes), func(n *Node) bool { return n.machine == nil })
+}
+
+func list(names []string) string {
+	if len(names) > maxNames {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxNames], ", "), len(names)-maxNames)
+	}
+	return strings.Join(names, ", ")
+}
+
+func count(n int, thing string) string {
+	if n == 1 {
+		return "1 " + thing
+	}
+	return fmt.Sprintf("%d %ss", n, thing)
+}

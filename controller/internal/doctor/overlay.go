@@ -1,0 +1,101 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+)
+
+const orPublished = "or, if every project sets `x-tug.network: published`, pass --skip-overlay"
+
+func (n *Node) ip() netip.Addr {
+	address, _ := netip.ParseAddr(n.Address)
+	return address.Unmap()
+}
+
+func (n *Node) mayJoin() bool {
+	return n.machine != nil && n.ip().IsValid() && n.OverlayProblem == "" && !n.Exposed
+}
+
+// families returns the nodes that can be probed: those that may join, and are the first with their address.
+func (e *Evidence) families() (v4, v6 []*Node) {
+	seen := map[netip.Addr]bool{}
+	for _, n := range e.Nodes {
+		if !n.mayJoin() || seen[n.ip()] {
+			continue
+		}
+		if seen[n.ip()] = true; n.ip().Is4() {
+			v4 = append(v4, n)
+		} else {
+			v6 = append(v6, n)
+		}
+	}
+	return v4, v6
+}
+
+func judgeOverlay(e *Evidence, s *sheet) string {
+	switch {
+	case e.SkipOverlay:
+		s.skip("not tried, as asked")
+		return ""
+	case len(e.examined()) < 2:
+		s.skip("it takes two nodes that answer")
+		return ""
+	}
+	judgeMembers(e, s)
+	paths, smallest, sampled := 0, ^uint32(0), ""
+	for _, n := range e.Nodes {
+		if n.probeProblem != "" {
+			s.broken(n.Name+" cannot take part in the overlay: "+n.probeProblem, "mend that on "+n.Name+", where tugd's log may say more, "+orPublished)
+			continue
+		}
+		var blocked, narrow []string
+		full, carried := uint32(0), ^uint32(0)
+		for _, peer := range n.peers {
+			if peer.probeProblem != "" {
+				continue
+			}
+			want, got := fullSize(n, peer), n.arrived[peer.ip().String()]
+			paths, smallest = paths+1, min(smallest, want)
+			if got == 0 {
+				blocked = append(blocked, peer.Name)
+			} else if got < want {
+				narrow, full, carried = append(narrow, peer.Name), max(full, want), min(carried, got)
+			}
+		}
+		if len(blocked) > 0 {
+			s.broken(fmt.Sprintf("blocked: no VXLAN packet reaches %s from %s", n.Name, list(blocked)),
+				fmt.Sprintf("let UDP 4790 through to %s from the other nodes, without NAT, in the hosts' firewalls and the provider's, %s", n.Address, orPublished))
+		}
+		if len(narrow) > 0 {
+			s.broken(fmt.Sprintf("MTU too small: packets of %d bytes reach %s from %s, but not the %d that the links allow, so large responses can hang", carried, n.Name, list(narrow), full),
+				fmt.Sprintf("widen the path, or set the MTU of the link with %s on %s to %d (`ip link set DEVICE mtu %[3]d`, and in its network settings), and restart its agent", n.Address, n.Name, carried))
+		}
+	}
+	if v4, v6 := e.families(); max(len(v4), len(v6)) > 2*reach+1 {
+		sampled = fmt.Sprintf(", from each node to %d others", 2*reach)
+	}
+	return fmt.Sprintf("unfragmented packets of full size (%d bytes or more) cross all %d paths tried%s", smallest, paths, sampled)
+}
+
+// judgeMembers names the nodes that cannot join an overlay with the others.
+func judgeMembers(e *Evidence, s *sheet) {
+	holders := map[netip.Addr]string{}
+	for _, n := range e.examined() {
+		switch holder := holders[n.ip()]; {
+		case n.Exposed:
+			s.warn(fmt.Sprintf("%s has the public address %s, and the overlay is not encrypted, so no network spans it", n.Name, n.Address),
+				"give its agent an --address on a private network or VPN, or accept the risk with the controllers' --overlay-public")
+		case !n.mayJoin():
+			s.warn(n.Name+" cannot join an overlay: "+cmp.Or(n.OverlayProblem, "it has no address"), "mend that on "+n.Name+", "+orPublished)
+		case holder != "":
+			s.broken(fmt.Sprintf("%s and %s both have the address %s", holder, n.Name, n.Address), "give each agent its own --address")
+		default:
+			holders[n.ip()] = n.Name
+		}
+	}
+	if v4, v6 := e.families(); len(v4) > 0 && len(v6) > 0 {
+		s.warn(fmt.Sprintf("%s is at %s and %s at %s, and no network spans IPv4 and IPv6", v4[0].Name, v4[0].Address, v6[0].Name, v6[0].Address),
+			"give every agent an --address of the same family")
+	}
+}

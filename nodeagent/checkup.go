@@ -1,0 +1,105 @@
+package nodeagent
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/disk"
+	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/nodeagent/internal/overlay"
+)
+
+const (
+	// checkupLimit closes the probe even if the controller never ends the stream.
+	checkupLimit = time.Minute
+	// dockerAnswer ends before the controller's wait for a step does.
+	dockerAnswer = 4 * time.Second
+)
+
+// checkup is a node's part in one run of `tugctl doctor`.
+type checkup struct {
+	*agent
+	// probe is nil until it listens.
+	probe *overlay.Probe
+}
+
+// undergo answers the controller's steps until it has no more.
+func (s *session) undergo(ctx context.Context, order *tugv1.CheckupOrder) {
+	ctx, cancel := context.WithTimeout(ctx, checkupLimit)
+	defer cancel()
+	stream, err := s.checkups.Checkup(ctx)
+	if err != nil {
+		return // The controller reports the silence.
+	}
+	c := &checkup{agent: s.agent}
+	defer c.close()
+	for answer := (&tugv1.CheckupRequest{Id: order.GetId()}); stream.Send(answer) == nil; {
+		question, err := stream.Recv()
+		if err != nil {
+			return
+		}
+		answer = &tugv1.CheckupRequest{Time: timestamppb.Now()}
+		if err := c.take(ctx, question, answer); err != nil {
+			answer.Problem = engine.Excerpt(err.Error())
+		}
+	}
+}
+
+func (c *checkup) close() {
+	if c.probe == nil {
+		return
+	}
+	if err := c.probe.Close(); err != nil {
+		c.log.Warn("cannot remove the overlay's probe", "error", err)
+	}
+}
+
+// take does one step, and fills in the answer.
+func (c *checkup) take(ctx context.Context, question *tugv1.CheckupResponse, answer *tugv1.CheckupRequest) (err error) {
+	peers := map[netip.Addr]int{}
+	for text, size := range question.GetPeers() {
+		address, err := netip.ParseAddr(text)
+		if err != nil {
+			return err
+		}
+		peers[address] = int(size)
+	}
+	switch step := question.GetStep(); {
+	case step == tugv1.CheckupStep_CHECKUP_STEP_CLOCK:
+		return nil
+	case step == tugv1.CheckupStep_CHECKUP_STEP_MACHINE:
+		return c.describeMachine(ctx, answer)
+	case step == tugv1.CheckupStep_CHECKUP_STEP_LISTEN && c.probe == nil:
+		answer.Mtu = uint32(overlay.LinkMTU(c.cfg.Address))
+		c.probe, err = c.overlay.Listen(ctx, question.GetMark(), slices.Collect(maps.Keys(peers)))
+		return err
+	case step == tugv1.CheckupStep_CHECKUP_STEP_SEND && c.probe != nil:
+		return c.probe.Send(ctx, peers)
+	case step == tugv1.CheckupStep_CHECKUP_STEP_COLLECT && c.probe != nil:
+		answer.Arrived = map[string]uint32{}
+		for peer, size := range c.probe.Arrived(ctx, peers) {
+			answer.Arrived[peer.String()] = uint32(size)
+		}
+		return nil
+	}
+	return errors.New("the agent does not know this step; upgrade it to the controller's version")
+}
+
+func (c *checkup) describeMachine(ctx context.Context, answer *tugv1.CheckupRequest) error {
+	answer.CertificateExpiresAt = timestamppb.New(c.member.current().Expiry())
+	answer.Disks = []*tugv1.Disk{disk.Measure(c.cfg.DataDir)}
+	ctx, cancel := context.WithTimeout(ctx, dockerAnswer)
+	defer cancel()
+	root, err := c.engine.DataRoot(ctx)
+	if err == nil {
+		answer.Disks = append(answer.Disks, disk.Measure(root))
+	}
+	return err
+}
