@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/prototext"
 
+	"github.com/tugctl/tug/controller/internal/rollout"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
@@ -41,5 +42,41 @@ func TestWhatAReportTells(t *testing.T) {
 		if got != c.want {
 			t.Errorf("%s, then %s: %q, want %q", c.before, c.after, got, c.want)
 		}
+	}
+}
+
+func TestOnlyAMoveOffAVacatedNodeIsAnEviction(t *testing.T) {
+	l := &Leader{nodes: map[string]*node{
+		"lost": {record: &tugv1.NodeRecord{Node: &tugv1.Node{Lost: true}}},
+		"well": {record: &tugv1.NodeRecord{Node: &tugv1.Node{Online: true}}},
+	}}
+	on := func(nodes ...string) *tugv1.ProjectState {
+		state := &tugv1.ProjectState{Settled: &tugv1.Layout{}}
+		for i, name := range nodes {
+			state.Settled.Replicas = append(state.Settled.Replicas, &tugv1.Replica{Service: "web", Slot: uint32(i + 1), Node: name})
+		}
+		return state
+	}
+	var got string
+	for _, e := range l.evictionEvents(on("lost", "lost", "lost", "well", "gone"), on("a", "b", "lost", "a", "b")) {
+		got += e.Message + "\n"
+	}
+	if got != "lost is lost: moving web-1 to a, web-2 to b\ngone is removed: moving web-5 to b\n" {
+		t.Errorf("the events are:\n%s", got)
+	}
+}
+
+func TestNoOneIsBlamedForAnAutomaticRollback(t *testing.T) {
+	before := &rollout.Project{Releases: map[uint64]*tugv1.Release{2: {Number: 2, State: tugv1.ReleaseState_RELEASE_STATE_DEPLOYING}}}
+	failure := &tugv1.Failure{Service: "web", Node: "a", Diagnosis: &tugv1.Diagnosis{Message: "hunter2", ExitCode: new(int32(1))}}
+	var got string
+	for _, e := range releaseEvents(before, []*tugv1.Release{
+		{Number: 2, Author: "ci", State: tugv1.ReleaseState_RELEASE_STATE_FAILED, Images: map[string]string{"web": "app"}, Failure: failure, RolledBackBy: 3},
+		{Number: 3, Author: "ci", State: tugv1.ReleaseState_RELEASE_STATE_DEPLOYING, RollbackTo: 1},
+	}) {
+		got += e.Actor + e.Message + "\n"
+	}
+	if got != "release 2 failed at web on a: exit code 1\nrelease 3 rolls back to release 1, as the file asks\n" {
+		t.Errorf("the events are:\n%s", got)
 	}
 }

@@ -91,6 +91,10 @@ func (d *Draft) forgetRemovedNodes() {
 		if !removed(c.Replica.Node) || c.Phase == tugv1.Phase_PHASE_DONE {
 			return false
 		}
+		// It may have started and written, with its report still on the way.
+		if c.Phase == tugv1.Phase_PHASE_STARTING && d.status(c).GetState() != tugv1.ContainerState_CONTAINER_STATE_FAILED {
+			d.markPinsUsed(c)
+		}
 		return d.Deploying() || leaving(c) || !model.RunOnce(d.Definitions[c.Release])[c.Replica.Service]
 	})
 	existing := d.serving()

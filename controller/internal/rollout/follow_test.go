@@ -117,3 +117,18 @@ func TestAnUnprovenVersionDoesNotTakeALostReplicasAddress(t *testing.T) {
 	s.wait(time.Hour)
 	s.saw("release 2 failed", "stop web.1 slow on a", "stop web.2 slow on c")
 }
+
+func TestDataStaysPinnedWhenItsNodeIsRemovedBeforeItReports(t *testing.T) {
+	s := newSim(t)
+	if err := s.begin(Request{Project: projectOf(svc("db", "v1", withData))}); err != nil {
+		t.Fatal(err)
+	}
+	for len(s.running["a"]) == 0 {
+		s.round()
+	}
+	delete(s.project.Reports, "a")
+	s.transcript = nil
+	s.remove("a")
+	s.settle()
+	s.saw()
+}
