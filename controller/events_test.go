@@ -14,8 +14,8 @@ import (
 	"github.com/tugctl/tug/internal/pki"
 )
 
-// eventsOf returns a line for each event that a credential is shown.
-func eventsOf(t *testing.T, credential *pki.Credential, project string) (lines string, err error) {
+// shownEvents returns a line for each event that a credential is shown.
+func shownEvents(t *testing.T, credential *pki.Credential, project string) (lines string, err error) {
 	t.Helper()
 	stream, err := tugv1.NewEventServiceClient(dial(t, credential)).WatchEvents(t.Context(), &tugv1.WatchEventsRequest{Project: project})
 	must(t, err)
@@ -58,7 +58,7 @@ func TestEventsOutliveALeaderAndHoldNoValue(t *testing.T) {
 	c.stop()
 
 	c = start(t, cfg)
-	all, err := eventsOf(t, c.admin, "")
+	all, err := shownEvents(t, c.admin, "")
 	must(t, err)
 	// On a slow machine the silent node goes offline in between.
 	all = regexp.MustCompile(`(?m)^\|\|app1 is (offline|taken for lost)\n`).ReplaceAllString(all, "")
@@ -76,7 +76,7 @@ $`
 	if !regexp.MustCompile(want).MatchString(all) || strings.Contains(all, "hunter2") {
 		t.Errorf("the events are:\n%s", all)
 	}
-	if shop, err := eventsOf(t, c.admin, "shop"); shop != "shop|admin|set the secret KEY\n" {
+	if shop, err := shownEvents(t, c.admin, "shop"); shop != "shop|admin|set the secret KEY\n" {
 		t.Errorf("those of shop are %q, %v", shop, err)
 	}
 }
