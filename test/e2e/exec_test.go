@@ -117,6 +117,11 @@ func TestExecRunAndLogsReachEveryNode(t *testing.T) {
 		t.Error(r)
 	}
 	must(t, piping.Wait())
+	events := c.Run(in("events", "--json")...).Stdout
+	c.Says(events, "ran a command in db-1", "ran a one-off container of job")
+	if strings.Contains(events, "/data/f") {
+		t.Errorf("a command's text is among the events:\n%s", events)
+	}
 
 	// A one-off container goes with its client, and after its agent.
 	orphan, cut := c.Background(in("run", "db", "sleep")...), c.Background(in("run", "db", "sleep")...)
