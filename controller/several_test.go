@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc/codes"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -232,8 +233,9 @@ func TestRecoveryFromALostQuorum(t *testing.T) {
 	first.join(t, "app2")
 	first.stop()
 	second.stop()
-	stranded := make(chan error, 1)
-	stop := background(t.Context(), func(ctx context.Context) { stranded <- Run(ctx, third.cfg) })
+	stranded, readiness, watched := make(chan error, 1), make(chan func() error, 1), third.cfg
+	watched.Monitor = func(_ prometheus.Collector, ready func() error) { readiness <- ready }
+	stop := background(t.Context(), func(ctx context.Context) { stranded <- Run(ctx, watched) })
 	config, err := third.admin.ClientTLS()
 	must(t, err)
 	hosts.Eventually(t, patience, "the survivor to name the way out", func() error {
@@ -242,6 +244,9 @@ func TestRecoveryFromALostQuorum(t *testing.T) {
 		}
 		return nil
 	})
+	if err := (<-readiness)(); !strings.Contains(fmt.Sprint(err), "no quorum") {
+		t.Errorf("the survivor's readiness is %v", err)
+	}
 	stop()
 	must(t, <-stranded)
 

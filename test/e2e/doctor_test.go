@@ -56,7 +56,7 @@ func TestTheDoctorAndTheMetricsTellWhatIsWrong(t *testing.T) {
 
 	// Both ends still say 1500. Fragments would fit the path.
 	two.NarrowPath(t, 1400)
-	c.Fails(c.Try("doctor", "--json"), "MTU too small: packets of 1400 bytes reach host2 from host1, but not the 1500", "mtu 1400")
+	c.Fails(c.Try("doctor", "--json"), "MTU too small: packets of 1400 bytes pass between host2 and host1, but not the 1500", "mtu 1400")
 	sh(two, "ip link set eth0 mtu 1400")
 
 	c.Deploy("app", `

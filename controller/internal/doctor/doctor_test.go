@@ -52,9 +52,13 @@ func (w *world) ask(ctx context.Context, node string, question *tugv1.CheckupRes
 	return answer, ctx.Err()
 }
 
-// faults returns the findings that are not well, a line each.
-func (w *world) faults(t *testing.T) (lines []string) {
+func (w *world) faults(t *testing.T) []string {
 	Examine(t.Context(), &w.Evidence, w.ask)
+	return w.judged(t)
+}
+
+// judged returns the findings that are not well, a line each.
+func (w *world) judged(t *testing.T) (lines []string) {
 	for _, f := range Judge(&w.Evidence) {
 		if f.Severity < tugv1.Severity_SEVERITY_WARNING {
 			continue
@@ -130,7 +134,7 @@ func TestEachFaultIsOneFinding(t *testing.T) {
 		"stalls":           {at(send, hang), "n3 cannot take part in the overlay: its agent stopped answering"},
 		"narrow link":      {at(listen, func(_ context.Context, a answer) { a.Mtu = 1400 }), ""},
 		"blocked":          {at(collect, func(_ context.Context, a answer) { a.Arrived = nil }), "BROKEN overlay: blocked: no VXLAN packet reaches n3 from"},
-		"narrow path":      {at(collect, func(_ context.Context, a answer) { a.Arrived["10.0.0.2"] = 1420 }), "MTU too small: packets of 1420 bytes reach n3 from n2,"},
+		"narrow path":      {at(collect, func(_ context.Context, a answer) { a.Arrived["10.0.0.2"] = 1420 }), "MTU too small: packets of 1420 bytes pass between n3 and n2,"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -141,6 +145,32 @@ func TestEachFaultIsOneFinding(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func TestOneNodesFaultIsLaidAtThatNode(t *testing.T) {
+	for want, test := range map[string]struct {
+		carried uint32
+		in, out bool
+	}{
+		"BROKEN overlay: blocked: no VXLAN packet reaches n2 from":             {in: true},
+		"BROKEN overlay: blocked: no VXLAN packet from n2 reaches":             {out: true},
+		"BROKEN overlay: MTU too small: packets of 1400 bytes pass between n2": {carried: 1400, in: true, out: true},
+	} {
+		w := newWorld(30)
+		bad := w.Nodes[1]
+		Examine(t.Context(), &w.Evidence, w.ask)
+		for _, peer := range bad.peers {
+			if test.in {
+				bad.arrived[peer.Address] = test.carried
+			}
+			if test.out {
+				peer.arrived[bad.Address] = test.carried
+			}
+		}
+		if got := w.judged(t); len(got) != 1 || !strings.HasPrefix(got[0], want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
 	}
 }
 

@@ -43,35 +43,28 @@ func judgeOverlay(e *Evidence, s *sheet) string {
 		return ""
 	}
 	judgeMembers(e, s)
+	var blocked, narrow []path
 	paths, smallest, sampled := 0, ^uint32(0), ""
 	for _, n := range e.Nodes {
 		if n.probeProblem != "" {
 			s.broken(n.Name+" cannot take part in the overlay: "+n.probeProblem, "mend that on "+n.Name+", where tugd's log may say more, "+orPublished)
 			continue
 		}
-		var blocked, narrow []string
-		full, carried := uint32(0), ^uint32(0)
 		for _, peer := range n.peers {
 			if peer.probeProblem != "" {
 				continue
 			}
-			want, got := fullSize(n, peer), n.arrived[peer.ip().String()]
-			paths, smallest = paths+1, min(smallest, want)
-			if got == 0 {
-				blocked = append(blocked, peer.Name)
-			} else if got < want {
-				narrow, full, carried = append(narrow, peer.Name), max(full, want), min(carried, got)
+			p := path{from: peer, to: n, carried: n.arrived[peer.ip().String()]}
+			paths, smallest = paths+1, min(smallest, fullSize(n, peer))
+			if p.carried == 0 {
+				blocked = append(blocked, p)
+			} else if p.carried < fullSize(n, peer) {
+				narrow = append(narrow, p)
 			}
 		}
-		if len(blocked) > 0 {
-			s.broken(fmt.Sprintf("blocked: no VXLAN packet reaches %s from %s", n.Name, list(blocked)),
-				fmt.Sprintf("let UDP 4790 through to %s from the other nodes, without NAT, in the hosts' firewalls and the provider's, %s", n.Address, orPublished))
-		}
-		if len(narrow) > 0 {
-			s.broken(fmt.Sprintf("MTU too small: packets of %d bytes reach %s from %s, but not the %d that the links allow, so large responses can hang", carried, n.Name, list(narrow), full),
-				fmt.Sprintf("widen the path, or set the MTU of the link with %s on %s to %d (`ip link set DEVICE mtu %[3]d`, and in its network settings), and restart its agent", n.Address, n.Name, carried))
-		}
 	}
+	reportBlocked(e, s, blocked)
+	reportNarrow(e, s, narrow)
 	if v4, v6 := e.families(); max(len(v4), len(v6)) > 2*reach+1 {
 		sampled = fmt.Sprintf(", from each node to %d others", 2*reach)
 	}

@@ -219,6 +219,7 @@ func TestLargeResponses(t *testing.T) {
 	const size = 10 << 20
 	cross := func(t *testing.T) {
 		s.apply(t)
+		checkProbe(t, wide, narrow, s.name())
 		for _, to := range []*box{onWide, onNarrow} {
 			url := fmt.Sprintf("%s/bytes?n=%d", to.address, size)
 			for _, n := range nodes {

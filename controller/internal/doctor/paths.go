@@ -1,0 +1,80 @@
+package doctor
+
+import (
+	"fmt"
+	"slices"
+)
+
+// path is one direction between two nodes, and the largest packet that it has carried.
+type path struct {
+	from, to *Node
+	carried  uint32
+}
+
+// other returns the end that is not n.
+func (p path) other(n *Node) *Node {
+	if p.to == n {
+		return p.from
+	}
+	return p.to
+}
+
+// blame lays each failed path at the end that has more of them, so that one
+// node's fault is one finding. On a tie it is the receiver's.
+func blame(failed []path) map[*Node][]path {
+	share := map[*Node]int{}
+	for _, p := range failed {
+		share[p.from]++
+		share[p.to]++
+	}
+	blamed := map[*Node][]path{}
+	for _, p := range failed {
+		n := p.to
+		if share[p.from] > share[p.to] {
+			n = p.from
+		}
+		blamed[n] = append(blamed[n], p)
+	}
+	return blamed
+}
+
+func reportBlocked(e *Evidence, s *sheet, blocked []path) {
+	blamed := blame(blocked)
+	for _, n := range e.Nodes {
+		var senders, receivers []string
+		for _, p := range blamed[n] {
+			if p.to == n {
+				senders = append(senders, p.from.Name)
+			} else {
+				receivers = append(receivers, p.to.Name)
+			}
+		}
+		const where = "without NAT, in the hosts' firewalls and the provider's, " + orPublished
+		if len(senders) > 0 {
+			s.broken(fmt.Sprintf("blocked: no VXLAN packet reaches %s from %s", n.Name, list(senders)),
+				fmt.Sprintf("let UDP 4790 through to %s from the other nodes, %s", n.Address, where))
+		}
+		if len(receivers) > 0 {
+			s.broken(fmt.Sprintf("blocked: no VXLAN packet from %s reaches %s", n.Name, list(receivers)),
+				fmt.Sprintf("let UDP 4790 through from %s to the other nodes, %s", n.Address, where))
+		}
+	}
+}
+
+// reportNarrow names one end's link, since the narrower of two decides for both.
+func reportNarrow(e *Evidence, s *sheet, narrow []path) {
+	blamed := blame(narrow)
+	for _, n := range e.Nodes {
+		var peers []string
+		full, carried := uint32(0), ^uint32(0)
+		for _, p := range blamed[n] {
+			peers, full, carried = append(peers, p.other(n).Name), max(full, fullSize(p.from, p.to)), min(carried, p.carried)
+		}
+		if slices.Sort(peers); len(peers) > 0 {
+			s.broken(fmt.Sprintf("MTU too small: packets of %d bytes pass between %s and %s, but not the %d that the links allow, so large responses can hang",
+				carried, n.Name, list(slices.Compact(peers)), full),
+				fmt.Sprintf("widen the path, or narrow the link with %s on %s (`ip link set DEVICE mtu %d`, and in its network settings), and restart its agent",
+					n.Address, n.Name, carried))
+		}
+	}
+}
