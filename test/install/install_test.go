@@ -89,7 +89,8 @@ func TestThePackageFromGettingStartedToItsPurge(t *testing.T) {
 	if app2.run(starts) != containers {
 		t.Error("the purge touched a container")
 	}
-	app2.run("dpkg -i tug_*.deb; tugd agent --service --address 10.77.0.2 --ingress; tugd controller --service --listen 10.77.0.2:7443")
+	app2.run("dpkg -i tug_*.deb; tugd agent --service --address 10.77.0.2 --ingress --metrics-listen 127.0.0.1:9180")
+	app2.run("curl -fsS http://127.0.0.1:9180/healthz; tugd controller --service --listen 10.77.0.2:7443")
 	app1.await("tugctl node ls | grep 'host2 .*online'")
 
 	t.Log("The others go on without the first, and it is back after a reboot.")

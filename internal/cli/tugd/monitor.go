@@ -57,6 +57,10 @@ func (d *daemon) observed(cmd *cobra.Command) *cobra.Command {
 		if cmd.Name() == "dev" && !address.Addr().IsLoopback() {
 			return notOnLoopback("--metrics-listen", *listen)
 		}
+		// The port is for the unit, which this process only starts.
+		if service := cmd.Flag(serviceFlagName); service != nil && service.Value.String() == "true" {
+			return run(cmd, args)
+		}
 		stop, err := d.startMonitor(address)
 		if err != nil {
 			return err
