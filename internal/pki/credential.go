@@ -24,18 +24,14 @@ type Credential struct {
 	Key         string   `yaml:"key"`
 }
 
-// LoadCredential reads a file that Save wrote. A missing file gives fs.ErrNotExist.
+// LoadCredential reads a file that ParseCredential takes. A missing file gives fs.ErrNotExist.
 func LoadCredential(path string) (*Credential, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	c := &Credential{}
-	// The YAML error is left out because it can quote the key.
-	if yaml.Unmarshal(data, c) != nil {
-		return nil, fmt.Errorf("%s is not a Tug credential: it is not YAML with the keys addresses, ca, certificate and key", path)
-	}
-	if _, err := c.Identity(); err != nil {
+	c, err := ParseCredential(data)
+	if err != nil {
 		return nil, fmt.Errorf("%s is not a Tug credential: %w", path, err)
 	}
 	return c, nil

@@ -24,7 +24,10 @@ type grammar struct {
 var (
 	projectName = grammar{"project name", maxName, regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*$`),
 		`use lower-case letters, digits, "-" and "_", starting with a letter or digit`}
-	nodeName = grammar{"node name", maxName, regexp.MustCompile(`^` + dnsLabel + `(\.` + dnsLabel + `)*$`),
+	credentialName = grammar{"credential name", maxName, regexp.MustCompile(`^[a-z0-9][a-z0-9_.@-]*$`),
+		`use lower-case letters, digits, "-", "_", "." and "@", starting with a letter or digit`}
+	contextName = grammar{"context name", maxName, credentialName.pattern, credentialName.mend}
+	nodeName    = grammar{"node name", maxName, regexp.MustCompile(`^` + dnsLabel + `(\.` + dnsLabel + `)*$`),
 		`use lower-case letters and digits, with "-" or "." between them`}
 	nodeLabel = grammar{"label", 128, regexp.MustCompile(`^[A-Za-z0-9][\w./-]*(=[\w./:@+-]+)?$`),
 		`write NAME or NAME=VALUE in letters, digits, "-", "_", "." and "/"`}
@@ -81,6 +84,12 @@ func (g grammar) check(name string) error {
 
 // ProjectName checks the name of a project.
 func ProjectName(name string) error { return projectName.check(name) }
+
+// CredentialName checks the name of a credential.
+func CredentialName(name string) error { return credentialName.check(name) }
+
+// ContextName checks the name under which tugctl keeps a credential.
+func ContextName(name string) error { return contextName.check(name) }
 
 // ServiceName checks the name of a service.
 func ServiceName(name string) error { return serviceName.check(name) }

@@ -20,7 +20,7 @@ func (s operatorService) Scale(ctx context.Context, request *tugv1.ScaleRequest)
 	if len(request.Replicas) == 0 {
 		return nil, status.Error(codes.InvalidArgument, "name a service to scale")
 	}
-	release, err := adjustment(ctx, request.Timeout, request.RequestId, len(request.Replicas))
+	release, err := s.adjustment(ctx, request.Timeout, request.RequestId, len(request.Replicas))
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +30,7 @@ func (s operatorService) Scale(ctx context.Context, request *tugv1.ScaleRequest)
 }
 
 func (s operatorService) Restart(ctx context.Context, request *tugv1.RestartRequest) (*tugv1.RestartResponse, error) {
-	release, err := adjustment(ctx, request.Timeout, request.RequestId, len(request.Services))
+	release, err := s.adjustment(ctx, request.Timeout, request.RequestId, len(request.Services))
 	if err != nil {
 		return nil, err
 	}
@@ -40,10 +40,12 @@ func (s operatorService) Restart(ctx context.Context, request *tugv1.RestartRequ
 }
 
 // adjustment checks what a scale and a restart have in common.
-func adjustment(ctx context.Context, limit *durationpb.Duration, id string, services int) (rollout.Request, error) {
+func (b *backend) adjustment(ctx context.Context, limit *durationpb.Duration, id string, services int) (rollout.Request, error) {
 	if len(id) > maxRequestID || services > maxNamed {
 		return rollout.Request{}, status.Errorf(codes.InvalidArgument, "a request has an ID of at most %d bytes, and names at most %d services", maxRequestID, maxNamed)
 	}
 	timeout, err := bounded("the timeout", limit, defaultTimeout, maxTimeout)
-	return rollout.Request{Author: callerOf(ctx).Name, Timeout: timeout, ID: id}, err
+	release := b.releaseBy(ctx, timeout)
+	release.ID = id
+	return release, err
 }

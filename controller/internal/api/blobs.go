@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -18,19 +19,33 @@ const gatherPatience = 2 * time.Second
 
 var errGathering = status.Error(codes.Unavailable, "the controller is fetching files or images from another controller")
 
-func (s operatorService) FindMissingBlobs(_ context.Context, request *tugv1.FindMissingBlobsRequest) (*tugv1.FindMissingBlobsResponse, error) {
+func (s operatorService) FindMissingBlobs(ctx context.Context, request *tugv1.FindMissingBlobsRequest) (*tugv1.FindMissingBlobsResponse, error) {
 	missing, err := s.blobs.Missing(request.Digests)
+	if who := callerOf(ctx); who.limited() && err == nil {
+		var foreign map[string]bool
+		foreign, err = s.foreignBlobs(who, request.Digests)
+		absent := slices.Sorted(slices.Values(missing))
+		missing = slices.DeleteFunc(request.Digests, func(digest string) bool {
+			_, isAbsent := slices.BinarySearch(absent, digest)
+			return !isAbsent && !foreign[digest]
+		})
+	}
 	return &tugv1.FindMissingBlobsResponse{Digests: missing}, err
 }
 
 func (s operatorService) PutBlobs(stream grpc.ClientStreamingServer[tugv1.PutBlobsRequest, tugv1.PutBlobsResponse]) error {
 	var arrived model.Cargo
-	err := s.blobs.Receive(func() (*tugv1.BlobPart, error) {
+	who := callerOf(stream.Context())
+	err := s.blobs.ReceiveEach(func() (*tugv1.BlobPart, error) {
 		request, err := stream.Recv()
 		if digest := request.GetPart().GetDigest(); digest != "" {
 			arrived.Images = append(arrived.Images, digest)
 		}
 		return request.GetPart(), err
+	}, func(digest string) {
+		if who.limited() {
+			s.keyring.noteSent(who.fingerprint, digest)
+		}
 	})
 	if err != nil {
 		return err

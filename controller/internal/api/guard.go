@@ -56,6 +56,8 @@ func (b *backend) inspect(who caller, scope scope, request proto.Message, first 
 		return status.Errorf(codes.PermissionDenied, "%s is limited to %s; name the project with -p", who.Name, own)
 	case !who.sees(project):
 		return status.Errorf(codes.PermissionDenied, "%s is limited to %s, and may not use the project %.63q", who.Name, own, project)
+	case scope == insideProject && first:
+		return b.leader.CheckEntry(project, who.grant)
 	}
 	return nil
 }

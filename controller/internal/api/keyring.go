@@ -15,9 +15,18 @@ import (
 // keyring knows the open calls of credentials. The records are read from etcd at
 // every call, so not even a leader that has been deposed honours a revoked one.
 type keyring struct {
+	// changing is held from the look at a record to its change.
+	changing sync.Mutex
+
 	mu   sync.Mutex
 	open map[*openCall]bool
+	// sent holds the uploads of limited credentials in this term, up to maxSent.
+	sent map[sentBlob]bool
 }
+
+const maxSent = 500_000
+
+type sentBlob struct{ fingerprint, digest string }
 
 type openCall struct {
 	fingerprint string
@@ -73,4 +82,27 @@ func (k *keyring) expel(credential *tugv1.Credential) {
 			call.end(errRevoked(credential.Name))
 		}
 	}
+}
+
+// noteSent records that a key's holder has shown the whole content of a blob.
+func (k *keyring) noteSent(fingerprint, digest string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.sent == nil || len(k.sent) >= maxSent {
+		k.sent = map[sentBlob]bool{} // At worst a deploy has to be repeated.
+	}
+	k.sent[sentBlob{fingerprint, digest}] = true
+}
+
+// notSent returns those of some blobs that noteSent has not been told of.
+func (k *keyring) notSent(fingerprint string, digests []string) map[string]bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	rest := map[string]bool{}
+	for _, digest := range digests {
+		if !k.sent[sentBlob{fingerprint, digest}] {
+			rest[digest] = true
+		}
+	}
+	return rest
 }

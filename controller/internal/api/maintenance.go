@@ -52,9 +52,12 @@ func (s operatorService) RemoveNode(ctx context.Context, request *tugv1.RemoveNo
 	return &tugv1.RemoveNodeResponse{Orphaned: orphaned}, err
 }
 
-func (s operatorService) ListVolumes(_ context.Context, request *tugv1.ListVolumesRequest) (*tugv1.ListVolumesResponse, error) {
+func (s operatorService) ListVolumes(ctx context.Context, request *tugv1.ListVolumesRequest) (*tugv1.ListVolumesResponse, error) {
+	if err := s.inspect(callerOf(ctx), oneProject, request, false); err != nil {
+		return nil, err
+	}
 	volumes, err := s.leader.Volumes(request.Project)
-	return &tugv1.ListVolumesResponse{Volumes: volumes}, err
+	return &tugv1.ListVolumesResponse{Volumes: visible(callerOf(ctx), volumes, (*tugv1.VolumeStatus).GetProject)}, err
 }
 
 func (s operatorService) RemoveVolume(ctx context.Context, request *tugv1.RemoveVolumeRequest) (*tugv1.RemoveVolumeResponse, error) {

@@ -14,7 +14,6 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/tugctl/tug/controller/internal/leader"
-	"github.com/tugctl/tug/controller/internal/rollout"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/validate"
@@ -41,19 +40,22 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 	if request.Adopt && request.Fresh {
 		return nil, status.Error(codes.InvalidArgument, "a deploy cannot both adopt and start fresh")
 	}
+	if err := checkAdoption(callerOf(ctx), request.Adopt); err != nil {
+		return nil, err
+	}
 	var notices []string
 	cargo := model.CargoOf(request.Project)
 	if !request.DryRun {
-		if _, err := s.blobs.Of(cargo); err != nil {
+		if err := s.checkCargo(callerOf(ctx), cargo); err != nil {
 			return nil, err
 		}
 		if notices, err = s.mirrors.Secure(ctx, cargo); err != nil {
 			return nil, err
 		}
 	}
-	response, err := s.leader.Deploy(
-		rollout.Request{Project: request.Project, Pull: request.Pull, Author: callerOf(ctx).Name, Timeout: timeout},
-		leader.Options{DryRun: request.DryRun, Adopt: request.Adopt, Fresh: request.Fresh})
+	release := s.releaseBy(ctx, timeout)
+	release.Project, release.Pull = request.Project, request.Pull
+	response, err := s.leader.Deploy(release, leader.Options{DryRun: request.DryRun, Adopt: request.Adopt, Fresh: request.Fresh})
 	if err != nil || request.DryRun {
 		return response, err
 	}
@@ -63,7 +65,10 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 	return response, nil
 }
 
-func (s operatorService) GetInputs(_ context.Context, request *tugv1.GetInputsRequest) (*tugv1.GetInputsResponse, error) {
+func (s operatorService) GetInputs(ctx context.Context, request *tugv1.GetInputsRequest) (*tugv1.GetInputsResponse, error) {
+	if err := checkAdoption(callerOf(ctx), request.Adopt); err != nil {
+		return nil, err
+	}
 	return s.leader.Inputs(request.Project, request.Adopt)
 }
 
@@ -72,7 +77,9 @@ func (s operatorService) Rollback(ctx context.Context, request *tugv1.RollbackRe
 	if err != nil {
 		return nil, err
 	}
-	return s.leader.Rollback(request.Project, rollout.Request{RollbackTo: request.Release, Author: callerOf(ctx).Name, Timeout: timeout}, request.DryRun)
+	release := s.releaseBy(ctx, timeout)
+	release.RollbackTo = request.Release
+	return s.leader.Rollback(request.Project, release, request.DryRun)
 }
 
 func (s operatorService) ListReleases(_ context.Context, request *tugv1.ListReleasesRequest) (*tugv1.ListReleasesResponse, error) {
@@ -108,6 +115,9 @@ func (s operatorService) WatchRelease(request *tugv1.WatchReleaseRequest, stream
 }
 
 func (s operatorService) RemoveProject(request *tugv1.RemoveProjectRequest, stream grpc.ServerStreamingServer[tugv1.RemoveProjectResponse]) error {
+	if who := callerOf(stream.Context()); request.Volumes && !who.among(admins) {
+		return status.Errorf(codes.PermissionDenied, "the role %q may not delete data; leave out --volumes, or ask an admin", who.roleName())
+	}
 	if err := s.leader.Remove(callerOf(stream.Context()).Name, request.Project, request.Volumes); err != nil {
 		return err
 	}
@@ -153,13 +163,14 @@ func (s operatorService) GetProject(_ context.Context, request *tugv1.GetProject
 	return &tugv1.GetProjectResponse{Project: view.Status}, err
 }
 
-func (s operatorService) ListProjects(context.Context, *tugv1.ListProjectsRequest) (*tugv1.ListProjectsResponse, error) {
+func (s operatorService) ListProjects(ctx context.Context, _ *tugv1.ListProjectsRequest) (*tugv1.ListProjectsResponse, error) {
 	projects, err := s.leader.Statuses()
 	if err != nil {
 		return nil, err
 	}
 	held, err := s.leader.Held()
-	return &tugv1.ListProjectsResponse{Projects: projects, Held: held}, err
+	who := callerOf(ctx)
+	return &tugv1.ListProjectsResponse{Projects: visible(who, projects, (*tugv1.ProjectStatus).GetName), Held: visible(who, held, (*tugv1.Held).GetProject)}, err
 }
 
 func (s operatorService) ListNodes(context.Context, *tugv1.ListNodesRequest) (*tugv1.ListNodesResponse, error) {

@@ -48,7 +48,7 @@ var rules = map[string]rule{
 	"/tug.v1.OperatorService/ListSecrets":  {readers, oneProject},
 	"/tug.v1.OperatorService/ListProjects": {readers, filtered},
 	"/tug.v1.OperatorService/ListVolumes":  {readers, filtered},
-	"/tug.v1.OperatorService/ListNodes":    {readers, filtered},
+	"/tug.v1.OperatorService/ListNodes":    {readers, common},
 	"/tug.v1.OperatorService/ListLogins":   {readers, wholeCluster},
 
 	"/tug.v1.OperatorService/GetInputs":        {deployers, oneProject},

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tugctl/tug/controller/internal/leader"
-	"github.com/tugctl/tug/controller/internal/rollout"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/validate"
 )
@@ -22,7 +21,7 @@ func (s operatorService) SetSecrets(ctx context.Context, request *tugv1.SetSecre
 	if err != nil {
 		return nil, err
 	}
-	return s.leader.SetSecrets(request.Project, request.Values, rollout.Request{Author: callerOf(ctx).Name, Timeout: timeout})
+	return s.leader.SetSecrets(request.Project, request.Values, s.releaseBy(ctx, timeout))
 }
 
 func checkSecrets(request *tugv1.SetSecretsRequest) error {

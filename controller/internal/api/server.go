@@ -48,6 +48,7 @@ func NewServer(l *leader.Leader, term *store.Term, content *blobs.Store, control
 	tugv1.RegisterControllerServiceServer(server, controllerService{backend: b})
 	tugv1.RegisterMemberServiceServer(server, memberService{backend: b})
 	registerDoctor(server, b)
+	tugv1.RegisterCredentialServiceServer(server, credentialService{backend: b})
 	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
 	reflection.Register(server)
 	return server, nil

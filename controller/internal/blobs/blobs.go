@@ -73,7 +73,20 @@ func (s *Store) Missing(digests []string) (missing []string, err error) {
 
 // Receive stores blobs until next returns io.EOF. After an error, those that arrived whole stay.
 func (s *Store) Receive(next func() (*tugv1.BlobPart, error)) error {
-	return asStatus(s.Import(func(add func(string, int64, io.Reader) error) error { return blob.Receive(next, add) }))
+	return s.ReceiveEach(next, func(string) {})
+}
+
+// ReceiveEach is Receive, and tells of each blob whose content has matched its digest.
+func (s *Store) ReceiveEach(next func() (*tugv1.BlobPart, error), matched func(digest string)) error {
+	return asStatus(s.Import(func(add func(string, int64, io.Reader) error) error {
+		return blob.Receive(next, func(digest string, size int64, content io.Reader) error {
+			err := add(digest, size, content)
+			if err == nil {
+				matched(digest)
+			}
+			return err
+		})
+	}))
 }
 
 // Import stores the blobs that from adds, whose content must fail to read if it is wrong. Its error is not a status.

@@ -60,6 +60,9 @@ func (l *Leader) Rollback(name string, request rollout.Request, dryRun bool) (*t
 }
 
 func (l *Leader) release(p *project, request rollout.Request, dryRun bool) (*tugv1.DeployResponse, error) {
+	if err := l.confine(p, request, dryRun); err != nil {
+		return nil, err
+	}
 	if p.State.RemoveVolumes {
 		return nil, status.Errorf(codes.FailedPrecondition, "%s is still being removed (%s); wait, or keep its volumes with a plain `tugctl rm`",
 			p.State.Name, strings.Join(l.status(p).WaitingFor, "; "))

@@ -29,6 +29,10 @@ type Request struct {
 	Scaled                map[string]uint32
 	Restarted, NewSecrets []string
 	ID                    string
+	// Limited is the author's credential, if that is limited to projects. The leader then holds
+	// the project to the allow-list, and keeps it off the ControllerPorts.
+	Limited         *tugv1.Credential
+	ControllerPorts []uint32
 }
 
 // Begin starts a release, which takes over from any that is under way, and

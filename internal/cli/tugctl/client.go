@@ -36,6 +36,7 @@ type client struct {
 	conn           *grpc.ClientConn
 	credentialPath string
 	addresses      []string
+	ca             string
 	tls            *tls.Config
 	// heard is the latest header that listed the controllers.
 	heard atomic.Pointer[metadata.MD]
@@ -51,7 +52,7 @@ func (a *app) connect(ctx context.Context) (*client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	c := &client{credentialPath: path, addresses: credential.Addresses, tls: config}
+	c := &client{credentialPath: path, addresses: credential.Addresses, ca: credential.CA, tls: config}
 	if c.conn, err = link.DialTLS(credential.Addresses, config, c.failoverOptions()...); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -87,7 +88,7 @@ func (a *app) connected(ctx context.Context, do func(*client) error) error {
 
 func (c *client) close() {
 	c.conn.Close()
-	if header := c.heard.Load(); header != nil {
+	if header := c.heard.Load(); header != nil && c.credentialPath != credentialVariable {
 		rememberAddresses(c.credentialPath, *header)
 	}
 }

@@ -20,18 +20,86 @@ import (
 // stateFolders is a variable so that tests never read this machine's own.
 var stateFolders = cli.StateFolders
 
-// credential returns the credential to use, and its path.
-func (a *app) credential() (*pki.Credential, string, error) {
-	path, namedBy := a.credentialPath, "--config"
-	if path == "" {
-		path, namedBy = os.Getenv("TUG_CONFIG"), "TUG_CONFIG"
+// credentialVariable holds a whole credential.
+const credentialVariable = "TUG_CREDENTIAL"
+
+// setVariables returns the variables that choose a credential now. An empty TUG_CREDENTIAL
+// counts: it is a secret that CI lacks, and must not lead to some other cluster.
+func setVariables() []string {
+	return slices.DeleteFunc([]string{"TUG_CONTEXT", "TUG_CONFIG", credentialVariable}, func(name string) bool {
+		value, set := os.LookupEnv(name)
+		return !set || value == "" && name != credentialVariable
+	})
+}
+
+// choice returns the flag or variable that chooses the credential, if one does, and its value.
+func (a *app) choice() (by, value string, err error) {
+	switch set := setVariables(); {
+	case a.context.Changed && a.credentialPath != "":
+		return "", "", cli.Usagef("--context and --config each choose a cluster; give one")
+	case a.context.Changed && a.context.Value.String() == "":
+		return "", "", cli.Usagef("--context is empty; name one, or leave the flag out")
+	case a.context.Changed:
+		return "--context", a.context.Value.String(), nil
+	case a.credentialPath != "":
+		return "--config", a.credentialPath, nil
+	case len(set) > 1:
+		return "", "", fmt.Errorf("%s are each set, and may mean different clusters; unset all but one", strings.Join(set, " and "))
+	case len(set) == 1:
+		return set[0], os.Getenv(set[0]), nil
 	}
-	if path == "" {
-		var err error
-		if path, err = findCredential(stateFolders()); err != nil {
+	return "", "", nil
+}
+
+// credential returns the credential to use, and its path or else credentialVariable.
+func (a *app) credential() (*pki.Credential, string, error) {
+	by, value, err := a.choice()
+	if err != nil {
+		return nil, "", err
+	}
+	switch by {
+	case credentialVariable:
+		if value == "" {
+			return nil, "", fmt.Errorf("%s is set but empty; give it what `tugctl credential create` printed, or unset it", by)
+		}
+		credential, err := pki.ParseCredential([]byte(value))
+		if err != nil {
+			return nil, "", fmt.Errorf("%s is not a Tug credential: %w", by, err)
+		}
+		return credential, by, nil
+	case "--config", "TUG_CONFIG":
+		if strings.Contains(value, "PRIVATE KEY") || strings.HasPrefix(value, "tug-credential-") && len(value) > maxFileName {
+			return nil, "", fmt.Errorf("%s takes a file's name, and holds a credential; put that in %s", by, credentialVariable)
+		}
+	default:
+		if value, err = contextOrLocal(value); err != nil {
 			return nil, "", err
 		}
 	}
+	return loadCredential(value, cmp.Or(by, "the context in use"))
+}
+
+const maxFileName = 255
+
+// contextOrLocal returns the file of a context or, with no name, of the one in use or else this machine's cluster.
+func contextOrLocal(name string) (string, error) {
+	all, err := userContexts()
+	if name == "" && err == nil {
+		name, err = all.current()
+		if err != nil {
+			return "", fmt.Errorf("cannot tell which context is in use: %w", err)
+		}
+	}
+	switch {
+	case name == "": // Also for a user with no home, as in a service.
+		return findCredential(stateFolders())
+	case err != nil:
+		return "", err
+	}
+	return all.find(name)
+}
+
+func loadCredential(path, namedBy string) (*pki.Credential, string, error) {
 	credential, err := pki.LoadCredential(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = fmt.Errorf("%s names %s, which does not exist; a controller writes admin.yaml in its data folder once it has started", namedBy, path)
@@ -83,5 +151,5 @@ func findCredential(folders []string) (string, error) {
 	if closed != "" {
 		return closed, nil
 	}
-	return "", errors.New("found no credential for a cluster; start one here with `tugd dev`, or set TUG_CONFIG or --config to the admin.yaml in a controller's data folder")
+	return "", errors.New("found no credential for a cluster; start one here with `tugd dev`, save a controller's admin.yaml with `tugctl context add`, or name it with TUG_CONFIG or --config")
 }

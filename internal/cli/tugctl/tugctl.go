@@ -5,17 +5,15 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/tugctl/tug/internal/cli"
 )
 
-var notBuilt = []string{
-	"credential",
-}
-
 // app is what every command has: results go to out, and all else to log.
 type app struct {
 	credentialPath string
+	context        *pflag.Flag
 	out, log       *printer
 }
 
@@ -34,14 +32,16 @@ func Command() *cobra.Command {
 		PersistentPostRunE: func(*cobra.Command, []string) error { return a.out.err },
 	}
 	root.PersistentFlags().StringVar(&a.credentialPath, "config", "",
-		"the credential `file` (default: $TUG_CONFIG, else this machine's admin.yaml)")
+		"the credential `file` (default: $TUG_CONFIG or $TUG_CREDENTIAL, else the context in use, else this machine's admin.yaml)")
+	root.PersistentFlags().String("context", "", "use the credential saved under this `name` (default: $TUG_CONTEXT)")
+	a.context = root.PersistentFlags().Lookup("context")
+	root.AddCommand(a.credentialCommand(), a.contextCommand())
 	root.AddCommand(a.deployCommand(), a.configCommand(), a.manifestCommand(), a.statusCommand(), a.psCommand(),
 		a.historyCommand(), a.rollbackCommand(), a.logsCommand(), a.rmCommand(), a.nodeCommand(),
 		a.secretCommand(), a.registryCommand(), a.controllerCommand(), a.volumeCommand())
 	root.AddCommand(a.execCommand(), a.runCommand())
 	root.AddCommand(a.scaleCommand(), a.restartCommand(), a.eventsCommand())
 	root.AddCommand(a.doctorCommand(), a.versionCommand(), cli.CompletionCommand("tugctl"))
-	cli.Refuse(root, notBuilt...)
 	a.completeNames(root)
 	return root
 }

@@ -1,0 +1,130 @@
+package api
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/tugctl/tug/controller/internal/confine"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/pki"
+	"github.com/tugctl/tug/internal/validate"
+)
+
+const (
+	defaultLifetime = 90 * 24 * time.Hour
+	maxLifetime     = 3650 * 24 * time.Hour
+	// maxGranted bounds a credential's projects, and its allowances.
+	maxGranted = 200
+)
+
+type credentialService struct {
+	tugv1.UnimplementedCredentialServiceServer
+	*backend
+}
+
+func (s credentialService) CreateCredential(ctx context.Context, request *tugv1.CreateCredentialRequest) (*tugv1.CreateCredentialResponse, error) {
+	if err := checkCredential(request); err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	lifetime, err := bounded("a credential's lifetime", request.Ttl, defaultLifetime, maxLifetime)
+	if err != nil {
+		return nil, err
+	}
+	csr, err := x509.ParseCertificateRequest(request.Csr)
+	if err == nil {
+		err = csr.CheckSignature()
+	}
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "the certificate request: %v", err)
+	}
+	certificate, err := s.term.CA.Sign(pki.Identity{Cluster: s.term.ClusterID, Role: pki.RoleOperator, Name: request.Name}, csr.PublicKey)
+	if err != nil {
+		return nil, err
+	}
+	now := time.Now()
+	credential := &tugv1.Credential{
+		Name: request.Name, Role: request.Role, Fingerprint: pki.Fingerprint(csr.RawSubjectPublicKeyInfo),
+		Projects: slices.Compact(slices.Sorted(slices.Values(request.Projects))), Allow: slices.Compact(slices.Sorted(slices.Values(request.Allow))),
+		CreatedBy: callerOf(ctx).Name, CreatedAt: timestamppb.New(now), ExpiresAt: timestamppb.New(now.Add(lifetime)),
+	}
+
+	s.keyring.changing.Lock()
+	defer s.keyring.changing.Unlock()
+	switch old, err := s.term.Credential(ctx, request.Name); {
+	case err != nil:
+		return nil, status.Error(codes.Unavailable, err.Error())
+	case old != nil && now.Before(old.ExpiresAt.AsTime()) && old.Fingerprint == credential.Fingerprint:
+		return &tugv1.CreateCredentialResponse{Credential: old, Certificate: certificate}, nil
+	case old != nil && now.Before(old.ExpiresAt.AsTime()):
+		return nil, status.Errorf(codes.AlreadyExists, "there is a credential %s already; choose another name, or end it with `tugctl credential revoke %[1]s`", request.Name)
+	}
+	if err := s.term.PutCredential(context.WithoutCancel(ctx), credential); err != nil {
+		return nil, status.Error(codes.Unavailable, err.Error())
+	}
+	message := fmt.Sprintf("created the credential %s with the role %s", credential.Name, caller{grant: credential}.roleName())
+	if len(credential.Projects) > 0 {
+		message += " in " + strings.Join(credential.Projects, ", ")
+	}
+	return &tugv1.CreateCredentialResponse{Credential: credential, Certificate: certificate}, s.recordAction(ctx, tugv1.EventKind_EVENT_KIND_CREDENTIAL, message)
+}
+
+func checkCredential(request *tugv1.CreateCredentialRequest) error {
+	switch {
+	case request.Name == string(pki.RoleAdmin):
+		return errors.New("admin is the name of the controllers' own admin.yaml; choose another")
+	case request.Role < tugv1.Role_ROLE_READ || request.Role > tugv1.Role_ROLE_ADMIN:
+		return errors.New("the role must be read, deploy or admin")
+	case len(request.Projects) > maxGranted || len(request.Allow) > maxGranted:
+		return fmt.Errorf("a credential can have at most %d projects, and as many allowances", maxGranted)
+	case len(request.Allow) > 0 && request.Role == tugv1.Role_ROLE_READ:
+		return errors.New("the role read deploys nothing, so --allow has no use; leave it out, or use --role deploy")
+	case len(request.Allow) > 0 && len(request.Projects) == 0:
+		return errors.New("a credential for the whole cluster may deploy anything; limit it with --project, or leave out --allow")
+	}
+	err := validate.CredentialName(request.Name)
+	for _, project := range request.Projects {
+		err = errors.Join(err, validate.ProjectName(project))
+	}
+	for _, allowance := range request.Allow {
+		err = errors.Join(err, confine.CheckAllowance(allowance))
+	}
+	return err
+}
+
+func (s credentialService) ListCredentials(ctx context.Context, _ *tugv1.ListCredentialsRequest) (*tugv1.ListCredentialsResponse, error) {
+	all, err := s.term.Credentials(ctx)
+	if err != nil {
+		return nil, status.Error(codes.Unavailable, err.Error())
+	}
+	return &tugv1.ListCredentialsResponse{Credentials: all}, nil
+}
+
+func (s credentialService) RevokeCredential(ctx context.Context, request *tugv1.RevokeCredentialRequest) (*tugv1.RevokeCredentialResponse, error) {
+	if request.Name == string(pki.RoleAdmin) {
+		return nil, status.Error(codes.InvalidArgument, "admin is the controllers' own admin.yaml, which cannot be revoked")
+	}
+	s.keyring.changing.Lock()
+	defer s.keyring.changing.Unlock()
+	credential, err := s.term.Credential(ctx, request.Name)
+	if err != nil {
+		return nil, status.Error(codes.Unavailable, err.Error())
+	} else if credential == nil {
+		return nil, status.Errorf(codes.NotFound, "there is no credential %.63q; `tugctl credential ls` lists them", request.Name)
+	}
+	err = s.term.DeleteCredential(context.WithoutCancel(ctx), request.Name)
+	// A write that seems to have failed may have been made.
+	s.keyring.expel(credential)
+	if err != nil {
+		return nil, status.Error(codes.Unavailable, err.Error())
+	}
+	return &tugv1.RevokeCredentialResponse{}, s.recordAction(ctx, tugv1.EventKind_EVENT_KIND_CREDENTIAL, "revoked the credential "+request.Name)
+}

@@ -1,0 +1,197 @@
+package confine
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/distribution/reference"
+	"google.golang.org/protobuf/proto"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// firstFreePort is the lowest that needs no root.
+const firstFreePort = 1024
+
+var (
+	// usualPorts are Docker's API, etcd, the overlay and the controllers, wherever this cluster has put them.
+	usualPorts = []uint32{2375, 2376, 2379, 2380, 4790, 7443, 7444}
+	// imageID matches what Docker would look up as an image's ID, or the start of one.
+	imageID     = regexp.MustCompile(`^(sha256:)?[0-9a-f]+$`)
+	tmpfsOption = oneOf("rw ro exec noexec nosuid nodev noatime relatime size=* mode=* uid=* gid=* nr_inodes=*")
+)
+
+// finder collects the needs of one project.
+type finder struct {
+	Cluster
+	project string
+	// taken holds what other projects have, by key and name.
+	taken map[Need]bool
+	// longer holds the other projects whose names begin like this one's volumes and networks.
+	longer map[string]bool
+	// lasting holds the project's lasting folders, and nests those of them with another inside.
+	lasting, nests map[string]bool
+	needs          []Need
+}
+
+func needsOf(project *tugv1.Project, c Cluster) []Need {
+	f := &finder{Cluster: c, project: project.Name, taken: map[Need]bool{}, longer: map[string]bool{}, lasting: map[string]bool{}, nests: map[string]bool{}}
+	for _, other := range c.Others {
+		f.noteOther(other)
+	}
+	for _, image := range c.LocalImages {
+		f.taken[Need{Key: keyImage, Value: repositoryOf(image)}] = true
+	}
+	for _, folder := range c.Folders {
+		f.lasting[folder] = true
+	}
+	// Old containers run beside new ones, so their folders count too.
+	for _, p := range append([]*tugv1.Project{project}, c.Live...) {
+		for _, service := range p.Services {
+			for _, m := range service.GetContainer().GetMounts() {
+				if model.InLastingFolder(m) {
+					f.lasting[m.Source] = true
+				}
+			}
+		}
+	}
+	for folder := range f.lasting {
+		for _, outer := range around(folder) {
+			f.nests[outer] = true
+		}
+	}
+	f.walk(project.Name, project.ProtoReflect())
+	return ordered(f.needs)
+}
+
+func (f *finder) noteOther(other *tugv1.Project) {
+	if strings.HasPrefix(other.Name, f.project+"_") {
+		f.longer[other.Name] = true
+	}
+	for _, v := range other.Volumes {
+		if !v.External {
+			f.taken[Need{Key: keyVolume, Value: v.Name}] = true
+		}
+	}
+	for _, n := range other.Networks {
+		if !n.External {
+			f.taken[Need{Key: keyNetwork, Value: n.Name}] = true
+		}
+	}
+	for _, s := range other.Services {
+		if len(s.Deliveries) > 0 || s.PullPolicy == tugv1.PullPolicy_PULL_POLICY_NEVER {
+			f.taken[Need{Key: keyImage, Value: repositoryOf(s.GetContainer().GetImage())}] = true
+		}
+	}
+}
+
+func (f *finder) need(owner, key, value string) {
+	if slices.Contains(switches, key) {
+		value = ""
+	}
+	f.needs = append(f.needs, Need{owner, key, value})
+}
+
+// judge decides the fields in the table judged.
+func (f *finder) judge(owner string, message proto.Message) {
+	switch m := message.(type) {
+	case *tugv1.Service:
+		f.image(m)
+	case *tugv1.ContainerSpec:
+		for _, device := range m.Devices {
+			f.need(owner, keyDevices, path.Clean(device.Source))
+		}
+		for _, options := range m.Tmpfs {
+			for option := range strings.SplitSeq(options, ",") {
+				if option != "" && !tmpfsOption(option) {
+					f.need(owner, keyTmpfs, option)
+				}
+			}
+		}
+	case *tugv1.Mount:
+		f.mount(owner, m)
+	case *tugv1.Port:
+		f.port(owner, m)
+	case *tugv1.Route:
+		for _, host := range m.Hosts {
+			if f.Domain == "" || !strings.HasSuffix(host, "."+strings.ReplaceAll(f.project, "_", "-")+"."+f.Domain) {
+				f.need(owner, keyHost, host)
+			}
+		}
+	case *tugv1.Volume:
+		f.named(owner, keyVolume, m.Name, m.External)
+	case *tugv1.Network:
+		f.named(owner, keyNetwork, m.Name, m.External)
+	}
+}
+
+// image admits what travels with the release, and Docker's official images. A node's images
+// are not kept apart, so any other name could find one that someone else's login has pulled.
+func (f *finder) image(s *tugv1.Service) {
+	image := s.GetContainer().GetImage()
+	repository := repositoryOf(image)
+	official := !strings.Contains(repository, "/") && !imageID.MatchString(image) && s.PullPolicy != tugv1.PullPolicy_PULL_POLICY_NEVER
+	switch {
+	case len(s.Deliveries) > 0, strings.HasPrefix(repository, "tug-build/"+f.project+"/"):
+	case !official || f.taken[Need{Key: keyImage, Value: repository}]:
+		f.need(s.Name, keyImage, repository)
+	}
+}
+
+// repositoryOf returns a reference as `docker images` shows it, without tag or digest. An ID stays as it is.
+func repositoryOf(image string) string {
+	named, err := reference.ParseNormalizedNamed(image)
+	if err != nil || imageID.MatchString(image) {
+		return image
+	}
+	return reference.FamiliarName(named)
+}
+
+func (f *finder) mount(owner string, m *tugv1.Mount) {
+	switch m.Type {
+	case tugv1.MountType_MOUNT_TYPE_VOLUME, tugv1.MountType_MOUNT_TYPE_ANONYMOUS, tugv1.MountType_MOUNT_TYPE_TMPFS, tugv1.MountType_MOUNT_TYPE_SECRET:
+	case tugv1.MountType_MOUNT_TYPE_SHIPPED, tugv1.MountType_MOUNT_TYPE_DATA:
+		// Whoever writes to the outer folder can make the inner one a link, which Docker follows on the node at a restart.
+		if model.InLastingFolder(m) && (f.nests[m.Source] || slices.ContainsFunc(around(m.Source), func(outer string) bool { return f.lasting[outer] })) {
+			f.need(owner, keyNested, m.Source)
+		}
+	default:
+		f.need(owner, keyBind, path.Clean(m.Source))
+	}
+}
+
+// around returns the folders that a relative path lies in.
+func around(inner string) (folders []string) {
+	for outer := path.Dir(inner); outer != inner && model.Within(inner, outer); inner, outer = outer, path.Dir(outer) {
+		folders = append(folders, outer)
+	}
+	return folders
+}
+
+func (f *finder) port(owner string, p *tugv1.Port) {
+	first, last := p.Published, max(p.Published, p.PublishedEnd)
+	covered := func(port uint32) bool { return first <= port && port <= last }
+	switch {
+	case last == 0, first >= firstFreePort && !slices.ContainsFunc(usualPorts, covered) && !slices.ContainsFunc(f.Ports, covered):
+	case first == last:
+		f.need(owner, keyPorts, fmt.Sprint(first))
+	default:
+		f.need(owner, keyPorts, fmt.Sprintf("%d-%d", first, last))
+	}
+}
+
+// named admits a volume or network with a name that Tug gives to this project and to no other.
+func (f *finder) named(owner, key, name string, external bool) {
+	under := func(project string) bool { return strings.HasPrefix(name+"_", "tug_"+project+"_") }
+	own := !external && under(f.project) && !f.taken[Need{Key: key, Value: name}]
+	for other := range f.longer {
+		own = own && !under(other)
+	}
+	if !own {
+		f.need(owner, key, name)
+	}
+}

@@ -1,0 +1,32 @@
+package pki
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+)
+
+func TestAWordSurvivesItsJourney(t *testing.T) {
+	ca, err := NewCA("c")
+	must(t, err)
+	want := issue(t, ca, RoleOperator)
+	want.Addresses = []string{"[::1]:7443"}
+	word, err := want.Word()
+	must(t, err)
+	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(word + "\r\n")
+	must(t, err)
+	for how, text := range map[string]string{
+		"plain": word, "wrapped": word[:80] + "\r\n " + word[80:], "quoted": `"` + word + "\"\n", "marked": "\ufeff" + word, "UTF-16": wide,
+	} {
+		if got, err := ParseCredential([]byte(text)); !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: %v", how, err)
+		}
+	}
+	for end := len(wordPrefix); end < len(word)-8; end += 37 {
+		if _, err := ParseCredential([]byte(word[:end])); err == nil || !strings.Contains(err.Error(), "cut short") {
+			t.Errorf("%d of %d bytes: %v", end, len(word), err)
+		}
+	}
+}
