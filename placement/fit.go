@@ -91,7 +91,7 @@ func hardestFirst(groups []group) {
 
 // roomiest returns the best node that has room for all the groups together, or failing that for each alone, or nil.
 func (pl *planner) roomiest(groups []group, tierOf func(*node) int) *node {
-	demands := group(slices.Concat(groups...)).demands()
+	demands := slices.Concat(groups...).demands()
 	takesEach := func(n *node) bool {
 		return !slices.ContainsFunc(groups, func(g group) bool { return pl.refuseGroup(g, n) != "" })
 	}

@@ -103,7 +103,7 @@ func (pl *planner) chooseHome(groups []group) (home *node, recorded bool) {
 		}
 		return isOnline
 	}
-	tierOf = group(slices.Concat(groups...)).preferring(tierOf, isIngress, isOnline)
+	tierOf = slices.Concat(groups...).preferring(tierOf, isIngress, isOnline)
 	if home = pl.roomiest(groups, tierOf); home == nil {
 		home = pl.best(pl.cluster.ordered, tierOf, func(*node) bool { return true })
 	}

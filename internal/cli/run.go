@@ -53,9 +53,6 @@ func Run(root *cobra.Command) int {
 		return int(code)
 	}
 	fmt.Fprintf(os.Stderr, "%s: %s\n", root.Name(), Text(err.Error()))
-	if _, ok := errors.AsType[notBuiltError](err); ok {
-		return exitUsage
-	}
 	if _, ok := errors.AsType[usageError](err); ok {
 		fmt.Fprintf(os.Stderr, "See `%s --help`.\n", cmd.CommandPath())
 		return exitUsage
@@ -65,9 +62,6 @@ func Run(root *cobra.Command) int {
 
 // FlagError makes a usage error of a failure to parse or set a flag.
 func FlagError(err error) error {
-	if refusal, ok := errors.AsType[notBuiltError](err); ok {
-		return refusal
-	}
 	return usageError{err}
 }
 

@@ -169,7 +169,7 @@ func pipeThrough(cat *exec.Cmd, size int64) error {
 	time.Sleep(5 * time.Second)
 	rest, _ := io.Copy(got, stdout)
 	if err := cat.Wait(); err != nil || !bytes.Equal(sent.Sum(nil), got.Sum(nil)) || stderr.String() != fmt.Sprintf("copied %d bytes\n", size) {
-		return fmt.Errorf("%d of %d bytes came back, with the error %v and %q", n+rest, size, err, &stderr)
+		return fmt.Errorf("%d of %d bytes came back, with the error %w and %q", n+rest, size, err, &stderr)
 	}
 	return nil
 }
