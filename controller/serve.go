@@ -14,6 +14,7 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
 	"github.com/tugctl/tug/internal/metrics"
+	"github.com/tugctl/tug/internal/pause"
 	"github.com/tugctl/tug/internal/pki"
 )
 
@@ -51,7 +52,7 @@ func (c *controller) serve(ctx context.Context, listener net.Listener) error {
 	group.Go(func() error { return c.campaign(ctx) })
 	group.Go(func() error { return c.follow(ctx) })
 	group.Go(func() error {
-		for pause(ctx, checkOthersEvery) {
+		for pause.For(ctx, checkOthersEvery) {
 			if err := c.roster.CheckOthers(ctx, true); err != nil {
 				return err
 			}
@@ -102,14 +103,4 @@ func (c *controller) follow(ctx context.Context) error {
 func (c *controller) otherLeader(context.Context) (address string, ok bool) {
 	address = c.roster.Now().Other
 	return address, address != ""
-}
-
-// pause reports whether the whole time passed before ctx ended.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

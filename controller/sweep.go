@@ -8,6 +8,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/blobs"
 	"github.com/tugctl/tug/controller/internal/mirror"
 	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/internal/pause"
 	"github.com/tugctl/tug/internal/pki"
 )
 
@@ -30,9 +31,7 @@ func (c *controller) startSweeping(ctx context.Context) (stop func()) {
 			if err != nil && ctx.Err() == nil {
 				c.cfg.Logger.Warn("old files and images were not cleaned up", "cause", err)
 			}
-			select {
-			case <-time.After(sweepEvery):
-			case <-ctx.Done():
+			if !pause.For(ctx, sweepEvery) {
 				return
 			}
 		}

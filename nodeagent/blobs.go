@@ -6,6 +6,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/tugctl/tug/internal/pause"
 )
 
 // fetchBlobs downloads from the current controller. It waits for one until ctx
@@ -22,7 +24,7 @@ func (a *agent) fetchBlobs(ctx context.Context, project string, digests []string
 				return errors.New(status.Convert(err).Message())
 			}
 		}
-		if !sleep(ctx, firstRedial) {
+		if !pause.For(ctx, firstRedial) {
 			return ctx.Err()
 		}
 	}

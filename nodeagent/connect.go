@@ -8,6 +8,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/tugctl/tug/internal/pause"
 )
 
 const (
@@ -41,21 +43,21 @@ func (a *agent) stayConnected(ctx context.Context) {
 			silence = silenceLimit
 		}
 
-		pause, cause := delay/2+rand.N(delay/2), err.Error()
+		wait, cause := delay/2+rand.N(delay/2), err.Error()
 		if status.Code(err) == codes.Unavailable || silent {
 			cause = "unavailable" // The text varies from one try to the next.
 		}
 		switch {
 		case status.Code(err) == codes.PermissionDenied:
 			if !a.answerRefusal(ctx, err) {
-				pause = refusedRedial
+				wait = refusedRedial
 			}
 		case errors.Is(err, errDockerBack):
 		case synced || cause != logged:
 			logged = cause
 			a.logSessionEnd(err)
 		}
-		if !sleep(ctx, pause) {
+		if !pause.For(ctx, wait) {
 			return
 		}
 		delay = min(2*delay, lastRedial)

@@ -18,6 +18,7 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/internal/link"
+	"github.com/tugctl/tug/internal/pause"
 	"github.com/tugctl/tug/internal/pki"
 )
 
@@ -144,7 +145,7 @@ func (c *fakeController) Session(stream tugv1.AgentService_SessionServer) error 
 	defer beating.Wait()
 	defer cancel()
 	beating.Go(func() {
-		for sleep(ctx, heartbeatEvery) && !c.silent.Load() {
+		for pause.For(ctx, heartbeatEvery) && !c.silent.Load() {
 			// A broken stream shows in the test's own calls.
 			_ = shared.Send(&tugv1.SessionResponse{Message: &tugv1.SessionResponse_Heartbeat{Heartbeat: &tugv1.Heartbeat{}}})
 		}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync/atomic"
 	"time"
+
+	"github.com/tugctl/tug/internal/pause"
 )
 
 const (
@@ -57,7 +59,7 @@ func (w *watchdog) expired(ctx context.Context, ticks <-chan time.Time) bool {
 // clears it at the first answer. It returns when ctx ends.
 func (a *agent) watchDocker(ctx context.Context, ping func(context.Context) error) {
 	var away time.Duration
-	for sleep(ctx, pingEvery) {
+	for pause.For(ctx, pingEvery) {
 		began := time.Now()
 		brief, cancel := context.WithTimeout(ctx, pingTimeout)
 		err := ping(brief)
@@ -79,7 +81,7 @@ func (a *agent) watchDocker(ctx context.Context, ping func(context.Context) erro
 // awaitRevival waits while Docker is dead, since a hello would make the node
 // seem alive. It returns false when ctx ends.
 func (a *agent) awaitRevival(ctx context.Context) bool {
-	for a.dockerDead.Load() && sleep(ctx, dockerRetry) {
+	for a.dockerDead.Load() && pause.For(ctx, dockerRetry) {
 	}
 	return ctx.Err() == nil
 }

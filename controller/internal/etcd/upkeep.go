@@ -11,6 +11,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/tugctl/tug/internal/pause"
 )
 
 const (
@@ -30,9 +32,7 @@ func (m *Member) Tend(ctx context.Context, log *slog.Logger) {
 				log.Warn("the upkeep of etcd failed, and will be tried again", "cause", err)
 			}
 		}
-		select {
-		case <-time.After(tendEvery):
-		case <-ctx.Done():
+		if !pause.For(ctx, tendEvery) {
 			return
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
 	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/internal/pause"
 	"github.com/tugctl/tug/internal/pki"
 )
 
@@ -35,7 +36,7 @@ type Standby struct {
 
 // Run follows each leader in turn, until ctx ends.
 func (s Standby) Run(ctx context.Context) {
-	for said := ""; ctx.Err() == nil; pause(ctx, redialPause) {
+	for said := ""; ctx.Err() == nil; pause.For(ctx, redialPause) {
 		address, ok := s.Leader(ctx)
 		if !ok {
 			continue
@@ -68,7 +69,7 @@ func (s Standby) follow(ctx context.Context, address string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	working.Go(func() {
-		for pause(ctx, leaderEvery) {
+		for pause.For(ctx, leaderEvery) {
 			if now, ok := s.Leader(ctx); ok && now != address {
 				cancel()
 			}
@@ -100,13 +101,4 @@ func (s Standby) follow(ctx context.Context, address string) error {
 			_ = stream.Send(answer) // Recv reports a broken stream.
 		})
 	}
-}
-
-// pause waits, and reports whether ctx still holds.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
