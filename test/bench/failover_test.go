@@ -10,10 +10,12 @@ import (
 	"time"
 
 	"github.com/tugctl/tug/test/internal/cluster"
+	"github.com/tugctl/tug/test/internal/figures"
 )
 
 const (
 	failoverReplicas = 2
+	failoverRounds   = 3
 	// swarmHeartbeat is Swarm's default, and a multiple of Tug's.
 	swarmHeartbeat = 5 * time.Second
 )
@@ -33,11 +35,11 @@ func BenchmarkFailover(b *testing.B) {
 	c := cluster.StartWithIngress(b, 3, 1)
 	c.Deploy("site", failoverSite)
 	stop := keepGetting(b, c, c.Nodes[0], "http://site.example.com/")
-	tug := series{"Tug", cutOff(b, c, "tug.service=web", func() {
+	tug := figures.Times("Tug", cutOff(b, c, "tug.service=web", func() {
 		for _, n := range c.Nodes {
 			c.AwaitNode(n, true)
 		}
-	})}
+	})...)
 	gets := stop()
 	c.Run("rm", "-p", "site")
 	for _, n := range c.Nodes {
@@ -47,9 +49,10 @@ func BenchmarkFailover(b *testing.B) {
 
 	s := startSwarm(b, c)
 	s.createService("web", failoverReplicas)
-	rival := series{s.name, cutOff(b, c, swarmServiceLabel+"=web", s.awaitNodes)}
+	rival := figures.Times(s.name, cutOff(b, c, swarmServiceLabel+"=web", s.awaitNodes)...)
 
-	compare(b, "From cutting off a node until its replica runs elsewhere", tug, rival, 0.5)
+	figures.Print(b, "From cutting off a node until its replica runs elsewhere", tug, rival)
+	figures.AtMost(b, tug, rival, 0.5)
 	fmt.Printf("GETs through Tug's ingress meanwhile: %d of %d failed, and the slowest took %.2f s\n\n", len(gets.failures), gets.sent, gets.slowest.Seconds())
 	if len(gets.failures) > 0 {
 		b.Errorf("the first GET that failed: %v", gets.failures[0])
@@ -61,7 +64,7 @@ func BenchmarkFailover(b *testing.B) {
 func cutOff(t testing.TB, c *cluster.Cluster, label string, awaitNodes func()) (times []time.Duration) {
 	t.Helper()
 	awaitRunning(t, c.Nodes, label, failoverReplicas)
-	for round := range rounds {
+	for round := range failoverRounds {
 		i := slices.IndexFunc(c.Nodes, func(n *cluster.Node) bool { return n != c.Nodes[0] && len(running(t, n, label)) == 1 })
 		if i < 0 {
 			t.Fatalf("the containers with %s are not spread over two hosts", label)
@@ -69,7 +72,7 @@ func cutOff(t testing.TB, c *cluster.Cluster, label string, awaitNodes func()) (
 		victim, survivors := c.Nodes[i], slices.Delete(slices.Clone(c.Nodes), i, i+1)
 		// A node that has just connected has just sent a heartbeat, which is the worst
 		// case. So each round cuts at another point between two of them.
-		time.Sleep(swarmHeartbeat * time.Duration(2*round+1) / (2 * rounds))
+		time.Sleep(swarmHeartbeat * time.Duration(2*round+1) / (2 * failoverRounds))
 		cut := time.Now()
 		victim.Partition(t)
 		times = append(times, awaitRunning(t, survivors, label, failoverReplicas).Sub(cut))
