@@ -87,9 +87,9 @@ func (a *agent) watchHello(ctx context.Context) {
 }
 
 func (a *agent) refreshHello(ctx context.Context) {
-	hello, complete := a.hello(ctx)
+	hello, trusted := a.hello(ctx)
 	a.facts.update(func(f *facts) {
-		if !complete && f.hello != nil {
+		if !trusted && f.hello != nil {
 			hello.Routes, hello.Addresses = f.hello.GetRoutes(), f.hello.GetAddresses()
 		}
 		f.hello = hello
@@ -119,8 +119,8 @@ func (a *agent) refreshCompose(ctx context.Context) (ok bool) {
 	return err == nil
 }
 
-// hello describes the node as well as it can, and says whether its routes and addresses are complete.
-func (a *agent) hello(ctx context.Context) (hello *tugv1.Node, complete bool) {
+// hello describes the node as well as it can, and says whether its routes and addresses can be trusted.
+func (a *agent) hello(ctx context.Context) (hello *tugv1.Node, trusted bool) {
 	hello = &tugv1.Node{
 		Labels:         slices.Compact(slices.Sorted(slices.Values(a.cfg.Labels))),
 		Version:        version.String(),
@@ -139,6 +139,7 @@ func (a *agent) hello(ctx context.Context) (hello *tugv1.Node, complete bool) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
 	defer cancel()
+	steady := a.engine.WatchNetworks()
 	routes, routesErr := routedPrefixes()
 	// The controller knows its own subnets, and a deploy should not change the node's record.
 	networks, networksErr := a.engine.AllNetworks(ctx)
@@ -149,5 +150,5 @@ func (a *agent) hello(ctx context.Context) (hello *tugv1.Node, complete bool) {
 	hello.Routes = slices.DeleteFunc(routes, func(route string) bool { return own[route] })
 	addresses, addressesErr := bindableAddresses(own)
 	hello.Addresses = addresses
-	return hello, routesErr == nil && networksErr == nil && addressesErr == nil
+	return hello, routesErr == nil && networksErr == nil && addressesErr == nil && steady()
 }

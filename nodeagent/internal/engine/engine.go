@@ -52,6 +52,8 @@ type Engine struct {
 	composeChanged chan struct{}
 	// networkTurns has an item for each network that is being created.
 	networkTurns chan struct{}
+	// networkCalls counts the creations and removals of networks.
+	networkCalls struct{ begun, ended atomic.Uint64 }
 }
 
 // New returns an Engine that owns d.

@@ -105,6 +105,13 @@ func (e *Engine) AllNetworks(ctx context.Context) (map[string]Network, error) {
 	return e.networks(ctx, e.filter())
 }
 
+// WatchNetworks returns a test of whether no network has been in the making, or on its way out,
+// since this call. Meanwhile its bridge has an address and a route, though Docker does not list it.
+func (e *Engine) WatchNetworks() (steady func() bool) {
+	ended := e.networkCalls.ended.Load()
+	return func() bool { return e.networkCalls.begun.Load() == ended }
+}
+
 func (e *Engine) networks(ctx context.Context, filter filters.Args) (map[string]Network, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -148,6 +155,8 @@ func (e *Engine) CreateNetwork(ctx context.Context, project string, plan *tugv1.
 	maps.Copy(options.Options, n.GetDriverOpts())
 	e.networkTurns <- struct{}{}
 	defer func() { <-e.networkTurns }()
+	e.networkCalls.begun.Add(1)
+	defer e.networkCalls.ended.Add(1)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	created, err := e.docker().NetworkCreate(ctx, n.GetName(), options)
@@ -169,6 +178,8 @@ func (e *Engine) mtu(plan *tugv1.NetworkPlan) int {
 
 // RemoveNetwork removes a network on which no container runs.
 func (e *Engine) RemoveNetwork(ctx context.Context, id string) error {
+	e.networkCalls.begun.Add(1)
+	defer e.networkCalls.ended.Add(1)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return explain(unlessGone(e.docker().NetworkRemove(ctx, id)))

@@ -1,0 +1,53 @@
+package engine
+
+import (
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/docker/docker/client"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/test/hosts"
+)
+
+// A node that reported its own bridge's route as the machine's would be refused that subnet.
+func TestWhileNetworksAreSteadyEveryBridgeIsListed(t *testing.T) {
+	host := hosts.Start(t, 1)[0]
+	daemon, err := Connect(t.Context(), client.WithHost(host.DockerHost))
+	if err != nil {
+		t.Fatal(err)
+	}
+	e := New(daemon, Node{Cluster: "test", Name: host.Name, MTU: func() (int, int) { return 1500, 1500 }}, slog.New(slog.DiscardHandler))
+	defer e.Close()
+	plan := &tugv1.NetworkPlan{Network: &tugv1.Network{Name: "back"}, Subnet: "192.168.77.0/24", Gateway: "192.168.77.1"}
+
+	done := make(chan error, 1)
+	go func() {
+		made, err := e.CreateNetwork(t.Context(), "shop", plan)
+		if err == nil {
+			err = e.RemoveNetwork(t.Context(), made.ID)
+		}
+		done <- err
+	}()
+	for len(done) == 0 {
+		steady := e.WatchNetworks()
+		routes, err := host.Command(t.Context(), "ip", "route").Output()
+		if err != nil {
+			t.Fatal(err)
+		}
+		listed, err := e.AllNetworks(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		if steady() && strings.Contains(string(routes), plan.Subnet) && len(listed) == 0 {
+			t.Fatalf("the networks count as steady, but none is listed for these routes:\n%s", routes)
+		}
+	}
+	if err := <-done; err != nil {
+		t.Fatal(err)
+	}
+	if !e.WatchNetworks()() {
+		t.Error("the networks never count as steady again")
+	}
+}
