@@ -2,7 +2,6 @@ package placement
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 	"sync"
 
@@ -13,18 +12,7 @@ import (
 // not fit is a problem or, when following, bars the new replica.
 func (pl *planner) address(replicas []*tugv1.Replica, home string, following bool) (subnets []*tugv1.Subnet) {
 	networks := pl.networks(replicas)
-	finder := sync.OnceValue(func() *subnetFinder {
-		var had, written []netip.Prefix
-		for _, n := range networks {
-			if n.old != nil {
-				had = append(had, parsePrefix(n.old.GetPrefix()))
-			}
-			if n.own != nil {
-				written = append(written, n.own.prefix)
-			}
-		}
-		return newSubnetFinder(pl.cluster, pl.project.GetName(), had, written)
-	})
+	finder := sync.OnceValue(func() *subnetFinder { return pl.newSubnetFinder(networks) })
 	vnis := sync.OnceValue(pl.newVNIFinder)
 	// A release may fail, and leave older containers to live on in its layout.
 	mixed := !following || hasSeveralReleases(pl.state)

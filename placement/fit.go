@@ -90,12 +90,12 @@ func hardestFirst(groups []group) {
 }
 
 // roomiest returns the best node that has room for all the groups together, or failing that for each alone, or nil.
-func (pl *planner) roomiest(groups []group, tierOf func(*node) int) *node {
+func (pl *planner) roomiest(groups []group, best func(fits func(*node) bool) *node) *node {
 	demands := slices.Concat(groups...).demands()
 	takesEach := func(n *node) bool {
 		return !slices.ContainsFunc(groups, func(g group) bool { return pl.refuseGroup(g, n) != "" })
 	}
-	home := pl.best(pl.cluster.ordered, tierOf, func(n *node) bool { return pl.lacksRoom(n, demands...) == "" && takesEach(n) })
+	home := best(func(n *node) bool { return pl.lacksRoom(n, demands...) == "" && takesEach(n) })
 	if home != nil || len(demands) == 0 {
 		return home
 	}
@@ -105,8 +105,8 @@ func (pl *planner) roomiest(groups []group, tierOf func(*node) int) *node {
 			!slices.ContainsFunc(groups, func(g group) bool { return !g.reserves() && pl.refuseGroup(g, n) != "" })
 	}
 	return cmp.Or(
-		pl.best(pl.cluster.ordered, tierOf, func(n *node) bool { return n.joinable() && takesSome(n) }),
-		pl.best(pl.cluster.ordered, tierOf, takesSome),
+		best(func(n *node) bool { return n.joinable() && takesSome(n) }),
+		best(takesSome),
 	)
 }
 

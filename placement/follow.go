@@ -72,7 +72,7 @@ func (pl *planner) extendGlobals() (added bool) {
 		if !s.GetPlacement().GetGlobal() {
 			continue
 		}
-		for _, n := range s.candidates(pl.cluster) {
+		for _, n := range s.matching(pl.cluster) {
 			if s.on[n.GetName()] == 0 && !n.vacating() && pl.refuse(s, n, 1) == "" && pl.missingTarget(s, n.GetName()) == "" {
 				pl.choose(s, n)
 				added = true

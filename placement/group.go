@@ -104,23 +104,12 @@ func (pl *planner) chooseHome(groups []group) (home *node, recorded bool) {
 		return isOnline
 	}
 	tierOf = slices.Concat(groups...).preferring(tierOf, isIngress, isOnline)
-	if home = pl.roomiest(groups, tierOf); home == nil {
-		home = pl.best(pl.cluster.ordered, tierOf, func(*node) bool { return true })
+	favoured := slices.Concat(sortedKeys(tiers), sortedKeys(pl.cluster.ingress))
+	best := func(fits func(*node) bool) *node { return pl.bestOfAll(favoured, isOnline, tierOf, fits) }
+	if home = pl.roomiest(groups, best); home == nil {
+		home = best(func(*node) bool { return true })
 	}
 	return home, false
-}
-
-// best returns the least loaded node of the lowest tier among those that fit,
-// or nil. The first wins a tie.
-func (pl *planner) best(nodes []*node, tierOf func(*node) int, fits func(*node) bool) (best *node) {
-	var bestTier, bestLoad int
-	for _, n := range nodes {
-		tier, load := tierOf(n), pl.loadOf(n)
-		if (best == nil || tier < bestTier || tier == bestTier && load < bestLoad) && fits(n) {
-			best, bestTier, bestLoad = n, tier, load
-		}
-	}
-	return best
 }
 
 // placeGroup puts all replicas of the group on one node.
@@ -192,7 +181,7 @@ func (pl *planner) nodeAway(g group, home *node) *node {
 	const hasLiveData, isHome, isFree, isExpected, isApart = 0, 1, 2, 3, 4
 	hasRule, away := g.hasRule(), pl.prefersAway(g, home)
 	needsOverlay := away || g.reserves() && onOverlay(pl.project)
-	return pl.best(g.candidates(pl.cluster), g.preferring(func(n *node) int {
+	tierOf := g.preferring(func(n *node) int {
 		switch {
 		case renamedOn[n.GetName()]:
 			return hasLiveData
@@ -204,5 +193,12 @@ func (pl *planner) nodeAway(g group, home *node) *node {
 			return isExpected
 		}
 		return isFree
-	}, isFree, isFree), fits)
+	}, isFree, isFree)
+	switch _, pinned := g.pinned(); {
+	case pinned != nil:
+		return pl.best(g.candidates(pl.cluster), tierOf, fits)
+	case hasRule:
+		return pl.best(g[slices.IndexFunc(g, (*service).hasRule)].matching(pl.cluster), tierOf, fits)
+	}
+	return pl.bestOfAll([]string{home.GetName()}, isFree, tierOf, fits)
 }

@@ -3,6 +3,7 @@ package placement
 import (
 	"net/netip"
 	"slices"
+	"sync"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
@@ -18,12 +19,14 @@ func (s *service) requireAddresses(c *Cluster, p *tugv1.Project) {
 		if !address.IsGlobalUnicast() || inOwnSubnet(p, address) {
 			continue
 		}
-		held := slices.ContainsFunc(c.ordered, func(n *node) bool { return n.has(address) })
+		held := sync.OnceValue(func() bool {
+			return slices.ContainsFunc(c.ordered, func(n *node) bool { return n.has(address) })
+		})
 		s.rules = append(s.rules, rule{func(n *node) bool {
 			switch {
 			case n.has(address), len(n.GetAddresses()) == 0:
 				return true
-			case !held:
+			case !held():
 				return n.mayBind(address) || s.boundTo(address, n)
 			}
 			// The file may want it on a standby for a floating address too.

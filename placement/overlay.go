@@ -134,26 +134,25 @@ func (pl *planner) admit(n *network) {
 
 // vniFinder hands out the lowest VXLAN IDs that no network has.
 type vniFinder struct {
-	taken map[uint32]bool
-	last  uint32
+	taken *ledger
 }
 
 func (pl *planner) newVNIFinder() *vniFinder {
-	f := &vniFinder{taken: map[uint32]bool{}}
-	for name, h := range pl.cluster.projects {
-		for _, vni := range h.vnis {
-			f.taken[vni] = f.taken[vni] || name != pl.project.GetName()
-		}
-	}
+	const none = 0
+	taken := pl.cluster.vnis.without(pl.cluster.holdingsOf(pl.project.GetName()).vnis...).with(spanOfVNI(none))
 	for _, subnet := range pl.state.GetSettled().GetSubnets() {
-		f.taken[subnet.GetVni()] = true
+		taken = taken.with(spanOfVNI(subnet.GetVni()))
 	}
-	return f
+	return &vniFinder{taken}
 }
 
+// take cannot fail, since every network also needs a subnet.
 func (f *vniFinder) take() uint32 {
-	for f.last++; f.taken[f.last]; {
-		f.last++
-	}
-	return f.last
+	free, _ := f.taken.firstFree(everyNumber, 1)
+	f.taken = f.taken.with(free)
+	return uint32(free.first)
+}
+
+func spanOfVNI(vni uint32) span {
+	return span{uint64(vni), uint64(vni) + 1}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
@@ -51,17 +52,8 @@ func (pl *planner) checkOwnSubnet(n *network, siblings []*network) (problems []e
 		problems = append(problems, fmt.Errorf("its subnet %s "+format, append([]any{n.prefix}, args...)...))
 	}
 	const mend = "choose another, or leave it to Tug"
-	for _, project := range sortedKeys(pl.cluster.projects) {
-		var lowest netip.Prefix
-		for theirs := range pl.cluster.projects[project].subnets {
-			if theirs.Overlaps(n.prefix) && (!lowest.IsValid() || theirs.Compare(lowest) < 0) {
-				lowest = theirs
-			}
-		}
-		if lowest.IsValid() && project != pl.project.GetName() {
-			refuse("overlaps %s of project %s; %s", lowest, project, mend)
-			break
-		}
+	if theirs, project := pl.cluster.subnetInTheWay(n.prefix, pl.project.GetName()); project != "" {
+		refuse("overlaps %s of project %s; %s", theirs, project, mend)
 	}
 	for _, other := range siblings {
 		switch had := parsePrefix(other.old.GetPrefix()); {
@@ -78,6 +70,20 @@ func (pl *planner) checkOwnSubnet(n *network, siblings []*network) (problems []e
 		refuse("is taken: %s; %s", why, mend)
 	}
 	return problems
+}
+
+// subnetInTheWay returns the first other project that has a subnet which overlaps a prefix, or "", and the lowest such subnet.
+func (c *Cluster) subnetInTheWay(prefix netip.Prefix, project string) (subnet netip.Prefix, holder string) {
+	if c.addressesBesides(project).free(spanOf(prefix)) {
+		return subnet, ""
+	}
+	for _, other := range sortedKeys(c.projects) {
+		subnets := c.projects[other].subnets
+		if i := slices.IndexFunc(subnets, prefix.Overlaps); i >= 0 && other != project {
+			return subnets[i], other
+		}
+	}
+	return subnet, ""
 }
 
 // routeClash returns why a node cannot take up the file's own subnet, or "".

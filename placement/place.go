@@ -47,24 +47,6 @@ func Place(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) (layout *tug
 	}
 }
 
-// runningReplicas returns the settled replicas, and those of any other
-// containers that are not on their way out.
-func runningReplicas(state *tugv1.ProjectState) []*tugv1.Replica {
-	running := slices.Clone(state.GetSettled().GetReplicas())
-	seen := map[slot]bool{}
-	for _, r := range running {
-		seen[slotOf(r)] = true
-	}
-	for _, container := range state.GetContainers() {
-		r, phase := container.GetReplica(), container.GetPhase()
-		if !seen[slotOf(r)] && phase != tugv1.Phase_PHASE_DRAINING && phase != tugv1.Phase_PHASE_STOPPING {
-			seen[slotOf(r)] = true
-			running = append(running, r)
-		}
-	}
-	return running
-}
-
 // chooseNodes gives every replica a node, and returns the project's home.
 //
 // Services go from the fewest nodes to the most, and each must reach every node

@@ -90,38 +90,6 @@ func TestSparePortsRunOut(t *testing.T) {
 	}
 }
 
-// BenchmarkPlace fills a cluster with projects of 1,000 replicas each.
-func BenchmarkPlace(b *testing.B) {
-	for _, size := range []struct {
-		nodes, projects int
-		reserved        string
-	}{{500, 10, ""}, {5000, 100, ""}, {500, 10, " mem=64"}, {5000, 100, " mem=64"}} {
-		var projects []*tugv1.Project
-		for i := range size.projects {
-			var services []string
-			for j := range 10 {
-				services = append(services, fmt.Sprintf("s%d replicas=100 port=%d:80", j, 1000+10*i+j)+size.reserved)
-			}
-			projects = append(projects, parseProject(fmt.Sprint("p", i), services...))
-		}
-		b.Run(fmt.Sprintf("%d nodes, %d replicas%s", size.nodes, size.projects*1000, size.reserved), func(b *testing.B) {
-			for b.Loop() {
-				w := newWorld("10.0.0.0/8")
-				for i := range size.nodes {
-					w.setNode(parseNode(fmt.Sprintf("n%04d address=172.16.%d.%d mem=4096", i, i/250, i%250+1)))
-				}
-				for _, p := range projects {
-					layout, _, err := placement.Place(w.cluster, p, nil)
-					if err != nil {
-						b.Fatal(err)
-					}
-					w.cluster.SetProject(&tugv1.ProjectState{Name: p.GetName(), Settled: layout})
-				}
-			}
-		})
-	}
-}
-
 func TestAHundredProjectsFitOnOneNodeAndGiveTheirSubnetsBack(t *testing.T) {
 	w := newWorld("10.208.0.0/14")
 	w.setNode(parseNode("a ingress"))

@@ -51,10 +51,8 @@ func newPlanner(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState, running
 		tiedTo:   map[tie]map[string]bool{},
 		waiting:  map[tie][]*service{},
 	}
-	if own := c.projects[p.GetName()]; own != nil {
-		for name, replicas := range own.load {
-			pl.load[name] = -replicas
-		}
+	for name, replicas := range c.holdingsOf(p.GetName()).load {
+		pl.load[name] = -replicas
 	}
 	for _, def := range p.GetServices() {
 		s := newService(c, p, def)
@@ -71,11 +69,6 @@ func newPlanner(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState, running
 		}
 	}
 	return pl
-}
-
-// loadOf counts a node's replicas, with this project's as they stand in the round.
-func (pl *planner) loadOf(n *node) int {
-	return pl.cluster.load[n.GetName()] + pl.load[n.GetName()]
 }
 
 // lift takes a service's previous replicas off the load, before it is placed again.

@@ -94,10 +94,6 @@ func (pr *projection) goal() *tugv1.Layout {
 	return cmp.Or(pr.state.GetWanted(), pr.state.GetSettled())
 }
 
-func leaving(c *tugv1.Container) bool {
-	return c.GetPhase() == tugv1.Phase_PHASE_DRAINING || c.GetPhase() == tugv1.Phase_PHASE_STOPPING
-}
-
 func (pr *projection) planOf(node string) *tugv1.NodePlan {
 	if pr.plans[node] == nil {
 		pr.plans[node] = &tugv1.NodePlan{Project: pr.state.GetName()}

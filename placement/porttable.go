@@ -115,11 +115,13 @@ func (t portTable) add(claims ...claim) {
 	}
 }
 
-func (t portTable) remove(c claim) {
-	for page := range c.pages() {
-		t[page] = slices.DeleteFunc(t[page], func(held claim) bool { return held == c })
-		if len(t[page]) == 0 {
-			delete(t, page)
+func (t portTable) remove(claims ...claim) {
+	for _, c := range claims {
+		for page := range c.pages() {
+			t[page] = slices.DeleteFunc(t[page], func(held claim) bool { return held == c })
+			if len(t[page]) == 0 {
+				delete(t, page)
+			}
 		}
 	}
 }

@@ -162,8 +162,14 @@ func (s *service) candidates(c *Cluster) []*node {
 
 // matching returns the nodes that the file allows, in name order.
 func (s *service) matching(c *Cluster) []*node {
+	fewest := s.candidates(c)
+	for _, label := range s.GetPlacement().GetLabels() {
+		if len(s.named) == 0 && len(c.labelled[label]) < len(fewest) {
+			fewest = c.labelled[label]
+		}
+	}
 	var nodes []*node
-	for _, n := range s.candidates(c) {
+	for _, n := range fewest {
 		if s.mismatch(n) == "" {
 			nodes = append(nodes, n)
 		}

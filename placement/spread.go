@@ -39,7 +39,7 @@ func (pl *planner) spread(s *service) {
 		}
 	}
 	if len(s.chosen) < count {
-		pl.fill(s, count, s.matching(pl.cluster))
+		pl.fill(s, count, func(*node) bool { return true })
 	}
 
 	if len(s.chosen) < count {
@@ -119,23 +119,34 @@ func byTurn(s *service) []turn {
 	return turns
 }
 
-// fill adds replicas until there are count of them or none of the nodes takes another.
-func (pl *planner) fill(s *service, count int, nodes []*node) {
-	queue := make(nodeQueue, len(nodes))
-	for i, n := range nodes {
-		queue[i] = queued{position: i, misses: group{s}.misses(n), replicas: s.on[n.GetName()], load: pl.loadOf(n)}
+// fill adds replicas, on the nodes that are allowed, until there are count of them or no node takes another.
+func (pl *planner) fill(s *service, count int, allowed func(*node) bool) {
+	// Where a rule leaves few nodes, they are sooner found among all than in order of load.
+	if !s.hasRule() {
+		for _, n := range pl.firstInLine(s, count-len(s.chosen), allowed) {
+			pl.choose(s, n)
+		}
+		if len(s.chosen) == count {
+			return
+		}
+	}
+
+	var queue nodeQueue
+	for _, n := range s.matching(pl.cluster) {
+		if allowed(n) {
+			queue = append(queue, queued{node: n, misses: group{s}.misses(n), replicas: s.on[n.GetName()], load: pl.loadOf(n)})
+		}
 	}
 	heap.Init(&queue)
 	for len(s.chosen) < count && len(queue) > 0 {
-		next := &queue[0]
-		switch n := nodes[next.position]; {
-		case pl.refuse(s, n, 1) != "":
+		switch next := &queue[0]; {
+		case pl.refuse(s, next.node, 1) != "":
 			heap.Pop(&queue)
 			continue
-		case !next.lastResort && next.replicas == 0 && pl.displaces(s, n):
+		case !next.lastResort && next.replicas == 0 && pl.displaces(s, next.node):
 			next.lastResort = true
 		default:
-			pl.choose(s, n)
+			pl.choose(s, next.node)
 			next.replicas++
 			next.load++
 		}
@@ -143,31 +154,16 @@ func (pl *planner) fill(s *service, count int, nodes []*node) {
 	}
 }
 
-// queued is a node in line for a service's next replica.
-type queued struct {
-	lastResort     bool
-	misses         int // of the preferred labels
-	replicas, load int
-	position       int // in name order
-}
-
-// nodeQueue is a heap with the node that is next in line on top.
-type nodeQueue []queued
-
-func (q nodeQueue) Len() int      { return len(q) }
-func (q nodeQueue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
-func (q *nodeQueue) Push(x any)   { *q = append(*q, x.(queued)) }
-
-func (q nodeQueue) Less(i, j int) bool {
-	a, b := &q[i], &q[j]
-	if a.lastResort != b.lastResort {
-		return b.lastResort
+// firstInLine returns at most so many of the nodes that nothing but their load sets apart, and
+// that fill's queue would therefore choose first. In a large cluster they are all that it needs.
+func (pl *planner) firstInLine(s *service, most int, allowed func(*node) bool) (nodes []*node) {
+	for n := range pl.leastLoaded {
+		if len(nodes) >= most {
+			break
+		}
+		if allowed(n) && s.on[n.GetName()] == 0 && (group{s}).misses(n) == 0 && pl.refuse(s, n, 1) == "" && !pl.displaces(s, n) {
+			nodes = append(nodes, n)
+		}
 	}
-	return cmp.Or(a.misses-b.misses, a.replicas-b.replicas, a.load-b.load, a.position-b.position) < 0
-}
-
-func (q *nodeQueue) Pop() any {
-	last := (*q)[len(*q)-1]
-	*q = (*q)[:len(*q)-1]
-	return last
+	return nodes
 }

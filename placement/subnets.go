@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -19,11 +18,6 @@ const (
 	roomToGrow = 4
 )
 
-// span is the IPv4 addresses from first up to, but not including, end.
-type span struct {
-	first, end uint64
-}
-
 func spanOf(p netip.Prefix) span {
 	first := numberOf(p.Masked().Addr())
 	return span{first, first + 1<<(32-p.Bits())}
@@ -39,67 +33,55 @@ func addressAt(number uint64) netip.Addr {
 	return netip.AddrFrom4(octets)
 }
 
-func compareSpans(a, b span) int {
-	return cmp.Compare(a.first, b.first)
+// poolRoutes returns those of a node's routes that take addresses from a pool.
+func (c *Cluster) poolRoutes(n *node) []netip.Prefix {
+	return slices.DeleteFunc(slices.Clone(n.routes), func(route netip.Prefix) bool { return !slices.ContainsFunc(c.pools, route.Overlaps) })
+}
+
+func spansOf(prefixes []netip.Prefix) (spans []span) {
+	for _, prefix := range prefixes {
+		spans = append(spans, spanOf(prefix))
+	}
+	return spans
+}
+
+// addressesBesides returns what the nodes' routes into the pools and the other projects' subnets have taken.
+func (c *Cluster) addressesBesides(project string) *ledger {
+	return c.addresses.without(spansOf(c.holdingsOf(project).subnets)...)
 }
 
 // subnetFinder finds subnets for one project's new networks.
 type subnetFinder struct {
 	cluster *Cluster
-	foreign []span // routes, other projects' subnets and the file's own, in order
-	all     []span // with the project's own, in order
+	foreign *ledger // routes, other projects' subnets and the file's own
+	all     *ledger // with those that the project had, and those found for it
 }
 
-func newSubnetFinder(c *Cluster, project string, own, written []netip.Prefix) *subnetFinder {
-	f := &subnetFinder{cluster: c, foreign: routedSpans(c)}
-	for name, h := range c.projects {
-		if name != project {
-			for prefix := range h.subnets {
-				f.foreign = append(f.foreign, spanOf(prefix))
-			}
+func (pl *planner) newSubnetFinder(networks []*network) *subnetFinder {
+	var had, written []span
+	for _, n := range networks {
+		if n.old != nil {
+			had = append(had, spanOf(parsePrefix(n.old.GetPrefix())))
+		}
+		if n.own != nil {
+			written = append(written, spanOf(n.own.prefix))
 		}
 	}
-	for _, prefix := range written {
-		f.foreign = append(f.foreign, spanOf(prefix))
-	}
-	slices.SortFunc(f.foreign, compareSpans)
-	f.all = slices.Clone(f.foreign)
-	for _, prefix := range own {
-		f.hold(prefix)
-	}
-	return f
-}
-
-func routedSpans(c *Cluster) []span {
-	var spans []span
-	for _, n := range c.ordered {
-		for _, route := range n.routes {
-			if slices.ContainsFunc(c.pools, route.Overlaps) {
-				spans = append(spans, spanOf(route))
-			}
-		}
-	}
-	slices.SortFunc(spans, compareSpans)
-	return spans
-}
-
-func (f *subnetFinder) hold(prefix netip.Prefix) {
-	i, _ := slices.BinarySearchFunc(f.all, spanOf(prefix), compareSpans)
-	f.all = slices.Insert(f.all, i, spanOf(prefix))
+	foreign := pl.cluster.addressesBesides(pl.project.GetName()).with(written...)
+	return &subnetFinder{pl.cluster, foreign, foreign.with(had...)}
 }
 
 // stillFree reports whether the project could be given an old subnet of its own again.
 func (f *subnetFinder) stillFree(prefix netip.Prefix) bool {
-	_, free := firstGap([]netip.Prefix{prefix}, f.foreign, prefix.Bits())
-	return free && slices.ContainsFunc(f.cluster.pools, prefix.Overlaps)
+	return f.foreign.free(spanOf(prefix)) && slices.ContainsFunc(f.cluster.pools, prefix.Overlaps)
 }
 
-// find takes a subnet with at least that many addresses.
+// find takes the first free subnet with room for that many addresses.
 func (f *subnetFinder) find(addresses int) (netip.Prefix, error) {
 	smallest := min(smallestSubnetBits, bitsFor(addresses))
 	for size := min(defaultSubnetBits, bitsFor(addresses*roomToGrow)); size <= smallest; size++ {
 		if prefix, ok := firstGap(f.cluster.pools, f.all, size); ok {
-			f.hold(prefix)
+			f.all = f.all.with(spanOf(prefix))
 			return prefix, nil
 		}
 	}
@@ -110,22 +92,11 @@ func bitsFor(addresses int) int {
 	return 32 - bits.Len(uint(addresses-1))
 }
 
-// firstGap returns the first prefix of a size that is clear of the ordered spans.
-func firstGap(pools []netip.Prefix, taken []span, size int) (netip.Prefix, bool) {
-	length := uint64(1) << (32 - size)
+// firstGap returns the first prefix of a size that is free in the pools.
+func firstGap(pools []netip.Prefix, taken *ledger, size int) (netip.Prefix, bool) {
 	for _, pool := range pools {
-		within := spanOf(pool)
-		first := within.first
-		for _, t := range taken {
-			if t.first >= first+length {
-				break
-			}
-			if t.end > first {
-				first = (t.end + length - 1) / length * length
-			}
-		}
-		if first+length <= within.end {
-			return netip.PrefixFrom(addressAt(first), size), true
+		if gap, found := taken.firstFree(spanOf(pool), 1<<(32-size)); found {
+			return netip.PrefixFrom(addressAt(gap.first), size), true
 		}
 	}
 	return netip.Prefix{}, false
@@ -146,15 +117,17 @@ func (f *subnetFinder) explain(size int) error {
 	if _, fits := firstGap(c.pools, nil, size); !fits {
 		return fmt.Errorf("it needs a /%d, which is larger than %s; %s", size, pools, mend)
 	}
-	if _, unrouted := firstGap(c.pools, routedSpans(c), size); unrouted {
+	var routed *ledger
+	for _, n := range c.ordered {
+		routed = routed.with(spansOf(c.poolRoutes(n))...)
+	}
+	if _, unrouted := firstGap(c.pools, routed, size); unrouted {
 		return fmt.Errorf("other networks have left no /%d free in %s; remove a project, or %s", size, pools, mend)
 	}
 	routes := reasons(c.ordered, func(n *node) string {
 		var overlapping []string
-		for _, route := range n.routes {
-			if slices.ContainsFunc(c.pools, route.Overlaps) {
-				overlapping = append(overlapping, route.String())
-			}
+		for _, route := range c.poolRoutes(n) {
+			overlapping = append(overlapping, route.String())
 		}
 		if len(overlapping) == 0 {
 			return ""

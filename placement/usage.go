@@ -67,8 +67,6 @@ func (u *slotUsage) peak() amount {
 	return u.largest.atLeast(u.sides[false].plus(u.sides[true])).atLeast(u.roll)
 }
 
-func placedSlotOf(r *tugv1.Replica) placedSlot { return placedSlot{slotOf(r), r.GetNode()} }
-
 func usageOf(s *tugv1.ProjectState) usage {
 	u := usage{map[string]amount{}, map[placedSlot]*slotUsage{}, map[device]*tugv1.Gpu{}}
 	for _, r := range everyReplica(s) {
@@ -149,10 +147,7 @@ func (all reservations) remove(project string, u usage) {
 
 // heldBy returns what a project has reserved of a node, as the cluster last heard.
 func (c *Cluster) heldBy(project, node string) amount {
-	if h := c.projects[project]; h != nil {
-		return h.usage.nodes[node]
-	}
-	return amount{}
+	return c.holdingsOf(project).usage.nodes[node]
 }
 
 // leftFor returns what the other projects leave of a node.

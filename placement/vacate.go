@@ -112,15 +112,22 @@ func (v *vacation) moveTogether(g group, from *node) {
 		return cmp.Or(v.portClash(claims, nil), v.lacksRoom(n, demands...))
 	}
 	const isHome, isOther = 0, 1
-	candidates, hasRule := v.others(g[0].candidates(v.cluster)), g.hasRule()
-	to := v.best(candidates, g.preferring(func(n *node) int {
+	hasRule := g.hasRule()
+	tierOf := g.preferring(func(n *node) int {
 		if !hasRule && n.GetName() == v.home {
 			return isHome
 		}
 		return isOther
-	}, isOther, isOther), func(n *node) bool { return refuse(n) == "" })
+	}, isOther, isOther)
+	fits := func(n *node) bool { return !n.vacating() && refuse(n) == "" }
+	var to *node
+	if g[0].hasRule() {
+		to = v.best(g[0].matching(v.cluster), tierOf, fits)
+	} else {
+		to = v.bestOfAll([]string{v.home}, isOther, tierOf, fits)
+	}
 	if to == nil {
-		v.stay(g, from, noRoom(candidates, refuse))
+		v.stay(g, from, noRoom(g[0].candidates(v.cluster), refuse))
 		return
 	}
 	for _, s := range g {
@@ -135,18 +142,15 @@ func (v *vacation) moveTogether(g group, from *node) {
 
 func (v *vacation) spreadOut(s *service, from *node) {
 	count := len(s.chosen) + s.ran[from.GetName()]
-	v.fill(s, count, v.others(s.matching(v.cluster)))
+	v.fill(s, count, func(n *node) bool { return !n.vacating() })
 	if left := count - len(s.chosen); left > 0 {
-		v.strand(s, from, left, noRoom(v.others(s.candidates(v.cluster)), func(n *node) string { return v.refuse(s, n, 1) }))
+		v.strand(s, from, left, noRoom(s.candidates(v.cluster), func(n *node) string { return v.refuse(s, n, 1) }))
 	}
 }
 
-// others leaves out the nodes that are being vacated.
-func (v *vacation) others(nodes []*node) []*node {
-	return slices.DeleteFunc(slices.Clone(nodes), (*node).vacating)
-}
-
-func noRoom(nodes []*node, refuse func(*node) string) string {
+// noRoom words why none of the candidates that stay in service takes a replica.
+func noRoom(candidates []*node, refuse func(*node) string) string {
+	nodes := slices.DeleteFunc(slices.Clone(candidates), (*node).vacating)
 	if len(nodes) == 0 {
 		return "no other node that it may run on is available"
 	}
