@@ -1,11 +1,15 @@
 package controller
 
 import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/klauspost/compress/zstd"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -93,6 +97,7 @@ func TestALimitedCredentialStaysInItsProjects(t *testing.T) {
 	closed(ci.Deploy(ctx, plainProject("shop", nil)))
 	closed(ci.Rollback(ctx, &tugv1.RollbackRequest{Project: "shop"}))
 	closed(ci.SetSecrets(ctx, &tugv1.SetSecretsRequest{Project: "shop", Values: map[string][]byte{"x": nil}}))
+	closed(ci.RemoveSecret(ctx, &tugv1.RemoveSecretRequest{Project: "shop", Name: "x"}))
 	closed(remove(false))
 	for _, method := range allMethods() {
 		if slices.Contains([]string{"Exec", "Scale", "Restart"}, string(method.Name())) && !refuses(t, conn, method, "shop") {
@@ -101,4 +106,46 @@ func TestALimitedCredentialStaysInItsProjects(t *testing.T) {
 	}
 	_, err = ci.GetProject(ctx, &tugv1.GetProjectRequest{Project: "shop"})
 	must(t, err)
+}
+
+// Docker does not read a layer that it has already, so a config alone could name another project's.
+func TestALimitedCredentialSendsEveryLayer(t *testing.T) {
+	t.Parallel()
+	c := start(t, Config{DataDir: t.TempDir()})
+	_, err := connect(t, c.join(t, "app1"), &tugv1.Node{Architecture: "amd64"})
+	must(t, err)
+	ci := tugv1.NewOperatorServiceClient(dial(t, c.create(t, &tugv1.CreateCredentialRequest{Name: "ci", Role: tugv1.Role_ROLE_DEPLOY, Projects: []string{"shop"}})))
+
+	layer := []byte("a layer")
+	var zipped bytes.Buffer
+	w := gzip.NewWriter(&zipped)
+	_, err = w.Write(layer)
+	must(t, err)
+	must(t, w.Close())
+	encoder, err := zstd.NewWriter(nil)
+	must(t, err)
+	config := fmt.Appendf(nil, `{"rootfs":{"type":"layers","diff_ids":[%q]}}`, blob.Digest(layer))
+
+	for name, test := range map[string]struct {
+		layers [][]byte
+		want   codes.Code
+	}{
+		"no layer":      {nil, codes.InvalidArgument},
+		"another layer": {[][]byte{[]byte("other")}, codes.InvalidArgument},
+		"a broken one":  {[][]byte{zipped.Bytes()[:12]}, codes.InvalidArgument},
+		"the layer":     {[][]byte{layer}, codes.OK},
+		"with gzip":     {[][]byte{zipped.Bytes()}, codes.OK},
+		"with zstd":     {[][]byte{encoder.EncodeAll(layer, nil)}, codes.OK},
+	} {
+		set, digests := blob.Set{}, []string{}
+		for _, content := range append([][]byte{config}, test.layers...) {
+			digests = append(digests, blob.Digest(content))
+			set[blob.Digest(content)] = blob.Source{Size: int64(len(content)), Open: func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(content)), nil }}
+		}
+		must(t, blob.Upload(t.Context(), ci, set, nil))
+		_, err := ci.Deploy(t.Context(), plainProject("shop", func(s *tugv1.Service) {
+			s.Deliveries = []*tugv1.Delivery{{Platform: "linux/amd64", ConfigDigest: digests[0], Layers: digests[1:]}}
+		}))
+		wantCode(t, name, err, test.want)
+	}
 }

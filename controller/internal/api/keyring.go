@@ -22,6 +22,8 @@ type keyring struct {
 	open map[*openCall]bool
 	// sent holds the uploads of limited credentials in this term, up to maxSent.
 	sent map[sentBlob]bool
+	// unpacked has the digest of what each of their compressed layers holds, by the layer's own.
+	unpacked sync.Map
 }
 
 const maxSent = 500_000

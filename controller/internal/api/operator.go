@@ -49,6 +49,9 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 		if err := s.checkCargo(callerOf(ctx), cargo); err != nil {
 			return nil, err
 		}
+		if err := s.checkLayers(callerOf(ctx), request.Project); err != nil {
+			return nil, err
+		}
 		if notices, err = s.mirrors.Secure(ctx, cargo); err != nil {
 			return nil, err
 		}

@@ -57,7 +57,7 @@ var rules = map[string]rule{
 	"/tug.v1.OperatorService/Deploy":           {deployers, insideProject},
 	"/tug.v1.OperatorService/Rollback":         {deployers, insideProject},
 	"/tug.v1.OperatorService/SetSecrets":       {deployers, insideProject},
-	"/tug.v1.OperatorService/RemoveSecret":     {deployers, oneProject},
+	"/tug.v1.OperatorService/RemoveSecret":     {deployers, insideProject},
 	"/tug.v1.OperatorService/RemoveProject":    {deployers, insideProject},
 
 	"/tug.v1.OperatorService/Scale":         {deployers, insideProject},

@@ -105,7 +105,7 @@ func (s *Store) Send(digests []string, send func(*tugv1.BlobPart) error) error {
 		return err
 	}
 	for _, digest := range digests {
-		err := s.read(digest, func(size int64, content io.Reader) error { return blob.Send(digest, size, content, send) })
+		err := s.Read(digest, func(size int64, content io.Reader) error { return blob.Send(digest, size, content, send) })
 		if err != nil {
 			return err
 		}
@@ -113,7 +113,8 @@ func (s *Store) Send(digests []string, send func(*tugv1.BlobPart) error) error {
 	return nil
 }
 
-func (s *Store) read(digest string, use func(size int64, content io.Reader) error) error {
+// Read lends a blob's content to use. It fails as Send does.
+func (s *Store) Read(digest string, use func(size int64, content io.Reader) error) error {
 	file, err := os.Open(s.path(digest))
 	if err != nil {
 		return absent(digest, err)
@@ -186,7 +187,7 @@ func (s *Store) listed(treeDigest string) (files []string, err error) {
 	if err := checkRequest([]string{treeDigest}); err != nil {
 		return nil, err
 	}
-	err = s.read(treeDigest, func(_ int64, content io.Reader) error {
+	err = s.Read(treeDigest, func(_ int64, content io.Reader) error {
 		t, err := tree.Read(content)
 		if errors.Is(err, tree.ErrInvalid) {
 			return status.Errorf(codes.InvalidArgument, "blob %s is %v", treeDigest, err)
