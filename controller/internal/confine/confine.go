@@ -5,7 +5,6 @@ package confine
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -83,34 +82,47 @@ func (n Need) allowedBy(allow []string) bool {
 
 // Allowance returns the narrowest allowance for the need that is fit to be typed.
 func (n Need) Allowance() string {
-	if n.Value == "" || len(n.Value) > maxValue || strings.ContainsAny(n.Value, "'\n") {
+	if n.Value == "" || len(n.Value) > maxValue || strings.ContainsAny(n.Value, "'\n") || strings.Count(n.Value, "*") > 1 {
 		return n.Key
 	}
 	return n.Key + "=" + n.Value
 }
 
 const (
-	maxValue = 300
-	maxShown = 20
+	maxValue  = 300
+	maxShown  = 20
+	maxOwners = 3
 )
 
 var plainWord = regexp.MustCompile(`^[\w=/.:@-]+$`)
 
-// Explain lists needs, a line each, with the flag that allows each.
+// Explain lists the allowances for some needs, a line each, with who needs it.
 func Explain(needs []Need) string {
+	var wanted []Need
+	owners := map[Need][]string{}
+	for _, n := range needs {
+		what := Need{Key: n.Key, Value: n.Value}
+		if owners[what] == nil {
+			wanted = append(wanted, what)
+		}
+		owners[what] = append(owners[what], n.Owner)
+	}
 	var text strings.Builder
-	for _, n := range needs[:min(len(needs), maxShown)] {
-		flag := n.Allowance()
+	for _, n := range wanted[:min(len(wanted), maxShown)] {
+		who, flag := strings.Join(owners[n][:min(len(owners[n]), maxOwners)], ", "), n.Allowance()
+		if more := len(owners[n]) - maxOwners; more > 0 {
+			who += fmt.Sprintf(" and %d more", more)
+		}
 		if !plainWord.MatchString(flag) {
 			flag = "'" + flag + "'"
 		}
-		if _, known := keys()[n.Key]; known {
-			fmt.Fprintf(&text, "\n  %s: %s needs --allow %s", n.Owner, n.Key, flag)
+		if slices.Contains(keys, n.Key) {
+			fmt.Fprintf(&text, "\n  %s: %s needs --allow %s", who, n.Key, flag)
 		} else {
-			fmt.Fprintf(&text, "\n  %s: %s cannot be allowed", n.Owner, n.Key)
+			fmt.Fprintf(&text, "\n  %s: %s cannot be allowed", who, n.Key)
 		}
 	}
-	if more := len(needs) - maxShown; more > 0 {
+	if more := len(wanted) - maxShown; more > 0 {
 		fmt.Fprintf(&text, "\n  and %d more", more)
 	}
 	return text.String()
@@ -119,9 +131,9 @@ func Explain(needs []Need) string {
 // CheckAllowance checks what an admin has typed.
 func CheckAllowance(allowance string) error {
 	key, value, narrow := strings.Cut(allowance, "=")
-	switch _, known := keys()[key]; {
-	case !known:
-		return fmt.Errorf("%.40q is not a key that can be allowed; use one of %s", key, strings.Join(slices.Sorted(maps.Keys(keys())), ", "))
+	switch {
+	case !slices.Contains(keys, key):
+		return fmt.Errorf("%.40q is not a key that can be allowed; use one of %s", key, strings.Join(keys, ", "))
 	case narrow && slices.Contains(switches, key):
 		return fmt.Errorf("%s takes no value; write --allow %[1]s", key)
 	case narrow && (value == "" || len(value) > maxValue || strings.Count(value, "*") > 1):

@@ -85,7 +85,7 @@ func TestEachWayOutIsRefusedUntilAllowed(t *testing.T) {
 		spec(`volumes_from: "container:db" external_links: "db"`):     "external_links=db volumes_from=container:db",
 		spec(`container_name: "db" runtime: "x"`):                     "container_name=db runtime=x",
 		spec(`devices {source: "/dev/x/../sda"}`):                     "devices=/dev/sda",
-		spec(`device_cgroup_rules: "a" device_requests {}`):           "device_cgroup_rules=a gpus",
+		spec(`device_cgroup_rules: "c *:* r" device_requests {}`):     "device_cgroup_rules gpus",
 		beside(`placement {reservation {gpus: 1}}`):                   "gpus",
 		spec(`annotations {key: "a"} storage_opt {key: "size"}`):      "annotations=a storage_opt=size",
 		spec(`labels {key: "com.docker.compose.project"}`):            "labels=com.docker.compose.project",
@@ -141,7 +141,7 @@ func TestEachWayOutIsRefusedUntilAllowed(t *testing.T) {
 			}
 		}
 	}
-	for key := range keys() {
+	for _, key := range keys {
 		if !tried[key] {
 			t.Errorf("no case needs %s", key)
 		}
@@ -198,5 +198,25 @@ func TestAFieldFromANewerClientIsRefused(t *testing.T) {
 	p.Services[0].Container.ProtoReflect().SetUnknown([]byte{0xf8, 0x7f, 1})
 	if text := Explain(Release(p, nil, Cluster{})); !strings.Contains(text, "web: a setting that this controller does not know cannot be allowed") {
 		t.Errorf("the verdict is %q", text)
+	}
+}
+
+func TestASubdomainIsFreeUnlessTwoProjectsHaveIt(t *testing.T) {
+	for _, c := range []struct{ name, other, want string }{
+		{"my_shop", "my-shop", "host=web.my-shop.apps.test"},
+		{"my-shop", "my_shop_", "host=web.my-shop.apps.test"},
+		{"my_shop_", "my", ""},
+	} {
+		p := project(t, c.name, beside(`routes {hosts: "web.my-shop.apps.test"}`))
+		if got := allowances(Release(p, nil, Cluster{Domain: "apps.test", Others: []*tugv1.Project{{Name: c.other}}})); got != c.want {
+			t.Errorf("%s beside %s needs %q", c.name, c.other, got)
+		}
+	}
+}
+
+func TestARefusalNamesEachAllowanceOnce(t *testing.T) {
+	needs := []Need{{"a", "image", "x/y"}, {"a", "privileged", ""}, {"b", "image", "x/y"}}
+	if got := Explain(needs); got != "\n  a, b: image needs --allow image=x/y\n  a: privileged needs --allow privileged" {
+		t.Errorf("it says %q", got)
 	}
 }

@@ -1,12 +1,10 @@
 package confine
 
 import (
+	"slices"
 	"strings"
-	"sync"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
-
-	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
 // Every field of a project is in just one of three tables: free, guarded or judged.
@@ -146,14 +144,15 @@ const (
 // switches are the keys whose needs have no value.
 var switches = []string{"privileged", "oom_kill_disable", "gpus", "blkio_config", "ipam"}
 
-// keys returns all that can be allowed.
-var keys = sync.OnceValue(func() map[string]struct{} {
-	all := map[string]struct{}{keyImage: {}, keyTmpfs: {}, keyDevices: {}, keyBind: {}, keyNested: {}, keyPorts: {}, keyHost: {}, keyVolume: {}, keyNetwork: {}}
+// keys are all that can be allowed, in order.
+var keys = func() []string {
+	all := []string{keyImage, keyTmpfs, keyDevices, keyBind, keyNested, keyPorts, keyHost, keyVolume, keyNetwork}
 	for _, g := range guarded {
-		all[g.key] = struct{}{}
+		all = append(all, g.key)
 	}
-	return all
-})
+	slices.Sort(all)
+	return slices.Compact(all)
+}()
 
 var isFree, isJudged = fieldSet(free), fieldSet(judged)
 
@@ -169,57 +168,4 @@ func fieldSet(table map[protoreflect.Name]string) map[string]bool {
 
 func nameOf(field protoreflect.FieldDescriptor) string {
 	return string(field.ContainingMessage().Name()) + "." + string(field.Name())
-}
-
-// walk finds the needs of a message, and of all that is in it.
-func (f *finder) walk(owner string, m protoreflect.Message) {
-	switch part := m.Interface().(type) {
-	case *tugv1.Service:
-		owner = part.Name
-	case *tugv1.Volume:
-		owner = "volume " + part.Key
-	case *tugv1.Network:
-		owner = "network " + part.Key
-	}
-	if len(m.GetUnknown()) > 0 {
-		f.need(owner, "a setting that this controller does not know", "")
-	}
-	f.judge(owner, m.Interface())
-	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		name := nameOf(field)
-		switch g, isGuarded := guarded[name]; {
-		case isGuarded:
-			for _, item := range itemsOf(field, value) {
-				if g.admits == nil || !g.admits(item.String()) {
-					f.need(owner, g.key, item.String())
-				}
-			}
-		case isJudged[name]:
-		case !isFree[name]:
-			f.need(owner, string(field.Name()), "")
-		case field.Message() != nil && !field.IsMap():
-			for _, item := range itemsOf(field, value) {
-				f.walk(owner, item.Message())
-			}
-		}
-		return true
-	})
-}
-
-// itemsOf returns a list's items, a map's keys, or else the one value.
-func itemsOf(field protoreflect.FieldDescriptor, value protoreflect.Value) (items []protoreflect.Value) {
-	switch {
-	case field.IsList():
-		for i := range value.List().Len() {
-			items = append(items, value.List().Get(i))
-		}
-	case field.IsMap():
-		value.Map().Range(func(key protoreflect.MapKey, _ protoreflect.Value) bool {
-			items = append(items, key.Value())
-			return true
-		})
-	default:
-		items = append(items, value)
-	}
-	return items
 }

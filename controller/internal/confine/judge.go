@@ -9,6 +9,7 @@ import (
 
 	"github.com/distribution/reference"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
@@ -33,6 +34,8 @@ type finder struct {
 	taken map[Need]bool
 	// longer holds the other projects whose names begin like this one's volumes and networks.
 	longer map[string]bool
+	// twin says that another project has the same subdomain, as my_shop and my-shop do.
+	twin bool
 	// lasting holds the project's lasting folders, and nests those of them with another inside.
 	lasting, nests map[string]bool
 	needs          []Need
@@ -68,7 +71,13 @@ func needsOf(project *tugv1.Project, c Cluster) []Need {
 	return ordered(f.needs)
 }
 
+// subdomainOf returns PROJECT as it stands in a generated host.
+func subdomainOf(project string) string {
+	return strings.Trim(strings.ReplaceAll(project, "_", "-"), "-")
+}
+
 func (f *finder) noteOther(other *tugv1.Project) {
+	f.twin = f.twin || subdomainOf(other.Name) == subdomainOf(f.project)
 	if strings.HasPrefix(other.Name, f.project+"_") {
 		f.longer[other.Name] = true
 	}
@@ -96,6 +105,59 @@ func (f *finder) need(owner, key, value string) {
 	f.needs = append(f.needs, Need{owner, key, value})
 }
 
+// walk finds the needs of a message, and of all that is in it.
+func (f *finder) walk(owner string, m protoreflect.Message) {
+	switch part := m.Interface().(type) {
+	case *tugv1.Service:
+		owner = part.Name
+	case *tugv1.Volume:
+		owner = "volume " + part.Key
+	case *tugv1.Network:
+		owner = "network " + part.Key
+	}
+	if len(m.GetUnknown()) > 0 {
+		f.need(owner, "a setting that this controller does not know", "")
+	}
+	f.judge(owner, m.Interface())
+	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		name := nameOf(field)
+		switch g, isGuarded := guarded[name]; {
+		case isGuarded:
+			for _, item := range itemsOf(field, value) {
+				if g.admits == nil || !g.admits(item.String()) {
+					f.need(owner, g.key, item.String())
+				}
+			}
+		case isJudged[name]:
+		case !isFree[name]:
+			f.need(owner, string(field.Name()), "")
+		case field.Message() != nil && !field.IsMap():
+			for _, item := range itemsOf(field, value) {
+				f.walk(owner, item.Message())
+			}
+		}
+		return true
+	})
+}
+
+// itemsOf returns a list's items, a map's keys, or else the one value.
+func itemsOf(field protoreflect.FieldDescriptor, value protoreflect.Value) (items []protoreflect.Value) {
+	switch {
+	case field.IsList():
+		for i := range value.List().Len() {
+			items = append(items, value.List().Get(i))
+		}
+	case field.IsMap():
+		value.Map().Range(func(key protoreflect.MapKey, _ protoreflect.Value) bool {
+			items = append(items, key.Value())
+			return true
+		})
+	default:
+		items = append(items, value)
+	}
+	return items
+}
+
 // judge decides the fields in the table judged.
 func (f *finder) judge(owner string, message proto.Message) {
 	switch m := message.(type) {
@@ -118,7 +180,7 @@ func (f *finder) judge(owner string, message proto.Message) {
 		f.port(owner, m)
 	case *tugv1.Route:
 		for _, host := range m.Hosts {
-			if f.Domain == "" || !strings.HasSuffix(host, "."+strings.ReplaceAll(f.project, "_", "-")+"."+f.Domain) {
+			if f.Domain == "" || f.twin || !strings.HasSuffix(host, "."+subdomainOf(f.project)+"."+f.Domain) {
 				f.need(owner, keyHost, host)
 			}
 		}
