@@ -19,7 +19,7 @@ import (
 const (
 	year       = 365 * 24 * time.Hour
 	caLifetime = 100 * year
-	// Nodes and controllers renew their own certificates. An admin's is a file that nothing renews.
+	// Nodes and controllers renew their own certificates. Nothing renews a copy of an admin's.
 	memberLifetime = year
 	adminLifetime  = 10 * year
 	// backdate lets a machine whose clock is behind accept a new certificate.

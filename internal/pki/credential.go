@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2/maybe"
-	"go.yaml.in/yaml/v4"
 )
 
 // Credential is all that a client needs to reach a cluster and be known to it.
@@ -39,7 +38,7 @@ func LoadCredential(path string) (*Credential, error) {
 
 // Save writes the credential atomically, for its owner's eyes only.
 func (c *Credential) Save(path string) error {
-	data, err := yaml.Marshal(c)
+	data, err := c.encode()
 	if err != nil {
 		return err
 	}
@@ -63,6 +62,15 @@ func (c *Credential) HasCA(hash []byte) bool {
 	}
 	sum := sha256.Sum256(block.Bytes)
 	return bytes.Equal(sum[:], hash)
+}
+
+// Expiry returns when the certificate stops working, or the zero time if it cannot be read.
+func (c *Credential) Expiry() time.Time {
+	pair, _, err := c.parse()
+	if err != nil {
+		return time.Time{}
+	}
+	return pair.Leaf.NotAfter
 }
 
 // RenewalDue reports whether half of the certificate's life has passed, or it cannot be read.

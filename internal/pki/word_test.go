@@ -1,6 +1,9 @@
 package pki
 
 import (
+	"encoding/base64"
+	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -27,6 +30,22 @@ func TestAWordSurvivesItsJourney(t *testing.T) {
 	for end := len(wordPrefix); end < len(word)-8; end += 37 {
 		if _, err := ParseCredential([]byte(word[:end])); err == nil || !strings.Contains(err.Error(), "cut short") {
 			t.Errorf("%d of %d bytes: %v", end, len(word), err)
+		}
+	}
+}
+
+func TestANewerFormatIsRefusedByName(t *testing.T) {
+	ca, err := NewCA("c")
+	must(t, err)
+	path := filepath.Join(t.TempDir(), "admin.yaml")
+	must(t, issue(t, ca, RoleAdmin).Save(path))
+	saved, err := os.ReadFile(path)
+	must(t, err)
+	// Its other keys may have any shape.
+	newer := strings.NewReplacer("format: 1\n", "format: 2\n", "addresses: []", "addresses: {a: b}").Replace(string(saved))
+	for _, text := range []string{newer, wordPrefix + base64.RawURLEncoding.EncodeToString([]byte(newer))} {
+		if _, err := ParseCredential([]byte(text)); err == nil || !strings.Contains(err.Error(), "format 2") {
+			t.Errorf("got %v", err)
 		}
 	}
 }
