@@ -220,7 +220,7 @@ func (c *controller) connectEtcd(ctx context.Context) (err error) {
 			err = c.member.AwaitReady(ctx)
 		}
 	default:
-		c.client, _, err = etcd.External(ctx, c.cfg.EtcdEndpoints, c.cfg.EtcdCA, c.cfg.EtcdCert, c.cfg.EtcdKey)
+		c.client, err = etcd.External(ctx, c.cfg.EtcdEndpoints, c.cfg.EtcdCA, c.cfg.EtcdCert, c.cfg.EtcdKey)
 	}
 	return err
 }

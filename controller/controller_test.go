@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/tugctl/tug/controller/internal/etcd"
+	"github.com/tugctl/tug/controller/internal/etcd/etcdtest"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
 	"github.com/tugctl/tug/internal/pki"
@@ -113,27 +114,24 @@ func TestAUsedFolderNeverStartsAnEmptyCluster(t *testing.T) {
 	refusesToStart(t, cfg, "etcd is empty")
 }
 
-// externalEtcd starts an etcd, and returns a client and the settings for a controller that uses it.
-func externalEtcd(t *testing.T) (*clientv3.Client, func() Config) {
+// externalEtcd starts an etcd, and returns the settings of a controller that uses it, and a client.
+func externalEtcd(t *testing.T) (Config, *clientv3.Client) {
 	t.Helper()
 	dir := t.TempDir()
-	client, stop, err := etcd.Embedded(t.Context(), dir, "127.0.0.1:0")
-	must(t, err)
-	t.Cleanup(stop)
+	client := etcdtest.Start(t, dir)
 	env, err := os.ReadFile(filepath.Join(dir, "etcdctl.env"))
 	must(t, err)
-	return client, func() Config {
-		return Config{
-			DataDir: t.TempDir(), EtcdEndpoints: []string{regexp.MustCompile(`https://[^']+`).FindString(string(env))},
-			EtcdCA: filepath.Join(dir, "ca.crt"), EtcdCert: filepath.Join(dir, "client.crt"), EtcdKey: filepath.Join(dir, "client.key"),
-		}
-	}
+	return Config{
+		DataDir: t.TempDir(), EtcdEndpoints: []string{regexp.MustCompile(`https://[^']+`).FindString(string(env))},
+		EtcdCA: filepath.Join(dir, "ca.crt"), EtcdCert: filepath.Join(dir, "client.crt"), EtcdKey: filepath.Join(dir, "client.key"),
+	}, client
 }
 
 func TestControllersShareAnExternalEtcd(t *testing.T) {
 	t.Parallel()
-	_, config := externalEtcd(t)
-	first, cfg := start(t, config()), config()
+	cfg, _ := externalEtcd(t)
+	first := start(t, cfg)
+	cfg.DataDir = t.TempDir()
 	refusesToStart(t, cfg, "seal.key is missing")
 	cfg.Join = first.controllerToken(t)
 	refusesToStart(t, Config{DataDir: t.TempDir(), Join: cfg.Join}, "name it with --etcd-endpoints")
@@ -150,9 +148,9 @@ func TestControllersShareAnExternalEtcd(t *testing.T) {
 
 func TestANewerSchemaStopsLeaderStandbyAndJoiner(t *testing.T) {
 	t.Parallel()
-	client, config := externalEtcd(t)
-	leader, cfg := start(t, config()), config()
-	cfg.Join = leader.controllerToken(t)
+	cfg, client := externalEtcd(t)
+	leader := start(t, cfg)
+	cfg.DataDir, cfg.Join = t.TempDir(), leader.controllerToken(t)
 	standby := start(t, cfg)
 
 	request := &tugv1.BeginJoinRequest{Controller: &tugv1.ControllerRecord{Name: "old", Addresses: []string{"127.0.0.1:1"}}}
@@ -171,7 +169,7 @@ func TestANewerSchemaStopsLeaderStandbyAndJoiner(t *testing.T) {
 
 func TestAdminIsIssuedAgainWhenDue(t *testing.T) {
 	t.Parallel()
-	client, _ := externalEtcd(t)
+	client := etcdtest.Start(t, t.TempDir())
 	f := &folder{dir: t.TempDir()}
 	cluster, _, err := f.openStore(t.Context(), client)
 	must(t, err)

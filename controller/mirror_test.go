@@ -26,13 +26,6 @@ import (
 	"github.com/tugctl/tug/test/hosts"
 )
 
-// outsideEtcd starts an etcd, and returns the settings of a controller that uses it.
-func outsideEtcd(t *testing.T) (Config, *clientv3.Client) {
-	t.Helper()
-	client, config := externalEtcd(t)
-	return config(), client
-}
-
 // fellow returns the settings of another controller on the same external etcd.
 func fellow(t *testing.T, first Config) Config {
 	t.Helper()
@@ -132,7 +125,7 @@ func awaitBlobs(t *testing.T, cfg Config, want []string) {
 
 func TestBlobsSurviveAnyOneController(t *testing.T) {
 	t.Parallel()
-	a, client := outsideEtcd(t)
+	a, client := externalEtcd(t)
 	first := start(t, a)
 	node := first.join(t, "app1")
 	_, err := connect(t, node, &tugv1.Node{})
@@ -187,7 +180,7 @@ func TestBlobsSurviveAnyOneController(t *testing.T) {
 
 func TestADeploySaysWhenItHasNoSecondCopy(t *testing.T) {
 	t.Parallel()
-	a, client := outsideEtcd(t)
+	a, client := externalEtcd(t)
 	leader := start(t, a)
 	_, err := connect(t, leader.join(t, "app1"), &tugv1.Node{})
 	must(t, err)
@@ -203,11 +196,25 @@ func TestADeploySaysWhenItHasNoSecondCopy(t *testing.T) {
 	_, err = leader.operator.GetProject(t.Context(), &tugv1.GetProjectRequest{Project: "shop"})
 	wantCode(t, "the refused project", err, codes.NotFound)
 
+	// What the leader will refuse waits for no copy, and hears the reason that is its own.
+	homeless := newShipment("homeless")
+	homeless.project.Services[0].Placement = &tugv1.Placement{Nodes: []string{"nowhere"}}
+	if _, err := homeless.deploy(t, leader); !strings.Contains(fmt.Sprint(err), "nowhere") {
+		t.Errorf("a deploy that cannot be placed gives %v", err)
+	}
+
 	standby.stop()
 	response, err := shop.deploy(t, leader)
 	must(t, err)
 	if !strings.Contains(strings.Join(response.Notices, "\n"), "no other controller is up") {
 		t.Errorf("with the standby stopped, the notices are %q", response.Notices)
+	}
+
+	must(t, leader.remove(t, standby))
+	response, err = newShipment("alone").deploy(t, leader)
+	must(t, err)
+	if len(response.Notices) > 0 {
+		t.Errorf("with the standby removed, the notices are %q", response.Notices)
 	}
 }
 

@@ -56,7 +56,7 @@ func countKeys(t *testing.T, client *clientv3.Client, prefix string) int64 {
 
 func TestABackupMakesTheSameCluster(t *testing.T) {
 	t.Parallel()
-	source, client := outsideEtcd(t)
+	source, client := externalEtcd(t)
 	old := start(t, source)
 	node := old.join(t, "app1")
 	_, err := connect(t, node, &tugv1.Node{})
@@ -86,7 +86,7 @@ func TestABackupMakesTheSameCluster(t *testing.T) {
 	}
 	old.stop()
 
-	external, restoredEtcd := outsideEtcd(t)
+	external, restoredEtcd := externalEtcd(t)
 	_, err = Restore(t.Context(), external, bytes.NewReader(backup))
 	must(t, err)
 	for prefix, want := range map[string]int64{"padding/": 300, "restore": 1, "tokens/": 0, "leader/": 0, "controllers/": 0} {
@@ -160,7 +160,7 @@ func TestARefusedRestoreLeavesNothing(t *testing.T) {
 			return append(records, &tugv1.BackupRecord{Key: key, Value: []byte(value)})
 		})
 	}
-	external, client := outsideEtcd(t)
+	external, client := externalEtcd(t)
 	for saying, bad := range map[string][]byte{
 		"not a Tug backup": []byte("services: {}\n"),
 		"cut short":        backup[:len(backup)-1000],

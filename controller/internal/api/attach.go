@@ -2,7 +2,7 @@ package api
 
 import (
 	"context"
-	"crypto/rand"
+	"slices"
 	"sync"
 
 	"google.golang.org/grpc/codes"
@@ -19,66 +19,34 @@ type pendingCommand struct {
 	node  string
 	order *tugv1.ExecOrder
 	// answer has room for the one stream that is accepted.
-	answer   chan tugv1.AttachService_AttachServer
-	answered bool
-	done     <-chan struct{}
+	answer chan tugv1.AttachService_AttachServer
+	done   <-chan struct{}
 }
 
-// commandRelay joins operators' command streams to agents'. Its zero value is ready.
-type commandRelay struct {
-	mu     sync.Mutex
-	orders map[string]*pendingCommand
+// commands holds those that are under way.
+type commands struct {
+	orders[*pendingCommand]
+	// beginning is held from the count of a project's commands to the start of another.
+	beginning sync.Mutex
 }
 
-// open gives an order its ID, which is good until ctx ends.
-func (r *commandRelay) open(ctx context.Context, node string, order *tugv1.ExecOrder) (*pendingCommand, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	count := 0
-	for _, other := range r.orders {
-		if other.order.Project == order.Project {
-			count++
-		}
+// begin gives an order its ID, which is good until ctx ends.
+func (c *commands) begin(ctx context.Context, node string, order *tugv1.ExecOrder) (*pendingCommand, error) {
+	c.beginning.Lock()
+	defer c.beginning.Unlock()
+	if others := c.where(func(p *pendingCommand) bool { return p.order.Project == order.Project }); len(others) >= maxCommands {
+		return nil, status.Errorf(codes.ResourceExhausted, "%s has %d commands under way, which is the limit; end some", order.Project, len(others))
 	}
-	if count >= maxCommands {
-		return nil, status.Errorf(codes.ResourceExhausted, "%s has %d commands under way, which is the limit; end some", order.Project, count)
-	}
-	if r.orders == nil {
-		r.orders = map[string]*pendingCommand{}
-	}
-	order.Id = rand.Text()
 	pending := &pendingCommand{node: node, order: order, answer: make(chan tugv1.AttachService_AttachServer, 1), done: ctx.Done()}
-	r.orders[order.Id] = pending
-	context.AfterFunc(ctx, func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		delete(r.orders, order.Id)
-	})
+	order.Id = c.add(ctx, node, pending)
 	return pending, nil
 }
 
-// claim returns an order once, and only to the node that it was given to.
-func (r *commandRelay) claim(id, node string) *pendingCommand {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	pending := r.orders[id]
-	if pending == nil || pending.node != node || pending.answered {
-		return nil
-	}
-	pending.answered = true
-	return pending
-}
-
 // withOneOffs returns a node's plan as if it also had the project's one-off containers there.
-func (r *commandRelay) withOneOffs(plan *tugv1.NodePlan, project, node string) *tugv1.NodePlan {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	all := &tugv1.NodePlan{Preparation: plan.GetPreparation()}
-	all.Containers = append(all.Containers, plan.GetContainers()...)
-	for _, pending := range r.orders {
-		if pending.node == node && pending.order.Project == project {
-			all.Containers = append(all.Containers, pending.order.GetOneOff().GetContainers()...)
-		}
+func (c *commands) withOneOffs(plan *tugv1.NodePlan, project, node string) *tugv1.NodePlan {
+	all := &tugv1.NodePlan{Preparation: plan.GetPreparation(), Containers: slices.Clone(plan.GetContainers())}
+	for _, pending := range c.where(func(p *pendingCommand) bool { return p.node == node && p.order.Project == project }) {
+		all.Containers = append(all.Containers, pending.order.GetOneOff().GetContainers()...)
 	}
 	return all
 }
@@ -94,8 +62,8 @@ func (s attachService) Attach(stream tugv1.AttachService_AttachServer) error {
 	if err != nil {
 		return err
 	}
-	pending := s.commands.claim(first.Id, callerOf(stream.Context()).Name)
-	if pending == nil {
+	pending, ok := s.commands.claim(first.Id, callerOf(stream.Context()).Name)
+	if !ok {
 		return status.Error(codes.NotFound, "no one is waiting for this command")
 	}
 	pending.answer <- stream

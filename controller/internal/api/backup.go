@@ -92,3 +92,11 @@ func (s backupSender) Write(p []byte) (int, error) {
 	}
 	return len(p), nil
 }
+
+func (s operatorService) ConfirmRestore(ctx context.Context, request *tugv1.ConfirmRestoreRequest) (*tugv1.ConfirmRestoreResponse, error) {
+	held, err := s.leader.Held()
+	if err == nil && !request.DryRun {
+		err = s.leader.ConfirmRestore(callerOf(ctx).Name)
+	}
+	return &tugv1.ConfirmRestoreResponse{Held: held}, err
+}

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
@@ -39,20 +38,17 @@ func (s credentialService) CreateCredential(ctx context.Context, request *tugv1.
 	if err != nil {
 		return nil, err
 	}
-	csr, err := x509.ParseCertificateRequest(request.Csr)
-	if err == nil {
-		err = csr.CheckSignature()
-	}
+	key, fingerprint, err := provenKey(request.Csr)
 	if err != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "the certificate request: %v", err)
+		return nil, err
 	}
-	certificate, err := s.term.CA.Sign(pki.Identity{Cluster: s.term.ClusterID, Role: pki.RoleOperator, Name: request.Name}, csr.PublicKey)
+	certificate, err := s.term.CA.Sign(pki.Identity{Cluster: s.term.ClusterID, Role: pki.RoleOperator, Name: request.Name}, key)
 	if err != nil {
 		return nil, err
 	}
 	now := time.Now()
 	credential := &tugv1.Credential{
-		Name: request.Name, Role: request.Role, Fingerprint: pki.Fingerprint(csr.RawSubjectPublicKeyInfo),
+		Name: request.Name, Role: request.Role, Fingerprint: fingerprint,
 		Projects: slices.Compact(slices.Sorted(slices.Values(request.Projects))), Allow: slices.Compact(slices.Sorted(slices.Values(request.Allow))),
 		CreatedBy: callerOf(ctx).Name, CreatedAt: timestamppb.New(now), ExpiresAt: timestamppb.New(now.Add(lifetime)),
 	}

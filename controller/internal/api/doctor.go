@@ -2,8 +2,6 @@ package api
 
 import (
 	"context"
-	"crypto/rand"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -17,24 +15,18 @@ import (
 	"github.com/tugctl/tug/internal/version"
 )
 
-var errNoCheckup = status.Error(codes.NotFound, "no one is waiting for this checkup")
-
 // doctorService joins an operator's Diagnose to the agents' Checkup streams.
 type doctorService struct {
 	tugv1.UnimplementedDoctorServiceServer
 	tugv1.UnimplementedCheckupServiceServer
 	*backend
 	// turn has an item while an examination runs, since a node has room for one probe.
-	turn chan struct{}
-
-	mu sync.Mutex
-	// awaited holds the checkups whose nodes have not called yet, by node.
-	awaited map[string]*checkup
+	turn     chan struct{}
+	checkups orders[*checkup]
 }
 
 // checkup is the line to one node.
 type checkup struct {
-	id        string
 	questions chan *tugv1.CheckupResponse
 	// answers is closed when the node's stream ends.
 	answers chan *tugv1.CheckupRequest
@@ -43,7 +35,7 @@ type checkup struct {
 }
 
 func registerDoctor(server *grpc.Server, b *backend) {
-	s := &doctorService{backend: b, turn: make(chan struct{}, 1), awaited: map[string]*checkup{}}
+	s := &doctorService{backend: b, turn: make(chan struct{}, 1)}
 	tugv1.RegisterDoctorServiceServer(server, s)
 	tugv1.RegisterCheckupServiceServer(server, s)
 }
@@ -69,9 +61,7 @@ func (s *doctorService) Diagnose(ctx context.Context, request *tugv1.DiagnoseReq
 	defer end()
 	checkups := map[string]*checkup{}
 	for _, n := range e.Nodes {
-		c := s.order(ctx, n.Name)
-		defer s.claim(n.Name, c.id)
-		checkups[n.Name] = c
+		checkups[n.Name] = s.order(ctx, n.Name)
 	}
 	doctor.Examine(ctx, e, func(ctx context.Context, node string, question *tugv1.CheckupResponse) (*tugv1.CheckupRequest, error) {
 		return checkups[node].ask(ctx, question)
@@ -98,26 +88,11 @@ func (s *doctorService) evidence(ctx context.Context) (e *doctor.Evidence, err e
 
 // order has a node open its stream, which lasts until ctx ends.
 func (s *doctorService) order(ctx context.Context, node string) *checkup {
-	c := &checkup{id: rand.Text(), questions: make(chan *tugv1.CheckupResponse), answers: make(chan *tugv1.CheckupRequest), over: ctx.Done()}
-	s.mu.Lock()
-	s.awaited[node] = c
-	s.mu.Unlock()
-	err := s.leader.Tell(node, &tugv1.SessionResponse{Message: &tugv1.SessionResponse_Checkup{Checkup: &tugv1.CheckupOrder{Id: c.id}}})
-	if err != nil && s.claim(node, c.id) != nil {
-		close(c.answers)
+	c := &checkup{questions: make(chan *tugv1.CheckupResponse), answers: make(chan *tugv1.CheckupRequest), over: ctx.Done()}
+	order := &tugv1.CheckupOrder{Id: s.checkups.add(ctx, node, c)}
+	if s.leader.Tell(node, &tugv1.SessionResponse{Message: &tugv1.SessionResponse_Checkup{Checkup: order}}) != nil {
+		close(c.answers) // No one has learned the ID.
 	}
-	return c
-}
-
-// claim removes and returns a node's checkup, if it is awaited.
-func (s *doctorService) claim(node, id string) *checkup {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	c := s.awaited[node]
-	if c == nil || c.id != id {
-		return nil
-	}
-	delete(s.awaited, node)
 	return c
 }
 
@@ -142,9 +117,9 @@ func (s *doctorService) Checkup(stream grpc.BidiStreamingServer[tugv1.CheckupReq
 	if err != nil {
 		return err
 	}
-	c := s.claim(callerOf(stream.Context()).Name, first.Id)
-	if c == nil {
-		return errNoCheckup
+	c, ok := s.checkups.claim(first.Id, callerOf(stream.Context()).Name)
+	if !ok {
+		return status.Error(codes.NotFound, "no one is waiting for this checkup")
 	}
 	// Returning ends the stream, and so the goroutine.
 	go func() {

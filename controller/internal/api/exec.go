@@ -66,7 +66,7 @@ func (s execService) Exec(stream tugv1.ExecService_ExecServer) error {
 		event.Kind, event.Node, event.Message = tugv1.EventKind_EVENT_KIND_EXEC, r.Node, "ran a command in "+subject
 	}
 
-	pending, err := s.commands.open(ctx, event.Node, order)
+	pending, err := s.commands.begin(ctx, event.Node, order)
 	if err != nil {
 		return err
 	}
@@ -156,7 +156,7 @@ func isRunning(r *tugv1.ReplicaStatus) bool {
 
 // awaitRemoval returns an error when the project is removed, or ctx ends.
 func (s execService) awaitRemoval(ctx context.Context, project string) error {
-	return operatorService{backend: s.backend}.watch(ctx, project, func(view leader.View) (bool, error) {
+	return s.watch(ctx, project, func(view leader.View) (bool, error) {
 		if view.Status.Removed {
 			return true, status.Errorf(codes.Aborted, "%s was removed, and its one-off containers with it", project)
 		}

@@ -2,17 +2,16 @@ package api
 
 import (
 	"context"
+	"crypto"
 	"crypto/rand"
 	"crypto/x509"
 	"errors"
-	"fmt"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/tugctl/tug/controller/internal/leader"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/pki"
 	"github.com/tugctl/tug/internal/validate"
@@ -57,18 +56,6 @@ func (b *backend) newToken(ctx context.Context, record *tugv1.TokenRecord, encod
 	return encode(&tugv1.JoinToken{Addresses: b.roster.Now().Addresses, CaHash: b.term.CA.Hash(), Secret: secret})
 }
 
-func checkLabels(labels []string) error {
-	if len(labels) > leader.MaxLabels {
-		return fmt.Errorf("a node can have at most %d labels", leader.MaxLabels)
-	}
-	for _, label := range labels {
-		if err := validate.Label(label); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (s agentService) Join(ctx context.Context, request *tugv1.JoinRequest) (*tugv1.JoinResponse, error) {
 	token, err := s.term.Token(ctx, request.Secret)
 	if err != nil {
@@ -87,20 +74,45 @@ func (s agentService) Join(ctx context.Context, request *tugv1.JoinRequest) (*tu
 	if err := validate.NodeName(name); err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "%v; choose a name with --name", err)
 	}
-	csr, err := x509.ParseCertificateRequest(request.Csr)
+	key, fingerprint, err := provenKey(request.Csr)
+	if err != nil {
+		return nil, err
+	}
+	certificate, err := s.term.CA.Sign(pki.Identity{Cluster: s.term.ClusterID, Role: pki.RoleNode, Name: name}, key)
+	if err != nil {
+		return nil, status.Errorf(codes.InvalidArgument, "the certificate request: %v", err)
+	}
+	if err := s.leader.Admit(name, fingerprint, token.Grant); err != nil {
+		return nil, err
+	}
+	return &tugv1.JoinResponse{Certificate: certificate, CaCertificate: s.term.CA.Certificate}, nil
+}
+
+// Renew is open to callers without a certificate. A replayed request gains
+// nothing, since the answer is of use only with the node's key.
+func (s agentService) Renew(_ context.Context, request *tugv1.RenewRequest) (*tugv1.RenewResponse, error) {
+	if err := validate.NodeName(request.Name); err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
+	key, fingerprint, err := provenKey(request.Csr)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.leader.CheckNode(request.Name, fingerprint); err != nil {
+		return nil, err
+	}
+	certificate, err := s.term.CA.Sign(pki.Identity{Cluster: s.term.ClusterID, Role: pki.RoleNode, Name: request.Name}, key)
+	return &tugv1.RenewResponse{Certificate: certificate}, err
+}
+
+// provenKey returns the key of a certificate request that it has signed, and its fingerprint.
+func provenKey(request []byte) (key crypto.PublicKey, fingerprint string, err error) {
+	csr, err := x509.ParseCertificateRequest(request)
 	if err == nil {
 		err = csr.CheckSignature()
 	}
 	if err != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "the certificate request: %v", err)
+		return nil, "", status.Errorf(codes.InvalidArgument, "the certificate request: %v", err)
 	}
-
-	certificate, err := s.term.CA.Sign(pki.Identity{Cluster: s.term.ClusterID, Role: pki.RoleNode, Name: name}, csr.PublicKey)
-	if err != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "the certificate request: %v", err)
-	}
-	if err := s.leader.Admit(name, pki.Fingerprint(csr.RawSubjectPublicKeyInfo), token.Grant); err != nil {
-		return nil, err
-	}
-	return &tugv1.JoinResponse{Certificate: certificate, CaCertificate: s.term.CA.Certificate}, nil
+	return csr.PublicKey, pki.Fingerprint(csr.RawSubjectPublicKeyInfo), nil
 }

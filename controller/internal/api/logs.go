@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"io"
 	"slices"
@@ -30,34 +29,6 @@ type logOrder struct {
 	parts chan *tugv1.SendLogsRequest
 	// abandoned is closed when the reader has gone.
 	abandoned <-chan struct{}
-}
-
-// logRelay joins operators' log streams to agents'.
-type logRelay struct {
-	mu     sync.Mutex
-	orders map[string]*logOrder
-}
-
-func newLogRelay() *logRelay { return &logRelay{orders: map[string]*logOrder{}} }
-
-func (r *logRelay) add(order *logOrder) (id string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	id = rand.Text()
-	r.orders[id] = order
-	return id
-}
-
-// take removes and returns an order, if it is open and was given to that node.
-func (r *logRelay) take(id, node string) *logOrder {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	order := r.orders[id]
-	if order == nil || order.node != node {
-		return nil
-	}
-	delete(r.orders, id)
-	return order
 }
 
 func (s operatorService) Logs(request *tugv1.LogsRequest, stream grpc.ServerStreamingServer[tugv1.LogsResponse]) error {
@@ -102,8 +73,7 @@ func (s operatorService) readLogs(ctx context.Context, node string, order *tugv1
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	pending := &logOrder{node: node, parts: make(chan *tugv1.SendLogsRequest), abandoned: ctx.Done()}
-	order.Id = s.logs.add(pending)
-	defer s.logs.take(order.Id, node)
+	order.Id = s.logs.add(ctx, node, pending)
 	if err := s.leader.Tell(node, &tugv1.SessionResponse{Message: &tugv1.SessionResponse_Logs{Logs: order}}); err != nil {
 		return emit(nil, status.Convert(err).Message())
 	}
@@ -133,8 +103,8 @@ func (s agentService) SendLogs(stream agentLogs) error {
 	if err != nil {
 		return err
 	}
-	order := s.logs.take(first.Id, callerOf(stream.Context()).Name)
-	if order == nil {
+	order, ok := s.logs.claim(first.Id, callerOf(stream.Context()).Name)
+	if !ok {
 		return status.Error(codes.NotFound, "no one is waiting for these logs")
 	}
 	// A quiet container would hold Recv for ever. Returning ends the stream, and so the goroutine.

@@ -24,10 +24,15 @@ type backend struct {
 	term     *store.Term
 	blobs    *blobs.Store
 	roster   *roster.Roster
-	logs     *logRelay
-	commands commandRelay
+	logs     orders[*logOrder]
+	commands commands
 	mirrors  *mirror.Hub
 	keyring  keyring
+}
+
+type operatorService struct {
+	tugv1.UnimplementedOperatorServiceServer
+	*backend
 }
 
 // NewServer returns the server for one term.
@@ -36,7 +41,7 @@ func NewServer(l *leader.Leader, term *store.Term, content *blobs.Store, control
 	if err != nil {
 		return nil, err
 	}
-	b := &backend{leader: l, term: term, blobs: content, roster: controllers, logs: newLogRelay()}
+	b := &backend{leader: l, term: term, blobs: content, roster: controllers}
 	b.mirrors = mirror.NewHub(content, l.Cargo, term.Standbys)
 	server := grpc.NewServer(append(link.ServerOptions(config), grpc.UnaryInterceptor(b.guardUnary), grpc.StreamInterceptor(b.guardStream))...)
 	tugv1.RegisterOperatorServiceServer(server, operatorService{backend: b})

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tugctl/tug/controller/internal/etcd"
+	"github.com/tugctl/tug/controller/internal/etcd/etcdtest"
 	"github.com/tugctl/tug/controller/internal/seal"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -60,9 +60,7 @@ func newRig(t *testing.T, lifetime time.Duration) *rig {
 	r.port = node.Listener.Addr().(*net.TCPAddr).Port
 	r.pebble = acme.Start(t, acme.Options{HTTPPort: r.port, Lifetime: lifetime})
 
-	client, stop, err := etcd.Embedded(t.Context(), t.TempDir(), "127.0.0.1:0")
-	must(t, err)
-	t.Cleanup(stop)
+	client := etcdtest.Start(t, t.TempDir())
 	key, err := seal.New(make([]byte, seal.KeySize))
 	must(t, err)
 	r.store, err = store.Open(t.Context(), client, key)

@@ -68,20 +68,6 @@ type Member struct {
 	stopping atomic.Bool
 }
 
-// Embedded runs a member that has no peers, with its data in dir, and waits
-// until it is ready. The returned function stops it.
-func Embedded(ctx context.Context, dir, listen string) (*clientv3.Client, func(), error) {
-	m, err := Start(Config{Dir: dir, Listen: listen})
-	if err != nil {
-		return nil, nil, err
-	}
-	if err := m.AwaitReady(ctx); err != nil {
-		m.Close()
-		return nil, nil, err
-	}
-	return m.Client, m.Close, nil
-}
-
 // DataDir is the part of a member's folder that etcd itself writes.
 func DataDir(dir string) string { return filepath.Join(dir, "data") }
 

@@ -1,7 +1,6 @@
 package leader
 
 import (
-	"cmp"
 	"maps"
 	"net"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	"github.com/tugctl/tug/controller/internal/confine"
 	"github.com/tugctl/tug/controller/internal/rollout"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
-	"github.com/tugctl/tug/internal/model"
 )
 
 // CheckEntry refuses a credential that is limited to projects if one runs with more than it is allowed.
@@ -57,7 +55,7 @@ func (l *Leader) confine(p *project, request rollout.Request, dryRun bool) error
 }
 
 func (l *Leader) surroundings(p *project) confine.Cluster {
-	around := confine.Cluster{Live: p.live(), Domain: cmp.Or(l.domain, "localhost")}
+	around := confine.Cluster{Live: p.live(), Domain: l.domain}
 	for _, pin := range slices.Concat(p.State.Settled.GetPins(), p.State.Wanted.GetPins()) {
 		if pin.Path != "" {
 			around.Folders = append(around.Folders, pin.Path)
@@ -107,19 +105,4 @@ func (p *project) live() (definitions []*tugv1.Project) {
 		}
 	}
 	return definitions
-}
-
-// CargoOf returns all that some projects' remembered releases ship or deliver.
-func (l *Leader) CargoOf(names []string) (cargo model.Cargo, err error) {
-	err = l.locked(func() error {
-		var definitions []*tugv1.Project
-		for _, name := range names {
-			if p := l.projects[name]; p != nil {
-				definitions = slices.AppendSeq(definitions, maps.Values(p.Definitions))
-			}
-		}
-		cargo = model.CargoOf(definitions...)
-		return nil
-	})
-	return cargo, err
 }

@@ -22,23 +22,38 @@ type Options struct{ DryRun, Adopt, Fresh bool }
 // is in etcd, unless it is a dry run.
 func (l *Leader) Deploy(request rollout.Request, options Options) (response *tugv1.DeployResponse, err error) {
 	err = l.locked(func() error {
-		p := l.projects[request.Project.Name]
-		if p == nil {
-			p = newProject(rollout.New(request.Project.Name))
+		p, err := l.complete(&request, options)
+		if err == nil {
+			response, err = l.release(p, request, options.DryRun)
 		}
-		if err := checkVariables(p.current(), request.Project); err != nil {
-			return err
-		}
-		if request.Project, err = bind(request.Project, l.secrets[p.State.Name]); err != nil {
-			return err
-		}
-		if err := l.meetCompose(p, &request, options); err != nil {
-			return err
-		}
-		response, err = l.release(p, request, options.DryRun)
 		return err
 	})
 	return response, err
+}
+
+// CheckDeploy returns the error that Deploy would now return, and changes nothing.
+func (l *Leader) CheckDeploy(request rollout.Request, options Options) error {
+	return l.locked(func() error {
+		p, err := l.complete(&request, options)
+		if err == nil {
+			_, _, err = l.draftRelease(p, request, options.DryRun)
+		}
+		return err
+	})
+}
+
+// complete adds stored secrets and adopted data to a deploy's request, and returns its project, which may be new.
+func (l *Leader) complete(request *rollout.Request, options Options) (p *project, err error) {
+	if p = l.projects[request.Project.Name]; p == nil {
+		p = newProject(rollout.New(request.Project.Name))
+	}
+	if err := checkVariables(p.current(), request.Project); err != nil {
+		return nil, err
+	}
+	if request.Project, err = bind(request.Project, l.secrets[p.State.Name]); err != nil {
+		return nil, err
+	}
+	return p, l.meetCompose(p, request, options)
 }
 
 // Rollback is Deploy for the project of release request.RollbackTo, or by default of the last good one.
@@ -60,19 +75,29 @@ func (l *Leader) Rollback(name string, request rollout.Request, dryRun bool) (*t
 }
 
 func (l *Leader) release(p *project, request rollout.Request, dryRun bool) (*tugv1.DeployResponse, error) {
+	response, draft, err := l.draftRelease(p, request, dryRun)
+	if err != nil || dryRun {
+		return response, err
+	}
+	l.certs.Retry(p.State.Name)
+	if draft != nil {
+		err = l.apply(p, draft)
+	}
+	return response, err
+}
+
+// draftRelease returns the answer to a request, and the draft that would make it true, or nil if it is true already.
+func (l *Leader) draftRelease(p *project, request rollout.Request, dryRun bool) (*tugv1.DeployResponse, *rollout.Draft, error) {
 	if err := l.confine(p, request, dryRun); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if p.State.RemoveVolumes {
-		return nil, status.Errorf(codes.FailedPrecondition, "%s is still being removed (%s); wait, or keep its volumes with a plain `tugctl rm`",
+		return nil, nil, status.Errorf(codes.FailedPrecondition, "%s is still being removed (%s); wait, or keep its volumes with a plain `tugctl rm`",
 			p.State.Name, strings.Join(l.status(p).WaitingFor, "; "))
 	}
 	frozen := l.frozen(p)
 	if frozen && request.KeepImages {
-		return nil, errFrozen(p)
-	}
-	if !dryRun {
-		l.certs.Retry(p.State.Name)
+		return nil, nil, errFrozen(p)
 	}
 	same := !frozen && proto.Equal(p.Definitions[p.State.Release], request.Project)
 	// An adoption that has launched nothing yet is called off by a deploy that does not ask for it.
@@ -83,7 +108,7 @@ func (l *Leader) release(p *project, request rollout.Request, dryRun bool) (*tug
 		draft := p.Draft(l.world(p))
 		draft.Extend(request.Timeout)
 		notice := fmt.Sprintf("release %d is this same project and is under way, so this deploy joins it", p.State.Release)
-		return &tugv1.DeployResponse{Release: draft.Newest(), Notices: []string{notice}}, l.apply(p, draft)
+		return &tugv1.DeployResponse{Release: draft.Newest(), Notices: []string{notice}}, draft, nil
 	}
 
 	response, world := &tugv1.DeployResponse{}, l.world(p)
@@ -94,24 +119,22 @@ func (l *Leader) release(p *project, request rollout.Request, dryRun bool) (*tug
 	draft := p.Draft(world)
 	if frozen {
 		if err := l.awaitNodes(); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		l.reconcile(draft)
 	}
 	var err error
 	if response.Changes, err = draft.Begin(request); err != nil {
-		return nil, status.Error(codes.FailedPrecondition, err.Error())
+		return nil, nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
 	if err := placement.CheckOverlap(l.cluster, draft.State); err != nil {
-		return nil, status.Error(codes.FailedPrecondition, err.Error())
+		return nil, nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
 	response.Release, response.Platforms = draft.Newest(), l.platforms(draft.State.Wanted)
 	if same && len(response.Changes) == 0 && p.Draft(world).Serving() {
-		response.Release, response.Unchanged = p.Newest(), true
-	} else if !dryRun {
-		err = l.apply(p, draft)
+		response.Release, response.Unchanged, draft = p.Newest(), true, nil
 	}
-	return response, err
+	return response, draft, nil
 }
 
 // platforms lists, for each service, the platforms of the nodes that it is placed on.

@@ -6,7 +6,6 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/adopt"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
-	"github.com/tugctl/tug/internal/model"
 )
 
 // Inputs returns what the cluster adds to a project's file.
@@ -42,17 +41,4 @@ func (l *Leader) Inputs(name string, adopting bool) (*tugv1.GetInputsResponse, e
 		maps.Copy(inputs.Paths, state.GetPaths())
 		return nil
 	})
-}
-
-// Cargo returns all that the remembered releases ship or deliver.
-func (l *Leader) Cargo() (cargo model.Cargo, err error) {
-	err = l.locked(func() error {
-		var definitions []*tugv1.Project
-		for _, p := range l.projects {
-			definitions = slices.AppendSeq(definitions, maps.Values(p.Definitions))
-		}
-		cargo = model.CargoOf(definitions...)
-		return nil
-	})
-	return cargo, err
 }

@@ -38,6 +38,16 @@ func (l *Leader) facts(name string) *tugv1.Node {
 	return nil
 }
 
+func (l *Leader) withNode(name string, f func(*node) error) error {
+	return l.locked(func() error {
+		n := l.nodes[name]
+		if n == nil {
+			return status.Errorf(codes.NotFound, "there is no node %q; `tugctl node ls` lists them", name)
+		}
+		return f(n)
+	})
+}
+
 // Admit binds a name to a key. The same key may ask again; no other may.
 func (l *Leader) Admit(name, fingerprint string, grant *tugv1.NodeGrant) error {
 	return l.locked(func() error {

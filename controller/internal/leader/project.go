@@ -46,6 +46,25 @@ func (p *project) involves(node string) bool {
 		slices.ContainsFunc(p.State.Containers, func(c *tugv1.Container) bool { return c.Replica.Node == node })
 }
 
+// current returns the project that runs, or is about to. It is nil if there is none.
+func (p *project) current() *tugv1.Project {
+	switch {
+	case p == nil || p.State.Removed:
+		return nil
+	case p.Deploying() || p.State.LastGood == p.State.Release:
+		return p.Definitions[p.State.Release]
+	}
+	releases := slices.Collect(maps.Values(p.State.Settled.GetReleases()))
+	switch {
+	case len(releases) == 0:
+		return nil
+	// Nothing of a good release is left, and what runs may be only the part that a failed one reached.
+	case slices.Min(releases) > p.State.LastGood:
+		return p.Definitions[slices.Max(releases)]
+	}
+	return p.Running()
+}
+
 func (l *Leader) world(p *project) rollout.World {
 	return rollout.World{
 		Now:  time.Now(),
@@ -156,16 +175,6 @@ func (l *Leader) forget(batch *store.Batch, p *project) {
 	delete(l.stranded, p)
 	l.offerRoom(p)
 	l.log.Info("project removed", "project", name)
-}
-
-// offerRoom has the other projects with stranded replicas try again, since a change to this one may have made room.
-func (l *Leader) offerRoom(changed *project) {
-	for p := range l.stranded {
-		if p != changed {
-			p.outdated = true
-			l.mark(p)
-		}
-	}
 }
 
 func (l *Leader) setAlarm(p *project, at time.Time) {

@@ -217,14 +217,19 @@ func (l *Leader) heldProjects() []string {
 // Held describes what is left as the nodes run it.
 func (l *Leader) Held() (held []*tugv1.Held, err error) {
 	err = l.locked(func() error {
-		if l.restore != nil {
-			for _, name := range l.heldProjects() {
-				held = append(held, &tugv1.Held{Project: name, Reason: l.difference(name)})
-			}
-		}
+		held = l.holds()
 		return nil
 	})
 	return held, err
+}
+
+func (l *Leader) holds() (held []*tugv1.Held) {
+	if l.restore != nil {
+		for _, name := range l.heldProjects() {
+			held = append(held, &tugv1.Held{Project: name, Reason: l.difference(name)})
+		}
+	}
+	return held
 }
 
 // ConfirmRestore puts the whole state in force. The data that the nodes have beyond it stays pinned.

@@ -1,10 +1,6 @@
 package leader
 
 import (
-	"maps"
-	"slices"
-
-	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
 )
 
@@ -19,13 +15,12 @@ func (p *project) waitsForRoom() bool {
 	return len(p.State.Settled.GetStranded())+len(p.State.Wanted.GetStranded()) > 0
 }
 
-// Nodes returns every node, in name order, and what is reserved of it.
-func (l *Leader) Nodes() (*tugv1.ListNodesResponse, error) {
-	list := &tugv1.ListNodesResponse{Reserved: map[string]*tugv1.Capacity{}}
-	return list, l.locked(func() error {
-		for _, name := range slices.Sorted(maps.Keys(l.nodes)) {
-			list.Nodes, list.Reserved[name] = append(list.Nodes, l.nodes[name].record.Node), l.cluster.Reserved(name)
+// offerRoom has the other projects with stranded replicas try again, since a change to this one may have made room.
+func (l *Leader) offerRoom(changed *project) {
+	for p := range l.stranded {
+		if p != changed {
+			p.outdated = true
+			l.mark(p)
 		}
-		return nil
-	})
+	}
 }

@@ -55,25 +55,6 @@ func bind(project *tugv1.Project, stored map[string]store.Secret) (*tugv1.Projec
 	return project, nil
 }
 
-// current returns the project that runs, or is about to. It is nil if there is none.
-func (p *project) current() *tugv1.Project {
-	switch {
-	case p == nil || p.State.Removed:
-		return nil
-	case p.Deploying() || p.State.LastGood == p.State.Release:
-		return p.Definitions[p.State.Release]
-	}
-	releases := slices.Collect(maps.Values(p.State.Settled.GetReleases()))
-	switch {
-	case len(releases) == 0:
-		return nil
-	// Nothing of a good release is left, and what runs may be only the part that a failed one reached.
-	case slices.Min(releases) > p.State.LastGood:
-		return p.Definitions[slices.Max(releases)]
-	}
-	return p.Running()
-}
-
 // usersOf returns the services of a project that use a stored secret.
 func usersOf(project *tugv1.Project, secret string) (users []string) {
 	if !model.Secret(project, secret).GetStored() {

@@ -40,15 +40,16 @@ func (l *Leader) NextChange(name string) (changed <-chan struct{}, err error) {
 	return changed, err
 }
 
-// Statuses describes every project, in name order.
-func (l *Leader) Statuses() (all []*tugv1.ProjectStatus, err error) {
+// Projects describes every project, in name order, and what is held at that moment.
+func (l *Leader) Projects() (all []*tugv1.ProjectStatus, held []*tugv1.Held, err error) {
 	err = l.locked(func() error {
 		for _, name := range slices.Sorted(maps.Keys(l.projects)) {
 			all = append(all, l.status(l.projects[name]))
 		}
+		held = l.holds()
 		return nil
 	})
-	return all, err
+	return all, held, err
 }
 
 func (l *Leader) status(p *project) *tugv1.ProjectStatus {
@@ -61,6 +62,17 @@ func (l *Leader) status(p *project) *tugv1.ProjectStatus {
 		status.WaitingFor = append(status.WaitingFor, "most nodes fell silent at once, so none is taken for lost; `tugctl node drain` moves a node's replicas anyway")
 	}
 	return status
+}
+
+// Nodes returns every node, in name order, and what is reserved of it.
+func (l *Leader) Nodes() (*tugv1.ListNodesResponse, error) {
+	list := &tugv1.ListNodesResponse{Reserved: map[string]*tugv1.Capacity{}}
+	return list, l.locked(func() error {
+		for _, name := range slices.Sorted(maps.Keys(l.nodes)) {
+			list.Nodes, list.Reserved[name] = append(list.Nodes, l.nodes[name].record.Node), l.cluster.Reserved(name)
+		}
+		return nil
+	})
 }
 
 // Plan returns a node's current plan for a project, or nil. It must not be changed.

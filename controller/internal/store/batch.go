@@ -99,22 +99,27 @@ func (b *Batch) Commit(ctx context.Context) error {
 	if b.err != nil || len(b.groups) == 0 {
 		return b.err
 	}
+	return inTransactions(b.groups, func(ops ...clientv3.Op) error { return b.term.write(ctx, ops...) })
+}
+
+// inTransactions writes groups in order, as many at a time as etcd takes.
+func inTransactions(groups [][]clientv3.Op, write func(...clientv3.Op) error) error {
 	var ops []clientv3.Op
 	size := 0
-	for _, group := range b.groups {
+	for _, group := range groups {
 		groupSize := 0
 		for _, op := range group {
 			groupSize += len(op.KeyBytes()) + len(op.ValueBytes())
 		}
 		if len(ops) > 0 && (len(ops)+len(group) > maxOps || size+groupSize > maxBytes) {
-			if err := b.term.write(ctx, ops...); err != nil {
+			if err := write(ops...); err != nil {
 				return err
 			}
 			ops, size = nil, 0
 		}
 		ops, size = append(ops, group...), size+groupSize
 	}
-	return b.term.write(ctx, ops...)
+	return write(ops...)
 }
 
 func (b *Batch) add(ops ...clientv3.Op) { b.groups = append(b.groups, ops) }

@@ -12,11 +12,6 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
-const (
-	certificatesPrefix = root + "certificates/"
-	issuersPrefix      = root + "issuers/"
-)
-
 // Certificate is a host's certificate with its key unsealed.
 type Certificate struct {
 	*tugv1.Certificate
@@ -27,7 +22,7 @@ type Certificate struct {
 // PutCertificate stores a host's certificate in place of its last one.
 func (t *Term) PutCertificate(ctx context.Context, c Certificate) error {
 	key := certificatesPrefix + c.Host
-	return t.putRecord(ctx, key, &tugv1.CertificateRecord{Chain: string(c.Chain), SealedKey: t.Key.Seal(key, c.Key), Directory: c.Directory})
+	return t.put(ctx, key, &tugv1.CertificateRecord{Chain: string(c.Chain), SealedKey: t.Key.Seal(key, c.Key), Directory: c.Directory})
 }
 
 // DeleteCertificate forgets a host's certificate.
@@ -36,34 +31,25 @@ func (t *Term) DeleteCertificate(ctx context.Context, host string) error {
 }
 
 // Certificates returns every stored certificate, in order of host.
-func (t *Term) Certificates(ctx context.Context) ([]Certificate, error) {
-	var all []Certificate
-	for from := certificatesPrefix; ; {
-		page, err := t.client.Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(certificatesPrefix)), clientv3.WithLimit(pageSize))
-		if err != nil {
-			return nil, fmt.Errorf("read from etcd: %w", err)
-		}
-		for _, kv := range page.Kvs {
-			key, record := string(kv.Key), &tugv1.CertificateRecord{}
-			private, err := t.openRecord(key, kv.Value, record)
-			if err != nil {
-				return nil, err
-			}
-			host := strings.TrimPrefix(key, certificatesPrefix)
-			all = append(all, Certificate{&tugv1.Certificate{Host: host, Chain: []byte(record.Chain), Key: private}, record.Directory})
-			from = key + "\x00"
-		}
-		if !page.More {
-			return all, nil
-		}
+func (t *Term) Certificates(ctx context.Context) (all []Certificate, err error) {
+	err = t.walk(ctx, certificatesPrefix, func(key string, value []byte, _ bool) error {
+		record := &tugv1.CertificateRecord{}
+		private, err := t.openRecord(key, value, record)
+		host := strings.TrimPrefix(key, certificatesPrefix)
+		all = append(all, Certificate{&tugv1.Certificate{Host: host, Chain: []byte(record.Chain), Key: private}, record.Directory})
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
+	return all, nil
 }
 
 // PutIssuer stores an ACME account or a local CA, and seals its private key into the stored record.
 func (t *Term) PutIssuer(ctx context.Context, name string, record *tugv1.IssuerRecord, private []byte) error {
 	record = proto.CloneOf(record)
 	record.SealedKey = t.Key.Seal(issuersPrefix+name, private)
-	return t.putRecord(ctx, issuersPrefix+name, record)
+	return t.put(ctx, issuersPrefix+name, record)
 }
 
 // Issuer returns what PutIssuer stored under name. The record is nil if there is none.
@@ -86,21 +72,10 @@ type keyedRecord interface {
 	GetSealedKey() []byte
 }
 
-func (t *Term) putRecord(ctx context.Context, key string, record keyedRecord) error {
-	value, err := encode(record)
-	if err != nil {
-		return err
-	}
-	return t.write(ctx, clientv3.OpPut(key, value))
-}
-
 // openRecord fills record and returns its private key.
 func (t *Term) openRecord(key string, value []byte, record keyedRecord) (private []byte, err error) {
 	if err = protojson.Unmarshal(value, record); err == nil {
 		private, err = t.Key.Open(key, record.GetSealedKey())
 	}
-	if err != nil {
-		return nil, fmt.Errorf("%w: %s: %w", ErrUnreadable, key, err)
-	}
-	return private, nil
+	return private, unreadable(key, err)
 }

@@ -18,7 +18,6 @@ import (
 )
 
 const (
-	controllersPrefix = root + "controllers/"
 	// rollEvery is how often the roll is read when nothing is seen to change, which is how a lost quorum shows.
 	rollEvery   = time.Second
 	rollTimeout = 2 * time.Second
@@ -97,7 +96,7 @@ func (s *Store) roll(ctx context.Context, options ...clientv3.OpOption) (*Roll, 
 	for _, kv := range response.Responses[1].GetResponseRange().Kvs {
 		record := &tugv1.ControllerRecord{}
 		if err := lenient.Unmarshal(kv.Value, record); err != nil {
-			return nil, fmt.Errorf("%w: %s: %w", ErrUnreadable, kv.Key, err)
+			return nil, unreadable(string(kv.Key), err)
 		} else if record.Removed {
 			roll.Removed = append(roll.Removed, record)
 		} else {
@@ -108,11 +107,27 @@ func (s *Store) roll(ctx context.Context, options ...clientv3.OpOption) (*Roll, 
 	for _, kv := range response.Responses[2].GetResponseRange().Kvs {
 		record := &tugv1.LeaderRecord{}
 		if err := lenient.Unmarshal(kv.Value, record); err != nil {
-			return nil, fmt.Errorf("%w: %s: %w", ErrUnreadable, kv.Key, err)
+			return nil, unreadable(string(kv.Key), err)
 		}
 		roll.entries = append(roll.entries, entry{record, clientv3.LeaseID(kv.Lease)})
 	}
 	return roll, nil
+}
+
+// Standbys returns the other controllers that are up, and whether the cluster has others at all.
+func (t *Term) Standbys(ctx context.Context) (up []*tugv1.LeaderRecord, others bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	roll, err := t.Roll(ctx)
+	if err != nil {
+		return nil, false, err
+	}
+	for _, entry := range roll.entries {
+		if entry.lease != t.lease {
+			up = append(up, entry.record)
+		}
+	}
+	return up, len(up) > 0 || len(roll.Controllers) > 1, nil
 }
 
 // Rolls yields the roll, or why it cannot be read: now, after each change, and every second until ctx ends.
@@ -182,11 +197,7 @@ func (s *Store) Describe(ctx context.Context, roll *Roll, record *tugv1.Controll
 
 // PutController stores any controller's record.
 func (t *Term) PutController(ctx context.Context, record *tugv1.ControllerRecord) error {
-	value, err := encode(record)
-	if err != nil {
-		return err
-	}
-	return t.write(ctx, clientv3.OpPut(controllersPrefix+record.Id, value))
+	return t.put(ctx, controllersPrefix+record.Id, record)
 }
 
 // DeleteController forgets a controller that never finished joining, so that it may try again.

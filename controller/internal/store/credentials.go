@@ -10,15 +10,9 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
-const credentialsPrefix = root + "credentials/"
-
 // PutCredential stores a credential.
 func (t *Term) PutCredential(ctx context.Context, credential *tugv1.Credential) error {
-	value, err := encode(credential)
-	if err != nil {
-		return err
-	}
-	return t.write(ctx, clientv3.OpPut(credentialsPrefix+credential.Name, value))
+	return t.put(ctx, credentialsPrefix+credential.Name, credential)
 }
 
 // DeleteCredential forgets a credential.
@@ -51,7 +45,7 @@ func (s *Store) credentials(ctx context.Context, key string, options ...clientv3
 	for i, kv := range response.Kvs {
 		all[i] = &tugv1.Credential{}
 		if err := protojson.Unmarshal(kv.Value, all[i]); err != nil {
-			return nil, fmt.Errorf("%w: %s: %w", ErrUnreadable, kv.Key, err)
+			return nil, unreadable(string(kv.Key), err)
 		}
 	}
 	return all, nil

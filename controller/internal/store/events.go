@@ -10,9 +10,6 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
-// Events are not under their project's prefix, because they outlive it.
-const eventsPrefix = root + "events/"
-
 // eventKey pads the ID so that keys sort in the order of events.
 func eventKey(event *tugv1.Event) string { return fmt.Sprintf("%s%020d", eventsPrefix, event.Id) }
 

@@ -82,18 +82,11 @@ func checkReadable(key *seal.Key, cluster []byte, rest []*tugv1.BackupRecord) er
 }
 
 func putAll(ctx context.Context, client *clientv3.Client, records []*tugv1.BackupRecord) error {
-	var ops []clientv3.Op
-	size := 0
+	var puts [][]clientv3.Op
 	for _, r := range records {
-		if len(ops) == maxOps || (len(ops) > 0 && size+len(r.Key)+len(r.Value) > maxBytes) {
-			if err := whileUnfounded(ctx, client, ops...); err != nil {
-				return err
-			}
-			ops, size = nil, 0
-		}
-		ops, size = append(ops, clientv3.OpPut(r.Key, string(r.Value))), size+len(r.Key)+len(r.Value)
+		puts = append(puts, []clientv3.Op{clientv3.OpPut(r.Key, string(r.Value))})
 	}
-	return whileUnfounded(ctx, client, ops...)
+	return inTransactions(puts, func(ops ...clientv3.Op) error { return whileUnfounded(ctx, client, ops...) })
 }
 
 // whileUnfounded applies ops unless a controller has founded a cluster in this etcd meanwhile.

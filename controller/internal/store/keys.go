@@ -8,14 +8,22 @@ import (
 
 // The keys, as docs/etcd.md lists them. Validation keeps "/" out of every name in them.
 const (
-	root           = "/tug/v1/"
-	clusterKey     = root + "cluster"
-	electionPrefix = root + "leader"
-	nodesPrefix    = root + "nodes/"
-	tokensPrefix   = root + "tokens/"
-	revokedPrefix  = root + "revoked/"
-	restoreKey     = root + "restore"
-	projectsPrefix = root + "projects/"
+	root               = "/tug/v1/"
+	clusterKey         = root + "cluster"
+	electionPrefix     = root + "leader"
+	nodesPrefix        = root + "nodes/"
+	tokensPrefix       = root + "tokens/"
+	revokedPrefix      = root + "revoked/"
+	restoreKey         = root + "restore"
+	projectsPrefix     = root + "projects/"
+	controllersPrefix  = root + "controllers/"
+	credentialsPrefix  = root + "credentials/"
+	certificatesPrefix = root + "certificates/"
+	issuersPrefix      = root + "issuers/"
+	loginsPrefix       = root + "logins/"
+	// Secrets and events are not under their project's prefix, because they can precede and outlive it.
+	secretsPrefix = root + "secrets/"
+	eventsPrefix  = root + "events/"
 )
 
 // The kinds of key under a project.

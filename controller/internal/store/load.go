@@ -20,6 +20,14 @@ const pageSize = 256
 // ErrUnreadable means that a record is damaged, or newer than this build.
 var ErrUnreadable = errors.New("etcd holds a record that this tugd cannot read")
 
+// unreadable marks the error, if any, from decoding a key's value.
+func unreadable(key string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %s: %w", ErrUnreadable, key, err)
+}
+
 // Snapshot is all that a new leader starts from.
 type Snapshot struct {
 	Nodes    map[string]*tugv1.NodeRecord
@@ -42,23 +50,35 @@ func newSnapshot() *Snapshot {
 	}
 }
 
-// Load reads the whole state. Only the leader writes, so its pages agree with each other.
-func (t *Term) Load(ctx context.Context) (*Snapshot, error) {
-	snapshot := newSnapshot()
-	for from := root; ; {
-		page, err := t.client.Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(root)), clientv3.WithLimit(pageSize))
+// walk visits every key under a prefix in order, all as of one revision.
+func (s *Store) walk(ctx context.Context, prefix string, visit func(key string, value []byte, leased bool) error) error {
+	var revision int64
+	for from := prefix; ; {
+		page, err := s.client.Get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(pageSize), clientv3.WithRev(revision))
 		if err != nil {
-			return nil, fmt.Errorf("read from etcd: %w", err)
+			return fmt.Errorf("read from etcd: %w", err)
+		}
+		if revision == 0 {
+			revision = page.Header.Revision
 		}
 		for _, kv := range page.Kvs {
-			if err := t.load(snapshot, string(kv.Key), kv.Value); err != nil {
-				return nil, fmt.Errorf("%w: %s: %w", ErrUnreadable, kv.Key, err)
+			if err := visit(string(kv.Key), kv.Value, kv.Lease != 0); err != nil {
+				return err
 			}
 			from = string(kv.Key) + "\x00"
 		}
 		if !page.More {
-			break
+			return nil
 		}
+	}
+}
+
+// Load reads the whole state.
+func (t *Term) Load(ctx context.Context) (*Snapshot, error) {
+	snapshot := newSnapshot()
+	err := t.walk(ctx, root, func(key string, value []byte, _ bool) error { return unreadable(key, t.load(snapshot, key, value)) })
+	if err != nil {
+		return nil, err
 	}
 	// A leader that died during a first deploy can leave a definition with no state.
 	for name, project := range snapshot.Projects {
@@ -130,12 +150,16 @@ func (t *Term) loadInto(p *rollout.Project, key string, value []byte) error {
 		if err != nil {
 			return err
 		}
-		record := &tugv1.DefinitionRecord{}
-		if err := protojson.Unmarshal(value, record); err != nil {
-			return err
-		}
-		p.Definitions[number] = &tugv1.Project{}
-		return t.open(key, record.SealedProject, p.Definitions[number])
+		p.Definitions[number], err = t.definition(key, value)
+		return err
 	}
 	return nil
+}
+
+func (s *Store) definition(key string, value []byte) (*tugv1.Project, error) {
+	record, project := &tugv1.DefinitionRecord{}, &tugv1.Project{}
+	if err := protojson.Unmarshal(value, record); err != nil {
+		return nil, err
+	}
+	return project, s.open(key, record.SealedProject, project)
 }

@@ -10,12 +10,6 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
-// Secrets are not under their project's prefix, because they can precede and outlive it.
-const (
-	secretsPrefix = root + "secrets/"
-	loginsPrefix  = root + "logins/"
-)
-
 // Secret is a stored secret's newest version.
 type Secret struct {
 	*tugv1.Secret

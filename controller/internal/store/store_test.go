@@ -11,7 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/protobuf/testing/protocmp"
 
-	"github.com/tugctl/tug/controller/internal/etcd"
+	"github.com/tugctl/tug/controller/internal/etcd/etcdtest"
 	"github.com/tugctl/tug/controller/internal/rollout"
 	"github.com/tugctl/tug/controller/internal/seal"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -35,9 +35,7 @@ func keyOf(t *testing.T, fill byte) *seal.Key {
 func elected(t *testing.T) *Term {
 	t.Helper()
 	t.Parallel()
-	client, stop, err := etcd.Embedded(t.Context(), t.TempDir(), "127.0.0.1:0")
-	must(t, err)
-	t.Cleanup(stop)
+	client := etcdtest.Start(t, t.TempDir())
 	s, err := Open(t.Context(), client, keyOf(t, 1))
 	must(t, err)
 	term, err := s.Campaign(t.Context(), &tugv1.LeaderRecord{Id: "one"})

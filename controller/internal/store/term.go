@@ -8,6 +8,7 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
@@ -149,6 +150,15 @@ func (t *Term) Resign() {
 		defer cancel()
 		_, _ = t.client.Revoke(ctx, t.lease) // At worst it expires.
 	}
+}
+
+// put is write for one record.
+func (t *Term) put(ctx context.Context, key string, record proto.Message, options ...clientv3.OpOption) error {
+	value, err := encode(record)
+	if err != nil {
+		return err
+	}
+	return t.write(ctx, clientv3.OpPut(key, value, options...))
 }
 
 // write applies ops if, and only if, the term still holds.

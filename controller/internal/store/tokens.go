@@ -17,25 +17,17 @@ func (s *Store) tokenKey(secret []byte) string {
 
 // PutToken stores a join token under a lease, which removes it after it has expired.
 func (t *Term) PutToken(ctx context.Context, secret []byte, record *tugv1.TokenRecord) error {
-	value, err := encode(record)
-	if err != nil {
-		return err
-	}
 	lease, err := t.client.Grant(ctx, int64(time.Until(record.ExpiresAt.AsTime()).Seconds())+1)
 	if err != nil {
 		return err
 	}
-	return t.write(ctx, clientv3.OpPut(t.tokenKey(secret), value, clientv3.WithLease(lease.ID)))
+	return t.put(ctx, t.tokenKey(secret), record, clientv3.WithLease(lease.ID))
 }
 
 // SpendToken stores that a controller has used a token.
 func (t *Term) SpendToken(ctx context.Context, secret []byte, record *tugv1.TokenRecord, id string) error {
 	record.UsedBy = id
-	value, err := encode(record)
-	if err != nil {
-		return err
-	}
-	return t.write(ctx, clientv3.OpPut(t.tokenKey(secret), value, clientv3.WithIgnoreLease()))
+	return t.put(ctx, t.tokenKey(secret), record, clientv3.WithIgnoreLease())
 }
 
 // Token returns the token with that secret, or nil if there is none or it has

@@ -3,7 +3,7 @@ package api
 import (
 	"context"
 	"errors"
-	"slices"
+	"fmt"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -12,8 +12,12 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/leader"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
-	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/internal/validate"
 )
+
+func (s operatorService) ListNodes(context.Context, *tugv1.ListNodesRequest) (*tugv1.ListNodesResponse, error) {
+	return s.leader.Nodes()
+}
 
 func (s operatorService) LabelNode(ctx context.Context, request *tugv1.LabelNodeRequest) (*tugv1.LabelNodeResponse, error) {
 	if err := errors.Join(checkLabels(request.Add), checkLabels(request.Remove)); err != nil {
@@ -52,42 +56,14 @@ func (s operatorService) RemoveNode(ctx context.Context, request *tugv1.RemoveNo
 	return &tugv1.RemoveNodeResponse{Orphaned: orphaned}, err
 }
 
-func (s operatorService) ListVolumes(ctx context.Context, request *tugv1.ListVolumesRequest) (*tugv1.ListVolumesResponse, error) {
-	if err := s.inspect(callerOf(ctx), oneProject, request, false); err != nil {
-		return nil, err
+func checkLabels(labels []string) error {
+	if len(labels) > leader.MaxLabels {
+		return fmt.Errorf("a node can have at most %d labels", leader.MaxLabels)
 	}
-	volumes, err := s.leader.Volumes(request.Project)
-	return &tugv1.ListVolumesResponse{Volumes: visible(callerOf(ctx), volumes, (*tugv1.VolumeStatus).GetProject)}, err
-}
-
-func (s operatorService) RemoveVolume(ctx context.Context, request *tugv1.RemoveVolumeRequest) (*tugv1.RemoveVolumeResponse, error) {
-	volume, err := s.leader.RemoveVolume(callerOf(ctx).Name, request)
-	if err != nil || request.Forget {
-		return &tugv1.RemoveVolumeResponse{Volume: volume}, err
-	}
-	err = s.watch(ctx, volume.Project, func(view leader.View) (bool, error) {
-		pins := view.Status.Pins
-		i := slices.IndexFunc(pins, func(pin *tugv1.Pin) bool { return pin.Node == volume.Pin.Node && model.PinName(pin) == volume.Name })
-		switch {
-		case i < 0:
-			return true, nil
-		case pins[i].External:
-			return true, status.Errorf(codes.FailedPrecondition, "%s stays on %s, because Tug did not create it", volume.Name, volume.Pin.Node)
-		case !pins[i].Deleting:
-			return true, status.Errorf(codes.Aborted, "%s was mounted again before it was gone", volume.Name)
+	for _, label := range labels {
+		if err := validate.Label(label); err != nil {
+			return err
 		}
-		return false, nil
-	})
-	if status.Code(err) == codes.NotFound {
-		err = nil // It was the last that was left of a removed project.
 	}
-	return &tugv1.RemoveVolumeResponse{Volume: volume}, err
-}
-
-func (s operatorService) ConfirmRestore(ctx context.Context, request *tugv1.ConfirmRestoreRequest) (*tugv1.ConfirmRestoreResponse, error) {
-	held, err := s.leader.Held()
-	if err == nil && !request.DryRun {
-		err = s.leader.ConfirmRestore(callerOf(ctx).Name)
-	}
-	return &tugv1.ConfirmRestoreResponse{Held: held}, err
+	return nil
 }

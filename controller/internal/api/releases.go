@@ -24,11 +24,6 @@ const (
 	maxTimeout     = 24 * time.Hour
 )
 
-type operatorService struct {
-	tugv1.UnimplementedOperatorServiceServer
-	*backend
-}
-
 func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployRequest) (*tugv1.DeployResponse, error) {
 	if err := validate.Project(request.Project); err != nil {
 		return nil, status.Error(codes.InvalidArgument, err.Error())
@@ -43,24 +38,32 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 	if err := checkAdoption(callerOf(ctx), request.Adopt); err != nil {
 		return nil, err
 	}
-	var notices []string
+	release, options := s.releaseBy(ctx, timeout), leader.Options{DryRun: request.DryRun, Adopt: request.Adopt, Fresh: request.Fresh}
+	release.Project, release.Pull = request.Project, request.Pull
+	if request.DryRun {
+		return s.leader.Deploy(release, options)
+	}
+
 	cargo := model.CargoOf(request.Project)
-	if !request.DryRun {
-		if err := s.checkCargo(callerOf(ctx), cargo); err != nil {
-			return nil, err
-		}
-		if err := s.checkLayers(callerOf(ctx), request.Project); err != nil {
-			return nil, err
-		}
-		if notices, err = s.mirrors.Secure(ctx, cargo); err != nil {
+	if err := s.checkCargo(callerOf(ctx), cargo); err != nil {
+		return nil, err
+	}
+	if err := s.checkLayers(callerOf(ctx), request.Project); err != nil {
+		return nil, err
+	}
+	// A copy can take long, so a deploy that will be refused is refused first.
+	if len(cargo.Trees)+len(cargo.Images) > 0 && s.mirrors.Followed() {
+		if err := s.leader.CheckDeploy(release, options); err != nil {
 			return nil, err
 		}
 	}
-	release := s.releaseBy(ctx, timeout)
-	release.Project, release.Pull = request.Project, request.Pull
-	response, err := s.leader.Deploy(release, leader.Options{DryRun: request.DryRun, Adopt: request.Adopt, Fresh: request.Fresh})
-	if err != nil || request.DryRun {
-		return response, err
+	notices, err := s.mirrors.Secure(ctx, cargo)
+	if err != nil {
+		return nil, err
+	}
+	response, err := s.leader.Deploy(release, options)
+	if err != nil {
+		return nil, err
 	}
 	// A standby that has come meanwhile caught up with a state that lacked this release.
 	s.mirrors.Offer(cargo)
@@ -115,67 +118,4 @@ func (s operatorService) WatchRelease(request *tugv1.WatchReleaseRequest, stream
 		sent = next
 		return next.Release.State != tugv1.ReleaseState_RELEASE_STATE_DEPLOYING, stream.Send(next)
 	})
-}
-
-func (s operatorService) RemoveProject(request *tugv1.RemoveProjectRequest, stream grpc.ServerStreamingServer[tugv1.RemoveProjectResponse]) error {
-	if who := callerOf(stream.Context()); request.Volumes && !who.among(admins) {
-		return status.Errorf(codes.PermissionDenied, "the role %q may not delete data; leave out --volumes, or ask an admin", who.roleName())
-	}
-	if err := s.leader.Remove(callerOf(stream.Context()).Name, request.Project, request.Volumes); err != nil {
-		return err
-	}
-	var sent []string
-	err := s.watch(stream.Context(), request.Project, func(view leader.View) (bool, error) {
-		switch waits := view.Status.WaitingFor; {
-		case !view.Status.Removed:
-			return true, status.Errorf(codes.Aborted, "%s was deployed again before it was gone", request.Project)
-		case view.Vacated:
-			return true, stream.Send(&tugv1.RemoveProjectResponse{Kept: view.Status.Pins})
-		case !slices.Equal(waits, sent):
-			sent = waits
-			return false, stream.Send(&tugv1.RemoveProjectResponse{WaitingFor: waits})
-		}
-		return false, nil
-	})
-	if status.Code(err) == codes.NotFound {
-		return stream.Send(&tugv1.RemoveProjectResponse{})
-	}
-	return err
-}
-
-// watch shows a project to see, now and after each change, until see is done or fails.
-func (s operatorService) watch(ctx context.Context, project string, see func(leader.View) (done bool, err error)) error {
-	for {
-		view, err := s.leader.View(project)
-		if err != nil {
-			return err
-		}
-		if done, err := see(view); done || err != nil {
-			return err
-		}
-		select {
-		case <-view.Changed:
-		case <-ctx.Done():
-			return status.FromContextError(ctx.Err()).Err()
-		}
-	}
-}
-
-func (s operatorService) GetProject(_ context.Context, request *tugv1.GetProjectRequest) (*tugv1.GetProjectResponse, error) {
-	view, err := s.leader.View(request.Project)
-	return &tugv1.GetProjectResponse{Project: view.Status}, err
-}
-
-func (s operatorService) ListProjects(ctx context.Context, _ *tugv1.ListProjectsRequest) (*tugv1.ListProjectsResponse, error) {
-	projects, err := s.leader.Statuses()
-	if err != nil {
-		return nil, err
-	}
-	held, err := s.leader.Held()
-	who := callerOf(ctx)
-	return &tugv1.ListProjectsResponse{Projects: visible(who, projects, (*tugv1.ProjectStatus).GetName), Held: visible(who, held, (*tugv1.Held).GetProject)}, err
-}
-
-func (s operatorService) ListNodes(context.Context, *tugv1.ListNodesRequest) (*tugv1.ListNodesResponse, error) {
-	return s.leader.Nodes()
 }
