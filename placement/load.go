@@ -50,34 +50,53 @@ func (pl *planner) loadOf(n *node) int {
 	return n.load + pl.load[n.GetName()]
 }
 
+// shiftLoad counts more or fewer of the project's replicas on a node.
+func (pl *planner) shiftLoad(name string, replicas int) {
+	pl.load[name] += replicas
+	if pl.line != nil {
+		pl.enterLine(name)
+	}
+}
+
+func (pl *planner) enterLine(name string) {
+	if n := pl.cluster.nodes[name]; n != nil {
+		pl.line.add(queued{node: n, load: pl.loadOf(n)})
+	}
+}
+
 // leastLoaded yields the cluster's nodes in order of loadOf, and then of name.
 // The round's loads must not change meanwhile.
 //
-// A node of the cluster's heap gets in line once its parent has had its turn.
-// One whose load the round has changed is in line from the start as well, with that load.
+// A node gets in line from the cluster's heap once its parent there has had its turn, and
+// again whenever the round changes its load. An entry that is out of date is dropped in its turn.
 func (pl *planner) leastLoaded(yield func(*node) bool) {
-	var line nodeQueue
-	for name, change := range pl.load {
-		if n := pl.cluster.nodes[name]; n != nil && change != 0 {
-			line = append(line, queued{node: n, load: n.load + change})
-		}
-	}
-	heap.Init(&line)
 	admit := func(i int) {
 		if all := pl.cluster.byLoad; i < len(all) {
-			heap.Push(&line, queued{node: all[i], load: all[i].load})
+			pl.line.add(queued{node: all[i], load: all[i].load, fromHeap: true})
 		}
 	}
-	for admit(0); len(line) > 0; {
-		n, load := line[0].node, line[0].load
-		heap.Pop(&line)
-		if load == n.load {
+	if pl.line == nil {
+		pl.line = &nodeQueue{}
+		admit(0)
+		for name := range pl.load {
+			pl.enterLine(name)
+		}
+	}
+	var yielded []queued
+	for more := true; more && len(*pl.line) > 0; {
+		next := pl.line.take()
+		n := next.node
+		if next.fromHeap {
 			admit(2*n.inHeap + 1)
 			admit(2*n.inHeap + 2)
 		}
-		if load == pl.loadOf(n) && !yield(n) {
-			return
+		if repeated := len(yielded) > 0 && yielded[len(yielded)-1].node == n; !repeated && next.load == pl.loadOf(n) {
+			yielded = append(yielded, queued{node: n, load: next.load})
+			more = yield(n)
 		}
+	}
+	for _, again := range yielded {
+		pl.line.add(again)
 	}
 }
 
@@ -108,6 +127,7 @@ func (pl *planner) bestOfAll(favoured []string, plain int, tierOf func(*node) in
 // queued is a node in line for a replica.
 type queued struct {
 	node           *node
+	fromHeap       bool // its children in the cluster's heap have yet to get in line
 	lastResort     bool
 	misses         int // of the preferred labels
 	replicas, load int
@@ -135,4 +155,19 @@ func (q *nodeQueue) Pop() any {
 	last := (*q)[len(*q)-1]
 	*q = (*q)[:len(*q)-1]
 	return last
+}
+
+// add and take are heap.Push and heap.Pop, which would allocate for each entry.
+func (q *nodeQueue) add(entry queued) {
+	*q = append(*q, entry)
+	heap.Fix(q, len(*q)-1)
+}
+
+func (q *nodeQueue) take() queued {
+	first, last := (*q)[0], len(*q)-1
+	(*q)[0] = (*q)[last]
+	if *q = (*q)[:last]; last > 0 {
+		heap.Fix(q, 0)
+	}
+	return first
 }

@@ -39,21 +39,39 @@ func TestTheLoadIndexAgreesWithAScan(t *testing.T) {
 				c.RemoveProject(project)
 			},
 			"": func(t *rapid.T) {
-				pl := &planner{cluster: c, load: rapid.MapOf(names, rapid.IntRange(-2, 2)).Draw(t, "the round's changes")}
-				load := func(n *node) int { return loads["blog"][n.Name] + loads["shop"][n.Name] + pl.load[n.Name] }
-				want := slices.SortedStableFunc(slices.Values(c.ordered), func(a, b *node) int { return cmp.Compare(load(a), load(b)) })
-				if got := slices.Collect(pl.leastLoaded); !slices.Equal(got, want) {
-					t.Fatalf("got %v, want %v", got, want)
-				}
-
-				// The tier is 0 unless it is drawn, and at -1 the node does not fit.
-				tiers := rapid.MapOf(names, rapid.IntRange(-3, 2)).Draw(t, "tiers")
-				tierOf, fits := func(n *node) int { return tiers[n.Name] }, func(n *node) bool { return tiers[n.Name] != -1 }
-				favoured := slices.DeleteFunc(sortedKeys(tiers), func(name string) bool { return tiers[name] >= 0 })
-				if got, want := pl.bestOfAll(favoured, 0, tierOf, fits), pl.best(c.ordered, tierOf, fits); got != want {
-					t.Fatalf("got %v, want %v", got, want)
+				pl := &planner{cluster: c, load: map[string]int{}}
+				for range 3 {
+					for _, name := range rapid.SliceOf(names).Draw(t, "shifted") {
+						pl.shiftLoad(name, rapid.IntRange(-1, 1).Draw(t, "by"))
+					}
+					checkOrder(t, pl, func(n *node) int { return loads["blog"][n.Name] + loads["shop"][n.Name] + pl.load[n.Name] })
+					checkBest(t, pl, rapid.MapOf(names, rapid.IntRange(-3, 2)).Draw(t, "tiers"))
 				}
 			},
 		})
 	})
+}
+
+// checkOrder stops at any point, as the callers of leastLoaded do.
+func checkOrder(t *rapid.T, pl *planner, load func(*node) int) {
+	want := slices.SortedStableFunc(slices.Values(pl.cluster.ordered), func(a, b *node) int { return cmp.Compare(load(a), load(b)) })
+	most := rapid.IntRange(1, len(want)+1).Draw(t, "most")
+	var got []*node
+	for n := range pl.leastLoaded {
+		if got = append(got, n); len(got) == most {
+			break
+		}
+	}
+	if want = want[:min(most, len(want))]; !slices.Equal(got, want) {
+		t.Fatalf("got %v, want %v", got, want)
+	}
+}
+
+// checkBest takes 0 as the plain tier, and -1 as that of a node that does not fit.
+func checkBest(t *rapid.T, pl *planner, tiers map[string]int) {
+	tierOf, fits := func(n *node) int { return tiers[n.Name] }, func(n *node) bool { return tiers[n.Name] != -1 }
+	favoured := slices.DeleteFunc(sortedKeys(tiers), func(name string) bool { return tiers[name] >= 0 })
+	if got, want := pl.bestOfAll(favoured, 0, tierOf, fits), pl.best(pl.cluster.ordered, tierOf, fits); got != want {
+		t.Fatalf("got %v, want %v", got, want)
+	}
 }

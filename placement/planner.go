@@ -30,6 +30,7 @@ type planner struct {
 	pins     pinIndex
 
 	load     map[string]int          // this project's correction to the cluster's
+	line     *nodeQueue              // of leastLoaded, from its first use
 	taken    portTable               // by the replicas chosen so far
 	expected portTable               // by replicas that may be chosen yet
 	tiedTo   map[tie]map[string]bool // the nodes chosen so far
@@ -65,7 +66,7 @@ func newPlanner(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState, running
 		if s := pl.byName[r.GetService()]; s != nil {
 			s.previous = append(s.previous, r)
 			s.ran[r.GetNode()]++
-			pl.load[r.GetNode()]++
+			pl.shiftLoad(r.GetNode(), 1)
 		}
 	}
 	return pl
@@ -74,7 +75,7 @@ func newPlanner(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState, running
 // lift takes a service's previous replicas off the load, before it is placed again.
 func (pl *planner) lift(s *service) {
 	for _, r := range s.previous {
-		pl.load[r.GetNode()]--
+		pl.shiftLoad(r.GetNode(), -1)
 	}
 }
 
@@ -174,7 +175,7 @@ func (pl *planner) choose(s *service, n *node) {
 	s.chosen = append(s.chosen, name)
 	s.on[name]++
 	pl.book(demand{s, s.on[name]}, n)
-	pl.load[name]++
+	pl.shiftLoad(name, 1)
 }
 
 // layout completes the chosen nodes into a layout. Where that fails for a

@@ -8,13 +8,13 @@ type space struct {
 	subnet    netip.Prefix
 	within    span
 	blockBits int
-	taken     map[netip.Addr]bool
-	low, high uint64 // no address below low is free, and no block that ends above high
+	taken     map[uint64]uint64 // a bit for each address, by its number over 64
+	low, high uint64            // no address below low is free, and no block that ends above high
 }
 
 func newSpace(subnet, within netip.Prefix, blockBits int) *space {
 	s := spanOf(within)
-	return &space{subnet: subnet, within: s, blockBits: blockBits, taken: map[netip.Addr]bool{}, low: s.first, high: s.end}
+	return &space{subnet: subnet, within: s, blockBits: blockBits, taken: map[uint64]uint64{}, low: s.first, high: s.end}
 }
 
 // isEdge reports whether an address is the subnet's own, or its broadcast address.
@@ -22,20 +22,42 @@ func (s *space) isEdge(a netip.Addr) bool {
 	return a == s.subnet.Addr() || a == lastAddress(s.subnet)
 }
 
+// hold ignores what is no IPv4 address.
 func (s *space) hold(a netip.Addr) {
-	s.taken[a] = true
+	if a.Is4() {
+		s.holdBlock(netip.PrefixFrom(a, 32))
+	}
 }
 
 func (s *space) holdBlock(block netip.Prefix) {
-	for a := block.Addr(); block.Contains(a); a = a.Next() {
-		s.hold(a)
+	for word, bits := range spanOf(block).words {
+		s.taken[word] |= bits
+	}
+}
+
+func (s *space) isFree(addresses span) bool {
+	for word, bits := range addresses.words {
+		if s.taken[word]&bits != 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// words yields the span's bits in a set that has 64 numbers to a word.
+func (s span) words(yield func(word, bits uint64) bool) {
+	bits := (uint64(1)<<min(s.size(), 64) - 1) << (s.first % 64)
+	for first := s.first; first < s.end; first += 64 {
+		if !yield(first/64, bits) {
+			return
+		}
 	}
 }
 
 // take returns the invalid address if none is free.
 func (s *space) take() netip.Addr {
 	for ; s.low < s.within.end; s.low++ {
-		if a := addressAt(s.low); !s.taken[a] && !s.isEdge(a) {
+		if a := addressAt(s.low); s.isFree(span{s.low, s.low + 1}) && !s.isEdge(a) {
 			s.hold(a)
 			return a
 		}
@@ -45,12 +67,7 @@ func (s *space) take() netip.Addr {
 
 func (s *space) takeBlock() (netip.Prefix, bool) {
 	for size := uint64(1) << (32 - s.blockBits); s.high >= s.within.first+size; s.high -= size {
-		block := netip.PrefixFrom(addressAt(s.high-size), s.blockBits)
-		free := !s.isEdge(gatewayOf(block))
-		for a := block.Addr(); free && block.Contains(a); a = a.Next() {
-			free = !s.taken[a]
-		}
-		if free {
+		if block := netip.PrefixFrom(addressAt(s.high-size), s.blockBits); s.isFree(spanOf(block)) && !s.isEdge(gatewayOf(block)) {
 			s.holdBlock(block)
 			return block, true
 		}

@@ -141,7 +141,7 @@ func (pl *planner) fill(s *service, count int, allowed func(*node) bool) {
 	for len(s.chosen) < count && len(queue) > 0 {
 		switch next := &queue[0]; {
 		case pl.refuse(s, next.node, 1) != "":
-			heap.Pop(&queue)
+			queue.take()
 			continue
 		case !next.lastResort && next.replicas == 0 && pl.displaces(s, next.node):
 			next.lastResort = true
