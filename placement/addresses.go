@@ -75,8 +75,8 @@ func (pl *planner) divide(n *network, subnet *tugv1.Subnet, home string) (unserv
 		return unserved, fmt.Errorf("%s has no room for %s on %s; give it a larger subnet or ip_range, or leave that to Tug",
 			d.within, replicas, plural(len(n.nodes()), "node"))
 	default:
-		return unserved, fmt.Errorf("its subnet %s has no room for %s, and cannot grow while it is in use; "+
-			"run `tugctl rm`, which keeps volumes, and deploy again to get a larger one", n.prefix, replicas)
+		return unserved, fmt.Errorf("its subnet %s has no room for %s, and cannot grow while it is in use; %s to get a larger one",
+			n.prefix, replicas, startOver)
 	}
 }
 

@@ -10,12 +10,12 @@ import (
 
 // address fills in the replicas' addresses and returns the subnets. What does
 // not fit is a problem or, when following, bars the new replica.
-func (pl *planner) address(replicas []*tugv1.Replica, home string, following bool) (subnets []*tugv1.Subnet) {
+func (pl *planner) address(replicas []*tugv1.Replica, home string) (subnets []*tugv1.Subnet) {
 	networks := pl.networks(replicas)
 	finder := sync.OnceValue(func() *subnetFinder { return pl.newSubnetFinder(networks) })
 	vnis := sync.OnceValue(pl.newVNIFinder)
 	// A release may fail, and leave older containers to live on in its layout.
-	mixed := !following || hasSeveralReleases(pl.state)
+	mixed := !pl.following || hasSeveralReleases(pl.state)
 
 	for _, n := range networks {
 		if n.def == nil {
@@ -34,7 +34,7 @@ func (pl *planner) address(replicas []*tugv1.Replica, home string, following boo
 		} else if err := n.takeSubnet(finder); err != nil {
 			problems = append(problems, err)
 		}
-		if following {
+		if pl.following {
 			pl.admit(n)
 		} else {
 			problems = slices.Concat(problems, pl.checkStatics(n))
@@ -44,7 +44,7 @@ func (pl *planner) address(replicas []*tugv1.Replica, home string, following boo
 		}
 
 		unserved := n.members
-		if n.prefix.IsValid() && (following || len(problems) == 0) {
+		if n.prefix.IsValid() && (pl.following || len(problems) == 0) {
 			subnet := pl.remainder(n, mixed)
 			if onOverlay(pl.project) {
 				if subnet.Vni = n.old.GetVni(); subnet.Vni == 0 {
@@ -61,7 +61,7 @@ func (pl *planner) address(replicas []*tugv1.Replica, home string, following boo
 			pl.problems = append(pl.problems, fmt.Errorf("network %s: %w", n.def.GetKey(), err))
 		}
 		for _, m := range unserved {
-			if following {
+			if pl.following {
 				pl.barNew(m.Replica)
 			}
 		}

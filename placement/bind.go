@@ -25,7 +25,7 @@ type binder struct {
 
 // bind fills in the replicas' bindings, and bars the sites where it cannot.
 // When following, a replica that runs keeps its old bindings instead.
-func (pl *planner) bind(replicas []*tugv1.Replica, following bool) {
+func (pl *planner) bind(replicas []*tugv1.Replica) {
 	b := &binder{pl, portTable{}, portTable{}, map[string]uint32{}}
 	for _, r := range everyReplica(pl.state) {
 		b.held.add(claimsOf(pl.project.GetName(), r)...)
@@ -39,7 +39,7 @@ func (pl *planner) bind(replicas []*tugv1.Replica, following bool) {
 	for _, r := range replicas {
 		s, n := pl.byName[r.GetService()], pl.cluster.node(r.GetNode())
 		// A node that was removed, or that has yet to say hello, is not known to lack an address.
-		if following && !n.GetOnline() && n.GetAddress() == "" && pl.previous[slotOf(r)].GetNode() == n.GetName() {
+		if pl.following && !n.GetOnline() && n.GetAddress() == "" && pl.previous[slotOf(r)].GetNode() == n.GetName() {
 			failed[r] = "is offline"
 			continue
 		}
@@ -48,7 +48,7 @@ func (pl *planner) bind(replicas []*tugv1.Replica, following bool) {
 		r.Bindings = writtenBindings(s, n, private)
 		claims := claimsOf(pl.project.GetName(), r)
 		why := pl.portClash(claims, b.bound)
-		if why == "" && following {
+		if why == "" && pl.following {
 			// No release is under way to stop another service's container first.
 			why = pl.portClash(claims, b.held)
 		}
@@ -74,12 +74,17 @@ func (pl *planner) bind(replicas []*tugv1.Replica, following bool) {
 	for _, r := range replicas {
 		switch old := pl.previous[slotOf(r)]; {
 		case failed[r] == "":
-		case following && old.GetNode() == r.GetNode():
+		case pl.following && old.GetNode() == r.GetNode():
 			r.Bindings = proto.CloneOf(old).GetBindings()
 		default:
 			pl.barred[site{r.GetService(), r.GetNode()}] = failed[r]
 		}
 	}
+}
+
+// unclaimed reports whether neither another project nor the new layout has any of the ports.
+func (b *binder) unclaimed(c claim) bool {
+	return b.cluster.ports.free(c, otherProject) && b.bound.free(c, anyone)
 }
 
 // writtenBindings returns a binding for each entry, with spare ports left at zero.
@@ -138,7 +143,7 @@ func (b *binder) keepSpares(r *tugv1.Replica) {
 			}
 			same := p.GetTarget() == sp.binding.GetPort().GetTarget() && p.GetProtocol() == sp.claim.protocol && p.GetPublishedEnd() == 0
 			c := sp.claim.at(port)
-			if same && firstSparePort <= port && port <= lastSparePort && b.cluster.ports.free(c, otherProject) && b.bound.free(c, anyone) {
+			if same && firstSparePort <= port && port <= lastSparePort && b.unclaimed(c) {
 				*sp.port = port
 				b.bound.add(c)
 				break
@@ -159,7 +164,7 @@ func (b *binder) addSpares(r *tugv1.Replica) bool {
 				return false
 			}
 			b.next[r.GetNode()] = port + 1
-			if c := anywhere.at(port); b.cluster.ports.free(c, otherProject) && b.bound.free(c, anyone) && b.held.free(c, anyone) {
+			if c := anywhere.at(port); b.unclaimed(c) && b.held.free(c, anyone) {
 				*sp.port = port
 			}
 		}

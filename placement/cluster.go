@@ -37,6 +37,7 @@ type Cluster struct {
 // node is a node with its addresses parsed.
 type node struct {
 	*tugv1.Node
+	name    string     // at hand, since ordering nodes would else wait on memory
 	address netip.Addr // invalid if it has none
 	routes  []netip.Prefix
 	removed bool
@@ -47,8 +48,8 @@ type node struct {
 func (n *node) lost() bool     { return n.removed || model.Lost(n.Node) }
 func (n *node) vacating() bool { return n.removed || model.Vacating(n.Node) }
 
-// NewCluster returns an empty cluster that takes subnets from the given IPv4
-// pools, in order of preference.
+// NewCluster returns an empty cluster that takes subnets from the given pools, in
+// order of preference. They must be IPv4 prefixes.
 func NewCluster(pools []netip.Prefix) *Cluster {
 	return &Cluster{
 		pools:     slices.Clone(pools),
@@ -70,7 +71,7 @@ func (c *Cluster) AllowPublicOverlay() {
 
 // SetNode adds a node, or replaces the one of its name.
 func (c *Cluster) SetNode(n *tugv1.Node) {
-	parsed := &node{Node: n, address: parseAddress(n.GetAddress())}
+	parsed := &node{Node: n, name: n.GetName(), address: parseAddress(n.GetAddress())}
 	for _, route := range n.GetRoutes() {
 		// A default route, or the two halves that a VPN puts in its place, claims nothing.
 		if prefix, err := netip.ParsePrefix(route); err == nil && prefix.Addr().Is4() && prefix.Bits() > 1 {
@@ -135,7 +136,7 @@ func (c *Cluster) node(name string) *node {
 	if n := c.nodes[name]; n != nil {
 		return n
 	}
-	return &node{Node: &tugv1.Node{Name: name}, removed: true, load: c.strayLoad[name]}
+	return &node{Node: &tugv1.Node{Name: name}, name: name, removed: true, load: c.strayLoad[name]}
 }
 
 // nodesNamed returns the nodes of those names, each once, in name order.
@@ -152,7 +153,7 @@ func (c *Cluster) isOnlyIngress(n *node) bool {
 }
 
 func compareNodes(a, b *node) int {
-	return strings.Compare(a.GetName(), b.GetName())
+	return strings.Compare(a.name, b.name)
 }
 
 // parseAddress returns the invalid address for an empty string.

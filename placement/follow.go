@@ -1,10 +1,7 @@
 package placement
 
 import (
-	"slices"
-
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
-	"github.com/tugctl/tug/internal/model"
 )
 
 // Follow adapts a project's goal to a changed cluster, with no deploy. Replicas
@@ -28,41 +25,32 @@ func Follow(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) *tugv1.Layo
 	goal, barred := state.GetSettled(), map[site]string{}
 	for {
 		pl := newPlanner(c, p, state, goal.GetReplicas(), barred)
-		pl.openRoom(held, true)
-		leaving := map[string]bool{}
+		pl.following = true
+		pl.openRoom(held)
+		vacating := map[string]bool{}
 		for _, s := range pl.services {
 			s.requireImage()
 			pl.lift(s)
 			for _, r := range s.previous {
 				if n := c.node(r.GetNode()); n.vacating() {
-					leaving[n.GetName()] = true
+					vacating[n.GetName()] = true
 				} else {
 					pl.choose(s, n)
 				}
 			}
 		}
-		v := newVacation(pl, goal.GetHome(), releasing)
-		for _, n := range c.nodesNamed(sortedKeys(leaving)) {
-			v.vacate(n)
+		e := newEvacuation(pl, goal.GetHome(), releasing)
+		for _, n := range c.nodesNamed(sortedKeys(vacating)) {
+			e.vacate(n)
 		}
 		// A service that lives in another can reach a node only after that one.
 		for more := !state.GetRemoved() && !releasing; more; {
 			more = pl.extendGlobals()
 		}
-		if layout, again := pl.layout(v.home, true); !again && !pl.barUnreachable(layout) {
-			layout.Stranded = v.inOrder()
+		if layout, again := pl.layout(e.home); !again && !pl.barUnreachable(layout) {
+			layout.Stranded = e.inOrder()
 			return layout
 		}
-	}
-}
-
-// requireImage keeps a service off the nodes for whose platform no image travelled.
-// At a deploy the client builds what is missing; now there is no client.
-func (s *service) requireImage() {
-	if deliveries := s.GetDeliveries(); len(deliveries) > 0 {
-		s.rules = append(s.rules, rule{func(n *node) bool {
-			return slices.ContainsFunc(deliveries, func(d *tugv1.Delivery) bool { return d.GetPlatform() == model.Platform(n.Node) })
-		}, "is of a platform that its image was not built for"})
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
 // group is the services that are tied to one and the same node, in name order.
@@ -11,6 +13,45 @@ type group []*service
 
 func (g group) hasRule() bool {
 	return slices.ContainsFunc(g, (*service).hasRule)
+}
+
+func (g group) reserves() bool {
+	return slices.ContainsFunc(g, (*service).reserves)
+}
+
+// demands is all the replicas of those of the group's services that reserve something.
+func (g group) demands() (demands []demand) {
+	for _, s := range g {
+		if s.reserves() {
+			demands = append(demands, demand{s, s.count()})
+		}
+	}
+	return demands
+}
+
+// hardestFirst orders groups so that those with data, then GPUs, then the most memory and CPU choose first.
+// Those that reserve nothing cannot leave home for want of room, and go before them all.
+func hardestFirst(groups []group) {
+	size := func(g group) []uint64 {
+		const reserves, pinned, ofKind, gpus, memory, millicores = 0, 1, 2, 3, 4, 5
+		size := make([]uint64, millicores+1)
+		if !g.reserves() {
+			size[reserves] = 1
+		}
+		for _, d := range g.demands() {
+			need := d.need().times(d.replicas)
+			size[pinned] = max(size[pinned], uint64(min(len(d.data), 1)))
+			size[gpus] += uint64(d.reservation().GetGpus())
+			if slices.ContainsFunc(d.reservation().GetGpuKinds(), func(k *tugv1.GpuKind) bool { return k.GetModel() != "" || k.GetMemory() > 0 }) {
+				size[ofKind] = 1
+			}
+			size[memory], size[millicores] = size[memory]+need.memory, size[millicores]+need.millicores
+		}
+		return size
+	}
+	if slices.ContainsFunc(groups, group.reserves) {
+		slices.SortStableFunc(groups, func(a, b group) int { return slices.Compare(size(b), size(a)) })
+	}
 }
 
 // pinned returns the first data that ties the group to certain nodes, and its service.
@@ -53,63 +94,6 @@ func (pl *planner) refuseGroup(g group, n *node) string {
 		}
 	}
 	return cmp.Or(pl.portClash(claims, nil), pl.lacksRoom(n, g.demands()...))
-}
-
-// chooseHome returns the project's home, and whether that was settled before.
-// A new home is one that can take every service without a rule, if any can.
-func (pl *planner) chooseHome(groups []group) (home *node, recorded bool) {
-	last := pl.state.GetSettled().GetHome()
-	if n := pl.cluster.nodes[last]; n != nil && !n.vacating() && len(pl.previous) > 0 {
-		return n, true
-	}
-
-	const holdsHomeData, wasHome, holdsData, isIngress, isOnline, isOffline = 0, 1, 2, 3, 4, 5
-	tiers := map[string]int{}
-	raise := func(tier int, names ...string) {
-		for _, name := range names {
-			if old, ok := tiers[name]; !ok || tier < old {
-				tiers[name] = tier
-			}
-		}
-	}
-	// Data that is stranded on a node does not keep the other services there.
-	groups = slices.DeleteFunc(slices.Clone(groups), func(g group) bool {
-		_, d := g.pinned()
-		return g.hasRule() || d != nil && slices.ContainsFunc(pl.cluster.nodesNamed(d.nodes), (*node).vacating)
-	})
-	for _, s := range slices.Concat(groups...) {
-		raise(wasHome, sortedKeys(s.ran)...)
-		for _, d := range s.data {
-			raise(holdsHomeData, d.nodes...)
-		}
-	}
-	raise(wasHome, last)
-	for _, pin := range pl.state.GetSettled().GetPins() {
-		raise(holdsData, pin.GetNode())
-	}
-	tierOf := func(n *node) int {
-		tier, known := tiers[n.GetName()]
-		switch {
-		case n.vacating():
-			return isOffline
-		case known && tier == holdsHomeData && n.GetName() == last:
-			return holdsHomeData - 1
-		case known && (n.GetOnline() || tier == holdsHomeData):
-			return tier
-		case !n.GetOnline():
-			return isOffline
-		case n.GetIngress():
-			return isIngress
-		}
-		return isOnline
-	}
-	tierOf = slices.Concat(groups...).preferring(tierOf, isIngress, isOnline)
-	favoured := slices.Concat(sortedKeys(tiers), sortedKeys(pl.cluster.ingress))
-	best := func(fits func(*node) bool) *node { return pl.bestOfAll(favoured, isOnline, tierOf, fits) }
-	if home = pl.roomiest(groups, best); home == nil {
-		home = best(func(*node) bool { return true })
-	}
-	return home, false
 }
 
 // placeGroup puts all replicas of the group on one node.

@@ -77,8 +77,9 @@ func (c *Cluster) setHoldings(project string, h *holdings) {
 
 func newHoldings(s *tugv1.ProjectState) *holdings {
 	h := &holdings{load: map[string]int{}, usage: usageOf(s), names: map[sharedName][]holder{}}
-	counted, networks := map[placedSlot]bool{}, map[string]bool{}
-	for _, r := range everyReplica(s) {
+	replicas := everyReplica(s)
+	counted, networks := make(map[placedSlot]bool, len(replicas)), map[string]bool{}
+	for _, r := range replicas {
 		if at := placedSlotOf(r); !counted[at] {
 			counted[at] = true
 			h.load[r.GetNode()]++

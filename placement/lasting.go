@@ -81,7 +81,7 @@ func (b *binder) keepLasting(p lastingPort, old *tugv1.Replica, stays bool) {
 			continue
 		}
 		c := p.claim.at(was.GetPublished())
-		if b.cluster.ports.free(c, otherProject) && b.bound.free(c, anyone) && (stays || b.held.free(c, otherService)) {
+		if b.unclaimed(c) && (stays || b.held.free(c, otherService)) {
 			b.giveLasting(p, was.GetPublished())
 			return
 		}
@@ -95,7 +95,7 @@ func (b *binder) addLasting(p lastingPort) bool {
 	freeOn := func(node string, number uint32) bool {
 		c := p.claim.at(number)
 		c.node, c.address = node, netip.Addr{}
-		return b.cluster.ports.free(c, otherProject) && b.bound.free(c, anyone) && b.held.free(c, anyone)
+		return b.unclaimed(c) && b.held.free(c, anyone)
 	}
 	freeOnAll := func(number uint32) bool {
 		for other := range b.byName[p.replica.GetService()].on {

@@ -47,7 +47,7 @@ func (c *Cluster) addLoad(name string, replicas int) {
 
 // loadOf counts a node's replicas, with this project's as they stand in the round.
 func (pl *planner) loadOf(n *node) int {
-	return n.load + pl.load[n.GetName()]
+	return n.load + pl.load[n.name]
 }
 
 // shiftLoad counts more or fewer of the project's replicas on a node.

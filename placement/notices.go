@@ -36,10 +36,12 @@ func (pl *planner) notices(layout *tugv1.Layout) []string {
 
 	var notices []string
 	overlay := onOverlay(pl.project)
-	unreachable := slices.DeleteFunc(sortedKeys(used), func(name string) bool { return pl.cluster.node(name).address.IsValid() })
-	if !overlay && len(used) > 1 && len(unreachable) > 0 {
-		notices = append(notices, fmt.Sprintf(
-			"services on other nodes cannot reach those on %s, for want of an address; start each such agent with --address", list(unreachable)))
+	if !overlay && len(used) > 1 {
+		unreachable := slices.DeleteFunc(sortedKeys(used), func(name string) bool { return pl.cluster.node(name).address.IsValid() })
+		if len(unreachable) > 0 {
+			notices = append(notices, fmt.Sprintf(
+				"services on other nodes cannot reach those on %s, for want of an address; start each such agent with --address", list(unreachable)))
+		}
 	}
 	for _, s := range pl.services {
 		if len(s.on) == 0 {

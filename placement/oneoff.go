@@ -14,15 +14,17 @@ import (
 
 // OneOff is where and how a container runs that is no replica.
 type OneOff struct {
+	// Node is the name of the node that runs it.
 	Node string
-	// Plan has just that container, in slot 0.
-	Plan    *tugv1.NodePlan
+	// Plan has just that container, in slot 0. It is a copy, which the caller may change.
+	Plan *tugv1.NodePlan
+	// Notices are what the user should know, a sentence each.
 	Notices []string
 }
 
-// PlaceOneOff plans a one-off container of a service: beside the replica in a slot or, with slot 0, beside any
+// PlaceOneOff plans a one-off container of the named service: beside the replica in a slot or, with slot 0, beside any
 // or where one would run. It changes no state, so it takes no port or pin, and no network that its node lacks.
-// Docker gives it an address from the node's own block.
+// Docker gives it an address from the node's own block. releases and reports are as for [Plans].
 func PlaceOneOff(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tugv1.Project, reports map[string]*tugv1.Report, name string, slot uint32) (OneOff, error) {
 	layout := state.GetSettled()
 	if layout.GetReleases()[name] == 0 {
@@ -130,21 +132,10 @@ func withoutReplica(c *Cluster, layout *tugv1.Layout, s *service, plans map[stri
 		}
 		return count
 	}
-	var able []*node
-	var refusals []string
-	for _, n := range s.candidates(c) {
-		why := s.mismatch(n)
-		if !n.GetOnline() {
-			why = cmp.Or(why, "is offline")
-		}
-		if why == "" {
-			able = append(able, n)
-		} else if len(refusals) < 5 {
-			refusals = append(refusals, n.GetName()+" "+why)
-		}
-	}
+	able := slices.DeleteFunc(s.matching(c), func(n *node) bool { return !n.GetOnline() })
 	if len(able) == 0 {
-		return nil, fmt.Errorf("%s: cannot be placed: %s", s.GetName(), cmp.Or(strings.Join(refusals, "; "), "there is no node"))
+		why := reasons(s.candidates(c), func(n *node) string { return cmp.Or(s.mismatch(n), "is offline") })
+		return nil, fmt.Errorf("%s: cannot be placed: %s", s.GetName(), cmp.Or(why, "there is no node"))
 	}
 	r := &tugv1.Replica{Service: s.GetName(), Slot: 1, Node: slices.MinFunc(able, func(a, b *node) int { return lacks(a) - lacks(b) }).GetName()}
 	if i := slices.Index(holders, r.GetNode()); i >= 0 {

@@ -31,13 +31,19 @@ func overlayMTU(members []*node) (mtu uint32) {
 	return mtu
 }
 
+// joinable reports whether nothing about the node alone keeps it off an overlay.
+func (n *node) joinable() bool {
+	return n.address.IsValid() && n.GetOverlayProblem() == ""
+}
+
 // addressesSuit reports whether VXLAN packets can and may go between two nodes' addresses.
 func (c *Cluster) addressesSuit(a, b *node) bool {
 	return a.address.IsValid() && a.address.BitLen() == b.address.BitLen() && !c.exposed(a) && !c.exposed(b)
 }
 
-// Exposed reports whether the overlay may not use a node's address, because it is public.
-func (c *Cluster) Exposed(node string) bool { return c.exposed(c.node(node)) }
+// Exposed reports whether the overlay may not use the named node's address, because it is
+// public and [Cluster.AllowPublicOverlay] has not been called. It is false for an unknown node.
+func (c *Cluster) Exposed(name string) bool { return c.exposed(c.node(name)) }
 
 func (c *Cluster) exposed(n *node) bool {
 	return !c.allowPublic && isPublic(n.address)

@@ -63,7 +63,7 @@ func (pl *planner) checkOwnSubnet(n *network, siblings []*network) (problems []e
 				refuse("overlaps %s of network %s; %s", other.own.prefix, other.def.GetKey(), mend)
 			}
 		case len(other.held) > 0 && had.Overlaps(n.prefix):
-			refuse("overlaps %s of %s, which is in use; choose another, or run `tugctl rm`, which keeps volumes, and deploy again", had, other.name)
+			refuse("overlaps %s of %s, which is in use; choose another, or %s", had, other.name, startOver)
 		}
 	}
 	if why := reasons(pl.cluster.nodesNamed(n.nodes()), func(on *node) string { return pl.routeClash(n, on) }); why != "" {
@@ -103,7 +103,7 @@ func (pl *planner) routeClash(n *network, on *node) string {
 
 // checkStatics refuses the static addresses that their replicas cannot have.
 func (pl *planner) checkStatics(n *network) (problems []error) {
-	const later = "choose another, or run `tugctl rm`, which keeps volumes, and deploy again"
+	const later = "choose another, or " + startOver
 	users := map[netip.Addr]slot{}
 	for _, c := range n.containers {
 		if c.GetPhase() != tugv1.Phase_PHASE_DONE {

@@ -29,11 +29,11 @@ func Place(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) (layout *tug
 	barred, held := map[site]string{}, usageOf(state)
 	for {
 		pl := newPlanner(c, p, state, runningReplicas(state), barred)
-		pl.openRoom(held, false)
+		pl.openRoom(held)
 		home := pl.chooseNodes()
 		if len(pl.problems) == 0 {
 			var again bool
-			if layout, again = pl.layout(home, false); again {
+			if layout, again = pl.layout(home); again {
 				continue
 			}
 		}

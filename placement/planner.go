@@ -23,6 +23,8 @@ type planner struct {
 	project *tugv1.Project
 	state   *tugv1.ProjectState
 	barred  map[site]string
+	// following means that the round is for Follow, which has no deploy to refuse.
+	following bool
 
 	services []*service // in name order
 	byName   map[string]*service
@@ -180,7 +182,7 @@ func (pl *planner) choose(s *service, n *node) {
 
 // layout completes the chosen nodes into a layout. Where that fails for a
 // site, the site is barred and again is true.
-func (pl *planner) layout(home string, following bool) (layout *tugv1.Layout, again bool) {
+func (pl *planner) layout(home string) (layout *tugv1.Layout, again bool) {
 	var replicas []*tugv1.Replica
 	for _, s := range pl.services {
 		own := s.replicas(pl.pins.slotsOf(s))
@@ -188,15 +190,15 @@ func (pl *planner) layout(home string, following bool) (layout *tugv1.Layout, ag
 		replicas = append(replicas, own...)
 	}
 	bars := len(pl.barred)
-	pl.reserve(replicas, following)
-	pl.bind(replicas, following)
-	if following {
+	pl.reserve(replicas)
+	pl.bind(replicas)
+	if pl.following {
 		pl.overlapWherePossible(replicas)
 	}
 	layout = &tugv1.Layout{
 		Home:     home,
 		Replicas: replicas,
-		Subnets:  pl.address(replicas, home, following),
+		Subnets:  pl.address(replicas, home),
 		Pins:     pl.pin(replicas),
 		Hosts:    hostsOf(pl.project),
 	}

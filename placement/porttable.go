@@ -43,16 +43,31 @@ func claimsOf(project string, r *tugv1.Replica) []claim {
 	return claims
 }
 
+// ingressClaims returns the host ports that a node's ingress holds. They belong to no project.
+func ingressClaims(n *tugv1.Node) (claims []claim) {
+	for _, listen := range []string{n.GetHttpListen(), n.GetHttpsListen()} {
+		at, err := netip.ParseAddrPort(listen)
+		if err != nil || !n.GetIngress() {
+			continue
+		}
+		addresses := []netip.Addr{at.Addr()}
+		if at.Addr().IsUnspecified() {
+			addresses = []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
+		}
+		for _, address := range addresses {
+			claims = append(claims, newClaim("", "", n.GetName(), address, &tugv1.Port{Published: uint32(at.Port()), Protocol: "tcp"}))
+		}
+	}
+	return claims
+}
+
 // at returns the claim moved to a single port.
 func (c claim) at(port uint32) claim {
 	c.first, c.last = port, port
 	return c
 }
 
-func (c claim) overlaps(other claim) bool {
-	if c.first > other.last || other.first > c.last {
-		return false
-	}
+func (c claim) sharesAddress(other claim) bool {
 	a, b := c.address, other.address
 	return !a.IsValid() || a == b || a.Is4() == b.Is4() && (a.IsUnspecified() || b.IsUnspecified())
 }
@@ -86,7 +101,16 @@ func compareClaims(a, b claim) int {
 
 // portTable files claims under each page of ports that they touch, which bounds
 // the work for wide ranges and for many single ports alike.
-type portTable map[portPage][]claim
+// It keeps pointers into the slices of claims that it is given.
+type portTable map[portPage][]filedClaim
+
+// filedClaim repeats a claim's ports, so that a search need not follow most pointers.
+type filedClaim struct {
+	first, last uint32
+	claim       *claim
+}
+
+func (f filedClaim) is(c claim) bool { return f.first == c.first && *f.claim == c }
 
 const portsPerPage = 128
 
@@ -106,10 +130,10 @@ func (c claim) pages() iter.Seq[portPage] {
 }
 
 func (t portTable) add(claims ...claim) {
-	for _, c := range claims {
+	for i, c := range claims {
 		for page := range c.pages() {
-			if !slices.Contains(t[page], c) {
-				t[page] = append(t[page], c)
+			if filed := t[page]; !slices.ContainsFunc(filed, func(f filedClaim) bool { return f.is(c) }) {
+				t[page] = append(filed, filedClaim{c.first, c.last, &claims[i]})
 			}
 		}
 	}
@@ -118,7 +142,7 @@ func (t portTable) add(claims ...claim) {
 func (t portTable) remove(claims ...claim) {
 	for _, c := range claims {
 		for page := range c.pages() {
-			t[page] = slices.DeleteFunc(t[page], func(held claim) bool { return held == c })
+			t[page] = slices.DeleteFunc(t[page], func(f filedClaim) bool { return f.is(c) })
 			if len(t[page]) == 0 {
 				delete(t, page)
 			}
@@ -137,8 +161,11 @@ func otherService(wanted, held claim) bool { return wanted.service != held.servi
 // which the claims were added.
 func (t portTable) clash(c claim, counts rival) (lowest claim, found bool) {
 	for page := range c.pages() {
-		for _, held := range t[page] {
-			if c.overlaps(held) && counts(c, held) && (!found || compareClaims(held, lowest) < 0) {
+		for _, f := range t[page] {
+			if f.first > c.last || c.first > f.last {
+				continue
+			}
+			if held := *f.claim; c.sharesAddress(held) && counts(c, held) && (!found || compareClaims(held, lowest) < 0) {
 				lowest, found = held, true
 			}
 		}

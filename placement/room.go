@@ -51,7 +51,7 @@ func (s *service) need() amount {
 func (s *service) reserves() bool { return s.need() != amount{} || s.reservation().GetGpus() > 0 }
 
 // openRoom starts the account from what the project holds.
-func (pl *planner) openRoom(held usage, following bool) {
+func (pl *planner) openRoom(held usage) {
 	pl.room = room{
 		held: held, shares: map[site][]*slotUsage{}, booked: map[site]*booking{}, added: map[string]amount{}, given: map[device]bool{},
 		retiring: map[string]amount{}, retiredGPUs: map[string][]*tugv1.Gpu{},
@@ -63,7 +63,7 @@ func (pl *planner) openRoom(held usage, following bool) {
 			}
 		}
 	}
-	if following {
+	if pl.following {
 		return
 	}
 	// A deploy can also return to a slot whose container is on its way out.
@@ -187,10 +187,10 @@ func (pl *planner) bookRequired() {
 
 // reserve hands out the bookings to replicas that have their slots. A site is barred
 // if its replicas got other slots than those whose shares were counted on.
-func (pl *planner) reserve(replicas []*tugv1.Replica, following bool) {
+func (pl *planner) reserve(replicas []*tugv1.Replica) {
 	for _, r := range replicas {
 		s, old := pl.byName[r.GetService()], pl.previous[slotOf(r)]
-		if following && old.GetNode() == r.GetNode() {
+		if pl.following && old.GetNode() == r.GetNode() {
 			r.Reserved, r.Overlaps = old.GetReserved(), old.GetOverlaps()
 			continue
 		}

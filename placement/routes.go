@@ -3,7 +3,6 @@ package placement
 import (
 	"cmp"
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -128,22 +127,4 @@ func (pr *projection) upstreams(ingress *node, backends []backend) []*tugv1.Upst
 		return silent
 	}
 	return live
-}
-
-// ingressClaims returns the host ports that a node's ingress holds. They belong to no project.
-func ingressClaims(n *tugv1.Node) (claims []claim) {
-	for _, listen := range []string{n.GetHttpListen(), n.GetHttpsListen()} {
-		at, err := netip.ParseAddrPort(listen)
-		if err != nil || !n.GetIngress() {
-			continue
-		}
-		addresses := []netip.Addr{at.Addr()}
-		if at.Addr().IsUnspecified() {
-			addresses = []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()}
-		}
-		for _, address := range addresses {
-			claims = append(claims, newClaim("", "", n.GetName(), address, &tugv1.Port{Published: uint32(at.Port()), Protocol: "tcp"}))
-		}
-	}
-	return claims
 }

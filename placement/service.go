@@ -32,12 +32,6 @@ type service struct {
 	on     map[string]int // chosen replicas, by node
 }
 
-// rule is one thing that the file demands of a node.
-type rule struct {
-	holds     func(*node) bool
-	otherwise string
-}
-
 func newService(c *Cluster, p *tugv1.Project, def *tugv1.Service) *service {
 	s := &service{
 		Service: def,
@@ -48,24 +42,7 @@ func newService(c *Cluster, p *tugv1.Project, def *tugv1.Service) *service {
 	}
 	s.limitPerNode()
 
-	if len(s.named) > 0 {
-		s.rules = append(s.rules, rule{among(s.named), "is not among its nodes"})
-	} else {
-		for _, label := range sortedSet(def.GetPlacement().GetLabels()) {
-			has := func(n *node) bool { return slices.Contains(n.GetLabels(), label) }
-			s.rules = append(s.rules, rule{has, fmt.Sprintf("lacks the label %q", label)})
-		}
-	}
-
-	if excluded := def.GetPlacement().GetExcludedNodes(); len(excluded) > 0 {
-		isExcluded := among(c.nodesNamed(excluded))
-		s.rules = append(s.rules, rule{func(n *node) bool { return !isExcluded(n) }, "is among its excluded nodes"})
-	}
-	for _, label := range sortedSet(def.GetPlacement().GetExcludedLabels()) {
-		lacks := func(n *node) bool { return !slices.Contains(n.GetLabels(), label) }
-		s.rules = append(s.rules, rule{lacks, fmt.Sprintf("has the excluded label %q", label)})
-	}
-
+	s.requireNodesAndLabels(c)
 	s.requireAddresses(c, p)
 	s.requireArchitecture()
 
@@ -105,23 +82,6 @@ func (s *service) limitPerNode() {
 	}
 }
 
-func among(ordered []*node) func(*node) bool {
-	return func(n *node) bool {
-		_, found := slices.BinarySearchFunc(ordered, n, compareNodes)
-		return found
-	}
-}
-
-// mismatch returns why the file keeps the service off n, or "".
-func (s *service) mismatch(n *node) string {
-	for _, r := range s.rules {
-		if !r.holds(n) {
-			return r.otherwise
-		}
-	}
-	return ""
-}
-
 // hasRule reports whether the file says where the service runs. One that only
 // keeps off some nodes still belongs at home, if it may.
 func (s *service) hasRule() bool {
@@ -150,31 +110,6 @@ func (s *service) onOneNode() bool {
 	most := int(s.GetPlacement().GetMaxPerNode())
 	several := s.hasRule() || 0 < most && most < s.count()
 	return !s.everywhere() && (s.count() == 1 || len(s.named) == 1 || !several && len(s.ties) > 0)
-}
-
-// candidates returns the nodes worth asking, in name order.
-func (s *service) candidates(c *Cluster) []*node {
-	if len(s.named) > 0 {
-		return s.named
-	}
-	return c.ordered
-}
-
-// matching returns the nodes that the file allows, in name order.
-func (s *service) matching(c *Cluster) []*node {
-	fewest := s.candidates(c)
-	for _, label := range s.GetPlacement().GetLabels() {
-		if len(s.named) == 0 && len(c.labelled[label]) < len(fewest) {
-			fewest = c.labelled[label]
-		}
-	}
-	var nodes []*node
-	for _, n := range fewest {
-		if s.mismatch(n) == "" {
-			nodes = append(nodes, n)
-		}
-	}
-	return nodes
 }
 
 // replicas gives each chosen node a slot. A replica that stays keeps its slot,

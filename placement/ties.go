@@ -80,6 +80,9 @@ func (pl *planner) missingTarget(s *service, node string) string {
 // checkTargets refuses a service that is on more nodes than one that it lives in.
 func (pl *planner) checkTargets() {
 	for _, s := range pl.services {
+		if len(model.SharesWith(s.GetContainer())) == 0 {
+			continue
+		}
 		why := reasons(pl.cluster.nodesNamed(sortedKeys(s.on)), func(n *node) string {
 			if name := pl.missingTarget(s, n.GetName()); name != "" {
 				return "would not run " + name + ", whose namespaces or mounts it takes"

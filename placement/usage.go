@@ -10,34 +10,6 @@ import (
 	"github.com/tugctl/tug/internal/model"
 )
 
-// amount is CPU and memory.
-type amount struct {
-	millicores, memory uint64
-}
-
-func amountOf(c *tugv1.Capacity) amount { return amount{c.GetMillicores(), c.GetMemory()} }
-
-func (a amount) plus(b amount) amount {
-	return amount{a.millicores + b.millicores, a.memory + b.memory}
-}
-func (a amount) times(n int) amount   { return amount{a.millicores * uint64(n), a.memory * uint64(n)} }
-func (a amount) within(b amount) bool { return a.minus(b) == amount{} }
-
-// minus stops at zero.
-func (a amount) minus(b amount) amount {
-	return amount{a.millicores - min(a.millicores, b.millicores), a.memory - min(a.memory, b.memory)}
-}
-
-func (a amount) atLeast(b amount) amount { return b.plus(a.minus(b)) }
-
-// shortfall words what is lacking of a need that is not within what is free.
-func shortfall(free, need amount) string {
-	if need.memory > free.memory {
-		return fmt.Sprintf("has %s free of the %s", model.Bytes(free.memory), model.Bytes(need.memory))
-	}
-	return fmt.Sprintf("has %s CPUs free of the %s", model.Cores(free.millicores), model.Cores(need.millicores))
-}
-
 // device is a GPU in the cluster.
 type device struct {
 	node string
@@ -56,15 +28,15 @@ type usage struct {
 type slotUsage struct {
 	// largest is the most that any one of its replicas takes.
 	largest amount
-	// sides has the most on each of its two sides. Containers on the same side never run together.
-	sides map[bool]amount
+	// These are the most on each of its two sides. Containers on the same side never run together.
+	primary, alternate amount
 	// roll is the next container together with the one that it will start beside.
 	roll amount
 	gpus []*tugv1.Gpu
 }
 
 func (u *slotUsage) peak() amount {
-	return u.largest.atLeast(u.sides[false].plus(u.sides[true])).atLeast(u.roll)
+	return u.largest.atLeast(u.primary.plus(u.alternate)).atLeast(u.roll)
 }
 
 func usageOf(s *tugv1.ProjectState) usage {
@@ -75,7 +47,7 @@ func usageOf(s *tugv1.ProjectState) usage {
 		}
 		held := u.slots[placedSlotOf(r)]
 		if held == nil {
-			held = &slotUsage{sides: map[bool]amount{}}
+			held = &slotUsage{}
 			u.slots[placedSlotOf(r)] = held
 		}
 		held.largest = held.largest.atLeast(amountOf(r.GetReserved()))
@@ -90,7 +62,11 @@ func usageOf(s *tugv1.ProjectState) usage {
 	for _, c := range s.GetContainers() {
 		r := c.GetReplica()
 		if held := u.slots[placedSlotOf(r)]; held != nil {
-			held.sides[c.GetAlternate()] = held.sides[c.GetAlternate()].atLeast(amountOf(r.GetReserved()))
+			side := &held.primary
+			if c.GetAlternate() {
+				side = &held.alternate
+			}
+			*side = side.atLeast(amountOf(r.GetReserved()))
 			if !leaving(c) {
 				staying[placedSlotOf(r)] = append(staying[placedSlotOf(r)], r)
 			}
@@ -155,7 +131,7 @@ func (c *Cluster) leftFor(project string, n *node) amount {
 	return amountOf(n.GetCapacity()).minus(c.reserved.nodes[n.GetName()].minus(c.heldBy(project, n.GetName())))
 }
 
-// Reserved returns what all projects together have reserved of a node.
+// Reserved returns what all projects together have reserved of the named node. It is never nil.
 func (c *Cluster) Reserved(name string) *tugv1.Capacity {
 	held := c.reserved.nodes[name]
 	reserved := &tugv1.Capacity{Millicores: held.millicores, Memory: held.memory}
@@ -167,7 +143,10 @@ func (c *Cluster) Reserved(name string) *tugv1.Capacity {
 }
 
 // CheckOverlap refuses a release that has just begun if a node lacks the room for the old and new
-// containers of its rolling services. Place cannot, as it does not know which replicas will change.
+// containers of its rolling services. [Place] cannot, as it does not know which replicas will change.
+//
+// state has the release as its wanted layout, and has yet to be given to [Cluster.SetProject].
+// The error has a line for each such node.
 func CheckOverlap(c *Cluster, state *tugv1.ProjectState) error {
 	u, project := usageOf(state), state.GetName()
 	extra, rolling := map[string]amount{}, map[string][]string{}

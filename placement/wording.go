@@ -11,6 +11,9 @@ import (
 // mostListed keeps a message readable in a large cluster.
 const mostListed = 8
 
+// startOver is the mend for what cannot change while containers use a network.
+const startOver = "run `tugctl rm`, which keeps volumes, and deploy again"
+
 func (pl *planner) cannotPlace(g group, why string) {
 	names := make([]string, len(g))
 	for i, s := range g {
