@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -92,20 +90,6 @@ func (d *daemon) runBoth(ctx context.Context, config controller.Config, agent no
 		return err
 	}
 	return controllerErr
-}
-
-// ownAddress returns where this machine dials a controller that listens on
-// listen, or nothing if the port is yet to be chosen.
-func ownAddress(listen string) []string {
-	host, port, err := splitAddress("--listen", listen)
-	if err != nil || port == 0 {
-		return nil
-	}
-	// A listener on every interface takes IPv4 too, even if it is written [::].
-	if host == "" || net.ParseIP(host).IsUnspecified() {
-		host = "127.0.0.1"
-	}
-	return []string{net.JoinHostPort(host, strconv.Itoa(int(port)))}
 }
 
 // checkIngressPorts keeps the controller and the ingress from racing for one address.

@@ -5,14 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
-	"net/mail"
 	"net/netip"
-	"net/url"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -53,16 +48,11 @@ admin.yaml in the data folder. Three controllers survive the loss of one.`,
 	flags.Uint16Var(&config.PeerPort, "peer-port", 0, "the `port` on --listen's host for the other controllers (default: --listen's plus one)")
 	flags.StringVar(&config.PeerAdvertise, "peer-advertise", "", "the `HOST:PORT` at which they reach that port, if it is behind a NAT")
 	flags.StringVar(&config.EtcdListen, "etcd-listen", "127.0.0.1:2379", "the `HOST:PORT` on which the embedded etcd serves etcdctl")
-	flags.StringSliceVar(&config.EtcdEndpoints, "etcd-endpoints", nil, "the `URLs` of an external etcd, to use instead of the embedded one")
-	flags.StringVar(&config.EtcdCA, "etcd-ca", "", "the `file` of the external etcd's CA certificate")
-	flags.StringVar(&config.EtcdCert, "etcd-cert", "", "the `file` of a client certificate for the external etcd")
-	flags.StringVar(&config.EtcdKey, "etcd-key", "", "the `file` of that certificate's key")
+	externalEtcdFlags(flags, &config)
 	flags.StringSliceVar(&pools, "subnet-pool", nil, "an IPv4 `prefix` to take project networks from; repeatable (default: 10.208.0.0/12, then 172.16.0.0/12)")
 	flags.BoolVar(&config.PublicOverlay, "overlay-public", false, "let the overlay, which is not encrypted, run between public addresses")
 	flags.DurationVar(&config.NodeGrace, "node-grace", 6*time.Second, "how long a node may be silent before its replicas without data start elsewhere")
-	flags.StringVar(&config.ACMEDirectory, "acme-directory", "", "the `URL` of the ACME directory to order certificates from (default: Let's Encrypt)")
-	flags.StringVar(&config.ACMEEmail, "acme-email", "", "a contact `address` for the ACME account")
-	flags.StringVar(&config.ACMECA, "acme-ca", "", "a `file` of CA certificates by which to trust that directory (default: the system's)")
+	acmeFlags(flags, &config)
 	domain := ingressDomainFlag(flags)
 	flags.BoolVar(&withAgent, "agent", false, "also run a node on this machine")
 	agentFlags := node.flagSet()
@@ -72,21 +62,7 @@ admin.yaml in the data folder. Three controllers survive the loss of one.`,
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		config.Logger = d.log
-		if err := checkAddresses(config); err != nil {
-			return err
-		}
-		if err := checkEtcd(config, flags.Changed("etcd-listen")); err != nil {
-			return err
-		}
-		if config.Join != "" {
-			if _, err := pki.ParseControllerToken(config.Join); err != nil {
-				return err
-			}
-		}
-		if config.NodeGrace < 3*time.Second {
-			return cli.Usagef("--node-grace must be at least 3s, which is when a silent node counts as offline")
-		}
-		if err := checkACME(config); err != nil {
+		if err := checkController(config, flags); err != nil {
 			return err
 		}
 		if config.IngressDomain, err = domain(); err != nil {
@@ -140,6 +116,24 @@ admin.yaml in the data folder. Three controllers survive the loss of one.`,
 	return cmd
 }
 
+func checkController(config controller.Config, flags *pflag.FlagSet) error {
+	if err := checkAddresses(config); err != nil {
+		return err
+	}
+	if err := checkEtcd(config, flags.Changed("etcd-listen")); err != nil {
+		return err
+	}
+	if config.Join != "" {
+		if _, err := pki.ParseControllerToken(config.Join); err != nil {
+			return err
+		}
+	}
+	if config.NodeGrace < 3*time.Second {
+		return cli.Usagef("--node-grace must be at least 3s, which is when a silent node counts as offline")
+	}
+	return checkACME(config)
+}
+
 func (d *daemon) announce(admin string) {
 	d.log.Info("ready for tugctl", "credential", admin)
 }
@@ -151,88 +145,4 @@ func refuseWithoutAgent(agentFlags *pflag.FlagSet) (err error) {
 		}
 	})
 	return err
-}
-
-func splitAddress(flag, address string) (host string, port uint16, err error) {
-	host, portText, splitErr := net.SplitHostPort(address)
-	number, portErr := strconv.ParseUint(portText, 10, 16)
-	if splitErr != nil || portErr != nil {
-		return "", 0, cli.Usagef("%s %q is not HOST:PORT, such as %s", flag, address, defaultListen)
-	}
-	return host, uint16(number), nil
-}
-
-func checkAddresses(config controller.Config) error {
-	if _, _, err := splitAddress("--listen", config.Listen); err != nil {
-		return err
-	}
-	if _, _, err := splitAddress("--etcd-listen", config.EtcdListen); err != nil {
-		return err
-	}
-	for _, address := range config.Advertise {
-		if err := checkDialable("--advertise", address); err != nil {
-			return err
-		}
-	}
-	if config.PeerAdvertise != "" {
-		return checkDialable("--peer-advertise", config.PeerAdvertise)
-	}
-	return nil
-}
-
-func checkDialable(flag, address string) error {
-	host, port, err := splitAddress(flag, address)
-	if err != nil {
-		return err
-	}
-	if host == "" || port == 0 || net.ParseIP(host).IsUnspecified() || strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return cli.Usagef("%s %q cannot be dialled; give the host and port at which others reach this machine", flag, address)
-	}
-	return nil
-}
-
-func checkEtcd(config controller.Config, listenGiven bool) error {
-	external := len(config.EtcdEndpoints) > 0
-	switch {
-	case external && listenGiven:
-		return cli.Usagef("--etcd-listen is for the embedded etcd, which --etcd-endpoints replaces; give only one")
-	case external && (config.PeerPort != 0 || config.PeerAdvertise != ""):
-		return cli.Usagef("--peer-port and --peer-advertise are for the embedded etcd, which --etcd-endpoints replaces; leave them out")
-	case !external && config.EtcdCA+config.EtcdCert+config.EtcdKey != "":
-		return cli.Usagef("--etcd-ca, --etcd-cert and --etcd-key are for an external etcd; add --etcd-endpoints")
-	case (config.EtcdCert == "") != (config.EtcdKey == ""):
-		return cli.Usagef("--etcd-cert and --etcd-key go together; give both")
-	}
-	return nil
-}
-
-func checkACME(config controller.Config) error {
-	if text := config.ACMEDirectory; text != "" {
-		if directory, err := url.Parse(text); err != nil || directory.Scheme != "https" || directory.Host == "" {
-			return cli.Usagef("--acme-directory %q is not an https URL, such as https://acme.example.com/directory", text)
-		}
-	} else if config.ACMECA != "" {
-		return cli.Usagef("--acme-ca is for a private ACME directory; add --acme-directory")
-	}
-	if text := config.ACMEEmail; text != "" {
-		if address, err := mail.ParseAddress(text); err != nil || address.Address != text {
-			return cli.Usagef("--acme-email %q is not one bare address, such as ops@example.com", text)
-		}
-	}
-	return nil
-}
-
-func parsePools(texts []string) ([]netip.Prefix, error) {
-	var pools []netip.Prefix
-	for _, text := range texts {
-		pool, err := netip.ParsePrefix(strings.TrimSpace(text))
-		if err != nil || !pool.Addr().Is4() {
-			return nil, cli.Usagef("--subnet-pool %q is not an IPv4 prefix, such as 10.208.0.0/12", text)
-		}
-		if pool != pool.Masked() {
-			return nil, cli.Usagef("--subnet-pool %s does not start at its prefix's first address; did you mean %s?", pool, pool.Masked())
-		}
-		pools = append(pools, pool)
-	}
-	return pools, nil
 }

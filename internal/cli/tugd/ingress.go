@@ -2,9 +2,7 @@ package tugd
 
 import (
 	"fmt"
-	"net/netip"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -54,19 +52,4 @@ func (f *ingressFlags) config() (*nodeagent.IngressConfig, error) {
 		return nil, fmt.Errorf("cannot find this program, to start the ingress with: %w", err)
 	}
 	return &nodeagent.IngressConfig{HTTP: http, HTTPS: https, Command: []string{self, "ingress"}}, nil
-}
-
-// parseListen takes a missing IP for every interface.
-func parseListen(flag, text string) (netip.AddrPort, error) {
-	full := text
-	if strings.HasPrefix(text, ":") {
-		full = "0.0.0.0" + text
-	} else if port, ok := strings.CutPrefix(text, "localhost:"); ok {
-		full = "127.0.0.1:" + port
-	}
-	address, err := netip.ParseAddrPort(full)
-	if err != nil || address.Port() == 0 || address.Addr().Zone() != "" || address.Addr().IsMulticast() {
-		return address, cli.Usagef("%s %q is not :PORT or IP:PORT, such as :8080 or 127.0.0.1:8080", flag, text)
-	}
-	return netip.AddrPortFrom(address.Addr().Unmap(), address.Port()), nil
 }

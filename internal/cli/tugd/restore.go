@@ -48,10 +48,7 @@ for standard input.`,
 	var config controller.Config
 	dataDir := dataDirFlag(cmd, cli.ControllerFolder)
 	flags := cmd.Flags()
-	flags.StringSliceVar(&config.EtcdEndpoints, "etcd-endpoints", nil, "the `URLs` of an external etcd, to use instead of the embedded one")
-	flags.StringVar(&config.EtcdCA, "etcd-ca", "", "the `file` of the external etcd's CA certificate")
-	flags.StringVar(&config.EtcdCert, "etcd-cert", "", "the `file` of a client certificate for the external etcd")
-	flags.StringVar(&config.EtcdKey, "etcd-key", "", "the `file` of that certificate's key")
+	externalEtcdFlags(flags, &config)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if err := checkEtcd(config, false); err != nil {
