@@ -30,19 +30,6 @@ func RequireCompose(t testing.TB) {
 	Require(t, err)
 }
 
-// Require skips the test if it is given something that the machine lacks, or
-// fails it if TUG_TEST_REQUIRE_DOCKER is 1.
-func Require(t testing.TB, lack error) {
-	t.Helper()
-	if lack == nil {
-		return
-	}
-	if os.Getenv("TUG_TEST_REQUIRE_DOCKER") == "1" {
-		t.Fatalf("TUG_TEST_REQUIRE_DOCKER is set, but %v", lack)
-	}
-	t.Skip(lack)
-}
-
 // Compose runs the real Docker Compose on the host, in a project's folder. Its error holds the output.
 func (h *Host) Compose(ctx context.Context, dir string, args ...string) error {
 	program, err := composeProgram()

@@ -51,7 +51,7 @@ type Host struct {
 // TUG_TEST_REQUIRE_DOCKER is 1.
 func Start(t testing.TB, n int) []*Host {
 	t.Helper()
-	requireMachine(t)
+	Require(t, checkMachine())
 	if n < 1 || n > maxHosts {
 		t.Fatalf("cannot start %d hosts: want 1 to %d", n, maxHosts)
 	}
@@ -83,14 +83,17 @@ func Start(t testing.TB, n int) []*Host {
 	return hosts
 }
 
-func requireMachine(t testing.TB) {
+// Require skips the test if it is given something that the machine lacks, or
+// fails it if TUG_TEST_REQUIRE_DOCKER is 1.
+func Require(t testing.TB, lack error) {
 	t.Helper()
-	if err := checkMachine(); err != nil {
-		if os.Getenv("TUG_TEST_REQUIRE_DOCKER") == "1" {
-			t.Fatalf("TUG_TEST_REQUIRE_DOCKER is set, but %v", err)
-		}
-		t.Skip(err)
+	if lack == nil {
+		return
 	}
+	if os.Getenv("TUG_TEST_REQUIRE_DOCKER") == "1" {
+		t.Fatalf("TUG_TEST_REQUIRE_DOCKER is set, but %v", lack)
+	}
+	t.Skip(lack)
 }
 
 // checkMachine says why hosts cannot run here. The Makefile's test target asks

@@ -92,7 +92,7 @@ func TestKilledTestLeavesNothing(t *testing.T) {
 		return
 	}
 	t.Parallel()
-	requireMachine(t)
+	Require(t, checkMachine())
 
 	victim := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 	victim.Env = append(os.Environ(), victimVariable+"=1")

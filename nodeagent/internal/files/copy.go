@@ -3,15 +3,11 @@ package files
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"strings"
-
-	"golang.org/x/sync/errgroup"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/blob"
@@ -123,40 +119,4 @@ func makeMountPoint(dir, name string, file bool) error {
 		return err
 	}
 	return root.WriteFile(name, nil, 0o644)
-}
-
-// writeFile creates a file with an entry's content, and calls finish before closing it.
-func writeFile(cache *blob.Cache, root *os.Root, name string, e tree.Entry, finish func(*os.File) error) error {
-	content, err := cache.Open(e.Digest)
-	if err != nil {
-		return err
-	}
-	defer content.Close()
-	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if size, err := io.Copy(file, io.LimitReader(content, e.Size+1)); err != nil {
-		return err
-	} else if size != e.Size {
-		return fmt.Errorf("%q does not have the %d bytes that its tree says", e.Path, e.Size)
-	}
-	return finish(file)
-}
-
-// inParallel exists for syncs: the disk commits many at once in the time of one.
-func inParallel[T any](ctx context.Context, items []T, do func(T) error) error {
-	group, running := errgroup.WithContext(ctx)
-	group.SetLimit(16)
-	for _, item := range items {
-		if running.Err() != nil {
-			break
-		}
-		group.Go(func() error { return do(item) })
-	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	return ctx.Err()
 }

@@ -1,11 +1,16 @@
 package files
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
 	"syscall"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/internal/tree"
@@ -136,4 +141,45 @@ func makeFolders(root *os.Root, name string) error {
 		return err
 	}
 	return errors.Join(setMode(root, name, 0o755), syncFolder(root, path.Dir(name)))
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// writeFile creates a file with an entry's content, and calls finish before closing it.
+func writeFile(cache *blob.Cache, root *os.Root, name string, e tree.Entry, finish func(*os.File) error) error {
+	content, err := cache.Open(e.Digest)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	file, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if size, err := io.Copy(file, io.LimitReader(content, e.Size+1)); err != nil {
+		return err
+	} else if size != e.Size {
+		return fmt.Errorf("%q does not have the %d bytes that its tree says", e.Path, e.Size)
+	}
+	return finish(file)
+}
+
+// inParallel exists for syncs: the disk commits many at once in the time of one.
+func inParallel[T any](ctx context.Context, items []T, do func(T) error) error {
+	group, running := errgroup.WithContext(ctx)
+	group.SetLimit(16)
+	for _, item := range items {
+		if running.Err() != nil {
+			break
+		}
+		group.Go(func() error { return do(item) })
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return ctx.Err()
 }

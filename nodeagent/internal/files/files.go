@@ -8,12 +8,9 @@
 package files
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -185,133 +182,4 @@ func (s *Store) applyLasting(ctx context.Context, project, container string, las
 		}
 	}
 	return nil
-}
-
-// load brings the shipped mounts' blobs into the cache, and returns their trees by digest.
-func (s *Store) load(ctx context.Context, project string, mounts []*tugv1.Mount) (map[string]tree.Tree, error) {
-	var manifests, content []string
-	for _, m := range mounts {
-		if isShipped(m) {
-			manifests = append(manifests, m.Tree)
-		}
-	}
-	if err := s.fetchMissing(ctx, project, manifests); err != nil {
-		return nil, err
-	}
-	trees := map[string]tree.Tree{}
-	for _, m := range mounts {
-		if isShipped(m) && trees[m.Tree] == nil {
-			t, err := s.readTree(m.Tree)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", display(m.Source), err)
-			}
-			trees[m.Tree], content = t, append(content, t.Digests()...)
-		}
-	}
-	return trees, s.fetchMissing(ctx, project, content)
-}
-
-func (s *Store) fetchMissing(ctx context.Context, project string, digests []string) error {
-	slices.Sort(digests)
-	missing := slices.DeleteFunc(slices.Compact(digests), s.cache.Has)
-	if len(missing) == 0 {
-		return nil
-	}
-	if err := s.fetch(ctx, project, missing); err != nil {
-		return fmt.Errorf("fetching shipped files: %w", err)
-	}
-	return nil
-}
-
-func (s *Store) readTree(digest string) (tree.Tree, error) {
-	manifest, err := s.cache.Open(digest)
-	if err != nil {
-		return nil, err
-	}
-	defer manifest.Close()
-	return tree.Read(manifest)
-}
-
-// Blobs returns what the cache must keep for these mounts to be applied without a controller.
-func (s *Store) Blobs(mounts []*tugv1.Mount) (map[string]bool, error) {
-	keep, seen := map[string]bool{}, map[string]bool{}
-	for _, m := range mounts {
-		if !isShipped(m) || seen[m.Tree] {
-			continue
-		}
-		keep[m.Tree], seen[m.Tree] = true, true
-		if !s.cache.Has(m.Tree) {
-			continue
-		}
-		t, err := s.readTree(m.Tree)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", display(m.Source), err)
-		}
-		for _, digest := range t.Digests() {
-			keep[digest] = true
-		}
-	}
-	return keep, nil
-}
-
-// Forget removes the copies of all but these containers. It never touches a lasting folder.
-func (s *Store) Forget(project string, keepContainers []string) error {
-	defer s.lock(project)()
-	entries, err := os.ReadDir(s.containersDir(project))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	keep := map[string]bool{}
-	for _, container := range keepContainers {
-		keep[element(container)] = true
-	}
-	for _, entry := range entries {
-		if !keep[entry.Name()] {
-			err = cmp.Or(err, discard(filepath.Join(s.containersDir(project), entry.Name())))
-		}
-	}
-	s.tidy(project)
-	return err
-}
-
-// Discard removes one container's copies.
-func (s *Store) Discard(project, container string) error {
-	defer s.lock(project)()
-	defer s.tidy(project)
-	return discard(filepath.Join(s.containersDir(project), element(container)))
-}
-
-// discard removes a folder. It is renamed first, so that a crash leaves no half of a copy in its place.
-func discard(dir string) error {
-	trash := filepath.Join(filepath.Dir(dir), ".trash")
-	if err := os.RemoveAll(trash); err != nil {
-		return err
-	}
-	if err := os.Rename(dir, trash); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return os.RemoveAll(trash)
-}
-
-// DeletePaths deletes all the project's lasting folders. No container may be using them.
-func (s *Store) DeletePaths(project string) error {
-	defer s.lock(project)()
-	for _, name := range []string{mirrorName, recordName, journalName} {
-		if err := os.RemoveAll(filepath.Join(s.projectDir(project), name)); err != nil {
-			return fmt.Errorf("deleting the lasting folders: %w", err)
-		}
-	}
-	s.tidy(project)
-	return nil
-}
-
-// tidy removes a project's own folders if they are empty.
-func (s *Store) tidy(project string) {
-	os.Remove(s.containersDir(project))
-	os.Remove(s.projectDir(project))
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
 }

@@ -138,18 +138,18 @@ func (s *Store) writeArchive(w io.Writer, r Request, blobs []string) error {
 		}
 	}
 	identity := r.Delivery.GetConfigDigest()
-	image := struct {
+	type manifestEntry struct {
 		Config           string
 		RepoTags, Layers []string
-	}{Config: hexOf(identity), RepoTags: []string{identityTag(identity)}}
+	}
+	image := manifestEntry{Config: hexOf(identity), RepoTags: []string{identityTag(identity)}}
 	for _, digest := range r.Delivery.GetLayers() {
 		image.Layers = append(image.Layers, hexOf(digest))
 	}
-	manifest, err := json.Marshal(image)
+	manifest, err := json.Marshal([]manifestEntry{image})
 	if err != nil {
 		return err
 	}
-	manifest = fmt.Appendf(nil, "[%s]", manifest)
 	if err := archive.WriteHeader(&tar.Header{Name: "manifest.json", Mode: 0o644, Size: int64(len(manifest))}); err != nil {
 		return err
 	}

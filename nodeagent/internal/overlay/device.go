@@ -15,8 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var errPortTaken = fmt.Errorf("the overlay's UDP port %d is taken; stop its holder, which `ss -ulpn` names", port)
-
 // connect makes t's device exist on its bridge, with t's entries. A device's
 // name says whose it is, and its alias is its project.
 func (o *Overlay) connect(t tunnel) error {
@@ -44,15 +42,26 @@ func (o *Overlay) connect(t tunnel) error {
 	if device.Attrs().Flags&net.FlagUp != 0 {
 		return nil
 	}
-	switch err := netlink.LinkSetUp(device); {
-	case errors.Is(err, unix.EADDRINUSE):
-		return errPortTaken
-	case err != nil:
-		return fmt.Errorf("bring up %s: %w", t.device, err)
+	if err := bringUp(device); err != nil {
+		return err
 	}
 	o.log.Info("network joined the overlay", "project", t.project, "network", t.network, "device", t.device)
 	return nil
 }
+
+// bringUp is when a device takes the UDP port.
+func bringUp(device netlink.Link) error {
+	switch err := netlink.LinkSetUp(device); {
+	case errors.Is(err, unix.EADDRINUSE):
+		return fmt.Errorf("the overlay's UDP port %d is taken; stop its holder, which `ss -ulpn` names", port)
+	case err != nil:
+		return fmt.Errorf("bring up %s: %w", device.Attrs().Name, err)
+	}
+	return nil
+}
+
+// deviceName fills the 15 bytes that a device's name may have.
+func (o *Overlay) deviceName(vni uint32) string { return fmt.Sprintf("%s%06x", o.mark, vni) }
 
 func (o *Overlay) ensureDevice(t tunnel, mtu int) (netlink.Link, error) {
 	device, err := findDevice(t.device)

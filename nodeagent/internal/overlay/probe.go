@@ -15,7 +15,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -87,7 +86,7 @@ func (o *Overlay) open(p *Probe, peers []netip.Addr) (earlier *Probe, err error)
 	if err := o.load(); err != nil {
 		return nil, err
 	}
-	t := tunnel{project: probeProject, vni: probeVNI, device: fmt.Sprintf("%s%06x", o.mark, probeVNI)}
+	t := tunnel{project: probeProject, vni: probeVNI, device: o.deviceName(probeVNI)}
 	o.record(probeProject, share{devices: []string{t.device}, peers: peers})
 	if p.frames, err = o.tap(t); err != nil {
 		_ = o.apply(probeProject, nil) // It may fail for the same cause.
@@ -106,11 +105,8 @@ func (o *Overlay) tap(t tunnel) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch err := netlink.LinkSetUp(device); {
-	case errors.Is(err, unix.EADDRINUSE):
-		return nil, errPortTaken
-	case err != nil:
-		return nil, fmt.Errorf("bring up %s: %w", t.device, err)
+	if err := bringUp(device); err != nil {
+		return nil, err
 	}
 	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -138,20 +134,13 @@ func (p *Probe) Close() error {
 	return errors.Join(err, o.apply(probeProject, nil))
 }
 
-func (p *Probe) overhead() int {
-	if p.overlay.address.Is6() {
-		return ipv6.overhead
-	}
-	return ipv4.overhead
-}
-
 // packet returns the UDP payload of a probe: a VXLAN header, and a frame with the mark and the sender's address.
 func (p *Probe) packet(size int) []byte {
 	const validVNI = 0x08
 	sender := p.overlay.address.As16()
 	headers := slices.Concat([]byte{validVNI, 0, 0, 0}, binary.BigEndian.AppendUint32(nil, probeVNI<<8),
 		bytes.Repeat([]byte{0xff}, len(mac{})), []byte{2, 0, 0, 0, 0, 1}, be16(probeEtherType))
-	padding := size - p.overhead() - len(p.mark) - len(sender)
+	padding := size - p.overlay.family().overhead - len(p.mark) - len(sender)
 	return slices.Concat(headers, p.mark, sender[:], make([]byte, max(0, padding)))
 }
 
@@ -169,7 +158,7 @@ func (p *Probe) read() {
 		sender := netip.AddrFrom16([net.IPv6len]byte(rest)).Unmap()
 		p.mu.Lock()
 		if before, known := p.largest[sender]; known {
-			p.largest[sender] = max(before, n+p.overhead())
+			p.largest[sender] = max(before, n+p.overlay.family().overhead)
 		}
 		p.mu.Unlock()
 		select {

@@ -63,11 +63,15 @@ const (
 	tcpHeaders = 40
 )
 
-func (o *Overlay) ruleset(linkMTU int) ruleset {
-	f := ipv4
+func (o *Overlay) family() family {
 	if o.address.Is6() {
-		f = ipv6
+		return ipv6
 	}
+	return ipv4
+}
+
+func (o *Overlay) ruleset(linkMTU int) ruleset {
+	f := o.family()
 	inet := &nftables.Table{Name: o.mark, Family: nftables.TableFamilyINet}
 	bridge := &nftables.Table{Name: o.mark, Family: nftables.TableFamilyBridge}
 	members := &nftables.Set{Table: inet, Name: "members", KeyType: f.addressType}

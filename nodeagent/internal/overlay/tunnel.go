@@ -41,8 +41,7 @@ func (o *Overlay) tunnelOf(project string, network Network) (tunnel, error) {
 	t := tunnel{
 		project: project,
 		network: plan.GetNetwork().GetName(),
-		// This fills the 15 bytes that a device's name may have.
-		device:  fmt.Sprintf("%s%06x", o.mark, plan.GetVni()),
+		device:  o.deviceName(plan.GetVni()),
 		bridge:  network.Bridge,
 		vni:     int(plan.GetVni()),
 		gateway: gateway,

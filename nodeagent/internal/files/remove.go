@@ -1,0 +1,67 @@
+package files
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// Forget removes the copies of all but these containers. It never touches a lasting folder.
+func (s *Store) Forget(project string, keepContainers []string) error {
+	defer s.lock(project)()
+	entries, err := os.ReadDir(s.containersDir(project))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	keep := map[string]bool{}
+	for _, container := range keepContainers {
+		keep[element(container)] = true
+	}
+	for _, entry := range entries {
+		if !keep[entry.Name()] {
+			err = cmp.Or(err, discard(filepath.Join(s.containersDir(project), entry.Name())))
+		}
+	}
+	s.tidy(project)
+	return err
+}
+
+// Discard removes one container's copies.
+func (s *Store) Discard(project, container string) error {
+	defer s.lock(project)()
+	defer s.tidy(project)
+	return discard(filepath.Join(s.containersDir(project), element(container)))
+}
+
+// discard removes a folder. It is renamed first, so that a crash leaves no half of a copy in its place.
+func discard(dir string) error {
+	trash := filepath.Join(filepath.Dir(dir), ".trash")
+	if err := os.RemoveAll(trash); err != nil {
+		return err
+	}
+	if err := os.Rename(dir, trash); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.RemoveAll(trash)
+}
+
+// DeletePaths deletes all the project's lasting folders. No container may be using them.
+func (s *Store) DeletePaths(project string) error {
+	defer s.lock(project)()
+	for _, name := range []string{mirrorName, recordName, journalName} {
+		if err := os.RemoveAll(filepath.Join(s.projectDir(project), name)); err != nil {
+			return fmt.Errorf("deleting the lasting folders: %w", err)
+		}
+	}
+	s.tidy(project)
+	return nil
+}
+
+// tidy removes a project's own folders if they are empty.
+func (s *Store) tidy(project string) {
+	os.Remove(s.containersDir(project))
+	os.Remove(s.projectDir(project))
+}
