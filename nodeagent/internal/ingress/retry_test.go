@@ -141,6 +141,23 @@ func TestReadTimeoutCutsAStalledResponse(t *testing.T) {
 	want(t, receive(t, later(func() string { return r.get("http://a.test") })), "cut: first")
 }
 
+func TestTheLogHoldsNoRequest(t *testing.T) {
+	r := start(t)
+	cut := r.replica("a", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, "first")
+		w.(http.Flusher).Flush()
+		panic(http.ErrAbortHandler)
+	})
+	r.serve(route("a.test", cut))
+	want(t, r.get("http://a.test/?token=private"), "cut: first")
+	log, err := os.ReadFile(folder(r.config.Dir).path("log"))
+	must(t, err)
+	wantIn(t, string(log), "incomplete response", cut.Address)
+	if strings.Contains(string(log), "private") {
+		t.Errorf("the log has the query: %s", log)
+	}
+}
+
 func TestSendTimeout(t *testing.T) {
 	r := start(t)
 	deaf := r.replica("a", func(http.ResponseWriter, *http.Request) { <-t.Context().Done() })

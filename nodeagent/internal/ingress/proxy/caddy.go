@@ -6,14 +6,14 @@ import (
 	"crypto/x509"
 	_ "embed"
 	"errors"
-	"io"
 	"net"
 	"path/filepath"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/certmagic"
-	"gopkg.in/natefinch/lumberjack.v2"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 )
 
 // Grace is the longest that open requests delay a stop.
@@ -32,6 +32,7 @@ func Start(dir string, table *Table, plain, secure net.Listener) (stop func() er
 	caddy.RegisterModule(&certificates{table})
 	caddy.RegisterModule(&noIssuer{})
 	caddy.RegisterModule(&logFile{filepath.Join(dir, "log")})
+	caddy.RegisterModule(&logEncoder{zapcore.NewJSONEncoder(zap.NewProductionEncoderConfig())})
 	// Caddy's own listeners set SO_REUSEPORT, and so would share a port with
 	// another Caddy instead of finding it taken.
 	listeners := map[string]net.Listener{"http": plain, "https": secure}
@@ -80,17 +81,4 @@ func (*noIssuer) IssuerKey() string { return "tug" }
 
 func (*noIssuer) Issue(context.Context, *x509.CertificateRequest) (*certmagic.IssuedCertificate, error) {
 	return nil, errNoCertificate
-}
-
-// A logFile is rotated at 5 MB, and one old file is kept.
-type logFile struct{ path string }
-
-func (l *logFile) CaddyModule() caddy.ModuleInfo { return singleton("caddy.logging.writers.tug", l) }
-
-func (l *logFile) String() string { return l.path }
-
-func (l *logFile) WriterKey() string { return l.path }
-
-func (l *logFile) OpenWriter() (io.WriteCloser, error) {
-	return &lumberjack.Logger{Filename: l.path, MaxSize: 5, MaxBackups: 1}, nil
 }
