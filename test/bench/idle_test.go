@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	idleSettling = 10 * time.Second
+	idleSettling = 5 * time.Second
 	// idleWindow holds one of the agent's checks of every project.
 	idleWindow  = time.Minute
 	idleSamples = 6
@@ -41,9 +41,9 @@ type idleServer struct {
 }
 
 // BenchmarkIdle measures every tugd process of a server that has a small project
-// and no traffic. A second server, whose agent runs apart from its controller, has no target.
+// and no traffic: one whose agent is in its controller's process, and one where it is apart.
 func BenchmarkIdle(b *testing.B) {
-	servers := []idleServer{startIdleServer(b, "tugd controller --agent --ingress", false), startIdleServer(b, "With the agent apart", true)}
+	servers := []idleServer{startIdleServer(b, "Agent in the controller", false), startIdleServer(b, "Agent apart", true)}
 	time.Sleep(idleSettling)
 
 	start := time.Now()
@@ -64,9 +64,13 @@ func BenchmarkIdle(b *testing.B) {
 		cpu = append(cpu, &figures.Series{Name: s.name, Unit: "% of a core", Values: []float64{100 * share}})
 	}
 	figures.Print(b, "Idle: the most memory (PSS) in a minute", memory...)
-	figures.Within(b, memory[0], idleMegabytes)
+	for _, s := range memory {
+		figures.Within(b, s, idleMegabytes)
+	}
 	figures.Print(b, "Idle: CPU time in that minute", cpu...)
-	figures.Within(b, cpu[0], idlePercent)
+	for _, s := range cpu {
+		figures.Within(b, s, idlePercent)
+	}
 }
 
 func startIdleServer(t testing.TB, name string, agentApart bool) idleServer {

@@ -15,8 +15,8 @@ import (
 
 const (
 	// Many short rounds spread a slow spell of the machine over all the proxies.
-	loadRounds      = 5
-	loadTime        = 2 * time.Second
+	loadRounds      = 7
+	loadTime        = time.Second
 	loadConnections = 64
 	// ingressTarget is the least share of plain Caddy's GETs.
 	ingressTarget = 0.9
@@ -76,7 +76,7 @@ func compareProxies(b *testing.B, c *cluster.Cluster, title string, l load) {
 		url := fmt.Sprintf("http://%s:%d/", server.Address, p.port)
 		// The first load that passes also fills the proxy's pools of connections.
 		c.Eventually(p.name+" to serve", func() error {
-			_, err := l.send(b, client, url, time.Second)
+			_, err := l.send(b, client, url)
 			return err
 		})
 		urls, rates = append(urls, url), append(rates, &figures.Series{Name: p.name, Unit: "requests/s"})
@@ -84,7 +84,7 @@ func compareProxies(b *testing.B, c *cluster.Cluster, title string, l load) {
 	for round := range loadRounds {
 		for turn := range proxies {
 			i := (round + turn) % len(proxies)
-			rate, err := l.send(b, client, urls[i], loadTime)
+			rate, err := l.send(b, client, urls[i])
 			if err != nil {
 				b.Fatalf("%s: %v", proxies[i].name, err)
 			}
@@ -126,9 +126,9 @@ func deployRoutes(t testing.TB, c *cluster.Cluster, names []string) (replicas []
 }
 
 // send returns the answers a second. It fails unless each was a 200 from the app.
-func (l load) send(t testing.TB, from *cluster.Node, url string, lasting time.Duration) (float64, error) {
+func (l load) send(t testing.TB, from *cluster.Node, url string) (float64, error) {
 	args := append([]string{
-		"--threads", "1", "--connections", strconv.Itoa(loadConnections), "--duration", lasting.String(),
+		"--threads", "1", "--connections", strconv.Itoa(loadConnections), "--duration", loadTime.String(),
 		"--script", "testdata/wrk.lua", url, "--", l.method, strconv.Itoa(l.bodyLength),
 	}, l.hosts...)
 	output, err := from.Command(t.Context(), installed(t, "wrk"), args...).CombinedOutput()
