@@ -1,7 +1,6 @@
 package project
 
 import (
-	"net/netip"
 	"slices"
 	"time"
 
@@ -204,7 +203,7 @@ func holdsWhatItNeeds(o *observed, key model.Key, plan *tugv1.ContainerPlan) boo
 		}
 	}
 	for _, held := range slices.Concat(old.Ports, old.Claims) {
-		if slices.ContainsFunc(plan.GetPorts(), func(p *tugv1.Port) bool { return portsClash(p, held) }) {
+		if slices.ContainsFunc(plan.GetPorts(), func(p *tugv1.Port) bool { return model.PortsClash(p, held) }) {
 			return true
 		}
 	}
@@ -212,17 +211,6 @@ func holdsWhatItNeeds(o *observed, key model.Key, plan *tugv1.ContainerPlan) boo
 		return model.HoldsData(m) && slices.Contains(old.Volumes, m.GetSource())
 	})
 	return sharesVolume && !o.anyContainer(func(k model.Key, c *container) bool { return k.Service == key.Service && c.plan != nil })
-}
-
-func portsClash(a, b *tugv1.Port) bool {
-	everywhere := func(p *tugv1.Port) bool {
-		ip, err := netip.ParseAddr(p.GetHostIp())
-		return err != nil || ip.IsUnspecified()
-	}
-	last := func(p *tugv1.Port) uint32 { return max(p.GetPublished(), p.GetPublishedEnd()) }
-	return a.GetProtocol() == b.GetProtocol() &&
-		a.GetPublished() <= last(b) && b.GetPublished() <= last(a) &&
-		(a.GetHostIp() == b.GetHostIp() || everywhere(a) || everywhere(b))
 }
 
 func sameSlot(a, b model.Key) bool { return a.Service == b.Service && a.Slot == b.Slot }
