@@ -24,7 +24,7 @@ VERSION ?= $(shell git describe --tags --exact-match --match 'v[0-9]*' 2>/dev/nu
 	TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=v0.0.0-%cd-%h 2>/dev/null)
 STAMP = -X github.com/tugctl/tug/internal/version.stamped=$(VERSION)
 
-.PHONY: build install dist docs test simulate generate lint lint-go lint-proto lint-darwin lint-windows demo demo-stop bench-failover chaos saturation install-trial
+.PHONY: build install dist docs test simulate generate lint lint-go lint-proto lint-darwin lint-windows demo demo-stop bench chaos saturation install-trial
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/ $(PROGRAMS:%=./cmd/%)
@@ -63,8 +63,14 @@ simulate:
 # The targets that follow need root, and fail rather than skip without it.
 ON_HOSTS := TUG_TEST_REQUIRE_DOCKER=1 go test -count 1
 
-bench-failover:
-	$(ON_HOSTS) ./test/bench -run '^$$' -bench Failover -benchtime 1x
+# BENCH=Rolling runs only the benchmarks that match. A missed target fails, after all have run.
+BENCH := .
+MEASURE = $(ON_HOSTS) -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 30m
+bench: $(TOOLS)/docker-compose-optimised
+	@status=0; \
+	$(MEASURE) ./test/bench -compose "$(CURDIR)/$<" || status=1; \
+	$(MEASURE) ./test/scale || status=1; \
+	exit $$status
 
 # SEED=0 draws one. Every wait has its own limit. The daemons' logs stay under bin/_artifacts.
 SEED ?= 0
@@ -121,6 +127,7 @@ $(TOOLS)/%: tools/go.mod tools/go.sum
 	@touch $@
 
 # In a module of its own, Docker Compose gets the dependencies that it was released with.
-$(TOOLS)/docker-compose: tools/compose/go.mod tools/compose/go.sum
+$(TOOLS)/docker-compose-optimised: TOOL_GCFLAGS := -dwarf=false
+$(TOOLS)/docker-compose $(TOOLS)/docker-compose-optimised: tools/compose/go.mod tools/compose/go.sum
 	$(BUILD_TOOL) github.com/docker/compose/v5/cmd
 	@touch $@

@@ -19,10 +19,14 @@ func must(t testing.TB, err error) {
 	}
 }
 
-// running lists the running containers that have a label, given as KEY=VALUE.
-func running(t testing.TB, n *cluster.Node, label string) []container.Summary {
+// running lists the running containers that have the labels, each given as KEY=VALUE.
+func running(t testing.TB, n *cluster.Node, labels ...string) []container.Summary {
 	t.Helper()
-	list, err := n.Docker.ContainerList(t.Context(), container.ListOptions{Filters: filters.NewArgs(filters.Arg("label", label))})
+	filter := filters.NewArgs()
+	for _, label := range labels {
+		filter.Add("label", label)
+	}
+	list, err := n.Docker.ContainerList(t.Context(), container.ListOptions{Filters: filter})
 	must(t, err)
 	return list
 }

@@ -48,8 +48,8 @@ func BenchmarkFailover(b *testing.B) {
 	c.Controller.Stop()
 
 	s := startSwarm(b, c)
-	s.createService("web", failoverReplicas)
-	rival := figures.Times(s.name, cutOff(b, c, swarmServiceLabel+"=web", s.awaitNodes)...)
+	s.create(s.service("web", failoverReplicas))
+	rival := figures.Times(s.name(), cutOff(b, c, swarmServiceLabel+"=web", s.awaitNodes)...)
 
 	figures.Print(b, "From cutting off a node until its replica runs elsewhere", tug, rival)
 	figures.AtMost(b, tug, rival, 0.5)

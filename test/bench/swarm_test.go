@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/network"
 	"github.com/docker/docker/api/types/swarm"
 
 	"github.com/tugctl/tug/test/internal/cluster"
@@ -17,9 +20,11 @@ type swarmCluster struct {
 	t       testing.TB
 	c       *cluster.Cluster
 	manager *cluster.Node
-	// name includes the version.
-	name string
+	version string
+	imageID string
 }
+
+func (s *swarmCluster) name() string { return "Swarm " + s.version }
 
 // startSwarm makes the first host the manager, as it is Tug's controller, and the rest workers.
 func startSwarm(t testing.TB, c *cluster.Cluster) *swarmCluster {
@@ -37,7 +42,9 @@ func startSwarm(t testing.TB, c *cluster.Cluster) *swarmCluster {
 	}
 	version, err := s.manager.Docker.ServerVersion(t.Context())
 	must(t, err)
-	s.name = "Swarm " + version.Version
+	image, err := s.manager.Docker.ImageInspect(t.Context(), cluster.Image)
+	must(t, err)
+	s.version, s.imageID = version.Version, image.ID
 	s.awaitNodes()
 	return s
 }
@@ -63,17 +70,54 @@ func (s *swarmCluster) awaitNodes() {
 	})
 }
 
-// createService starts replicas of the test app, and does not wait. It names the image by ID,
-// or Swarm would wait for a pull, and asks for no virtual IP, which would need IPVS.
-func (s *swarmCluster) createService(name string, replicas uint64) {
-	s.t.Helper()
-	image, err := s.manager.Docker.ImageInspect(s.t.Context(), cluster.Image)
-	must(s.t, err)
-	_, err = s.manager.Docker.ServiceCreate(s.t.Context(), swarm.ServiceSpec{
+// service is replicas of the test app. It names the image by ID, or Swarm
+// would wait for a pull, and asks for no virtual IP, which would need IPVS.
+func (s *swarmCluster) service(name string, replicas uint64) swarm.ServiceSpec {
+	return swarm.ServiceSpec{
 		Annotations:  swarm.Annotations{Name: name},
-		TaskTemplate: swarm.TaskSpec{ContainerSpec: &swarm.ContainerSpec{Image: image.ID}},
+		TaskTemplate: swarm.TaskSpec{ContainerSpec: &swarm.ContainerSpec{Image: s.imageID}},
 		Mode:         swarm.ServiceMode{Replicated: &swarm.ReplicatedService{Replicas: &replicas}},
 		EndpointSpec: &swarm.EndpointSpec{Mode: swarm.ResolutionModeDNSRR},
-	}, swarm.ServiceCreateOptions{})
+	}
+}
+
+// create does not wait for the containers, and nor does update.
+func (s *swarmCluster) create(spec swarm.ServiceSpec) {
+	s.t.Helper()
+	_, err := s.manager.Docker.ServiceCreate(s.t.Context(), spec, swarm.ServiceCreateOptions{})
 	must(s.t, err)
+}
+
+func (s *swarmCluster) update(spec swarm.ServiceSpec) {
+	s.t.Helper()
+	service, _, err := s.manager.Docker.ServiceInspectWithRaw(s.t.Context(), spec.Name, swarm.ServiceInspectOptions{})
+	must(s.t, err)
+	_, err = s.manager.Docker.ServiceUpdate(s.t.Context(), service.ID, service.Version, spec, swarm.ServiceUpdateOptions{})
+	must(s.t, err)
+}
+
+// createNetwork makes an overlay, as a stack has by default.
+func (s *swarmCluster) createNetwork(name string) {
+	s.t.Helper()
+	_, err := s.manager.Docker.NetworkCreate(s.t.Context(), name, network.CreateOptions{Driver: "overlay"})
+	must(s.t, err)
+}
+
+// removeNetwork follows the removal of the services, and waits until no host has a trace of either.
+func (s *swarmCluster) removeNetwork(name string) {
+	s.t.Helper()
+	ctx := s.t.Context()
+	s.c.Eventually("Swarm to let go of a network", func() error { return s.manager.Docker.NetworkRemove(ctx, name) })
+	for _, n := range s.c.Nodes {
+		s.c.Eventually("Swarm to clear "+n.Name, func() error {
+			containers, err := n.Docker.ContainerList(ctx, container.ListOptions{All: true})
+			must(s.t, err)
+			networks, err := n.Docker.NetworkList(ctx, network.ListOptions{Filters: filters.NewArgs(filters.Arg("name", name))})
+			must(s.t, err)
+			if len(containers)+len(networks) > 0 {
+				return fmt.Errorf("it has %d containers and %d networks", len(containers), len(networks))
+			}
+			return nil
+		})
+	}
 }
