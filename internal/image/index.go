@@ -1,25 +1,26 @@
 package image
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
-	"net/http"
-	"net/url"
-	"path"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/opencontainers/go-digest"
 	"github.com/opencontainers/image-spec/specs-go"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-const (
-	dockerManifest = "application/vnd.docker.distribution.manifest.v2+json"
-	dockerIndex    = "application/vnd.docker.distribution.manifest.list.v2+json"
-)
+// manifestList is an index of manifests that their registry has already.
+type manifestList struct{ content ocispec.Index }
+
+func (i manifestList) RawManifest() ([]byte, error) { return json.Marshal(i.content) }
+func (i manifestList) MediaType() (types.MediaType, error) {
+	return types.MediaType(i.content.MediaType), nil
+}
 
 // index puts an index of pushed manifests at the target. Docker's API cannot
 // make one, so this alone goes to the registry from the user's machine.
@@ -32,40 +33,23 @@ func (p push) index(ctx context.Context, manifests []ocispec.Descriptor) (digest
 	if p.login != nil {
 		login = authn.FromConfig(authn.AuthConfig{Username: p.login.Username, Password: p.login.Password, IdentityToken: p.login.IdentityToken})
 	}
-	registry, err := transport.NewWithContext(ctx, tag.Registry, login, http.DefaultTransport, []string{tag.Scope(transport.PushScope)})
-	if err != nil {
-		return "", err
-	}
-	// call returns the media type of the answer.
-	call := func(method, manifest string, header http.Header, body []byte) (string, error) {
-		at := url.URL{Scheme: tag.Scheme(), Host: tag.RegistryStr(), Path: path.Join("/v2", tag.RepositoryStr(), "manifests", manifest)}
-		request, err := http.NewRequestWithContext(ctx, method, at.String(), bytes.NewReader(body))
-		if err != nil {
-			return "", err
-		}
-		request.Header = header
-		answer, err := (&http.Client{Transport: registry, Timeout: patience}).Do(request)
-		if err != nil {
-			return "", err
-		}
-		defer answer.Body.Close()
-		return answer.Header.Get("Content-Type"), transport.CheckError(answer, http.StatusOK, http.StatusCreated, http.StatusAccepted)
-	}
+	ctx, cancel := context.WithTimeout(ctx, patience*time.Duration(1+len(manifests)))
+	defer cancel()
+	options := []remote.Option{remote.WithContext(ctx), remote.WithAuth(login)}
 
-	index := ocispec.Index{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: dockerIndex, Manifests: manifests}
+	list := manifestList{ocispec.Index{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: string(types.DockerManifestList), Manifests: manifests}}
 	for i, manifest := range manifests {
-		accept := http.Header{"Accept": {dockerManifest, ocispec.MediaTypeImageManifest}}
-		if manifests[i].MediaType, err = call(http.MethodHead, manifest.Digest.String(), accept, nil); err != nil {
+		found, err := remote.Head(tag.Digest(manifest.Digest.String()), options...)
+		if err != nil {
 			return "", err
 		}
-		if manifests[i].MediaType != dockerManifest {
-			index.MediaType = ocispec.MediaTypeImageIndex
+		if manifests[i].MediaType = string(found.MediaType); found.MediaType != types.DockerManifestSchema2 {
+			list.content.MediaType = ocispec.MediaTypeImageIndex
 		}
 	}
-	body, err := json.Marshal(index)
+	body, err := list.RawManifest()
 	if err != nil {
 		return "", err
 	}
-	_, err = call(http.MethodPut, tag.TagStr(), http.Header{"Content-Type": {index.MediaType}}, body)
-	return digest.FromBytes(body), err
+	return digest.FromBytes(body), remote.Put(tag, list, options...)
 }

@@ -1,14 +1,13 @@
 package image
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-)
 
-var architectures = map[string]string{"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64", "i386": "386"}
+	"github.com/tugctl/tug/internal/model"
+)
 
 // parsePlatform reads [OS/]ARCHITECTURE[/VARIANT].
 func parsePlatform(text string) ocispec.Platform {
@@ -17,12 +16,12 @@ func parsePlatform(text string) ocispec.Platform {
 		text = "linux/" + text
 	}
 	parts := append(strings.Split(text, "/"), "")
-	return ocispec.Platform{OS: parts[0], Architecture: cmp.Or(architectures[parts[1]], parts[1]), Variant: parts[2]}
+	return ocispec.Platform{OS: parts[0], Architecture: model.Architecture(parts[1]), Variant: parts[2]}
 }
 
 // platformName leaves out the variant, as a Delivery does.
 func platformName(p ocispec.Platform) string {
-	return p.OS + "/" + cmp.Or(architectures[p.Architecture], p.Architecture)
+	return p.OS + "/" + model.Architecture(p.Architecture)
 }
 
 func checkPlatform(what string, have, want ocispec.Platform, mend string) error {
