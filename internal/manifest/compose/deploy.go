@@ -3,8 +3,6 @@ package compose
 import (
 	"cmp"
 	"math"
-	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/compose-spec/compose-go/v2/types"
@@ -33,7 +31,7 @@ func (c *converter) deploy(p place, s *types.ServiceConfig, service *tugv1.Servi
 		p.at("mode").failf("%q is not a mode; use replicated or global", d.Mode)
 	}
 	service.Placement.MaxPerNode = uint32(min(d.Placement.MaxReplicas, math.MaxUint32))
-	constrain(p.at("placement.constraints"), d.Placement.Constraints, service)
+	constrain(p.at("placement.constraints"), d.Placement.Constraints, service.Placement)
 	service.Placement = unlessEmpty(service.Placement)
 
 	if d.RestartPolicy != nil {
@@ -54,89 +52,6 @@ func setReplicas(p place, count *int, otherKey string, placement *tugv1.Placemen
 		p.failf("differs from %s; remove one", otherKey)
 	default:
 		placement.Replicas = new(uint32(clamp32(*count)))
-	}
-}
-
-var (
-	constraintForm = regexp.MustCompile(`^\s*([^\s=!]+)\s*(==|!=)\s*(\S.*?)\s*$`)
-	labelAttribute = regexp.MustCompile(`^(?i:node|engine)\.(?i:labels)\.(.+)$`)
-	// architectures are those of nodes, by Swarm's names and by Go's.
-	architectures     = map[string]string{"x86_64": "amd64", "amd64": "amd64", "aarch64": "arm64", "arm64": "arm64"}
-	otherArchitecture = map[string]string{"amd64": "arm64", "arm64": "amd64"}
-)
-
-func constrain(p place, constraints []string, service *tugv1.Service) {
-	var nodes, labels []string
-	rule := service.Placement
-	for _, constraint := range constraints {
-		match := constraintForm.FindStringSubmatch(constraint)
-		if match == nil {
-			p.failf("%q is not a constraint; write ATTRIBUTE == VALUE, or ATTRIBUTE != VALUE", constraint)
-			continue
-		}
-		attribute, equal, value := strings.ToLower(match[1]), match[2] == "==", strings.ToLower(match[3])
-		label := labelAttribute.FindStringSubmatch(match[1])
-		switch {
-		case label != nil && equal:
-			labels = append(labels, label[1]+"="+match[3])
-		case label != nil:
-			rule.ExcludedLabels = append(rule.ExcludedLabels, label[1]+"="+match[3])
-		case attribute == "node.hostname" && equal:
-			nodes = append(nodes, value)
-		case attribute == "node.hostname":
-			rule.ExcludedNodes = append(rule.ExcludedNodes, value)
-		case attribute == "node.role":
-			p.noticef("node.role is ignored; nodes have no roles, so use a label")
-		case attribute == "node.platform.os":
-			if equal != (value == "linux") {
-				p.failf("%q matches no node, since nodes run Linux; remove it", constraint)
-			}
-		case attribute == "node.platform.arch":
-			constrainArchitecture(p, equal, value, service.Container)
-		default:
-			p.failf("%q: nodes have no such attribute; use node.hostname, node.labels.NAME or node.platform", constraint)
-		}
-	}
-	rule.ExcludedNodes, rule.ExcludedLabels = sortedSet(rule.ExcludedNodes), sortedSet(rule.ExcludedLabels)
-
-	if nodes = sortedSet(nodes); len(nodes) > 1 {
-		p.failf("no node is both %s and %s; list them under x-tug.placement.nodes to allow either", nodes[0], nodes[1])
-		return
-	}
-	// Swarm runs one replica wherever it may, where x-tug's labels mean one on each node.
-	if len(labels) > 0 && len(rule.Labels)+len(rule.Nodes) == 0 && rule.Replicas == nil && !rule.Global {
-		rule.Replicas = new(uint32(1))
-	}
-	rule.Labels = agreedSet(p, sortedSet(labels), "x-tug.placement.labels", rule.Labels)
-	if rule.Replicas == nil || *rule.Replicas > 0 {
-		rule.Nodes = agreedSet(p, nodes, "x-tug.placement.nodes", rule.Nodes)
-	}
-}
-
-func agreedSet(p place, own []string, otherKey string, other []string) []string {
-	if len(other) == 0 {
-		return own
-	}
-	if len(own) > 0 && !slices.Equal(own, other) {
-		p.failf("differs from %s; remove one", otherKey)
-	}
-	return other
-}
-
-// constrainArchitecture says it through the container's platform.
-func constrainArchitecture(p place, equal bool, name string, spec *tugv1.ContainerSpec) {
-	architecture := architectures[name]
-	if !equal {
-		architecture = otherArchitecture[architecture]
-	}
-	switch platform := "linux/" + architecture; {
-	case architecture == "" && equal:
-		p.failf("no node is %s; use x86_64 or aarch64", name)
-	case architecture == "":
-	case spec.Platform == "":
-		spec.Platform = platform
-	case !strings.HasPrefix(spec.Platform+"/", platform+"/"):
-		p.failf("node.platform.arch differs from the platform %s; remove one", spec.Platform)
 	}
 }
 

@@ -29,7 +29,9 @@ func TestDeployAndModes(t *testing.T) {
 		{`scale: 0, ` + constraints(`node.hostname==a`), `placement{replicas:0}`, ``},
 		{constraints(`node.labels.Zone == A, node.labels.b != c`), `placement{labels:"Zone=A" excluded_labels:"b=c" replicas:1}`, ``},
 		{constraints(`node.role == manager, node.platform.os == linux`), ``, "web: deploy.placement.constraints: node.role is ignored"},
-		{constraints(`node.platform.arch != x86_64`), `container{platform:"linux/arm64"}`, ``},
+		{constraints(`node.platform.arch != x86_64`), `placement{architectures:"arm64"}`, ``},
+		{constraints(`node.platform.arch == x86_64, node.platform.arch != s390x`), `placement{architectures:"amd64"}`, ``},
+		{`platform: linux`, ``, ``},
 		{`restart: always, deploy: {restart_policy: {condition: none}}`, `container{restart:RESTART_POLICY_NO}`, "web: deploy.restart_policy: it differs"},
 		{`deploy: {restart_policy: {max_attempts: 3}}`, `container{restart:RESTART_POLICY_ALWAYS}`, "web: deploy.restart_policy.max_attempts: ignored"},
 		{`cpus: 0.1, deploy: {resources: {limits: {cpus: "0.1"}}}`, `container{resources{nano_cpus:100000000}}`, ``},
@@ -97,6 +99,7 @@ networks:
 		`deploy: {placement: {constraints: [node.hostname==a]}}, x-tug: {placement: {nodes: b}}`: constraints + "differs",
 		`deploy: {placement: {constraints: [node.hostname==a, node.hostname==b]}}`:               constraints + "no node is both",
 		`deploy: {placement: {constraints: [node.platform.os==windows]}}`:                        constraints + `"node.platform.os==windows" matches no node`,
+		`deploy: {placement: {constraints: [node.platform.arch==s390x]}}`:                        constraints + `"node.platform.arch==s390x" leaves no node`,
 		`deploy: {placement: {constraints: [node.id==a]}}`:                                       constraints + `"node.id==a": nodes have no such`,
 		`deploy: {placement: {constraints: [ssd]}}`:                                              constraints + `"ssd" is not a constraint`,
 

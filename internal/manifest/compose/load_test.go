@@ -200,6 +200,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	equal(t, want.Project.Services[0].Container.Environment, map[string]string{"FIRST": "日本", "KEY": "one\ntwo"})
 	for name, save := range map[string]func(string) string{
 		"CRLF":             crlf,
+		"CR":               func(s string) string { return strings.ReplaceAll(s, "\n", "\r") },
 		"byte-order mark":  func(s string) string { return "\ufeff" + s },
 		"UTF-16LE":         utf16(unicode.LittleEndian),
 		"UTF-16BE":         utf16(unicode.BigEndian),

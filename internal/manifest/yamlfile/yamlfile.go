@@ -43,13 +43,15 @@ func ReadFile(path string) (text []byte, err error) {
 	return text, err
 }
 
-// Read returns UTF-8 with LF line ends, from that or from what Windows saves.
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+// Read returns UTF-8 with LF line ends, from that or from what other systems save.
 func Read(r io.Reader) ([]byte, error) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), MaxSize+1))
 	if len(text) > MaxSize {
 		return nil, fmt.Errorf("larger than the limit of %d MiB; split it, or check that it is the right file", MaxSize>>20)
 	}
-	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), err
+	return []byte(lineEnds.Replace(string(text))), err
 }
 
 // Parse checks a file's syntax and size without expanding anything. It returns the
