@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/compose-spec/compose-go/v2/loader"
@@ -44,6 +45,8 @@ type Source struct {
 	opts   compose.Options
 	// paths are the SDL or ICL files, as keys of opts.Texts.
 	paths []string
+	// passedOver are the files that have one of the usual names, but are in neither language.
+	passedOver []string
 }
 
 // Inputs are what a load takes from the cluster and the command line.
@@ -72,8 +75,15 @@ func Open(opts compose.Options, format Format) (*Source, error) {
 	}
 	if len(opts.Files) == 0 && (said || format == "" && !compose.ChosenHere(opts)) {
 		for _, name := range usualNames {
-			if err := s.add(filepath.Join(opts.Dir, name), false); errors.Is(err, os.ErrPermission) {
+			path := filepath.Join(opts.Dir, name)
+			if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+				continue
+			}
+			// To pass over an unreadable file could be to deploy the Compose project of a folder above.
+			if err := s.add(path, false); err != nil {
 				return nil, err
+			} else if !slices.Contains(s.paths, path) {
+				s.passedOver = append(s.passedOver, path)
 			}
 		}
 	}
@@ -105,7 +115,18 @@ func (s *Source) add(path string, said bool) error {
 }
 
 func (s *Source) noFile() error {
-	return fmt.Errorf("%w, nor an SDL or ICL file in %s; add a deploy.yaml, or name a file with -f", compose.ErrNoFile, validate.Line(s.opts.Dir))
+	return s.explain(fmt.Errorf("%w, nor an SDL or ICL file in %s; add a deploy.yaml, or name a file with -f", compose.ErrNoFile, validate.Line(s.opts.Dir)))
+}
+
+// explain adds to compose.ErrNoFile why each file of a usual name did not count.
+func (s *Source) explain(err error) error {
+	if errors.Is(err, compose.ErrNoFile) {
+		for _, path := range s.passedOver {
+			_, why := sdl.Parse(path, s.opts.Texts[path], sdl.SDL)
+			err = errors.Join(err, why)
+		}
+	}
+	return err
 }
 
 // ProjectName returns the name that Load would give the project. Its error is
@@ -113,7 +134,8 @@ func (s *Source) noFile() error {
 func (s *Source) ProjectName(ctx context.Context) (string, error) {
 	switch {
 	case s.Format == Compose || s.opts.ProjectName != "":
-		return compose.ProjectName(ctx, s.opts)
+		name, err := compose.ProjectName(ctx, s.opts)
+		return name, s.explain(err)
 	case len(s.paths) == 0:
 		return "", s.noFile()
 	}
@@ -157,7 +179,8 @@ func (s *Source) Load(ctx context.Context, inputs Inputs) (*compose.Result, erro
 			// To the loader, nil means that the cluster was not asked.
 			opts.PathKinds, opts.Secrets = inputs.Cluster.Paths, append([]string{}, inputs.Cluster.Secrets...)
 		}
-		return compose.Load(ctx, opts)
+		result, err := compose.Load(ctx, opts)
+		return result, s.explain(err)
 	}
 	file, err := s.File()
 	if err != nil {

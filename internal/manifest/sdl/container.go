@@ -3,6 +3,7 @@ package sdl
 import (
 	"math"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -19,11 +20,10 @@ const (
 	minMemory     = 6 << 20
 )
 
-var (
-	architectures = map[string]string{"x86_64": "amd64", "x86-64": "amd64", "x64": "amd64", "aarch64": "arm64"}
-	// selectors are the placement attributes that choose among a marketplace's sellers.
-	selectors = []string{"desired_provider", "provider_exclude", "desired_fizz", "fizz_exclude", "bandwidth"}
-)
+var usualVariable = regexp.MustCompile(`^[\w.-]+$`)
+
+// selectors are the placement attributes that choose among a marketplace's sellers.
+var selectors = []string{"desired_provider", "provider_exclude", "desired_fizz", "fizz_exclude", "bandwidth"}
 
 func (c *converter) container(in *instance) *tugv1.ContainerSpec {
 	s, reserved := in.service, in.compute.reservation()
@@ -40,11 +40,16 @@ func (c *converter) container(in *instance) *tugv1.ContainerSpec {
 		c.failf(s.image, "%q is not an image reference; write [REGISTRY/]NAME[:TAG][@DIGEST], with NAME in lower case", spec.Image)
 	}
 	for _, item := range s.env.items() {
-		if name, text, _ := strings.Cut(item.text(), "="); name == "" {
+		name, text, _ := strings.Cut(item.text(), "=")
+		if name == "" {
 			c.noticef(item, "a variable has no name, so it is ignored")
-		} else {
-			spec.Environment[name] = c.expand(item, text, spec.Environment)
+			continue
 		}
+		// Without "=" the name may be a password, so it is not quoted.
+		if !usualVariable.MatchString(name) {
+			c.noticef(item, `the name has a space, a quote or the like, and is set as written; write NAME=VALUE, with nothing around the "="`)
+		}
+		spec.Environment[name] = c.expand(item, text, spec.Environment)
 	}
 	spec.Entrypoint, spec.Command = c.arguments(s.command, spec.Environment), c.arguments(s.args, spec.Environment)
 	c.mount(spec, in)
@@ -111,6 +116,7 @@ func (c *converter) mount(spec *tugv1.ContainerSpec, in *instance) {
 	for _, m := range in.service.mounts {
 		switch v, target := volumes[m.volume], path.Clean(m.path); {
 		case v.name == "":
+			c.noticef(m.at, `the volume is not persistent, so nothing is mounted, and %s is lost with each container; to keep it, give the volume "attributes: {persistent: true}"`, target)
 		case target == "/":
 			c.failf(m.at, `nothing can be mounted on "/"; choose a folder below it`)
 		case v.persistent:
@@ -137,12 +143,9 @@ func (p *compute) reservation() *tugv1.Reservation {
 		Gpus:       p.gpus,
 	}
 	for _, kind := range p.gpuKinds {
-		wanted := &tugv1.GpuKind{Vendor: kind.vendor, Interface: kind.bus}
+		wanted := &tugv1.GpuKind{Vendor: kind.vendor, Interface: kind.bus, Memory: uint64(kind.memory)}
 		if kind.model != "*" {
 			wanted.Model = strings.ToLower(strings.Join(strings.Fields(kind.model), ""))
-		}
-		if kind.ram.set() {
-			wanted.Memory = uint64(parseSize(kind.ram))
 		}
 		r.GpuKinds = append(r.GpuKinds, wanted)
 	}
@@ -177,6 +180,9 @@ func (c *converter) placement(in *instance) *tugv1.Placement {
 func (c *converter) labels(key string, attribute value) (labels []string) {
 	for _, item := range attribute.oneOrMore() {
 		for text := range strings.SplitSeq(item.text(), ";") {
+			if !c.spend(attribute, len(key)+1+len(text)) {
+				return nil
+			}
 			if text = strings.TrimSpace(text); validate.Label(key+"="+text) == nil {
 				labels = append(labels, key+"="+text)
 			} else if text != "" {
@@ -189,15 +195,9 @@ func (c *converter) labels(key string, attribute value) (labels []string) {
 
 // architectures reads a name, a list of them, or ICL's mapping from names to CPU models.
 func (c *converter) architectures(arch value) (names []string) {
-	add := func(name string) {
-		if name = strings.ToLower(strings.TrimSpace(name)); architectures[name] != "" {
-			name = architectures[name]
-		}
-		names = append(names, name)
-	}
 	if arch.is(yaml.MappingNode) {
 		for _, entry := range arch.entries() {
-			if add(entry.key); entry.set() {
+			if names = append(names, model.Architecture(entry.key)); entry.set() {
 				c.ignored["CPU models"] = true
 			}
 		}
@@ -205,7 +205,7 @@ func (c *converter) architectures(arch value) (names []string) {
 	}
 	for _, item := range arch.oneOrMore() {
 		item.report = c.report
-		add(item.text())
+		names = append(names, model.Architecture(item.text()))
 	}
 	return names
 }

@@ -52,11 +52,11 @@ func (c *converter) expose(service *tugv1.Service, s *service) {
 			c.noticef(e.keys.get("accept"), "ignored, since only a global TCP port exposed as 80 goes through the ingress")
 		}
 		if e.port != 0 && (internal || ingress) {
-			o.forward(&tugv1.Forward{Port: e.dialled(), Target: e.port, Protocol: e.protocol, Optional: !internal})
+			c.forward(o, e, &tugv1.Forward{Port: e.dialled(), Target: e.port, Protocol: e.protocol, Optional: !internal})
 		}
 		if internal && e.inner != e.outer && c.spend(e.keys.value, int(e.inner.last-e.inner.first+1)*forwardSize) {
 			for i := range e.inner.last - e.inner.first + 1 {
-				o.forward(&tugv1.Forward{Port: e.outer.first + i, Target: e.inner.first + i, Protocol: e.protocol})
+				c.forward(o, e, &tugv1.Forward{Port: e.outer.first + i, Target: e.inner.first + i, Protocol: e.protocol})
 			}
 		}
 	}
@@ -71,10 +71,12 @@ func (c *converter) expose(service *tugv1.Service, s *service) {
 }
 
 // forward keeps the first for each port, unless a later one is needed and that one is not.
-func (o openings) forward(f *tugv1.Forward) {
+func (c *converter) forward(o openings, e *expose, f *tugv1.Forward) {
 	key := fmt.Sprintf("%s %05d", f.Protocol, f.Port)
 	if first := o.forwards[key]; first == nil || first.Optional && !f.Optional {
 		o.forwards[key] = f
+	} else if !f.Optional && f.Target == e.port && f.Target != first.Target {
+		c.noticef(e.keys.value, `%d/%s already leads to port %d, so neighbours do not reach %d by it; change one "as"`, f.Port, f.Protocol, first.Target, f.Target)
 	}
 }
 
@@ -151,18 +153,15 @@ func (c *converter) httpOptions(h httpOptions) *tugv1.HttpOptions {
 		return durationpb.New(time.Duration((milliseconds+999)/1000) * time.Second)
 	}
 	options := &tugv1.HttpOptions{
-		MaxBodySize: h.maxBodySize, ReadTimeout: seconds(h.readTimeout), SendTimeout: seconds(h.sendTimeout),
-		NextTries: uint32(h.nextTries), NextTimeout: seconds(h.nextTimeout),
+		MaxBodySize: h.MaxBodySize, ReadTimeout: seconds(h.ReadTimeout), SendTimeout: seconds(h.SendTimeout),
+		NextTries: uint32(h.NextTries), NextTimeout: seconds(h.NextTimeout),
 	}
-	for _, item := range h.nextCases {
-		if name := item.text(); !slices.Contains(nextCases, name) && (name != "off" || len(h.nextCases) > 1) {
+	for _, item := range h.NextCases {
+		if name := item.text(); !slices.Contains(nextCases, name) && (name != "off" || len(h.NextCases) > 1) {
 			c.failf(item, "%q is not a case here; use some of %s, or off alone", name, strings.Join(nextCases, ", "))
 		} else if !slices.Contains(options.NextCases, name) {
 			options.NextCases = append(options.NextCases, name)
 		}
-	}
-	if len(h.nextCases) == 0 {
-		options.NextCases = []string{"error", "timeout"}
 	}
 	return options
 }

@@ -48,7 +48,8 @@ type instance struct {
 	count     uint32
 }
 
-var topKey = regexp.MustCompile(`(?m)^(deployment|profiles):`)
+// topKey tells a broken file's language. In Compose, profiles is always indented.
+var topKey = regexp.MustCompile(`(?m)^( *deployment|profiles):`)
 
 // Detect returns the language of a file, or "" if it is in neither.
 func Detect(text []byte) Language {

@@ -1,145 +1,146 @@
 package sdl
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
 )
 
-// The kinds of endpoint.
-const (
-	sharedHTTP = iota
-	randomPort
-	leasedIP
-)
-
 // Groups returns what an SDL file orders on Akash's chain, as JSON. A quantity, which
 // the chain holds as the bytes of its digits, is a string.
 func (f *File) Groups(schema Schema) ([]byte, error) {
-	groups, numbers, placements := []object{}, f.endpointNumbers(), slices.Clone(f.placements)
-	slices.SortFunc(placements, func(a, b *placement) int { return strings.Compare(a.name, b.name) })
-	for _, p := range placements {
-		var entries []object
+	var groups []deploymentGroup
+	numbers := f.endpointNumbers()
+	for _, p := range f.placements {
+		g := deploymentGroup{Name: p.name, Requirements: p.requirements(schema)}
 		for i, in := range f.members(p, schema) {
-			entry := object{"price": object{"denom": in.price.denom, "amount": in.price.amount}, "count": in.count}
+			o := order{Price: in.price, Count: in.count}
 			if schema == Beta2 {
-				entry["resources"] = in.beta2GroupResources(numbers)
+				o.Beta2 = in.beta2GroupResources(numbers).asQuantities()
 			} else {
-				entry["resource"] = in.beta3Resources(i+1, "quantity", numbers)
+				o.Beta3 = in.beta3Resources(i+1, numbers).asQuantities()
 			}
-			entries = append(entries, entry)
+			g.Resources = append(g.Resources, o)
 		}
-		if len(entries) == 0 {
-			continue
+		if g.Resources != nil {
+			groups = append(groups, g)
 		}
-		required, attributes := []object{}, slices.Clone(p.attributes)
-		if schema == Beta3 {
-			slices.SortFunc(attributes, func(a, b value) int { return collate(a.key, b.key) })
-		}
-		for _, a := range attributes {
-			required = append(required, object{"key": a.key, "value": a.plain()})
-		}
-		groups = append(groups, object{"name": p.name, "resources": entries, "requirements": object{
-			"attributes": required, "signedBy": object{"allOf": plainList(p.allOf), "anyOf": plainList(p.anyOf)},
-		}})
 	}
+	slices.SortFunc(groups, func(a, b deploymentGroup) int { return strings.Compare(a.Name, b.Name) })
 	return encode(groups)
 }
 
-func (in *instance) beta3Resources(id int, sizeKey string, numbers map[string]int) object {
-	c, endpoints := in.compute, in.service.endpoints(numbers)
-	for _, endpoint := range endpoints {
-		if endpoint["kind"] == sharedHTTP {
-			delete(endpoint, "kind")
-		}
+func (p *placement) requirements(schema Schema) requirements {
+	r := requirements{[]attribute{}, signedBy{append([]value{}, p.allOf...), append([]value{}, p.anyOf...)}}
+	for _, a := range p.attributes {
+		r.Attributes = append(r.Attributes, attribute{a.key, a})
 	}
-	gpu := object{"units": quantity(float64(c.gpus))}
-	if c.gpus > 0 {
-		gpu["attributes"] = c.gpuAttributes()
+	if schema == Beta3 {
+		slices.SortFunc(r.Attributes, byKey)
 	}
-	resources := c.resources(sizeKey)
-	resources["id"], resources["gpu"], resources["endpoints"] = id, gpu, endpoints
-	return resources
+	return r
 }
 
-func (in *instance) beta2GroupResources(numbers map[string]int) object {
-	resources, endpoints := in.compute.resources("quantity"), in.service.endpoints(numbers)
-	for i, endpoint := range endpoints {
-		if endpoint["kind"] == leasedIP {
-			endpoints[i-1], endpoints[i] = endpoint, endpoints[i-1]
+func byKey(a, b attribute) int { return collate(a.Key, b.Key) }
+
+func (r resources) asQuantities() resources {
+	rename := func(r *resource) { r.Quantity, r.Size = r.Size, amount{} }
+	rename(&r.Memory)
+	for i := range r.Storage {
+		rename(&r.Storage[i])
+	}
+	return r
+}
+
+func (in *instance) beta3Resources(id int, numbers map[string]int) resources {
+	r, endpoints := in.compute.resources(), in.service.endpoints(numbers)
+	for i, e := range endpoints {
+		if *e.Kind == sharedHTTP {
+			endpoints[i].Kind = nil
 		}
 	}
-	resources["endpoints"] = endpoints
-	return resources
+	r.ID, r.GPU, r.Endpoints = id, in.compute.gpu(), &endpoints
+	if in.compute.gpus == 0 {
+		r.GPU.Attributes = nil
+	}
+	return r
+}
+
+func (in *instance) beta2GroupResources(numbers map[string]int) resources {
+	r, endpoints := in.compute.resources(), in.service.endpoints(numbers)
+	for i, e := range endpoints {
+		if *e.Kind == leasedIP {
+			endpoints[i-1], endpoints[i] = e, endpoints[i-1]
+		}
+	}
+	r.Endpoints = &endpoints
+	return r
 }
 
 // endpoints has one for each global target, and after it one for the target's leased address.
-func (s *service) endpoints(numbers map[string]int) []object {
-	endpoints := []object{}
+func (s *service) endpoints(numbers map[string]int) []endpoint {
+	endpoints := []endpoint{}
 	for _, e := range s.exposes {
 		for _, t := range e.targets {
 			if e.isIngress(t) {
-				endpoints = append(endpoints, object{"kind": sharedHTTP, "sequence_number": 0})
+				endpoints = append(endpoints, endpoint{Kind: new(sharedHTTP)})
 			} else if t.global {
-				endpoints = append(endpoints, object{"kind": randomPort, "sequence_number": 0})
+				endpoints = append(endpoints, endpoint{Kind: new(randomPort)})
 			}
 			if t.ip != "" {
-				endpoints = append(endpoints, object{"kind": leasedIP, "sequence_number": numbers[t.ip]})
+				endpoints = append(endpoints, endpoint{new(leasedIP), numbers[t.ip]})
 			}
 		}
 	}
 	return endpoints
 }
 
-func quantity(n float64) object { return object{"val": decimal(n)} }
-
 // resources returns the parts that every schema has.
-func (c *compute) resources(sizeKey string) object {
-	return object{
-		"cpu":     withAttributes(object{"units": quantity(c.millicores)}, c.cpuAttributes, nil),
-		"memory":  withAttributes(object{sizeKey: quantity(c.memory)}, c.memoryAttributes, nil),
-		"storage": c.storage(sizeKey),
+func (c *compute) resources() resources {
+	r := resources{
+		CPU:     resource{Units: amount{decimal(c.millicores)}, Attributes: textAttributes(c.cpuAttributes)},
+		Memory:  resource{Size: amount{decimal(c.memory)}, Attributes: textAttributes(c.memoryAttributes)},
+		Storage: []resource{},
 	}
-}
-
-func (c *compute) storage(sizeKey string) []object {
-	volumes := []object{}
 	for _, v := range c.volumes {
-		var defaults object
-		if v.class == "ram" {
-			defaults = object{"persistent": "false"}
+		attributes := textAttributes(v.attributes)
+		if v.class == "ram" && v.attributes.fields().get("persistent").node == nil {
+			attributes = append(attributes, attribute{"persistent", literal("!!str", "false")})
+			slices.SortFunc(attributes, byKey)
 		}
-		volumes = append(volumes, withAttributes(object{"name": v.name, sizeKey: quantity(v.size)}, v.attributes, defaults))
+		r.Storage = append(r.Storage, resource{Name: v.name, Size: amount{decimal(v.size)}, Attributes: attributes})
 	}
-	return volumes
+	return r
 }
 
-func withAttributes(o object, attributes value, defaults object) object {
-	if !attributes.set() {
-		return o
+// textAttributes sorts a mapping's entries, and makes text of its scalars. It is nil if v is not set.
+func textAttributes(v value) []attribute {
+	if !v.set() {
+		return nil
 	}
-	values, list := object{}, []object{}
-	maps.Copy(values, defaults)
-	for _, a := range attributes.entries() {
-		if values[a.key] = a.plain(); a.is(yaml.ScalarNode) {
-			values[a.key] = a.node.Value
-			if a.node.ShortTag() == "!!bool" {
-				values[a.key] = strings.ToLower(a.node.Value)
+	attributes := []attribute{}
+	for _, entry := range v.entries() {
+		a := attribute{entry.key, entry}
+		if entry.is(yaml.ScalarNode) {
+			text := entry.node.Value
+			if entry.node.ShortTag() == "!!bool" {
+				text = strings.ToLower(text)
 			}
+			a.Value = literal("!!str", text)
 		}
+		attributes = append(attributes, a)
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(values), collate) {
-		list = append(list, object{"key": key, "value": values[key]})
-	}
-	o["attributes"] = list
-	return o
+	slices.SortFunc(attributes, byKey)
+	return attributes
 }
 
-func (c *compute) gpuAttributes() []object {
-	attributes := []object{}
+func (c *compute) gpu() resource {
+	r := resource{Units: amount{decimal(float64(c.gpus))}, Attributes: []attribute{}}
 	for _, kind := range c.gpuKinds {
+		if kind.unlisted {
+			continue
+		}
 		key := "vendor/" + kind.vendor + "/model/" + kind.model
 		if kind.ram.set() {
 			key += "/ram/" + kind.ram.text()
@@ -147,7 +148,7 @@ func (c *compute) gpuAttributes() []object {
 		if kind.bus != "" {
 			key += "/interface/" + kind.bus
 		}
-		attributes = append(attributes, object{"key": key, "value": "true"})
+		r.Attributes = append(r.Attributes, attribute{key, literal("!!str", "true")})
 	}
-	return attributes
+	return r
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+
+	"github.com/tugctl/tug/internal/validate"
 )
 
 // maxQuantity keeps sums of sizes within an int64.
@@ -43,6 +45,9 @@ type volume struct {
 type gpuKind struct {
 	vendor, model, bus string
 	ram                value
+	memory             float64
+	// unlisted is a vendor with an empty list of models, which a manifest leaves out.
+	unlisted bool
 }
 
 type placement struct {
@@ -53,8 +58,6 @@ type placement struct {
 	// weight is about the size of its attributes.
 	weight int
 }
-
-type price struct{ denom, amount string }
 
 func (f *File) parseCompute(v value) *compute {
 	resources := v.fields("resources").get("resources").fields("cpu", "memory", "storage", "gpu")
@@ -127,6 +130,9 @@ func parseSize(v value) float64 {
 		v.failf("%q is too large; use at most 1Ei", v.text())
 		return 0
 	}
+	if match[2] == "" && n < 1<<20 && !strings.HasSuffix(match[0], "b") {
+		v.noticef("it has no unit, so it is %s bytes; write one such as 512Mi or 2Gi", decimal(n))
+	}
 	return n
 }
 
@@ -135,7 +141,7 @@ func (f *File) parseGPU(c *compute, gpu fields) {
 	if !units.require("say how many GPUs each replica needs") {
 		return
 	}
-	if c.gpus = uint32(units.integer(0, 1000)); c.gpus == 0 {
+	if c.gpus = uint32(units.integer(0, validate.MaxGPUs)); c.gpus == 0 {
 		if n, ok := units.number(); ok && n == 0 && attributes.set() {
 			f.fault(attributes, "a GPU has attributes, but units is zero; raise units, or remove the attributes")
 		}
@@ -157,8 +163,8 @@ func (f *File) parseGPU(c *compute, gpu fields) {
 			vendor.failf("this GPU vendor is not supported; use nvidia or amd")
 			continue
 		}
-		if !vendor.set() {
-			c.gpuKinds = append(c.gpuKinds, gpuKind{vendor: vendor.key, model: "*"})
+		if len(vendor.items()) == 0 {
+			c.gpuKinds = append(c.gpuKinds, gpuKind{vendor: vendor.key, model: "*", unlisted: vendor.set()})
 		}
 		for _, item := range vendor.items() {
 			keys := item.fields("model", "ram", "interface")
@@ -168,7 +174,7 @@ func (f *File) parseGPU(c *compute, gpu fields) {
 				keys.get("interface").failf("%q is not a GPU interface; use pcie or sxm", kind.bus)
 			}
 			if kind.ram.set() {
-				parseSize(kind.ram)
+				kind.memory = parseSize(kind.ram)
 			}
 			c.gpuKinds = append(c.gpuKinds, kind)
 		}
@@ -195,11 +201,11 @@ func (f *File) parsePlacement(v value) *placement {
 		keys := entry.fields(f.known([]string{"denom", "amount"}, []string{"token"})...)
 		denom, amount := keys.get("denom").or(keys.get("token")), keys.get("amount")
 		denom.require("name the currency, such as uact")
-		cost := price{denom.text(), amount.text()}
+		cost := price{Denom: denom.text(), Amount: amount.text()}
 		if n, ok := amount.number(); amount.require("write a number") && (!ok || n < 0) {
-			amount.failf("%q is not a price; write a number that is not negative", cost.amount)
+			amount.failf("%q is not a price; write a number that is not negative", cost.Amount)
 		} else if ok && amount.node.ShortTag() != "!!str" {
-			cost.amount = decimal(n)
+			cost.Amount = decimal(n)
 		}
 		p.prices[entry.key] = cost
 	}

@@ -2,6 +2,7 @@ package sdl
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -80,13 +81,27 @@ func (f *File) Project(site Site) (*tugv1.Project, []string, error) {
 		Networks: []*tugv1.Network{network}, NetworkMode: tugv1.NetworkMode_NETWORK_MODE_OVERLAY,
 	}
 	if err := validate.Project(project); err != nil {
-		return nil, nil, fmt.Errorf("%s: the project that it describes cannot run:\n%w", validate.Line(c.report.file), err)
+		return nil, nil, c.locate(err, names)
 	}
 	notices := c.noticeLines()
 	if len(c.ignored) > 0 {
 		notices = append(notices, validate.Line("these have no effect outside a marketplace: "+strings.Join(slices.Sorted(maps.Keys(c.ignored)), ", ")))
 	}
 	return project, notices, nil
+}
+
+// locate gives each of validation's problems the line of the service that it starts with.
+func (c *converter) locate(invalid error, names []string) error {
+	var general validate.Problems
+	for problem := range strings.SplitSeq(invalid.Error(), "\n") {
+		owner, cause, _ := strings.Cut(problem, ": ")
+		if i := slices.Index(names, owner); i >= 0 {
+			c.failf(c.file.instances[i].service.at, "%s", cause)
+		} else {
+			general.Addf(c.report.file, "%s", problem)
+		}
+	}
+	return errors.Join(c.err(), general.Err())
 }
 
 // nameInstances returns the name of each instance in the project.
@@ -150,17 +165,11 @@ func (c *converter) startOrder() map[string][]*tugv1.Dependency {
 	return order
 }
 
-var dockerHub = []string{"index.docker.io", "registry-1.docker.io", "registry.hub.docker.com", "hub.docker.com"}
-
 func (c *converter) addLogin(s *service) {
 	if !s.credentials.set() {
 		return
 	}
-	host := strings.ToLower(strings.TrimSpace(s.registry().text()))
-	host, _, _ = strings.Cut(strings.TrimPrefix(strings.TrimPrefix(host, "https://"), "http://"), "/")
-	if slices.Contains(dockerHub, host) {
-		host = "docker.io"
-	}
+	host := model.LoginRegistry(s.registry().text())
 	login := &tugv1.Login{Registry: host, Username: s.credentials.get("username").text(), Password: s.credentials.get("password").text()}
 	if from := model.Registry(strings.TrimSpace(s.image.text())); from != host {
 		c.noticef(s.registry(), "the image comes from %s, so these credentials are not used", cmp.Or(from, "elsewhere"))

@@ -94,6 +94,17 @@ func TestMeaning(t *testing.T) {
 				placement {replicas: 1 reservation {millicores: 1000 memory: 1073741824} preferred_labels: ["region=x", "region=y"] excluded_labels: "region=z"}`,
 			notice: "outside a marketplace: bandwidth, pricing",
 		},
+		"memory without a unit": {
+			text: with("", "size: 1Gi},", "size: 512},"), want: `container {resources {nano_cpus: 1000000000 memory_limit: 6291456}}`,
+			notice: "line 8: profiles.compute.p.resources.memory.size: it has no unit, so it is 512 bytes",
+		},
+		"a space in a variable's name": {text: with("env: [A = 1]"), want: `container {environment {key: "A " value: " 1"}}`, notice: "line 4: services.web.env: the name has"},
+		"a mount that keeps nothing":   {text: with("params: {storage: {default: {mount: /d}}}"), notice: "line 4: services.web.params.storage.default: the volume is not persistent"},
+		"one port for two":             {text: with("expose: [{port: 1, as: 7}, {port: 2, as: 7}]"), want: `container {forwards {port: 7 target: 1 protocol: "tcp"}}`, notice: "7/tcp already leads to port 1"},
+		"a GPU vendor with an empty list": {
+			text: with("", "cpu: {units: 1}", "cpu: {units: 1}, gpu: {units: 1, attributes: {vendor: {amd: []}}}"),
+			want: `placement {replicas: 1 reservation {millicores: 1000 memory: 1073741824 gpus: 1 gpu_kinds {vendor: "amd"}}}`,
+		},
 		"dependencies": {text: with("dependencies: [{service: db}, {service: web}]"), want: `depends_on {service: "db" optional: true}`, notice: "would close a cycle"},
 		"ICL": {
 			text: with("pull_policy: Always\nexpose: [{port_range: 1-2, port_range_as: 3-4}, {port: 9, use_public_port: true, to: [{global: true}]}]\ndepends_on: [db]"),
@@ -155,6 +166,9 @@ func TestRefusals(t *testing.T) {
 		`profiles.duration: "soon" is not valid`:                           with("", "profiles:", "profiles:\n  duration: soon"),
 		"line 1 has a no-break space":                                      "version:\u00a0'2.0'\n\n" + base,
 		"line 1: invalid YAML: a Markdown fence":                           "```yaml\n" + base + "```",
+		"f: line 2: services.web: reservation: 500000 CPUs":                with("", "units: 1}", "units: 500000}"),
+		"line 4: services.web.env: is a mapping; write":                    with("env: [A: b]"),
+		"attributes.region: once expanded":                                 with("", "x; y", strings.Repeat("a b;", 60_000), "web: {a:", "web: {b:"),
 		"line 16: a second document":                                       base + "---\na: b",
 		"env: once expanded":                                               with(doubling),
 		"expose: once expanded":                                            with("expose: [{port_range: 1-65534, port_range_as: 2-65535}]"),
@@ -171,6 +185,7 @@ func TestDetect(t *testing.T) {
 		"version: '2.0'\nservices: {a: {profiles: [x], pull_policy: always}}": "",
 		"kind: Deployment\n---\nkind: Service":                                "",
 		base:                                                                  SDL,
+		" " + strings.ReplaceAll(base, "\n", "\n ") + "broken":                SDL,
 		base + "\tbroken":                                                     SDL,
 		"version: 1\n" + base:                                                 ICL,
 		with("", "denom", "token"):                                            ICL,
@@ -211,5 +226,12 @@ func TestExamples(t *testing.T) {
 		if !strings.Contains(string(must(os.ReadFile("../../../examples/"+path))), "http://"+host) {
 			t.Errorf("%s does not name its URL, http://%s", path, host)
 		}
+	}
+}
+
+func TestAnEmptyPortIsNull(t *testing.T) {
+	got := must(must(Parse("f", []byte(with("expose: [{port: , to: [{global: true}]}]")), SDL)).Manifest(Beta3))
+	if want := `"port":null`; !strings.Contains(string(got), want) {
+		t.Errorf("want %s in %s", want, got)
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"go.yaml.in/yaml/v4"
+
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
@@ -64,13 +66,6 @@ type target struct {
 	global      bool
 }
 
-// httpOptions have their defaults filled in. Times are in milliseconds.
-type httpOptions struct {
-	maxBodySize, readTimeout, sendTimeout, nextTries, nextTimeout uint64
-	// nextCases is empty for the default.
-	nextCases []value
-}
-
 // dialled is the port that callers use.
 func (e *expose) dialled() uint32 {
 	if e.as != 0 {
@@ -94,7 +89,13 @@ func (f *File) parseService(v value) *service {
 	}
 	s.command.texts()
 	s.args.texts()
-	s.env.texts()
+	for _, item := range s.env.items() {
+		if item.is(yaml.MappingNode) {
+			item.failf(`is a mapping; write "- NAME=VALUE", in quotes if the value holds ": "`)
+		} else {
+			item.text()
+		}
+	}
 	if _, ok := pullPolicies[strings.ToLower(s.pull.text())]; !ok && s.pull.set() {
 		s.pull.failf("%q is not a policy; use Always, IfNotPresent or Never", s.pull.text())
 	}
@@ -195,13 +196,17 @@ func parseHTTPOptions(v value) httpOptions {
 		}
 		return standard
 	}
+	cases := keys.get("next_cases").texts()
+	if len(cases) == 0 {
+		cases = []value{literal("!!str", "error"), literal("!!str", "timeout")}
+	}
 	return httpOptions{
-		maxBodySize: option("max_body_size", 1<<53, 1<<20),
-		readTimeout: option("read_timeout", math.MaxUint32, 60_000),
-		sendTimeout: option("send_timeout", math.MaxUint32, 60_000),
-		nextTries:   option("next_tries", math.MaxUint32, 3),
-		nextTimeout: option("next_timeout", math.MaxUint32, 0),
-		nextCases:   keys.get("next_cases").texts(),
+		MaxBodySize: option("max_body_size", 1<<53, 1<<20),
+		ReadTimeout: option("read_timeout", math.MaxUint32, 60_000),
+		SendTimeout: option("send_timeout", math.MaxUint32, 60_000),
+		NextTries:   option("next_tries", math.MaxUint32, 3),
+		NextTimeout: option("next_timeout", math.MaxUint32, 0),
+		NextCases:   cases,
 	}
 }
 
