@@ -55,6 +55,8 @@ func checkAddresses(addresses []string) error {
 		host, port, _ := net.SplitHostPort(address)
 		if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || host == "" {
 			return cli.Usagef("--address %q is not HOST:PORT; write one such as tug.example.com:7443", address)
+		} else if net.ParseIP(host).IsUnspecified() {
+			return cli.Usagef("--address %q cannot be dialled; give the address of a controller's machine", address)
 		}
 	}
 	return nil

@@ -1,7 +1,6 @@
 package tugctl
 
 import (
-	"slices"
 	"strings"
 	"time"
 
@@ -39,43 +38,26 @@ gets the keys to the whole cluster.`,
 		Example: `  tugctl controller token --ttl 10m`,
 		Args:    cli.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if ttl <= 0 {
-				return cli.Usagef("--ttl must be more than zero, such as 1h")
-			}
 			return a.connected(cmd.Context(), func(c *client) error {
 				response, err := call(cmd.Context(), c, c.controllers().CreateControllerToken, &tugv1.CreateControllerTokenRequest{Ttl: durationpb.New(ttl)})
 				if err != nil {
 					return err
 				}
-				return a.printControllerToken(response)
+				token, err := pki.ParseControllerToken(response.GetToken())
+				if err != nil {
+					return err
+				}
+				command := "tugd controller --service --join TOKEN --listen IP:7443"
+				if response.GetExternalEtcd() {
+					command += " --etcd-endpoints URL,..."
+				}
+				a.printToken(response, token.GetAddresses(), "controller", command)
+				return nil
 			})
 		},
 	}
 	cmd.Flags().DurationVar(&ttl, "ttl", time.Hour, "how long the token works")
 	return cmd
-}
-
-func (a *app) printControllerToken(response *tugv1.CreateControllerTokenResponse) error {
-	token, err := pki.ParseControllerToken(response.GetToken())
-	if err != nil {
-		return err
-	}
-	a.out.linef("%s", response.GetToken())
-	// Anything but a terminal is likely to be a log, which must not keep the secret.
-	shown, more := "TOKEN", ""
-	if isTerminal(a.log.file) {
-		shown = response.GetToken()
-	}
-	if response.GetExternalEtcd() {
-		more = " --etcd-endpoints URL,..."
-	}
-	a.log.linef("Run this as root on the new controller before %s, with the IP at which the others reach it:", localTime(response.GetExpiresAt()))
-	a.log.linef("  tugd controller --service --join %s --listen IP:7443%s", shown, more)
-	if !slices.ContainsFunc(token.GetAddresses(), reachableElsewhere) {
-		a.log.linef("Note: the cluster is known only as %s. For other machines to join, give `tugd controller` a --listen address that they can reach.",
-			strings.Join(token.GetAddresses(), " and "))
-	}
-	return nil
 }
 
 func (a *app) controllerListCommand() *cobra.Command {

@@ -73,7 +73,7 @@ func (d *deployment) checkFlags() error {
 	case d.registry != "" && model.Registry(d.registry+"/image") == "":
 		return cli.Usagef("--registry %q is not a registry's host with an optional path, such as ghcr.io/team", d.registry)
 	}
-	return d.how.check()
+	return nil
 }
 
 func (d *deployment) run(ctx context.Context) error {

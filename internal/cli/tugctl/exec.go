@@ -79,6 +79,7 @@ when it ends or the connection does.`,
 		},
 	}
 	cmd.Flags().StringVar(&entrypoint, "entrypoint", "", "a `program` to run in place of the entrypoint, or \"\" for none")
+	cmd.Flags().Lookup("entrypoint").Annotations = map[string][]string{mayBeEmpty: {}}
 	habit(cmd, "rm", "")
 	habit(cmd, "no-deps", "")
 	flags.register(cmd, "the `slot` of the replica whose node and data to use (default: the first on a live node)")

@@ -44,11 +44,9 @@ could not be read.`,
 			if options.Since, err = parseSince(since, time.Now()); err != nil {
 				return err
 			}
-			name, err := flags.requireName(cmd.Context())
-			if err != nil {
-				return err
-			}
-			return a.logs(cmd.Context(), &tugv1.LogsRequest{Project: name, Services: services, Options: options}, timestamps)
+			return a.inProject(cmd.Context(), &flags, func(c *client, name string) error {
+				return a.logs(cmd.Context(), c, &tugv1.LogsRequest{Project: name, Services: services, Options: options}, timestamps)
+			})
 		},
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing new output")
@@ -86,12 +84,7 @@ func parseSince(text string, now time.Time) (*timestamppb.Timestamp, error) {
 	return nil, cli.Usagef("--since %q is neither an age, such as 15m or 48h, nor a time, such as 2026-01-02T15:04:05Z", text)
 }
 
-func (a *app) logs(ctx context.Context, request *tugv1.LogsRequest, timestamps bool) error {
-	c, err := a.connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.close()
+func (a *app) logs(ctx context.Context, c *client, request *tugv1.LogsRequest, timestamps bool) error {
 	project, err := c.project(ctx, request.GetProject())
 	if err != nil {
 		return err

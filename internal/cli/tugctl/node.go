@@ -2,7 +2,6 @@ package tugctl
 
 import (
 	"cmp"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -41,9 +40,6 @@ nodes to the cluster.`,
   tugctl node token --ttl 10m --name db1 --label ssd --label zone=a`,
 		Args: cli.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if ttl <= 0 {
-				return cli.Usagef("--ttl must be more than zero, such as 1h")
-			}
 			if err := cli.CheckNode(grant.GetName(), grant.GetLabels()); err != nil {
 				return err
 			}
@@ -51,16 +47,22 @@ nodes to the cluster.`,
 			if cmd.Flags().Changed("ingress") {
 				grant.Ingress = &ingress
 			}
-			c, err := a.connect(cmd.Context())
-			if err != nil {
-				return err
-			}
-			defer c.close()
-			response, err := call(cmd.Context(), c, c.CreateNodeToken, &tugv1.CreateNodeTokenRequest{Ttl: durationpb.New(ttl), Grant: &grant})
-			if err != nil {
-				return err
-			}
-			return a.printToken(response, ingress)
+			return a.connected(cmd.Context(), func(c *client) error {
+				response, err := call(cmd.Context(), c, c.CreateNodeToken, &tugv1.CreateNodeTokenRequest{Ttl: durationpb.New(ttl), Grant: &grant})
+				if err != nil {
+					return err
+				}
+				token, err := pki.ParseToken(response.GetToken())
+				if err != nil {
+					return err
+				}
+				command := "tugd agent --service --join TOKEN --address IP"
+				if ingress {
+					command += " --ingress"
+				}
+				a.printToken(response, token.GetAddresses(), "node", command)
+				return nil
+			})
 		},
 	}
 	cmd.Flags().DurationVar(&ttl, "ttl", time.Hour, "how long the token works")
@@ -68,35 +70,6 @@ nodes to the cluster.`,
 	cmd.Flags().StringSliceVar(&grant.Labels, "label", nil, "give the node this `label`, whatever its own flags say; repeatable")
 	cmd.Flags().BoolVar(&ingress, "ingress", false, "make it an ingress node; --ingress=false forbids that (default: the agent chooses)")
 	return cmd
-}
-
-func (a *app) printToken(response *tugv1.CreateNodeTokenResponse, ingress bool) error {
-	token, err := pki.ParseToken(response.GetToken())
-	if err != nil {
-		return err
-	}
-	a.out.linef("%s", response.GetToken())
-	// Anything but a terminal is likely to be a log, which must not keep the secret.
-	shown := "TOKEN"
-	if isTerminal(a.log.file) {
-		shown = response.GetToken()
-	}
-	a.log.linef("Run this as root on the new node before %s, with the IP at which other nodes reach it:", localTime(response.GetExpiresAt()))
-	command := "tugd agent --service --join " + shown + " --address IP"
-	if ingress {
-		command += " --ingress"
-	}
-	a.log.linef("  %s", command)
-	if !slices.ContainsFunc(token.GetAddresses(), reachableElsewhere) {
-		a.log.linef("Note: the controller is known only as %s. For other machines to join, give `tugd controller` a --listen or --advertise address that they can reach.",
-			strings.Join(token.GetAddresses(), " and "))
-	}
-	return nil
-}
-
-func reachableElsewhere(address string) bool {
-	parsed, err := netip.ParseAddrPort(address)
-	return err != nil || !parsed.Addr().IsLoopback()
 }
 
 func (a *app) nodeListCommand() *cobra.Command {
@@ -109,39 +82,40 @@ func (a *app) nodeListCommand() *cobra.Command {
   tugctl node ls --json | jq -r '.nodes[] | select(.online) | .name'`,
 		Args: cli.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			c, err := a.connect(cmd.Context())
-			if err != nil {
-				return err
-			}
-			defer c.close()
-			list, err := call(cmd.Context(), c, c.ListNodes, &tugv1.ListNodesRequest{})
-			if err != nil {
-				return err
-			}
-			if asJSON {
-				return a.out.json(list)
-			}
-			rows := [][]string{{"NAME", "STATE", "ADDRESS", "INGRESS", "LABELS", "ARCH", "DOCKER", "VERSION", "CPUS", "MEMORY", "GPUS"}}
-			for _, node := range list.GetNodes() {
-				rows = append(rows, append([]string{
-					node.GetName(), nodeState(node), node.GetAddress(), ingressState(node), strings.Join(node.GetLabels(), ","),
-					node.GetArchitecture(), node.GetDockerVersion(), node.GetVersion(),
-				}, capacityCells(node.GetCapacity(), list.GetReserved()[node.GetName()])...))
-			}
-			a.out.table("", rows)
-			for _, node := range list.GetNodes() {
-				if problem := node.GetIngressProblem(); problem != "" {
-					a.out.linef("%s: %s", node.GetName(), problem)
+			return a.connected(cmd.Context(), func(c *client) error {
+				list, err := call(cmd.Context(), c, c.ListNodes, &tugv1.ListNodesRequest{})
+				if err != nil {
+					return err
 				}
-			}
-			if len(list.GetNodes()) == 0 {
-				a.log.linef("No nodes yet. Add one with `tugctl node token`.")
-			}
-			return nil
+				if asJSON {
+					return a.out.json(list)
+				}
+				a.printNodes(list)
+				return nil
+			})
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print protobuf JSON")
 	return cmd
+}
+
+func (a *app) printNodes(list *tugv1.ListNodesResponse) {
+	rows := [][]string{{"NAME", "STATE", "ADDRESS", "INGRESS", "LABELS", "ARCH", "DOCKER", "VERSION", "CPUS", "MEMORY", "GPUS"}}
+	for _, node := range list.GetNodes() {
+		rows = append(rows, append([]string{
+			node.GetName(), nodeState(node), node.GetAddress(), ingressState(node), strings.Join(node.GetLabels(), ","),
+			node.GetArchitecture(), node.GetDockerVersion(), node.GetVersion(),
+		}, capacityCells(node.GetCapacity(), list.GetReserved()[node.GetName()])...))
+	}
+	a.out.table("", rows)
+	for _, node := range list.GetNodes() {
+		if problem := node.GetIngressProblem(); problem != "" {
+			a.out.linef("%s: %s", node.GetName(), problem)
+		}
+	}
+	if len(list.GetNodes()) == 0 {
+		a.log.linef("No nodes yet. Add one with `tugctl node token`.")
+	}
 }
 
 func nodeState(node *tugv1.Node) string {

@@ -68,9 +68,6 @@ stay and are listed with the reason. Draining a silent node gives it up for lost
 		Example: `  tugctl node drain app2`,
 		Args:    oneNode,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if timeout <= 0 {
-				return cli.Usagef("--timeout must be more than zero, such as 5m")
-			}
 			return a.connected(cmd.Context(), func(c *client) error { return a.drain(cmd.Context(), c, args[0], timeout) })
 		},
 	}
@@ -79,20 +76,7 @@ stay and are listed with the reason. Draining a silent node gives it up for lost
 }
 
 func (a *app) drain(ctx context.Context, c *client, node string, timeout time.Duration) error {
-	var last *tugv1.DrainNodeResponse
-	display := newProgress(a.log.file)
-	update := func(message *tugv1.DrainNodeResponse) {
-		last = message
-		display.show(nil, message.GetWaitingFor())
-	}
-	err := follow(ctx, timeout,
-		func(ctx context.Context) error {
-			return receive(ctx, c.DrainNode, &tugv1.DrainNodeRequest{Node: node}, update)
-		},
-		func() bool { return last != nil && len(last.GetWaitingFor()) == 0 },
-		func() { display.show(nil, []string{waitForController}) })
-	display.stop()
-
+	last, err := followWaits(ctx, a.log, timeout, c.DrainNode, &tugv1.DrainNodeRequest{Node: node})
 	switch {
 	case err == nil:
 	case last != nil && ctx.Err() != nil:

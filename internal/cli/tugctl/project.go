@@ -73,9 +73,8 @@ func (p *projectFlags) register(cmd *cobra.Command) {
 	p.registerFormat(cmd)
 	flags.StringVarP(&p.name, "project-name", "p", "", "the project's `name` (default: from the file or its folder)")
 	flags.StringArrayVar(&p.envFiles, "env-file", nil, "a `file` of variables to use instead of .env; repeatable")
-	// A script's unset variable must not select the project of the current folder.
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if flags.Changed("project-name") {
+		if p.name != "" {
 			if err := validate.ProjectName(p.name); err != nil {
 				return cli.Usagef("-p: %w", err)
 			}
@@ -146,7 +145,7 @@ func (p *projectFlags) lookUpName(ctx context.Context) (string, error) {
 func (p *projectFlags) requireName(ctx context.Context) (string, error) {
 	name, err := p.lookUpName(ctx)
 	if err == nil && name == "" {
-		err = cli.Usagef("there is no Compose file here; name the project with -p (`tugctl status` lists them)")
+		err = cli.Usagef("there is no Compose, SDL or ICL file here; name the project with -p (`tugctl status` lists them)")
 	}
 	return name, err
 }

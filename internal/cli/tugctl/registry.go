@@ -2,13 +2,13 @@ package tugctl
 
 import (
 	"errors"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/cli"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/validate"
 )
 
@@ -32,11 +32,7 @@ func registryHost(cmd *cobra.Command, args []string) (string, error) {
 	if len(args) != 1 {
 		return "", cli.Usagef("%s takes one registry's host, such as ghcr.io or docker.io, and no password", cmd.Name())
 	}
-	address := strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(args[0]), "https://"), "http://")
-	host, _, _ := strings.Cut(address, "/")
-	if host == "index.docker.io" || host == "registry-1.docker.io" {
-		host = "docker.io"
-	}
+	host := model.LoginRegistry(args[0])
 	if err := validate.Registry(host); err != nil {
 		return "", cli.Usagef("%w", err)
 	}

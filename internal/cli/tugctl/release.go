@@ -28,13 +28,6 @@ func (f *releaseFlags) register(cmd *cobra.Command) {
 	cmd.Flags().DurationVar(&f.timeout, "timeout", defaultTimeout, "fail the release if it is not serving after this long")
 }
 
-func (f *releaseFlags) check() error {
-	if f.timeout <= 0 {
-		return cli.Usagef("--timeout must be more than zero, such as 5m")
-	}
-	return nil
-}
-
 func statusHint(project string) string { return "`tugctl status -p " + project + "`" }
 
 func title(release *tugv1.Release) string {

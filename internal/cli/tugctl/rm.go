@@ -35,9 +35,6 @@ unless --volumes is given. External volumes and host paths always stay.`,
 		SuggestFor: []string{"down", "remove", "delete"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, ask := cmd.Context(), volumes && !yes
-			if timeout <= 0 {
-				return cli.Usagef("--timeout must be more than zero, such as 5m")
-			}
 			if ask && (!isTerminal(os.Stdin) || !isTerminal(a.log.file)) {
 				return cli.Usagef("--volumes deletes data for good, and there is no terminal to ask on; add --yes")
 			}
@@ -68,38 +65,19 @@ func (a *app) confirmDeletion(ctx context.Context, project *tugv1.ProjectStatus)
 		}
 	}
 	a.log.write(cli.Line("Remove " + project.GetName() + " and delete its volumes for good? [y/N] "))
-	answers := make(chan string, 1)
-	// After an interrupt this read ends with the process.
-	go func() {
-		input := bufio.NewScanner(os.Stdin)
-		input.Scan()
-		answers <- strings.ToLower(strings.TrimSpace(input.Text()))
-	}()
-	select {
-	case answer := <-answers:
-		return answer == "y" || answer == "yes"
-	case <-ctx.Done():
+	answer, err := interruptibly(ctx, func() (string, error) { return bufio.NewReader(os.Stdin).ReadString('\n') })
+	if err != nil {
 		a.log.write("\n")
 		return false
 	}
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	return answer == "y" || answer == "yes"
 }
 
 func (a *app) remove(ctx context.Context, c *client, request *tugv1.RemoveProjectRequest, timeout time.Duration) error {
 	name := request.GetProject()
 	a.log.linef("Removing %s", name)
-
-	var last *tugv1.RemoveProjectResponse
-	display := newProgress(a.log.file)
-	update := func(message *tugv1.RemoveProjectResponse) {
-		last = message
-		display.show(nil, message.GetWaitingFor())
-	}
-	err := follow(ctx, timeout,
-		func(ctx context.Context) error { return receive(ctx, c.RemoveProject, request, update) },
-		func() bool { return last != nil && len(last.GetWaitingFor()) == 0 },
-		func() { display.show(nil, []string{waitForController}) })
-	display.stop()
-
+	last, err := followWaits(ctx, a.log, timeout, c.RemoveProject, request)
 	kept, code := last.GetKept(), status.Code(err)
 	switch {
 	case code == codes.OK:

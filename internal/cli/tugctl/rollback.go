@@ -33,14 +33,7 @@ the last good one that differs from it.`,
 			if err != nil {
 				return err
 			}
-			if err := how.check(); err != nil {
-				return err
-			}
-			name, err := flags.requireName(cmd.Context())
-			if err != nil {
-				return err
-			}
-			return a.rollback(cmd.Context(), name, target, how)
+			return a.inProject(cmd.Context(), &flags, func(c *client, name string) error { return a.rollback(cmd.Context(), c, name, target, how) })
 		},
 	}
 	flags.register(cmd)
@@ -63,12 +56,7 @@ func releaseNumber(args []string) (uint64, error) {
 
 // rollback asks for its target in a dry run, and then by number: a repeated call
 // without one would roll back the rollback.
-func (a *app) rollback(ctx context.Context, name string, target uint64, how releaseFlags) error {
-	c, err := a.connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.close()
+func (a *app) rollback(ctx context.Context, c *client, name string, target uint64, how releaseFlags) error {
 	timeout := durationpb.New(how.timeout)
 	plan, err := call(ctx, c, c.Rollback, &tugv1.RollbackRequest{Project: name, Release: target, Timeout: timeout, DryRun: true})
 	if err != nil {

@@ -107,9 +107,6 @@ wrote elsewhere goes with it.`,
 func (a *app) adjust(ctx context.Context, flags *projectFlags, how releaseFlags, what string,
 	ask func(ctx context.Context, c *client, project string) (*tugv1.DeployResponse, error),
 ) error {
-	if err := how.check(); err != nil {
-		return err
-	}
 	return a.inProject(ctx, flags, func(c *client, name string) error {
 		accepted, err := ask(ctx, c, name)
 		if err != nil {

@@ -49,7 +49,7 @@ func (f *storeFlags) register(cmd *cobra.Command) {
 		if slices.Contains(f.project.files, "-") {
 			return cli.Usagef("-f: standard input is for the secrets here; name the project with -p")
 		}
-		return errors.Join(usual.PreRunE(cmd, args), f.release.check())
+		return usual.PreRunE(cmd, args)
 	}
 }
 
@@ -76,8 +76,6 @@ secret's users, and waits for it as deploy does.`,
 				return errValueAsArgument
 			case len(args) == 1 && strings.HasPrefix(args[0], compose.SettingPrefix):
 				return cli.Usagef("a variable that starts with %s is a setting, which no secret can stand in for; choose another name", compose.SettingPrefix)
-			case cmd.Flags().Changed("file") && path == "":
-				return cli.Usagef("--file is empty; name the file that holds the value")
 			case composeFileName.MatchString(filepath.Base(path)):
 				return cli.Usagef("--file names the value here; choose the project with -f, or pipe this file in if it is the value")
 			}

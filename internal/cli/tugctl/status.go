@@ -22,7 +22,7 @@ func (a *app) statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show what a project runs, and what is wrong",
 		Long: `Show a project's release, its services, routes and certificates, what it waits
-for, why any replica is failing, and where its data is. With no Compose file and
+for, why any replica is failing, and where its data is. With no file here and
 no -p, show every project.
 
 --watch goes on until it is interrupted. A terminal is redrawn; other output gets
@@ -37,10 +37,12 @@ the whole status at each change, or with --json one line.`,
 			if err != nil {
 				return err
 			}
-			if watch {
-				return a.connected(cmd.Context(), func(c *client) error { return a.watchStatus(cmd.Context(), c, name, asJSON) })
-			}
-			return a.status(cmd.Context(), name, asJSON)
+			return a.connected(cmd.Context(), func(c *client) error {
+				if watch {
+					return a.watchStatus(cmd.Context(), c, name, asJSON)
+				}
+				return a.status(cmd.Context(), c, name, asJSON)
+			})
 		},
 	}
 	flags.register(cmd)
@@ -62,12 +64,7 @@ func (p *projectFlags) nameOrAll(ctx context.Context, all bool) (string, error) 
 }
 
 // status shows every project if name is empty.
-func (a *app) status(ctx context.Context, name string, asJSON bool) error {
-	c, err := a.connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer c.close()
+func (a *app) status(ctx context.Context, c *client, name string, asJSON bool) error {
 	if name != "" {
 		project, err := c.project(ctx, name)
 		if err != nil {

@@ -5,16 +5,14 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/tugctl/tug/internal/cli"
 )
 
 // app is what every command has: results go to out, and all else to log.
 type app struct {
-	credentialPath string
-	context        *pflag.Flag
-	out, log       *printer
+	credentialPath, contextName string
+	out, log                    *printer
 }
 
 // Main runs tugctl with the process's arguments, and returns its exit code.
@@ -29,19 +27,18 @@ func Command() *cobra.Command {
 		Example: `  tugctl deploy           # the Compose file in this folder
   tugctl status
   tugctl logs -f web`,
+		PersistentPreRunE:  checkFlags,
 		PersistentPostRunE: func(*cobra.Command, []string) error { return a.out.err },
 	}
 	root.PersistentFlags().StringVar(&a.credentialPath, "config", "",
 		"the credential `file` (default: $TUG_CONFIG or $TUG_CREDENTIAL, else the context in use, else this machine's admin.yaml)")
-	root.PersistentFlags().String("context", "", "use the credential saved under this `name` (default: $TUG_CONTEXT)")
-	a.context = root.PersistentFlags().Lookup("context")
-	root.AddCommand(a.credentialCommand(), a.contextCommand())
-	root.AddCommand(a.deployCommand(), a.configCommand(), a.manifestCommand(), a.statusCommand(), a.psCommand(),
-		a.historyCommand(), a.rollbackCommand(), a.logsCommand(), a.rmCommand(), a.nodeCommand(),
-		a.secretCommand(), a.registryCommand(), a.controllerCommand(), a.volumeCommand())
-	root.AddCommand(a.execCommand(), a.runCommand())
-	root.AddCommand(a.scaleCommand(), a.restartCommand(), a.eventsCommand())
-	root.AddCommand(a.doctorCommand(), a.versionCommand(), cli.CompletionCommand("tugctl"))
+	root.PersistentFlags().StringVar(&a.contextName, "context", "", "use the credential saved under this `name` (default: $TUG_CONTEXT)")
+	root.AddCommand(
+		a.deployCommand(), a.configCommand(), a.manifestCommand(), a.rollbackCommand(), a.scaleCommand(), a.restartCommand(), a.rmCommand(),
+		a.statusCommand(), a.psCommand(), a.historyCommand(), a.eventsCommand(), a.logsCommand(), a.execCommand(), a.runCommand(),
+		a.secretCommand(), a.registryCommand(), a.volumeCommand(), a.nodeCommand(), a.controllerCommand(),
+		a.credentialCommand(), a.contextCommand(), a.doctorCommand(), a.versionCommand(), cli.CompletionCommand("tugctl"),
+	)
 	a.completeNames(root)
 	return root
 }
