@@ -47,8 +47,12 @@ func (c *Cluster) setHoldings(project string, h *holdings) {
 	c.vnis = c.vnis.replacing(old.vnis, h.vnis)
 	c.reserved.remove(project, old.usage)
 	c.reserved.add(project, h.usage)
-	c.ports.remove(old.ports...)
-	c.ports.add(h.ports...)
+	if slices.Equal(old.ports, h.ports) {
+		h.ports = old.ports // which the table points into
+	} else {
+		c.ports.remove(old.ports...)
+		c.ports.add(h.ports...)
+	}
 	for name, replicas := range old.load {
 		c.addLoad(name, h.load[name]-replicas)
 	}

@@ -3,7 +3,6 @@ package placement
 import (
 	"cmp"
 	"fmt"
-	"iter"
 	"net/netip"
 	"slices"
 	"strings"
@@ -99,53 +98,61 @@ func compareClaims(a, b claim) int {
 	)
 }
 
-// portTable files claims under each page of ports that they touch, which bounds
-// the work for wide ranges and for many single ports alike.
-// It keeps pointers into the slices of claims that it is given.
-type portTable map[portPage][]filedClaim
-
-// filedClaim repeats a claim's ports, so that a search need not follow most pointers.
-type filedClaim struct {
-	first, last uint32
-	claim       *claim
-}
-
-func (f filedClaim) is(c claim) bool { return f.first == c.first && *f.claim == c }
+// portTable has each node's claims, in order of page. A claim is filed under each page of
+// ports that it touches, which bounds the search for wide ranges and for many single ports
+// alike. The table keeps pointers into the slices of claims that it is given.
+type portTable map[string][]filedClaim
 
 const portsPerPage = 128
 
-type portPage struct {
-	node, protocol string
-	number         uint32
+// filedClaim repeats a claim's ports, so that a search need not follow most pointers.
+type filedClaim struct {
+	page, first, last uint32
+	claim             *claim
 }
 
-func (c claim) pages() iter.Seq[portPage] {
-	return func(yield func(portPage) bool) {
-		for number := c.first / portsPerPage; number <= c.last/portsPerPage; number++ {
-			if !yield(portPage{c.node, c.protocol, number}) {
-				return
-			}
+func (c claim) pages(yield func(uint32) bool) {
+	for page := c.first / portsPerPage; page <= c.last/portsPerPage; page++ {
+		if !yield(page) {
+			return
 		}
 	}
 }
+
+// pageIn returns a page of a node's claims, and where it starts.
+func pageIn(filed []filedClaim, page uint32) (claims []filedClaim, start int) {
+	start, _ = slices.BinarySearchFunc(filed, page, func(f filedClaim, page uint32) int { return cmp.Compare(f.page, page) })
+	end := start
+	for end < len(filed) && filed[end].page == page {
+		end++
+	}
+	return filed[start:end], start
+}
+
+func (c claim) is(f filedClaim) bool { return f.first == c.first && *f.claim == c }
 
 func (t portTable) add(claims ...claim) {
-	for i, c := range claims {
-		for page := range c.pages() {
-			if filed := t[page]; !slices.ContainsFunc(filed, func(f filedClaim) bool { return f.is(c) }) {
-				t[page] = append(filed, filedClaim{c.first, c.last, &claims[i]})
+	for i := range claims {
+		c := &claims[i]
+		for page := range c.pages {
+			if same, start := pageIn(t[c.node], page); !slices.ContainsFunc(same, c.is) {
+				t[c.node] = slices.Insert(t[c.node], start+len(same), filedClaim{page, c.first, c.last, c})
 			}
 		}
 	}
 }
 
+// remove goes backwards, since ports tend to be given out in rising order.
 func (t portTable) remove(claims ...claim) {
-	for _, c := range claims {
-		for page := range c.pages() {
-			t[page] = slices.DeleteFunc(t[page], func(f filedClaim) bool { return f.is(c) })
-			if len(t[page]) == 0 {
-				delete(t, page)
+	for _, c := range slices.Backward(claims) {
+		for page := range c.pages {
+			same, start := pageIn(t[c.node], page)
+			if i := slices.IndexFunc(same, c.is); i >= 0 {
+				t[c.node] = slices.Delete(t[c.node], start+i, start+i+1)
 			}
+		}
+		if len(t[c.node]) == 0 {
+			delete(t, c.node)
 		}
 	}
 }
@@ -160,12 +167,13 @@ func otherService(wanted, held claim) bool { return wanted.service != held.servi
 // clash returns the lowest rival claim that overlaps c, whatever the order in
 // which the claims were added.
 func (t portTable) clash(c claim, counts rival) (lowest claim, found bool) {
-	for page := range c.pages() {
-		for _, f := range t[page] {
+	for page := range c.pages {
+		same, _ := pageIn(t[c.node], page)
+		for _, f := range same {
 			if f.first > c.last || c.first > f.last {
 				continue
 			}
-			if held := *f.claim; c.sharesAddress(held) && counts(c, held) && (!found || compareClaims(held, lowest) < 0) {
+			if held := *f.claim; c.protocol == held.protocol && c.sharesAddress(held) && counts(c, held) && (!found || compareClaims(held, lowest) < 0) {
 				lowest, found = held, true
 			}
 		}
