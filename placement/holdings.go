@@ -13,7 +13,7 @@ type holdings struct {
 	ports   []claim        // which may repeat
 	subnets []netip.Prefix // in order
 	vnis    []span
-	usage   usage
+	usage   usage // without its slots
 	names   map[sharedName][]holder
 }
 
@@ -81,6 +81,7 @@ func (c *Cluster) setHoldings(project string, h *holdings) {
 
 func newHoldings(s *tugv1.ProjectState) *holdings {
 	h := &holdings{load: map[string]int{}, usage: usageOf(s), names: map[sharedName][]holder{}}
+	h.usage.slots = nil
 	replicas := everyReplica(s)
 	counted, networks := make(map[placedSlot]bool, len(replicas)), map[string]bool{}
 	for _, r := range replicas {

@@ -40,11 +40,9 @@ func (u *slotUsage) peak() amount {
 }
 
 func usageOf(s *tugv1.ProjectState) usage {
-	u := usage{map[string]amount{}, map[placedSlot]*slotUsage{}, map[device]*tugv1.Gpu{}}
-	for _, r := range everyReplica(s) {
-		if r.GetReserved() == nil {
-			continue
-		}
+	reserving := slices.DeleteFunc(everyReplica(s), func(r *tugv1.Replica) bool { return r.GetReserved() == nil })
+	u := usage{map[string]amount{}, make(map[placedSlot]*slotUsage, len(reserving)), map[device]*tugv1.Gpu{}}
+	for _, r := range reserving {
 		held := u.slots[placedSlotOf(r)]
 		if held == nil {
 			held = &slotUsage{}
