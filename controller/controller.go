@@ -169,7 +169,8 @@ func run(ctx context.Context, cfg Config) (err error) {
 	if err = c.open(ctx, token); err == nil {
 		err = c.serve(ctx, listener)
 	}
-	if errors.Is(err, ErrRemoved) {
+	// A learner that has been dropped may join again.
+	if errors.Is(err, ErrRemoved) || errors.Is(err, etcd.ErrRemoved) && c.folder.has(idFile) {
 		return errors.Join(c.folder.removedError(), c.folder.writeWord(removedFile, time.Now().Format(time.RFC3339)))
 	}
 	return err

@@ -19,7 +19,6 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
-	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
@@ -111,7 +110,7 @@ func Start(cfg Config) (*Member, error) {
 		}
 		return nil, fmt.Errorf("start the embedded etcd: %w", err)
 	}
-	m.Client = v3client.New(m.etcd.Server)
+	m.Client = newClient(m.etcd.Server)
 	if err := writeEtcdctlEnv(cfg.Dir, m.etcd.Clients[0].Addr()); err != nil {
 		m.Close()
 		return nil, err
