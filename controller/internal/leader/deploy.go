@@ -187,5 +187,5 @@ func (l *Leader) apply(p *project, draft *rollout.Draft, events ...*tugv1.Event)
 		return err
 	}
 	l.publish(p)
-	return l.releasePrepared(map[*project]bool{p: true})
+	return l.releasePrepared(p)
 }

@@ -64,13 +64,14 @@ func (l *Leader) receive(batch *store.Batch, from source, report *tugv1.Report) 
 	if report.Gone && p.plans[node] != nil {
 		return // It answers a drop that a newer plan has overtaken.
 	}
-	stale := p.heard[node] == nil
+	fromStore := p.heard[node] == nil
 	p.heard[node] = from.session
-	l.marked[p] = true
+	l.mark(p)
 	before := p.Reports[node]
 	if report.Gone {
 		if delete(p.Reports, node); before != nil {
 			batch.DeleteReport(from.project, node)
+			p.stale = true
 		}
 		return
 	}
@@ -90,6 +91,7 @@ func (l *Leader) receive(batch *store.Batch, from source, report *tugv1.Report) 
 	p.notePresented(node)
 	if stored := store.Redact(report); !proto.Equal(stored, store.Redact(before)) {
 		batch.PutReport(node, stored)
+		p.stale = true // Plans depend on no more of a report than is stored.
 	}
-	l.record(batch, replicaEvents(node, before, report, stale)...)
+	l.record(batch, replicaEvents(node, before, report, fromStore)...)
 }

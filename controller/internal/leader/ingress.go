@@ -57,6 +57,7 @@ func (l *Leader) ownerOf(host string) *project {
 func (l *Leader) Changed(host string) {
 	_ = l.locked(func() error {
 		if p := l.ownerOf(host); p != nil {
+			p.stale = true
 			l.publish(p)
 		}
 		return nil

@@ -2,7 +2,7 @@
 // length of a term.
 //
 // Whatever changes something marks a project and wakes the loop. A pass steps
-// the marked projects, stores what changed, and only then tells the agents and
+// marked projects, stores what changed, and only then tells the agents and
 // the watchers. Memory runs ahead of etcd only while the lock is held, and a
 // failed write ends the term, so no one sees a decision that was not stored.
 package leader
@@ -60,8 +60,12 @@ type Leader struct {
 	nextLook   time.Time
 	// outage means that most nodes are silent, so none is taken for lost.
 	outage bool
-	// marked holds the projects for the next pass to step.
-	marked map[*project]bool
+	// marked holds the projects that wait to be stepped, each with what passes was when it began to.
+	marked map[*project]uint64
+	passes uint64
+	// tenants holds, by node, the projects that mention it, and global those with a global service.
+	tenants map[string]map[*project]bool
+	global  map[*project]bool
 	// alarms holds when to step those whose rollouts have asked for that.
 	alarms map[*project]time.Time
 	// stranded holds those with replicas that wait for room.
@@ -103,7 +107,9 @@ func New(term *store.Term, stored *store.Snapshot, certificates *certs.Manager, 
 		revoked:  stored.Revoked,
 		restore:  stored.Restore,
 		grace:    cmp.Or(settings.NodeGrace, defaultGrace),
-		marked:   map[*project]bool{},
+		marked:   map[*project]uint64{},
+		tenants:  map[string]map[*project]bool{},
+		global:   map[*project]bool{},
 		alarms:   map[*project]time.Time{},
 		stranded: map[*project]bool{},
 		outcomes: map[tugv1.ReleaseState]uint64{},
@@ -123,7 +129,7 @@ func New(term *store.Term, stored *store.Snapshot, certificates *certs.Manager, 
 	for _, p := range l.projects {
 		l.publish(p)
 	}
-	l.markAll()
+	l.outdateAll()
 	return l
 }
 
@@ -167,10 +173,10 @@ func (l *Leader) turn() error {
 	for p, at := range l.alarms {
 		if !now.Before(at) {
 			delete(l.alarms, p)
-			l.marked[p] = true
+			l.mark(p)
 		}
 	}
-	return l.pass()
+	return l.pass(perPass)
 }
 
 func (l *Leader) nextAlarm() time.Time {
@@ -196,15 +202,17 @@ func (l *Leader) commit(batch *store.Batch) error {
 	return nil
 }
 
-func (l *Leader) pass() error {
+// pass takes in the reports, and steps up to limit of the marked projects.
+func (l *Leader) pass(limit int) error {
 	batch := l.term.NewBatch()
 	for at, report := range l.inbox.take() {
 		l.receive(batch, at, report)
 	}
-	stepped := l.marked
-	l.marked = map[*project]bool{}
-	// Projects compete for ports and room, so their order must not be left to chance.
-	for _, p := range slices.SortedFunc(maps.Keys(stepped), func(a, b *project) int { return cmp.Compare(a.State.Name, b.State.Name) }) {
+	stepped := l.takeMarked(limit)
+	if len(l.marked) > 0 {
+		l.inbox.ring()
+	}
+	for _, p := range stepped {
 		if !l.frozen(p) {
 			l.step(batch, p, p.Draft(l.world(p)))
 		}
@@ -212,21 +220,11 @@ func (l *Leader) pass() error {
 	if err := l.commit(batch); err != nil {
 		return err
 	}
-	for p := range stepped {
+	for _, p := range stepped {
 		l.publish(p)
 	}
-	return l.releasePrepared(stepped)
+	return l.releasePrepared(stepped...)
 }
 
-func (l *Leader) mark(p *project) {
-	l.marked[p] = true
-	l.inbox.ring()
-}
-
-// markAll follows a change to the nodes, which any project's layout may depend on.
-func (l *Leader) markAll() {
-	for _, p := range l.projects {
-		p.outdated = true
-		l.mark(p)
-	}
-}
+// catchUp is a pass that leaves out no marked project.
+func (l *Leader) catchUp() error { return l.pass(len(l.projects)) }

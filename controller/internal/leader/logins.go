@@ -48,7 +48,7 @@ func renewed(old, newer []*tugv1.Login) (logins []*tugv1.Login) {
 func (l *Leader) SetLogin(actor string, login *tugv1.Login) error {
 	return l.locked(func() error {
 		l.logins[login.Registry] = login
-		l.markAll()
+		l.outdateAll()
 		batch := l.term.NewBatch()
 		batch.PutLogin(login)
 		l.record(batch, &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_REGISTRY, Actor: actor, Message: "set the login for " + login.Registry})
@@ -74,7 +74,7 @@ func (l *Leader) RemoveLogin(actor, registry string) error {
 			return status.Errorf(codes.NotFound, "no login is stored for %q; `tugctl registry ls` lists them", registry)
 		}
 		delete(l.logins, registry)
-		l.markAll()
+		l.outdateAll()
 		batch := l.term.NewBatch()
 		batch.DeleteLogin(registry)
 		l.record(batch, &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_REGISTRY, Actor: actor, Message: "removed the login for " + registry})

@@ -116,9 +116,9 @@ func (l *Leader) Attach(name string, first *tugv1.SessionRequest) (*Session, err
 		n.session.end(status.Error(codes.Aborted, "another agent has connected with this node's certificate"))
 		n.session, n.seen, n.compose = s, true, first.Compose
 		l.noteSaved(n, first.Saved)
-		for projectName, p := range l.projects {
+		for p := range l.tenants[name] {
 			if p.involves(name) {
-				l.send(name, projectName)
+				l.send(name, p.State.Name)
 			}
 		}
 		for projectName := range n.saved {
@@ -188,9 +188,9 @@ func (l *Leader) storeNode(record *tugv1.NodeRecord, events ...*tugv1.Event) err
 func (l *Leader) setNode(batch *store.Batch, record *tugv1.NodeRecord, events ...*tugv1.Event) {
 	if n := l.nodes[record.Node.Name]; !proto.Equal(n.record, record) {
 		events = append(events, livenessEvents(n.record.GetNode(), record.Node)...)
+		l.outdateAround(record.Node.Name, n.record.GetNode(), record.Node)
 		n.record = record
 		l.cluster.SetNode(record.Node)
-		l.markAll()
 		batch.PutNode(record)
 		l.record(batch, events...)
 	}

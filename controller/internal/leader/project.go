@@ -17,10 +17,12 @@ import (
 // project is a stored project and what the leader keeps beside it.
 type project struct {
 	rollout.Project
-	// plans is what each node has been sent, or gets when it connects.
+	// plans is what each node has been sent, or gets when it connects. Sessions share them, so none is ever changed.
 	plans map[string]*tugv1.NodePlan
-	// serials holds their serials, which are left out of them so that they can be compared.
-	serials map[string]string
+	// stale means that something has changed which they are made from.
+	stale bool
+	// nodes holds those of which it is a tenant.
+	nodes map[string]bool
 	// heard holds the session in which each node last reported.
 	heard map[string]*Session
 	// presents holds, by node, the hosts whose certificates its ingress has taken.
@@ -35,8 +37,8 @@ type project struct {
 
 func newProject(known *rollout.Project) *project {
 	return &project{
-		Project: *known, changed: make(chan struct{}),
-		serials: map[string]string{}, heard: map[string]*Session{}, presents: map[string]map[string]bool{},
+		Project: *known, stale: true, changed: make(chan struct{}),
+		heard: map[string]*Session{}, presents: map[string]map[string]bool{},
 	}
 }
 
@@ -73,9 +75,14 @@ func (l *Leader) world(p *project) rollout.World {
 			// A session outlasts a partition's start by a while.
 			return p.heard[name] != nil && p.heard[name] == l.sessionOf(name) && l.facts(name).GetOnline()
 		},
-		Plans: l.plansOf,
+		Plans: func(draft *rollout.Project) map[string]*tugv1.NodePlan {
+			if !p.stale && proto.Equal(draft.State, p.State) {
+				return p.plans
+			}
+			return l.plansOf(draft, p.plans)
+		},
 		InForce: func(name string, plan *tugv1.NodePlan) bool {
-			return proto.Equal(plan, p.plans[name]) && p.acknowledged(name)
+			return p.acknowledged(name) && proto.Equal(plan, p.plans[name])
 		},
 		Place: func(project *tugv1.Project, state *tugv1.ProjectState) (*tugv1.Layout, error) {
 			layout, _, err := l.place(project, state)
@@ -96,6 +103,7 @@ func (l *Leader) step(batch *store.Batch, p *project, draft *rollout.Draft) {
 		if l.nodes[node] == nil {
 			delete(p.Reports, node)
 			batch.DeleteReport(p.State.Name, node)
+			p.stale = true
 		}
 	}
 	again := draft.Step()
@@ -135,6 +143,7 @@ func (l *Leader) step(batch *store.Batch, p *project, draft *rollout.Draft) {
 		}
 	}
 	if len(releases) > 0 || !proto.Equal(p.State, before.State) {
+		p.stale = true
 		batch.PutState(p.State, releases)
 		l.record(batch, releaseEvents(&before, releases)...)
 		l.record(batch, l.evictionEvents(before.State, p.State)...)
@@ -173,6 +182,7 @@ func (l *Leader) forget(batch *store.Batch, p *project) {
 	delete(l.alarms, p)
 	l.cluster.RemoveProject(name)
 	delete(l.stranded, p)
+	p.stale = true
 	l.offerRoom(p)
 	l.log.Info("project removed", "project", name)
 }

@@ -10,10 +10,11 @@ import (
 	"github.com/tugctl/tug/placement"
 )
 
-// plansOf returns a project's plans, by node, without serials.
-func (l *Leader) plansOf(p *rollout.Project) map[string]*tugv1.NodePlan {
+// plansOf returns a project's plans, by node. Each has the serial of the one that was sent, so that the two can be compared.
+func (l *Leader) plansOf(p *rollout.Project, sent map[string]*tugv1.NodePlan) map[string]*tugv1.NodePlan {
 	plans := placement.Plans(l.cluster, p.State, p.Definitions, p.Reports)
-	for _, plan := range plans {
+	for node, plan := range plans {
+		plan.Serial = sent[node].GetSerial()
 		l.addCertificates(plan)
 		l.addLogins(plan, p.Logins())
 	}
@@ -22,37 +23,42 @@ func (l *Leader) plansOf(p *rollout.Project) map[string]*tugv1.NodePlan {
 
 // publish sends the plans that changed and wakes the project's watchers. Its state must have been stored.
 func (l *Leader) publish(p *project) {
-	before, name := p.plans, p.State.Name
-	p.plans = l.plansOf(&p.Project)
-	for node, plan := range p.plans {
-		if !proto.Equal(plan, before[node]) {
-			l.plansSent++
-			p.serials[node] = fmt.Sprintf("%d.%d.%d", l.term.Generation, l.term.Epoch().Revision, l.plansSent)
-			l.send(node, name)
-		}
+	if p.stale {
+		l.replan(p)
 	}
-	for node := range before {
-		if p.plans[node] == nil {
-			delete(p.serials, node)
-			l.send(node, name)
-		}
-	}
-	l.certs.Want(name, p.autoHosts())
 	close(p.changed)
 	close(l.changed)
 	p.changed, l.changed = make(chan struct{}), make(chan struct{})
 }
 
-// send queues a node's plan for a project with its serial, or a drop if it has none.
+func (l *Leader) replan(p *project) {
+	before, name := p.plans, p.State.Name
+	p.plans, p.stale = l.plansOf(&p.Project, before), false
+	for node, plan := range p.plans {
+		if !proto.Equal(plan, before[node]) {
+			l.plansSent++
+			plan.Serial = fmt.Sprintf("%d.%d.%d", l.term.Generation, l.term.Epoch().Revision, l.plansSent)
+			l.send(node, name)
+		}
+	}
+	for node := range before {
+		if p.plans[node] == nil {
+			l.send(node, name)
+		}
+	}
+	l.index(p)
+	l.certs.Want(name, p.autoHosts())
+}
+
+// send queues a node's plan for a project, or a drop if it has none.
 func (l *Leader) send(node, project string) {
 	session := l.sessionOf(node)
 	if session == nil {
 		return // It gets every plan when it connects.
 	}
 	var plan *tugv1.NodePlan
-	if p := l.projects[project]; p != nil && p.plans[node] != nil {
-		plan = proto.CloneOf(p.plans[node])
-		plan.Serial = p.serials[node]
+	if p := l.projects[project]; p != nil {
+		plan = p.plans[node]
 	}
 	if saved := l.nodes[node].saved; l.held(project) || (plan == nil && saved[project] != nil) {
 		// With a serial of its own, the real plan that follows is sure to be answered.
@@ -65,5 +71,5 @@ func (l *Leader) send(node, project string) {
 
 // acknowledged reports whether a node has said that its latest plan is in force.
 func (p *project) acknowledged(node string) bool {
-	return p.Reports[node].GetSerial() == p.serials[node]
+	return p.Reports[node].GetSerial() == p.plans[node].GetSerial()
 }

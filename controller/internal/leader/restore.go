@@ -107,9 +107,9 @@ func (l *Leader) releaseMatching() error {
 }
 
 // releasePrepared ends the hold of the projects whose deploys have come to their first launch.
-func (l *Leader) releasePrepared(stepped map[*project]bool) error {
+func (l *Leader) releasePrepared(stepped ...*project) error {
 	var prepared []string
-	for p := range stepped {
+	for _, p := range stepped {
 		if name := p.State.Name; l.held(name) && !l.frozen(p) && p.Prepared() {
 			prepared = append(prepared, name)
 		}
@@ -150,8 +150,7 @@ func (l *Leader) endHolds(record *tugv1.RestoreRecord, projects []string, events
 			}
 		}
 		if p != nil {
-			p.outdated = true
-			l.mark(p)
+			l.outdate(p)
 		}
 	}
 	return nil
@@ -193,6 +192,8 @@ func (l *Leader) pinSaved(n *node) error {
 		draft.LearnOf(pins)
 		p.Project, l.projects[name] = draft.Project, p
 		l.cluster.SetProject(p.State)
+		l.index(p)
+		p.stale = true
 		batch.PutState(p.State, nil)
 	}
 	return l.commit(batch)

@@ -1,7 +1,6 @@
 package leader
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -24,7 +23,7 @@ func (l *Leader) SetDraining(actor, name string, draining bool) error {
 		if err := l.storeNode(record, event); err != nil {
 			return err
 		}
-		return l.pass()
+		return l.catchUp()
 	})
 }
 
@@ -35,8 +34,8 @@ func (l *Leader) Drain(name string) (state *tugv1.DrainNodeResponse, changed <-c
 		if !n.record.Node.Draining {
 			return status.Errorf(codes.Aborted, "%s was resumed before it was drained", name)
 		}
-		for _, project := range slices.Sorted(maps.Keys(l.projects)) {
-			p := l.projects[project]
+		for _, p := range l.tenantsOf(name) {
+			project := p.State.Name
 			waiting, staying := p.Draft(l.world(p)).Departure(name)
 			if l.frozen(p) && len(waiting) > 0 {
 				return errFrozen(p)
@@ -59,7 +58,7 @@ func (l *Leader) RemoveNode(actor, name string, force bool) (orphaned []*tugv1.V
 		if err := l.pinSaved(n); err != nil {
 			return err
 		}
-		orphaned = slices.DeleteFunc(l.volumes(""), func(v *tugv1.VolumeStatus) bool { return v.Pin.Node != name })
+		orphaned = slices.DeleteFunc(l.volumesOf(l.tenantsOf(name)), func(v *tugv1.VolumeStatus) bool { return v.Pin.Node != name })
 		if !force {
 			if err := l.checkEmpty(n.record.Node, orphaned); err != nil {
 				return err
@@ -77,17 +76,17 @@ func (l *Leader) RemoveNode(actor, name string, force bool) (orphaned []*tugv1.V
 		l.cluster.RemoveNode(name)
 		l.log.Info("node removed", "node", name)
 		// Before the name can be taken again, every project must know that this machine has gone.
-		l.markAll()
-		return l.pass()
+		l.outdateAround(name, n.record.Node, nil)
+		return l.catchUp()
 	})
 	return orphaned, err
 }
 
 func (l *Leader) checkEmpty(n *tugv1.Node, volumes []*tugv1.VolumeStatus) error {
 	var running, data []string
-	for _, project := range slices.Sorted(maps.Keys(l.projects)) {
-		for _, service := range l.projects[project].Runs(n.Name) {
-			running = append(running, project+"/"+service)
+	for _, p := range l.tenantsOf(n.Name) {
+		for _, service := range p.Runs(n.Name) {
+			running = append(running, p.State.Name+"/"+service)
 		}
 	}
 	for _, v := range volumes {

@@ -3,6 +3,7 @@ package leader
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -22,11 +23,14 @@ func (l *Leader) Volumes(project string) (volumes []*tugv1.VolumeStatus, err err
 	return volumes, err
 }
 
-func (l *Leader) volumes(project string) (volumes []*tugv1.VolumeStatus) {
-	for name, p := range l.projects {
-		if project == "" || name == project {
-			volumes = append(volumes, p.Draft(l.world(p)).Volumes()...)
-		}
+func (l *Leader) volumes(name string) []*tugv1.VolumeStatus {
+	others := func(p *project) bool { return name != "" && p.State.Name != name }
+	return l.volumesOf(slices.DeleteFunc(slices.Collect(maps.Values(l.projects)), others))
+}
+
+func (l *Leader) volumesOf(projects []*project) (volumes []*tugv1.VolumeStatus) {
+	for _, p := range projects {
+		volumes = append(volumes, p.Draft(l.world(p)).Volumes()...)
 	}
 	slices.SortFunc(volumes, func(a, b *tugv1.VolumeStatus) int {
 		return cmp.Or(cmp.Compare(a.Project, b.Project), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Pin.Node, b.Pin.Node))
