@@ -75,8 +75,7 @@ func BenchmarkSmallChange(b *testing.B) {
 		return alone, afterLabel
 	}
 	small, smallAfterLabel := measure(10)
-	large, largeAfterLabel := measure(1000)
+	large, largeAfterLabel := measure(*nodeCount)
 	figures.Print(b, "One small service changed, until all plans are acknowledged", small, large, smallAfterLabel, largeAfterLabel)
 	figures.AtMost(b, large, small, 2)
-	figures.Ratio(largeAfterLabel, smallAfterLabel)
 }

@@ -53,7 +53,7 @@ func (c *cluster) checkServing() {
 // BenchmarkLeaderChange kills the leader of three controllers in a full cluster, and starts it again after each round.
 func BenchmarkLeaderChange(b *testing.B) {
 	c := start(b, 3)
-	c.join(1000)
+	c.join(*nodeCount)
 	c.fill()
 	first, all, settled := figures.Times("The first agent is back"), figures.Times("All are back"), figures.Times("All plans are acknowledged")
 	before := c.total()
@@ -73,7 +73,7 @@ func BenchmarkLeaderChange(b *testing.B) {
 		must(b, err)
 		c.controllers[i] = startController(b, c.controllers[i].dir, "--listen", c.controllers[i].address(), "--peer-port", peerPort)
 	}
-	figures.Print(b, "1,000 agents with 10,000 replicas, from the leader's death", first, all, settled)
+	figures.Print(b, fmt.Sprint(*nodeCount, " agents in a full cluster, from the leader's death"), first, all, settled)
 	after := c.total()
 	fmt.Printf("Containers started: %d; stopped: %d; target: none\n", after.started-before.started, after.stopped-before.stopped)
 	if after.started != before.started || after.stopped != before.stopped {

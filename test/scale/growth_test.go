@@ -8,13 +8,16 @@ import (
 	"github.com/tugctl/tug/test/internal/figures"
 )
 
-// rounds is odd, so that a median is the middle figure.
-const rounds = 3
+const (
+	// rounds is odd, so that a median is the middle figure.
+	rounds  = 3
+	idleFor = 2 * time.Second
+)
 
 // growth is the figures of one size of cluster.
 type growth struct {
-	nodes                           int
-	joined, acknowledged, cpu, peak *figures.Series
+	nodes                                 int
+	joined, acknowledged, cpu, peak, idle *figures.Series
 }
 
 func newGrowth(nodes int) *growth {
@@ -24,6 +27,7 @@ func newGrowth(nodes int) *growth {
 	return &growth{
 		nodes: nodes, joined: series("all have joined", "s"), acknowledged: series("all plans are acknowledged", "s"),
 		cpu: series("the controller's CPU for that", "s"), peak: series("the controller's peak memory", "MB"),
+		idle: series("the controller's CPU at rest", "% of a core"),
 	}
 }
 
@@ -37,18 +41,21 @@ func (g *growth) round(b *testing.B) {
 	g.acknowledged.AddTime(c.fill())
 	g.cpu.Add(ctl.cpu() - cpu)
 	g.peak.Add(ctl.peakMemory())
+	cpu = ctl.cpu()
+	time.Sleep(idleFor)
+	g.idle.Add(100 * (ctl.cpu() - cpu) / idleFor.Seconds())
 	c.checkSteady(1)
 }
 
 // BenchmarkGrowth fills an empty cluster with ten replicas a node, by deploying all its projects at once.
 func BenchmarkGrowth(b *testing.B) {
-	small, large := newGrowth(100), newGrowth(1000)
+	small, large := newGrowth(100), newGrowth(*nodeCount)
 	for range rounds {
 		small.round(b)
 		large.round(b)
 	}
-	figures.Print(b, "From 100 nodes and 1,000 replicas to 1,000 and 10,000",
-		small.joined, large.joined, small.acknowledged, large.acknowledged, small.cpu, large.cpu, small.peak, large.peak)
+	figures.Print(b, "An empty cluster is filled with ten replicas a node",
+		small.joined, large.joined, small.acknowledged, large.acknowledged, small.cpu, large.cpu, small.peak, large.peak, small.idle, large.idle)
 	figures.Ratio(large.joined, small.joined)
 	figures.AtMost(b, large.acknowledged, small.acknowledged, 12)
 	figures.AtMost(b, large.peak, small.peak, 12)
