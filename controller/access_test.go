@@ -133,7 +133,7 @@ func eventLines(t *testing.T, conn *grpc.ClientConn) (lines string) {
 	first, err := stream.Recv()
 	must(t, err)
 	for _, event := range first.Events {
-		lines += strings.TrimSpace(event.Project+" "+event.Actor+" "+event.Message) + "\n"
+		lines += strings.TrimSpace(event.Project+" "+event.Author+" "+event.Message) + "\n"
 	}
 	return lines
 }

@@ -27,7 +27,7 @@ func shownEvents(t *testing.T, credential *pki.Credential, project string) (line
 			return lines, err
 		}
 		for _, e := range message.Events {
-			lines += fmt.Sprintf("%s|%s|%s\n", e.Project, e.Actor, e.Message)
+			lines += fmt.Sprintf("%s|%s|%s\n", e.Project, e.Author, e.Message)
 		}
 	}
 }

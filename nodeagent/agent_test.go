@@ -185,7 +185,7 @@ func TestSessions(t *testing.T) {
 	s := receive(t, first.sessions)
 	message, err := s.stream.Recv()
 	must(t, err)
-	if hello := message.GetHello(); !slices.Equal(hello.GetLabels(), []string{"ssd", "zone=a"}) || hello.DockerVersion == "" || slices.Contains(hello.Routes, "0.0.0.0/0") {
+	if hello := message.GetHello(); !slices.Equal(hello.GetLabels(), []string{"ssd", "zone=a"}) || hello.DockerVersion == "" || slices.Contains(hello.RoutedPrefixes, "0.0.0.0/0") {
 		t.Errorf("hello: %v", hello)
 	}
 	say(t, s.stream, `welcome {epoch {generation: 2 revision: 5} addresses: "`+second.address+`"}`, plan, `end_marker {}`)

@@ -90,7 +90,7 @@ func (a *agent) refreshHello(ctx context.Context) {
 	hello, trusted := a.hello(ctx)
 	a.facts.update(func(f *facts) {
 		if !trusted && f.hello != nil {
-			hello.Routes, hello.Addresses = f.hello.GetRoutes(), f.hello.GetAddresses()
+			hello.RoutedPrefixes, hello.Addresses = f.hello.GetRoutedPrefixes(), f.hello.GetAddresses()
 		}
 		f.hello = hello
 	})
@@ -147,7 +147,7 @@ func (a *agent) hello(ctx context.Context) (hello *tugv1.Node, trusted bool) {
 	for _, n := range networks {
 		own[n.Subnet] = true
 	}
-	hello.Routes = slices.DeleteFunc(routes, func(route string) bool { return own[route] })
+	hello.RoutedPrefixes = slices.DeleteFunc(routes, func(route string) bool { return own[route] })
 	addresses, addressesErr := bindableAddresses(own)
 	hello.Addresses = addresses
 	return hello, routesErr == nil && networksErr == nil && addressesErr == nil && steady()

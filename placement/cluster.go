@@ -72,7 +72,7 @@ func (c *Cluster) AllowPublicOverlay() {
 // SetNode adds a node, or replaces the one of its name.
 func (c *Cluster) SetNode(n *tugv1.Node) {
 	parsed := &node{Node: n, name: n.GetName(), address: parseAddress(n.GetAddress())}
-	for _, route := range n.GetRoutes() {
+	for _, route := range n.GetRoutedPrefixes() {
 		// A default route, or the two halves that a VPN puts in its place, claims nothing.
 		if prefix, err := netip.ParsePrefix(route); err == nil && prefix.Addr().Is4() && prefix.Bits() > 1 {
 			parsed.routes = append(parsed.routes, prefix.Masked())

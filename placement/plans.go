@@ -119,7 +119,7 @@ func (pr *projection) addContainer(container *tugv1.Container, hosts []*tugv1.Ho
 	cp := &tugv1.ContainerPlan{
 		Key:         model.KeyOf(r).Proto(),
 		Name:        model.ContainerName(pr.state.GetName(), def.GetContainer(), r),
-		Revision:    container.GetRelease(),
+		Release:     container.GetRelease(),
 		Attempt:     container.GetAttempt(),
 		Spec:        def.GetContainer(),
 		ImageId:     r.GetImageId(),

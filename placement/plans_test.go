@@ -58,13 +58,13 @@ func TestPlans(t *testing.T) {
 			containers { release: 1 attempt: 4 phase: PHASE_STARTING alternate: true replica { ` + webSlot + ` config_hash: "bbbbbbbbbb" image_id: "new" } }
 			containers { release: 1 phase: PHASE_STOPPING replica { service: "web" slot: 2 node: "b" } }`,
 		want: map[string]string{"a": networkA + ` volumes { ` + volume + ` must_exist: true }
-			containers { key { service: "migrate" slot: 1 config_hash: "cccccccccc" } name: "tug-shop-migrate-1-cccccccc" revision: 1
+			containers { key { service: "migrate" slot: 1 config_hash: "cccccccccc" } name: "tug-shop-migrate-1-cccccccc" release: 1
 				spec { image: "migrate:1" networks { network: "tug_shop" } } run_once: true done: true replaceable: true
 				endpoints { network: "tug_shop" address: "10.208.0.4" aliases: ["migrate", "migrate.shop.tug"] } }
-			containers { key { service: "web" slot: 1 config_hash: "aaaaaaaaaa" } name: "tug-shop-web-1-aaaaaaaa" revision: 1 attempt: 3 image_id: "old"
+			containers { key { service: "web" slot: 1 config_hash: "aaaaaaaaaa" } name: "tug-shop-web-1-aaaaaaaa" release: 1 attempt: 3 image_id: "old"
 				` + webSpec + ` ports { host_ip: "127.0.0.1" published: 20000 target: 80 protocol: "tcp" }
 				endpoints { network: "tug_shop" address: "10.208.0.2" ` + webNames + ` } }
-			containers { key { service: "web" slot: 1 config_hash: "bbbbbbbbbb" } name: "tug-shop-web-1-bbbbbbbb" revision: 1 attempt: 4 image_id: "new"
+			containers { key { service: "web" slot: 1 config_hash: "bbbbbbbbbb" } name: "tug-shop-web-1-bbbbbbbb" release: 1 attempt: 4 image_id: "new"
 				` + webSpec + ` ports { host_ip: "127.0.0.1" published: 20001 target: 80 protocol: "tcp" }
 				endpoints { network: "tug_shop" address: "10.208.0.3" ` + webNames + ` } }`},
 	}, {
@@ -81,7 +81,7 @@ func TestPlans(t *testing.T) {
 			containers { release: 2 phase: PHASE_STARTING replica { service: "web" slot: 1 node: "a" config_hash: "aaaaaaaaaa"
 				addresses { network: "tug_shop" primary: "10.208.0.2" } } }`,
 		want: map[string]string{"a": networkA + `
-			containers { key { service: "web" slot: 1 config_hash: "aaaaaaaaaa" } name: "tug-shop-web-1-aaaaaaaa" revision: 2 replaceable: true
+			containers { key { service: "web" slot: 1 config_hash: "aaaaaaaaaa" } name: "tug-shop-web-1-aaaaaaaa" release: 2 replaceable: true
 				spec { image: "web:1" networks { network: "tug_shop" } }
 				endpoints { network: "tug_shop" address: "10.208.0.2" aliases: ["web", "web.shop.tug"] }
 				extra_hosts { name: "db" address: "10.0.0.2" } extra_hosts { name: "db.shop.tug" address: "10.0.0.2" } }`},

@@ -163,7 +163,7 @@ func TestANetworkIsRemadeOnlyWithItsFirstNewContainer(t *testing.T) {
 func TestPlansCarryStorage(t *testing.T) {
 	r := begin(t, twoNodes(), []string{"db data=pg"}, []string{"db data=pg ship=logs ship=conf:ro anonymous=/cache", "web"})
 	spec := r.projects[2].Services[0].Container
-	spec.VolumeDriver, spec.Platform = "fast", "linux/arm64"
+	spec.Platform = "linux/arm64"
 	wanted := r.state.Wanted
 	wanted.Pins = append(wanted.Pins,
 		&tugv1.Pin{Volume: "3f9a", Service: "web", Slot: 1, Target: "/var/www", Node: "a", Used: true},
@@ -174,14 +174,14 @@ func TestPlansCarryStorage(t *testing.T) {
 	r.launch("web", false)
 
 	cache := model.AnonymousVolume("shop", "db", 1, "/cache")
-	needs := fmt.Sprintf(`paths { name: "logs" } paths { name: "pg" must_exist: true } volumes { volume { name: %q driver: "fast" } }`, cache)
+	needs := fmt.Sprintf(`paths { name: "logs" } paths { name: "pg" must_exist: true } volumes { volume { name: %q } }`, cache)
 	want := parse(t, &tugv1.NodePlan{}, fmt.Sprintf(`project: "shop" volumes { volume { name: "3f9a" } must_exist: true } %s
 		containers { anonymous { type: MOUNT_TYPE_VOLUME source: %q target: "/cache" } }
 		containers { anonymous { type: MOUNT_TYPE_VOLUME source: "3f9a" target: "/var/www" } }
 		preparation { %[1]s fetches { service: "db" image: "db:1" platform: "linux/arm64" }
 			mounts { type: MOUNT_TYPE_SHIPPED source: "logs" lasting: true } mounts { type: MOUNT_TYPE_SHIPPED source: "conf" read_only: true } }`, needs, cache))
 	if diff := cmp.Diff(want, r.plans()["a"], protocmp.Transform(),
-		protocmp.IgnoreFields(&tugv1.ContainerPlan{}, "key", "name", "revision", "spec", "endpoints"),
+		protocmp.IgnoreFields(&tugv1.ContainerPlan{}, "key", "name", "release", "spec", "endpoints"),
 		protocmp.IgnoreMessages(&tugv1.NetworkPlan{})); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
 	}

@@ -59,7 +59,7 @@ func (st storage) of(p *tugv1.Project, r *tugv1.Replica) (anonymous []*tugv1.Mou
 			Type: tugv1.MountType_MOUNT_TYPE_VOLUME, Source: pin.GetVolume(), Target: cmp.Or(m.GetTarget(), pin.GetTarget()),
 			ReadOnly: m.GetReadOnly(), NoCopy: m.GetNoCopy(),
 		})
-		need(&tugv1.Volume{Name: pin.GetVolume(), Driver: def.GetContainer().GetVolumeDriver(), External: pin.GetExternal()})
+		need(&tugv1.Volume{Name: pin.GetVolume(), External: pin.GetExternal()})
 	}
 	return unique(anonymous, (*tugv1.Mount).GetTarget), volumes, paths
 }

@@ -22,7 +22,7 @@ func (pr *projection) fetch(container *tugv1.Container) *tugv1.Fetch {
 	}
 	switch {
 	case fetch.Delivery != nil:
-		fetch.PreferId, fetch.Revision = "", container.GetRelease()
+		fetch.PreferId, fetch.Release = "", container.GetRelease()
 	case pr.state.GetWanted().GetPull() && fetch.PullPolicy != tugv1.PullPolicy_PULL_POLICY_NEVER:
 		fetch.PullPolicy = tugv1.PullPolicy_PULL_POLICY_ALWAYS
 	}

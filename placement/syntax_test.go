@@ -22,7 +22,7 @@ func parseNode(line string) *tugv1.Node {
 		case "label":
 			n.Labels = append(n.Labels, value)
 		case "route":
-			n.Routes = append(n.Routes, value)
+			n.RoutedPrefixes = append(n.RoutedPrefixes, value)
 		case "has":
 			n.Addresses = append(n.Addresses, value)
 		case "mtu":

@@ -21,7 +21,7 @@ func pack(t rapid.TB, values, blobs []string) []byte {
 		records = append(records, &tugv1.BackupRecord{Key: "/k", Value: []byte(value)})
 	}
 	var out bytes.Buffer
-	w, err := NewWriter(&out, &tugv1.BackupHeader{Cluster: "c"}, records)
+	w, err := NewWriter(&out, &tugv1.BackupHeader{SealingKey: []byte("c")}, records)
 	for _, content := range blobs {
 		err = errors.Join(err, blob.Send(blob.Digest([]byte(content)), int64(len(content)), strings.NewReader(content), w.WritePart))
 	}

@@ -59,9 +59,6 @@ func checkHostAccess(s scope, c *tugv1.ContainerSpec) {
 	if c.GetRuntime() != "" {
 		s.at("runtime").check(driverName.check(c.GetRuntime()))
 	}
-	if c.GetVolumeDriver() != "" {
-		s.at("volume_driver").check(driverName.check(c.GetVolumeDriver()))
-	}
 	checkDevices(s, c)
 }
 

@@ -77,7 +77,7 @@ func start(t testing.TB, controllers int) *cluster {
 func hello(number int) *tugv1.Node {
 	address := netip.AddrFrom4([4]byte{10, 1, byte(number / 250), byte(1 + number%250)}).String()
 	node := &tugv1.Node{
-		Name: fmt.Sprintf("node%04d", number), Address: address, Addresses: []string{address}, Routes: []string{"10.1.0.0/16", "172.17.0.0/16"},
+		Name: fmt.Sprintf("node%04d", number), Address: address, Addresses: []string{address}, RoutedPrefixes: []string{"10.1.0.0/16", "172.17.0.0/16"},
 		Labels: []string{fmt.Sprint("zone=", number%3)}, Version: "simulated", DockerVersion: "28.5.2", Architecture: "amd64", Mtu: 1500,
 		Capacity: &tugv1.Capacity{Millicores: 8000, Memory: 32 << 30},
 	}

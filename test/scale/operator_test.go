@@ -56,7 +56,7 @@ func (c *cluster) release(ctx context.Context, project *tugv1.Project) error {
 		return err
 	}
 	release := response.Release
-	watch, err := c.operator.WatchRelease(ctx, &tugv1.WatchReleaseRequest{Project: project.Name, Number: release.Number})
+	watch, err := c.operator.WatchRelease(ctx, &tugv1.WatchReleaseRequest{Project: project.Name, Release: release.Number})
 	if err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ func (a *agent) follow(project string, plan *tugv1.NodePlan) {
 			a.tally.started++
 		}
 		delete(running, key)
-		s.saved.Containers, s.saved.Release = append(s.saved.Containers, c.Key), max(s.saved.Release, c.Revision)
+		s.saved.Containers, s.saved.Release = append(s.saved.Containers, c.Key), max(s.saved.Release, c.Release)
 		report.Containers = append(report.Containers, &tugv1.ContainerStatus{
 			Key: c.Key, Attempt: c.Attempt, State: tugv1.ContainerState_CONTAINER_STATE_READY,
 			Id: digest(c.Name), Ports: c.Ports, StartedAt: s.startedAt[key],

@@ -30,7 +30,7 @@ func (s operatorService) Backup(_ *tugv1.BackupRequest, stream backupStream) err
 		return status.Error(codes.Unavailable, err.Error())
 	}
 	// No release in the dump may be younger than this, or it would pass for one made after the restore.
-	header := &tugv1.BackupHeader{Cluster: s.term.ClusterID, TakenAt: timestamppb.Now(), SealingKey: s.term.Key.Secret()}
+	header := &tugv1.BackupHeader{TakenAt: timestamppb.Now(), SealingKey: s.term.Key.Secret()}
 	stock, err := s.gatheredStock(stream.Context(), dump.Cargo)
 	if err != nil {
 		return err

@@ -48,7 +48,7 @@ func (s credentialService) CreateCredential(ctx context.Context, request *tugv1.
 	}
 	now := time.Now()
 	credential := &tugv1.Credential{
-		Name: request.Name, Role: request.Role, Fingerprint: fingerprint,
+		Name: request.Name, Role: request.Role, KeyFingerprint: fingerprint,
 		Projects: slices.Compact(slices.Sorted(slices.Values(request.Projects))), Allow: slices.Compact(slices.Sorted(slices.Values(request.Allow))),
 		CreatedBy: callerOf(ctx).Name, CreatedAt: timestamppb.New(now), ExpiresAt: timestamppb.New(now.Add(lifetime)),
 	}
@@ -58,7 +58,7 @@ func (s credentialService) CreateCredential(ctx context.Context, request *tugv1.
 	switch old, err := s.term.Credential(ctx, request.Name); {
 	case err != nil:
 		return nil, status.Error(codes.Unavailable, err.Error())
-	case old != nil && now.Before(old.ExpiresAt.AsTime()) && old.Fingerprint == credential.Fingerprint:
+	case old != nil && now.Before(old.ExpiresAt.AsTime()) && old.KeyFingerprint == credential.KeyFingerprint:
 		return &tugv1.CreateCredentialResponse{Credential: old, Certificate: certificate}, nil
 	case old != nil && now.Before(old.ExpiresAt.AsTime()):
 		return nil, status.Errorf(codes.AlreadyExists, "there is a credential %s already; choose another name, or end it with `tugctl credential revoke %[1]s`", request.Name)

@@ -59,5 +59,5 @@ func (s eventService) WatchEvents(request *tugv1.WatchEventsRequest, stream grpc
 
 // recordAction stores that the caller has done something to the cluster.
 func (b *backend) recordAction(ctx context.Context, kind tugv1.EventKind, message string) error {
-	return b.leader.Record(&tugv1.Event{Kind: kind, Actor: callerOf(ctx).Name, Message: message})
+	return b.leader.Record(&tugv1.Event{Kind: kind, Author: callerOf(ctx).Name, Message: message})
 }

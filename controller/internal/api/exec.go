@@ -38,7 +38,7 @@ func (s execService) Exec(stream tugv1.ExecService_ExecServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
 	order := &tugv1.ExecOrder{Project: request.Project, Command: request.Command}
-	event := &tugv1.Event{Actor: callerOf(ctx).Name, Project: request.Project, Service: request.Service}
+	event := &tugv1.Event{Author: callerOf(ctx).Name, Project: request.Project, Service: request.Service}
 	var subject string
 	if request.OneOff {
 		oneOff, err := s.leader.OneOff(request.Project, request.Service, request.Slot)

@@ -60,7 +60,7 @@ func (k *keyring) enter(ctx context.Context, term *store.Term, who caller) (_ co
 
 	if grant, err = term.Credential(ctx, who.Name); err != nil {
 		return ctx, nil, forget, status.Error(codes.Unavailable, err.Error())
-	} else if grant.GetFingerprint() != who.fingerprint {
+	} else if grant.GetKeyFingerprint() != who.fingerprint {
 		return ctx, nil, forget, errRevoked(who.Name)
 	}
 	expiry := grant.ExpiresAt.AsTime()
@@ -80,7 +80,7 @@ func (k *keyring) expel(credential *tugv1.Credential) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for call := range k.open {
-		if call.fingerprint == credential.Fingerprint {
+		if call.fingerprint == credential.KeyFingerprint {
 			call.end(errRevoked(credential.Name))
 		}
 	}

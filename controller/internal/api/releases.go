@@ -108,9 +108,9 @@ func bounded(what string, given *durationpb.Duration, unset, most time.Duration)
 func (s operatorService) WatchRelease(request *tugv1.WatchReleaseRequest, stream grpc.ServerStreamingServer[tugv1.WatchReleaseResponse]) error {
 	var sent *tugv1.WatchReleaseResponse
 	return s.watch(stream.Context(), request.Project, func(view leader.View) (bool, error) {
-		next := &tugv1.WatchReleaseResponse{Release: view.Releases[request.Number], Project: view.Status}
+		next := &tugv1.WatchReleaseResponse{Release: view.Releases[request.Release], Project: view.Status}
 		if next.Release == nil {
-			return true, status.Errorf(codes.NotFound, "%s has no release %d", request.Project, request.Number)
+			return true, status.Errorf(codes.NotFound, "%s has no release %d", request.Project, request.Release)
 		}
 		if proto.Equal(next, sent) {
 			return false, nil

@@ -92,7 +92,7 @@ func TestEachWayOutIsRefusedUntilAllowed(t *testing.T) {
 		spec(`sysctls {key: "kernel.shmmax"} oom_score_adj: -1`):      "oom_score_adj=-1 sysctls=kernel.shmmax",
 		spec(`resources {oom_kill_disable: true blkio_limits {}}`):    "blkio_config oom_kill_disable",
 		spec(`resources {cpu_rt_period: 1 cpu_rt_runtime: 2}`):        "cpu_rt_period=1 cpu_rt_runtime=2",
-		spec(`ulimits {name: "rtprio"} volume_driver: "x"`):           "driver=x ulimits=rtprio",
+		spec(`ulimits {name: "rtprio"}`):                              "ulimits=rtprio",
 		spec(`logging {driver: "syslog" options {key: "a"}}`):         "logging.driver=syslog logging.options=a",
 		spec(`tmpfs {key: "/t" value: "size=1m,bind"}`):               "tmpfs=bind",
 		spec(`networks {mac_address: "m" link_local_ips: "i"}`):       "link_local_ips=i mac_address=m",

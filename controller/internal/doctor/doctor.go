@@ -82,7 +82,7 @@ type sheet struct {
 }
 
 func (s *sheet) add(severity tugv1.Severity, text, mend string) {
-	s.findings = append(s.findings, &tugv1.Finding{Check: s.check, Severity: severity, Text: text, Mend: mend})
+	s.findings = append(s.findings, &tugv1.Finding{Check: s.check, Severity: severity, Message: text, Mend: mend})
 }
 
 func (s *sheet) broken(text, mend string) { s.add(tugv1.Severity_SEVERITY_BROKEN, text, mend) }

@@ -64,9 +64,9 @@ func (w *world) judged(t *testing.T) (lines []string) {
 			continue
 		}
 		if f.Mend == "" {
-			t.Errorf("%q has no mend", f.Text)
+			t.Errorf("%q has no mend", f.Message)
 		}
-		lines = append(lines, fmt.Sprintf("%s %s: %s", strings.TrimPrefix(f.Severity.String(), "SEVERITY_"), f.Check, f.Text))
+		lines = append(lines, fmt.Sprintf("%s %s: %s", strings.TrimPrefix(f.Severity.String(), "SEVERITY_"), f.Check, f.Message))
 	}
 	return lines
 }

@@ -26,13 +26,13 @@ const (
 	maxMessage = 400
 )
 
-// source is whom an event counts against: its actor, else its project, else its node.
-type source struct{ actor, project, node string }
+// source is whom an event counts against: its author, else its project, else its node.
+type source struct{ author, project, node string }
 
 func sourceOf(e *tugv1.Event) source {
 	switch {
-	case e.Actor != "":
-		return source{actor: e.Actor}
+	case e.Author != "":
+		return source{author: e.Author}
 	case e.Project != "":
 		return source{project: e.Project}
 	}
@@ -66,7 +66,7 @@ func NewLog(stored []*tugv1.Event) *Log {
 func (l *Log) Add(e *tugv1.Event, now time.Time) (kept bool, dropped *tugv1.Event) {
 	from := sourceOf(e)
 	// A release has few events, and only after an operator has begun it.
-	if e.Actor == "" && e.Release == 0 && !l.allow(from, e, now) {
+	if e.Author == "" && e.Release == 0 && !l.allow(from, e, now) {
 		return false, nil
 	}
 	// The clock keeps IDs rising after a restore has lost the newest.
@@ -78,7 +78,7 @@ func (l *Log) Add(e *tugv1.Event, now time.Time) (kept bool, dropped *tugv1.Even
 		e.Message = e.Message[:maxMessage-len("...")] + "..."
 	}
 	e.Message = strings.ToValidUTF8(e.Message, "")
-	dropped = l.makeRoom(e.Actor != "")
+	dropped = l.makeRoom(e.Author != "")
 	l.events = append(l.events, e)
 	l.counts[from]++
 	return true, dropped
@@ -103,14 +103,14 @@ func (l *Log) allow(from source, e *tugv1.Event, now time.Time) bool {
 func (l *Log) makeRoom(actions bool) *tugv1.Event {
 	total, most := 0, 0
 	for from, n := range l.counts {
-		if (from.actor != "") == actions {
+		if (from.author != "") == actions {
 			total, most = total+n, max(most, n)
 		}
 	}
 	if total < Kept {
 		return nil
 	}
-	i := slices.IndexFunc(l.events, func(e *tugv1.Event) bool { return (e.Actor != "") == actions && l.counts[sourceOf(e)] == most })
+	i := slices.IndexFunc(l.events, func(e *tugv1.Event) bool { return (e.Author != "") == actions && l.counts[sourceOf(e)] == most })
 	dropped, from := l.events[i], sourceOf(l.events[i])
 	l.events = slices.Delete(l.events, i, i+1)
 	if l.counts[from]--; l.counts[from] == 0 {

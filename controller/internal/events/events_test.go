@@ -21,7 +21,7 @@ func TestNoFloodPushesOutAQuietSource(t *testing.T) {
 		}
 		delete(stored, dropped.GetId())
 	}
-	quiet := []*tugv1.Event{{Actor: "admin", Project: "shop"}, {Project: "blog"}, {Node: "app1"}}
+	quiet := []*tugv1.Event{{Author: "admin", Project: "shop"}, {Project: "blog"}, {Node: "app1"}}
 	for _, e := range quiet {
 		add(e, start)
 	}
@@ -30,7 +30,7 @@ func TestNoFloodPushesOutAQuietSource(t *testing.T) {
 			l = NewLog(l.After(0)) // A new leader.
 		}
 		add(&tugv1.Event{Project: "shop"}, start.Add(time.Duration(i)*refill))
-		add(&tugv1.Event{Actor: "ci", Project: "shop"}, start) // A clock that has gone back.
+		add(&tugv1.Event{Author: "ci", Project: "shop"}, start) // A clock that has gone back.
 	}
 	all := l.After(0)
 	if len(all) != 2*Kept || len(stored) != 2*Kept || !slices.Equal(all[:len(quiet)], quiet) {
@@ -49,7 +49,7 @@ func TestACrashLoopIsThinnedAndSaysSo(t *testing.T) {
 	if n := len(l.After(0)); n != burst {
 		t.Errorf("%d of a burst are kept", n)
 	}
-	for _, e := range []*tugv1.Event{{Project: "blog"}, {Project: "shop", Actor: "admin"}, {Project: "shop", Release: 2}} {
+	for _, e := range []*tugv1.Event{{Project: "blog"}, {Project: "shop", Author: "admin"}, {Project: "shop", Release: 2}} {
 		if kept, _ := l.Add(e, start); !kept {
 			t.Errorf("%v was left out", e)
 		}

@@ -156,7 +156,7 @@ func (l *Leader) place(project *tugv1.Project, state *tugv1.ProjectState) (*tugv
 }
 
 // Remove starts a project's removal. When it returns, that is in etcd.
-func (l *Leader) Remove(actor, name string, volumes bool) error {
+func (l *Leader) Remove(author, name string, volumes bool) error {
 	return l.withProject(name, func(p *project) error {
 		draft, held := p.Draft(l.world(p)), l.held(name)
 		if held {
@@ -169,7 +169,7 @@ func (l *Leader) Remove(actor, name string, volumes bool) error {
 			if volumes {
 				message += " and its volumes"
 			}
-			events = append(events, &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_REMOVE, Actor: actor, Project: name, Message: message})
+			events = append(events, &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_REMOVE, Author: author, Project: name, Message: message})
 		}
 		if err := l.apply(p, draft, events...); err != nil || !held {
 			return err

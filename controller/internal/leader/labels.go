@@ -34,7 +34,7 @@ func labelsOf(record *tugv1.NodeRecord) (labels []string) {
 }
 
 // Label edits a node's labels, which must be valid.
-func (l *Leader) Label(actor, name string, add, remove []string) (labelled *tugv1.Node, err error) {
+func (l *Leader) Label(author, name string, add, remove []string) (labelled *tugv1.Node, err error) {
 	err = l.withNode(name, func(n *node) error {
 		record := proto.CloneOf(n.record)
 		edits := map[string]bool{}
@@ -62,7 +62,7 @@ func (l *Leader) Label(actor, name string, add, remove []string) (labelled *tugv
 			return status.Errorf(codes.InvalidArgument, "a node can have at most %d labels", MaxLabels)
 		}
 		labelled = record.Node
-		return l.storeNode(record, nodeEvent(actor, name, "set the labels of %s to [%s]", name, strings.Join(labelled.Labels, ", ")))
+		return l.storeNode(record, nodeEvent(author, name, "set the labels of %s to [%s]", name, strings.Join(labelled.Labels, ", ")))
 	})
 	return labelled, err
 }

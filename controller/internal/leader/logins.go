@@ -45,13 +45,13 @@ func renewed(old, newer []*tugv1.Login) (logins []*tugv1.Login) {
 }
 
 // SetLogin stores a registry login.
-func (l *Leader) SetLogin(actor string, login *tugv1.Login) error {
+func (l *Leader) SetLogin(author string, login *tugv1.Login) error {
 	return l.locked(func() error {
 		l.logins[login.Registry] = login
 		l.outdateAll()
 		batch := l.term.NewBatch()
 		batch.PutLogin(login)
-		l.record(batch, &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_REGISTRY, Actor: actor, Message: "set the login for " + login.Registry})
+		l.record(batch, &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_REGISTRY, Author: author, Message: "set the login for " + login.Registry})
 		return l.commit(batch)
 	})
 }
@@ -68,7 +68,7 @@ func (l *Leader) Logins() (all []*tugv1.Login, err error) {
 }
 
 // RemoveLogin deletes a stored login.
-func (l *Leader) RemoveLogin(actor, registry string) error {
+func (l *Leader) RemoveLogin(author, registry string) error {
 	return l.locked(func() error {
 		if l.logins[registry] == nil {
 			return status.Errorf(codes.NotFound, "no login is stored for %q; `tugctl registry ls` lists them", registry)
@@ -77,7 +77,7 @@ func (l *Leader) RemoveLogin(actor, registry string) error {
 		l.outdateAll()
 		batch := l.term.NewBatch()
 		batch.DeleteLogin(registry)
-		l.record(batch, &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_REGISTRY, Actor: actor, Message: "removed the login for " + registry})
+		l.record(batch, &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_REGISTRY, Author: author, Message: "removed the login for " + registry})
 		return l.commit(batch)
 	})
 }

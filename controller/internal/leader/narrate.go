@@ -14,16 +14,16 @@ import (
 
 // This file words events. They are stored unsealed, so it uses names and numbers, and no text from a node.
 
-func nodeEvent(actor, node, format string, args ...any) *tugv1.Event {
-	return &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_NODE, Actor: actor, Node: node, Message: fmt.Sprintf(format, args...)}
+func nodeEvent(author, node, format string, args ...any) *tugv1.Event {
+	return &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_NODE, Author: author, Node: node, Message: fmt.Sprintf(format, args...)}
 }
 
-func secretEvent(actor, project, did string, names ...string) *tugv1.Event {
+func secretEvent(author, project, did string, names ...string) *tugv1.Event {
 	what := " the secret "
 	if len(names) > 1 {
 		what = fmt.Sprintf(" %d secrets: ", len(names))
 	}
-	return &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_SECRET, Actor: actor, Project: project, Message: did + what + strings.Join(names, ", ")}
+	return &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_SECRET, Author: author, Project: project, Message: did + what + strings.Join(names, ", ")}
 }
 
 // livenessEvents tells how a node has come or gone. was is nil for a new one.
@@ -52,7 +52,7 @@ func releaseEvents(before *rollout.Project, changed []*tugv1.Release) (events []
 		if was == nil {
 			event := beginning(release)
 			if release.Number == automatic {
-				event.Actor, event.Message = "", fmt.Sprintf("release %d rolls back to release %d, as the file asks", release.Number, release.RollbackTo)
+				event.Author, event.Message = "", fmt.Sprintf("release %d rolls back to release %d, as the file asks", release.Number, release.RollbackTo)
 			}
 			events = append(events, event)
 		}
@@ -65,7 +65,7 @@ func releaseEvents(before *rollout.Project, changed []*tugv1.Release) (events []
 }
 
 func beginning(release *tugv1.Release) *tugv1.Event {
-	event := &tugv1.Event{Actor: release.Author, Project: release.Project, Release: release.Number}
+	event := &tugv1.Event{Author: release.Author, Project: release.Project, Release: release.Number}
 	var what string
 	switch {
 	case release.RollbackTo != 0:

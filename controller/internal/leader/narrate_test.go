@@ -74,7 +74,7 @@ func TestNoOneIsBlamedForAnAutomaticRollback(t *testing.T) {
 		{Number: 2, Author: "ci", State: tugv1.ReleaseState_RELEASE_STATE_FAILED, Images: map[string]string{"web": "app"}, Failure: failure, RolledBackBy: 3},
 		{Number: 3, Author: "ci", State: tugv1.ReleaseState_RELEASE_STATE_DEPLOYING, RollbackTo: 1},
 	}) {
-		got += e.Actor + e.Message + "\n"
+		got += e.Author + e.Message + "\n"
 	}
 	if got != "release 2 failed at web on a: exit code 1\nrelease 3 rolls back to release 1, as the file asks\n" {
 		t.Errorf("the events are:\n%s", got)

@@ -26,7 +26,7 @@ import (
 const gathering = 12 * time.Second
 
 func (l *Leader) held(project string) bool {
-	return l.restore != nil && !slices.Contains(l.restore.Released, project)
+	return l.restore != nil && !slices.Contains(l.restore.InForce, project)
 }
 
 // frozen reports whether a project is held, and no one has deployed it since the restore.
@@ -122,7 +122,7 @@ func (l *Leader) letGo(projects ...string) error {
 		return nil
 	}
 	record := proto.CloneOf(l.restore)
-	record.Released = slices.Sorted(slices.Values(append(record.Released, projects...)))
+	record.InForce = slices.Sorted(slices.Values(append(record.InForce, projects...)))
 	return l.endHolds(record, projects)
 }
 
@@ -134,7 +134,7 @@ func (l *Leader) endHolds(record *tugv1.RestoreRecord, projects []string, events
 	if err := l.commit(batch); err != nil {
 		return err
 	}
-	released := l.restore.Released
+	released := l.restore.InForce
 	l.restore = record
 	for _, project := range projects {
 		p := l.projects[project]
@@ -234,7 +234,7 @@ func (l *Leader) holds() (held []*tugv1.Held) {
 }
 
 // ConfirmRestore puts the whole state in force. The data that the nodes have beyond it stays pinned.
-func (l *Leader) ConfirmRestore(actor string) error {
+func (l *Leader) ConfirmRestore(author string) error {
 	return l.locked(func() error {
 		if l.restore == nil {
 			return nil
@@ -257,7 +257,7 @@ func (l *Leader) ConfirmRestore(actor string) error {
 				return err
 			}
 		}
-		confirmed := &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_BACKUP, Actor: actor, Message: "confirmed the restored state"}
+		confirmed := &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_BACKUP, Author: author, Message: "confirmed the restored state"}
 		return l.endHolds(nil, slices.Concat(held, slices.Collect(maps.Keys(l.projects))), confirmed)
 	})
 }

@@ -142,7 +142,7 @@ func (l *Leader) Secrets(name string) (all []*tugv1.SecretStatus, err error) {
 }
 
 // RemoveSecret deletes a stored secret, unless it is in use.
-func (l *Leader) RemoveSecret(actor, name, key string) error {
+func (l *Leader) RemoveSecret(author, name, key string) error {
 	return l.locked(func() error {
 		secret, ok := l.secrets[name][key]
 		if !ok {
@@ -154,7 +154,7 @@ func (l *Leader) RemoveSecret(actor, name, key string) error {
 		delete(l.secrets[name], key)
 		batch := l.term.NewBatch()
 		batch.DeleteSecret(name, key)
-		l.record(batch, secretEvent(actor, name, "removed", key))
+		l.record(batch, secretEvent(author, name, "removed", key))
 		return l.commit(batch)
 	})
 }

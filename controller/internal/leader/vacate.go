@@ -12,13 +12,13 @@ import (
 )
 
 // SetDraining starts or ends a node's drain. When it returns, every project has been laid out anew.
-func (l *Leader) SetDraining(actor, name string, draining bool) error {
+func (l *Leader) SetDraining(author, name string, draining bool) error {
 	return l.withNode(name, func(n *node) error {
 		record := proto.CloneOf(n.record)
 		record.Node.Draining = draining
-		event := nodeEvent(actor, name, "resumed %s", name)
+		event := nodeEvent(author, name, "resumed %s", name)
 		if draining {
-			event = nodeEvent(actor, name, "began to drain %s", name)
+			event = nodeEvent(author, name, "began to drain %s", name)
 		}
 		if err := l.storeNode(record, event); err != nil {
 			return err
@@ -53,7 +53,7 @@ func (l *Leader) Drain(name string) (state *tugv1.DrainNodeResponse, changed <-c
 }
 
 // RemoveNode revokes a node's key, and returns the data that it held.
-func (l *Leader) RemoveNode(actor, name string, force bool) (orphaned []*tugv1.VolumeStatus, err error) {
+func (l *Leader) RemoveNode(author, name string, force bool) (orphaned []*tugv1.VolumeStatus, err error) {
 	err = l.withNode(name, func(n *node) error {
 		if err := l.pinSaved(n); err != nil {
 			return err
@@ -66,7 +66,7 @@ func (l *Leader) RemoveNode(actor, name string, force bool) (orphaned []*tugv1.V
 		}
 		batch := l.term.NewBatch()
 		batch.RevokeNode(n.record)
-		l.record(batch, nodeEvent(actor, name, "removed %s", name))
+		l.record(batch, nodeEvent(author, name, "removed %s", name))
 		if err := l.commit(batch); err != nil {
 			return err
 		}

@@ -39,7 +39,7 @@ func (l *Leader) volumesOf(projects []*project) (volumes []*tugv1.VolumeStatus) 
 }
 
 // RemoveVolume forgets some data, or starts its deletion. When it returns, that is in etcd.
-func (l *Leader) RemoveVolume(actor string, request *tugv1.RemoveVolumeRequest) (volume *tugv1.VolumeStatus, err error) {
+func (l *Leader) RemoveVolume(author string, request *tugv1.RemoveVolumeRequest) (volume *tugv1.VolumeStatus, err error) {
 	err = l.locked(func() error {
 		if volume, err = l.findVolume(request); err != nil {
 			return err
@@ -57,7 +57,7 @@ func (l *Leader) RemoveVolume(actor string, request *tugv1.RemoveVolumeRequest) 
 			return status.Errorf(codes.FailedPrecondition, "%s on %s: %v", volume.Name, volume.Pin.Node, err)
 		}
 		return l.apply(p, draft, &tugv1.Event{
-			Kind: tugv1.EventKind_EVENT_KIND_VOLUME, Actor: actor, Project: volume.Project, Node: volume.Pin.Node,
+			Kind: tugv1.EventKind_EVENT_KIND_VOLUME, Author: author, Project: volume.Project, Node: volume.Pin.Node,
 			Message: fmt.Sprintf("%s %s on %s", did, volume.Name, volume.Pin.Node),
 		})
 	})

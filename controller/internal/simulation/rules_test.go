@@ -32,8 +32,8 @@ const (
 func (w *world) checkRun(m *machine, project string, c *tugv1.ContainerPlan) {
 	at := placeOf(project, m.name, c.Key)
 	// A node that was removed, or that follows a plan from before a restore, is out of the leader's hands.
-	if h := w.historyOf(at); c.RunOnce && c.Revision <= w.project(project).migrated && !h.launched.Before(h.dismissed) && h.launched.After(w.restoredAt) {
-		w.fail(ruleRunOnce, "%s runs again for release %d", at, c.Revision)
+	if h := w.historyOf(at); c.RunOnce && c.Release <= w.project(project).migrated && !h.launched.Before(h.dismissed) && h.launched.After(w.restoredAt) {
+		w.fail(ruleRunOnce, "%s runs again for release %d", at, c.Release)
 	}
 }
 
@@ -155,7 +155,7 @@ func (w *world) checkClock() {
 }
 
 func (w *world) held(project string) bool {
-	return w.restored != nil && !slices.Contains(w.restored.Released, project)
+	return w.restored != nil && !slices.Contains(w.restored.InForce, project)
 }
 
 // checkEvicted is called when the cluster has had time to deal with its lost nodes.

@@ -265,7 +265,7 @@ type SessionRequest struct {
 	//	*SessionRequest_Heartbeat
 	Message isSessionRequest_Message `protobuf_oneof:"message"`
 	// What Docker Compose has on the node. It comes with the first hello, and again, alone, when it changes.
-	Compose *ComposeInventory `protobuf:"bytes,3,opt,name=compose,proto3" json:"compose,omitempty"`
+	Compose *ComposeInventory `protobuf:"bytes,4,opt,name=compose,proto3" json:"compose,omitempty"`
 	// The plans that the node follows. They come with the first hello.
 	Saved         []*SavedPlan `protobuf:"bytes,5,rep,name=saved,proto3" json:"saved,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -355,8 +355,8 @@ type isSessionRequest_Message interface {
 }
 
 type SessionRequest_Hello struct {
-	// The hello: the node as its agent sees it. The controller ignores name,
-	// online and joined_at. It comes first, and again when a fact changes.
+	// The hello: the node as its agent sees it. The controller ignores name, online,
+	// lost, draining and joined_at. It comes first, and again when a fact changes.
 	Hello *Node `protobuf:"bytes,1,opt,name=hello,proto3,oneof"`
 }
 
@@ -369,7 +369,7 @@ type SessionRequest_Report struct {
 
 type SessionRequest_Heartbeat struct {
 	// Sent every second, whatever else the agent is busy with.
-	Heartbeat *Heartbeat `protobuf:"bytes,4,opt,name=heartbeat,proto3,oneof"`
+	Heartbeat *Heartbeat `protobuf:"bytes,3,opt,name=heartbeat,proto3,oneof"`
 }
 
 func (*SessionRequest_Hello) isSessionRequest_Message() {}
@@ -499,10 +499,10 @@ type SessionResponse struct {
 	//	*SessionResponse_Plan
 	//	*SessionResponse_Drop
 	//	*SessionResponse_EndMarker
-	//	*SessionResponse_Checkup
 	//	*SessionResponse_Logs
 	//	*SessionResponse_Heartbeat
 	//	*SessionResponse_Exec
+	//	*SessionResponse_Checkup
 	Message       isSessionResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -581,15 +581,6 @@ func (x *SessionResponse) GetEndMarker() *EndMarker {
 	return nil
 }
 
-func (x *SessionResponse) GetCheckup() *CheckupOrder {
-	if x != nil {
-		if x, ok := x.Message.(*SessionResponse_Checkup); ok {
-			return x.Checkup
-		}
-	}
-	return nil
-}
-
 func (x *SessionResponse) GetLogs() *LogsOrder {
 	if x != nil {
 		if x, ok := x.Message.(*SessionResponse_Logs); ok {
@@ -612,6 +603,15 @@ func (x *SessionResponse) GetExec() *ExecOrder {
 	if x != nil {
 		if x, ok := x.Message.(*SessionResponse_Exec); ok {
 			return x.Exec
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetCheckup() *CheckupOrder {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_Checkup); ok {
+			return x.Checkup
 		}
 	}
 	return nil
@@ -641,11 +641,6 @@ type SessionResponse_EndMarker struct {
 	EndMarker *EndMarker `protobuf:"bytes,4,opt,name=end_marker,json=endMarker,proto3,oneof"`
 }
 
-type SessionResponse_Checkup struct {
-	// A request to examine the node.
-	Checkup *CheckupOrder `protobuf:"bytes,8,opt,name=checkup,proto3,oneof"`
-}
-
 type SessionResponse_Logs struct {
 	// A request for a container's output.
 	Logs *LogsOrder `protobuf:"bytes,5,opt,name=logs,proto3,oneof"`
@@ -661,6 +656,11 @@ type SessionResponse_Exec struct {
 	Exec *ExecOrder `protobuf:"bytes,7,opt,name=exec,proto3,oneof"`
 }
 
+type SessionResponse_Checkup struct {
+	// A request to examine the node.
+	Checkup *CheckupOrder `protobuf:"bytes,8,opt,name=checkup,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Message() {}
 
 func (*SessionResponse_Plan) isSessionResponse_Message() {}
@@ -669,13 +669,13 @@ func (*SessionResponse_Drop) isSessionResponse_Message() {}
 
 func (*SessionResponse_EndMarker) isSessionResponse_Message() {}
 
-func (*SessionResponse_Checkup) isSessionResponse_Message() {}
-
 func (*SessionResponse_Logs) isSessionResponse_Message() {}
 
 func (*SessionResponse_Heartbeat) isSessionResponse_Message() {}
 
 func (*SessionResponse_Exec) isSessionResponse_Message() {}
+
+func (*SessionResponse_Checkup) isSessionResponse_Message() {}
 
 // Welcome opens a session.
 type Welcome struct {
@@ -901,7 +901,7 @@ func (x *LogsOrder) GetOptions() *LogsOptions {
 // LogsOptions choose a container's lines.
 type LogsOptions struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Keep sending until the container stops.
+	// Keep sending: in a LogsOrder until the container stops, and in a LogsRequest until the project is gone.
 	Follow bool `protobuf:"varint,1,opt,name=follow,proto3" json:"follow,omitempty"`
 	// Start this many lines from the end. Unset means all.
 	Tail *uint32 `protobuf:"varint,2,opt,name=tail,proto3,oneof" json:"tail,omitempty"`
@@ -1432,8 +1432,8 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\x0eSessionRequest\x12$\n" +
 	"\x05hello\x18\x01 \x01(\v2\f.tug.v1.NodeH\x00R\x05hello\x12(\n" +
 	"\x06report\x18\x02 \x01(\v2\x0e.tug.v1.ReportH\x00R\x06report\x121\n" +
-	"\theartbeat\x18\x04 \x01(\v2\x11.tug.v1.HeartbeatH\x00R\theartbeat\x122\n" +
-	"\acompose\x18\x03 \x01(\v2\x18.tug.v1.ComposeInventoryR\acompose\x12'\n" +
+	"\theartbeat\x18\x03 \x01(\v2\x11.tug.v1.HeartbeatH\x00R\theartbeat\x122\n" +
+	"\acompose\x18\x04 \x01(\v2\x18.tug.v1.ComposeInventoryR\acompose\x12'\n" +
 	"\x05saved\x18\x05 \x03(\v2\x11.tug.v1.SavedPlanR\x05savedB\t\n" +
 	"\amessage\"\v\n" +
 	"\tHeartbeat\"\x96\x01\n" +
@@ -1449,11 +1449,11 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\x04plan\x18\x02 \x01(\v2\x10.tug.v1.NodePlanH\x00R\x04plan\x12\x14\n" +
 	"\x04drop\x18\x03 \x01(\tH\x00R\x04drop\x122\n" +
 	"\n" +
-	"end_marker\x18\x04 \x01(\v2\x11.tug.v1.EndMarkerH\x00R\tendMarker\x120\n" +
-	"\acheckup\x18\b \x01(\v2\x14.tug.v1.CheckupOrderH\x00R\acheckup\x12'\n" +
+	"end_marker\x18\x04 \x01(\v2\x11.tug.v1.EndMarkerH\x00R\tendMarker\x12'\n" +
 	"\x04logs\x18\x05 \x01(\v2\x11.tug.v1.LogsOrderH\x00R\x04logs\x121\n" +
 	"\theartbeat\x18\x06 \x01(\v2\x11.tug.v1.HeartbeatH\x00R\theartbeat\x12'\n" +
-	"\x04exec\x18\a \x01(\v2\x11.tug.v1.ExecOrderH\x00R\x04execB\t\n" +
+	"\x04exec\x18\a \x01(\v2\x11.tug.v1.ExecOrderH\x00R\x04exec\x120\n" +
+	"\acheckup\x18\b \x01(\v2\x14.tug.v1.CheckupOrderH\x00R\acheckupB\t\n" +
 	"\amessage\"L\n" +
 	"\aWelcome\x12#\n" +
 	"\x05epoch\x18\x01 \x01(\v2\r.tug.v1.EpochR\x05epoch\x12\x1c\n" +
@@ -1553,8 +1553,8 @@ var file_tug_v1_agent_proto_goTypes = []any{
 	(*ContainerKey)(nil),          // 24: tug.v1.ContainerKey
 	(*Pin)(nil),                   // 25: tug.v1.Pin
 	(*NodePlan)(nil),              // 26: tug.v1.NodePlan
-	(*CheckupOrder)(nil),          // 27: tug.v1.CheckupOrder
-	(*ExecOrder)(nil),             // 28: tug.v1.ExecOrder
+	(*ExecOrder)(nil),             // 27: tug.v1.ExecOrder
+	(*CheckupOrder)(nil),          // 28: tug.v1.CheckupOrder
 	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
 	(*BlobPart)(nil),              // 30: tug.v1.BlobPart
 	(*Mount)(nil),                 // 31: tug.v1.Mount
@@ -1570,10 +1570,10 @@ var file_tug_v1_agent_proto_depIdxs = []int32{
 	8,  // 7: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
 	26, // 8: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
 	10, // 9: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
-	27, // 10: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
-	11, // 11: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
-	5,  // 12: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
-	28, // 13: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
+	11, // 10: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
+	5,  // 11: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
+	27, // 12: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
+	28, // 13: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
 	9,  // 14: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
 	24, // 15: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
 	12, // 16: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
@@ -1623,10 +1623,10 @@ func file_tug_v1_agent_proto_init() {
 		(*SessionResponse_Plan)(nil),
 		(*SessionResponse_Drop)(nil),
 		(*SessionResponse_EndMarker)(nil),
-		(*SessionResponse_Checkup)(nil),
 		(*SessionResponse_Logs)(nil),
 		(*SessionResponse_Heartbeat)(nil),
 		(*SessionResponse_Exec)(nil),
+		(*SessionResponse_Checkup)(nil),
 	}
 	file_tug_v1_agent_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}

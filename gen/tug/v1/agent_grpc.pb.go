@@ -37,7 +37,7 @@ type AgentServiceClient interface {
 	// Join trades a token for a node certificate. It needs no
 	// certificate. Repeating it with the same key is harmless.
 	Join(ctx context.Context, in *JoinRequest, opts ...grpc.CallOption) (*JoinResponse, error)
-	// Renew gives a member a new certificate for the key that its name is bound to. The request's signature is
+	// Renew gives a node a new certificate for the key that its name is bound to. The request's signature is
 	// its proof, so it works after the old certificate has expired.
 	Renew(ctx context.Context, in *RenewRequest, opts ...grpc.CallOption) (*RenewResponse, error)
 	// Session carries a node's plans and reports. The agent opens with a hello,
@@ -133,7 +133,7 @@ type AgentServiceServer interface {
 	// Join trades a token for a node certificate. It needs no
 	// certificate. Repeating it with the same key is harmless.
 	Join(context.Context, *JoinRequest) (*JoinResponse, error)
-	// Renew gives a member a new certificate for the key that its name is bound to. The request's signature is
+	// Renew gives a node a new certificate for the key that its name is bound to. The request's signature is
 	// its proof, so it works after the old certificate has expired.
 	Renew(context.Context, *RenewRequest) (*RenewResponse, error)
 	// Session carries a node's plans and reports. The agent opens with a hello,

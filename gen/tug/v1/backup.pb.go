@@ -220,15 +220,13 @@ func (*BackupEntry_Record) isBackupEntry_Entry() {}
 
 func (*BackupEntry_Part) isBackupEntry_Entry() {}
 
-// BackupHeader says what an archive is of.
+// BackupHeader is what a restore needs besides the records.
 type BackupHeader struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The cluster's ID.
-	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// When the state was read.
-	TakenAt *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=taken_at,json=takenAt,proto3" json:"taken_at,omitempty"`
+	TakenAt *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=taken_at,json=takenAt,proto3" json:"taken_at,omitempty"`
 	// The key that opens the records.
-	SealingKey    []byte `protobuf:"bytes,3,opt,name=sealing_key,json=sealingKey,proto3" json:"sealing_key,omitempty"`
+	SealingKey    []byte `protobuf:"bytes,2,opt,name=sealing_key,json=sealingKey,proto3" json:"sealing_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -261,13 +259,6 @@ func (x *BackupHeader) ProtoReflect() protoreflect.Message {
 // Deprecated: Use BackupHeader.ProtoReflect.Descriptor instead.
 func (*BackupHeader) Descriptor() ([]byte, []int) {
 	return file_tug_v1_backup_proto_rawDescGZIP(), []int{3}
-}
-
-func (x *BackupHeader) GetCluster() string {
-	if x != nil {
-		return x.Cluster
-	}
-	return ""
 }
 
 func (x *BackupHeader) GetTakenAt() *timestamppb.Timestamp {
@@ -352,11 +343,10 @@ const file_tug_v1_backup_proto_rawDesc = "" +
 	"\x06header\x18\x01 \x01(\v2\x14.tug.v1.BackupHeaderH\x00R\x06header\x12.\n" +
 	"\x06record\x18\x02 \x01(\v2\x14.tug.v1.BackupRecordH\x00R\x06record\x12&\n" +
 	"\x04part\x18\x03 \x01(\v2\x10.tug.v1.BlobPartH\x00R\x04partB\a\n" +
-	"\x05entry\"\x80\x01\n" +
-	"\fBackupHeader\x12\x18\n" +
-	"\acluster\x18\x01 \x01(\tR\acluster\x125\n" +
-	"\btaken_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\atakenAt\x12\x1f\n" +
-	"\vsealing_key\x18\x03 \x01(\fR\n" +
+	"\x05entry\"f\n" +
+	"\fBackupHeader\x125\n" +
+	"\btaken_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\atakenAt\x12\x1f\n" +
+	"\vsealing_key\x18\x02 \x01(\fR\n" +
 	"sealingKey\"6\n" +
 	"\fBackupRecord\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

@@ -112,7 +112,7 @@ const (
 	RestartPolicy_RESTART_POLICY_ALWAYS RestartPolicy = 2
 	// A crash is restarted, up to max_restarts times.
 	RestartPolicy_RESTART_POLICY_ON_FAILURE RestartPolicy = 3
-	// Every exit is restarted.
+	// As ALWAYS, under Docker's policy of this name.
 	RestartPolicy_RESTART_POLICY_UNLESS_STOPPED RestartPolicy = 4
 )
 
@@ -175,7 +175,7 @@ type ContainerSpec struct {
 	Environment map[string]string `protobuf:"bytes,4,rep,name=environment,proto3" json:"environment,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Ports that are declared but not published, such as "5432/tcp" or "7000-7005/udp".
 	Expose []string `protobuf:"bytes,5,rep,name=expose,proto3" json:"expose,omitempty"`
-	// Volumes, host paths and tmpfs mounts, in target order.
+	// Its mounts of every type, in target order.
 	Mounts []*Mount `protobuf:"bytes,6,rep,name=mounts,proto3" json:"mounts,omitempty"`
 	// Compose's `tmpfs` key: mount options by path.
 	Tmpfs map[string]string `protobuf:"bytes,7,rep,name=tmpfs,proto3" json:"tmpfs,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -273,23 +273,21 @@ type ContainerSpec struct {
 	Annotations map[string]string `protobuf:"bytes,53,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// How much likelier the kernel is to kill it when memory runs out.
 	OomScoreAdj int32 `protobuf:"varint,54,opt,name=oom_score_adj,json=oomScoreAdj,proto3" json:"oom_score_adj,omitempty"`
-	// The driver of its anonymous volumes.
-	VolumeDriver string `protobuf:"bytes,55,opt,name=volume_driver,json=volumeDriver,proto3" json:"volume_driver,omitempty"`
 	// The image's variables to unset, in order.
-	UnsetEnvironment []string `protobuf:"bytes,56,rep,name=unset_environment,json=unsetEnvironment,proto3" json:"unset_environment,omitempty"`
+	UnsetEnvironment []string `protobuf:"bytes,55,rep,name=unset_environment,json=unsetEnvironment,proto3" json:"unset_environment,omitempty"`
 	// Commands to run in it after each start.
-	PostStart []*Hook `protobuf:"bytes,57,rep,name=post_start,json=postStart,proto3" json:"post_start,omitempty"`
+	PostStart []*Hook `protobuf:"bytes,56,rep,name=post_start,json=postStart,proto3" json:"post_start,omitempty"`
 	// Commands to run in it before Tug stops it.
-	PreStop []*Hook `protobuf:"bytes,58,rep,name=pre_stop,json=preStop,proto3" json:"pre_stop,omitempty"`
+	PreStop []*Hook `protobuf:"bytes,57,rep,name=pre_stop,json=preStop,proto3" json:"pre_stop,omitempty"`
 	// Its MAC address, where it has no attachment to carry one.
-	MacAddress string `protobuf:"bytes,59,opt,name=mac_address,json=macAddress,proto3" json:"mac_address,omitempty"`
+	MacAddress string `protobuf:"bytes,58,opt,name=mac_address,json=macAddress,proto3" json:"mac_address,omitempty"`
 	// The version of each stored secret that it uses, by name. A client leaves the versions
 	// at zero, and the controller fills them in. In `environment` values, `command`,
 	// `entrypoint` and `healthcheck.test`, a name between two NUL characters stands for
 	// that secret's value, which the node fills in.
-	Secrets map[string]uint64 `protobuf:"bytes,60,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Secrets map[string]uint64 `protobuf:"bytes,59,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The ports that neighbours dial under another number, in order of protocol and that number.
-	Forwards      []*Forward `protobuf:"bytes,61,rep,name=forwards,proto3" json:"forwards,omitempty"`
+	Forwards      []*Forward `protobuf:"bytes,60,rep,name=forwards,proto3" json:"forwards,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -702,13 +700,6 @@ func (x *ContainerSpec) GetOomScoreAdj() int32 {
 	return 0
 }
 
-func (x *ContainerSpec) GetVolumeDriver() string {
-	if x != nil {
-		return x.VolumeDriver
-	}
-	return ""
-}
-
 func (x *ContainerSpec) GetUnsetEnvironment() []string {
 	if x != nil {
 		return x.UnsetEnvironment
@@ -876,7 +867,7 @@ type Mount struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The kind of storage.
 	Type MountType `protobuf:"varint,1,opt,name=type,proto3,enum=tug.v1.MountType" json:"type,omitempty"`
-	// A volume's name in Docker, or an absolute path on the node.
+	// What to mount: for a volume its name in Docker, for a bind an absolute path, and otherwise as MountType says.
 	Source string `protobuf:"bytes,2,opt,name=source,proto3" json:"source,omitempty"`
 	// The path in the container.
 	Target string `protobuf:"bytes,3,opt,name=target,proto3" json:"target,omitempty"`
@@ -1904,7 +1895,7 @@ var File_tug_v1_container_proto protoreflect.FileDescriptor
 
 const file_tug_v1_container_proto_rawDesc = "" +
 	"\n" +
-	"\x16tug/v1/container.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\"\x84\x16\n" +
+	"\x16tug/v1/container.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\"\xdf\x15\n" +
 	"\rContainerSpec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12+\n" +
 	"\acommand\x18\x02 \x01(\v2\x11.tug.v1.ArgumentsR\acommand\x121\n" +
@@ -1973,16 +1964,15 @@ const file_tug_v1_container_proto_rawDesc = "" +
 	"\vstorage_opt\x184 \x03(\v2%.tug.v1.ContainerSpec.StorageOptEntryR\n" +
 	"storageOpt\x12H\n" +
 	"\vannotations\x185 \x03(\v2&.tug.v1.ContainerSpec.AnnotationsEntryR\vannotations\x12\"\n" +
-	"\room_score_adj\x186 \x01(\x05R\voomScoreAdj\x12#\n" +
-	"\rvolume_driver\x187 \x01(\tR\fvolumeDriver\x12+\n" +
-	"\x11unset_environment\x188 \x03(\tR\x10unsetEnvironment\x12+\n" +
+	"\room_score_adj\x186 \x01(\x05R\voomScoreAdj\x12+\n" +
+	"\x11unset_environment\x187 \x03(\tR\x10unsetEnvironment\x12+\n" +
 	"\n" +
-	"post_start\x189 \x03(\v2\f.tug.v1.HookR\tpostStart\x12'\n" +
-	"\bpre_stop\x18: \x03(\v2\f.tug.v1.HookR\apreStop\x12\x1f\n" +
-	"\vmac_address\x18; \x01(\tR\n" +
+	"post_start\x188 \x03(\v2\f.tug.v1.HookR\tpostStart\x12'\n" +
+	"\bpre_stop\x189 \x03(\v2\f.tug.v1.HookR\apreStop\x12\x1f\n" +
+	"\vmac_address\x18: \x01(\tR\n" +
 	"macAddress\x12<\n" +
-	"\asecrets\x18< \x03(\v2\".tug.v1.ContainerSpec.SecretsEntryR\asecrets\x12+\n" +
-	"\bforwards\x18= \x03(\v2\x0f.tug.v1.ForwardR\bforwards\x1a>\n" +
+	"\asecrets\x18; \x03(\v2\".tug.v1.ContainerSpec.SecretsEntryR\asecrets\x12+\n" +
+	"\bforwards\x18< \x03(\v2\x0f.tug.v1.ForwardR\bforwards\x1a>\n" +
 	"\x10EnvironmentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +

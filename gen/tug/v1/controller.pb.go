@@ -29,7 +29,7 @@ const (
 type ControllerState int32
 
 const (
-	// Not set.
+	// Invalid.
 	ControllerState_CONTROLLER_STATE_UNSPECIFIED ControllerState = 0
 	// It leads.
 	ControllerState_CONTROLLER_STATE_LEADER ControllerState = 1
@@ -289,7 +289,7 @@ func (x *Controller) GetState() ControllerState {
 // CreateControllerTokenRequest asks for a token.
 type CreateControllerTokenRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How long it works. It defaults to an hour.
+	// How long it works. Unset means an hour.
 	Ttl           *durationpb.Duration `protobuf:"bytes,1,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

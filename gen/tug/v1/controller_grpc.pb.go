@@ -30,7 +30,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// ControllerService is for operators.
+// ControllerService is served by controllers to operators.
 type ControllerServiceClient interface {
 	// CreateControllerToken makes a token with which one controller can join.
 	CreateControllerToken(ctx context.Context, in *CreateControllerTokenRequest, opts ...grpc.CallOption) (*CreateControllerTokenResponse, error)
@@ -83,7 +83,7 @@ func (c *controllerServiceClient) RemoveController(ctx context.Context, in *Remo
 // All implementations must embed UnimplementedControllerServiceServer
 // for forward compatibility.
 //
-// ControllerService is for operators.
+// ControllerService is served by controllers to operators.
 type ControllerServiceServer interface {
 	// CreateControllerToken makes a token with which one controller can join.
 	CreateControllerToken(context.Context, *CreateControllerTokenRequest) (*CreateControllerTokenResponse, error)

@@ -85,7 +85,7 @@ func (Role) EnumDescriptor() ([]byte, []int) {
 // Credential is what the holder of one key may do. It is also the record in etcd.
 type Credential struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Unique in the cluster, and the author of its releases.
+	// Unique in the cluster, and the author of its releases and events.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Which calls it may make.
 	Role Role `protobuf:"varint,2,opt,name=role,proto3,enum=tug.v1.Role" json:"role,omitempty"`
@@ -97,12 +97,12 @@ type Credential struct {
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	// When it was made.
 	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
-	// The credential that made it.
+	// The name of the credential that made it.
 	CreatedBy string `protobuf:"bytes,7,opt,name=created_by,json=createdBy,proto3" json:"created_by,omitempty"`
-	// The SHA-256 of its public key.
-	Fingerprint   string `protobuf:"bytes,8,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The SHA-256 of its public key, in hex.
+	KeyFingerprint string `protobuf:"bytes,8,opt,name=key_fingerprint,json=keyFingerprint,proto3" json:"key_fingerprint,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Credential) Reset() {
@@ -184,9 +184,9 @@ func (x *Credential) GetCreatedBy() string {
 	return ""
 }
 
-func (x *Credential) GetFingerprint() string {
+func (x *Credential) GetKeyFingerprint() string {
 	if x != nil {
-		return x.Fingerprint
+		return x.KeyFingerprint
 	}
 	return ""
 }
@@ -507,7 +507,7 @@ var File_tug_v1_credential_proto protoreflect.FileDescriptor
 
 const file_tug_v1_credential_proto_rawDesc = "" +
 	"\n" +
-	"\x17tug/v1/credential.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xab\x02\n" +
+	"\x17tug/v1/credential.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb2\x02\n" +
 	"\n" +
 	"Credential\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
@@ -519,8 +519,8 @@ const file_tug_v1_credential_proto_rawDesc = "" +
 	"\n" +
 	"created_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tcreatedAt\x12\x1d\n" +
 	"\n" +
-	"created_by\x18\a \x01(\tR\tcreatedBy\x12 \n" +
-	"\vfingerprint\x18\b \x01(\tR\vfingerprint\"\xc0\x01\n" +
+	"created_by\x18\a \x01(\tR\tcreatedBy\x12'\n" +
+	"\x0fkey_fingerprint\x18\b \x01(\tR\x0ekeyFingerprint\"\xc0\x01\n" +
 	"\x17CreateCredentialRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\x04role\x18\x02 \x01(\x0e2\f.tug.v1.RoleR\x04role\x12\x1a\n" +

@@ -250,7 +250,7 @@ type Finding struct {
 	// How grave it is.
 	Severity Severity `protobuf:"varint,2,opt,name=severity,proto3,enum=tug.v1.Severity" json:"severity,omitempty"`
 	// What was found, in a line.
-	Text string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	// What to do about it. Empty if all is well.
 	Mend          string `protobuf:"bytes,4,opt,name=mend,proto3" json:"mend,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -301,9 +301,9 @@ func (x *Finding) GetSeverity() Severity {
 	return Severity_SEVERITY_UNSPECIFIED
 }
 
-func (x *Finding) GetText() string {
+func (x *Finding) GetMessage() string {
 	if x != nil {
-		return x.Text
+		return x.Message
 	}
 	return ""
 }
@@ -771,11 +771,11 @@ const file_tug_v1_doctor_proto_rawDesc = "" +
 	"\x0fDiagnoseRequest\x12!\n" +
 	"\fskip_overlay\x18\x01 \x01(\bR\vskipOverlay\"?\n" +
 	"\x10DiagnoseResponse\x12+\n" +
-	"\bfindings\x18\x01 \x03(\v2\x0f.tug.v1.FindingR\bfindings\"u\n" +
+	"\bfindings\x18\x01 \x03(\v2\x0f.tug.v1.FindingR\bfindings\"{\n" +
 	"\aFinding\x12\x14\n" +
 	"\x05check\x18\x01 \x01(\tR\x05check\x12,\n" +
-	"\bseverity\x18\x02 \x01(\x0e2\x10.tug.v1.SeverityR\bseverity\x12\x12\n" +
-	"\x04text\x18\x03 \x01(\tR\x04text\x12\x12\n" +
+	"\bseverity\x18\x02 \x01(\x0e2\x10.tug.v1.SeverityR\bseverity\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12\x12\n" +
 	"\x04mend\x18\x04 \x01(\tR\x04mend\"\x13\n" +
 	"\x11GetVersionRequest\"^\n" +
 	"\x12GetVersionResponse\x12\x18\n" +

@@ -29,7 +29,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// DoctorService is for operators.
+// DoctorService is served by controllers to operators.
 type DoctorServiceClient interface {
 	// Diagnose examines the controllers and the nodes. Calls take turns.
 	Diagnose(ctx context.Context, in *DiagnoseRequest, opts ...grpc.CallOption) (*DiagnoseResponse, error)
@@ -69,7 +69,7 @@ func (c *doctorServiceClient) GetVersion(ctx context.Context, in *GetVersionRequ
 // All implementations must embed UnimplementedDoctorServiceServer
 // for forward compatibility.
 //
-// DoctorService is for operators.
+// DoctorService is served by controllers to operators.
 type DoctorServiceServer interface {
 	// Diagnose examines the controllers and the nodes. Calls take turns.
 	Diagnose(context.Context, *DiagnoseRequest) (*DiagnoseResponse, error)
@@ -176,7 +176,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// CheckupService is for agents.
+// CheckupService is served by controllers to agents.
 type CheckupServiceClient interface {
 	// Checkup answers a CheckupOrder. The agent opens with the order's ID, and then answers each
 	// step with one message. It is a stream of its own, so that it never delays plans.
@@ -208,7 +208,7 @@ type CheckupService_CheckupClient = grpc.BidiStreamingClient[CheckupRequest, Che
 // All implementations must embed UnimplementedCheckupServiceServer
 // for forward compatibility.
 //
-// CheckupService is for agents.
+// CheckupService is served by controllers to agents.
 type CheckupServiceServer interface {
 	// Checkup answers a CheckupOrder. The agent opens with the order's ID, and then answers each
 	// step with one message. It is a stream of its own, so that it never delays plans.

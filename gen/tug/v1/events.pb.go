@@ -267,7 +267,7 @@ type Event struct {
 	// What it is about.
 	Kind EventKind `protobuf:"varint,3,opt,name=kind,proto3,enum=tug.v1.EventKind" json:"kind,omitempty"`
 	// The name of the credential that asked for it. Empty if it happened by itself.
-	Actor string `protobuf:"bytes,4,opt,name=actor,proto3" json:"actor,omitempty"`
+	Author string `protobuf:"bytes,4,opt,name=author,proto3" json:"author,omitempty"`
 	// The project. Empty for an event of the cluster.
 	Project string `protobuf:"bytes,5,opt,name=project,proto3" json:"project,omitempty"`
 	// The service, if it concerns one.
@@ -276,7 +276,7 @@ type Event struct {
 	Node string `protobuf:"bytes,7,opt,name=node,proto3" json:"node,omitempty"`
 	// The release, if it concerns one.
 	Release uint64 `protobuf:"varint,8,opt,name=release,proto3" json:"release,omitempty"`
-	// What happened, in a line that follows the actor's name, such as "drained app2".
+	// What happened, in a line that follows the author's name, such as "drained app2".
 	Message string `protobuf:"bytes,9,opt,name=message,proto3" json:"message,omitempty"`
 	// How many events of its project or node were left out before it, because they came too fast.
 	Skipped       uint32 `protobuf:"varint,10,opt,name=skipped,proto3" json:"skipped,omitempty"`
@@ -335,9 +335,9 @@ func (x *Event) GetKind() EventKind {
 	return EventKind_EVENT_KIND_UNSPECIFIED
 }
 
-func (x *Event) GetActor() string {
+func (x *Event) GetAuthor() string {
 	if x != nil {
-		return x.Actor
+		return x.Author
 	}
 	return ""
 }
@@ -395,12 +395,12 @@ const file_tug_v1_events_proto_rawDesc = "" +
 	"\x05after\x18\x03 \x01(\x04R\x05after\x12\x16\n" +
 	"\x06follow\x18\x04 \x01(\bR\x06follow\"<\n" +
 	"\x13WatchEventsResponse\x12%\n" +
-	"\x06events\x18\x01 \x03(\v2\r.tug.v1.EventR\x06events\"\x9a\x02\n" +
+	"\x06events\x18\x01 \x03(\v2\r.tug.v1.EventR\x06events\"\x9c\x02\n" +
 	"\x05Event\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12%\n" +
-	"\x04kind\x18\x03 \x01(\x0e2\x11.tug.v1.EventKindR\x04kind\x12\x14\n" +
-	"\x05actor\x18\x04 \x01(\tR\x05actor\x12\x18\n" +
+	"\x04kind\x18\x03 \x01(\x0e2\x11.tug.v1.EventKindR\x04kind\x12\x16\n" +
+	"\x06author\x18\x04 \x01(\tR\x06author\x12\x18\n" +
 	"\aproject\x18\x05 \x01(\tR\aproject\x12\x18\n" +
 	"\aservice\x18\x06 \x01(\tR\aservice\x12\x12\n" +
 	"\x04node\x18\a \x01(\tR\x04node\x12\x18\n" +

@@ -26,7 +26,7 @@ const (
 // ExecRequest starts a command, or carries its input.
 type ExecRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The project's name, in every request.
+	// The project's name. This and all but `input` are read from the first request only.
 	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
 	// The service's name.
 	Service string `protobuf:"bytes,2,opt,name=service,proto3" json:"service,omitempty"`

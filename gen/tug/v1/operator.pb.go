@@ -682,7 +682,7 @@ type WatchReleaseRequest struct {
 	// The project's name.
 	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
 	// The release's number.
-	Number        uint64 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	Release       uint64 `protobuf:"varint,2,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -724,9 +724,9 @@ func (x *WatchReleaseRequest) GetProject() string {
 	return ""
 }
 
-func (x *WatchReleaseRequest) GetNumber() uint64 {
+func (x *WatchReleaseRequest) GetRelease() uint64 {
 	if x != nil {
-		return x.Number
+		return x.Release
 	}
 	return 0
 }
@@ -1512,7 +1512,7 @@ type RemoveProjectRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The project's name.
 	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
-	// Delete its volumes too, except external ones.
+	// Delete its volumes and lasting folders too, except external volumes. It needs the role admin.
 	Volumes       bool `protobuf:"varint,2,opt,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2140,7 +2140,7 @@ func (x *FindMissingBlobsRequest) GetDigests() []string {
 	return nil
 }
 
-// FindMissingBlobsResponse names the blobs that the controller lacks.
+// FindMissingBlobsResponse names the blobs that the controller lacks, or has only for projects that are not the caller's.
 type FindMissingBlobsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the order asked.
@@ -2999,10 +2999,10 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x13ListReleasesRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\"C\n" +
 	"\x14ListReleasesResponse\x12+\n" +
-	"\breleases\x18\x01 \x03(\v2\x0f.tug.v1.ReleaseR\breleases\"G\n" +
+	"\breleases\x18\x01 \x03(\v2\x0f.tug.v1.ReleaseR\breleases\"I\n" +
 	"\x13WatchReleaseRequest\x12\x18\n" +
-	"\aproject\x18\x01 \x01(\tR\aproject\x12\x16\n" +
-	"\x06number\x18\x02 \x01(\x04R\x06number\"r\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x12\x18\n" +
+	"\arelease\x18\x02 \x01(\x04R\arelease\"r\n" +
 	"\x14WatchReleaseResponse\x12)\n" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12/\n" +
 	"\aproject\x18\x02 \x01(\v2\x15.tug.v1.ProjectStatusR\aproject\"-\n" +

@@ -58,7 +58,8 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // OperatorService is served by controllers to holders of an operator's
-// certificate. UNAVAILABLE means that the call is worth repeating.
+// certificate. A credential that is limited to projects finds only those in any list.
+// UNAVAILABLE means that the call is worth repeating.
 type OperatorServiceClient interface {
 	// Deploy validates and places a project, stores it as a release and returns.
 	// The release then goes on without the caller. Sending the project of the
@@ -498,7 +499,8 @@ func (c *operatorServiceClient) RemoveLogin(ctx context.Context, in *RemoveLogin
 // for forward compatibility.
 //
 // OperatorService is served by controllers to holders of an operator's
-// certificate. UNAVAILABLE means that the call is worth repeating.
+// certificate. A credential that is limited to projects finds only those in any list.
+// UNAVAILABLE means that the call is worth repeating.
 type OperatorServiceServer interface {
 	// Deploy validates and places a project, stores it as a release and returns.
 	// The release then goes on without the caller. Sending the project of the

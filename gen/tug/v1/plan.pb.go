@@ -106,7 +106,7 @@ func (ContainerState) EnumDescriptor() ([]byte, []int) {
 }
 
 // NodePlan is the whole of one project on one node. What it does not list is
-// removed, except volumes.
+// removed, except volumes and lasting folders.
 type NodePlan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The project's name.
@@ -606,8 +606,8 @@ type ContainerPlan struct {
 	Key *ContainerKey `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
 	// Its name in Docker.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	// The release to label it with at creation.
-	Revision uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The release that defines it. It is labelled with the one that it had at its creation.
+	Release uint64 `protobuf:"varint,3,opt,name=release,proto3" json:"release,omitempty"`
 	// When this changes, the agent forgets past failures and tries again at once.
 	Attempt uint64 `protobuf:"varint,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// What it runs.
@@ -699,9 +699,9 @@ func (x *ContainerPlan) GetName() string {
 	return ""
 }
 
-func (x *ContainerPlan) GetRevision() uint64 {
+func (x *ContainerPlan) GetRelease() uint64 {
 	if x != nil {
-		return x.Revision
+		return x.Release
 	}
 	return 0
 }
@@ -1171,8 +1171,8 @@ type Fetch struct {
 	Digest string `protobuf:"bytes,6,opt,name=digest,proto3" json:"digest,omitempty"`
 	// The image to load, in place of any pull.
 	Delivery *Delivery `protobuf:"bytes,7,opt,name=delivery,proto3" json:"delivery,omitempty"`
-	// With a delivery: the release that asks for it.
-	Revision      uint64 `protobuf:"varint,8,opt,name=revision,proto3" json:"revision,omitempty"`
+	// With a delivery: the release that asks for it, which becomes the image's tag.
+	Release       uint64 `protobuf:"varint,8,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1256,9 +1256,9 @@ func (x *Fetch) GetDelivery() *Delivery {
 	return nil
 }
 
-func (x *Fetch) GetRevision() uint64 {
+func (x *Fetch) GetRelease() uint64 {
 	if x != nil {
-		return x.Revision
+		return x.Release
 	}
 	return 0
 }
@@ -1276,7 +1276,7 @@ type Report struct {
 	DeletedVolumes []string `protobuf:"bytes,4,rep,name=deleted_volumes,json=deletedVolumes,proto3" json:"deleted_volumes,omitempty"`
 	// What keeps the node from matching the plan, apart from any one container.
 	Problem string `protobuf:"bytes,5,opt,name=problem,proto3" json:"problem,omitempty"`
-	// The node has no plan for the project, and nothing of it is left but volumes.
+	// The node has no plan for the project, and nothing of it is left but data.
 	Gone bool `protobuf:"varint,6,opt,name=gone,proto3" json:"gone,omitempty"`
 	// The serial of the newest plan that is in force: its hosts entries are in
 	// every running container's file, and the ingress serves its routes.
@@ -1950,11 +1950,11 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x1f\n" +
 	"\vconfig_hash\x18\x03 \x01(\tR\n" +
-	"configHash\"\x98\x06\n" +
+	"configHash\"\x96\x06\n" +
 	"\rContainerPlan\x12&\n" +
 	"\x03key\x18\x01 \x01(\v2\x14.tug.v1.ContainerKeyR\x03key\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x04R\brevision\x12\x18\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
+	"\arelease\x18\x03 \x01(\x04R\arelease\x12\x18\n" +
 	"\aattempt\x18\x04 \x01(\x04R\aattempt\x12)\n" +
 	"\x04spec\x18\x05 \x01(\v2\x15.tug.v1.ContainerSpecR\x04spec\x12\x19\n" +
 	"\bimage_id\x18\x06 \x01(\tR\aimageId\x123\n" +
@@ -2002,7 +2002,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\bnetworks\x18\x04 \x03(\v2\x13.tug.v1.NetworkPlanR\bnetworks\x12%\n" +
 	"\x06mounts\x18\x05 \x03(\v2\r.tug.v1.MountR\x06mounts\x12&\n" +
 	"\x05paths\x18\x06 \x03(\v2\x10.tug.v1.PathPlanR\x05paths\x12\x1a\n" +
-	"\badopting\x18\a \x01(\bR\badopting\"\x87\x02\n" +
+	"\badopting\x18\a \x01(\bR\badopting\"\x85\x02\n" +
 	"\x05Fetch\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x123\n" +
@@ -2011,8 +2011,8 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\tprefer_id\x18\x04 \x01(\tR\bpreferId\x12\x1a\n" +
 	"\bplatform\x18\x05 \x01(\tR\bplatform\x12\x16\n" +
 	"\x06digest\x18\x06 \x01(\tR\x06digest\x12,\n" +
-	"\bdelivery\x18\a \x01(\v2\x10.tug.v1.DeliveryR\bdelivery\x12\x1a\n" +
-	"\brevision\x18\b \x01(\x04R\brevision\"\xfd\x02\n" +
+	"\bdelivery\x18\a \x01(\v2\x10.tug.v1.DeliveryR\bdelivery\x12\x18\n" +
+	"\arelease\x18\b \x01(\x04R\arelease\"\xfd\x02\n" +
 	"\x06Report\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x127\n" +
 	"\n" +

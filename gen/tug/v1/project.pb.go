@@ -493,7 +493,7 @@ func (x *Project) GetBlankVariables() []string {
 // Secret is a named value that is never shown.
 type Secret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Its name in the file.
+	// Its name in the file or, if it is stored, in the cluster.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Opaque bytes.
 	Value []byte `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
@@ -801,10 +801,8 @@ type Dependency struct {
 	Service string `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
 	// What all its replicas must have reached.
 	Condition Condition `protobuf:"varint,2,opt,name=condition,proto3,enum=tug.v1.Condition" json:"condition,omitempty"`
-	// Go on if the service fails to get there (Compose's `required: false`).
-	Optional bool `protobuf:"varint,3,opt,name=optional,proto3" json:"optional,omitempty"`
 	// Replace the dependent when a release replaces the dependency.
-	Restart       bool `protobuf:"varint,4,opt,name=restart,proto3" json:"restart,omitempty"`
+	Restart       bool `protobuf:"varint,3,opt,name=restart,proto3" json:"restart,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -851,13 +849,6 @@ func (x *Dependency) GetCondition() Condition {
 		return x.Condition
 	}
 	return Condition_CONDITION_UNSPECIFIED
-}
-
-func (x *Dependency) GetOptional() bool {
-	if x != nil {
-		return x.Optional
-	}
-	return false
 }
 
 func (x *Dependency) GetRestart() bool {
@@ -2113,13 +2104,12 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\n" +
 	"target_end\x18\x05 \x01(\rR\ttargetEnd\x12\x1a\n" +
 	"\bprotocol\x18\x06 \x01(\tR\bprotocol\x12\x18\n" +
-	"\alasting\x18\a \x01(\bR\alasting\"\x8d\x01\n" +
+	"\alasting\x18\a \x01(\bR\alasting\"q\n" +
 	"\n" +
 	"Dependency\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12/\n" +
-	"\tcondition\x18\x02 \x01(\x0e2\x11.tug.v1.ConditionR\tcondition\x12\x1a\n" +
-	"\boptional\x18\x03 \x01(\bR\boptional\x12\x18\n" +
-	"\arestart\x18\x04 \x01(\bR\arestart\"\xf9\x02\n" +
+	"\tcondition\x18\x02 \x01(\x0e2\x11.tug.v1.ConditionR\tcondition\x12\x18\n" +
+	"\arestart\x18\x03 \x01(\bR\arestart\"\xf9\x02\n" +
 	"\tPlacement\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x12\x16\n" +
 	"\x06labels\x18\x02 \x03(\tR\x06labels\x12\x16\n" +

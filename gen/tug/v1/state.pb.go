@@ -105,12 +105,12 @@ type Node struct {
 	// its replicas get callers only if no others can.
 	Online bool `protobuf:"varint,5,opt,name=online,proto3" json:"online,omitempty"`
 	// The IPv4 prefixes that it routes elsewhere. New subnets avoid them.
-	Routes []string `protobuf:"bytes,6,rep,name=routes,proto3" json:"routes,omitempty"`
+	RoutedPrefixes []string `protobuf:"bytes,6,rep,name=routed_prefixes,json=routedPrefixes,proto3" json:"routed_prefixes,omitempty"`
 	// The version of its agent.
 	Version string `protobuf:"bytes,7,opt,name=version,proto3" json:"version,omitempty"`
 	// The version of its Docker Engine.
 	DockerVersion string `protobuf:"bytes,8,opt,name=docker_version,json=dockerVersion,proto3" json:"docker_version,omitempty"`
-	// Its architecture, as Go names it.
+	// Its CPU architecture, as Go names it.
 	Architecture string `protobuf:"bytes,9,opt,name=architecture,proto3" json:"architecture,omitempty"`
 	// When it joined.
 	JoinedAt *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=joined_at,json=joinedAt,proto3" json:"joined_at,omitempty"`
@@ -130,9 +130,9 @@ type Node struct {
 	Draining bool `protobuf:"varint,17,opt,name=draining,proto3" json:"draining,omitempty"`
 	// Its own IP addresses, IPv4 first, without loopback, link-local and temporary ones, or those of Docker's bridges.
 	// "0.0.0.0" or "::" at the end means that it may be able to bind others of that family.
-	Addresses []string `protobuf:"bytes,19,rep,name=addresses,proto3" json:"addresses,omitempty"`
+	Addresses []string `protobuf:"bytes,18,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	// What replicas may reserve of it. Unset until its agent has found out.
-	Capacity      *Capacity `protobuf:"bytes,18,opt,name=capacity,proto3" json:"capacity,omitempty"`
+	Capacity      *Capacity `protobuf:"bytes,19,opt,name=capacity,proto3" json:"capacity,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -202,9 +202,9 @@ func (x *Node) GetOnline() bool {
 	return false
 }
 
-func (x *Node) GetRoutes() []string {
+func (x *Node) GetRoutedPrefixes() []string {
 	if x != nil {
-		return x.Routes
+		return x.RoutedPrefixes
 	}
 	return nil
 }
@@ -1399,14 +1399,14 @@ var File_tug_v1_state_proto protoreflect.FileDescriptor
 
 const file_tug_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/project.proto\"\xd8\x04\n" +
+	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/project.proto\"\xe9\x04\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
 	"\x06labels\x18\x03 \x03(\tR\x06labels\x12\x18\n" +
 	"\aingress\x18\x04 \x01(\bR\aingress\x12\x16\n" +
-	"\x06online\x18\x05 \x01(\bR\x06online\x12\x16\n" +
-	"\x06routes\x18\x06 \x03(\tR\x06routes\x12\x18\n" +
+	"\x06online\x18\x05 \x01(\bR\x06online\x12'\n" +
+	"\x0frouted_prefixes\x18\x06 \x03(\tR\x0eroutedPrefixes\x12\x18\n" +
 	"\aversion\x18\a \x01(\tR\aversion\x12%\n" +
 	"\x0edocker_version\x18\b \x01(\tR\rdockerVersion\x12\"\n" +
 	"\farchitecture\x18\t \x01(\tR\farchitecture\x127\n" +
@@ -1420,8 +1420,8 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x0foverlay_problem\x18\x0f \x01(\tR\x0eoverlayProblem\x12\x12\n" +
 	"\x04lost\x18\x10 \x01(\bR\x04lost\x12\x1a\n" +
 	"\bdraining\x18\x11 \x01(\bR\bdraining\x12\x1c\n" +
-	"\taddresses\x18\x13 \x03(\tR\taddresses\x12,\n" +
-	"\bcapacity\x18\x12 \x01(\v2\x10.tug.v1.CapacityR\bcapacity\"c\n" +
+	"\taddresses\x18\x12 \x03(\tR\taddresses\x12,\n" +
+	"\bcapacity\x18\x13 \x01(\v2\x10.tug.v1.CapacityR\bcapacity\"c\n" +
 	"\bCapacity\x12\x1e\n" +
 	"\n" +
 	"millicores\x18\x01 \x01(\x04R\n" +

@@ -27,7 +27,7 @@ const (
 // ClusterRecord is the cluster's identity.
 type ClusterRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The version of the stored format. A controller refuses a newer one.
+	// The version of all that controllers store, in etcd and in their data folders. A controller refuses any but its own.
 	SchemaVersion uint32 `protobuf:"varint,1,opt,name=schema_version,json=schemaVersion,proto3" json:"schema_version,omitempty"`
 	// Random, and fixed for the cluster's life.
 	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
@@ -250,7 +250,7 @@ type RestoreRecord struct {
 	// When the state was current.
 	TakenAt *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=taken_at,json=takenAt,proto3" json:"taken_at,omitempty"`
 	// The projects that are in force again, because their nodes ran just what the state says, or were deployed since.
-	Released      []string `protobuf:"bytes,2,rep,name=released,proto3" json:"released,omitempty"`
+	InForce       []string `protobuf:"bytes,2,rep,name=in_force,json=inForce,proto3" json:"in_force,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -292,9 +292,9 @@ func (x *RestoreRecord) GetTakenAt() *timestamppb.Timestamp {
 	return nil
 }
 
-func (x *RestoreRecord) GetReleased() []string {
+func (x *RestoreRecord) GetInForce() []string {
 	if x != nil {
-		return x.Released
+		return x.InForce
 	}
 	return nil
 }
@@ -931,10 +931,10 @@ const file_tug_v1_store_proto_rawDesc = "" +
 	"\x10RevocationRecord\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x129\n" +
 	"\n" +
-	"revoked_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\trevokedAt\"b\n" +
+	"revoked_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\trevokedAt\"a\n" +
 	"\rRestoreRecord\x125\n" +
-	"\btaken_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\atakenAt\x12\x1a\n" +
-	"\breleased\x18\x02 \x03(\tR\breleased\"b\n" +
+	"\btaken_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\atakenAt\x12\x19\n" +
+	"\bin_force\x18\x02 \x03(\tR\ainForce\"b\n" +
 	"\tNodeGrant\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06labels\x18\x02 \x03(\tR\x06labels\x12\x1d\n" +

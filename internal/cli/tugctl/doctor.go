@@ -105,13 +105,13 @@ func (a *app) examine(ctx context.Context, credential *pki.Credential, path stri
 	if leader.Version != version.String() {
 		findings = withFinding(findings, &tugv1.Finding{
 			Check: "versions", Severity: tugv1.Severity_SEVERITY_WARNING,
-			Text: fmt.Sprintf("this tugctl is %s, and the leader is %s", version.String(), leader.Version), Mend: "install the same version of both",
+			Message: fmt.Sprintf("this tugctl is %s, and the leader is %s", version.String(), leader.Version), Mend: "install the same version of both",
 		})
 	}
 	if at := leader.Time.AsTime(); max(asked.Sub(at), at.Sub(answered)) > ownSkew {
 		findings = withFinding(findings, &tugv1.Finding{
 			Check: "clocks", Severity: tugv1.Severity_SEVERITY_WARNING,
-			Text: fmt.Sprintf("this machine's clock is %s from the leader's", at.Sub(answered).Abs().Round(time.Second)), Mend: "turn on time synchronisation on both machines",
+			Message: fmt.Sprintf("this machine's clock is %s from the leader's", at.Sub(answered).Abs().Round(time.Second)), Mend: "turn on time synchronisation on both machines",
 		})
 	}
 	return findings, nil
@@ -145,12 +145,12 @@ func (c *client) leaderless(ctx context.Context, cause error) []*tugv1.Finding {
 		findings = append(findings, brokenController(cause.Error(), "add a controller's HOST:PORT to the addresses in "+c.credentialPath))
 	}
 	return append(findings, &tugv1.Finding{
-		Check: "nodes", Severity: tugv1.Severity_SEVERITY_SKIPPED, Text: "the other checks need a leader; apps keep serving without one",
+		Check: "nodes", Severity: tugv1.Severity_SEVERITY_SKIPPED, Message: "the other checks need a leader; apps keep serving without one",
 	})
 }
 
 func brokenController(text, mend string) *tugv1.Finding {
-	return &tugv1.Finding{Check: "controllers", Severity: tugv1.Severity_SEVERITY_BROKEN, Text: text, Mend: mend}
+	return &tugv1.Finding{Check: "controllers", Severity: tugv1.Severity_SEVERITY_BROKEN, Message: text, Mend: mend}
 }
 
 // judgeCredential returns nil if the credential has long to live.
@@ -164,7 +164,7 @@ func judgeCredential(credential *pki.Credential, path string, now time.Time) *tu
 		severity, verb = tugv1.Severity_SEVERITY_BROKEN, "ended"
 	}
 	return &tugv1.Finding{
-		Check: "certificates", Severity: severity, Text: fmt.Sprintf("the credential %s %s at %s", path, verb, expiry.Format(time.RFC3339)),
+		Check: "certificates", Severity: severity, Message: fmt.Sprintf("the credential %s %s at %s", path, verb, expiry.Format(time.RFC3339)),
 		Mend: "get a new one with `tugctl credential create`, or copy admin.yaml from a controller's data folder",
 	}
 }
@@ -186,7 +186,7 @@ func withFinding(findings []*tugv1.Finding, finding *tugv1.Finding) []*tugv1.Fin
 func (a *app) printFindings(findings []*tugv1.Finding) {
 	const columns = "%-7s  %-12s  %s"
 	for _, f := range findings {
-		a.out.linef(columns, word(f.Severity), f.Check, f.Text)
+		a.out.linef(columns, word(f.Severity), f.Check, f.Message)
 		if f.Mend != "" {
 			a.out.linef(columns, "", "", "Mend: "+f.Mend)
 		}

@@ -31,7 +31,7 @@ Each line has the time, the kind, the project and what happened. --follow goes o
 through a change of leader, and neither misses nor repeats an event.`,
 		Example: `  tugctl events --since 1h
   tugctl events --all --follow
-  tugctl events --all --json | jq 'select(.actor == "ci")'`,
+  tugctl events --all --json | jq 'select(.author == "ci")'`,
 		Args:       cli.NoArgs,
 		SuggestFor: []string{"audit"},
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -97,8 +97,8 @@ func (a *app) events(ctx context.Context, c *client, request *tugv1.WatchEventsR
 
 func describeEvent(e *tugv1.Event) string {
 	text := e.GetMessage()
-	if actor := e.GetActor(); actor != "" {
-		text = actor + " " + text
+	if author := e.GetAuthor(); author != "" {
+		text = author + " " + text
 	}
 	if n := e.GetSkipped(); n > 0 {
 		text += fmt.Sprintf(" (%d before it came too fast to keep)", n)

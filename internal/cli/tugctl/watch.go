@@ -24,7 +24,7 @@ func (a *app) watch(ctx context.Context, c *client, release *tugv1.Release) (*tu
 		last *tugv1.WatchReleaseResponse
 		rows []string
 	)
-	request := &tugv1.WatchReleaseRequest{Project: release.GetProject(), Number: release.GetNumber()}
+	request := &tugv1.WatchReleaseRequest{Project: release.GetProject(), Release: release.GetNumber()}
 	update := func(message *tugv1.WatchReleaseResponse) {
 		last = message
 		// A release that had already ended has no progress to show, and after a

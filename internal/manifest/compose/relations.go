@@ -62,7 +62,6 @@ func (c *converter) dependencies(p place, config types.DependsOnConfig) (depende
 		dependencies = append(dependencies, &tugv1.Dependency{
 			Service:   name,
 			Condition: conditions[d.Condition],
-			Optional:  !d.Required,
 			Restart:   d.Restart,
 		})
 	}

@@ -153,7 +153,7 @@ func (c *converter) startOrder() map[string][]*tugv1.Dependency {
 			case needs[other.name] == nil:
 				visit(other)
 				for _, name := range c.names[other.name] {
-					needs[name] = &tugv1.Dependency{Service: name, Optional: true}
+					needs[name] = &tugv1.Dependency{Service: name}
 				}
 			}
 		}

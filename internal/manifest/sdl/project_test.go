@@ -105,7 +105,7 @@ func TestMeaning(t *testing.T) {
 			text: with("", "cpu: {units: 1}", "cpu: {units: 1}, gpu: {units: 1, attributes: {vendor: {amd: []}}}"),
 			want: `placement {replicas: 1 reservation {millicores: 1000 memory: 1073741824 gpus: 1 gpu_kinds {vendor: "amd"}}}`,
 		},
-		"dependencies": {text: with("dependencies: [{service: db}, {service: web}]"), want: `depends_on {service: "db" optional: true}`, notice: "would close a cycle"},
+		"dependencies": {text: with("dependencies: [{service: db}, {service: web}]"), want: `depends_on {service: "db"}`, notice: "would close a cycle"},
 		"ICL": {
 			text: with("pull_policy: Always\nexpose: [{port_range: 1-2, port_range_as: 3-4}, {port: 9, use_public_port: true, to: [{global: true}]}]\ndepends_on: [db]"),
 			want: `pull_policy: PULL_POLICY_ALWAYS ports {host_ip: "0.0.0.0" published: 9 target: 9 protocol: "tcp"}

@@ -75,7 +75,7 @@ func (r Recipe) label(labels map[string]string) (err error) {
 	labels[labelService] = key.GetService()
 	labels[labelSlot] = strconv.Itoa(int(key.GetSlot()))
 	labels[labelHash] = key.GetConfigHash()
-	labels[labelRevision] = strconv.FormatUint(r.Plan.GetRevision(), 10)
+	labels[labelRevision] = strconv.FormatUint(r.Plan.GetRelease(), 10)
 	if r.User != (User{}) {
 		labels[labelUser] = fmt.Sprintf("%d:%d", r.User.UID, r.User.GID)
 	}
@@ -141,7 +141,6 @@ func (d *Daemon) hostConfig(r Recipe) *container.HostConfig {
 		StorageOpt:     spec.GetStorageOpt(),
 		Annotations:    spec.GetAnnotations(),
 		OomScoreAdj:    int(spec.GetOomScoreAdj()),
-		VolumeDriver:   spec.GetVolumeDriver(),
 	}
 	if spec != nil {
 		host.Init = spec.Init

@@ -36,9 +36,9 @@ func hexOf(digest string) string { return strings.TrimPrefix(digest, "sha256:") 
 
 func identityTag(identity string) string { return identityRepository + ":" + hexOf(identity) }
 
-// revisionTag is what a delivered image's containers are created from.
-func revisionTag(r Request) string {
-	return fmt.Sprintf("%s%s/%s:%d", builtPrefix, component(r.Project), component(r.Service), r.Revision)
+// releaseTag is what a delivered image's containers are created from.
+func releaseTag(r Request) string {
+	return fmt.Sprintf("%s%s/%s:%d", builtPrefix, component(r.Project), component(r.Service), r.Release)
 }
 
 // component makes a name fit for a repository's. One that has to change gets a hash, to stay unlike every other.
@@ -49,9 +49,9 @@ func component(name string) string {
 	return strings.TrimPrefix(separators.ReplaceAllString(strings.ToLower(name)+"-", "-"), "-") + hexOf(blob.Digest([]byte(name)))[:8]
 }
 
-// deliver loads a delivery unless the node has it, and tags it with the revision.
+// deliver loads a delivery unless the node has it, and tags it with the release.
 func (s *Store) deliver(ctx context.Context, r Request) (Image, error) {
-	identity, tag := r.Delivery.GetConfigDigest(), revisionTag(r)
+	identity, tag := r.Delivery.GetConfigDigest(), releaseTag(r)
 	blobs := slices.Compact(slices.Sorted(slices.Values(append([]string{identity}, r.Delivery.GetLayers()...))))
 	done, err := s.turn(ctx, identity)
 	if err != nil {
@@ -89,14 +89,14 @@ func (s *Store) load(ctx context.Context, r Request, blobs []string) (engine.Ima
 	// A blob that turns out damaged or gone has left the cache, and the next round downloads it.
 	for round := 0; ; round++ {
 		if missing := slices.DeleteFunc(slices.Clone(blobs), s.cache.Has); len(missing) > 0 {
-			s.log.Info("downloading", "project", r.Project, "image", revisionTag(r), "blobs", len(missing))
+			s.log.Info("downloading", "project", r.Project, "image", releaseTag(r), "blobs", len(missing))
 			if err := s.download(ctx, r.Project, missing); err != nil {
 				return engine.Image{}, fmt.Errorf("cannot download the image from the controller: %w", err)
 			}
 		}
 		s.record(func(l *ledger) { l.add(identity, entry{Brought: true, Names: []string{identityTag(identity)}}) })
 		s.save()
-		s.log.Info("loading", "project", r.Project, "image", revisionTag(r))
+		s.log.Info("loading", "project", r.Project, "image", releaseTag(r))
 		err := s.stream(ctx, r, blobs)
 		if err == nil {
 			break

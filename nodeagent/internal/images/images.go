@@ -36,15 +36,15 @@ type Request struct {
 	Project, Service string
 	Source
 	Logins []*tugv1.Login
-	// Delivery, unless nil, is the image, and Revision its tag.
+	// Delivery, unless nil, is the image, and Release its tag.
 	Delivery *tugv1.Delivery
-	Revision uint64
+	Release  uint64
 }
 
 // ForFetch returns the request for one of a plan's fetches.
 func ForFetch(plan *tugv1.NodePlan, f *tugv1.Fetch) Request {
 	return Request{
-		Project: plan.GetProject(), Service: f.GetService(), Logins: plan.GetLogins(), Delivery: f.GetDelivery(), Revision: f.GetRevision(),
+		Project: plan.GetProject(), Service: f.GetService(), Logins: plan.GetLogins(), Delivery: f.GetDelivery(), Release: f.GetRelease(),
 		Source: Source{Reference: f.GetImage(), Platform: f.GetPlatform(), PreferID: f.GetPreferId(), Digest: f.GetDigest(), Policy: f.GetPullPolicy()},
 	}
 }
@@ -53,7 +53,7 @@ func ForFetch(plan *tugv1.NodePlan, f *tugv1.Fetch) Request {
 func ForContainer(plan *tugv1.NodePlan, c *tugv1.ContainerPlan) Request {
 	spec := c.GetSpec()
 	return Request{
-		Project: plan.GetProject(), Service: c.GetKey().GetService(), Logins: plan.GetLogins(), Delivery: c.GetDelivery(), Revision: c.GetRevision(),
+		Project: plan.GetProject(), Service: c.GetKey().GetService(), Logins: plan.GetLogins(), Delivery: c.GetDelivery(), Release: c.GetRelease(),
 		Source: Source{Reference: spec.GetImage(), Platform: spec.GetPlatform(), PreferID: c.GetImageId(), Digest: c.GetImageDigest(), Policy: c.GetPullPolicy()},
 	}
 }

@@ -96,7 +96,7 @@ func (r *rig) hasVolume(name string) bool {
 func everyFieldReachesDocker(r *rig) {
 	second := r.addNetwork()
 	web := r.put("web", "a", `
-		revision: 7
+		release: 7
 		ports {host_ip: "127.0.0.1" target: 8080 protocol: "tcp"}
 		extra_hosts {name: "gateway" address: "host-gateway"}
 		spec {

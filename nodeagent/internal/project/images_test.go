@@ -46,10 +46,10 @@ func (r *rig) build(base []byte, version string) *tugv1.Delivery {
 	return &tugv1.Delivery{ConfigDigest: r.offer(config), Layers: layers}
 }
 
-func delivering(d *tugv1.Delivery, revision uint64, services ...string) *tugv1.Preparation {
+func delivering(d *tugv1.Delivery, release uint64, services ...string) *tugv1.Preparation {
 	p := &tugv1.Preparation{}
 	for _, service := range services {
-		p.Fetches = append(p.Fetches, &tugv1.Fetch{Service: service, Image: "app", Delivery: d, Revision: revision})
+		p.Fetches = append(p.Fetches, &tugv1.Fetch{Service: service, Image: "app", Delivery: d, Release: release})
 	}
 	return p
 }
@@ -95,7 +95,7 @@ func delivery(r *rig) {
 		r.Errorf("%d blobs have been sent; a change should add its layer and its config", r.blobs.sent.Load())
 	}
 
-	web := r.put("web", "a", "revision: 3")
+	web := r.put("web", "a", "release: 3")
 	web.Delivery, web.ImageId = two, two.ConfigDigest
 	r.apply()
 	first := r.await(web, "READY")

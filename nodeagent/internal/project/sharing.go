@@ -20,7 +20,7 @@ func (o *observed) target(sharer *container, service string) (key model.Key, bes
 		case k.Service != service || c.plan == nil:
 		case sharer.docker != nil && c.id != "" && sharer.docker.Shares[service] == c.id:
 			return k, c
-		case best == nil, k.Slot == slot && key.Slot != slot, k.Slot == key.Slot && c.plan.GetRevision() > best.plan.GetRevision():
+		case best == nil, k.Slot == slot && key.Slot != slot, k.Slot == key.Slot && c.plan.GetRelease() > best.plan.GetRelease():
 			key, best = k, c
 		}
 	}

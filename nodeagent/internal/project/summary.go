@@ -13,7 +13,7 @@ func summarise(plan *tugv1.NodePlan) *tugv1.SavedPlan {
 	anonymous := map[string]*tugv1.Pin{}
 	for _, c := range plan.GetContainers() {
 		key := c.GetKey()
-		summary.Containers, summary.Release = append(summary.Containers, key), max(summary.Release, c.GetRevision())
+		summary.Containers, summary.Release = append(summary.Containers, key), max(summary.Release, c.GetRelease())
 		for _, m := range c.GetAnonymous() {
 			anonymous[m.GetSource()] = &tugv1.Pin{Service: key.GetService(), Slot: key.GetSlot(), Target: model.PinTargetAt(c.GetSpec(), m.GetTarget())}
 		}
