@@ -1,9 +1,9 @@
 // Package acme gives a test a real ACME server, Pebble, with a DNS server of its
 // own, on loopback or inside a test host.
 //
-// Pebble validates at once, accepts every good nonce and reuses no validation, so
-// each order takes the same path. Clients reach it through a proxy in the test's
-// process, which counts and can fail their requests.
+// Pebble validates at once and accepts every good nonce. Even when told to reuse no
+// validation, it reuses one in a hundred, unless it has been Reset. Clients reach it
+// through a proxy in the test's process, which counts and can fail their requests.
 package acme
 
 import (

@@ -89,6 +89,7 @@ func TestAFailedRenewalKeepsTheCertificateUntilItExpires(t *testing.T) {
 		t.Errorf("once expired the status is %v", expired.Status)
 	}
 	h.due = time.Now()
+	r.pebble.Reset() // Else it might remember the first validation.
 	r.pebble.Resolve(app)
 	r.Want("shop", []string{app})
 	r.run()
