@@ -139,6 +139,7 @@ func TestPlacementAndDependencies(t *testing.T) {
 		`placement{global:true replicas:1}`:                 "x-tug.replicas: a global service",
 		`placement{nodes:["a","a"]}`:                        "x-tug.placement.nodes: ",
 		`placement{labels:"a b"}`:                           "x-tug.placement.labels: ",
+		`depends_on{service:"x"}`:                           `depends_on: there is no service "x"`,
 		`depends_on{service:"db"} depends_on{service:"db"}`: `depends_on: "db" is listed twice`,
 	})
 }
