@@ -14,6 +14,7 @@ import (
 	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/internal/cli"
 	"github.com/tugctl/tug/internal/image"
+	"github.com/tugctl/tug/internal/manifest/compose"
 	"github.com/tugctl/tug/internal/model"
 )
 
@@ -77,6 +78,7 @@ func (d *deployment) checkFlags() error {
 }
 
 func (d *deployment) run(ctx context.Context) error {
+	go compose.Warm()
 	name, err := d.project.nameFromFiles(ctx)
 	if err != nil {
 		return err

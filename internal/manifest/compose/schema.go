@@ -31,6 +31,13 @@ var composeKeys = sync.OnceValue(func() keyTree {
 	return root.keys(root.Defs)
 })
 
+// Warm compiles the Compose schema, which is most of the work of a small
+// Load. A caller that has something else to do first can start it in a goroutine.
+func Warm() {
+	_ = schema.Validate(mapping{})
+	composeKeys()
+}
+
 func (n schemaNode) keys(defs map[string]schemaNode) keyTree {
 	t := keyTree{}
 	forms := slices.Concat(n.AllOf, n.OneOf)
