@@ -15,6 +15,8 @@ import (
 const (
 	services     = 12
 	deployRounds = 5
+	// A change is over so soon that five would be mostly noise.
+	changesPerRound = 3
 	// project is the name of the app under every subject.
 	project = "twelve"
 )
@@ -90,12 +92,14 @@ func (f deployFigures) measure(t testing.TB, c *cluster.Cluster, d deployer) {
 	if _, bare := d.(engineDeployer); bare {
 		return
 	}
-	quieten()
-	_, returned = timeUntil(t, c.Nodes, events.ActionStart, 0, func() { d.deploy(1) })
-	f.unchanged.AddTime(returned)
-	until, returned = timeUntil(t, c.Nodes, events.ActionStart, 1, func() { d.deploy(2) })
-	f.changed.AddTime(until)
-	f.changedReturn.AddTime(returned)
+	for version := 1; version <= changesPerRound; version++ {
+		quieten()
+		_, returned = timeUntil(t, c.Nodes, events.ActionStart, 0, func() { d.deploy(version) })
+		f.unchanged.AddTime(returned)
+		until, returned = timeUntil(t, c.Nodes, events.ActionStart, 1, func() { d.deploy(version + 1) })
+		f.changed.AddTime(until)
+		f.changedReturn.AddTime(returned)
+	}
 }
 
 // composeFile is for Tug and Compose, which ignores x-tug. It deals the services out among the nodes.
