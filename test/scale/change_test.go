@@ -71,7 +71,7 @@ func BenchmarkSmallChange(b *testing.B) {
 			must(b, err)
 			afterLabel.Add(1000 * c.change(another).Seconds())
 		}
-		c.checkSteady(1)
+		c.checkSteady()
 		return alone, afterLabel
 	}
 	small, smallAfterLabel := measure(10)

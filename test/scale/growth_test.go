@@ -44,7 +44,7 @@ func (g *growth) round(b *testing.B) {
 	cpu = ctl.cpu()
 	time.Sleep(idleFor)
 	g.idle.Add(100 * (ctl.cpu() - cpu) / idleFor.Seconds())
-	c.checkSteady(1)
+	c.checkSteady()
 }
 
 // BenchmarkGrowth fills an empty cluster with ten replicas a node, by deploying all its projects at once.

@@ -97,11 +97,17 @@ func (c *cluster) fill() time.Duration {
 }
 
 // checkSteady fails if an agent has had to connect again, or the leader has taken a node for offline.
-func (c *cluster) checkSteady(sessionsEach int) {
+func (c *cluster) checkSteady() {
 	c.t.Helper()
-	if got, want := c.total().sessions, sessionsEach*len(c.agents); got != want {
+	if got, want := c.total().sessions, len(c.agents); got != want {
 		c.t.Errorf("the agents have had %d sessions, want %d", got, want)
 	}
+	c.checkNoneOffline()
+}
+
+// checkNoneOffline fails if a leader has taken a node for offline, or evicted a replica.
+func (c *cluster) checkNoneOffline() {
+	c.t.Helper()
 	watch, err := tugv1.NewEventServiceClient(c.conn).WatchEvents(c.life, &tugv1.WatchEventsRequest{})
 	must(c.t, err)
 	for {
