@@ -65,7 +65,7 @@ ON_HOSTS := TUG_TEST_REQUIRE_DOCKER=1 go test -count 1
 
 # BENCH=Rolling runs only the benchmarks that match. A missed target fails, after all have run.
 BENCH := .
-MEASURE = $(ON_HOSTS) -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 30m
+MEASURE = $(ON_HOSTS) -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 50m
 bench: $(TOOLS)/docker-compose-optimised
 	@status=0; \
 	$(MEASURE) ./test/bench -compose "$(CURDIR)/$<" || status=1; \

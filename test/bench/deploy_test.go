@@ -14,8 +14,8 @@ import (
 
 const (
 	services     = 12
-	deployRounds = 5
-	// A change is over so soon that five would be mostly noise.
+	deployRounds = 9
+	// A change is so brief that it takes more of them to see past the noise.
 	changesPerRound = 3
 	// project is the name of the app under every subject.
 	project = "twelve"
