@@ -18,7 +18,7 @@ const (
 	// gRPC does not go back to those that have refused.
 	connectLimit     = 2 * time.Second
 	slowConnectLimit = 5 * time.Second
-	watchdogTick     = 100 * time.Millisecond
+	watchdogTick     = 250 * time.Millisecond
 
 	// dockerGrace is longer than a restart of Docker, which gives containers 15 seconds to stop.
 	dockerGrace = 30 * time.Second
