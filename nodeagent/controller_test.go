@@ -40,7 +40,9 @@ type fakeController struct {
 	refuse atomic.Bool
 	// member is the fingerprint of the key that last joined, or nil once the node is removed.
 	member atomic.Pointer[string]
-	blobs  blob.Set
+	// onRenew, if set, is called before each answer to Renew.
+	onRenew atomic.Pointer[func()]
+	blobs   blob.Set
 	// away makes GetBlobs unavailable, and turnedAway says that it has been.
 	away       atomic.Bool
 	turnedAway chan struct{}
@@ -127,6 +129,9 @@ func (c *fakeController) Join(_ context.Context, request *tugv1.JoinRequest) (*t
 }
 
 func (c *fakeController) Renew(_ context.Context, request *tugv1.RenewRequest) (*tugv1.RenewResponse, error) {
+	if hook := c.onRenew.Load(); hook != nil {
+		(*hook)()
+	}
 	csr, err := x509.ParseCertificateRequest(request.Csr)
 	if err != nil {
 		return nil, err

@@ -176,6 +176,38 @@ func TestExpiryRemovalAndRejoining(t *testing.T) {
 	}
 }
 
+func TestARefusedRenewalStandsWhileTheNextIsUnderWay(t *testing.T) {
+	c := startController(t, nil)
+	var expired *pki.Credential
+	synctest.Test(t, func(t *testing.T) {
+		var err error
+		expired, err = c.ca.Issue(pki.Identity{Cluster: "test", Role: pki.RoleNode, Name: "one"})
+		must(t, err)
+	})
+	a := &agent{log: slog.New(slog.DiscardHandler), member: newMembership("", expired, []string{c.address})}
+	var renewals atomic.Int32
+	c.onRenew.Store(new(func() {
+		if renewals.Add(1) > 1 {
+			<-t.Context().Done()
+		}
+	}))
+	var upkeep sync.WaitGroup
+	t.Cleanup(upkeep.Wait)
+	upkeep.Go(func() { a.keepMembership(t.Context()) })
+	hosts.Eventually(t, patience, "a second renewal", func() error {
+		if nudge(a.member.changed); renewals.Load() < 2 {
+			return errors.New("there is none")
+		}
+		return nil
+	})
+
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := newSession(a, silenceLimit).run(ended, 0); status.Code(err) != codes.PermissionDenied {
+		t.Errorf("the session ended with %v, want the refusal", err)
+	}
+}
+
 func TestARefusalIsSaidOnce(t *testing.T) {
 	log := &memoryLog{}
 	a := &agent{log: slog.New(slog.NewTextHandler(log, nil))}

@@ -133,7 +133,7 @@ func (a *agent) keepMembership(ctx context.Context) {
 		}
 		if status.Code(renewErr) == codes.PermissionDenied {
 			// With an expired certificate, no session would get far enough to be told so.
-			a.renewalRefused.Store(&renewErr)
+			a.renewalRefused.Store(new(renewErr))
 			pause = refusedRedial
 		} else if a.renewalRefused.Store(nil); renewErr != nil {
 			pause = upkeepRetry
