@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -27,7 +26,7 @@ func bindableAddresses(ownSubnets map[string]bool) ([]string, error) {
 	for _, link := range links {
 		bridges[link.Index] = dockerBridge.MatchString(link.Name)
 	}
-	all, err := dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	all, err := allAddresses()
 	var addresses []netip.Addr
 	for _, a := range all {
 		ip, _ := netip.AddrFromSlice(a.IP)

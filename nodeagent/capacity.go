@@ -6,6 +6,7 @@ import (
 	"time"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/pause"
 	"github.com/tugctl/tug/nodeagent/internal/nvidia"
 )
 
@@ -49,10 +50,8 @@ func (a *agent) detectGPUs(ctx context.Context) {
 		if !warned && ctx.Err() == nil {
 			a.log.Warn("cannot detect GPUs; mend the driver, or declare them with --gpu", "error", err)
 		}
-		select {
-		case <-ctx.Done():
+		if !pause.For(ctx, gpuRetry) {
 			return
-		case <-time.After(gpuRetry):
 		}
 	}
 }

@@ -37,7 +37,7 @@ func checkAddress(address netip.Addr) error {
 }
 
 func ownAddresses() (own []netip.Addr, err error) {
-	addresses, err := dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	addresses, err := allAddresses()
 	for _, a := range addresses {
 		ip, _ := netip.AddrFromSlice(a.IP)
 		own = append(own, ip.Unmap())
@@ -71,6 +71,10 @@ func routedPrefixes() ([]string, error) {
 	}
 	slices.Sort(prefixes)
 	return slices.Compact(prefixes), err
+}
+
+func allAddresses() ([]netlink.Addr, error) {
+	return dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 }
 
 func ipv4Routes() ([]netlink.Route, error) {

@@ -13,6 +13,7 @@ import (
 	"github.com/docker/docker/api/types/filters"
 
 	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/internal/pause"
 )
 
 const reconnectDelay = 500 * time.Millisecond
@@ -49,16 +50,12 @@ func (e *Engine) Watch(ctx context.Context, notify func(Change)) {
 }
 
 func (e *Engine) reconnect(ctx context.Context) bool {
-	for {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(reconnectDelay):
-		}
+	for pause.For(ctx, reconnectDelay) {
 		if e.Reach(ctx) == nil {
 			return true
 		}
 	}
+	return false
 }
 
 // follow replays the events that Docker still has, and then passes on new ones
