@@ -87,6 +87,18 @@ func (e *Engine) Version() string { return e.daemon.Load().version }
 // HostGateway returns the addresses that "host-gateway" stands for.
 func (e *Engine) HostGateway() []netip.Addr { return e.daemon.Load().hostGateway }
 
+// Capacity returns the CPUs and memory of the daemon's machine, or zeros until it has been reached.
+func (e *Engine) Capacity() (cpus int, memory int64) {
+	d := e.daemon.Load()
+	return d.cpus, d.memory
+}
+
+// DataRoot asks Docker for the folder of its images, containers and volumes.
+func (e *Engine) DataRoot(ctx context.Context) (string, error) {
+	info, err := e.docker().Info(ctx)
+	return info.DockerRootDir, explain(err)
+}
+
 func (e *Engine) docker() *client.Client { return e.daemon.Load().client }
 
 // Projects returns those that have a container or a network on the node.

@@ -7,12 +7,6 @@ import (
 	"github.com/tugctl/tug/internal/model"
 )
 
-// Capacity returns the CPUs and memory of the daemon's machine, or zeros until it has been reached.
-func (e *Engine) Capacity() (cpus int, memory int64) {
-	d := e.daemon.Load()
-	return d.cpus, d.memory
-}
-
 // withGPUs names a plan's GPUs in requests, which start with those of its spec. Docker's drivers
 // have the vendors' names, and would answer a bare count with the same first devices for every container.
 func withGPUs(requests []container.DeviceRequest, plan *tugv1.ContainerPlan) []container.DeviceRequest {
