@@ -1,10 +1,8 @@
 package e2e
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/tugctl/tug/test/internal/cluster"
@@ -14,15 +12,6 @@ func TestANodeBesideItsControllerThroughRemovalAndRestore(t *testing.T) {
 	t.Parallel()
 	c := cluster.New(t, 1)
 	node, file := c.Nodes[0], filepath.Join(c.Nodes[0].Dir, "tug.backup")
-	logs := func(text string) {
-		t.Helper()
-		c.Eventually("tugd to say "+text, func() error {
-			if output := c.Controller.Output(); !strings.Contains(output, text) {
-				return errors.New(output)
-			}
-			return nil
-		})
-	}
 	restore := func() {
 		t.Helper()
 		process := c.Tugd(node, "restore", file, "--data-dir", c.ControllerDir)
@@ -46,10 +35,10 @@ func TestANodeBesideItsControllerThroughRemovalAndRestore(t *testing.T) {
 		}
 	}
 	c.Controller = c.Tugd(node, "controller", "--data-dir", c.ControllerDir, "--listen", c.Address(), "--agent")
-	logs("run `tugd restore` first")
+	c.AwaitText(c.Controller.Output, "run `tugd restore` first")
 	restore()
 	c.StartController()
-	logs("connected to a controller")
+	c.AwaitText(c.Controller.Output, "connected to a controller")
 	c.Run("controller", "confirm")
 	c.Restarted("site", runs)
 
@@ -58,7 +47,7 @@ func TestANodeBesideItsControllerThroughRemovalAndRestore(t *testing.T) {
 	must(t, os.RemoveAll(c.ControllerDir))
 	restore()
 	c.StartController()
-	logs("its controller goes on")
+	c.AwaitText(c.Controller.Output, "its controller goes on")
 	c.Run("node", "rm", "--force", node.Name)
 	c.Controller.Stop()
 	c.StartController()
@@ -69,7 +58,7 @@ func TestANodeBesideItsControllerThroughRemovalAndRestore(t *testing.T) {
 	token := c.Token()
 	c.Controller.Stop()
 	c.StartController()
-	logs("no longer a member")
+	c.AwaitText(c.Controller.Output, "no longer a member")
 	c.Controller.Stop()
 	c.StartController("--agent-join", token)
 	c.AwaitNode(node, true)

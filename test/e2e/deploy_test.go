@@ -120,14 +120,10 @@ func TestDaemonsCanDieWithoutRestartingAnything(t *testing.T) {
 	c.Controller.Kill()
 	db := c.Nodes[1]
 	db.Agent.Kill()
-	if err := db.Docker.ContainerRemove(t.Context(), c.Container(db, "shop", "db").ID, container.RemoveOptions{Force: true}); err != nil {
-		t.Fatal(err)
-	}
+	must(t, db.Docker.ContainerRemove(t.Context(), c.Container(db, "shop", "db").ID, container.RemoveOptions{Force: true}))
 	c.StartAgent(db)
 	c.AwaitAnswer(dbFile, "row 1")
-	if err := db.Docker.ContainerKill(t.Context(), c.Container(db, "shop", "db").ID, "KILL"); err != nil {
-		t.Fatal(err)
-	}
+	must(t, db.Docker.ContainerKill(t.Context(), c.Container(db, "shop", "db").ID, "KILL"))
 	c.AwaitAnswer(dbFile, "row 1")
 	db.RestartDocker(t)
 	c.AwaitAnswer(dbFile, "row 1")
@@ -152,9 +148,7 @@ func TestDataOutlivesRemovalUnlessAsked(t *testing.T) {
 
 	// A volume that someone has deleted is not replaced by an empty one.
 	c.Run("rm", "-p", "shop")
-	if err := c.Nodes[1].Docker.VolumeRemove(t.Context(), "tug_shop_data", false); err != nil {
-		t.Fatal(err)
-	}
+	must(t, c.Nodes[1].Docker.VolumeRemove(t.Context(), "tug_shop_data", false))
 	c.Fails(c.TryDeploy("shop", shop), "tug_shop_data")
 
 	c.Run("rm", "-p", "shop", "--volumes", "--yes")
@@ -193,9 +187,7 @@ services:
 func TestRealFilesDeployUnchanged(t *testing.T) {
 	t.Parallel()
 	corpus, err := filepath.Abs("../../../shared/corpus/compose")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	if _, err := os.Stat(corpus); err != nil {
 		t.Skip("there is no corpus of real files beside the checkout")
 	}

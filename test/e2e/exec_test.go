@@ -202,19 +202,15 @@ func inTerminal(t *testing.T, c *cluster.Cluster, args []string, terminate bool)
 	must(t, cmd.Start())
 	var screen screen
 	go func() { _, _ = io.Copy(&screen, keyboard) }()
-	shows := func(text string) {
-		t.Helper()
-		c.Eventually("the terminal to show "+text, func() error { return screen.has(text) })
-	}
-	shows("size 31x97")
+	c.AwaitText(screen.String, "size 31x97")
 	if modes().Lflag&(unix.ICANON|unix.ECHO|unix.ISIG) != 0 {
 		t.Error("the terminal is not raw")
 	}
 	must(t, unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 50, Col: 132}))
-	shows("size 50x132")
+	c.AwaitText(screen.String, "size 50x132")
 	_, err = keyboard.WriteString("hellp\x7fo\x10\r")
 	must(t, err)
-	shows(`read "hello\x10"` + "\r\n")
+	c.AwaitText(screen.String, `read "hello\x10"`+"\r\n")
 	if terminate {
 		err = cmd.Process.Signal(syscall.SIGHUP)
 	} else {
@@ -237,11 +233,8 @@ func (s *screen) Write(p []byte) (int, error) {
 	return s.text.Write(p)
 }
 
-func (s *screen) has(text string) error {
+func (s *screen) String() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !strings.Contains(s.text.String(), text) {
-		return fmt.Errorf("it shows %q", s.text.String())
-	}
-	return nil
+	return s.text.String()
 }

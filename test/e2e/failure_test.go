@@ -67,14 +67,10 @@ func TestFailedReleaseShowsWhyAndBringsTheOldContainerBack(t *testing.T) {
 	c.AwaitAnswer(web, `"version":"one"`)
 
 	holder, err := c.Nodes[0].Listen("tcp", "10.77.0.1:8081")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	c.Fails(c.TryDeploy("app", edit(single, "8080", "8081")), "8081")
 	c.AwaitAnswer(web, `"version":"one"`)
-	if err := holder.Close(); err != nil {
-		t.Fatal(err)
-	}
+	must(t, holder.Close())
 	c.Deploy("app", edit(single, "8080", "8081"))
 }
 

@@ -55,16 +55,11 @@ func mentions(words ...string) func(string) bool {
 // wipeDocker leaves a node's Docker with only its images.
 func wipeDocker(t *testing.T, c *cluster.Cluster, n *cluster.Node) {
 	for _, found := range c.Containers(n, "shop") {
-		if err := n.Docker.ContainerRemove(t.Context(), found.ID, container.RemoveOptions{Force: true}); err != nil {
-			t.Fatal(err)
-		}
+		must(t, n.Docker.ContainerRemove(t.Context(), found.ID, container.RemoveOptions{Force: true}))
 	}
-	if _, err := n.Docker.NetworksPrune(t.Context(), filters.Args{}); err != nil {
-		t.Fatal(err)
-	}
-	if err := n.Docker.VolumeRemove(t.Context(), "tug_shop_data", false); err != nil {
-		t.Fatal(err)
-	}
+	_, err := n.Docker.NetworksPrune(t.Context(), filters.Args{})
+	must(t, err)
+	must(t, n.Docker.VolumeRemove(t.Context(), "tug_shop_data", false))
 }
 
 func TestANodeIsLostDrainedRemovedAndReinstalled(t *testing.T) {
@@ -80,9 +75,7 @@ func TestANodeIsLostDrainedRemovedAndReinstalled(t *testing.T) {
 	// The replica without data moves while every request is answered, and the one with data waits.
 	second.Partition(t)
 	for len(c.Containers(third, "shop")) < 2 {
-		if err := browser.Expect(http.MethodGet, "http://shop.test/", "", http.StatusOK, ""); err != nil {
-			t.Fatal(err)
-		}
+		must(t, browser.Expect(http.MethodGet, "http://shop.test/", "", http.StatusOK, ""))
 	}
 	awaitServices(c, third, "web", "web")
 	c.Says(c.Run("status", "-p", "shop").Stdout, `db: host2 is offline, and the volume "data" is there`)
@@ -106,9 +99,7 @@ func TestANodeIsLostDrainedRemovedAndReinstalled(t *testing.T) {
 	second.Agent.Kill()
 	c.Says(c.Run("node", "rm", "--force", "host2").Stdout, "tug_shop_data")
 	wipeDocker(t, c, second)
-	if err := os.RemoveAll(second.AgentDir); err != nil {
-		t.Fatal(err)
-	}
+	must(t, os.RemoveAll(second.AgentDir))
 	second.Flags = []string{"--label", "disk", "--memory", "1g", "--gpu", "nvidia:a100:80g@GPU-test"}
 	c.Join(second)
 	c.Eventually("the missing volume to be named", func() error {

@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/tugctl/tug/test/internal/cluster"
@@ -29,15 +27,6 @@ func TestScaleRestartAndTheirEvents(t *testing.T) {
 	node := c.Nodes[0]
 	c.Deploy("site", operated)
 	events, status := c.Background("events", "--all", "--follow"), c.Background("status", "-p", "site", "--watch")
-	shows := func(output func() string, text string) {
-		t.Helper()
-		c.Eventually(text, func() error {
-			if !strings.Contains(output(), text) {
-				return fmt.Errorf("so far:\n%s", output())
-			}
-			return nil
-		})
-	}
 
 	runs := c.Runs("site")
 	stop := c.Load(siteURL, node)
@@ -49,7 +38,7 @@ func TestScaleRestartAndTheirEvents(t *testing.T) {
 	c.Fails(c.Try("scale", "-p", "site", "migrate=2"), "runs once")
 
 	c.Says(c.Run("scale", "-p", "site", "web=2").Stderr, "next deploy")
-	shows(status.Output, "2/2")
+	c.AwaitText(status.Output, "2/2")
 	c.Run("scale", "-p", "site", "web=0")
 	if left := c.Containers(node, "site"); len(left) != 1 || c.Runs("site")["migrate"] != runs["migrate"] {
 		t.Errorf("%d containers are left, and the runs are %v after %v", len(left), c.Runs("site"), runs)
@@ -58,6 +47,6 @@ func TestScaleRestartAndTheirEvents(t *testing.T) {
 	c.Deploy("site", operated)
 
 	must(t, node.Docker.ContainerKill(t.Context(), c.Container(node, "site", "web").ID, "KILL"))
-	shows(events.Output, "web-1 on host1 crashed: exit code 137")
+	c.AwaitText(events.Output, "web-1 on host1 crashed: exit code 137")
 	c.Says(events.Output(), "host1 joined", "admin began release 2, a restart of web", "admin began release 4, scaling to web=0", "release 5 succeeded")
 }

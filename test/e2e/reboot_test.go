@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"net/http"
-	"strings"
 	"testing"
 
 	"github.com/tugctl/tug/test/internal/cluster"
@@ -45,15 +44,6 @@ func TestANodeComesBackByItself(t *testing.T) {
 			return c.Browser(n, nil).Expect(http.MethodGet, siteURL, "", http.StatusOK, fmt.Sprintf(`"version":%q`, version))
 		})
 	}
-	logs := func(text string) {
-		t.Helper()
-		c.Eventually("the agent to say "+text, func() error {
-			if !strings.Contains(n.Agent.Output(), text) {
-				return fmt.Errorf("it has said:\n%s", n.Agent.Output())
-			}
-			return nil
-		})
-	}
 	serves("v1")
 
 	t.Log("a reboot with no controller and a full disk; Docker and the agent start before the address is there")
@@ -62,8 +52,8 @@ func TestANodeComesBackByItself(t *testing.T) {
 	n.PowerOff(t)
 	n.PowerOn(t, func() {
 		c.StartAgent(n)
-		logs("waiting for the node's address")
-		logs("cannot be bound")
+		c.AwaitText(n.Agent.Output, "waiting for the node's address")
+		c.AwaitText(n.Agent.Output, "cannot be bound")
 	})
 	serves("v1")
 

@@ -23,14 +23,10 @@ import (
 func documentedWatch(t *testing.T, c *cluster.Cluster) string {
 	t.Helper()
 	page, err := os.ReadFile("../../docs/etcd.md")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	script := regexp.MustCompile("(?s)```sh\n(.*?)```").FindSubmatch(page)[1]
 	tools, err := filepath.Abs("../../bin/tools")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	if _, err := os.Stat(filepath.Join(tools, "etcdctl")); err != nil {
 		t.Skip("etcdctl is not built; make test builds it")
 	}
@@ -66,9 +62,7 @@ func TestEtcdWatchShowsADeployWithoutItsPasswords(t *testing.T) {
 	}
 	for _, blob := range regexp.MustCompile(`"sealed\w+":"([^"]*)"`).FindAllStringSubmatch(output, -1) {
 		decoded, err := base64.StdEncoding.DecodeString(blob[1])
-		if err != nil {
-			t.Fatal(err)
-		}
+		must(t, err)
 		output += string(decoded)
 	}
 	if strings.Contains(output+c.Controller.Output(), "hunter2") {
@@ -83,30 +77,20 @@ func TestOnlyTheRightCredentialsWork(t *testing.T) {
 	c.Join(c.Nodes[0], c.Nodes[1])
 	nodeFile := filepath.Join(c.Nodes[1].AgentDir, "credential.yaml")
 	node, err := pki.LoadCredential(nodeFile)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 
 	c.Fails(c.TryDeploy("app", single, "--config", nodeFile), "node")
 	c.Fails(c.Try("status", "-p", "app"), "no project")
 
 	stranger, err := pki.NewCA("another")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	id, err := node.Identity()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	forged, err := stranger.Issue(pki.Identity{Cluster: id.Cluster, Role: pki.RoleAdmin, Name: "admin"})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	forged.CA, forged.Addresses = node.CA, node.Addresses
 	forgedFile := filepath.Join(t.TempDir(), "forged.yaml")
-	if err := forged.Save(forgedFile); err != nil {
-		t.Fatal(err)
-	}
+	must(t, forged.Save(forgedFile))
 	c.Fails(c.Try("node", "ls", "--config", forgedFile), "certificate")
 
 	etcdFile := func(name string) string { return read(t, filepath.Join(c.ControllerDir, "etcd", name)) }
@@ -118,14 +102,10 @@ func TestOnlyTheRightCredentialsWork(t *testing.T) {
 	}
 
 	wrong, err := pki.ParseToken(c.Token())
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	wrong.Secret[0]++
 	wrongToken, err := pki.EncodeToken(wrong)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	newcomer := c.Nodes[2]
 	for saying, flags := range map[string][]string{
 		"belongs to another node": {"--name", "host2", "--join", c.Token()},
@@ -147,9 +127,7 @@ func TestOnlyTheRightCredentialsWork(t *testing.T) {
 func read(t *testing.T, path string) string {
 	t.Helper()
 	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	return string(data)
 }
 

@@ -6,9 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/proto"
-
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/test/hosts"
 )
@@ -85,13 +82,4 @@ func (c *Cluster) AwaitControllers(among ...*Controller) (leader *Controller) {
 		return nil
 	})
 	return leader
-}
-
-func (c *Cluster) tryJSON(m proto.Message, args ...string) error {
-	c.t.Helper()
-	result := c.Try(append(args, "--json")...)
-	if err := result.Err(); err != nil {
-		return err
-	}
-	return protojson.Unmarshal([]byte(result.Stdout), m)
 }

@@ -15,13 +15,13 @@ import (
 )
 
 // StartWithIngress returns a cluster of n nodes, of which the first few run the ingress.
-func StartWithIngress(t testing.TB, n, ingresses int, controllerFlags ...string) *Cluster {
+func StartWithIngress(t testing.TB, n, ingresses int) *Cluster {
 	t.Helper()
 	c := New(t, n)
 	for _, node := range c.Nodes[:ingresses] {
 		node.Flags = []string{"--ingress"}
 	}
-	c.StartController(controllerFlags...)
+	c.StartController()
 	c.Join(c.Nodes...)
 	return c
 }
@@ -50,6 +50,21 @@ func (c *Cluster) Browser(ingress *Node, config *tls.Config) *Browser {
 	c.t.Cleanup(transport.CloseIdleConnections)
 	return &Browser{ctx: c.t.Context(), transport: transport}
 }
+
+// BrowserFrom is Browser for plain HTTP from any host. It gives up on a silent ingress after timeout.
+func (c *Cluster) BrowserFrom(from, ingress *Node, timeout time.Duration) *Browser {
+	dial := func(ctx context.Context, network, _ string) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		return from.DialContext(ctx, network, net.JoinHostPort(ingress.Address.String(), "80"))
+	}
+	transport := &http.Transport{DialContext: dial, ResponseHeaderTimeout: timeout}
+	c.t.Cleanup(transport.CloseIdleConnections)
+	return &Browser{ctx: c.t.Context(), transport: transport}
+}
+
+// Close ends the connections that the browser keeps alive.
+func (b *Browser) Close() { b.transport.CloseIdleConnections() }
 
 // Answer is a response, read to its end.
 type Answer struct {

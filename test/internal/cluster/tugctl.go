@@ -69,7 +69,12 @@ func (c *Cluster) TryWith(stdin string, args ...string) Result {
 // Command returns tugctl on the first host, for the caller to give it streams and start it.
 func (c *Cluster) Command(ctx context.Context, args ...string) *exec.Cmd {
 	c.t.Helper()
-	return c.Nodes[0].Command(ctx, "env", c.tugctl(args)...)
+	return c.TugctlFrom(ctx, c.Nodes[0], args...)
+}
+
+// TugctlFrom returns a tugctl command for any host, for a test in which the first one may be down.
+func (c *Cluster) TugctlFrom(ctx context.Context, from *Node, args ...string) *exec.Cmd {
+	return from.Command(ctx, "env", c.tugctl(args)...)
 }
 
 // Background starts tugctl on the first host, and does not wait.
@@ -107,12 +112,32 @@ func (c *Cluster) Says(output string, things ...string) {
 	}
 }
 
+// AwaitText waits until output, such as a process's, holds the text.
+func (c *Cluster) AwaitText(output func() string, text string) {
+	c.t.Helper()
+	c.Eventually(fmt.Sprintf("the output to have %q", text), func() error {
+		if got := output(); !strings.Contains(got, text) {
+			return fmt.Errorf("so far it is:\n%s", got)
+		}
+		return nil
+	})
+}
+
 // JSON runs tugctl with --json, and reads its output into m.
 func (c *Cluster) JSON(m proto.Message, args ...string) {
 	c.t.Helper()
-	if err := protojson.Unmarshal([]byte(c.Run(append(args, "--json")...).Stdout), m); err != nil {
+	if err := c.tryJSON(m, args...); err != nil {
 		c.t.Fatal(err)
 	}
+}
+
+func (c *Cluster) tryJSON(m proto.Message, args ...string) error {
+	c.t.Helper()
+	result := c.Try(append(args, "--json")...)
+	if err := result.Err(); err != nil {
+		return err
+	}
+	return protojson.Unmarshal([]byte(result.Stdout), m)
 }
 
 // Status returns a project's status.
