@@ -15,13 +15,13 @@ import (
 
 // newClient returns a client that calls the server directly. A member that learns of its removal closes
 // its database, and a read of that would panic. So its stop waits for reads, and later ones are refused.
-func newClient(server *etcdserver.EtcdServer) *clientv3.Client {
+func newClient(server *etcdserver.EtcdServer) (*clientv3.Client, *guardedKV) {
 	life, end := context.WithCancel(context.Background())
 	kv := &guardedKV{KVClient: adapter.KvServerToKvClient(v3rpc.NewQuotaKVServer(server)), stopping: server.StoppingNotify(), life: life, end: end}
 	server.GoAttach(kv.awaitLastRead)
 	client := v3client.New(server)
 	client.KV = clientv3.NewKVFromKVClient(kv, client)
-	return client
+	return client, kv
 }
 
 type guardedKV struct {
@@ -51,18 +51,26 @@ func (kv *guardedKV) Txn(ctx context.Context, request *pb.TxnRequest, options ..
 	return guard(ctx, kv, func(ctx context.Context) (*pb.TxnResponse, error) { return kv.KVClient.Txn(ctx, request, options...) })
 }
 
-func guard[Response any](ctx context.Context, kv *guardedKV, call func(context.Context) (*Response, error)) (*Response, error) {
+// whileOpen keeps the database open during use, or refuses. Calls must not nest.
+func (kv *guardedKV) whileOpen(use func() error) error {
 	kv.reading.RLock()
 	defer kv.reading.RUnlock()
 	select {
 	case <-kv.stopping:
-		return nil, ErrRemoved
+		return ErrRemoved
 	default:
+		return use()
 	}
+}
+
+func guard[Response any](ctx context.Context, kv *guardedKV, call func(context.Context) (*Response, error)) (response *Response, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(kv.life, cancel)()
-	response, err := call(ctx)
+	err = kv.whileOpen(func() error {
+		response, err = call(ctx)
+		return err
+	})
 	if err != nil && kv.life.Err() != nil {
 		return nil, ErrRemoved
 	}

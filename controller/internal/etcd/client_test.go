@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"errors"
+	"log/slog"
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -16,5 +17,13 @@ func TestAMemberThatHasStoppedItselfRefusesReads(t *testing.T) {
 	_, txnErr := m.Client.Txn(t.Context()).Then(clientv3.OpGet("key", clientv3.WithSerializable())).Commit()
 	if !errors.Is(getErr, ErrRemoved) || !errors.Is(txnErr, ErrRemoved) {
 		t.Errorf("a read gives %v, and a transaction %v", getErr, txnErr)
+	}
+}
+
+func TestAMemberThatHasStoppedItselfIsNotDefragmented(t *testing.T) {
+	m := small(t)
+	m.etcd.Server.HardStop()
+	if err := m.defragment(slog.New(slog.DiscardHandler)); !errors.Is(err, ErrRemoved) {
+		t.Errorf("defragmenting gives %v", err)
 	}
 }

@@ -63,6 +63,7 @@ type Member struct {
 
 	cfg      Config
 	etcd     *embed.Etcd
+	kv       *guardedKV
 	peers    *http.Transport
 	stopping atomic.Bool
 }
@@ -110,7 +111,7 @@ func Start(cfg Config) (*Member, error) {
 		}
 		return nil, fmt.Errorf("start the embedded etcd: %w", err)
 	}
-	m.Client = newClient(m.etcd.Server)
+	m.Client, m.kv = newClient(m.etcd.Server)
 	if err := writeEtcdctlEnv(cfg.Dir, m.etcd.Clients[0].Addr()); err != nil {
 		m.Close()
 		return nil, err

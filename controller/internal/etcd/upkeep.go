@@ -51,7 +51,9 @@ func (m *Member) tendDatabase(ctx context.Context, log *slog.Logger) error {
 			return fmt.Errorf("compact: %w", err)
 		}
 		// bbolt counts pages as free only at the commit after the one that emptied them.
-		m.etcd.Server.Backend().ForceCommit()
+		if err := m.kv.whileOpen(func() error { m.etcd.Server.Backend().ForceCommit(); return nil }); err != nil {
+			return err
+		}
 	}
 	size, used := m.size()
 	worthwhile := size-used > m.cfg.Quota/32 && (size > 2*used || size > m.cfg.Quota/2)
@@ -78,7 +80,7 @@ func (m *Member) size() (size, used int64) {
 
 func (m *Member) defragment(log *slog.Logger) error {
 	before, _ := m.size()
-	if err := m.etcd.Server.Defragment(); err != nil {
+	if err := m.kv.whileOpen(m.etcd.Server.Defragment); err != nil {
 		return fmt.Errorf("defragment: %w", err)
 	}
 	after, _ := m.size()
