@@ -22,7 +22,7 @@ func startWithSite(t testing.TB, nodes int) *cluster {
 	c := start(t, 1)
 	c.join(nodes)
 	c.fill()
-	c.deploy(site(t, 0, siteReplicas))
+	c.deploy(site(t, 0))
 	return c
 }
 
@@ -53,7 +53,7 @@ func (c *cluster) change(version *tugv1.Project) time.Duration {
 
 func TestOnlyItsNodesAndTheIngressHearOfAChange(t *testing.T) {
 	c := startWithSite(t, 10)
-	c.change(site(t, 1, siteReplicas))
+	c.change(site(t, 1))
 }
 
 // BenchmarkSmallChange replaces the two replicas of one service in a full cluster: on
@@ -65,7 +65,7 @@ func BenchmarkSmallChange(b *testing.B) {
 		c := startWithSite(b, nodes)
 		defer c.stop()
 		for i := range changes {
-			one, another := site(b, 2*i+1, siteReplicas), site(b, 2*i+2, siteReplicas)
+			one, another := site(b, 2*i+1), site(b, 2*i+2)
 			alone.Add(1000 * c.change(one).Seconds())
 			_, err := c.operator.LabelNode(c.life, &tugv1.LabelNodeRequest{Node: hello(nodes / 2).Name, Add: []string{fmt.Sprint("round=", i)}})
 			must(b, err)

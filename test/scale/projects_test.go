@@ -71,8 +71,8 @@ func shops(t testing.TB, nodes int) (projects []*tugv1.Project) {
 }
 
 // site returns a version of a project with one service, which has a route.
-func site(t testing.TB, version, replicas int) *tugv1.Project {
-	return load(t, "site", fmt.Sprintf(oneService, version, replicas))
+func site(t testing.TB, version int) *tugv1.Project {
+	return load(t, "site", fmt.Sprintf(oneService, version, siteReplicas))
 }
 
 func load(t testing.TB, name, file string) *tugv1.Project {
