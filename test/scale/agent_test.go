@@ -18,9 +18,11 @@ import (
 const (
 	heartbeatEvery = time.Second
 	connectLimit   = 2 * time.Second
-	silenceLimit   = 3 * time.Second
-	firstRedial    = 100 * time.Millisecond
-	lastRedial     = time.Second
+	// slowConnectLimit is that of every fourth try.
+	slowConnectLimit = 5 * time.Second
+	silenceLimit     = 3 * time.Second
+	firstRedial      = 100 * time.Millisecond
+	lastRedial       = time.Second
 )
 
 // agent is a simulated node.
@@ -79,9 +81,12 @@ func join(ctx context.Context, token *tugv1.JoinToken, hello *tugv1.Node) (*agen
 
 // stayConnected holds one session after another until ctx ends, each time trying another address first.
 func (a *agent) stayConnected(ctx context.Context) {
-	for delay := firstRedial; ; delay = min(2*delay, lastRedial) {
-		began := time.Now()
-		a.holdSession(ctx)
+	for turn, delay := 0, firstRedial; ; turn, delay = turn+1, min(2*delay, lastRedial) {
+		began, limit := time.Now(), connectLimit
+		if turn%4 == 3 {
+			limit = slowConnectLimit
+		}
+		a.holdSession(ctx, limit)
 		if time.Since(began) > lastRedial {
 			delay = firstRedial
 		}
@@ -94,7 +99,7 @@ func (a *agent) stayConnected(ctx context.Context) {
 }
 
 // holdSession returns when the session fails, or the controller is silent for too long.
-func (a *agent) holdSession(ctx context.Context) {
+func (a *agent) holdSession(ctx context.Context, toConnect time.Duration) {
 	conn, err := link.Dial(a.credential)
 	if err != nil {
 		return
@@ -104,7 +109,7 @@ func (a *agent) holdSession(ctx context.Context) {
 	defer sending.Wait()
 	ctx, end := context.WithCancel(ctx)
 	defer end()
-	watchdog := time.AfterFunc(connectLimit, end)
+	watchdog := time.AfterFunc(toConnect, end)
 	defer watchdog.Stop()
 	stream, err := tugv1.NewAgentServiceClient(conn).Session(ctx)
 	if err != nil {
