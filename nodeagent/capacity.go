@@ -6,6 +6,7 @@ import (
 	"time"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/bell"
 	"github.com/tugctl/tug/internal/pause"
 	"github.com/tugctl/tug/nodeagent/internal/nvidia"
 )
@@ -43,7 +44,7 @@ func (a *agent) detectGPUs(ctx context.Context) {
 		if err == nil {
 			if len(gpus) > 0 {
 				a.gpus.Store(&gpus)
-				nudge(a.facts.stale)
+				bell.Ring(a.facts.stale)
 			}
 			return
 		}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/bell"
 	"github.com/tugctl/tug/internal/version"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/overlay"
@@ -61,7 +62,7 @@ func (f *factSheet) update(change func(*facts)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	change(&f.facts)
-	nudge(f.changed)
+	bell.Ring(f.changed)
 }
 
 // gatherFacts finds the first ones, without Compose's inventory if Docker is away or slow.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 
+	"github.com/tugctl/tug/internal/bell"
 	"github.com/tugctl/tug/nodeagent/internal/ingress"
 )
 
@@ -47,7 +48,7 @@ func (a *agent) newSupervisor() *ingress.Supervisor {
 func (a *agent) ingressChanged(project string) {
 	a.projects.IngressChanged(project)
 	if project == "" {
-		nudge(a.facts.stale)
+		bell.Ring(a.facts.stale)
 	}
 }
 

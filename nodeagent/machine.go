@@ -1,7 +1,6 @@
 package nodeagent
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"net"
@@ -74,11 +73,11 @@ func routedPrefixes() ([]string, error) {
 }
 
 func allAddresses() ([]netlink.Addr, error) {
-	return dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	return overlay.Whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 }
 
 func ipv4Routes() ([]netlink.Route, error) {
-	return dump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_V4) })
+	return overlay.Whole(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_V4) })
 }
 
 // isDefault also takes in the two halves with which VPNs override the default route.
@@ -88,14 +87,4 @@ func isDefault(r netlink.Route) bool {
 	}
 	bits, _ := r.Dst.Mask.Size()
 	return bits <= 1
-}
-
-// dump repeats a netlink listing that a change has interrupted, as Docker's often do.
-func dump[T netlink.Addr | netlink.Route](list func() ([]T, error)) (items []T, err error) {
-	for range 10 {
-		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
-			break
-		}
-	}
-	return items, err
 }

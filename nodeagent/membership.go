@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/bell"
 	"github.com/tugctl/tug/internal/link"
 	"github.com/tugctl/tug/internal/pki"
 )
@@ -65,7 +66,7 @@ func (m *membership) update(change func(*pki.Credential)) {
 	defer m.mu.Unlock()
 	change(&m.credential)
 	m.unsaved = true
-	nudge(m.changed)
+	bell.Ring(m.changed)
 }
 
 func (m *membership) save() error {
@@ -197,11 +198,4 @@ func (m *membership) renew(ctx context.Context, turn int) error {
 		}
 	})
 	return nil
-}
-
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

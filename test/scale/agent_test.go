@@ -9,6 +9,7 @@ import (
 	"time"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/bell"
 	"github.com/tugctl/tug/internal/link"
 	"github.com/tugctl/tug/internal/pause"
 	"github.com/tugctl/tug/internal/pki"
@@ -141,10 +142,7 @@ func (a *agent) holdSession(ctx context.Context, toConnect time.Duration) {
 			a.follow(project, message.GetPlan())
 			a.mu.Unlock()
 		}
-		select {
-		case due <- struct{}{}:
-		default:
-		}
+		bell.Ring(due)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/bell"
 )
 
 // maxOrders bounds the ACME orders that are open at once.
@@ -135,7 +136,7 @@ func (m *Manager) Want(project string, hosts []string) {
 	for _, name := range hosts {
 		h := m.host(name)
 		if h.wants++; h.wants == 1 {
-			ring(h.wake)
+			bell.Ring(h.wake)
 		}
 	}
 	for _, name := range before {
@@ -144,7 +145,7 @@ func (m *Manager) Want(project string, hosts []string) {
 			if h.stopOrder != nil {
 				h.stopOrder()
 			}
-			ring(h.wake)
+			bell.Ring(h.wake)
 		}
 	}
 	if m.projects[project] = slices.Clone(hosts); len(hosts) == 0 {
@@ -163,7 +164,7 @@ func (m *Manager) Retry(project string) {
 		h := m.hosts[name]
 		if h.failures > 0 && h.earliest.Before(soon) {
 			h.due, h.hurried = h.earliest, true
-			ring(h.wake)
+			bell.Ring(h.wake)
 		}
 	}
 }
@@ -186,7 +187,7 @@ func (m *Manager) host(name string) *hostState {
 	if m.hosts[name] == nil {
 		m.hosts[name] = &hostState{name: name, wake: make(chan struct{}, 1)}
 		m.untended = append(m.untended, m.hosts[name])
-		ring(m.wake)
+		bell.Ring(m.wake)
 	}
 	return m.hosts[name]
 }
@@ -198,11 +199,4 @@ func (m *Manager) fromConfiguredIssuer(c *certificate) bool {
 		return c.leaf.CheckSignatureFrom(m.local.pair.Leaf) == nil
 	}
 	return c.Directory == m.settings.Directory
-}
-
-func ring(wake chan struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
 }

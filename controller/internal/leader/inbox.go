@@ -8,6 +8,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/bell"
 	"github.com/tugctl/tug/internal/model"
 )
 
@@ -29,15 +30,7 @@ func newInbox() inbox {
 	return inbox{wake: make(chan struct{}, 1), mu: &sync.Mutex{}, reports: map[source]*tugv1.Report{}}
 }
 
-func (in *inbox) ring() { ring(in.wake) }
-
-// ring fills a one-slot channel, unless it is full.
-func ring(bell chan struct{}) {
-	select {
-	case bell <- struct{}{}:
-	default:
-	}
-}
+func (in *inbox) ring() { bell.Ring(in.wake) }
 
 func (in *inbox) take() map[source]*tugv1.Report {
 	in.mu.Lock()

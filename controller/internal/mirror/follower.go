@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/bell"
 	"github.com/tugctl/tug/internal/model"
 )
 
@@ -46,10 +47,7 @@ func (f *follower) ask(cargo model.Cargo) *order {
 	f.issued++
 	f.open[f.issued] = &order{to: f, cargo: cargo}
 	f.unsent = append(f.unsent, &tugv1.FollowResponse{Order: f.issued, Trees: cargo.Trees, Blobs: cargo.Images})
-	select {
-	case f.wake <- struct{}{}:
-	default:
-	}
+	bell.Ring(f.wake)
 	return f.open[f.issued]
 }
 

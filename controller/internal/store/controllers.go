@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/bell"
 )
 
 const (
@@ -159,13 +160,10 @@ func (s *Store) Rolls(ctx context.Context) iter.Seq2[*Roll, error] {
 }
 
 // ringOnChange also rings as each watch begins, for what changed before that.
-func (s *Store) ringOnChange(ctx context.Context, prefix string, bell chan<- struct{}) {
+func (s *Store) ringOnChange(ctx context.Context, prefix string, changed chan<- struct{}) {
 	for {
 		for range s.client.Watch(ctx, prefix, clientv3.WithPrefix(), clientv3.WithCreatedNotify()) {
-			select {
-			case bell <- struct{}{}:
-			default:
-			}
+			bell.Ring(changed)
 		}
 		select {
 		case <-time.After(rollEvery):

@@ -53,13 +53,6 @@ func composeContainerOf(labels map[string]string) string {
 // ComposeChanged signals, to one receiver, that ComposeInventory may have another answer.
 func (e *Engine) ComposeChanged() <-chan struct{} { return e.composeChanged }
 
-func (e *Engine) signalCompose() {
-	select {
-	case e.composeChanged <- struct{}{}:
-	default:
-	}
-}
-
 // ComposeInventory returns what Docker Compose has on the node.
 func (e *Engine) ComposeInventory(ctx context.Context) (*tugv1.ComposeInventory, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

@@ -12,6 +12,7 @@ import (
 	"github.com/docker/docker/api/types/events"
 	"github.com/docker/docker/api/types/filters"
 
+	"github.com/tugctl/tug/internal/bell"
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/pause"
 )
@@ -71,7 +72,7 @@ func (e *Engine) follow(ctx context.Context, notify func(Change)) error {
 	}
 	e.journal.replay(past, e.isOurContainer, now)
 	notify(Change{At: now})
-	e.signalCompose()
+	bell.Ring(e.composeChanged)
 
 	wanted := filters.NewArgs(filters.Arg("type", "container"), filters.Arg("type", "network"), filters.Arg("type", "volume"))
 	for action := range strings.FieldsSeq("create start kill oom die pause unpause health_status destroy") {
@@ -93,7 +94,7 @@ func (e *Engine) follow(ctx context.Context, notify func(Change)) error {
 		case m.Action == events.ActionCreate || m.Action == events.ActionDestroy:
 			// A volume's events do not have its labels.
 			if m.Type == events.VolumeEventType || composeContainerOf(m.Actor.Attributes) != "" {
-				e.signalCompose()
+				bell.Ring(e.composeChanged)
 			}
 		}
 	})

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/bell"
 )
 
 // The supervisor speaks to the process as a controller does to an agent, in
@@ -45,10 +46,7 @@ func (p *pending) add(project string) {
 	p.mu.Lock()
 	p.projects[project] = true
 	p.mu.Unlock()
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
+	bell.Ring(p.wake)
 }
 
 func (p *pending) take() []string {
@@ -129,10 +127,7 @@ func (s *Supervisor) readReports(conn net.Conn, heard chan<- struct{}) error {
 		if err := wire.UnmarshalFrom(in, report); err != nil {
 			return err
 		}
-		select {
-		case heard <- struct{}{}:
-		default:
-		}
+		bell.Ring(heard)
 		s.setProblem("")
 		project := report.GetProject()
 		if project == "" {

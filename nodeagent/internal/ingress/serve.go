@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/bell"
 	"github.com/tugctl/tug/nodeagent/internal/ingress/proxy"
 )
 
@@ -107,10 +108,7 @@ func (s *server) obey(conn net.Conn) {
 			for project := range stale {
 				s.table.Set(project, nil)
 			}
-			select {
-			case s.synced <- struct{}{}:
-			default:
-			}
+			bell.Ring(s.synced)
 		}
 	}
 }

@@ -166,7 +166,7 @@ func findDevice(name string) (netlink.Link, error) {
 }
 
 func listDevices(mark string) ([]netlink.Link, error) {
-	links, err := whole(netlink.LinkList)
+	links, err := Whole(netlink.LinkList)
 	if err != nil {
 		return nil, fmt.Errorf("list network devices: %w", err)
 	}

@@ -22,7 +22,7 @@ type forwarding struct {
 
 func readForwarding(device netlink.Link) (forwarding, error) {
 	// Asked in this form the kernel lists one device's entries; NeighList gets every device's.
-	messages, err := whole(func() ([][]byte, error) {
+	messages, err := Whole(func() ([][]byte, error) {
 		request := linkRequest(unix.RTM_GETNEIGH, unix.NLM_F_DUMP, unix.AF_BRIDGE, device)
 		request.AddData(nl.NewRtAttr(unix.IFLA_MASTER, nl.Uint32Attr(0)))
 		return request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWNEIGH)

@@ -59,7 +59,7 @@ func linkWith(address netip.Addr) netlink.Link {
 func defaultLink() netlink.Link {
 	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
 		// A filter with no destination matches default routes, which come best first.
-		routes, err := whole(func() ([]netlink.Route, error) {
+		routes, err := Whole(func() ([]netlink.Route, error) {
 			return netlink.RouteListFiltered(family, &netlink.Route{Type: unix.RTN_UNICAST}, netlink.RT_FILTER_DST|netlink.RT_FILTER_TYPE)
 		})
 		if err == nil && len(routes) > 0 {
@@ -87,8 +87,8 @@ func privileged() bool {
 	return err == nil && sets[0].Effective&(1<<unix.CAP_NET_ADMIN) != 0
 }
 
-// whole repeats a listing that a change, such as a starting container, interrupted.
-func whole[T any](list func() ([]T, error)) (items []T, err error) {
+// Whole repeats a netlink listing that a change, such as a starting container, interrupted.
+func Whole[T any](list func() ([]T, error)) (items []T, err error) {
 	for range 10 {
 		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tugctl/tug/internal/bell"
 )
 
 const (
@@ -161,10 +163,7 @@ func (p *Probe) read() {
 			p.largest[sender] = max(before, n+p.overlay.family().overhead)
 		}
 		p.mu.Unlock()
-		select {
-		case p.heard <- struct{}{}:
-		default:
-		}
+		bell.Ring(p.heard)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/bell"
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/files"
@@ -81,7 +82,7 @@ func (w *worker) forgetFiles() task {
 		for _, c := range discarded {
 			c.discarded = false
 		}
-		signal(w.clean)
+		bell.Ring(w.clean)
 	})
 }
 

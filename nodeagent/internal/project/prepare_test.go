@@ -17,6 +17,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/bell"
 )
 
 // serveRegistry returns the address of a registry on the host's loopback.
@@ -125,12 +126,12 @@ func stuckPull(r *rig) {
 		if !forBlob(req) {
 			return false
 		}
-		signal(asked)
+		bell.Ring(asked)
 		// Docker gives up a download only between reads, so this one trickles.
 		for {
 			select {
 			case <-req.Context().Done():
-				signal(abandoned)
+				bell.Ring(abandoned)
 				return true
 			case <-time.After(100 * time.Millisecond):
 				_, _ = w.Write([]byte{' '})

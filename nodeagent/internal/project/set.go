@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/bell"
 	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
@@ -124,7 +125,7 @@ func (s *Set) Replace(plans map[string]*tugv1.NodePlan) {
 		s.assign(name, plans[name])
 	}
 	s.complete = true
-	signal(s.sweep)
+	bell.Ring(s.sweep)
 }
 
 // Apply replaces one project's plan.
@@ -157,10 +158,10 @@ func (s *Set) IngressChanged(name string) {
 	defer s.mu.Unlock()
 	if name == "" {
 		for _, w := range s.workers {
-			signal(w.wake)
+			bell.Ring(w.wake)
 		}
 	} else if w := s.workers[name]; w != nil {
-		signal(w.wake)
+		bell.Ring(w.wake)
 	}
 }
 
@@ -188,14 +189,14 @@ func (s *Set) assign(name string, plan *tugv1.NodePlan) {
 	}
 	w.inbox.replan, w.inbox.plan = true, plan
 	w.shipment.follow(plan)
-	signal(w.wake)
+	bell.Ring(w.wake)
 }
 
 func (s *Set) worker(name string) *worker {
 	if s.workers[name] == nil {
 		s.workers[name] = newWorker(s.node, name, s.clean)
 		s.unstarted = append(s.unstarted, s.workers[name])
-		signal(s.hired)
+		bell.Ring(s.hired)
 	}
 	return s.workers[name]
 }
@@ -205,7 +206,7 @@ func (s *Set) notify(change engine.Change) {
 	defer s.mu.Unlock()
 	tell := func(w *worker) {
 		w.inbox.changes = append(w.inbox.changes, change)
-		signal(w.wake)
+		bell.Ring(w.wake)
 	}
 	if change.Project == "" {
 		for _, w := range s.workers {
@@ -215,7 +216,7 @@ func (s *Set) notify(change engine.Change) {
 		tell(w)
 	}
 	if change.ID == "" {
-		signal(s.sweep)
+		bell.Ring(s.sweep)
 	}
 }
 
@@ -237,18 +238,11 @@ func (s *Set) publish(w *worker, r *tugv1.Report) (ended bool) {
 		return false
 	}
 	s.latest[w.name], s.unsent[w.name] = r, r
-	signal(s.reported)
+	bell.Ring(s.reported)
 	if r.GetGone() {
-		signal(s.clean)
+		bell.Ring(s.clean)
 		delete(s.workers, w.name)
 		delete(s.latest, w.name)
 	}
 	return r.GetGone()
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

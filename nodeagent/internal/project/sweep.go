@@ -8,6 +8,7 @@ import (
 	"time"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/bell"
 )
 
 // resyncEvery bounds what a lost event can cost.
@@ -29,7 +30,7 @@ func (s *Set) resync(ctx context.Context) {
 		}
 		s.prune()
 		s.sweepOneOffs(ctx, &removals)
-		signal(s.clean)
+		bell.Ring(s.clean)
 		// Without Docker there is nothing to find, and its return brings another sweep.
 		names, _ := s.node.Engine.Projects(ctx)
 		s.mu.Lock()
@@ -48,7 +49,7 @@ func (s *Set) resyncAllBut(names []string) {
 	for name, w := range s.workers {
 		if !slices.Contains(names, name) {
 			w.inbox.resync = true
-			signal(w.wake)
+			bell.Ring(w.wake)
 		}
 	}
 }
