@@ -33,6 +33,8 @@ type deployer interface {
 // deployFigures are one deployer's.
 type deployFigures struct {
 	first, firstReturn, changed, changedReturn, unchanged *figures.Series
+	// cpu is what a first deploy costs the machine, and tugdCPU how much of that Tug's daemons use.
+	cpu, tugdCPU *figures.Series
 }
 
 // BenchmarkOneHost compares Tug with Docker Compose.
@@ -59,6 +61,8 @@ func BenchmarkThreeHosts(b *testing.B) {
 	figures.Print(b, "12 services on 3 hosts, until all run", tug.first, swarm.first, engine.first, tug.firstReturn)
 	figures.AtMost(b, tug.first, engine.first, 1.15)
 	figures.AtMost(b, tug.first, swarm.first, 0.75)
+	figures.Ratio(engine.first, swarm.first)
+	figures.Print(b, "The CPU time of that", tug.cpu, tug.tugdCPU, swarm.cpu, engine.cpu)
 	figures.Print(b, "One of them changed, until it runs", tug.changed, swarm.changed, tug.changedReturn)
 	figures.AtMost(b, tug.changed, swarm.changed, 0.2)
 }
@@ -67,7 +71,10 @@ func BenchmarkThreeHosts(b *testing.B) {
 func race(t testing.TB, c *cluster.Cluster, deployers ...deployer) (all []deployFigures) {
 	for _, d := range deployers {
 		name, returns := d.name(), d.name()+", until the command ends"
-		all = append(all, deployFigures{figures.Times(name), figures.Times(returns), figures.Times(name), figures.Times(returns), figures.Times(name)})
+		all = append(all, deployFigures{
+			first: figures.Times(name), firstReturn: figures.Times(returns), changed: figures.Times(name), changedReturn: figures.Times(returns),
+			unchanged: figures.Times(name), cpu: figures.Times(name), tugdCPU: figures.Times(name + ", in the controller and agents"),
+		})
 	}
 	for round := range deployRounds {
 		for turn := range deployers {
@@ -80,8 +87,13 @@ func race(t testing.TB, c *cluster.Cluster, deployers ...deployer) (all []deploy
 
 func (f deployFigures) measure(t testing.TB, c *cluster.Cluster, d deployer) {
 	defer d.remove()
+	tugd, err := daemons(c)
+	must(t, err)
 	quieten()
+	cpu, tugdCPU := machineCPU(t), processCPU(t, tugd)
 	until, returned := timeUntil(t, c.Nodes, events.ActionStart, services, func() { d.deploy(1) })
+	f.cpu.Add(machineCPU(t) - cpu)
+	f.tugdCPU.Add(processCPU(t, tugd) - tugdCPU)
 	f.first.AddTime(until)
 	f.firstReturn.AddTime(returned)
 	for _, n := range c.Nodes {

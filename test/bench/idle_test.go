@@ -49,7 +49,7 @@ func BenchmarkIdle(b *testing.B) {
 	start := time.Now()
 	before, peak := make([]float64, len(servers)), make([]float64, len(servers))
 	for i, s := range servers {
-		before[i] = s.cpuSeconds(b)
+		before[i] = processCPU(b, s.processes)
 	}
 	for range idleSamples {
 		time.Sleep(idleWindow / idleSamples)
@@ -59,7 +59,7 @@ func BenchmarkIdle(b *testing.B) {
 	}
 	var memory, cpu []*figures.Series
 	for i, s := range servers {
-		share := (s.cpuSeconds(b) - before[i]) / time.Since(start).Seconds()
+		share := (processCPU(b, s.processes) - before[i]) / time.Since(start).Seconds()
 		memory = append(memory, &figures.Series{Name: s.name, Unit: "MB", Values: []float64{peak[i]}})
 		cpu = append(cpu, &figures.Series{Name: s.name, Unit: "% of a core", Values: []float64{100 * share}})
 	}
@@ -113,16 +113,6 @@ func startIdleServer(t testing.TB, name string, agentApart bool) idleServer {
 		t.Fatalf("%s: %d processes run tugd, want at least %d", name, len(s.processes), want)
 	}
 	return s
-}
-
-func (s idleServer) cpuSeconds(t testing.TB) (total float64) {
-	t.Helper()
-	for _, p := range s.processes {
-		stat, err := p.Stat()
-		must(t, err)
-		total += stat.CPUTime()
-	}
-	return total
 }
 
 // megabytes are millions of bytes.
