@@ -54,8 +54,7 @@ func BenchmarkRolling(b *testing.B) {
 	}
 	figures.Print(b, "A rolling release of 6 replicas, with no request lost", ownCheck, sameCheck, rival, returns)
 	figures.AtMost(b, ownCheck, rival, 0.33)
-	// Docker first runs a check a whole interval after the start, so those waits alone are over the target.
-	figures.Ratio(sameCheck, rival)
+	figures.AtMost(b, sameCheck, rival, 0.33)
 }
 
 func rollWithTug(t testing.TB, c *cluster.Cluster, ofDocker, ofTug string) (until, returned time.Duration) {
