@@ -113,9 +113,12 @@ func (l *Leader) Attach(name string, first *tugv1.SessionRequest) (*Session, err
 		if n == nil {
 			return notMember(name)
 		}
+		l.noteSaved(n, first.Saved)
+		if err := l.pinSaved(n); err != nil {
+			return err
+		}
 		n.session.end(status.Error(codes.Aborted, "another agent has connected with this node's certificate"))
 		n.session, n.seen, n.compose = s, true, first.Compose
-		l.noteSaved(n, first.Saved)
 		for p := range l.tenants[name] {
 			if p.involves(name) {
 				l.send(name, p.State.Name)

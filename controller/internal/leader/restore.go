@@ -180,7 +180,7 @@ func (n *node) savedPins(project string) (pins []*tugv1.Pin) {
 	return pins
 }
 
-// pinSaved stores what a node has said of the held projects' data, which would be forgotten with the node.
+// pinSaved stores what a node has said of the held projects' data, which would be forgotten with the node or the term.
 func (l *Leader) pinSaved(n *node) error {
 	batch := l.term.NewBatch()
 	for _, name := range slices.Sorted(maps.Keys(n.saved)) {
@@ -189,7 +189,9 @@ func (l *Leader) pinSaved(n *node) error {
 			continue
 		}
 		draft := p.Draft(l.world(p))
-		draft.LearnOf(pins)
+		if draft.LearnOf(pins); proto.Equal(draft.State, p.State) {
+			continue
+		}
 		p.Project, l.projects[name] = draft.Project, p
 		l.cluster.SetProject(p.State)
 		l.index(p)

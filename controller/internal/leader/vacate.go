@@ -55,9 +55,6 @@ func (l *Leader) Drain(name string) (state *tugv1.DrainNodeResponse, changed <-c
 // RemoveNode revokes a node's key, and returns the data that it held.
 func (l *Leader) RemoveNode(author, name string, force bool) (orphaned []*tugv1.VolumeStatus, err error) {
 	err = l.withNode(name, func(n *node) error {
-		if err := l.pinSaved(n); err != nil {
-			return err
-		}
 		orphaned = slices.DeleteFunc(l.volumesOf(l.tenantsOf(name)), func(v *tugv1.VolumeStatus) bool { return v.Pin.Node != name })
 		if !force {
 			if err := l.checkEmpty(n.record.Node, orphaned); err != nil {

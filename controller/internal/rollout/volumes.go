@@ -107,31 +107,3 @@ func (d *Draft) advanceDeletions() {
 		})
 	}
 }
-
-// Reconcile brings a restored state in line with what its nodes have said: it learns of
-// their data, and forgets the containers that they no longer run.
-func (d *Draft) Reconcile(found []*tugv1.Pin, gone func(*tugv1.Container) bool) {
-	d.supersede()
-	d.State.Containers = slices.DeleteFunc(d.State.Containers, gone)
-	d.LearnOf(found)
-}
-
-// LearnOf pins the data that nodes have beyond a restored state.
-func (d *Draft) LearnOf(found []*tugv1.Pin) {
-	if d.State.Settled == nil {
-		d.State.Settled, d.State.Removed = &tugv1.Layout{}, d.State.Removed || d.State.Release == 0
-	}
-	for _, pin := range found {
-		same := func(known *tugv1.Pin) bool {
-			return known.Node == pin.Node && model.PinName(known) == model.PinName(pin)
-		}
-		for _, layout := range []*tugv1.Layout{d.State.Settled, d.State.Wanted} {
-			if layout != nil && !slices.ContainsFunc(layout.Pins, same) {
-				layout.Pins = append(layout.Pins, pin)
-			}
-		}
-	}
-}
-
-// Prepared reports whether a release is under way, and every node has what it needs for it.
-func (p *Project) Prepared() bool { return p.Deploying() && allPrepared(p.State.Wanted) }
