@@ -145,6 +145,10 @@ func (d *Draft) advance(turns []*turn, wanted map[place]bool) {
 		}
 	}
 	for _, t := range waiting {
+		// It takes no place in the queue, since the slot that it waits for may be behind it.
+		if d.waitsForPort(t.replica, wanted) {
+			continue
+		}
 		// Replacing a container that is not ready costs nothing, so it need not queue.
 		if t.incumbent != nil && d.meets(t.incumbent, tugv1.Condition_CONDITION_HEALTHY) {
 			if room--; room < 0 {
@@ -161,10 +165,6 @@ func (d *Draft) start(t *turn, wanted map[place]bool) {
 	if t.current == nil && slices.ContainsFunc(t.evicted, func(old *tugv1.Container) bool {
 		return old.Phase == tugv1.Phase_PHASE_STARTING && d.world.online(old.Replica.Node) && !d.world.Heard(old.Replica.Node)
 	}) {
-		return
-	}
-	// Of two slots that trade nodes, one has to stop first.
-	if next := d.portHolder(t.replica, wanted); !d.Deploying() && next != nil && d.portHolder(next, wanted) == nil {
 		return
 	}
 	c := t.current
@@ -196,6 +196,14 @@ func (d *Draft) start(t *turn, wanted map[place]bool) {
 	if t.finished || d.hasHadItsRun(c) {
 		d.enter(c, tugv1.Phase_PHASE_DONE)
 	}
+}
+
+// waitsForPort reports whether a replica lets the container that has its host port serve until that one's
+// successor takes over. Of two slots that trade nodes, one has to stop first. A release does not
+// wait for another service, which may depend on this one.
+func (d *Draft) waitsForPort(r *tugv1.Replica, wanted map[place]bool) bool {
+	next := d.portHolder(r, wanted)
+	return next != nil && (!d.Deploying() || next.Service == r.Service) && d.portHolder(next, wanted) == nil
 }
 
 // portHolder returns the successor of a container that has a replica's host port until that successor takes over, or nil.
