@@ -201,3 +201,33 @@ func TestARollNeedsRoomForBothContainers(t *testing.T) {
 		t.Errorf("got %v, want %s", err, want)
 	}
 }
+
+func TestTheWayBackFromARollKeepsItsRoom(t *testing.T) {
+	w := newWorld("10.208.0.0/16")
+	w.setNode(parseNode("app1 mem=2048"))
+	p := parseProject("shop", "web rolling mem=1024")
+	layout, _, err := placement.Place(w.cluster, p, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	w.settle(p, layout)
+
+	// The new container has taken over, and the old one has gone.
+	state := proto.CloneOf(w.states["shop"])
+	state.Wanted = proto.CloneOf(state.Settled)
+	state.Wanted.Replicas[0].ConfigHash, state.Containers[0].Replica.ConfigHash = "new", "new"
+	w.setState(state)
+	if _, _, err := placement.Place(w.cluster, parseProject("blog", "db mem=512"), nil); err == nil {
+		t.Error("another project can take the room")
+	}
+
+	failed := proto.CloneOf(state)
+	failed.Wanted = nil
+	if placement.LimitOverlap(w.cluster, failed); !failed.Settled.Replicas[0].Overlaps {
+		t.Error("it does not roll back, though there is room")
+	}
+	w.setNode(parseNode("app1 mem=1536"))
+	if placement.LimitOverlap(w.cluster, failed); failed.Settled.Replicas[0].Overlaps {
+		t.Error("it rolls back without room")
+	}
+}

@@ -212,13 +212,17 @@ func (pl *planner) reserve(replicas []*tugv1.Replica) {
 	}
 }
 
-// overlapWherePossible decides how the rolling replicas whose ports are bound anew, with no deploy
-// to refuse, are replaced: beside their old containers if there is room, and otherwise after them.
+// overlapWherePossible decides how rolling replicas are replaced where there is no deploy to refuse:
+// beside their old containers if there is room, and otherwise after them. They are those whose ports
+// are bound anew, and those that move to a node on which their slot has a container.
 func (pl *planner) overlapWherePossible(replicas []*tugv1.Replica) {
 	for _, r := range replicas {
 		old, held := pl.previous[slotOf(r)], pl.room.held.slots[placedSlotOf(r)]
-		if held == nil || old.GetNode() != r.GetNode() || !pl.byName[r.GetService()].GetRollout().GetRolling() ||
-			slices.EqualFunc(old.GetBindings(), r.GetBindings(), func(a, b *tugv1.Binding) bool { return proto.Equal(a, b) }) {
+		if held == nil || held.primary.plus(held.alternate) == (amount{}) && old.GetNode() != r.GetNode() {
+			continue
+		}
+		rebound := !slices.EqualFunc(old.GetBindings(), r.GetBindings(), func(a, b *tugv1.Binding) bool { return proto.Equal(a, b) })
+		if !pl.byName[r.GetService()].GetRollout().GetRolling() || old.GetNode() == r.GetNode() && !rebound {
 			continue
 		}
 		extra := held.largest.plus(amountOf(r.GetReserved())).minus(held.peak())

@@ -70,7 +70,8 @@ func usageOf(s *tugv1.ProjectState) usage {
 			}
 		}
 	}
-	for _, r := range cmp.Or(s.GetWanted(), s.GetSettled()).GetReplicas() {
+	// The way back from a failed roll is a roll too, so the settled replicas count during a release.
+	for _, r := range slices.Concat(s.GetWanted().GetReplicas(), s.GetSettled().GetReplicas()) {
 		present := staying[placedSlotOf(r)]
 		if !r.GetOverlaps() || slices.ContainsFunc(present, func(old *tugv1.Replica) bool { return old.GetConfigHash() == r.GetConfigHash() }) {
 			continue
@@ -165,4 +166,19 @@ func CheckOverlap(c *Cluster, state *tugv1.ProjectState) error {
 		}
 	}
 	return errors.Join(problems...)
+}
+
+// LimitOverlap is [CheckOverlap] for the way back from a failed release, which cannot be refused. It
+// clears Overlaps on as many replicas of the state's goal as their nodes lack the room for.
+func LimitOverlap(c *Cluster, state *tugv1.ProjectState) {
+	u := usageOf(state)
+	for _, r := range cmp.Or(state.GetWanted(), state.GetSettled()).GetReplicas() {
+		held, node := u.slots[placedSlotOf(r)], r.GetNode()
+		if held == nil || held.roll == (amount{}) || u.nodes[node].within(c.leftFor(state.GetName(), c.node(node))) {
+			continue
+		}
+		others := u.nodes[node].minus(held.peak())
+		r.Overlaps, held.roll = false, amount{}
+		u.nodes[node] = others.plus(held.peak())
+	}
 }

@@ -91,6 +91,7 @@ func (l *Leader) world(p *project) rollout.World {
 		Follow: func(project *tugv1.Project, state *tugv1.ProjectState) *tugv1.Layout {
 			return placement.Follow(l.cluster, project, state)
 		},
+		LimitOverlap: func(state *tugv1.ProjectState) { placement.LimitOverlap(l.cluster, state) },
 		Hash: func(spec *tugv1.ContainerSpec, r *tugv1.Replica) string {
 			return confighash.Of(l.term.Key, spec, r)
 		},

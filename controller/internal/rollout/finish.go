@@ -41,6 +41,7 @@ func (d *Draft) fail(failure *tugv1.Failure) {
 	release := d.end(tugv1.ReleaseState_RELEASE_STATE_FAILED, failure)
 	d.State.Attempt++
 	d.rollBackAfter(release)
+	d.world.LimitOverlap(d.State)
 	d.converge()
 }
 
@@ -159,16 +160,21 @@ func (d *Draft) leftOut(old *tugv1.Replica) bool {
 		})
 }
 
-// keepUsedSubnets settles the new subnets that containers are on, which need them until they have gone.
+// keepUsedSubnets settles the new subnets and blocks that containers are on, which need them until they have gone.
 func (d *Draft) keepUsedSubnets() {
 	for _, subnet := range d.State.Wanted.Subnets {
-		known := slices.ContainsFunc(d.State.Settled.GetSubnets(), func(s *tugv1.Subnet) bool { return s.Network == subnet.Network })
-		used := slices.ContainsFunc(d.State.Containers, func(c *tugv1.Container) bool {
-			return slices.ContainsFunc(c.Replica.Addresses, func(a *tugv1.SlotAddress) bool { return a.Network == subnet.Network })
-		})
-		if used && !known {
+		for _, c := range d.State.Containers {
+			if !slices.ContainsFunc(c.Replica.Addresses, func(a *tugv1.SlotAddress) bool { return a.Network == subnet.Network }) {
+				continue
+			}
 			d.State.Settled = cmp.Or(d.State.Settled, &tugv1.Layout{})
-			d.State.Settled.Subnets = append(d.State.Settled.Subnets, subnet)
+			settled, node := d.State.Settled, c.Replica.Node
+			i := slices.IndexFunc(settled.Subnets, func(s *tugv1.Subnet) bool { return s.Network == subnet.Network })
+			if i < 0 {
+				settled.Subnets = append(settled.Subnets, subnet)
+			} else if known := settled.Subnets[i]; known.Prefix == subnet.Prefix && known.Blocks[node] == "" && subnet.Blocks[node] != "" {
+				proto.Merge(known, &tugv1.Subnet{Blocks: map[string]string{node: subnet.Blocks[node]}})
+			}
 		}
 	}
 }

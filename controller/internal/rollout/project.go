@@ -43,6 +43,8 @@ type World struct {
 	Place func(*tugv1.Project, *tugv1.ProjectState) (*tugv1.Layout, error)
 	// Follow fits the layout that a state is heading for to the nodes as they are.
 	Follow func(*tugv1.Project, *tugv1.ProjectState) *tugv1.Layout
+	// LimitOverlap has the replicas of a state's goal roll only where there is room for that.
+	LimitOverlap func(*tugv1.ProjectState)
 	// Hash returns the config hash of a replica that runs spec.
 	Hash func(spec *tugv1.ContainerSpec, r *tugv1.Replica) string
 }

@@ -77,7 +77,8 @@ func (s *sim) draft() *Draft {
 		Follow: func(p *tugv1.Project, state *tugv1.ProjectState) *tugv1.Layout {
 			return placement.Follow(s.cluster, p, state)
 		},
-		InForce: func(node string, plan *tugv1.NodePlan) bool { return proto.Equal(plan, s.applied[node]) },
+		LimitOverlap: func(state *tugv1.ProjectState) { placement.LimitOverlap(s.cluster, state) },
+		InForce:      func(node string, plan *tugv1.NodePlan) bool { return proto.Equal(plan, s.applied[node]) },
 		Hash: func(spec *tugv1.ContainerSpec, r *tugv1.Replica) string {
 			return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, spec, r.Bindings, r.ImageId, r.Rerun)))
 		},
