@@ -207,6 +207,10 @@ func (w *world) remove(c *controller, name string, volumes bool) {
 		what += " --volumes"
 	}
 	err := w.ask(c, what, func() error { return c.Remove(operator, name, volumes) })
+	// A project of which the restored state has no container is forgotten at once, and leaves no state to tell by.
+	if !refused(err) && w.project(name).state == nil {
+		w.project(name).touched = true
+	}
 	if volumes && !refused(err) {
 		w.giveUp(volumeOf(name), "", true)
 	}

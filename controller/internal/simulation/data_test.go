@@ -48,7 +48,7 @@ func (w *world) checkMount(m *machine, s *share, name string) {
 		}
 	}
 	if c := w.claims[here]; c == nil || c.volume != v {
-		w.claims[here] = &claim{volume: v, unknown: s.plannedAt.Before(w.restoredAt) && !w.pinned(here)}
+		w.claims[here] = &claim{volume: v, unknown: !s.plannedAt.After(w.restoredAt) && !w.pinned(here)}
 	}
 	delete(w.deletable, here)
 }

@@ -68,6 +68,7 @@ func (w *world) checkStop(p *project, c *tugv1.Container, at place) {
 	launched := w.historyOf(at).launched
 	switch {
 	case next == nil || w.dropped(c, at) || next.Node == at.node || !proto.Equal(was, now) || model.HasData(was) || was.Placement.GetGlobal():
+	case undoesRestart(p, c):
 	case c.Phase == tugv1.Phase_PHASE_STARTING && !w.wasOffline(at.node, launched) && !w.reportedReady(at):
 		// A drain stops one that has had no callers, as its node last described it.
 	case w.wasLost(at.node, launched) || c.Phase == tugv1.Phase_PHASE_STARTING:
@@ -79,6 +80,16 @@ func (w *world) checkStop(p *project, c *tugv1.Container, at place) {
 			w.fail(ruleDrain, "%s is stopped, and its replacement on %s is not ready", at, next.Node)
 		}
 	}
+}
+
+// undoesRestart reports whether a failed restart's container gives way, on its own node, to the one before it.
+func undoesRestart(p *project, c *tugv1.Container) bool {
+	r, release := c.Replica, p.releases[c.Release]
+	return release.GetState() == tugv1.ReleaseState_RELEASE_STATE_FAILED && slices.Contains(release.Restarted, r.Service) &&
+		slices.ContainsFunc(p.state.Containers, func(other *tugv1.Container) bool {
+			return serving(other.Phase) && other.Release < c.Release &&
+				other.Replica.Node == r.Node && other.Replica.Service == r.Service && other.Replica.Slot == r.Slot
+		})
 }
 
 func (w *world) reportedReady(at place) bool {
