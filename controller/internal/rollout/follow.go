@@ -154,8 +154,18 @@ func (d *Draft) isEvicted(old *tugv1.Container, t *turn) bool {
 		return true // Its node has returned since.
 	}
 	// One that is known never to have been ready just stops, before it can get callers.
-	serves := old.Phase == tugv1.Phase_PHASE_RUNNING || !d.world.Heard(old.Replica.Node)
+	// After a restore its node may report on it under a later attempt.
+	reportedReady := d.statuses[placeOf(old.Replica)].GetState() == tugv1.ContainerState_CONTAINER_STATE_READY
+	serves := old.Phase == tugv1.Phase_PHASE_RUNNING || !d.world.Heard(old.Replica.Node) || reportedReady
 	return serves && d.isMoving(old, t.replica) && !d.canOverlap(old, t.replica)
+}
+
+// isOvertaken reports whether a later container, which is not the turn's own, serves at an old one's addresses.
+func (d *Draft) isOvertaken(old *tugv1.Container, t *turn, present []*tugv1.Container) bool {
+	return old.Phase == tugv1.Phase_PHASE_RUNNING && slices.ContainsFunc(present, func(c *tugv1.Container) bool {
+		return c != t.current && c.Phase == tugv1.Phase_PHASE_RUNNING && d.world.online(c.Replica.Node) &&
+			c.Replica.Node != old.Replica.Node && c.Alternate == old.Alternate && c.Since.AsTime().After(old.Since.AsTime())
+	})
 }
 
 // hasTwoSides reports whether two containers of a slot can be on its networks at once.

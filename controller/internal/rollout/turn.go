@@ -20,6 +20,8 @@ type turn struct {
 	// evicted are on other nodes, and may have the new one's addresses. They stay
 	// in their nodes' plans until it has started, or is ready if it rolls past them, and then stop at once.
 	evicted []*tugv1.Container
+	// overtaken were evicted, and another has their addresses though the slot has moved on since. They stop at once.
+	overtaken []*tugv1.Container
 	// finished means that the slot has done this work on another node.
 	finished bool
 	// others are the rest, which must go.
@@ -36,6 +38,8 @@ func (d *Draft) newTurn(r *tugv1.Replica, present []*tugv1.Container) *turn {
 	for _, c := range present {
 		switch {
 		case c == t.current:
+		case d.isOvertaken(c, t, present):
+			t.overtaken = append(t.overtaken, c)
 		case d.isEvicted(c, t):
 			t.evicted = append(t.evicted, c)
 		case d.canOverlap(c, r) && d.servesBetter(c, t.incumbent):
@@ -45,7 +49,7 @@ func (d *Draft) newTurn(r *tugv1.Replica, present []*tugv1.Container) *turn {
 		}
 	}
 	t.others = slices.DeleteFunc(slices.Clone(present), func(c *tugv1.Container) bool {
-		return c == t.current || c == t.incumbent || slices.Contains(t.evicted, c)
+		return c == t.current || c == t.incumbent || slices.Contains(t.evicted, c) || slices.Contains(t.overtaken, c)
 	})
 	return t
 }
@@ -112,6 +116,9 @@ func (d *Draft) advance(turns []*turn, wanted map[place]bool) {
 	room := int(max(d.service(d.goal(), turns[0].replica.Service).Rollout.GetParallelism(), 1))
 	var waiting []*turn
 	for _, t := range turns {
+		for _, c := range t.overtaken {
+			d.enter(c, tugv1.Phase_PHASE_STOPPING)
+		}
 		for _, c := range t.others {
 			if t.incumbent != nil || d.rolls(t.replica) || d.cramped(t.replica) || d.world.lost(c.Replica.Node) {
 				d.retire(c)
