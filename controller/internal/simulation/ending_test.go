@@ -110,6 +110,10 @@ func (w *world) unrest() string {
 			if lost := r.Service == "db" && w.machine(r.Node).volumes[volumeOf(name)] == nil && w.pinned(volumeAt{volumeOf(name), r.Node}); lost {
 				continue
 			}
+			if old := w.queuedBehindFailure(state, r); old != nil {
+				wanted[placeOf(name, old.Replica.Node, old.Replica)] = true
+				continue
+			}
 			// A restored state's run that its node no longer has is passed over, since a newer one has had its turn.
 			if c := w.actual(at); c == nil || (c.state != natureOf(c.plan.Spec.Image) && !(c.plan.Done && !w.restoredAt.IsZero())) {
 				return fmt.Sprintf("%s does not run", at)
@@ -138,4 +142,20 @@ func (w *world) unrest() string {
 		}
 	}
 	return ""
+}
+
+// queuedBehindFailure returns the container that serves in a replica's stead, because the roll
+// has stopped at an earlier replica that never gets ready. Otherwise it returns nil.
+func (w *world) queuedBehindFailure(state *tugv1.ProjectState, r *tugv1.Replica) *tugv1.Container {
+	stopped := slices.ContainsFunc(state.Settled.Replicas, func(other *tugv1.Replica) bool {
+		c := w.actual(placeOf(state.Name, other.Node, other))
+		return other.Service == r.Service && c.running() && natureOf(c.plan.Spec.Image) != ready
+	})
+	i := slices.IndexFunc(state.Containers, func(c *tugv1.Container) bool {
+		return successor(state, c) == r && c.Phase == tugv1.Phase_PHASE_RUNNING
+	})
+	if !stopped || i < 0 || w.actual(placeOf(state.Name, r.Node, r)) != nil {
+		return nil
+	}
+	return state.Containers[i]
 }
