@@ -171,10 +171,12 @@ func drawReservation(t *rapid.T) string {
 	return pick(t, "reservation", "", "", "mem=256", "mem=1024 cpu=250", "cpu=750", "gpus=1", "gpus=2 mem=512", "gpus=1 kind=nvidia/a100")
 }
 
-func TestARollNeedsRoomForBothContainers(t *testing.T) {
+// beforeRoll settles the project shop on one node, and returns a copy of its state that wants what it has.
+func beforeRoll(t *testing.T, node, service string) (*world, *tugv1.ProjectState) {
+	t.Helper()
 	w := newWorld("10.208.0.0/16")
-	w.setNode(parseNode("app1 mem=3072"))
-	p := parseProject("shop", "web rolling mem=1024 replicas=2")
+	w.setNode(parseNode(node))
+	p := parseProject("shop", service)
 	layout, _, err := placement.Place(w.cluster, p, nil)
 	if err != nil {
 		t.Fatal(err)
@@ -182,6 +184,11 @@ func TestARollNeedsRoomForBothContainers(t *testing.T) {
 	w.settle(p, layout)
 	state := proto.CloneOf(w.states["shop"])
 	state.Wanted = proto.CloneOf(state.Settled)
+	return w, state
+}
+
+func TestARollNeedsRoomForBothContainers(t *testing.T) {
+	w, state := beforeRoll(t, "app1 mem=3072", "web rolling mem=1024 replicas=2")
 
 	// One replica changes. Its overlap fits, and is held against other projects.
 	state.Wanted.Replicas[0].ConfigHash = ""
@@ -189,7 +196,7 @@ func TestARollNeedsRoomForBothContainers(t *testing.T) {
 		t.Fatal(err)
 	}
 	w.setState(state)
-	_, _, err = placement.Place(w.cluster, parseProject("blog", "db mem=512"), nil)
+	_, _, err := placement.Place(w.cluster, parseProject("blog", "db mem=512"), nil)
 	if want := "db: cannot be placed: app1 has 0 B free of the 512 MiB reserved"; fmt.Sprint(err) != want {
 		t.Errorf("got %v, want %s", err, want)
 	}
@@ -203,18 +210,9 @@ func TestARollNeedsRoomForBothContainers(t *testing.T) {
 }
 
 func TestTheWayBackFromARollKeepsItsRoom(t *testing.T) {
-	w := newWorld("10.208.0.0/16")
-	w.setNode(parseNode("app1 mem=2048"))
-	p := parseProject("shop", "web rolling mem=1024")
-	layout, _, err := placement.Place(w.cluster, p, nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	w.settle(p, layout)
+	w, state := beforeRoll(t, "app1 mem=2048", "web rolling mem=1024")
 
 	// The new container has taken over, and the old one has gone.
-	state := proto.CloneOf(w.states["shop"])
-	state.Wanted = proto.CloneOf(state.Settled)
 	state.Wanted.Replicas[0].ConfigHash, state.Containers[0].Replica.ConfigHash = "new", "new"
 	w.setState(state)
 	if _, _, err := placement.Place(w.cluster, parseProject("blog", "db mem=512"), nil); err == nil {
