@@ -215,7 +215,7 @@ func (w *world) report(m *machine, s *share) {
 	}
 	s.reported, m.heardAt = report, time.Now()
 	m.link.session.Hear()
-	w.mayStall = true
+	w.mayStall.Store(true)
 	m.link.to.Report(m.link.session, proto.CloneOf(report))
 	w.settle()
 }

@@ -73,7 +73,7 @@ func (w *world) elect() {
 	w.must(err)
 	cluster := placement.NewCluster([]netip.Prefix{netip.MustParsePrefix("10.208.0.0/12")})
 	c.Leader = leader.New(c.term, snapshot, certificates, cluster, leader.Settings{NodeGrace: grace, Log: log})
-	c.etcd.before = func() (bool, bool) { return c.beforeWrite(w.mayStall) }
+	c.etcd.before = func() (bool, bool) { return c.beforeWrite(w.mayStall.Load()) }
 
 	w.note("%s is elected", c.name)
 	w.leader, w.controllers = c, append(w.controllers, c)

@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	// The default is small because CI runs it with the race detector.
+	// The default is small to keep `make test` short.
 	seeds = flag.Uint64("seeds", 3, "how many seeds to simulate, from 1")
 	seed  = flag.Uint64("seed", 0, "simulate only this seed, and print its trace")
 )

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -41,7 +42,8 @@ type world struct {
 	electAt     time.Time
 	terms       int
 	// mayStall is set while only a leader's own loop can write. A call that stalled would stall the driver.
-	mayStall bool
+	// It is atomic because it also hands the driver's faults to a leader that only the clock wakes.
+	mayStall atomic.Bool
 	// leaderlessAt is when no leader last answered, and outageAt when most nodes last were in doubt.
 	leaderlessAt, outageAt time.Time
 
@@ -84,7 +86,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 // run lets time pass.
 func (w *world) run(d time.Duration) {
 	for range d / tick {
-		w.mayStall = true
+		w.mayStall.Store(true)
 		time.Sleep(tick)
 		w.settle()
 		w.tendControllers()
@@ -106,7 +108,7 @@ func (w *world) call(f func()) {
 // settle waits for the leaders, and has the checkers look at what they stored.
 func (w *world) settle() {
 	synctest.Wait()
-	w.mayStall = false
+	w.mayStall.Store(false)
 	commits, misuse := w.etcd.takeCommits()
 	w.must(misuse)
 	for _, changes := range commits {
