@@ -39,6 +39,8 @@ type Roll struct {
 type entry struct {
 	record *tugv1.LeaderRecord
 	lease  clientv3.LeaseID
+	// revision is the one that made the entry.
+	revision int64
 }
 
 // Leader returns the controller that leads, or nil.
@@ -110,7 +112,7 @@ func (s *Store) roll(ctx context.Context, options ...clientv3.OpOption) (*Roll, 
 		if err := lenient.Unmarshal(kv.Value, record); err != nil {
 			return nil, unreadable(string(kv.Key), err)
 		}
-		roll.entries = append(roll.entries, entry{record, clientv3.LeaseID(kv.Lease)})
+		roll.entries = append(roll.entries, entry{record, clientv3.LeaseID(kv.Lease), kv.CreateRevision})
 	}
 	return roll, nil
 }
@@ -124,7 +126,7 @@ func (t *Term) Standbys(ctx context.Context) (up []*tugv1.LeaderRecord, others b
 		return nil, false, err
 	}
 	for _, entry := range roll.entries {
-		if entry.lease != t.lease {
+		if entry.revision != t.revision {
 			up = append(up, entry.record)
 		}
 	}

@@ -86,7 +86,7 @@ func TestWhatIsStoredComesBackWhole(t *testing.T) {
 
 func TestADeposedLeaderChangesNothing(t *testing.T) {
 	old := elected(t)
-	_, err := old.client.Revoke(t.Context(), old.lease)
+	_, err := old.client.Revoke(t.Context(), old.lease.Load().ID)
 	must(t, err)
 	next, err := old.Campaign(t.Context(), &tugv1.LeaderRecord{Id: "two"})
 	must(t, err)

@@ -4,26 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
-const (
-	// leaseSeconds is how long a silent leader keeps its place.
-	leaseSeconds   = 5
-	requestTimeout = 10 * time.Second
-	renewEvery     = time.Second
-	// A renewal can go to a member of etcd that has frozen, so it is soon tried anew.
-	renewTimeout = 1500 * time.Millisecond
-	// maxMissed renewals in a row end a term. They are counted, not timed, so
-	// that a leader which got no CPU for a while asks etcd before it gives up.
-	maxMissed = leaseSeconds
-)
+const requestTimeout = 10 * time.Second
 
 // ErrDeposed means that the term is over, and that the write changed nothing.
 var ErrDeposed = errors.New("this controller is no longer the leader")
@@ -31,7 +21,8 @@ var ErrDeposed = errors.New("this controller is no longer the leader")
 // Term is one controller's time as the leader.
 type Term struct {
 	*Store
-	lease    clientv3.LeaseID
+	// lease holds the entry in the election, which has this key and was made at this revision.
+	lease    atomic.Pointer[clientv3.LeaseGrantResponse]
 	key      string
 	revision int64
 	life     context.Context
@@ -72,35 +63,14 @@ func (t *Term) enter(ctx context.Context, self *tugv1.LeaderRecord) error {
 	if err != nil {
 		return err
 	}
-	t.lease, t.key = lease.ID, fmt.Sprintf("%s/%x", electionPrefix, lease.ID)
+	t.lease.Store(lease)
+	t.key = fmt.Sprintf("%s/%x", electionPrefix, lease.ID)
 	put, err := t.client.Put(ctx, t.key, entry, clientv3.WithLease(lease.ID))
 	if err != nil {
 		return err
 	}
 	t.revision = put.Header.Revision
 	return nil
-}
-
-// renew keeps the lease until the term ends, and ends the term if it cannot.
-func (t *Term) renew() {
-	defer t.end()
-	tick := time.NewTicker(renewEvery)
-	defer tick.Stop()
-	for missed := 0; missed < maxMissed; missed++ {
-		select {
-		case <-tick.C:
-		case <-t.life.Done():
-			return
-		}
-		ctx, cancel := context.WithTimeout(t.life, renewTimeout)
-		_, err := t.client.KeepAliveOnce(ctx, t.lease)
-		cancel()
-		if errors.Is(err, rpctypes.ErrLeaseNotFound) {
-			return
-		} else if err == nil {
-			missed = -1
-		}
-	}
 }
 
 // awaitTurn returns once the term's entry is the oldest, with the generation as it is then.
@@ -112,7 +82,7 @@ func (t *Term) awaitTurn(ctx context.Context) error {
 		if errors.Is(err, ErrUnreadable) {
 			return err
 		}
-		if err == nil && len(roll.entries) > 0 && roll.entries[0].lease == t.lease {
+		if err == nil && len(roll.entries) > 0 && roll.entries[0].revision == t.revision {
 			t.Generation = roll.Generation
 			return nil
 		}
@@ -145,10 +115,8 @@ func (t *Term) Done() <-chan struct{} { return t.life.Done() }
 // Resign ends the term, and lets the next controller lead at once.
 func (t *Term) Resign() {
 	defer t.end()
-	if t.lease != clientv3.NoLease {
-		ctx, cancel := context.WithTimeout(context.Background(), renewTimeout)
-		defer cancel()
-		_, _ = t.client.Revoke(ctx, t.lease) // At worst it expires.
+	if lease := t.lease.Load(); lease != nil {
+		t.revoke(lease.ID)
 	}
 }
 
