@@ -82,8 +82,15 @@ func (b *bridge) disconnect(h *Host) error {
 	return inNamespace(b.namespace, func() error { return netlink.LinkDel(linkNamed(h.Name)) })
 }
 
-func raiseLoopback(h *Host) error {
-	return inNamespace(h.namespace, func() error { return netlink.LinkSetUp(linkNamed("lo")) })
+// bootNetwork leaves a new namespace as a server's is at boot. It would inherit the machine's
+// forwarding, and Docker has FORWARD drop packets only when it turns forwarding on itself.
+func bootNetwork(h *Host) error {
+	return inNamespace(h.namespace, func() error {
+		if err := os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("0"), 0); err != nil {
+			return err
+		}
+		return netlink.LinkSetUp(linkNamed("lo"))
+	})
 }
 
 // plug returns when h's link carries packets, which the kernel may take up to

@@ -16,7 +16,7 @@ const dockerTimeout = time.Minute
 // dockerInit is the first process of a daemon's PID and mount namespaces, so its
 // end is the end of every container and mount. The shell stays, to reap orphans
 // and pass SIGTERM on. Its arguments are the host name, the folder that
-// OwnFiles makes, and dockerd's flags.
+// OwnFiles makes, the /usr to run from, and dockerd's flags.
 const dockerInit = `
 set -e
 mount --make-rshared /
@@ -30,20 +30,20 @@ if [ -d "$2" ]; then
 	mount -t tmpfs tmpfs /run
 	ln -s "$2/../docker.sock" /run/docker.sock
 fi
-shift 2
 for dir in /run/docker /run/containerd /etc/docker; do
 	mkdir -p $dir
 	mount -t tmpfs tmpfs $dir
 done
+[ "$3" = /usr ] || mount --bind "$3" /usr
+shift 3
 dockerd "$@" &
 trap 'kill $!; wait $!; exit' TERM
 wait $!
 `
 
-// startDocker returns when the daemon answers. The storage driver is dockerd's
-// own choice: overlay2 wherever that works.
+// startDocker returns when the daemon answers.
 func (h *Host) startDocker() (err error) {
-	cmd := h.Command(context.Background(), "sh", "-c", dockerInit, "docker-init", h.Name, h.layers(),
+	cmd := h.Command(context.Background(), "sh", "-c", dockerInit, "docker-init", h.Name, h.layers(), h.Daemon.programs(),
 		"--host", h.DockerHost,
 		"--data-root", filepath.Join(h.Dir, "docker"),
 		"--pidfile", "/run/docker/dockerd.pid",
@@ -52,6 +52,7 @@ func (h *Host) startDocker() (err error) {
 		// So that a test can serve a registry on a host without TLS.
 		"--insecure-registry", subnet.String(),
 	)
+	cmd.Args = append(cmd.Args, h.Daemon.flags()...)
 	// The machine's proxy settings would only turn quick failures into odd ones.
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
 	// Given CLONE_NEWNS as an unshare flag, Go also makes every mount private.

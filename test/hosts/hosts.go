@@ -19,6 +19,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -39,6 +40,8 @@ type Host struct {
 	DockerHost string
 	// Docker is a client of that daemon.
 	Docker *client.Client
+	// Daemon says which Docker that is.
+	Daemon Daemon
 
 	bridge    *bridge
 	keeper    *keeper
@@ -48,10 +51,21 @@ type Host struct {
 
 // Start returns n hosts whose Docker daemons answer, and removes them when the
 // test ends. Where hosts cannot run it skips the test, or fails it if
-// TUG_TEST_REQUIRE_DOCKER is 1.
+// TUG_TEST_REQUIRE_DOCKER is 1. They run the Current Docker if it is installed,
+// unless TUG_TEST_DOCKER is "machine".
 func Start(t testing.TB, n int) []*Host {
 	t.Helper()
+	return StartWith(t, slices.Repeat([]Daemon{defaultDaemon()}, n)...)
+}
+
+// StartWith is Start for one host with each of these daemons.
+func StartWith(t testing.TB, daemons ...Daemon) []*Host {
+	t.Helper()
 	Require(t, checkMachine())
+	for _, daemon := range daemons {
+		Require(t, daemon.check())
+	}
+	n := len(daemons)
 	if n < 1 || n > maxHosts {
 		t.Fatalf("cannot start %d hosts: want 1 to %d", n, maxHosts)
 	}
@@ -65,7 +79,7 @@ func Start(t testing.TB, n int) []*Host {
 	address := subnet.Addr()
 	for i := range hosts {
 		address = address.Next()
-		hosts[i] = &Host{Name: fmt.Sprintf("host%d", i+1), Address: address, bridge: bridge}
+		hosts[i] = &Host{Name: fmt.Sprintf("host%d", i+1), Address: address, Daemon: daemons[i], bridge: bridge}
 	}
 	t.Cleanup(func() {
 		for _, h := range hosts {
@@ -90,11 +104,13 @@ func Require(t testing.TB, lack error) {
 	if lack == nil {
 		return
 	}
-	if os.Getenv("TUG_TEST_REQUIRE_DOCKER") == "1" {
+	if required() {
 		t.Fatalf("TUG_TEST_REQUIRE_DOCKER is set, but %v", lack)
 	}
 	t.Skip(lack)
 }
+
+func required() bool { return os.Getenv("TUG_TEST_REQUIRE_DOCKER") == "1" }
 
 // checkMachine says why hosts cannot run here. The Makefile's test target asks
 // the same questions, in order to announce the skips.
@@ -122,7 +138,7 @@ func (h *Host) start() (err error) {
 	if h.namespace, err = os.Open(fmt.Sprintf("/proc/%d/ns/net", h.keeper.pid())); err != nil {
 		return fmt.Errorf("open network namespace: %w", err)
 	}
-	if err := errors.Join(raiseLoopback(h), h.bridge.connect(h)); err != nil {
+	if err := errors.Join(bootNetwork(h), h.bridge.connect(h)); err != nil {
 		return fmt.Errorf("connect to the bridge: %w", err)
 	}
 	if h.Docker, err = client.NewClientWithOpts(client.WithHost(h.DockerHost), client.WithAPIVersionNegotiation()); err != nil {

@@ -53,7 +53,7 @@ func (h *Host) powerOff() error {
 // ended by then. What was spawned is the caller's to start again.
 func (h *Host) PowerOn(t testing.TB, early func()) {
 	t.Helper()
-	err := raiseLoopback(h)
+	err := bootNetwork(h)
 	if err == nil {
 		err = h.startDocker()
 	}

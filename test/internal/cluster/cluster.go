@@ -48,8 +48,14 @@ type Node struct {
 // New makes n hosts with the test app, and starts no daemon.
 func New(t testing.TB, n int) *Cluster {
 	t.Helper()
+	return On(t, hosts.Start(t, n))
+}
+
+// On is New for hosts that the test has started itself.
+func On(t testing.TB, all []*hosts.Host) *Cluster {
+	t.Helper()
 	c := &Cluster{t: t}
-	for _, host := range hosts.Start(t, n) {
+	for _, host := range all {
 		host.LoadApp(t, Image)
 		c.Nodes = append(c.Nodes, &Node{Host: host, AgentDir: filepath.Join(host.Dir, "agent")})
 	}

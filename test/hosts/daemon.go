@@ -1,0 +1,60 @@
+package hosts
+
+import (
+	"fmt"
+	"os"
+)
+
+// Daemon is the Docker that a host runs.
+type Daemon string
+
+const (
+	// Current is the newest Docker that Debian has, with the containerd image store, as on a new server.
+	Current Daemon = "current"
+	// Machine is the machine's own Docker, as it chooses to run. On Debian 12 that is 20.10, with the classic image store.
+	Machine Daemon = "machine"
+)
+
+// currentRoot is the file system that `scripts/debian-root docker` makes. The recipe beside it is written last.
+const currentRoot = "/var/cache/tug-test/docker"
+
+// defaultDaemon is the one that TUG_TEST_DOCKER names, else Current wherever it is installed or required.
+func defaultDaemon() Daemon {
+	if named := os.Getenv("TUG_TEST_DOCKER"); named != "" {
+		return Daemon(named)
+	}
+	if Current.check() != nil && !required() {
+		return Machine
+	}
+	return Current
+}
+
+// check says why the daemon cannot run here.
+func (d Daemon) check() error {
+	switch d {
+	case Machine:
+		return nil
+	case Current:
+		if _, err := os.Stat(currentRoot + ".recipe"); err != nil {
+			return fmt.Errorf("test hosts need the current Docker, which `scripts/debian-root docker` installs: %w", err)
+		}
+		return nil
+	default:
+		return fmt.Errorf("TUG_TEST_DOCKER is %q: want %q or %q", d, Current, Machine)
+	}
+}
+
+// programs returns the /usr that the daemon runs from.
+func (d Daemon) programs() string {
+	if d == Current {
+		return currentRoot + "/usr"
+	}
+	return "/usr"
+}
+
+func (d Daemon) flags() []string {
+	if d == Current {
+		return []string{"--feature", "containerd-snapshotter=true"}
+	}
+	return nil
+}
