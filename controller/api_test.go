@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/compat"
 	"github.com/tugctl/tug/internal/link"
 	"github.com/tugctl/tug/internal/pki"
 	"github.com/tugctl/tug/test/hosts"
@@ -57,6 +59,7 @@ type session = grpc.BidiStreamingClient[tugv1.SessionRequest, tugv1.SessionRespo
 // connect opens a session, and reads up to its end marker.
 func connect(t *testing.T, node *pki.Credential, hello *tugv1.Node) (session, error) {
 	t.Helper()
+	hello.Level = cmp.Or(hello.Level, compat.Level)
 	stream, err := tugv1.NewAgentServiceClient(dial(t, node)).Session(t.Context())
 	must(t, err)
 	must(t, stream.Send(&tugv1.SessionRequest{Message: &tugv1.SessionRequest_Hello{Hello: hello}}))

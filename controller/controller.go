@@ -25,6 +25,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/roster"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/compat"
 	"github.com/tugctl/tug/internal/pki"
 	"github.com/tugctl/tug/internal/version"
 )
@@ -162,7 +163,7 @@ func run(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	defer c.peer.release()
-	c.record = &tugv1.ControllerRecord{Name: hostName(), Addresses: addresses, PeerAddress: c.peer.address, Version: version.String()}
+	c.record = &tugv1.ControllerRecord{Name: hostName(), Addresses: addresses, PeerAddress: c.peer.address, Version: version.String(), Level: compat.Level}
 	c.self = &tugv1.LeaderRecord{Address: direct(cfg, listen, addresses[0])}
 
 	defer c.closeEtcd()

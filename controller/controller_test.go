@@ -154,17 +154,17 @@ func TestANewerSchemaStopsLeaderStandbyAndJoiner(t *testing.T) {
 	standby := start(t, cfg)
 
 	request := &tugv1.BeginJoinRequest{Controller: &tugv1.ControllerRecord{Name: "old", Addresses: []string{"127.0.0.1:1"}}}
-	if err := beginJoin(t, leader.controllerToken(t), request); !strings.Contains(fmt.Sprint(err), "this tugd reads version 0") {
+	if err := beginJoin(t, leader.controllerToken(t), request); !strings.Contains(fmt.Sprint(err), "this tugd reads schema version 0") {
 		t.Errorf("an older joiner gets %v", err)
 	}
-	_, err := client.Put(t.Context(), "/tug/v1/cluster", `{"schemaVersion":2,"novelty":true}`)
+	_, err := client.Put(t.Context(), "/tug/v1/cluster", `{"schemaVersion":99,"novelty":true}`)
 	must(t, err)
 	for _, c := range []*running{leader, standby} {
-		if err := c.ended(); !strings.Contains(fmt.Sprint(err), "schema version 2") {
+		if err := c.ended(); !strings.Contains(fmt.Sprint(err), "schema version 99") {
 			t.Errorf("a controller ends with %v", err)
 		}
 	}
-	refusesToStart(t, cfg, "schema version 2")
+	refusesToStart(t, cfg, "schema version 99")
 }
 
 func TestAdminIsIssuedAgainWhenDue(t *testing.T) {

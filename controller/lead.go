@@ -73,11 +73,26 @@ func (c *controller) lead(ctx context.Context) error {
 	defer server.Stop()
 	c.leading.Store(l)
 	defer c.leading.Store(nil)
+	defer background(ctx, func(ctx context.Context) { c.awaitUpgrades(ctx, term) })()
 	c.cfg.Logger.Info("leading", "cluster", c.store.ClusterID, "addresses", c.record.Addresses)
 	if err := c.announce(); err != nil {
 		return fatalError{err}
 	}
 	return l.Run(ctx)
+}
+
+// awaitUpgrades raises the schema once the last controller has been upgraded.
+func (c *controller) awaitUpgrades(ctx context.Context, term *store.Term) {
+	if term.Schema() == store.SchemaVersion() {
+		return
+	}
+	for roll, err := range term.Rolls(ctx) {
+		// After a failure the next roll, within a second, tries again.
+		if err == nil && len(roll.Outdated()) == 0 && term.RaiseSchema(ctx) == nil && term.Schema() == store.SchemaVersion() {
+			c.cfg.Logger.Info("every controller is upgraded", "schema", term.Schema())
+			return
+		}
+	}
 }
 
 func (c *controller) enrol(ctx context.Context) error {
@@ -89,6 +104,9 @@ func (c *controller) enrol(ctx context.Context) error {
 // takeOver builds a term's leader from what etcd holds.
 func (c *controller) takeOver(ctx context.Context, term *store.Term) (*leader.Leader, error) {
 	if err := c.roster.Tidy(ctx, term); err != nil {
+		return nil, err
+	}
+	if err := term.RaiseSchema(ctx); err != nil {
 		return nil, err
 	}
 	snapshot, err := term.Load(ctx)

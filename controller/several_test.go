@@ -18,6 +18,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/cli"
+	"github.com/tugctl/tug/internal/compat"
 	"github.com/tugctl/tug/internal/link"
 	"github.com/tugctl/tug/internal/pki"
 	"github.com/tugctl/tug/test/hosts"
@@ -185,7 +186,7 @@ func TestAJoinThatFailsCostsNothingAndCanBeTakenUp(t *testing.T) {
 
 	// The answer is lost.
 	request := &tugv1.BeginJoinRequest{
-		SchemaVersion: 1, Controller: &tugv1.ControllerRecord{Name: "second", Addresses: []string{cfg.Listen}, PeerAddress: strings.Replace(cfg.Listen, ":17443", ":17444", 1)},
+		SchemaVersion: compat.Level, Controller: &tugv1.ControllerRecord{Name: "second", Addresses: []string{cfg.Listen}, PeerAddress: strings.Replace(cfg.Listen, ":17443", ":17444", 1)},
 	}
 	err := beginJoin(t, cfg.Join, request)
 	must(t, err)

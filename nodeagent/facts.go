@@ -11,6 +11,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/bell"
+	"github.com/tugctl/tug/internal/compat"
 	"github.com/tugctl/tug/internal/version"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/overlay"
@@ -125,6 +126,7 @@ func (a *agent) hello(ctx context.Context) (hello *tugv1.Node, trusted bool) {
 	hello = &tugv1.Node{
 		Labels:         slices.Compact(slices.Sorted(slices.Values(a.cfg.Labels))),
 		Version:        version.String(),
+		Level:          compat.Level,
 		DockerVersion:  a.engine.Version(),
 		Architecture:   runtime.GOARCH,
 		Capacity:       a.capacity(),
@@ -136,6 +138,7 @@ func (a *agent) hello(ctx context.Context) (hello *tugv1.Node, trusted bool) {
 	}
 	if a.ingress != nil {
 		hello.Ingress, hello.IngressProblem = true, engine.Excerpt(a.ingress.Problem())
+		hello.IngressLevel = a.ingress.Level()
 		hello.HttpListen, hello.HttpsListen = a.cfg.Ingress.HTTP.String(), a.cfg.Ingress.HTTPS.String()
 	}
 	ctx, cancel := context.WithTimeout(ctx, helloTimeout)

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/compat"
 	"github.com/tugctl/tug/internal/link"
 	"github.com/tugctl/tug/internal/pki"
 	"github.com/tugctl/tug/test/hosts"
@@ -79,6 +80,7 @@ func hello(number int) *tugv1.Node {
 	node := &tugv1.Node{
 		Name: fmt.Sprintf("node%04d", number), Address: address, Addresses: []string{address}, RoutedPrefixes: []string{"10.1.0.0/16", "172.17.0.0/16"},
 		Labels: []string{fmt.Sprint("zone=", number%3)}, Version: "simulated", DockerVersion: "28.5.2", Architecture: "amd64", Mtu: 1500,
+		Level: compat.Level, IngressLevel: compat.Level,
 		Capacity: &tugv1.Capacity{Millicores: 8000, Memory: 32 << 30},
 	}
 	if number < ingressNodes {

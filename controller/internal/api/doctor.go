@@ -11,6 +11,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/doctor"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/compat"
 	"github.com/tugctl/tug/internal/disk"
 	"github.com/tugctl/tug/internal/version"
 )
@@ -41,7 +42,7 @@ func registerDoctor(server *grpc.Server, b *backend) {
 }
 
 func (s *doctorService) GetVersion(context.Context, *tugv1.GetVersionRequest) (*tugv1.GetVersionResponse, error) {
-	return &tugv1.GetVersionResponse{Version: version.String(), Time: timestamppb.Now()}, nil
+	return &tugv1.GetVersionResponse{Version: version.String(), Time: timestamppb.Now(), Level: compat.Level}, nil
 }
 
 func (s *doctorService) Diagnose(ctx context.Context, request *tugv1.DiagnoseRequest) (*tugv1.DiagnoseResponse, error) {

@@ -44,8 +44,11 @@ func (b *backend) admit(ctx context.Context, method string) (_ context.Context, 
 	return context.WithValue(ctx, grantKey{}, who.grant), leave, err
 }
 
-// inspect applies the rest of the rule to a request. Only the first of a stream must name a project.
+// inspect applies the rest of the rule, and the schema, to a request. Only the first of a stream must name a project.
 func (b *backend) inspect(who caller, scope scope, request proto.Message, first bool) error {
+	if err := b.checkSchema(request); err != nil {
+		return err
+	}
 	if !who.limited() || scope != oneProject && scope != insideProject {
 		return nil
 	}

@@ -130,6 +130,9 @@ func (l *Leader) draftRelease(p *project, request rollout.Request, dryRun bool) 
 	if err := placement.CheckOverlap(l.cluster, draft.State); err != nil {
 		return nil, nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
+	if err := l.checkLevels(request.Project, draft.Newest(), draft.State.Wanted); err != nil {
+		return nil, nil, err
+	}
 	response.Release, response.Platforms = draft.Newest(), l.platforms(draft.State.Wanted)
 	if same && len(response.Changes) == 0 && p.Draft(world).Serving() {
 		response.Release, response.Unchanged, draft = p.Newest(), true, nil

@@ -178,7 +178,13 @@ func (l *Leader) describe(n *node, hello *tugv1.Node) error {
 		}
 	}
 	facts.Labels = labelsOf(record)
-	return l.storeNode(record)
+	if err := l.storeNode(record); err != nil {
+		return err
+	}
+	if facts.Level != was.Level || facts.IngressLevel != was.IngressLevel {
+		l.resendPlans(was.Name)
+	}
+	return nil
 }
 
 func (l *Leader) storeNode(record *tugv1.NodeRecord, events ...*tugv1.Event) error {

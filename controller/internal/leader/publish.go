@@ -60,10 +60,15 @@ func (l *Leader) send(node, project string) {
 	if p := l.projects[project]; p != nil {
 		plan = p.plans[node]
 	}
-	if saved := l.nodes[node].saved; l.held(project) || (plan == nil && saved[project] != nil) {
-		// With a serial of its own, the real plan that follows is sure to be answered.
-		plan = &tugv1.NodePlan{Project: project, Hold: true, Serial: plan.GetSerial() + "-held", Preparation: plan.GetPreparation(), Logins: plan.GetLogins()}
-	} else {
+	// With a serial of its own, the real plan that follows is sure to be answered.
+	hold := &tugv1.NodePlan{Project: project, Hold: true, Serial: plan.GetSerial() + "-held", Logins: plan.GetLogins()}
+	switch saved := l.nodes[node].saved; {
+	case checkPlanLevel(l.facts(node), plan) != nil:
+		plan = hold
+	case l.held(project) || (plan == nil && saved[project] != nil):
+		hold.Preparation = plan.GetPreparation()
+		plan = hold
+	default:
 		delete(saved, project)
 	}
 	session.setPlan(project, plan)

@@ -55,6 +55,7 @@ func (l *Leader) Projects() (all []*tugv1.ProjectStatus, held []*tugv1.Held, err
 func (l *Leader) status(p *project) *tugv1.ProjectStatus {
 	status := p.Draft(l.world(p)).Status()
 	status.Routes, status.Certificates = l.routeStatuses(p), l.certificateStatuses(p)
+	status.WaitingFor = append(status.WaitingFor, l.awaitedUpgrades(p)...)
 	if l.frozen(p) {
 		status.WaitingFor = []string{"it is left as its nodes run it, because the cluster was restored and " + l.difference(p.State.Name) +
 			"; deploy it, or run `tugctl controller confirm`"}

@@ -52,7 +52,8 @@ func (r *Roster) change(ctx context.Context, do func(context.Context, *store.Rol
 func (r *Roster) BeginJoin(ctx context.Context, term *store.Term, request *tugv1.BeginJoinRequest) (*tugv1.BeginJoinResponse, error) {
 	asked, response := request.Controller, &tugv1.BeginJoinResponse{}
 	record := &tugv1.ControllerRecord{
-		Id: IDOf(request.Claim), Addresses: asked.Addresses, PeerAddress: asked.PeerAddress, Version: asked.Version, JoiningSince: timestamppb.Now(),
+		Id: IDOf(request.Claim), Addresses: asked.Addresses, PeerAddress: asked.PeerAddress, Version: asked.Version,
+		Level: asked.Level, JoiningSince: timestamppb.Now(),
 	}
 	return response, r.change(ctx, func(ctx context.Context, roll *store.Roll) error {
 		token, err := term.Token(ctx, request.Secret)
@@ -93,7 +94,7 @@ func (r *Roster) checkNewcomer(roll *store.Roll, record *tugv1.ControllerRecord,
 	known := roll.Controller(record.Id)
 	switch {
 	case schema != store.SchemaVersion():
-		return refuse("etcd holds schema version %d, and this tugd reads version %d; run tugd %s, as the leader does", store.SchemaVersion(), schema, r.self.Version)
+		return refuse("this tugd reads schema version %d, and the leader version %d; run tugd %s, as the leader does", schema, store.SchemaVersion(), r.self.Version)
 	case r.External() && record.PeerAddress != "":
 		return refuse("the cluster's controllers share an external etcd; name it with --etcd-endpoints")
 	case !r.External() && record.PeerAddress == "":

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/seal"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/compat"
 )
 
 // tick is how often each machine acts.
@@ -69,7 +70,8 @@ func newWorld(t *testing.T, seed uint64) *world {
 	w.must(err)
 	for i := range 3 + w.random.IntN(4) {
 		m := &machine{name: string(rune('a' + i)), volumes: map[string]*volume{}}
-		m.hello = &tugv1.Node{Address: fmt.Sprint("10.0.0.", i+1), Ingress: i == 0 || w.oneIn(4), Architecture: "amd64"}
+		m.hello = &tugv1.Node{Address: fmt.Sprint("10.0.0.", i+1), Ingress: i == 0 || w.oneIn(4), Architecture: "amd64",
+			Level: compat.Level, IngressLevel: compat.Level}
 		if w.oneIn(2) {
 			m.hello.Labels = []string{"ssd"}
 		}

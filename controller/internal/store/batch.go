@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/compat"
 )
 
 // etcd's defaults are 128 operations and 1.5 MiB for a transaction.
@@ -125,13 +126,13 @@ func inTransactions(groups [][]clientv3.Op, write func(...clientv3.Op) error) er
 func (b *Batch) add(ops ...clientv3.Op) { b.groups = append(b.groups, ops) }
 
 func (b *Batch) put(key string, m proto.Message) clientv3.Op {
-	value, err := encode(m)
+	value, err := encode(compat.AtLevel(m, b.term.Schema()))
 	b.err = errors.Join(b.err, err)
 	return clientv3.OpPut(key, value)
 }
 
 func (b *Batch) seal(key string, m proto.Message) []byte {
-	sealed, err := b.term.seal(key, m)
+	sealed, err := b.term.seal(key, compat.AtLevel(m, b.term.Schema()))
 	b.err = errors.Join(b.err, err)
 	return sealed
 }

@@ -32,6 +32,7 @@ type Roll struct {
 	Controllers, Removed []*tugv1.ControllerRecord
 	// Revision is etcd's, at that moment.
 	Revision int64
+	cluster  *tugv1.ClusterRecord
 	// entries are oldest first.
 	entries []entry
 }
@@ -95,7 +96,7 @@ func (s *Store) roll(ctx context.Context, options ...clientv3.OpOption) (*Roll, 
 
 	// While controllers are upgraded one by one, each reads what newer ones write of themselves.
 	lenient := protojson.UnmarshalOptions{DiscardUnknown: true}
-	roll := &Roll{Generation: cluster.Generation, Revision: response.Header.Revision}
+	roll := &Roll{Generation: cluster.Generation, Revision: response.Header.Revision, cluster: cluster}
 	for _, kv := range response.Responses[1].GetResponseRange().Kvs {
 		record := &tugv1.ControllerRecord{}
 		if err := lenient.Unmarshal(kv.Value, record); err != nil {
@@ -195,9 +196,13 @@ func (s *Store) Describe(ctx context.Context, roll *Roll, record *tugv1.Controll
 	return err
 }
 
-// PutController stores any controller's record.
+// PutController stores any controller's record, whole in every schema: all readers skip the fields that they do not know.
 func (t *Term) PutController(ctx context.Context, record *tugv1.ControllerRecord) error {
-	return t.put(ctx, controllersPrefix+record.Id, record)
+	value, err := encode(record)
+	if err != nil {
+		return err
+	}
+	return t.write(ctx, clientv3.OpPut(controllersPrefix+record.Id, value))
 }
 
 // DeleteController forgets a controller that never finished joining, so that it may try again.

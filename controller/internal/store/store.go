@@ -17,12 +17,6 @@ import (
 	"github.com/tugctl/tug/internal/pki"
 )
 
-// schemaVersion is the stored format that this build reads and writes.
-const schemaVersion = 1
-
-// SchemaVersion is for a controller to name when it asks to join.
-func SchemaVersion() uint32 { return schemaVersion }
-
 // Store is one cluster's state in etcd.
 type Store struct {
 	client *clientv3.Client
@@ -107,19 +101,6 @@ func found(ctx context.Context, client *clientv3.Client, key *seal.Key) ([]byte,
 		return []byte(founding), nil
 	}
 	return response.Responses[0].GetResponseRange().Kvs[0].Value, nil
-}
-
-// decodeCluster skips unknown fields, so that a newer schema is named as the cause.
-func decodeCluster(value []byte) (*tugv1.ClusterRecord, error) {
-	record := &tugv1.ClusterRecord{}
-	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(value, record); err != nil {
-		return nil, fmt.Errorf("%s: %w", clusterKey, err)
-	}
-	if record.SchemaVersion != schemaVersion {
-		return nil, fmt.Errorf("etcd holds schema version %d, and this tugd reads version %d; run the newer tugd that wrote it",
-			record.SchemaVersion, schemaVersion)
-	}
-	return record, nil
 }
 
 // encode compacts protojson's output, whose spacing varies on purpose.

@@ -109,8 +109,8 @@ func TestAnotherKeyOrANewerSchemaIsRefused(t *testing.T) {
 	if _, err := Open(t.Context(), term.client, keyOf(t, 2)); !errors.Is(err, seal.ErrWrongKey) {
 		t.Errorf("another key gives %v", err)
 	}
-	must(t, term.write(t.Context(), clientv3.OpPut(clusterKey, `{"schemaVersion":2,"novelty":true}`)))
-	if _, err := Open(t.Context(), term.client, keyOf(t, 1)); err == nil || !strings.Contains(err.Error(), "schema version 2") {
+	must(t, term.write(t.Context(), clientv3.OpPut(clusterKey, `{"schemaVersion":99,"novelty":true}`)))
+	if _, err := Open(t.Context(), term.client, keyOf(t, 1)); err == nil || !strings.Contains(err.Error(), "schema version 99") {
 		t.Errorf("opening a newer schema gives %v", err)
 	}
 	if _, err := term.Load(t.Context()); !errors.Is(err, ErrUnreadable) {

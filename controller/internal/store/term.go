@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/compat"
 )
 
 const requestTimeout = 10 * time.Second
@@ -25,6 +26,7 @@ type Term struct {
 	lease    atomic.Pointer[clientv3.LeaseGrantResponse]
 	key      string
 	revision int64
+	schema   atomic.Uint32
 	life     context.Context
 	end      context.CancelFunc
 }
@@ -84,6 +86,7 @@ func (t *Term) awaitTurn(ctx context.Context) error {
 		}
 		if err == nil && len(roll.entries) > 0 && roll.entries[0].revision == t.revision {
 			t.Generation = roll.Generation
+			t.schema.Store(roll.cluster.SchemaVersion)
 			return nil
 		}
 	}
@@ -122,7 +125,7 @@ func (t *Term) Resign() {
 
 // put is write for one record.
 func (t *Term) put(ctx context.Context, key string, record proto.Message, options ...clientv3.OpOption) error {
-	value, err := encode(record)
+	value, err := encode(compat.AtLevel(record, t.Schema()))
 	if err != nil {
 		return err
 	}

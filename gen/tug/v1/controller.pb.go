@@ -104,7 +104,9 @@ type ControllerRecord struct {
 	// When it last asked to join, while it has no vote.
 	JoiningSince *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=joining_since,json=joiningSince,proto3" json:"joining_since,omitempty"`
 	// Whether it has been removed. The record stays, so that its data folder cannot come back.
-	Removed       bool `protobuf:"varint,8,opt,name=removed,proto3" json:"removed,omitempty"`
+	Removed bool `protobuf:"varint,8,opt,name=removed,proto3" json:"removed,omitempty"`
+	// The protocol level of the tugd that last ran it. Zero means 1.
+	Level         uint32 `protobuf:"varint,9,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -193,6 +195,13 @@ func (x *ControllerRecord) GetRemoved() bool {
 		return x.Removed
 	}
 	return false
+}
+
+func (x *ControllerRecord) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
 }
 
 // Controller is a controller, as the leader sees it.
@@ -933,7 +942,7 @@ var File_tug_v1_controller_proto protoreflect.FileDescriptor
 
 const file_tug_v1_controller_proto_rawDesc = "" +
 	"\n" +
-	"\x17tug/v1/controller.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8d\x02\n" +
+	"\x17tug/v1/controller.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\"\xab\x02\n" +
 	"\x10ControllerRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -943,7 +952,8 @@ const file_tug_v1_controller_proto_rawDesc = "" +
 	"etcdMember\x12\x18\n" +
 	"\aversion\x18\x06 \x01(\tR\aversion\x12?\n" +
 	"\rjoining_since\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\fjoiningSince\x12\x18\n" +
-	"\aremoved\x18\b \x01(\bR\aremoved\"\xba\x01\n" +
+	"\aremoved\x18\b \x01(\bR\aremoved\x12\x1c\n" +
+	"\x05level\x18\t \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\x05level\"\xba\x01\n" +
 	"\n" +
 	"Controller\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -1070,6 +1080,7 @@ func file_tug_v1_controller_proto_init() {
 	if File_tug_v1_controller_proto != nil {
 		return
 	}
+	file_tug_v1_compat_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

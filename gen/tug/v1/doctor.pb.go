@@ -358,7 +358,9 @@ type GetVersionResponse struct {
 	// The version of its tugd.
 	Version string `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`
 	// Its clock.
-	Time          *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	// Its protocol level. Zero means 1.
+	Level         uint32 `protobuf:"varint,3,opt,name=level,proto3" json:"level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -405,6 +407,13 @@ func (x *GetVersionResponse) GetTime() *timestamppb.Timestamp {
 		return x.Time
 	}
 	return nil
+}
+
+func (x *GetVersionResponse) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
 }
 
 // Versions is what `tugctl version --json` prints.
@@ -767,7 +776,7 @@ var File_tug_v1_doctor_proto protoreflect.FileDescriptor
 
 const file_tug_v1_doctor_proto_rawDesc = "" +
 	"\n" +
-	"\x13tug/v1/doctor.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"4\n" +
+	"\x13tug/v1/doctor.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\"4\n" +
 	"\x0fDiagnoseRequest\x12!\n" +
 	"\fskip_overlay\x18\x01 \x01(\bR\vskipOverlay\"?\n" +
 	"\x10DiagnoseResponse\x12+\n" +
@@ -777,10 +786,11 @@ const file_tug_v1_doctor_proto_rawDesc = "" +
 	"\bseverity\x18\x02 \x01(\x0e2\x10.tug.v1.SeverityR\bseverity\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x12\n" +
 	"\x04mend\x18\x04 \x01(\tR\x04mend\"\x13\n" +
-	"\x11GetVersionRequest\"^\n" +
+	"\x11GetVersionRequest\"|\n" +
 	"\x12GetVersionResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12.\n" +
-	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"<\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1c\n" +
+	"\x05level\x18\x03 \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\x05level\"<\n" +
 	"\bVersions\x12\x16\n" +
 	"\x06client\x18\x01 \x01(\tR\x06client\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\"\x1e\n" +
@@ -892,6 +902,7 @@ func file_tug_v1_doctor_proto_init() {
 	if File_tug_v1_doctor_proto != nil {
 		return
 	}
+	file_tug_v1_compat_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -139,8 +139,9 @@ type NodePlan struct {
 	Secrets []*Secret `protobuf:"bytes,14,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	// The logins for the registries of its images. Try a registry's in order.
 	Logins []*Login `protobuf:"bytes,15,rep,name=logins,proto3" json:"logins,omitempty"`
-	// The controller was restored from a backup, and may know less than the node. The node goes on with the plan
-	// that it has saved, if any, and takes from this one only `preparation`, `logins` and `serial`.
+	// The controller was restored from a backup, and may know less than the node, or the node is too old for
+	// the real plan. The node goes on with the plan that it has saved, if any, and takes from this one only
+	// `preparation`, `logins` and `serial`.
 	Hold          bool `protobuf:"varint,16,opt,name=hold,proto3" json:"hold,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1289,7 +1290,9 @@ type Report struct {
 	// Those of the plan's delete_volumes that stay, because Tug did not create them.
 	KeptVolumes []string `protobuf:"bytes,10,rep,name=kept_volumes,json=keptVolumes,proto3" json:"kept_volumes,omitempty"`
 	// The plan's delete_paths has been done.
-	PathsDeleted  bool `protobuf:"varint,11,opt,name=paths_deleted,json=pathsDeleted,proto3" json:"paths_deleted,omitempty"`
+	PathsDeleted bool `protobuf:"varint,11,opt,name=paths_deleted,json=pathsDeleted,proto3" json:"paths_deleted,omitempty"`
+	// In a heartbeat from the ingress process to its agent: the process's protocol level. Zero means 1.
+	IngressLevel  uint32 `protobuf:"varint,12,opt,name=ingress_level,json=ingressLevel,proto3" json:"ingress_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1399,6 +1402,13 @@ func (x *Report) GetPathsDeleted() bool {
 		return x.PathsDeleted
 	}
 	return false
+}
+
+func (x *Report) GetIngressLevel() uint32 {
+	if x != nil {
+		return x.IngressLevel
+	}
+	return 0
 }
 
 // Prepared is the outcome of a preparation.
@@ -1908,7 +1918,7 @@ var File_tug_v1_plan_proto protoreflect.FileDescriptor
 
 const file_tug_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16tug/v1/container.proto\x1a\x14tug/v1/project.proto\x1a\x12tug/v1/state.proto\"\x9a\x05\n" +
+	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x14tug/v1/project.proto\x1a\x12tug/v1/state.proto\"\x9a\x05\n" +
 	"\bNodePlan\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x125\n" +
 	"\n" +
@@ -2012,7 +2022,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\bplatform\x18\x05 \x01(\tR\bplatform\x12\x16\n" +
 	"\x06digest\x18\x06 \x01(\tR\x06digest\x12,\n" +
 	"\bdelivery\x18\a \x01(\v2\x10.tug.v1.DeliveryR\bdelivery\x12\x18\n" +
-	"\arelease\x18\b \x01(\x04R\arelease\"\xfd\x02\n" +
+	"\arelease\x18\b \x01(\x04R\arelease\"\xaa\x03\n" +
 	"\x06Report\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x127\n" +
 	"\n" +
@@ -2027,7 +2037,8 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\x0fingress_problem\x18\t \x01(\tR\x0eingressProblem\x12!\n" +
 	"\fkept_volumes\x18\n" +
 	" \x03(\tR\vkeptVolumes\x12#\n" +
-	"\rpaths_deleted\x18\v \x01(\bR\fpathsDeleted\"\xbb\x03\n" +
+	"\rpaths_deleted\x18\v \x01(\bR\fpathsDeleted\x12+\n" +
+	"\ringress_level\x18\f \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\fingressLevel\"\xbb\x03\n" +
 	"\bPrepared\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x04R\aattempt\x12;\n" +
 	"\timage_ids\x18\x02 \x03(\v2\x1e.tug.v1.Prepared.ImageIdsEntryR\bimageIds\x12\x18\n" +
@@ -2199,6 +2210,7 @@ func file_tug_v1_plan_proto_init() {
 	if File_tug_v1_plan_proto != nil {
 		return
 	}
+	file_tug_v1_compat_proto_init()
 	file_tug_v1_container_proto_init()
 	file_tug_v1_project_proto_init()
 	file_tug_v1_state_proto_init()

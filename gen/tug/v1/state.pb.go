@@ -132,7 +132,11 @@ type Node struct {
 	// "0.0.0.0" or "::" at the end means that it may be able to bind others of that family.
 	Addresses []string `protobuf:"bytes,18,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	// What replicas may reserve of it. Unset until its agent has found out.
-	Capacity      *Capacity `protobuf:"bytes,19,opt,name=capacity,proto3" json:"capacity,omitempty"`
+	Capacity *Capacity `protobuf:"bytes,19,opt,name=capacity,proto3" json:"capacity,omitempty"`
+	// The protocol level of its agent. Zero means 1.
+	Level uint32 `protobuf:"varint,20,opt,name=level,proto3" json:"level,omitempty"`
+	// The protocol level of its ingress process, which an upgrade of the agent leaves running. Zero means 1.
+	IngressLevel  uint32 `protobuf:"varint,21,opt,name=ingress_level,json=ingressLevel,proto3" json:"ingress_level,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -298,6 +302,20 @@ func (x *Node) GetCapacity() *Capacity {
 		return x.Capacity
 	}
 	return nil
+}
+
+func (x *Node) GetLevel() uint32 {
+	if x != nil {
+		return x.Level
+	}
+	return 0
+}
+
+func (x *Node) GetIngressLevel() uint32 {
+	if x != nil {
+		return x.IngressLevel
+	}
+	return 0
 }
 
 // Capacity is a node's resources, or a part of them.
@@ -1399,7 +1417,7 @@ var File_tug_v1_state_proto protoreflect.FileDescriptor
 
 const file_tug_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/project.proto\"\xe9\x04\n" +
+	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x14tug/v1/project.proto\"\xb4\x05\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
@@ -1421,7 +1439,9 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x04lost\x18\x10 \x01(\bR\x04lost\x12\x1a\n" +
 	"\bdraining\x18\x11 \x01(\bR\bdraining\x12\x1c\n" +
 	"\taddresses\x18\x12 \x03(\tR\taddresses\x12,\n" +
-	"\bcapacity\x18\x13 \x01(\v2\x10.tug.v1.CapacityR\bcapacity\"c\n" +
+	"\bcapacity\x18\x13 \x01(\v2\x10.tug.v1.CapacityR\bcapacity\x12\x1c\n" +
+	"\x05level\x18\x14 \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\x05level\x12+\n" +
+	"\ringress_level\x18\x15 \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\fingressLevel\"c\n" +
 	"\bCapacity\x12\x1e\n" +
 	"\n" +
 	"millicores\x18\x01 \x01(\x04R\n" +
@@ -1618,6 +1638,7 @@ func file_tug_v1_state_proto_init() {
 	if File_tug_v1_state_proto != nil {
 		return
 	}
+	file_tug_v1_compat_proto_init()
 	file_tug_v1_project_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -27,7 +27,8 @@ const (
 // ClusterRecord is the cluster's identity.
 type ClusterRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The version of all that controllers store, in etcd and in their data folders. A controller refuses any but its own.
+	// The version of all that controllers store, in etcd and in their data folders. It is the protocol level
+	// that every controller has reached, and a controller refuses one above its own.
 	SchemaVersion uint32 `protobuf:"varint,1,opt,name=schema_version,json=schemaVersion,proto3" json:"schema_version,omitempty"`
 	// Random, and fixed for the cluster's life.
 	Id string `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`

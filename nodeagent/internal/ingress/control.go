@@ -131,6 +131,7 @@ func (s *Supervisor) readReports(conn net.Conn, heard chan<- struct{}) error {
 		s.setProblem("")
 		project := report.GetProject()
 		if project == "" {
+			s.setLevel(report.GetIngressLevel())
 			continue
 		}
 		s.mu.Lock()

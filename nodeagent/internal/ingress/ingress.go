@@ -12,6 +12,7 @@ import (
 	"time"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/compat"
 )
 
 // Config says how to run the ingress.
@@ -24,7 +25,7 @@ type Config struct {
 	// interface, IPv4 and IPv6.
 	HTTP, HTTPS netip.AddrPort
 	// Changed says that Status(project) may differ, or with "" that Problem
-	// may. It must not block.
+	// or Level may. It must not block.
 	Changed func(project string)
 	Logger  *slog.Logger
 }
@@ -58,6 +59,7 @@ type Supervisor struct {
 	plans    map[string]*tugv1.NodePlan
 	statuses map[string]Status
 	problem  string
+	level    uint32
 	// down says that no process serves anything. Before Run has looked, one may.
 	down bool
 }
@@ -143,6 +145,23 @@ func (s *Supervisor) Problem() string {
 	return s.problem
 }
 
+// Level returns the protocol level of the process. It is 0 for the first release's, and until the process has spoken.
+func (s *Supervisor) Level() uint32 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.level
+}
+
+func (s *Supervisor) setLevel(level uint32) {
+	s.mu.Lock()
+	same := s.level == level
+	s.level = level
+	s.mu.Unlock()
+	if !same {
+		s.config.Changed("")
+	}
+}
+
 func (s *Supervisor) setProblem(problem string) {
 	s.mu.Lock()
 	same := s.problem == problem
@@ -162,8 +181,9 @@ func (s *Supervisor) setProblem(problem string) {
 	}
 }
 
-// setDown records that the process is gone, and its requests with it.
+// setDown records that the process is gone, and its requests with it. The next one is of this build.
 func (s *Supervisor) setDown() {
+	s.setLevel(compat.Level)
 	s.mu.Lock()
 	was, lost := s.down, s.statuses
 	s.down, s.statuses = true, map[string]Status{}

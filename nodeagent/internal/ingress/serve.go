@@ -11,6 +11,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/bell"
+	"github.com/tugctl/tug/internal/compat"
 	"github.com/tugctl/tug/nodeagent/internal/ingress/proxy"
 )
 
@@ -125,7 +126,11 @@ func (s *server) report(ctx context.Context, conn net.Conn) {
 	defer beat.Stop()
 	for {
 		for _, project := range s.unreported.take() {
-			if _, err := protodelim.MarshalTo(conn, s.table.Report(project)); err != nil {
+			report := s.table.Report(project)
+			if project == "" {
+				report.IngressLevel = compat.Level
+			}
+			if _, err := protodelim.MarshalTo(conn, report); err != nil {
 				return
 			}
 		}

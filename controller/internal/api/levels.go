@@ -1,0 +1,24 @@
+package api
+
+import (
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tugctl/tug/internal/compat"
+)
+
+// checkSchema refuses a request with a rule that some controller does not know, since that controller may lead next.
+func (b *backend) checkSchema(request proto.Message) error {
+	for rule := range compat.UnknownRules(request, b.term.Schema()) {
+		outdated := b.roster.Now().Outdated()
+		if len(outdated) == 0 {
+			return status.Error(codes.Unavailable, "the last controller has only just been upgraded")
+		}
+		return status.Errorf(codes.FailedPrecondition, "the cluster cannot %s until every controller is upgraded; upgrade %s first",
+			rule.Rule, strings.Join(outdated, ", "))
+	}
+	return nil
+}

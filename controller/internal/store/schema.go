@@ -1,0 +1,63 @@
+package store
+
+import (
+	"context"
+	"fmt"
+
+	"google.golang.org/protobuf/encoding/protojson"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/compat"
+)
+
+// schemaVersion is the newest stored format that this build reads and writes. Each format so far only adds fields.
+const schemaVersion = compat.Level
+
+// SchemaVersion is for a controller to name when it asks to join.
+func SchemaVersion() uint32 { return schemaVersion }
+
+// Schema returns the format in which the term writes. Any controller may lead next and must read every
+// record, so newer fields are left out until RaiseSchema has found all of them upgraded.
+func (t *Term) Schema() uint32 { return t.schema.Load() }
+
+// Outdated returns the names of the controllers that do not read this build's format.
+func (r *Roll) Outdated() (names []string) {
+	for _, record := range r.Controllers {
+		if record.Level < schemaVersion {
+			names = append(names, record.Name)
+		}
+	}
+	return names
+}
+
+// RaiseSchema moves etcd to this build's format if every controller reads it. An older one then refuses to start.
+func (t *Term) RaiseSchema(ctx context.Context) error {
+	if t.Schema() == schemaVersion {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	roll, err := t.Roll(ctx)
+	if err != nil || len(roll.Outdated()) > 0 {
+		return err
+	}
+	roll.cluster.SchemaVersion = schemaVersion
+	if err := t.put(ctx, clusterKey, roll.cluster); err != nil {
+		return err
+	}
+	t.schema.Store(schemaVersion)
+	return nil
+}
+
+// decodeCluster skips unknown fields, so that a newer schema is named as the cause.
+func decodeCluster(value []byte) (*tugv1.ClusterRecord, error) {
+	record := &tugv1.ClusterRecord{}
+	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(value, record); err != nil {
+		return nil, fmt.Errorf("%s: %w", clusterKey, err)
+	}
+	if record.SchemaVersion < 1 || record.SchemaVersion > schemaVersion {
+		return nil, fmt.Errorf("etcd holds schema version %d, and this tugd reads up to version %d; run the newer tugd that wrote it",
+			record.SchemaVersion, schemaVersion)
+	}
+	return record, nil
+}
