@@ -13,12 +13,13 @@ import (
 // free lists the fields that may have any value, by message. Those of the messages in them are looked at in turn.
 var free = map[protoreflect.Name]string{
 	"Project": "name services volumes networks network_mode auto_rollback secrets paths logins set_variables blank_variables",
-	"Service": "name container ports depends_on placement health routes rollout deliveries",
+	"Service": "name container ports depends_on placement health routes rollout deliveries env_files",
 	"ContainerSpec": "command entrypoint environment expose mounts healthcheck restart max_restarts extra_hosts user working_dir " +
 		"hostname init read_only shm_size resources cap_drop ulimits logging stop_grace_period stop_signal networks group_add " +
 		"dns dns_opt dns_search domainname platform stdin_open tty unset_environment post_start pre_stop secrets forwards",
 	"Secret":      "name value stored version",
 	"Path":        "name kind declared",
+	"EnvFile":     "path variables empty",
 	"Login":       "registry username password identity_token",
 	"Delivery":    "platform config_digest layers",
 	"Port":        "host_ip target target_end protocol lasting",

@@ -39,7 +39,11 @@ type DeployRequest struct {
 	// At a first deploy: leave Docker Compose's project of this name alone, and start without its data.
 	Fresh bool `protobuf:"varint,5,opt,name=fresh,proto3" json:"fresh,omitempty"`
 	// Pull images again, though their references are unchanged.
-	Pull          bool `protobuf:"varint,6,opt,name=pull,proto3" json:"pull,omitempty"`
+	Pull bool `protobuf:"varint,6,opt,name=pull,proto3" json:"pull,omitempty"`
+	// The variables in the file that are empty or fall back to a default, unless written as ${NAME:-}.
+	EmptyVariables []string `protobuf:"bytes,7,rep,name=empty_variables,json=emptyVariables,proto3" json:"empty_variables,omitempty"`
+	// The variables and Compose secrets that may lose the value that they have in the running release.
+	AllowUnset    []string `protobuf:"bytes,8,rep,name=allow_unset,json=allowUnset,proto3" json:"allow_unset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -114,6 +118,20 @@ func (x *DeployRequest) GetPull() bool {
 		return x.Pull
 	}
 	return false
+}
+
+func (x *DeployRequest) GetEmptyVariables() []string {
+	if x != nil {
+		return x.EmptyVariables
+	}
+	return nil
+}
+
+func (x *DeployRequest) GetAllowUnset() []string {
+	if x != nil {
+		return x.AllowUnset
+	}
+	return nil
 }
 
 // DeployResponse says that a release is stored.
@@ -210,7 +228,9 @@ type RollbackRequest struct {
 	// How long the rollback may take. Unset means five minutes.
 	Timeout *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// Say what would change, and store nothing.
-	DryRun        bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Run the release's own values, even those that a stored secret has replaced since.
+	OldValues     bool `protobuf:"varint,5,opt,name=old_values,json=oldValues,proto3" json:"old_values,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -269,6 +289,13 @@ func (x *RollbackRequest) GetTimeout() *durationpb.Duration {
 func (x *RollbackRequest) GetDryRun() bool {
 	if x != nil {
 		return x.DryRun
+	}
+	return false
+}
+
+func (x *RollbackRequest) GetOldValues() bool {
+	if x != nil {
+		return x.OldValues
 	}
 	return false
 }
@@ -2332,7 +2359,9 @@ type SetSecretsRequest struct {
 	// By name.
 	Values map[string][]byte `protobuf:"bytes,2,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// How long a release may take. Unset means five minutes.
-	Timeout       *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	Timeout *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// Earlier versions to bring back, by name, instead of values.
+	Versions      map[string]uint64 `protobuf:"bytes,4,rep,name=versions,proto3" json:"versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2384,6 +2413,13 @@ func (x *SetSecretsRequest) GetValues() map[string][]byte {
 func (x *SetSecretsRequest) GetTimeout() *durationpb.Duration {
 	if x != nil {
 		return x.Timeout
+	}
+	return nil
+}
+
+func (x *SetSecretsRequest) GetVersions() map[string]uint64 {
+	if x != nil {
+		return x.Versions
 	}
 	return nil
 }
@@ -2448,12 +2484,16 @@ type SecretStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its name.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Its newest version.
+	// The version of its value.
 	Version uint64 `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
 	// When that was set.
 	UpdatedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=updated_at,json=updatedAt,proto3" json:"updated_at,omitempty"`
 	// The services that use it, in name order.
-	Services      []string `protobuf:"bytes,4,rep,name=services,proto3" json:"services,omitempty"`
+	Services []string `protobuf:"bytes,4,rep,name=services,proto3" json:"services,omitempty"`
+	// The versions that can be brought back, the most recent first.
+	EarlierVersions []uint64 `protobuf:"varint,5,rep,packed,name=earlier_versions,json=earlierVersions,proto3" json:"earlier_versions,omitempty"`
+	// The project runs with another value: an earlier version, or a variable of this name.
+	Pending       bool `protobuf:"varint,6,opt,name=pending,proto3" json:"pending,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2514,6 +2554,20 @@ func (x *SecretStatus) GetServices() []string {
 		return x.Services
 	}
 	return nil
+}
+
+func (x *SecretStatus) GetEarlierVersions() []uint64 {
+	if x != nil {
+		return x.EarlierVersions
+	}
+	return nil
+}
+
+func (x *SecretStatus) GetPending() bool {
+	if x != nil {
+		return x.Pending
+	}
+	return false
 }
 
 // ListSecretsRequest names a project.
@@ -2953,25 +3007,30 @@ var File_tug_v1_operator_proto protoreflect.FileDescriptor
 
 const file_tug_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x18tug/v1/maintenance.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xc8\x01\n" +
+	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x18tug/v1/maintenance.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xa2\x02\n" +
 	"\rDeployRequest\x12)\n" +
 	"\aproject\x18\x01 \x01(\v2\x0f.tug.v1.ProjectR\aproject\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
 	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12\x14\n" +
 	"\x05adopt\x18\x04 \x01(\bR\x05adopt\x12\x14\n" +
 	"\x05fresh\x18\x05 \x01(\bR\x05fresh\x12\x12\n" +
-	"\x04pull\x18\x06 \x01(\bR\x04pull\"\xd4\x01\n" +
+	"\x04pull\x18\x06 \x01(\bR\x04pull\x12/\n" +
+	"\x0fempty_variables\x18\a \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\x0eemptyVariables\x12'\n" +
+	"\vallow_unset\x18\b \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\n" +
+	"allowUnset\"\xd4\x01\n" +
 	"\x0eDeployResponse\x12)\n" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x01(\bR\tunchanged\x12\x18\n" +
 	"\anotices\x18\x03 \x03(\tR\anotices\x12(\n" +
 	"\achanges\x18\x04 \x03(\v2\x0e.tug.v1.ChangeR\achanges\x125\n" +
-	"\tplatforms\x18\x05 \x03(\v2\x17.tug.v1.ServicePlatformR\tplatforms\"\x93\x01\n" +
+	"\tplatforms\x18\x05 \x03(\v2\x17.tug.v1.ServicePlatformR\tplatforms\"\xba\x01\n" +
 	"\x0fRollbackRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x123\n" +
 	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
-	"\adry_run\x18\x04 \x01(\bR\x06dryRun\"Z\n" +
+	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12%\n" +
+	"\n" +
+	"old_values\x18\x05 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\toldValues\"Z\n" +
 	"\x10RollbackResponse\x12.\n" +
 	"\x06deploy\x18\x01 \x01(\v2\x16.tug.v1.DeployResponseR\x06deploy\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\x04R\x06target\"\x92\x02\n" +
@@ -3110,23 +3169,29 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x10PutBlobsResponse\"G\n" +
 	"\x0fServicePlatform\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x1a\n" +
-	"\bplatform\x18\x02 \x01(\tR\bplatform\"\xdc\x01\n" +
+	"\bplatform\x18\x02 \x01(\tR\bplatform\"\xfa\x02\n" +
 	"\x11SetSecretsRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12=\n" +
 	"\x06values\x18\x02 \x03(\v2%.tug.v1.SetSecretsRequest.ValuesEntryR\x06values\x123\n" +
-	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x1a9\n" +
+	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12_\n" +
+	"\bversions\x18\x04 \x03(\v2'.tug.v1.SetSecretsRequest.VersionsEntryB\x1a\x82\xb5\x18\x16\b\x02\x12\x12roll back a secretR\bversions\x1a9\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"t\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1a;\n" +
+	"\rVersionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"t\n" +
 	"\x12SetSecretsResponse\x12.\n" +
 	"\asecrets\x18\x01 \x03(\v2\x14.tug.v1.SecretStatusR\asecrets\x12.\n" +
-	"\x06deploy\x18\x02 \x01(\v2\x16.tug.v1.DeployResponseR\x06deploy\"\x93\x01\n" +
+	"\x06deploy\x18\x02 \x01(\v2\x16.tug.v1.DeployResponseR\x06deploy\"\xe8\x01\n" +
 	"\fSecretStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x129\n" +
 	"\n" +
 	"updated_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tupdatedAt\x12\x1a\n" +
-	"\bservices\x18\x04 \x03(\tR\bservices\".\n" +
+	"\bservices\x18\x04 \x03(\tR\bservices\x121\n" +
+	"\x10earlier_versions\x18\x05 \x03(\x04B\x06\x82\xb5\x18\x02\b\x02R\x0fearlierVersions\x12 \n" +
+	"\apending\x18\x06 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\apending\".\n" +
 	"\x12ListSecretsRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\"E\n" +
 	"\x13ListSecretsResponse\x12.\n" +
@@ -3193,7 +3258,7 @@ func file_tug_v1_operator_proto_rawDescGZIP() []byte {
 	return file_tug_v1_operator_proto_rawDescData
 }
 
-var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_tug_v1_operator_proto_goTypes = []any{
 	(*DeployRequest)(nil),            // 0: tug.v1.DeployRequest
 	(*DeployResponse)(nil),           // 1: tug.v1.DeployResponse
@@ -3249,157 +3314,159 @@ var file_tug_v1_operator_proto_goTypes = []any{
 	nil,                              // 51: tug.v1.ListNodesResponse.ReservedEntry
 	nil,                              // 52: tug.v1.GetInputsResponse.PathsEntry
 	nil,                              // 53: tug.v1.SetSecretsRequest.ValuesEntry
-	(*Project)(nil),                  // 54: tug.v1.Project
-	(*durationpb.Duration)(nil),      // 55: google.protobuf.Duration
-	(*Release)(nil),                  // 56: tug.v1.Release
-	(*Change)(nil),                   // 57: tug.v1.Change
-	(*Held)(nil),                     // 58: tug.v1.Held
-	(*Pin)(nil),                      // 59: tug.v1.Pin
-	(*timestamppb.Timestamp)(nil),    // 60: google.protobuf.Timestamp
-	(Phase)(0),                       // 61: tug.v1.Phase
-	(*ContainerStatus)(nil),          // 62: tug.v1.ContainerStatus
-	(*LogsOptions)(nil),              // 63: tug.v1.LogsOptions
-	(*LogLine)(nil),                  // 64: tug.v1.LogLine
-	(*NodeGrant)(nil),                // 65: tug.v1.NodeGrant
-	(*Node)(nil),                     // 66: tug.v1.Node
-	(*Service)(nil),                  // 67: tug.v1.Service
-	(*BlobPart)(nil),                 // 68: tug.v1.BlobPart
-	(*Login)(nil),                    // 69: tug.v1.Login
-	(*Capacity)(nil),                 // 70: tug.v1.Capacity
-	(PathKind)(0),                    // 71: tug.v1.PathKind
-	(*LabelNodeRequest)(nil),         // 72: tug.v1.LabelNodeRequest
-	(*DrainNodeRequest)(nil),         // 73: tug.v1.DrainNodeRequest
-	(*ResumeNodeRequest)(nil),        // 74: tug.v1.ResumeNodeRequest
-	(*RemoveNodeRequest)(nil),        // 75: tug.v1.RemoveNodeRequest
-	(*ListVolumesRequest)(nil),       // 76: tug.v1.ListVolumesRequest
-	(*RemoveVolumeRequest)(nil),      // 77: tug.v1.RemoveVolumeRequest
-	(*ConfirmRestoreRequest)(nil),    // 78: tug.v1.ConfirmRestoreRequest
-	(*BackupRequest)(nil),            // 79: tug.v1.BackupRequest
-	(*LabelNodeResponse)(nil),        // 80: tug.v1.LabelNodeResponse
-	(*DrainNodeResponse)(nil),        // 81: tug.v1.DrainNodeResponse
-	(*ResumeNodeResponse)(nil),       // 82: tug.v1.ResumeNodeResponse
-	(*RemoveNodeResponse)(nil),       // 83: tug.v1.RemoveNodeResponse
-	(*ListVolumesResponse)(nil),      // 84: tug.v1.ListVolumesResponse
-	(*RemoveVolumeResponse)(nil),     // 85: tug.v1.RemoveVolumeResponse
-	(*ConfirmRestoreResponse)(nil),   // 86: tug.v1.ConfirmRestoreResponse
-	(*BackupResponse)(nil),           // 87: tug.v1.BackupResponse
+	nil,                              // 54: tug.v1.SetSecretsRequest.VersionsEntry
+	(*Project)(nil),                  // 55: tug.v1.Project
+	(*durationpb.Duration)(nil),      // 56: google.protobuf.Duration
+	(*Release)(nil),                  // 57: tug.v1.Release
+	(*Change)(nil),                   // 58: tug.v1.Change
+	(*Held)(nil),                     // 59: tug.v1.Held
+	(*Pin)(nil),                      // 60: tug.v1.Pin
+	(*timestamppb.Timestamp)(nil),    // 61: google.protobuf.Timestamp
+	(Phase)(0),                       // 62: tug.v1.Phase
+	(*ContainerStatus)(nil),          // 63: tug.v1.ContainerStatus
+	(*LogsOptions)(nil),              // 64: tug.v1.LogsOptions
+	(*LogLine)(nil),                  // 65: tug.v1.LogLine
+	(*NodeGrant)(nil),                // 66: tug.v1.NodeGrant
+	(*Node)(nil),                     // 67: tug.v1.Node
+	(*Service)(nil),                  // 68: tug.v1.Service
+	(*BlobPart)(nil),                 // 69: tug.v1.BlobPart
+	(*Login)(nil),                    // 70: tug.v1.Login
+	(*Capacity)(nil),                 // 71: tug.v1.Capacity
+	(PathKind)(0),                    // 72: tug.v1.PathKind
+	(*LabelNodeRequest)(nil),         // 73: tug.v1.LabelNodeRequest
+	(*DrainNodeRequest)(nil),         // 74: tug.v1.DrainNodeRequest
+	(*ResumeNodeRequest)(nil),        // 75: tug.v1.ResumeNodeRequest
+	(*RemoveNodeRequest)(nil),        // 76: tug.v1.RemoveNodeRequest
+	(*ListVolumesRequest)(nil),       // 77: tug.v1.ListVolumesRequest
+	(*RemoveVolumeRequest)(nil),      // 78: tug.v1.RemoveVolumeRequest
+	(*ConfirmRestoreRequest)(nil),    // 79: tug.v1.ConfirmRestoreRequest
+	(*BackupRequest)(nil),            // 80: tug.v1.BackupRequest
+	(*LabelNodeResponse)(nil),        // 81: tug.v1.LabelNodeResponse
+	(*DrainNodeResponse)(nil),        // 82: tug.v1.DrainNodeResponse
+	(*ResumeNodeResponse)(nil),       // 83: tug.v1.ResumeNodeResponse
+	(*RemoveNodeResponse)(nil),       // 84: tug.v1.RemoveNodeResponse
+	(*ListVolumesResponse)(nil),      // 85: tug.v1.ListVolumesResponse
+	(*RemoveVolumeResponse)(nil),     // 86: tug.v1.RemoveVolumeResponse
+	(*ConfirmRestoreResponse)(nil),   // 87: tug.v1.ConfirmRestoreResponse
+	(*BackupResponse)(nil),           // 88: tug.v1.BackupResponse
 }
 var file_tug_v1_operator_proto_depIdxs = []int32{
-	54, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
-	55, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
-	56, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
-	57, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
+	55, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
+	56, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
+	57, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
+	58, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
 	36, // 4: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
-	55, // 5: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
+	56, // 5: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 6: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
 	50, // 7: tug.v1.ScaleRequest.replicas:type_name -> tug.v1.ScaleRequest.ReplicasEntry
-	55, // 8: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
+	56, // 8: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 9: tug.v1.ScaleResponse.deploy:type_name -> tug.v1.DeployResponse
-	55, // 10: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
+	56, // 10: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 11: tug.v1.RestartResponse.deploy:type_name -> tug.v1.DeployResponse
-	56, // 12: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
-	56, // 13: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
+	57, // 12: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
+	57, // 13: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
 	18, // 14: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
 	18, // 15: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
 	18, // 16: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	58, // 17: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
+	59, // 17: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
 	18, // 18: tug.v1.WatchProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	58, // 19: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
-	56, // 20: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
+	59, // 19: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
+	57, // 20: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
 	21, // 21: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
-	59, // 22: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
+	60, // 22: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
 	19, // 23: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
 	20, // 24: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
-	60, // 25: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
-	60, // 26: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
-	61, // 27: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	62, // 28: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	59, // 29: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	63, // 30: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	64, // 31: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	55, // 32: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	65, // 33: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	60, // 34: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	66, // 35: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	61, // 25: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
+	61, // 26: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
+	62, // 27: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	63, // 28: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	60, // 29: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	64, // 30: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	65, // 31: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	56, // 32: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	66, // 33: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	61, // 34: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	67, // 35: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
 	51, // 36: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
 	52, // 37: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
-	67, // 38: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
-	68, // 39: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	68, // 38: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
+	69, // 39: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
 	53, // 40: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
-	55, // 41: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
-	39, // 42: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	1,  // 43: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
-	60, // 44: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
-	39, // 45: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	69, // 46: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
-	69, // 47: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
-	70, // 48: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
-	71, // 49: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	0,  // 50: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	30, // 51: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
-	32, // 52: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	34, // 53: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	2,  // 54: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	4,  // 55: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
-	6,  // 56: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
-	8,  // 57: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	10, // 58: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	12, // 59: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	14, // 60: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	16, // 61: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
-	22, // 62: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	24, // 63: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	26, // 64: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	28, // 65: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	72, // 66: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
-	73, // 67: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
-	74, // 68: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
-	75, // 69: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
-	76, // 70: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
-	77, // 71: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
-	78, // 72: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
-	79, // 73: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
-	37, // 74: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
-	40, // 75: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
-	42, // 76: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
-	44, // 77: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
-	46, // 78: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
-	48, // 79: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
-	1,  // 80: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	31, // 81: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
-	33, // 82: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	35, // 83: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	3,  // 84: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	5,  // 85: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
-	7,  // 86: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
-	9,  // 87: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	11, // 88: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	13, // 89: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	15, // 90: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	17, // 91: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
-	23, // 92: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	25, // 93: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	27, // 94: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	29, // 95: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	80, // 96: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
-	81, // 97: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
-	82, // 98: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
-	83, // 99: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
-	84, // 100: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
-	85, // 101: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
-	86, // 102: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
-	87, // 103: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
-	38, // 104: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
-	41, // 105: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
-	43, // 106: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
-	45, // 107: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
-	47, // 108: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
-	49, // 109: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
-	80, // [80:110] is the sub-list for method output_type
-	50, // [50:80] is the sub-list for method input_type
-	50, // [50:50] is the sub-list for extension type_name
-	50, // [50:50] is the sub-list for extension extendee
-	0,  // [0:50] is the sub-list for field type_name
+	56, // 41: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	54, // 42: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
+	39, // 43: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,  // 44: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	61, // 45: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	39, // 46: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	70, // 47: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	70, // 48: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	71, // 49: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
+	72, // 50: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	0,  // 51: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	30, // 52: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	32, // 53: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	34, // 54: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	2,  // 55: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	4,  // 56: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
+	6,  // 57: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
+	8,  // 58: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	10, // 59: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	12, // 60: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	14, // 61: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	16, // 62: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
+	22, // 63: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	24, // 64: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	26, // 65: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	28, // 66: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	73, // 67: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
+	74, // 68: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
+	75, // 69: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
+	76, // 70: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
+	77, // 71: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
+	78, // 72: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
+	79, // 73: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
+	80, // 74: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
+	37, // 75: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	40, // 76: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	42, // 77: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	44, // 78: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	46, // 79: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	48, // 80: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,  // 81: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	31, // 82: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	33, // 83: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	35, // 84: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	3,  // 85: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	5,  // 86: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
+	7,  // 87: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
+	9,  // 88: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	11, // 89: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	13, // 90: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	15, // 91: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	17, // 92: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
+	23, // 93: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	25, // 94: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	27, // 95: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	29, // 96: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	81, // 97: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
+	82, // 98: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
+	83, // 99: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
+	84, // 100: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
+	85, // 101: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
+	86, // 102: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
+	87, // 103: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
+	88, // 104: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
+	38, // 105: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	41, // 106: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	43, // 107: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	45, // 108: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	47, // 109: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	49, // 110: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	81, // [81:111] is the sub-list for method output_type
+	51, // [51:81] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }
@@ -3410,6 +3477,7 @@ func file_tug_v1_operator_proto_init() {
 	file_tug_v1_agent_proto_init()
 	file_tug_v1_backup_proto_init()
 	file_tug_v1_blob_proto_init()
+	file_tug_v1_compat_proto_init()
 	file_tug_v1_maintenance_proto_init()
 	file_tug_v1_plan_proto_init()
 	file_tug_v1_project_proto_init()
@@ -3422,7 +3490,7 @@ func file_tug_v1_operator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_operator_proto_rawDesc), len(file_tug_v1_operator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   54,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

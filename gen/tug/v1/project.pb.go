@@ -587,7 +587,9 @@ type Service struct {
 	// How a changed replica is replaced.
 	Rollout *Rollout `protobuf:"bytes,9,opt,name=rollout,proto3" json:"rollout,omitempty"`
 	// Its image, for each platform, if that travels with the release instead of being pulled.
-	Deliveries    []*Delivery `protobuf:"bytes,10,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
+	Deliveries []*Delivery `protobuf:"bytes,10,rep,name=deliveries,proto3" json:"deliveries,omitempty"`
+	// Where its variables came from, in the order of `env_file`. A change here changes nothing that runs.
+	EnvFiles      []*EnvFile `protobuf:"bytes,11,rep,name=env_files,json=envFiles,proto3" json:"env_files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -692,6 +694,77 @@ func (x *Service) GetDeliveries() []*Delivery {
 	return nil
 }
 
+func (x *Service) GetEnvFiles() []*EnvFile {
+	if x != nil {
+		return x.EnvFiles
+	}
+	return nil
+}
+
+// EnvFile is what one entry of a service's `env_file` gave.
+type EnvFile struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the project's folder, with slashes.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// The variables that the container takes from this file, in order.
+	Variables []string `protobuf:"bytes,2,rep,name=variables,proto3" json:"variables,omitempty"`
+	// The file was absent, or held no variable.
+	Empty         bool `protobuf:"varint,3,opt,name=empty,proto3" json:"empty,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EnvFile) Reset() {
+	*x = EnvFile{}
+	mi := &file_tug_v1_project_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EnvFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EnvFile) ProtoMessage() {}
+
+func (x *EnvFile) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EnvFile.ProtoReflect.Descriptor instead.
+func (*EnvFile) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *EnvFile) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *EnvFile) GetVariables() []string {
+	if x != nil {
+		return x.Variables
+	}
+	return nil
+}
+
+func (x *EnvFile) GetEmpty() bool {
+	if x != nil {
+		return x.Empty
+	}
+	return false
+}
+
 // Port publishes a container port, or a range of them, on a node.
 type Port struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -717,7 +790,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_tug_v1_project_proto_msgTypes[3]
+	mi := &file_tug_v1_project_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -729,7 +802,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[3]
+	mi := &file_tug_v1_project_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -742,7 +815,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Port) GetHostIp() string {
@@ -809,7 +882,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_tug_v1_project_proto_msgTypes[4]
+	mi := &file_tug_v1_project_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -821,7 +894,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[4]
+	mi := &file_tug_v1_project_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -834,7 +907,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{4}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Dependency) GetService() string {
@@ -889,7 +962,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_tug_v1_project_proto_msgTypes[5]
+	mi := &file_tug_v1_project_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -901,7 +974,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[5]
+	mi := &file_tug_v1_project_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -914,7 +987,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Placement) GetNodes() []string {
@@ -1004,7 +1077,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_tug_v1_project_proto_msgTypes[6]
+	mi := &file_tug_v1_project_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1089,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[6]
+	mi := &file_tug_v1_project_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1102,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Reservation) GetMillicores() uint64 {
@@ -1077,7 +1150,7 @@ type GpuKind struct {
 
 func (x *GpuKind) Reset() {
 	*x = GpuKind{}
-	mi := &file_tug_v1_project_proto_msgTypes[7]
+	mi := &file_tug_v1_project_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1089,7 +1162,7 @@ func (x *GpuKind) String() string {
 func (*GpuKind) ProtoMessage() {}
 
 func (x *GpuKind) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[7]
+	mi := &file_tug_v1_project_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1102,7 +1175,7 @@ func (x *GpuKind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GpuKind.ProtoReflect.Descriptor instead.
 func (*GpuKind) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GpuKind) GetVendor() string {
@@ -1160,7 +1233,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_tug_v1_project_proto_msgTypes[8]
+	mi := &file_tug_v1_project_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1172,7 +1245,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[8]
+	mi := &file_tug_v1_project_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1185,7 +1258,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Health) GetType() HealthType {
@@ -1281,7 +1354,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_tug_v1_project_proto_msgTypes[9]
+	mi := &file_tug_v1_project_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1366,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[9]
+	mi := &file_tug_v1_project_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +1379,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Route) GetHosts() []string {
@@ -1402,7 +1475,7 @@ type HttpOptions struct {
 
 func (x *HttpOptions) Reset() {
 	*x = HttpOptions{}
-	mi := &file_tug_v1_project_proto_msgTypes[10]
+	mi := &file_tug_v1_project_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1414,7 +1487,7 @@ func (x *HttpOptions) String() string {
 func (*HttpOptions) ProtoMessage() {}
 
 func (x *HttpOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[10]
+	mi := &file_tug_v1_project_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1427,7 +1500,7 @@ func (x *HttpOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HttpOptions.ProtoReflect.Descriptor instead.
 func (*HttpOptions) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *HttpOptions) GetMaxBodySize() uint64 {
@@ -1487,7 +1560,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_tug_v1_project_proto_msgTypes[11]
+	mi := &file_tug_v1_project_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1499,7 +1572,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[11]
+	mi := &file_tug_v1_project_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1512,7 +1585,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Rollout) GetRolling() bool {
@@ -1561,7 +1634,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_tug_v1_project_proto_msgTypes[12]
+	mi := &file_tug_v1_project_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +1646,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[12]
+	mi := &file_tug_v1_project_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +1659,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Volume) GetName() string {
@@ -1677,7 +1750,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_tug_v1_project_proto_msgTypes[13]
+	mi := &file_tug_v1_project_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1689,7 +1762,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[13]
+	mi := &file_tug_v1_project_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1702,7 +1775,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Network) GetName() string {
@@ -1799,7 +1872,7 @@ type AddressPool struct {
 
 func (x *AddressPool) Reset() {
 	*x = AddressPool{}
-	mi := &file_tug_v1_project_proto_msgTypes[14]
+	mi := &file_tug_v1_project_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1811,7 +1884,7 @@ func (x *AddressPool) String() string {
 func (*AddressPool) ProtoMessage() {}
 
 func (x *AddressPool) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[14]
+	mi := &file_tug_v1_project_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1824,7 +1897,7 @@ func (x *AddressPool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddressPool.ProtoReflect.Descriptor instead.
 func (*AddressPool) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AddressPool) GetSubnet() string {
@@ -1871,7 +1944,7 @@ type Path struct {
 
 func (x *Path) Reset() {
 	*x = Path{}
-	mi := &file_tug_v1_project_proto_msgTypes[15]
+	mi := &file_tug_v1_project_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1883,7 +1956,7 @@ func (x *Path) String() string {
 func (*Path) ProtoMessage() {}
 
 func (x *Path) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[15]
+	mi := &file_tug_v1_project_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1896,7 +1969,7 @@ func (x *Path) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Path.ProtoReflect.Descriptor instead.
 func (*Path) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Path) GetName() string {
@@ -1935,7 +2008,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_tug_v1_project_proto_msgTypes[16]
+	mi := &file_tug_v1_project_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1947,7 +2020,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[16]
+	mi := &file_tug_v1_project_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1960,7 +2033,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Delivery) GetPlatform() string {
@@ -2001,7 +2074,7 @@ type Login struct {
 
 func (x *Login) Reset() {
 	*x = Login{}
-	mi := &file_tug_v1_project_proto_msgTypes[17]
+	mi := &file_tug_v1_project_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2013,7 +2086,7 @@ func (x *Login) String() string {
 func (*Login) ProtoMessage() {}
 
 func (x *Login) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[17]
+	mi := &file_tug_v1_project_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2026,7 +2099,7 @@ func (x *Login) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Login.ProtoReflect.Descriptor instead.
 func (*Login) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Login) GetRegistry() string {
@@ -2061,7 +2134,7 @@ var File_tug_v1_project_proto protoreflect.FileDescriptor
 
 const file_tug_v1_project_proto_rawDesc = "" +
 	"\n" +
-	"\x14tug/v1/project.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x16tug/v1/container.proto\"\xc1\x03\n" +
+	"\x14tug/v1/project.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\"\xc1\x03\n" +
 	"\aProject\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\bservices\x18\x02 \x03(\v2\x0f.tug.v1.ServiceR\bservices\x12(\n" +
@@ -2079,7 +2152,7 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x16\n" +
 	"\x06stored\x18\x03 \x01(\bR\x06stored\x12\x18\n" +
-	"\aversion\x18\x04 \x01(\x04R\aversion\"\xbb\x03\n" +
+	"\aversion\x18\x04 \x01(\x04R\aversion\"\xf1\x03\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
 	"\tcontainer\x18\x02 \x01(\v2\x15.tug.v1.ContainerSpecR\tcontainer\x12\"\n" +
@@ -2095,7 +2168,12 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\n" +
 	"deliveries\x18\n" +
 	" \x03(\v2\x10.tug.v1.DeliveryR\n" +
-	"deliveries\"\xcf\x01\n" +
+	"deliveries\x124\n" +
+	"\tenv_files\x18\v \x03(\v2\x0f.tug.v1.EnvFileB\x06\x82\xb5\x18\x02\b\x02R\benvFiles\"Q\n" +
+	"\aEnvFile\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1c\n" +
+	"\tvariables\x18\x02 \x03(\tR\tvariables\x12\x14\n" +
+	"\x05empty\x18\x03 \x01(\bR\x05empty\"\xcf\x01\n" +
 	"\x04Port\x12\x17\n" +
 	"\ahost_ip\x18\x01 \x01(\tR\x06hostIp\x12\x1c\n" +
 	"\tpublished\x18\x02 \x01(\rR\tpublished\x12#\n" +
@@ -2278,7 +2356,7 @@ func file_tug_v1_project_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_project_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_tug_v1_project_proto_goTypes = []any{
 	(NetworkMode)(0),            // 0: tug.v1.NetworkMode
 	(PullPolicy)(0),             // 1: tug.v1.PullPolicy
@@ -2289,73 +2367,75 @@ var file_tug_v1_project_proto_goTypes = []any{
 	(*Project)(nil),             // 6: tug.v1.Project
 	(*Secret)(nil),              // 7: tug.v1.Secret
 	(*Service)(nil),             // 8: tug.v1.Service
-	(*Port)(nil),                // 9: tug.v1.Port
-	(*Dependency)(nil),          // 10: tug.v1.Dependency
-	(*Placement)(nil),           // 11: tug.v1.Placement
-	(*Reservation)(nil),         // 12: tug.v1.Reservation
-	(*GpuKind)(nil),             // 13: tug.v1.GpuKind
-	(*Health)(nil),              // 14: tug.v1.Health
-	(*Route)(nil),               // 15: tug.v1.Route
-	(*HttpOptions)(nil),         // 16: tug.v1.HttpOptions
-	(*Rollout)(nil),             // 17: tug.v1.Rollout
-	(*Volume)(nil),              // 18: tug.v1.Volume
-	(*Network)(nil),             // 19: tug.v1.Network
-	(*AddressPool)(nil),         // 20: tug.v1.AddressPool
-	(*Path)(nil),                // 21: tug.v1.Path
-	(*Delivery)(nil),            // 22: tug.v1.Delivery
-	(*Login)(nil),               // 23: tug.v1.Login
-	nil,                         // 24: tug.v1.Volume.DriverOptsEntry
-	nil,                         // 25: tug.v1.Volume.LabelsEntry
-	nil,                         // 26: tug.v1.Network.DriverOptsEntry
-	nil,                         // 27: tug.v1.Network.LabelsEntry
-	nil,                         // 28: tug.v1.Network.IpamOptionsEntry
-	nil,                         // 29: tug.v1.AddressPool.AuxAddressesEntry
-	(*ContainerSpec)(nil),       // 30: tug.v1.ContainerSpec
-	(*durationpb.Duration)(nil), // 31: google.protobuf.Duration
+	(*EnvFile)(nil),             // 9: tug.v1.EnvFile
+	(*Port)(nil),                // 10: tug.v1.Port
+	(*Dependency)(nil),          // 11: tug.v1.Dependency
+	(*Placement)(nil),           // 12: tug.v1.Placement
+	(*Reservation)(nil),         // 13: tug.v1.Reservation
+	(*GpuKind)(nil),             // 14: tug.v1.GpuKind
+	(*Health)(nil),              // 15: tug.v1.Health
+	(*Route)(nil),               // 16: tug.v1.Route
+	(*HttpOptions)(nil),         // 17: tug.v1.HttpOptions
+	(*Rollout)(nil),             // 18: tug.v1.Rollout
+	(*Volume)(nil),              // 19: tug.v1.Volume
+	(*Network)(nil),             // 20: tug.v1.Network
+	(*AddressPool)(nil),         // 21: tug.v1.AddressPool
+	(*Path)(nil),                // 22: tug.v1.Path
+	(*Delivery)(nil),            // 23: tug.v1.Delivery
+	(*Login)(nil),               // 24: tug.v1.Login
+	nil,                         // 25: tug.v1.Volume.DriverOptsEntry
+	nil,                         // 26: tug.v1.Volume.LabelsEntry
+	nil,                         // 27: tug.v1.Network.DriverOptsEntry
+	nil,                         // 28: tug.v1.Network.LabelsEntry
+	nil,                         // 29: tug.v1.Network.IpamOptionsEntry
+	nil,                         // 30: tug.v1.AddressPool.AuxAddressesEntry
+	(*ContainerSpec)(nil),       // 31: tug.v1.ContainerSpec
+	(*durationpb.Duration)(nil), // 32: google.protobuf.Duration
 }
 var file_tug_v1_project_proto_depIdxs = []int32{
 	8,  // 0: tug.v1.Project.services:type_name -> tug.v1.Service
-	18, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
-	19, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
+	19, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
+	20, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
 	0,  // 3: tug.v1.Project.network_mode:type_name -> tug.v1.NetworkMode
 	7,  // 4: tug.v1.Project.secrets:type_name -> tug.v1.Secret
-	21, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
-	23, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
-	30, // 7: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
-	9,  // 8: tug.v1.Service.ports:type_name -> tug.v1.Port
+	22, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
+	24, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
+	31, // 7: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
+	10, // 8: tug.v1.Service.ports:type_name -> tug.v1.Port
 	1,  // 9: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
-	10, // 10: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
-	11, // 11: tug.v1.Service.placement:type_name -> tug.v1.Placement
-	14, // 12: tug.v1.Service.health:type_name -> tug.v1.Health
-	15, // 13: tug.v1.Service.routes:type_name -> tug.v1.Route
-	17, // 14: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
-	22, // 15: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
-	2,  // 16: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
-	12, // 17: tug.v1.Placement.reservation:type_name -> tug.v1.Reservation
-	13, // 18: tug.v1.Reservation.gpu_kinds:type_name -> tug.v1.GpuKind
-	3,  // 19: tug.v1.Health.type:type_name -> tug.v1.HealthType
-	31, // 20: tug.v1.Health.interval:type_name -> google.protobuf.Duration
-	31, // 21: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
-	31, // 22: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
-	4,  // 23: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
-	16, // 24: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
-	31, // 25: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
-	31, // 26: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
-	31, // 27: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
-	31, // 28: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
-	24, // 29: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
-	25, // 30: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
-	26, // 31: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
-	27, // 32: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
-	20, // 33: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
-	28, // 34: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
-	29, // 35: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
-	5,  // 36: tug.v1.Path.kind:type_name -> tug.v1.PathKind
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	11, // 10: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
+	12, // 11: tug.v1.Service.placement:type_name -> tug.v1.Placement
+	15, // 12: tug.v1.Service.health:type_name -> tug.v1.Health
+	16, // 13: tug.v1.Service.routes:type_name -> tug.v1.Route
+	18, // 14: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
+	23, // 15: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
+	9,  // 16: tug.v1.Service.env_files:type_name -> tug.v1.EnvFile
+	2,  // 17: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
+	13, // 18: tug.v1.Placement.reservation:type_name -> tug.v1.Reservation
+	14, // 19: tug.v1.Reservation.gpu_kinds:type_name -> tug.v1.GpuKind
+	3,  // 20: tug.v1.Health.type:type_name -> tug.v1.HealthType
+	32, // 21: tug.v1.Health.interval:type_name -> google.protobuf.Duration
+	32, // 22: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
+	32, // 23: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
+	4,  // 24: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
+	17, // 25: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
+	32, // 26: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
+	32, // 27: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
+	32, // 28: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
+	32, // 29: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
+	25, // 30: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
+	26, // 31: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
+	27, // 32: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
+	28, // 33: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
+	21, // 34: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
+	29, // 35: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
+	30, // 36: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
+	5,  // 37: tug.v1.Path.kind:type_name -> tug.v1.PathKind
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_project_proto_init() }
@@ -2363,15 +2443,16 @@ func file_tug_v1_project_proto_init() {
 	if File_tug_v1_project_proto != nil {
 		return
 	}
+	file_tug_v1_compat_proto_init()
 	file_tug_v1_container_proto_init()
-	file_tug_v1_project_proto_msgTypes[5].OneofWrappers = []any{}
+	file_tug_v1_project_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_project_proto_rawDesc), len(file_tug_v1_project_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -461,7 +461,11 @@ type Change struct {
 	// Each new container is ready before its old one stops.
 	Rolling bool `protobuf:"varint,7,opt,name=rolling,proto3" json:"rolling,omitempty"`
 	// These replicas will be down for a moment.
-	Downtime      bool `protobuf:"varint,8,opt,name=downtime,proto3" json:"downtime,omitempty"`
+	Downtime bool `protobuf:"varint,8,opt,name=downtime,proto3" json:"downtime,omitempty"`
+	// Those of the fields that name a variable which the new containers lack.
+	RemovedFields []string `protobuf:"bytes,9,rep,name=removed_fields,json=removedFields,proto3" json:"removed_fields,omitempty"`
+	// Those of the fields that name a variable which had a value and is now empty.
+	BlankFields   []string `protobuf:"bytes,10,rep,name=blank_fields,json=blankFields,proto3" json:"blank_fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -552,11 +556,25 @@ func (x *Change) GetDowntime() bool {
 	return false
 }
 
+func (x *Change) GetRemovedFields() []string {
+	if x != nil {
+		return x.RemovedFields
+	}
+	return nil
+}
+
+func (x *Change) GetBlankFields() []string {
+	if x != nil {
+		return x.BlankFields
+	}
+	return nil
+}
+
 var File_tug_v1_release_proto protoreflect.FileDescriptor
 
 const file_tug_v1_release_proto_rawDesc = "" +
 	"\n" +
-	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/plan.proto\"\xfb\a\n" +
+	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/plan.proto\"\xfb\a\n" +
 	"\aRelease\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12*\n" +
@@ -599,7 +617,7 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12/\n" +
 	"\tdiagnosis\x18\x03 \x01(\v2\x11.tug.v1.DiagnosisR\tdiagnosis\x12\x18\n" +
 	"\aoutcome\x18\x04 \x03(\tR\aoutcome\x12#\n" +
-	"\rimage_missing\x18\x05 \x01(\bR\fimageMissing\"\xe9\x01\n" +
+	"\rimage_missing\x18\x05 \x01(\bR\fimageMissing\"\xc3\x02\n" +
 	"\x06Change\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12&\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x0e.tug.v1.ActionR\x06action\x12\x1a\n" +
@@ -609,7 +627,10 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"from_nodes\x18\x05 \x03(\tR\tfromNodes\x12\x16\n" +
 	"\x06fields\x18\x06 \x03(\tR\x06fields\x12\x18\n" +
 	"\arolling\x18\a \x01(\bR\arolling\x12\x1a\n" +
-	"\bdowntime\x18\b \x01(\bR\bdowntime*\x9f\x01\n" +
+	"\bdowntime\x18\b \x01(\bR\bdowntime\x12-\n" +
+	"\x0eremoved_fields\x18\t \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\rremovedFields\x12)\n" +
+	"\fblank_fields\x18\n" +
+	" \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\vblankFields*\x9f\x01\n" +
 	"\fReleaseState\x12\x1d\n" +
 	"\x19RELEASE_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17RELEASE_STATE_DEPLOYING\x10\x01\x12\x1b\n" +
@@ -679,6 +700,7 @@ func file_tug_v1_release_proto_init() {
 	if File_tug_v1_release_proto != nil {
 		return
 	}
+	file_tug_v1_compat_proto_init()
 	file_tug_v1_plan_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

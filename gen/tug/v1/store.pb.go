@@ -794,7 +794,7 @@ func (x *IssuerRecord) GetSealedKey() []byte {
 	return nil
 }
 
-// SecretRecord is a stored secret's newest version.
+// SecretRecord is a stored secret.
 type SecretRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Counts from 1.
@@ -802,7 +802,9 @@ type SecretRecord struct {
 	// When it was set.
 	UpdatedAt *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=updated_at,json=updatedAt,proto3" json:"updated_at,omitempty"`
 	// The value, sealed.
-	SealedValue   []byte `protobuf:"bytes,3,opt,name=sealed_value,json=sealedValue,proto3" json:"sealed_value,omitempty"`
+	SealedValue []byte `protobuf:"bytes,3,opt,name=sealed_value,json=sealedValue,proto3" json:"sealed_value,omitempty"`
+	// The values that it had before, the most recent first. They have no earlier ones of their own.
+	Earlier       []*SecretRecord `protobuf:"bytes,4,rep,name=earlier,proto3" json:"earlier,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -858,6 +860,13 @@ func (x *SecretRecord) GetSealedValue() []byte {
 	return nil
 }
 
+func (x *SecretRecord) GetEarlier() []*SecretRecord {
+	if x != nil {
+		return x.Earlier
+	}
+	return nil
+}
+
 // LoginRecord is a stored registry login.
 type LoginRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -908,7 +917,7 @@ var File_tug_v1_store_proto protoreflect.FileDescriptor
 
 const file_tug_v1_store_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/store.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\"\xb1\x01\n" +
+	"\x12tug/v1/store.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\"\xb1\x01\n" +
 	"\rClusterRecord\x12%\n" +
 	"\x0eschema_version\x18\x01 \x01(\rR\rschemaVersion\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x1e\n" +
@@ -971,12 +980,13 @@ const file_tug_v1_store_proto_rawDesc = "" +
 	"accountUrl\x12 \n" +
 	"\vcertificate\x18\x03 \x01(\tR\vcertificate\x12\x1d\n" +
 	"\n" +
-	"sealed_key\x18\x04 \x01(\fR\tsealedKey\"\x86\x01\n" +
+	"sealed_key\x18\x04 \x01(\fR\tsealedKey\"\xbe\x01\n" +
 	"\fSecretRecord\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x129\n" +
 	"\n" +
 	"updated_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tupdatedAt\x12!\n" +
-	"\fsealed_value\x18\x03 \x01(\fR\vsealedValue\"0\n" +
+	"\fsealed_value\x18\x03 \x01(\fR\vsealedValue\x126\n" +
+	"\aearlier\x18\x04 \x03(\v2\x14.tug.v1.SecretRecordB\x06\x82\xb5\x18\x02\b\x02R\aearlier\"0\n" +
 	"\vLoginRecord\x12!\n" +
 	"\fsealed_login\x18\x01 \x01(\fR\vsealedLoginB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
@@ -1023,11 +1033,12 @@ var file_tug_v1_store_proto_depIdxs = []int32{
 	4,  // 6: tug.v1.TokenRecord.grant:type_name -> tug.v1.NodeGrant
 	17, // 7: tug.v1.ReleaseRecord.release:type_name -> tug.v1.Release
 	16, // 8: tug.v1.SecretRecord.updated_at:type_name -> google.protobuf.Timestamp
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	12, // 9: tug.v1.SecretRecord.earlier:type_name -> tug.v1.SecretRecord
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_store_proto_init() }
@@ -1035,6 +1046,7 @@ func file_tug_v1_store_proto_init() {
 	if File_tug_v1_store_proto != nil {
 		return
 	}
+	file_tug_v1_compat_proto_init()
 	file_tug_v1_release_proto_init()
 	file_tug_v1_state_proto_init()
 	file_tug_v1_store_proto_msgTypes[4].OneofWrappers = []any{}
