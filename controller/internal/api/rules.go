@@ -92,6 +92,7 @@ var rules = map[string]rule{
 	"/tug.v1.AgentService/Session":  {who: nodes},
 	"/tug.v1.AgentService/SendLogs": {who: nodes},
 	"/tug.v1.AgentService/GetBlobs": {who: nodes},
+	"/tug.v1.AgentService/Preview":  {who: nodes},
 
 	"/tug.v1.DoctorService/Diagnose":   {readers, wholeCluster},
 	"/tug.v1.DoctorService/GetVersion": {readers, common},

@@ -503,6 +503,7 @@ type SessionResponse struct {
 	//	*SessionResponse_Heartbeat
 	//	*SessionResponse_Exec
 	//	*SessionResponse_Checkup
+	//	*SessionResponse_Preview
 	Message       isSessionResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -617,6 +618,15 @@ func (x *SessionResponse) GetCheckup() *CheckupOrder {
 	return nil
 }
 
+func (x *SessionResponse) GetPreview() *PreviewOrder {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_Preview); ok {
+			return x.Preview
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Message interface {
 	isSessionResponse_Message()
 }
@@ -661,6 +671,11 @@ type SessionResponse_Checkup struct {
 	Checkup *CheckupOrder `protobuf:"bytes,8,opt,name=checkup,proto3,oneof"`
 }
 
+type SessionResponse_Preview struct {
+	// A request to check a release that has not begun.
+	Preview *PreviewOrder `protobuf:"bytes,9,opt,name=preview,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Message() {}
 
 func (*SessionResponse_Plan) isSessionResponse_Message() {}
@@ -676,6 +691,8 @@ func (*SessionResponse_Heartbeat) isSessionResponse_Message() {}
 func (*SessionResponse_Exec) isSessionResponse_Message() {}
 
 func (*SessionResponse_Checkup) isSessionResponse_Message() {}
+
+func (*SessionResponse_Preview) isSessionResponse_Message() {}
 
 // Welcome opens a session.
 type Welcome struct {
@@ -1228,6 +1245,180 @@ func (x *GetBlobsResponse) GetPart() *BlobPart {
 	return nil
 }
 
+// PreviewOrder asks an agent to call Preview.
+type PreviewOrder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Ties the stream to this order.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreviewOrder) Reset() {
+	*x = PreviewOrder{}
+	mi := &file_tug_v1_agent_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewOrder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewOrder) ProtoMessage() {}
+
+func (x *PreviewOrder) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewOrder.ProtoReflect.Descriptor instead.
+func (*PreviewOrder) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *PreviewOrder) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// PreviewResponse asks what a preparation would find. The node changes and fetches nothing.
+type PreviewResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// What to check.
+	Preparation *Preparation `protobuf:"bytes,2,opt,name=preparation,proto3" json:"preparation,omitempty"`
+	// The manifests of the trees of its lasting mounts.
+	Trees         [][]byte `protobuf:"bytes,3,rep,name=trees,proto3" json:"trees,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreviewResponse) Reset() {
+	*x = PreviewResponse{}
+	mi := &file_tug_v1_agent_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewResponse) ProtoMessage() {}
+
+func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewResponse.ProtoReflect.Descriptor instead.
+func (*PreviewResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *PreviewResponse) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *PreviewResponse) GetPreparation() *Preparation {
+	if x != nil {
+		return x.Preparation
+	}
+	return nil
+}
+
+func (x *PreviewResponse) GetTrees() [][]byte {
+	if x != nil {
+		return x.Trees
+	}
+	return nil
+}
+
+// PreviewRequest is the ID of a PreviewOrder, and then the answer.
+type PreviewRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The order's ID.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Why the node would refuse the release, if it would.
+	Problem string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	// What the release would do to the files in lasting folders, a line each.
+	Notices       []string `protobuf:"bytes,3,rep,name=notices,proto3" json:"notices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreviewRequest) Reset() {
+	*x = PreviewRequest{}
+	mi := &file_tug_v1_agent_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewRequest) ProtoMessage() {}
+
+func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewRequest.ProtoReflect.Descriptor instead.
+func (*PreviewRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *PreviewRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *PreviewRequest) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *PreviewRequest) GetNotices() []string {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
 // ComposeInventory is what Docker Compose has on a node.
 type ComposeInventory struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1239,7 +1430,7 @@ type ComposeInventory struct {
 
 func (x *ComposeInventory) Reset() {
 	*x = ComposeInventory{}
-	mi := &file_tug_v1_agent_proto_msgTypes[18]
+	mi := &file_tug_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1251,7 +1442,7 @@ func (x *ComposeInventory) String() string {
 func (*ComposeInventory) ProtoMessage() {}
 
 func (x *ComposeInventory) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[18]
+	mi := &file_tug_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1264,7 +1455,7 @@ func (x *ComposeInventory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeInventory.ProtoReflect.Descriptor instead.
 func (*ComposeInventory) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ComposeInventory) GetProjects() []*ComposeProject {
@@ -1289,7 +1480,7 @@ type ComposeProject struct {
 
 func (x *ComposeProject) Reset() {
 	*x = ComposeProject{}
-	mi := &file_tug_v1_agent_proto_msgTypes[19]
+	mi := &file_tug_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1301,7 +1492,7 @@ func (x *ComposeProject) String() string {
 func (*ComposeProject) ProtoMessage() {}
 
 func (x *ComposeProject) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[19]
+	mi := &file_tug_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1314,7 +1505,7 @@ func (x *ComposeProject) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeProject.ProtoReflect.Descriptor instead.
 func (*ComposeProject) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ComposeProject) GetName() string {
@@ -1355,7 +1546,7 @@ type ComposeContainer struct {
 
 func (x *ComposeContainer) Reset() {
 	*x = ComposeContainer{}
-	mi := &file_tug_v1_agent_proto_msgTypes[20]
+	mi := &file_tug_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1367,7 +1558,7 @@ func (x *ComposeContainer) String() string {
 func (*ComposeContainer) ProtoMessage() {}
 
 func (x *ComposeContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[20]
+	mi := &file_tug_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1380,7 +1571,7 @@ func (x *ComposeContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeContainer.ProtoReflect.Descriptor instead.
 func (*ComposeContainer) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ComposeContainer) GetService() string {
@@ -1415,7 +1606,7 @@ var File_tug_v1_agent_proto protoreflect.FileDescriptor
 
 const file_tug_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\x1a\x16tug/v1/container.proto\x1a\x13tug/v1/doctor.proto\x1a\x11tug/v1/exec.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\"s\n" +
+	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x13tug/v1/doctor.proto\x1a\x11tug/v1/exec.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\"s\n" +
 	"\vJoinRequest\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\fR\x06secret\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
@@ -1443,7 +1634,7 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"containers\x18\x02 \x03(\v2\x14.tug.v1.ContainerKeyR\n" +
 	"containers\x12\x18\n" +
 	"\arelease\x18\x03 \x01(\x04R\arelease\x12\x1f\n" +
-	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xf2\x02\n" +
+	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xac\x03\n" +
 	"\x0fSessionResponse\x12+\n" +
 	"\awelcome\x18\x01 \x01(\v2\x0f.tug.v1.WelcomeH\x00R\awelcome\x12&\n" +
 	"\x04plan\x18\x02 \x01(\v2\x10.tug.v1.NodePlanH\x00R\x04plan\x12\x14\n" +
@@ -1453,7 +1644,8 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\x04logs\x18\x05 \x01(\v2\x11.tug.v1.LogsOrderH\x00R\x04logs\x121\n" +
 	"\theartbeat\x18\x06 \x01(\v2\x11.tug.v1.HeartbeatH\x00R\theartbeat\x12'\n" +
 	"\x04exec\x18\a \x01(\v2\x11.tug.v1.ExecOrderH\x00R\x04exec\x120\n" +
-	"\acheckup\x18\b \x01(\v2\x14.tug.v1.CheckupOrderH\x00R\acheckupB\t\n" +
+	"\acheckup\x18\b \x01(\v2\x14.tug.v1.CheckupOrderH\x00R\acheckup\x128\n" +
+	"\apreview\x18\t \x01(\v2\x14.tug.v1.PreviewOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\apreviewB\t\n" +
 	"\amessage\"L\n" +
 	"\aWelcome\x12#\n" +
 	"\x05epoch\x18\x01 \x01(\v2\r.tug.v1.EpochR\x05epoch\x12\x1c\n" +
@@ -1487,7 +1679,17 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x18\n" +
 	"\adigests\x18\x02 \x03(\tR\adigests\"8\n" +
 	"\x10GetBlobsResponse\x12$\n" +
-	"\x04part\x18\x01 \x01(\v2\x10.tug.v1.BlobPartR\x04part\"F\n" +
+	"\x04part\x18\x01 \x01(\v2\x10.tug.v1.BlobPartR\x04part\"\x1e\n" +
+	"\fPreviewOrder\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"x\n" +
+	"\x0fPreviewResponse\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x125\n" +
+	"\vpreparation\x18\x02 \x01(\v2\x13.tug.v1.PreparationR\vpreparation\x12\x14\n" +
+	"\x05trees\x18\x03 \x03(\fR\x05trees\"T\n" +
+	"\x0ePreviewRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x18\n" +
+	"\anotices\x18\x03 \x03(\tR\anotices\"F\n" +
 	"\x10ComposeInventory\x122\n" +
 	"\bprojects\x18\x01 \x03(\v2\x16.tug.v1.ComposeProjectR\bprojects\"\xd9\x01\n" +
 	"\x0eComposeProject\x12\x12\n" +
@@ -1504,13 +1706,14 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\x06number\x18\x02 \x01(\rR\x06number\x12\x1f\n" +
 	"\vworking_dir\x18\x03 \x01(\tR\n" +
 	"workingDir\x12%\n" +
-	"\x06mounts\x18\x04 \x03(\v2\r.tug.v1.MountR\x06mounts2\xb9\x02\n" +
+	"\x06mounts\x18\x04 \x03(\v2\r.tug.v1.MountR\x06mounts2\xf9\x02\n" +
 	"\fAgentService\x121\n" +
 	"\x04Join\x12\x13.tug.v1.JoinRequest\x1a\x14.tug.v1.JoinResponse\x124\n" +
 	"\x05Renew\x12\x14.tug.v1.RenewRequest\x1a\x15.tug.v1.RenewResponse\x12>\n" +
 	"\aSession\x12\x16.tug.v1.SessionRequest\x1a\x17.tug.v1.SessionResponse(\x010\x01\x12?\n" +
 	"\bSendLogs\x12\x17.tug.v1.SendLogsRequest\x1a\x18.tug.v1.SendLogsResponse(\x01\x12?\n" +
-	"\bGetBlobs\x12\x17.tug.v1.GetBlobsRequest\x1a\x18.tug.v1.GetBlobsResponse0\x01B(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"\bGetBlobs\x12\x17.tug.v1.GetBlobsRequest\x1a\x18.tug.v1.GetBlobsResponse0\x01\x12>\n" +
+	"\aPreview\x12\x16.tug.v1.PreviewRequest\x1a\x17.tug.v1.PreviewResponse(\x010\x01B(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_agent_proto_rawDescOnce sync.Once
@@ -1524,7 +1727,7 @@ func file_tug_v1_agent_proto_rawDescGZIP() []byte {
 	return file_tug_v1_agent_proto_rawDescData
 }
 
-var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_tug_v1_agent_proto_goTypes = []any{
 	(*JoinRequest)(nil),           // 0: tug.v1.JoinRequest
 	(*JoinResponse)(nil),          // 1: tug.v1.JoinResponse
@@ -1544,62 +1747,70 @@ var file_tug_v1_agent_proto_goTypes = []any{
 	(*LogLine)(nil),               // 15: tug.v1.LogLine
 	(*GetBlobsRequest)(nil),       // 16: tug.v1.GetBlobsRequest
 	(*GetBlobsResponse)(nil),      // 17: tug.v1.GetBlobsResponse
-	(*ComposeInventory)(nil),      // 18: tug.v1.ComposeInventory
-	(*ComposeProject)(nil),        // 19: tug.v1.ComposeProject
-	(*ComposeContainer)(nil),      // 20: tug.v1.ComposeContainer
-	nil,                           // 21: tug.v1.ComposeProject.VolumesEntry
-	(*Node)(nil),                  // 22: tug.v1.Node
-	(*Report)(nil),                // 23: tug.v1.Report
-	(*ContainerKey)(nil),          // 24: tug.v1.ContainerKey
-	(*Pin)(nil),                   // 25: tug.v1.Pin
-	(*NodePlan)(nil),              // 26: tug.v1.NodePlan
-	(*ExecOrder)(nil),             // 27: tug.v1.ExecOrder
-	(*CheckupOrder)(nil),          // 28: tug.v1.CheckupOrder
-	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
-	(*BlobPart)(nil),              // 30: tug.v1.BlobPart
-	(*Mount)(nil),                 // 31: tug.v1.Mount
+	(*PreviewOrder)(nil),          // 18: tug.v1.PreviewOrder
+	(*PreviewResponse)(nil),       // 19: tug.v1.PreviewResponse
+	(*PreviewRequest)(nil),        // 20: tug.v1.PreviewRequest
+	(*ComposeInventory)(nil),      // 21: tug.v1.ComposeInventory
+	(*ComposeProject)(nil),        // 22: tug.v1.ComposeProject
+	(*ComposeContainer)(nil),      // 23: tug.v1.ComposeContainer
+	nil,                           // 24: tug.v1.ComposeProject.VolumesEntry
+	(*Node)(nil),                  // 25: tug.v1.Node
+	(*Report)(nil),                // 26: tug.v1.Report
+	(*ContainerKey)(nil),          // 27: tug.v1.ContainerKey
+	(*Pin)(nil),                   // 28: tug.v1.Pin
+	(*NodePlan)(nil),              // 29: tug.v1.NodePlan
+	(*ExecOrder)(nil),             // 30: tug.v1.ExecOrder
+	(*CheckupOrder)(nil),          // 31: tug.v1.CheckupOrder
+	(*timestamppb.Timestamp)(nil), // 32: google.protobuf.Timestamp
+	(*BlobPart)(nil),              // 33: tug.v1.BlobPart
+	(*Preparation)(nil),           // 34: tug.v1.Preparation
+	(*Mount)(nil),                 // 35: tug.v1.Mount
 }
 var file_tug_v1_agent_proto_depIdxs = []int32{
-	22, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
-	23, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
+	25, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
+	26, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
 	5,  // 2: tug.v1.SessionRequest.heartbeat:type_name -> tug.v1.Heartbeat
-	18, // 3: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
+	21, // 3: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
 	6,  // 4: tug.v1.SessionRequest.saved:type_name -> tug.v1.SavedPlan
-	24, // 5: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
-	25, // 6: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
+	27, // 5: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
+	28, // 6: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
 	8,  // 7: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
-	26, // 8: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
+	29, // 8: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
 	10, // 9: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
 	11, // 10: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
 	5,  // 11: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
-	27, // 12: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
-	28, // 13: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
-	9,  // 14: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
-	24, // 15: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
-	12, // 16: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
-	29, // 17: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
-	15, // 18: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
-	29, // 19: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	30, // 20: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
-	19, // 21: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
-	21, // 22: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
-	20, // 23: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
-	31, // 24: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
-	0,  // 25: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
-	2,  // 26: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
-	4,  // 27: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
-	13, // 28: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
-	16, // 29: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
-	1,  // 30: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
-	3,  // 31: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
-	7,  // 32: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
-	14, // 33: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
-	17, // 34: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
-	30, // [30:35] is the sub-list for method output_type
-	25, // [25:30] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	30, // 12: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
+	31, // 13: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
+	18, // 14: tug.v1.SessionResponse.preview:type_name -> tug.v1.PreviewOrder
+	9,  // 15: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
+	27, // 16: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
+	12, // 17: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
+	32, // 18: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
+	15, // 19: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
+	32, // 20: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	33, // 21: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
+	34, // 22: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
+	22, // 23: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
+	24, // 24: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
+	23, // 25: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
+	35, // 26: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
+	0,  // 27: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
+	2,  // 28: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
+	4,  // 29: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
+	13, // 30: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
+	16, // 31: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
+	20, // 32: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
+	1,  // 33: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
+	3,  // 34: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
+	7,  // 35: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
+	14, // 36: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
+	17, // 37: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
+	19, // 38: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
+	33, // [33:39] is the sub-list for method output_type
+	27, // [27:33] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_agent_proto_init() }
@@ -1608,6 +1819,7 @@ func file_tug_v1_agent_proto_init() {
 		return
 	}
 	file_tug_v1_blob_proto_init()
+	file_tug_v1_compat_proto_init()
 	file_tug_v1_container_proto_init()
 	file_tug_v1_doctor_proto_init()
 	file_tug_v1_exec_proto_init()
@@ -1627,6 +1839,7 @@ func file_tug_v1_agent_proto_init() {
 		(*SessionResponse_Heartbeat)(nil),
 		(*SessionResponse_Exec)(nil),
 		(*SessionResponse_Checkup)(nil),
+		(*SessionResponse_Preview)(nil),
 	}
 	file_tug_v1_agent_proto_msgTypes[12].OneofWrappers = []any{}
 	type x struct{}
@@ -1635,7 +1848,7 @@ func file_tug_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_agent_proto_rawDesc), len(file_tug_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

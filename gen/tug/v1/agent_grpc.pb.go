@@ -26,6 +26,7 @@ const (
 	AgentService_Session_FullMethodName  = "/tug.v1.AgentService/Session"
 	AgentService_SendLogs_FullMethodName = "/tug.v1.AgentService/SendLogs"
 	AgentService_GetBlobs_FullMethodName = "/tug.v1.AgentService/GetBlobs"
+	AgentService_Preview_FullMethodName  = "/tug.v1.AgentService/Preview"
 )
 
 // AgentServiceClient is the client API for AgentService service.
@@ -49,6 +50,8 @@ type AgentServiceClient interface {
 	SendLogs(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[SendLogsRequest, SendLogsResponse], error)
 	// GetBlobs sends blobs that the node's plan for a project refers to, one after another.
 	GetBlobs(ctx context.Context, in *GetBlobsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[GetBlobsResponse], error)
+	// Preview answers a PreviewOrder. The agent opens with the order's ID, gets one question, and answers it.
+	Preview(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[PreviewRequest, PreviewResponse], error)
 }
 
 type agentServiceClient struct {
@@ -124,6 +127,19 @@ func (c *agentServiceClient) GetBlobs(ctx context.Context, in *GetBlobsRequest, 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_GetBlobsClient = grpc.ServerStreamingClient[GetBlobsResponse]
 
+func (c *agentServiceClient) Preview(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[PreviewRequest, PreviewResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[3], AgentService_Preview_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[PreviewRequest, PreviewResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_PreviewClient = grpc.BidiStreamingClient[PreviewRequest, PreviewResponse]
+
 // AgentServiceServer is the server API for AgentService service.
 // All implementations must embed UnimplementedAgentServiceServer
 // for forward compatibility.
@@ -145,6 +161,8 @@ type AgentServiceServer interface {
 	SendLogs(grpc.ClientStreamingServer[SendLogsRequest, SendLogsResponse]) error
 	// GetBlobs sends blobs that the node's plan for a project refers to, one after another.
 	GetBlobs(*GetBlobsRequest, grpc.ServerStreamingServer[GetBlobsResponse]) error
+	// Preview answers a PreviewOrder. The agent opens with the order's ID, gets one question, and answers it.
+	Preview(grpc.BidiStreamingServer[PreviewRequest, PreviewResponse]) error
 	mustEmbedUnimplementedAgentServiceServer()
 }
 
@@ -169,6 +187,9 @@ func (UnimplementedAgentServiceServer) SendLogs(grpc.ClientStreamingServer[SendL
 }
 func (UnimplementedAgentServiceServer) GetBlobs(*GetBlobsRequest, grpc.ServerStreamingServer[GetBlobsResponse]) error {
 	return status.Error(codes.Unimplemented, "method GetBlobs not implemented")
+}
+func (UnimplementedAgentServiceServer) Preview(grpc.BidiStreamingServer[PreviewRequest, PreviewResponse]) error {
+	return status.Error(codes.Unimplemented, "method Preview not implemented")
 }
 func (UnimplementedAgentServiceServer) mustEmbedUnimplementedAgentServiceServer() {}
 func (UnimplementedAgentServiceServer) testEmbeddedByValue()                      {}
@@ -252,6 +273,13 @@ func _AgentService_GetBlobs_Handler(srv interface{}, stream grpc.ServerStream) e
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type AgentService_GetBlobsServer = grpc.ServerStreamingServer[GetBlobsResponse]
 
+func _AgentService_Preview_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(AgentServiceServer).Preview(&grpc.GenericServerStream[PreviewRequest, PreviewResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentService_PreviewServer = grpc.BidiStreamingServer[PreviewRequest, PreviewResponse]
+
 // AgentService_ServiceDesc is the grpc.ServiceDesc for AgentService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -284,6 +312,12 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "GetBlobs",
 			Handler:       _AgentService_GetBlobs_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "Preview",
+			Handler:       _AgentService_Preview_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 	},
 	Metadata: "tug/v1/agent.proto",

@@ -43,7 +43,11 @@ type DeployRequest struct {
 	// The variables in the file that are empty or fall back to a default, unless written as ${NAME:-}.
 	EmptyVariables []string `protobuf:"bytes,7,rep,name=empty_variables,json=emptyVariables,proto3" json:"empty_variables,omitempty"`
 	// The variables and Compose secrets that may lose the value that they have in the running release.
-	AllowUnset    []string `protobuf:"bytes,8,rep,name=allow_unset,json=allowUnset,proto3" json:"allow_unset,omitempty"`
+	AllowUnset []string `protobuf:"bytes,8,rep,name=allow_unset,json=allowUnset,proto3" json:"allow_unset,omitempty"`
+	// Where a shipped file has changed both on a node and in the release, take the release's and set the node's aside.
+	Overwrite bool `protobuf:"varint,9,opt,name=overwrite,proto3" json:"overwrite,omitempty"`
+	// For a dry run, which uploads nothing: the manifests of the trees of lasting mounts, for the nodes to check.
+	Trees         [][]byte `protobuf:"bytes,10,rep,name=trees,proto3" json:"trees,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -130,6 +134,20 @@ func (x *DeployRequest) GetEmptyVariables() []string {
 func (x *DeployRequest) GetAllowUnset() []string {
 	if x != nil {
 		return x.AllowUnset
+	}
+	return nil
+}
+
+func (x *DeployRequest) GetOverwrite() bool {
+	if x != nil {
+		return x.Overwrite
+	}
+	return false
+}
+
+func (x *DeployRequest) GetTrees() [][]byte {
+	if x != nil {
+		return x.Trees
 	}
 	return nil
 }
@@ -230,7 +248,9 @@ type RollbackRequest struct {
 	// Say what would change, and store nothing.
 	DryRun bool `protobuf:"varint,4,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	// Run the release's own values, even those that a stored secret has replaced since.
-	OldValues     bool `protobuf:"varint,5,opt,name=old_values,json=oldValues,proto3" json:"old_values,omitempty"`
+	OldValues bool `protobuf:"varint,5,opt,name=old_values,json=oldValues,proto3" json:"old_values,omitempty"`
+	// Where a shipped file has changed both on a node and in the release, take the release's and set the node's aside.
+	Overwrite     bool `protobuf:"varint,6,opt,name=overwrite,proto3" json:"overwrite,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -296,6 +316,13 @@ func (x *RollbackRequest) GetDryRun() bool {
 func (x *RollbackRequest) GetOldValues() bool {
 	if x != nil {
 		return x.OldValues
+	}
+	return false
+}
+
+func (x *RollbackRequest) GetOverwrite() bool {
+	if x != nil {
+		return x.Overwrite
 	}
 	return false
 }
@@ -2059,8 +2086,10 @@ type GetInputsResponse struct {
 	Delivered []*Service `protobuf:"bytes,3,rep,name=delivered,proto3" json:"delivered,omitempty"`
 	// The domain under which hosts are generated, as SERVICE.PROJECT.DOMAIN.
 	IngressDomain string `protobuf:"bytes,4,opt,name=ingress_domain,json=ingressDomain,proto3" json:"ingress_domain,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Those of the paths that were taken for data only because they were missing: no container could write to them.
+	UnwrittenPaths []string `protobuf:"bytes,5,rep,name=unwritten_paths,json=unwrittenPaths,proto3" json:"unwritten_paths,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *GetInputsResponse) Reset() {
@@ -2119,6 +2148,13 @@ func (x *GetInputsResponse) GetIngressDomain() string {
 		return x.IngressDomain
 	}
 	return ""
+}
+
+func (x *GetInputsResponse) GetUnwrittenPaths() []string {
+	if x != nil {
+		return x.UnwrittenPaths
+	}
+	return nil
 }
 
 // FindMissingBlobsRequest names blobs.
@@ -3007,7 +3043,7 @@ var File_tug_v1_operator_proto protoreflect.FileDescriptor
 
 const file_tug_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x18tug/v1/maintenance.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xa2\x02\n" +
+	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x18tug/v1/maintenance.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\x94\x03\n" +
 	"\rDeployRequest\x12)\n" +
 	"\aproject\x18\x01 \x01(\v2\x0f.tug.v1.ProjectR\aproject\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
@@ -3017,20 +3053,24 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x04pull\x18\x06 \x01(\bR\x04pull\x12/\n" +
 	"\x0fempty_variables\x18\a \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\x0eemptyVariables\x12'\n" +
 	"\vallow_unset\x18\b \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\n" +
-	"allowUnset\"\xd4\x01\n" +
+	"allowUnset\x12R\n" +
+	"\toverwrite\x18\t \x01(\bB4\x82\xb5\x180\b\x02\x12,overwrite files that a container has changedR\toverwrite\x12\x1c\n" +
+	"\x05trees\x18\n" +
+	" \x03(\fB\x06\x82\xb5\x18\x02\b\x02R\x05trees\"\xd4\x01\n" +
 	"\x0eDeployResponse\x12)\n" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x01(\bR\tunchanged\x12\x18\n" +
 	"\anotices\x18\x03 \x03(\tR\anotices\x12(\n" +
 	"\achanges\x18\x04 \x03(\v2\x0e.tug.v1.ChangeR\achanges\x125\n" +
-	"\tplatforms\x18\x05 \x03(\v2\x17.tug.v1.ServicePlatformR\tplatforms\"\xba\x01\n" +
+	"\tplatforms\x18\x05 \x03(\v2\x17.tug.v1.ServicePlatformR\tplatforms\"\x8e\x02\n" +
 	"\x0fRollbackRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x123\n" +
 	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12%\n" +
 	"\n" +
-	"old_values\x18\x05 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\toldValues\"Z\n" +
+	"old_values\x18\x05 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\toldValues\x12R\n" +
+	"\toverwrite\x18\x06 \x01(\bB4\x82\xb5\x180\b\x02\x12,overwrite files that a container has changedR\toverwrite\"Z\n" +
 	"\x10RollbackResponse\x12.\n" +
 	"\x06deploy\x18\x01 \x01(\v2\x16.tug.v1.DeployResponseR\x06deploy\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\x04R\x06target\"\x92\x02\n" +
@@ -3150,12 +3190,13 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x10.tug.v1.CapacityR\x05value:\x028\x01\"B\n" +
 	"\x10GetInputsRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x14\n" +
-	"\x05adopt\x18\x02 \x01(\bR\x05adopt\"\x8b\x02\n" +
+	"\x05adopt\x18\x02 \x01(\bR\x05adopt\"\xbc\x02\n" +
 	"\x11GetInputsResponse\x12:\n" +
 	"\x05paths\x18\x01 \x03(\v2$.tug.v1.GetInputsResponse.PathsEntryR\x05paths\x12\x18\n" +
 	"\asecrets\x18\x02 \x03(\tR\asecrets\x12-\n" +
 	"\tdelivered\x18\x03 \x03(\v2\x0f.tug.v1.ServiceR\tdelivered\x12%\n" +
-	"\x0eingress_domain\x18\x04 \x01(\tR\ringressDomain\x1aJ\n" +
+	"\x0eingress_domain\x18\x04 \x01(\tR\ringressDomain\x12/\n" +
+	"\x0funwritten_paths\x18\x05 \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\x0eunwrittenPaths\x1aJ\n" +
 	"\n" +
 	"PathsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +

@@ -1865,7 +1865,13 @@ type PathPlan struct {
 	// The project's path.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// It has held data, so its absence is an error and no reason to create it.
-	MustExist     bool `protobuf:"varint,2,opt,name=must_exist,json=mustExist,proto3" json:"must_exist,omitempty"`
+	MustExist bool `protobuf:"varint,2,opt,name=must_exist,json=mustExist,proto3" json:"must_exist,omitempty"`
+	// What git says of each tree that the path has in the releases that run or are under way.
+	Tracking []*Tracking `protobuf:"bytes,3,rep,name=tracking,proto3" json:"tracking,omitempty"`
+	// The release takes the place of files that containers have changed, and those are set aside.
+	Overwrite bool `protobuf:"varint,4,opt,name=overwrite,proto3" json:"overwrite,omitempty"`
+	// In a preparation: the release ships this path, which was taken for data, and would hide whatever it holds.
+	MustBeEmpty   bool `protobuf:"varint,5,opt,name=must_be_empty,json=mustBeEmpty,proto3" json:"must_be_empty,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1910,6 +1916,27 @@ func (x *PathPlan) GetName() string {
 func (x *PathPlan) GetMustExist() bool {
 	if x != nil {
 		return x.MustExist
+	}
+	return false
+}
+
+func (x *PathPlan) GetTracking() []*Tracking {
+	if x != nil {
+		return x.Tracking
+	}
+	return nil
+}
+
+func (x *PathPlan) GetOverwrite() bool {
+	if x != nil {
+		return x.Overwrite
+	}
+	return false
+}
+
+func (x *PathPlan) GetMustBeEmpty() bool {
+	if x != nil {
+		return x.MustBeEmpty
 	}
 	return false
 }
@@ -2082,11 +2109,14 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\tNeighbour\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x1f\n" +
 	"\vmac_address\x18\x02 \x01(\tR\n" +
-	"macAddress\"=\n" +
+	"macAddress\"\xc5\x01\n" +
 	"\bPathPlan\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
-	"must_exist\x18\x02 \x01(\bR\tmustExist*\xb7\x02\n" +
+	"must_exist\x18\x02 \x01(\bR\tmustExist\x124\n" +
+	"\btracking\x18\x03 \x03(\v2\x10.tug.v1.TrackingB\x06\x82\xb5\x18\x02\b\x02R\btracking\x12$\n" +
+	"\toverwrite\x18\x04 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\toverwrite\x12*\n" +
+	"\rmust_be_empty\x18\x05 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\vmustBeEmpty*\xb7\x02\n" +
 	"\x0eContainerState\x12\x1f\n" +
 	"\x1bCONTAINER_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17CONTAINER_STATE_PENDING\x10\x01\x12\x1c\n" +
@@ -2152,6 +2182,7 @@ var file_tug_v1_plan_proto_goTypes = []any{
 	(*Network)(nil),               // 35: tug.v1.Network
 	(*Volume)(nil),                // 36: tug.v1.Volume
 	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
+	(*Tracking)(nil),              // 38: tug.v1.Tracking
 }
 var file_tug_v1_plan_proto_depIdxs = []int32{
 	7,  // 0: tug.v1.NodePlan.containers:type_name -> tug.v1.ContainerPlan
@@ -2198,11 +2229,12 @@ var file_tug_v1_plan_proto_depIdxs = []int32{
 	37, // 41: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
 	16, // 42: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
 	19, // 43: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
-	44, // [44:44] is the sub-list for method output_type
-	44, // [44:44] is the sub-list for method input_type
-	44, // [44:44] is the sub-list for extension type_name
-	44, // [44:44] is the sub-list for extension extendee
-	0,  // [0:44] is the sub-list for field type_name
+	38, // 44: tug.v1.PathPlan.tracking:type_name -> tug.v1.Tracking
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_plan_proto_init() }

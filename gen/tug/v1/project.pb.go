@@ -956,6 +956,8 @@ type Placement struct {
 	PreferredLabels []string `protobuf:"bytes,9,rep,name=preferred_labels,json=preferredLabels,proto3" json:"preferred_labels,omitempty"`
 	// A node needs one of these, as Go names them. Empty means any.
 	Architectures []string `protobuf:"bytes,10,rep,name=architectures,proto3" json:"architectures,omitempty"`
+	// As Volume.per_node, for all the service's volumes and lasting folders.
+	PerNode       bool `protobuf:"varint,11,opt,name=per_node,json=perNode,proto3" json:"per_node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1058,6 +1060,13 @@ func (x *Placement) GetArchitectures() []string {
 		return x.Architectures
 	}
 	return nil
+}
+
+func (x *Placement) GetPerNode() bool {
+	if x != nil {
+		return x.PerNode
+	}
+	return false
 }
 
 // Reservation is a share of a node. Together, a node's reservations never pass its capacity.
@@ -1627,7 +1636,9 @@ type Volume struct {
 	// The nodes where it may live. Empty means any.
 	Nodes []string `protobuf:"bytes,7,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// Old and new containers may write to it at once.
-	Shared        bool `protobuf:"varint,8,opt,name=shared,proto3" json:"shared,omitempty"`
+	Shared bool `protobuf:"varint,8,opt,name=shared,proto3" json:"shared,omitempty"`
+	// Each node has its own, so a service may spread to a node where it starts empty.
+	PerNode       bool `protobuf:"varint,9,opt,name=per_node,json=perNode,proto3" json:"per_node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1714,6 +1725,13 @@ func (x *Volume) GetNodes() []string {
 func (x *Volume) GetShared() bool {
 	if x != nil {
 		return x.Shared
+	}
+	return false
+}
+
+func (x *Volume) GetPerNode() bool {
+	if x != nil {
+		return x.PerNode
 	}
 	return false
 }
@@ -1937,7 +1955,11 @@ type Path struct {
 	// What it is on a node.
 	Kind PathKind `protobuf:"varint,2,opt,name=kind,proto3,enum=tug.v1.PathKind" json:"kind,omitempty"`
 	// x-tug.paths gives its kind, which then wins over the recorded one.
-	Declared      bool `protobuf:"varint,3,opt,name=declared,proto3" json:"declared,omitempty"`
+	Declared bool `protobuf:"varint,3,opt,name=declared,proto3" json:"declared,omitempty"`
+	// For a shipped path that a container can write to: what git says of it. Without this a node deletes nothing there.
+	Tracking *Tracking `protobuf:"bytes,4,opt,name=tracking,proto3" json:"tracking,omitempty"`
+	// It is a shipped folder that a container can write to, in which an agent of the first release deletes any dropped file.
+	KeepUntracked bool `protobuf:"varint,5,opt,name=keep_untracked,json=keepUntracked,proto3" json:"keep_untracked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1993,6 +2015,95 @@ func (x *Path) GetDeclared() bool {
 	return false
 }
 
+func (x *Path) GetTracking() *Tracking {
+	if x != nil {
+		return x.Tracking
+	}
+	return nil
+}
+
+func (x *Path) GetKeepUntracked() bool {
+	if x != nil {
+		return x.KeepUntracked
+	}
+	return false
+}
+
+// Tracking says which files of a shipped path git tracks. Each name is a path inside it, or "." for the whole,
+// and stands for all that lies below. Names are bytes, since they need not be UTF-8.
+type Tracking struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The digest of the tree that it describes.
+	Tree string `protobuf:"bytes,1,opt,name=tree,proto3" json:"tree,omitempty"`
+	// What git does not track. It tracks the rest of the tree.
+	Untracked [][]byte `protobuf:"bytes,2,rep,name=untracked,proto3" json:"untracked,omitempty"`
+	// The folders that look like data, though they are shipped. Once a container has written in one, a release changes
+	// nothing there.
+	LikelyData [][]byte `protobuf:"bytes,3,rep,name=likely_data,json=likelyData,proto3" json:"likely_data,omitempty"`
+	// The data paths that were left out of the tree. Nothing is deleted there.
+	Data          [][]byte `protobuf:"bytes,4,rep,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tracking) Reset() {
+	*x = Tracking{}
+	mi := &file_tug_v1_project_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tracking) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tracking) ProtoMessage() {}
+
+func (x *Tracking) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tracking.ProtoReflect.Descriptor instead.
+func (*Tracking) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Tracking) GetTree() string {
+	if x != nil {
+		return x.Tree
+	}
+	return ""
+}
+
+func (x *Tracking) GetUntracked() [][]byte {
+	if x != nil {
+		return x.Untracked
+	}
+	return nil
+}
+
+func (x *Tracking) GetLikelyData() [][]byte {
+	if x != nil {
+		return x.LikelyData
+	}
+	return nil
+}
+
+func (x *Tracking) GetData() [][]byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 // Delivery is an image that travels as blobs.
 type Delivery struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2008,7 +2119,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_tug_v1_project_proto_msgTypes[17]
+	mi := &file_tug_v1_project_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2020,7 +2131,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[17]
+	mi := &file_tug_v1_project_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2033,7 +2144,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Delivery) GetPlatform() string {
@@ -2074,7 +2185,7 @@ type Login struct {
 
 func (x *Login) Reset() {
 	*x = Login{}
-	mi := &file_tug_v1_project_proto_msgTypes[18]
+	mi := &file_tug_v1_project_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2086,7 +2197,7 @@ func (x *Login) String() string {
 func (*Login) ProtoMessage() {}
 
 func (x *Login) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[18]
+	mi := &file_tug_v1_project_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2099,7 +2210,7 @@ func (x *Login) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Login.ProtoReflect.Descriptor instead.
 func (*Login) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Login) GetRegistry() string {
@@ -2187,7 +2298,7 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"Dependency\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12/\n" +
 	"\tcondition\x18\x02 \x01(\x0e2\x11.tug.v1.ConditionR\tcondition\x12\x18\n" +
-	"\arestart\x18\x03 \x01(\bR\arestart\"\xf9\x02\n" +
+	"\arestart\x18\x03 \x01(\bR\arestart\"\x9c\x03\n" +
 	"\tPlacement\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x12\x16\n" +
 	"\x06labels\x18\x02 \x03(\tR\x06labels\x12\x16\n" +
@@ -2200,7 +2311,8 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\vreservation\x18\b \x01(\v2\x13.tug.v1.ReservationR\vreservation\x12)\n" +
 	"\x10preferred_labels\x18\t \x03(\tR\x0fpreferredLabels\x12$\n" +
 	"\rarchitectures\x18\n" +
-	" \x03(\tR\rarchitecturesB\v\n" +
+	" \x03(\tR\rarchitectures\x12!\n" +
+	"\bper_node\x18\v \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\aperNodeB\v\n" +
 	"\t_replicas\"\x87\x01\n" +
 	"\vReservation\x12\x1e\n" +
 	"\n" +
@@ -2250,7 +2362,7 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\aRollout\x12\x18\n" +
 	"\arolling\x18\x01 \x01(\bR\arolling\x12/\n" +
 	"\x05drain\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05drain\x12 \n" +
-	"\vparallelism\x18\x03 \x01(\rR\vparallelism\"\xff\x02\n" +
+	"\vparallelism\x18\x03 \x01(\rR\vparallelism\"\xa2\x03\n" +
 	"\x06Volume\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x16\n" +
@@ -2260,7 +2372,8 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\x06labels\x18\x05 \x03(\v2\x1a.tug.v1.Volume.LabelsEntryR\x06labels\x12\x1a\n" +
 	"\bexternal\x18\x06 \x01(\bR\bexternal\x12\x14\n" +
 	"\x05nodes\x18\a \x03(\tR\x05nodes\x12\x16\n" +
-	"\x06shared\x18\b \x01(\bR\x06shared\x1a=\n" +
+	"\x06shared\x18\b \x01(\bR\x06shared\x12!\n" +
+	"\bper_node\x18\t \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\aperNode\x1a=\n" +
 	"\x0fDriverOptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
@@ -2299,11 +2412,19 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\raux_addresses\x18\x04 \x03(\v2%.tug.v1.AddressPool.AuxAddressesEntryR\fauxAddresses\x1a?\n" +
 	"\x11AuxAddressesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\\\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x80\x02\n" +
 	"\x04Path\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12$\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x10.tug.v1.PathKindR\x04kind\x12\x1a\n" +
-	"\bdeclared\x18\x03 \x01(\bR\bdeclared\"c\n" +
+	"\bdeclared\x18\x03 \x01(\bR\bdeclared\x124\n" +
+	"\btracking\x18\x04 \x01(\v2\x10.tug.v1.TrackingB\x06\x82\xb5\x18\x02\b\x02R\btracking\x12l\n" +
+	"\x0ekeep_untracked\x18\x05 \x01(\bBE\x82\xb5\x18A\b\x02\x12;keep the files of a writable folder that git does not track\x18\x01R\rkeepUntracked\"q\n" +
+	"\bTracking\x12\x12\n" +
+	"\x04tree\x18\x01 \x01(\tR\x04tree\x12\x1c\n" +
+	"\tuntracked\x18\x02 \x03(\fR\tuntracked\x12\x1f\n" +
+	"\vlikely_data\x18\x03 \x03(\fR\n" +
+	"likelyData\x12\x12\n" +
+	"\x04data\x18\x04 \x03(\fR\x04data\"c\n" +
 	"\bDelivery\x12\x1a\n" +
 	"\bplatform\x18\x01 \x01(\tR\bplatform\x12#\n" +
 	"\rconfig_digest\x18\x02 \x01(\tR\fconfigDigest\x12\x16\n" +
@@ -2356,7 +2477,7 @@ func file_tug_v1_project_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_project_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_tug_v1_project_proto_goTypes = []any{
 	(NetworkMode)(0),            // 0: tug.v1.NetworkMode
 	(PullPolicy)(0),             // 1: tug.v1.PullPolicy
@@ -2381,16 +2502,17 @@ var file_tug_v1_project_proto_goTypes = []any{
 	(*Network)(nil),             // 20: tug.v1.Network
 	(*AddressPool)(nil),         // 21: tug.v1.AddressPool
 	(*Path)(nil),                // 22: tug.v1.Path
-	(*Delivery)(nil),            // 23: tug.v1.Delivery
-	(*Login)(nil),               // 24: tug.v1.Login
-	nil,                         // 25: tug.v1.Volume.DriverOptsEntry
-	nil,                         // 26: tug.v1.Volume.LabelsEntry
-	nil,                         // 27: tug.v1.Network.DriverOptsEntry
-	nil,                         // 28: tug.v1.Network.LabelsEntry
-	nil,                         // 29: tug.v1.Network.IpamOptionsEntry
-	nil,                         // 30: tug.v1.AddressPool.AuxAddressesEntry
-	(*ContainerSpec)(nil),       // 31: tug.v1.ContainerSpec
-	(*durationpb.Duration)(nil), // 32: google.protobuf.Duration
+	(*Tracking)(nil),            // 23: tug.v1.Tracking
+	(*Delivery)(nil),            // 24: tug.v1.Delivery
+	(*Login)(nil),               // 25: tug.v1.Login
+	nil,                         // 26: tug.v1.Volume.DriverOptsEntry
+	nil,                         // 27: tug.v1.Volume.LabelsEntry
+	nil,                         // 28: tug.v1.Network.DriverOptsEntry
+	nil,                         // 29: tug.v1.Network.LabelsEntry
+	nil,                         // 30: tug.v1.Network.IpamOptionsEntry
+	nil,                         // 31: tug.v1.AddressPool.AuxAddressesEntry
+	(*ContainerSpec)(nil),       // 32: tug.v1.ContainerSpec
+	(*durationpb.Duration)(nil), // 33: google.protobuf.Duration
 }
 var file_tug_v1_project_proto_depIdxs = []int32{
 	8,  // 0: tug.v1.Project.services:type_name -> tug.v1.Service
@@ -2399,8 +2521,8 @@ var file_tug_v1_project_proto_depIdxs = []int32{
 	0,  // 3: tug.v1.Project.network_mode:type_name -> tug.v1.NetworkMode
 	7,  // 4: tug.v1.Project.secrets:type_name -> tug.v1.Secret
 	22, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
-	24, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
-	31, // 7: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
+	25, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
+	32, // 7: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
 	10, // 8: tug.v1.Service.ports:type_name -> tug.v1.Port
 	1,  // 9: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
 	11, // 10: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
@@ -2408,34 +2530,35 @@ var file_tug_v1_project_proto_depIdxs = []int32{
 	15, // 12: tug.v1.Service.health:type_name -> tug.v1.Health
 	16, // 13: tug.v1.Service.routes:type_name -> tug.v1.Route
 	18, // 14: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
-	23, // 15: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
+	24, // 15: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
 	9,  // 16: tug.v1.Service.env_files:type_name -> tug.v1.EnvFile
 	2,  // 17: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
 	13, // 18: tug.v1.Placement.reservation:type_name -> tug.v1.Reservation
 	14, // 19: tug.v1.Reservation.gpu_kinds:type_name -> tug.v1.GpuKind
 	3,  // 20: tug.v1.Health.type:type_name -> tug.v1.HealthType
-	32, // 21: tug.v1.Health.interval:type_name -> google.protobuf.Duration
-	32, // 22: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
-	32, // 23: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
+	33, // 21: tug.v1.Health.interval:type_name -> google.protobuf.Duration
+	33, // 22: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
+	33, // 23: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
 	4,  // 24: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
 	17, // 25: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
-	32, // 26: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
-	32, // 27: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
-	32, // 28: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
-	32, // 29: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
-	25, // 30: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
-	26, // 31: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
-	27, // 32: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
-	28, // 33: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
+	33, // 26: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
+	33, // 27: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
+	33, // 28: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
+	33, // 29: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
+	26, // 30: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
+	27, // 31: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
+	28, // 32: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
+	29, // 33: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
 	21, // 34: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
-	29, // 35: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
-	30, // 36: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
+	30, // 35: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
+	31, // 36: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
 	5,  // 37: tug.v1.Path.kind:type_name -> tug.v1.PathKind
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	23, // 38: tug.v1.Path.tracking:type_name -> tug.v1.Tracking
+	39, // [39:39] is the sub-list for method output_type
+	39, // [39:39] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_project_proto_init() }
@@ -2452,7 +2575,7 @@ func file_tug_v1_project_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_project_proto_rawDesc), len(file_tug_v1_project_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -456,7 +456,9 @@ type Layout struct {
 	// Its preparation pulls every image that may be pulled, as for `deploy --pull`.
 	Pull bool `protobuf:"varint,7,opt,name=pull,proto3" json:"pull,omitempty"`
 	// The services that should leave a lost, draining or removed node and cannot, in order of service and node.
-	Stranded      []*Stranded `protobuf:"bytes,8,rep,name=stranded,proto3" json:"stranded,omitempty"`
+	Stranded []*Stranded `protobuf:"bytes,8,rep,name=stranded,proto3" json:"stranded,omitempty"`
+	// Its release is as for `deploy --overwrite`. This counts only while that release is under way.
+	Overwrite     bool `protobuf:"varint,9,opt,name=overwrite,proto3" json:"overwrite,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -545,6 +547,13 @@ func (x *Layout) GetStranded() []*Stranded {
 		return x.Stranded
 	}
 	return nil
+}
+
+func (x *Layout) GetOverwrite() bool {
+	if x != nil {
+		return x.Overwrite
+	}
+	return false
 }
 
 // Stranded says why a service's replicas stay on a node that they should leave.
@@ -1450,7 +1459,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x04gpus\x18\x03 \x03(\v2\v.tug.v1.GpuR\x04gpus\":\n" +
 	"\x03Gpu\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
-	"\x04kind\x18\x02 \x01(\v2\x0f.tug.v1.GpuKindR\x04kind\"\xe3\x02\n" +
+	"\x04kind\x18\x02 \x01(\v2\x0f.tug.v1.GpuKindR\x04kind\"\xb9\x03\n" +
 	"\x06Layout\x12\x12\n" +
 	"\x04home\x18\x01 \x01(\tR\x04home\x12+\n" +
 	"\breplicas\x18\x02 \x03(\v2\x0f.tug.v1.ReplicaR\breplicas\x12(\n" +
@@ -1459,7 +1468,8 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\breleases\x18\x05 \x03(\v2\x1c.tug.v1.Layout.ReleasesEntryR\breleases\x12\x14\n" +
 	"\x05hosts\x18\x06 \x03(\tR\x05hosts\x12\x12\n" +
 	"\x04pull\x18\a \x01(\bR\x04pull\x12,\n" +
-	"\bstranded\x18\b \x03(\v2\x10.tug.v1.StrandedR\bstranded\x1a;\n" +
+	"\bstranded\x18\b \x03(\v2\x10.tug.v1.StrandedR\bstranded\x12T\n" +
+	"\toverwrite\x18\t \x01(\bB6\x82\xb5\x182\b\x02\x12,overwrite files that a container has changed\x18\x01R\toverwrite\x1a;\n" +
 	"\rReleasesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"P\n" +
