@@ -1292,9 +1292,12 @@ type Report struct {
 	// The plan's delete_paths has been done.
 	PathsDeleted bool `protobuf:"varint,11,opt,name=paths_deleted,json=pathsDeleted,proto3" json:"paths_deleted,omitempty"`
 	// In a heartbeat from the ingress process to its agent: the process's protocol level. Zero means 1.
-	IngressLevel  uint32 `protobuf:"varint,12,opt,name=ingress_level,json=ingressLevel,proto3" json:"ingress_level,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	IngressLevel uint32 `protobuf:"varint,12,opt,name=ingress_level,json=ingressLevel,proto3" json:"ingress_level,omitempty"`
+	// Whether a pinned image came from its registry, by "REFERENCE@DIGEST", for the plan's containers whose digest is
+	// also their image ID. Docker's containerd store shows such a digest even for an image that no registry has.
+	PinsFromRegistry map[string]bool `protobuf:"bytes,13,rep,name=pins_from_registry,json=pinsFromRegistry,proto3" json:"pins_from_registry,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
@@ -1411,6 +1414,13 @@ func (x *Report) GetIngressLevel() uint32 {
 	return 0
 }
 
+func (x *Report) GetPinsFromRegistry() map[string]bool {
+	if x != nil {
+		return x.PinsFromRegistry
+	}
+	return nil
+}
+
 // Prepared is the outcome of a preparation.
 type Prepared struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1426,8 +1436,12 @@ type Prepared struct {
 	ImageVolumes []*ImageVolume `protobuf:"bytes,5,rep,name=image_volumes,json=imageVolumes,proto3" json:"image_volumes,omitempty"`
 	// The registry's digest of each fetched image that has one, by service.
 	ImageDigests map[string]string `protobuf:"bytes,6,rep,name=image_digests,json=imageDigests,proto3" json:"image_digests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// The problem is that the node lacks the service's image, and could not or may not pull it.
-	ImageMissing  bool `protobuf:"varint,7,opt,name=image_missing,json=imageMissing,proto3" json:"image_missing,omitempty"`
+	// The problem is that the node lacks the service's image, and that trying again would not help: the registry does not
+	// have it or denies access to it, the node has no way to that registry, or it may not pull. A rate limit, a server
+	// error, a timeout and a refused login are passing failures, and do not set this.
+	ImageMissing bool `protobuf:"varint,7,opt,name=image_missing,json=imageMissing,proto3" json:"image_missing,omitempty"`
+	// With image_missing: the node lacks the pinned digest, but has an image from no registry under the service's tag.
+	HasLocalTag   bool `protobuf:"varint,8,opt,name=has_local_tag,json=hasLocalTag,proto3" json:"has_local_tag,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1507,6 +1521,13 @@ func (x *Prepared) GetImageDigests() map[string]string {
 func (x *Prepared) GetImageMissing() bool {
 	if x != nil {
 		return x.ImageMissing
+	}
+	return false
+}
+
+func (x *Prepared) GetHasLocalTag() bool {
+	if x != nil {
+		return x.HasLocalTag
 	}
 	return false
 }
@@ -2049,7 +2070,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\bplatform\x18\x05 \x01(\tR\bplatform\x12\x16\n" +
 	"\x06digest\x18\x06 \x01(\tR\x06digest\x12,\n" +
 	"\bdelivery\x18\a \x01(\v2\x10.tug.v1.DeliveryR\bdelivery\x12\x18\n" +
-	"\arelease\x18\b \x01(\x04R\arelease\"\xaa\x03\n" +
+	"\arelease\x18\b \x01(\x04R\arelease\"\xcb\x04\n" +
 	"\x06Report\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x127\n" +
 	"\n" +
@@ -2065,7 +2086,11 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\fkept_volumes\x18\n" +
 	" \x03(\tR\vkeptVolumes\x12#\n" +
 	"\rpaths_deleted\x18\v \x01(\bR\fpathsDeleted\x12+\n" +
-	"\ringress_level\x18\f \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\fingressLevel\"\xbb\x03\n" +
+	"\ringress_level\x18\f \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\fingressLevel\x12Z\n" +
+	"\x12pins_from_registry\x18\r \x03(\v2$.tug.v1.Report.PinsFromRegistryEntryB\x06\x82\xb5\x18\x02\b\x02R\x10pinsFromRegistry\x1aC\n" +
+	"\x15PinsFromRegistryEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\bR\x05value:\x028\x01\"\xe7\x03\n" +
 	"\bPrepared\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\x04R\aattempt\x12;\n" +
 	"\timage_ids\x18\x02 \x03(\v2\x1e.tug.v1.Prepared.ImageIdsEntryR\bimageIds\x12\x18\n" +
@@ -2073,7 +2098,8 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\aservice\x18\x04 \x01(\tR\aservice\x128\n" +
 	"\rimage_volumes\x18\x05 \x03(\v2\x13.tug.v1.ImageVolumeR\fimageVolumes\x12G\n" +
 	"\rimage_digests\x18\x06 \x03(\v2\".tug.v1.Prepared.ImageDigestsEntryR\fimageDigests\x12#\n" +
-	"\rimage_missing\x18\a \x01(\bR\fimageMissing\x1a;\n" +
+	"\rimage_missing\x18\a \x01(\bR\fimageMissing\x12*\n" +
+	"\rhas_local_tag\x18\b \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\vhasLocalTag\x1a;\n" +
 	"\rImageIdsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
@@ -2142,7 +2168,7 @@ func file_tug_v1_plan_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_plan_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tug_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_tug_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_tug_v1_plan_proto_goTypes = []any{
 	(ContainerState)(0),           // 0: tug.v1.ContainerState
 	(*NodePlan)(nil),              // 1: tug.v1.NodePlan
@@ -2165,24 +2191,25 @@ var file_tug_v1_plan_proto_goTypes = []any{
 	(*Peer)(nil),                  // 18: tug.v1.Peer
 	(*Neighbour)(nil),             // 19: tug.v1.Neighbour
 	(*PathPlan)(nil),              // 20: tug.v1.PathPlan
-	nil,                           // 21: tug.v1.Prepared.ImageIdsEntry
-	nil,                           // 22: tug.v1.Prepared.ImageDigestsEntry
-	(*Secret)(nil),                // 23: tug.v1.Secret
-	(*Login)(nil),                 // 24: tug.v1.Login
-	(*Route)(nil),                 // 25: tug.v1.Route
-	(*ContainerSpec)(nil),         // 26: tug.v1.ContainerSpec
-	(PullPolicy)(0),               // 27: tug.v1.PullPolicy
-	(*Port)(nil),                  // 28: tug.v1.Port
-	(*HostEntry)(nil),             // 29: tug.v1.HostEntry
-	(*Dependency)(nil),            // 30: tug.v1.Dependency
-	(*Health)(nil),                // 31: tug.v1.Health
-	(*Mount)(nil),                 // 32: tug.v1.Mount
-	(*Delivery)(nil),              // 33: tug.v1.Delivery
-	(*Gpu)(nil),                   // 34: tug.v1.Gpu
-	(*Network)(nil),               // 35: tug.v1.Network
-	(*Volume)(nil),                // 36: tug.v1.Volume
-	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
-	(*Tracking)(nil),              // 38: tug.v1.Tracking
+	nil,                           // 21: tug.v1.Report.PinsFromRegistryEntry
+	nil,                           // 22: tug.v1.Prepared.ImageIdsEntry
+	nil,                           // 23: tug.v1.Prepared.ImageDigestsEntry
+	(*Secret)(nil),                // 24: tug.v1.Secret
+	(*Login)(nil),                 // 25: tug.v1.Login
+	(*Route)(nil),                 // 26: tug.v1.Route
+	(*ContainerSpec)(nil),         // 27: tug.v1.ContainerSpec
+	(PullPolicy)(0),               // 28: tug.v1.PullPolicy
+	(*Port)(nil),                  // 29: tug.v1.Port
+	(*HostEntry)(nil),             // 30: tug.v1.HostEntry
+	(*Dependency)(nil),            // 31: tug.v1.Dependency
+	(*Health)(nil),                // 32: tug.v1.Health
+	(*Mount)(nil),                 // 33: tug.v1.Mount
+	(*Delivery)(nil),              // 34: tug.v1.Delivery
+	(*Gpu)(nil),                   // 35: tug.v1.Gpu
+	(*Network)(nil),               // 36: tug.v1.Network
+	(*Volume)(nil),                // 37: tug.v1.Volume
+	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
+	(*Tracking)(nil),              // 39: tug.v1.Tracking
 }
 var file_tug_v1_plan_proto_depIdxs = []int32{
 	7,  // 0: tug.v1.NodePlan.containers:type_name -> tug.v1.ContainerPlan
@@ -2193,48 +2220,49 @@ var file_tug_v1_plan_proto_depIdxs = []int32{
 	4,  // 5: tug.v1.NodePlan.certificates:type_name -> tug.v1.Certificate
 	5,  // 6: tug.v1.NodePlan.challenges:type_name -> tug.v1.Challenge
 	20, // 7: tug.v1.NodePlan.paths:type_name -> tug.v1.PathPlan
-	23, // 8: tug.v1.NodePlan.secrets:type_name -> tug.v1.Secret
-	24, // 9: tug.v1.NodePlan.logins:type_name -> tug.v1.Login
-	25, // 10: tug.v1.RoutePlan.route:type_name -> tug.v1.Route
+	24, // 8: tug.v1.NodePlan.secrets:type_name -> tug.v1.Secret
+	25, // 9: tug.v1.NodePlan.logins:type_name -> tug.v1.Login
+	26, // 10: tug.v1.RoutePlan.route:type_name -> tug.v1.Route
 	3,  // 11: tug.v1.RoutePlan.upstreams:type_name -> tug.v1.Upstream
 	6,  // 12: tug.v1.ContainerPlan.key:type_name -> tug.v1.ContainerKey
-	26, // 13: tug.v1.ContainerPlan.spec:type_name -> tug.v1.ContainerSpec
-	27, // 14: tug.v1.ContainerPlan.pull_policy:type_name -> tug.v1.PullPolicy
-	28, // 15: tug.v1.ContainerPlan.ports:type_name -> tug.v1.Port
+	27, // 13: tug.v1.ContainerPlan.spec:type_name -> tug.v1.ContainerSpec
+	28, // 14: tug.v1.ContainerPlan.pull_policy:type_name -> tug.v1.PullPolicy
+	29, // 15: tug.v1.ContainerPlan.ports:type_name -> tug.v1.Port
 	8,  // 16: tug.v1.ContainerPlan.endpoints:type_name -> tug.v1.Endpoint
-	29, // 17: tug.v1.ContainerPlan.extra_hosts:type_name -> tug.v1.HostEntry
-	30, // 18: tug.v1.ContainerPlan.depends_on:type_name -> tug.v1.Dependency
-	31, // 19: tug.v1.ContainerPlan.health:type_name -> tug.v1.Health
-	32, // 20: tug.v1.ContainerPlan.anonymous:type_name -> tug.v1.Mount
-	33, // 21: tug.v1.ContainerPlan.delivery:type_name -> tug.v1.Delivery
-	34, // 22: tug.v1.ContainerPlan.gpus:type_name -> tug.v1.Gpu
-	35, // 23: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
+	30, // 17: tug.v1.ContainerPlan.extra_hosts:type_name -> tug.v1.HostEntry
+	31, // 18: tug.v1.ContainerPlan.depends_on:type_name -> tug.v1.Dependency
+	32, // 19: tug.v1.ContainerPlan.health:type_name -> tug.v1.Health
+	33, // 20: tug.v1.ContainerPlan.anonymous:type_name -> tug.v1.Mount
+	34, // 21: tug.v1.ContainerPlan.delivery:type_name -> tug.v1.Delivery
+	35, // 22: tug.v1.ContainerPlan.gpus:type_name -> tug.v1.Gpu
+	36, // 23: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
 	18, // 24: tug.v1.NetworkPlan.peers:type_name -> tug.v1.Peer
-	36, // 25: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
+	37, // 25: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
 	12, // 26: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
 	10, // 27: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
 	9,  // 28: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
-	32, // 29: tug.v1.Preparation.mounts:type_name -> tug.v1.Mount
+	33, // 29: tug.v1.Preparation.mounts:type_name -> tug.v1.Mount
 	20, // 30: tug.v1.Preparation.paths:type_name -> tug.v1.PathPlan
-	27, // 31: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
-	33, // 32: tug.v1.Fetch.delivery:type_name -> tug.v1.Delivery
+	28, // 31: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
+	34, // 32: tug.v1.Fetch.delivery:type_name -> tug.v1.Delivery
 	15, // 33: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
 	14, // 34: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
-	21, // 35: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
-	17, // 36: tug.v1.Prepared.image_volumes:type_name -> tug.v1.ImageVolume
-	22, // 37: tug.v1.Prepared.image_digests:type_name -> tug.v1.Prepared.ImageDigestsEntry
-	6,  // 38: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
-	0,  // 39: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
-	28, // 40: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
-	37, // 41: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
-	16, // 42: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
-	19, // 43: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
-	38, // 44: tug.v1.PathPlan.tracking:type_name -> tug.v1.Tracking
-	45, // [45:45] is the sub-list for method output_type
-	45, // [45:45] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	21, // 35: tug.v1.Report.pins_from_registry:type_name -> tug.v1.Report.PinsFromRegistryEntry
+	22, // 36: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
+	17, // 37: tug.v1.Prepared.image_volumes:type_name -> tug.v1.ImageVolume
+	23, // 38: tug.v1.Prepared.image_digests:type_name -> tug.v1.Prepared.ImageDigestsEntry
+	6,  // 39: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
+	0,  // 40: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
+	29, // 41: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
+	38, // 42: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
+	16, // 43: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
+	19, // 44: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
+	39, // 45: tug.v1.PathPlan.tracking:type_name -> tug.v1.Tracking
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_plan_proto_init() }
@@ -2253,7 +2281,7 @@ func file_tug_v1_plan_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_plan_proto_rawDesc), len(file_tug_v1_plan_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1228,7 +1228,9 @@ type ProjectState struct {
 	// The kind that each relative path had at its first use, by name.
 	Paths map[string]PathKind `protobuf:"bytes,10,rep,name=paths,proto3" json:"paths,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value,enum=tug.v1.PathKind"`
 	// What the project took over from Docker Compose, if anything.
-	Adoption      *Adoption `protobuf:"bytes,11,opt,name=adoption,proto3" json:"adoption,omitempty"`
+	Adoption *Adoption `protobuf:"bytes,11,opt,name=adoption,proto3" json:"adoption,omitempty"`
+	// The pins, as "REFERENCE@DIGEST" in order, that a node has confirmed in Report.pins_from_registry.
+	ConfirmedPins []string `protobuf:"bytes,12,rep,name=confirmed_pins,json=confirmedPins,proto3" json:"confirmed_pins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1336,6 +1338,13 @@ func (x *ProjectState) GetPaths() map[string]PathKind {
 func (x *ProjectState) GetAdoption() *Adoption {
 	if x != nil {
 		return x.Adoption
+	}
+	return nil
+}
+
+func (x *ProjectState) GetConfirmedPins() []string {
+	if x != nil {
+		return x.ConfirmedPins
 	}
 	return nil
 }
@@ -1528,7 +1537,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x05phase\x18\x05 \x01(\x0e2\r.tug.v1.PhaseR\x05phase\x120\n" +
 	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12;\n" +
 	"\vswitched_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"switchedAt\"\xea\x03\n" +
+	"switchedAt\"\x99\x04\n" +
 	"\fProjectState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x12\x1b\n" +
@@ -1543,7 +1552,8 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x0eremove_volumes\x18\t \x01(\bR\rremoveVolumes\x125\n" +
 	"\x05paths\x18\n" +
 	" \x03(\v2\x1f.tug.v1.ProjectState.PathsEntryR\x05paths\x12,\n" +
-	"\badoption\x18\v \x01(\v2\x10.tug.v1.AdoptionR\badoption\x1aJ\n" +
+	"\badoption\x18\v \x01(\v2\x10.tug.v1.AdoptionR\badoption\x12-\n" +
+	"\x0econfirmed_pins\x18\f \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\rconfirmedPins\x1aJ\n" +
 	"\n" +
 	"PathsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
