@@ -47,7 +47,14 @@ type DeployRequest struct {
 	// Where a shipped file has changed both on a node and in the release, take the release's and set the node's aside.
 	Overwrite bool `protobuf:"varint,9,opt,name=overwrite,proto3" json:"overwrite,omitempty"`
 	// For a dry run, which uploads nothing: the manifests of the trees of lasting mounts, for the nodes to check.
-	Trees         [][]byte `protobuf:"bytes,10,rep,name=trees,proto3" json:"trees,omitempty"`
+	Trees [][]byte `protobuf:"bytes,10,rep,name=trees,proto3" json:"trees,omitempty"`
+	// Which files the project was read from: their absolute paths, and any profiles. If it is set, and differs from the
+	// running release's, a deploy that would remove much of what runs is refused.
+	Source string `protobuf:"bytes,11,opt,name=source,proto3" json:"source,omitempty"`
+	// Remove the running services that the project lacks, whatever their source.
+	RemoveOrphans bool `protobuf:"varint,12,opt,name=remove_orphans,json=removeOrphans,proto3" json:"remove_orphans,omitempty"`
+	// The services that may start without the data that they have now. The data stays on its node.
+	LeaveData     []string `protobuf:"bytes,13,rep,name=leave_data,json=leaveData,proto3" json:"leave_data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -148,6 +155,27 @@ func (x *DeployRequest) GetOverwrite() bool {
 func (x *DeployRequest) GetTrees() [][]byte {
 	if x != nil {
 		return x.Trees
+	}
+	return nil
+}
+
+func (x *DeployRequest) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *DeployRequest) GetRemoveOrphans() bool {
+	if x != nil {
+		return x.RemoveOrphans
+	}
+	return false
+}
+
+func (x *DeployRequest) GetLeaveData() []string {
+	if x != nil {
+		return x.LeaveData
 	}
 	return nil
 }
@@ -3043,7 +3071,7 @@ var File_tug_v1_operator_proto protoreflect.FileDescriptor
 
 const file_tug_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x18tug/v1/maintenance.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\x94\x03\n" +
+	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x18tug/v1/maintenance.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\x8a\x04\n" +
 	"\rDeployRequest\x12)\n" +
 	"\aproject\x18\x01 \x01(\v2\x0f.tug.v1.ProjectR\aproject\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
@@ -3056,7 +3084,11 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"allowUnset\x12R\n" +
 	"\toverwrite\x18\t \x01(\bB4\x82\xb5\x180\b\x02\x12,overwrite files that a container has changedR\toverwrite\x12\x1c\n" +
 	"\x05trees\x18\n" +
-	" \x03(\fB\x06\x82\xb5\x18\x02\b\x02R\x05trees\"\xd4\x01\n" +
+	" \x03(\fB\x06\x82\xb5\x18\x02\b\x02R\x05trees\x12\x1e\n" +
+	"\x06source\x18\v \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\x06source\x12-\n" +
+	"\x0eremove_orphans\x18\f \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\rremoveOrphans\x12%\n" +
+	"\n" +
+	"leave_data\x18\r \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\tleaveData\"\xd4\x01\n" +
 	"\x0eDeployResponse\x12)\n" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x01(\bR\tunchanged\x12\x18\n" +

@@ -200,9 +200,14 @@ type Release struct {
 	// The request_id of that scale or restart.
 	RequestId string `protobuf:"bytes,17,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// The names of the secrets that it rolls out, in order, if it comes from `tugctl secret set`.
-	NewSecrets    []string `protobuf:"bytes,18,rep,name=new_secrets,json=newSecrets,proto3" json:"new_secrets,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	NewSecrets []string `protobuf:"bytes,18,rep,name=new_secrets,json=newSecrets,proto3" json:"new_secrets,omitempty"`
+	// The source of the deploy that its project comes from, as in DeployRequest.
+	Source string `protobuf:"bytes,19,opt,name=source,proto3" json:"source,omitempty"`
+	// Its project was deployed under the rule that a port which names no IP is not public, so a rollback to it
+	// closes such a port.
+	PortsClosedByDefault bool `protobuf:"varint,20,opt,name=ports_closed_by_default,json=portsClosedByDefault,proto3" json:"ports_closed_by_default,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *Release) Reset() {
@@ -359,6 +364,20 @@ func (x *Release) GetNewSecrets() []string {
 		return x.NewSecrets
 	}
 	return nil
+}
+
+func (x *Release) GetSource() string {
+	if x != nil {
+		return x.Source
+	}
+	return ""
+}
+
+func (x *Release) GetPortsClosedByDefault() bool {
+	if x != nil {
+		return x.PortsClosedByDefault
+	}
+	return false
 }
 
 // Failure is why a release failed.
@@ -574,7 +593,7 @@ var File_tug_v1_release_proto protoreflect.FileDescriptor
 
 const file_tug_v1_release_proto_rawDesc = "" +
 	"\n" +
-	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/plan.proto\"\xfb\a\n" +
+	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/plan.proto\"\xda\b\n" +
 	"\aRelease\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12*\n" +
@@ -599,7 +618,9 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x11 \x01(\tR\trequestId\x12\x1f\n" +
 	"\vnew_secrets\x18\x12 \x03(\tR\n" +
-	"newSecrets\x1a9\n" +
+	"newSecrets\x12\x1e\n" +
+	"\x06source\x18\x13 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\x06source\x12=\n" +
+	"\x17ports_closed_by_default\x18\x14 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x14portsClosedByDefault\x1a9\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
