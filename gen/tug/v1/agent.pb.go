@@ -1150,7 +1150,9 @@ type GetBlobsRequest struct {
 	// The project's name.
 	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
 	// At most 10,000.
-	Digests       []string `protobuf:"bytes,2,rep,name=digests,proto3" json:"digests,omitempty"`
+	Digests []string `protobuf:"bytes,2,rep,name=digests,proto3" json:"digests,omitempty"`
+	// How many bytes the node has of the blobs whose transfer broke off, by digest.
+	Offsets       map[string]int64 `protobuf:"bytes,3,rep,name=offsets,proto3" json:"offsets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1195,6 +1197,13 @@ func (x *GetBlobsRequest) GetProject() string {
 func (x *GetBlobsRequest) GetDigests() []string {
 	if x != nil {
 		return x.Digests
+	}
+	return nil
+}
+
+func (x *GetBlobsRequest) GetOffsets() map[string]int64 {
+	if x != nil {
+		return x.Offsets
 	}
 	return nil
 }
@@ -1674,10 +1683,14 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\aLogLine\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\fR\x04text\x12\x16\n" +
-	"\x06stderr\x18\x03 \x01(\bR\x06stderr\"E\n" +
+	"\x06stderr\x18\x03 \x01(\bR\x06stderr\"\xc9\x01\n" +
 	"\x0fGetBlobsRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x18\n" +
-	"\adigests\x18\x02 \x03(\tR\adigests\"8\n" +
+	"\adigests\x18\x02 \x03(\tR\adigests\x12F\n" +
+	"\aoffsets\x18\x03 \x03(\v2$.tug.v1.GetBlobsRequest.OffsetsEntryB\x06\x82\xb5\x18\x02\b\x02R\aoffsets\x1a:\n" +
+	"\fOffsetsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"8\n" +
 	"\x10GetBlobsResponse\x12$\n" +
 	"\x04part\x18\x01 \x01(\v2\x10.tug.v1.BlobPartR\x04part\"\x1e\n" +
 	"\fPreviewOrder\x12\x0e\n" +
@@ -1727,7 +1740,7 @@ func file_tug_v1_agent_proto_rawDescGZIP() []byte {
 	return file_tug_v1_agent_proto_rawDescData
 }
 
-var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_tug_v1_agent_proto_goTypes = []any{
 	(*JoinRequest)(nil),           // 0: tug.v1.JoinRequest
 	(*JoinResponse)(nil),          // 1: tug.v1.JoinResponse
@@ -1753,64 +1766,66 @@ var file_tug_v1_agent_proto_goTypes = []any{
 	(*ComposeInventory)(nil),      // 21: tug.v1.ComposeInventory
 	(*ComposeProject)(nil),        // 22: tug.v1.ComposeProject
 	(*ComposeContainer)(nil),      // 23: tug.v1.ComposeContainer
-	nil,                           // 24: tug.v1.ComposeProject.VolumesEntry
-	(*Node)(nil),                  // 25: tug.v1.Node
-	(*Report)(nil),                // 26: tug.v1.Report
-	(*ContainerKey)(nil),          // 27: tug.v1.ContainerKey
-	(*Pin)(nil),                   // 28: tug.v1.Pin
-	(*NodePlan)(nil),              // 29: tug.v1.NodePlan
-	(*ExecOrder)(nil),             // 30: tug.v1.ExecOrder
-	(*CheckupOrder)(nil),          // 31: tug.v1.CheckupOrder
-	(*timestamppb.Timestamp)(nil), // 32: google.protobuf.Timestamp
-	(*BlobPart)(nil),              // 33: tug.v1.BlobPart
-	(*Preparation)(nil),           // 34: tug.v1.Preparation
-	(*Mount)(nil),                 // 35: tug.v1.Mount
+	nil,                           // 24: tug.v1.GetBlobsRequest.OffsetsEntry
+	nil,                           // 25: tug.v1.ComposeProject.VolumesEntry
+	(*Node)(nil),                  // 26: tug.v1.Node
+	(*Report)(nil),                // 27: tug.v1.Report
+	(*ContainerKey)(nil),          // 28: tug.v1.ContainerKey
+	(*Pin)(nil),                   // 29: tug.v1.Pin
+	(*NodePlan)(nil),              // 30: tug.v1.NodePlan
+	(*ExecOrder)(nil),             // 31: tug.v1.ExecOrder
+	(*CheckupOrder)(nil),          // 32: tug.v1.CheckupOrder
+	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
+	(*BlobPart)(nil),              // 34: tug.v1.BlobPart
+	(*Preparation)(nil),           // 35: tug.v1.Preparation
+	(*Mount)(nil),                 // 36: tug.v1.Mount
 }
 var file_tug_v1_agent_proto_depIdxs = []int32{
-	25, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
-	26, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
+	26, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
+	27, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
 	5,  // 2: tug.v1.SessionRequest.heartbeat:type_name -> tug.v1.Heartbeat
 	21, // 3: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
 	6,  // 4: tug.v1.SessionRequest.saved:type_name -> tug.v1.SavedPlan
-	27, // 5: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
-	28, // 6: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
+	28, // 5: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
+	29, // 6: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
 	8,  // 7: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
-	29, // 8: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
+	30, // 8: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
 	10, // 9: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
 	11, // 10: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
 	5,  // 11: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
-	30, // 12: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
-	31, // 13: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
+	31, // 12: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
+	32, // 13: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
 	18, // 14: tug.v1.SessionResponse.preview:type_name -> tug.v1.PreviewOrder
 	9,  // 15: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
-	27, // 16: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
+	28, // 16: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
 	12, // 17: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
-	32, // 18: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
+	33, // 18: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
 	15, // 19: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
-	32, // 20: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	33, // 21: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
-	34, // 22: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
-	22, // 23: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
-	24, // 24: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
-	23, // 25: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
-	35, // 26: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
-	0,  // 27: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
-	2,  // 28: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
-	4,  // 29: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
-	13, // 30: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
-	16, // 31: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
-	20, // 32: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
-	1,  // 33: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
-	3,  // 34: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
-	7,  // 35: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
-	14, // 36: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
-	17, // 37: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
-	19, // 38: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
-	33, // [33:39] is the sub-list for method output_type
-	27, // [27:33] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	33, // 20: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	24, // 21: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
+	34, // 22: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
+	35, // 23: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
+	22, // 24: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
+	25, // 25: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
+	23, // 26: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
+	36, // 27: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
+	0,  // 28: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
+	2,  // 29: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
+	4,  // 30: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
+	13, // 31: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
+	16, // 32: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
+	20, // 33: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
+	1,  // 34: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
+	3,  // 35: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
+	7,  // 36: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
+	14, // 37: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
+	17, // 38: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
+	19, // 39: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
+	34, // [34:40] is the sub-list for method output_type
+	28, // [28:34] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_agent_proto_init() }
@@ -1848,7 +1863,7 @@ func file_tug_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_agent_proto_rawDesc), len(file_tug_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

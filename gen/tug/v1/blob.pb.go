@@ -31,7 +31,9 @@ type BlobPart struct {
 	// The blob's length in bytes. Set with the digest.
 	Size int64 `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
 	// At most 1 MiB.
-	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	Data []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	// How many of the blob's first bytes are left out, since the receiver has said that it has them. Set with the digest.
+	Offset        int64 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -87,15 +89,23 @@ func (x *BlobPart) GetData() []byte {
 	return nil
 }
 
+func (x *BlobPart) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
 var File_tug_v1_blob_proto protoreflect.FileDescriptor
 
 const file_tug_v1_blob_proto_rawDesc = "" +
 	"\n" +
-	"\x11tug/v1/blob.proto\x12\x06tug.v1\"J\n" +
+	"\x11tug/v1/blob.proto\x12\x06tug.v1\x1a\x13tug/v1/compat.proto\"j\n" +
 	"\bBlobPart\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04dataB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"\x04data\x18\x03 \x01(\fR\x04data\x12\x1e\n" +
+	"\x06offset\x18\x04 \x01(\x03B\x06\x82\xb5\x18\x02\b\x02R\x06offsetB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_blob_proto_rawDescOnce sync.Once
@@ -126,6 +136,7 @@ func file_tug_v1_blob_proto_init() {
 	if File_tug_v1_blob_proto != nil {
 		return
 	}
+	file_tug_v1_compat_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -37,7 +37,11 @@ type ExecRequest struct {
 	// What to run.
 	Command *Command `protobuf:"bytes,5,opt,name=command,proto3" json:"command,omitempty"`
 	// Set in every request but the first.
-	Input         *CommandInput `protobuf:"bytes,6,opt,name=input,proto3" json:"input,omitempty"`
+	Input *CommandInput `protobuf:"bytes,6,opt,name=input,proto3" json:"input,omitempty"`
+	// For a one-off container of a service that is not deployed: a project that has the service, and what it refers to.
+	Definition *Project `protobuf:"bytes,7,opt,name=definition,proto3" json:"definition,omitempty"`
+	// With a definition: check it, answer with the platform, and run nothing.
+	DryRun        bool `protobuf:"varint,8,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -114,11 +118,27 @@ func (x *ExecRequest) GetInput() *CommandInput {
 	return nil
 }
 
+func (x *ExecRequest) GetDefinition() *Project {
+	if x != nil {
+		return x.Definition
+	}
+	return nil
+}
+
+func (x *ExecRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
 // ExecResponse is news of the command.
 type ExecResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The news.
-	Output        *CommandOutput `protobuf:"bytes,1,opt,name=output,proto3" json:"output,omitempty"`
+	Output *CommandOutput `protobuf:"bytes,1,opt,name=output,proto3" json:"output,omitempty"`
+	// The only answer to a dry run: the platform of the node that the container would run on.
+	Platform      string `protobuf:"bytes,2,opt,name=platform,proto3" json:"platform,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -158,6 +178,13 @@ func (x *ExecResponse) GetOutput() *CommandOutput {
 		return x.Output
 	}
 	return nil
+}
+
+func (x *ExecResponse) GetPlatform() string {
+	if x != nil {
+		return x.Platform
+	}
+	return ""
 }
 
 // Command is a process to start.
@@ -802,16 +829,21 @@ var File_tug_v1_exec_proto protoreflect.FileDescriptor
 
 const file_tug_v1_exec_proto_rawDesc = "" +
 	"\n" +
-	"\x11tug/v1/exec.proto\x12\x06tug.v1\x1a\x11tug/v1/plan.proto\"\xc5\x01\n" +
+	"\x11tug/v1/exec.proto\x12\x06tug.v1\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\"\xf1\x02\n" +
 	"\vExecRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x03 \x01(\rR\x04slot\x12\x17\n" +
 	"\aone_off\x18\x04 \x01(\bR\x06oneOff\x12)\n" +
 	"\acommand\x18\x05 \x01(\v2\x0f.tug.v1.CommandR\acommand\x12*\n" +
-	"\x05input\x18\x06 \x01(\v2\x14.tug.v1.CommandInputR\x05input\"=\n" +
+	"\x05input\x18\x06 \x01(\v2\x14.tug.v1.CommandInputR\x05input\x12[\n" +
+	"\n" +
+	"definition\x18\a \x01(\v2\x0f.tug.v1.ProjectB*\x82\xb5\x18&\b\x02\x12\"run a service that is not deployedR\n" +
+	"definition\x12M\n" +
+	"\adry_run\x18\b \x01(\bB4\x82\xb5\x180\b\x02\x12,check a one-off container without running itR\x06dryRun\"a\n" +
 	"\fExecResponse\x12-\n" +
-	"\x06output\x18\x01 \x01(\v2\x15.tug.v1.CommandOutputR\x06output\"\xc6\x02\n" +
+	"\x06output\x18\x01 \x01(\v2\x15.tug.v1.CommandOutputR\x06output\x12\"\n" +
+	"\bplatform\x18\x02 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\bplatform\"\xc6\x02\n" +
 	"\aCommand\x12\x1c\n" +
 	"\targuments\x18\x01 \x03(\tR\targuments\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x1f\n" +
@@ -884,30 +916,32 @@ var file_tug_v1_exec_proto_goTypes = []any{
 	(*AttachRequest)(nil),  // 7: tug.v1.AttachRequest
 	(*AttachResponse)(nil), // 8: tug.v1.AttachResponse
 	nil,                    // 9: tug.v1.Command.EnvironmentEntry
-	(*ContainerKey)(nil),   // 10: tug.v1.ContainerKey
-	(*NodePlan)(nil),       // 11: tug.v1.NodePlan
+	(*Project)(nil),        // 10: tug.v1.Project
+	(*ContainerKey)(nil),   // 11: tug.v1.ContainerKey
+	(*NodePlan)(nil),       // 12: tug.v1.NodePlan
 }
 var file_tug_v1_exec_proto_depIdxs = []int32{
 	2,  // 0: tug.v1.ExecRequest.command:type_name -> tug.v1.Command
 	4,  // 1: tug.v1.ExecRequest.input:type_name -> tug.v1.CommandInput
-	5,  // 2: tug.v1.ExecResponse.output:type_name -> tug.v1.CommandOutput
-	9,  // 3: tug.v1.Command.environment:type_name -> tug.v1.Command.EnvironmentEntry
-	3,  // 4: tug.v1.Command.terminal:type_name -> tug.v1.TerminalSize
-	3,  // 5: tug.v1.CommandInput.resize:type_name -> tug.v1.TerminalSize
-	2,  // 6: tug.v1.ExecOrder.command:type_name -> tug.v1.Command
-	10, // 7: tug.v1.ExecOrder.container:type_name -> tug.v1.ContainerKey
-	11, // 8: tug.v1.ExecOrder.one_off:type_name -> tug.v1.NodePlan
-	5,  // 9: tug.v1.AttachRequest.output:type_name -> tug.v1.CommandOutput
-	4,  // 10: tug.v1.AttachResponse.input:type_name -> tug.v1.CommandInput
-	0,  // 11: tug.v1.ExecService.Exec:input_type -> tug.v1.ExecRequest
-	7,  // 12: tug.v1.AttachService.Attach:input_type -> tug.v1.AttachRequest
-	1,  // 13: tug.v1.ExecService.Exec:output_type -> tug.v1.ExecResponse
-	8,  // 14: tug.v1.AttachService.Attach:output_type -> tug.v1.AttachResponse
-	13, // [13:15] is the sub-list for method output_type
-	11, // [11:13] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	10, // 2: tug.v1.ExecRequest.definition:type_name -> tug.v1.Project
+	5,  // 3: tug.v1.ExecResponse.output:type_name -> tug.v1.CommandOutput
+	9,  // 4: tug.v1.Command.environment:type_name -> tug.v1.Command.EnvironmentEntry
+	3,  // 5: tug.v1.Command.terminal:type_name -> tug.v1.TerminalSize
+	3,  // 6: tug.v1.CommandInput.resize:type_name -> tug.v1.TerminalSize
+	2,  // 7: tug.v1.ExecOrder.command:type_name -> tug.v1.Command
+	11, // 8: tug.v1.ExecOrder.container:type_name -> tug.v1.ContainerKey
+	12, // 9: tug.v1.ExecOrder.one_off:type_name -> tug.v1.NodePlan
+	5,  // 10: tug.v1.AttachRequest.output:type_name -> tug.v1.CommandOutput
+	4,  // 11: tug.v1.AttachResponse.input:type_name -> tug.v1.CommandInput
+	0,  // 12: tug.v1.ExecService.Exec:input_type -> tug.v1.ExecRequest
+	7,  // 13: tug.v1.AttachService.Attach:input_type -> tug.v1.AttachRequest
+	1,  // 14: tug.v1.ExecService.Exec:output_type -> tug.v1.ExecResponse
+	8,  // 15: tug.v1.AttachService.Attach:output_type -> tug.v1.AttachResponse
+	14, // [14:16] is the sub-list for method output_type
+	12, // [12:14] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_exec_proto_init() }
@@ -915,7 +949,9 @@ func file_tug_v1_exec_proto_init() {
 	if File_tug_v1_exec_proto != nil {
 		return
 	}
+	file_tug_v1_compat_proto_init()
 	file_tug_v1_plan_proto_init()
+	file_tug_v1_project_proto_init()
 	file_tug_v1_exec_proto_msgTypes[2].OneofWrappers = []any{}
 	file_tug_v1_exec_proto_msgTypes[4].OneofWrappers = []any{
 		(*CommandInput_Stdin)(nil),

@@ -192,7 +192,9 @@ func (x *CompareBlobsRequest) GetDigests() []string {
 type CompareBlobsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the order asked.
-	Missing       []string `protobuf:"bytes,1,rep,name=missing,proto3" json:"missing,omitempty"`
+	Missing []string `protobuf:"bytes,1,rep,name=missing,proto3" json:"missing,omitempty"`
+	// How many bytes the leader has of the blobs whose transfer broke off, by digest.
+	Offsets       map[string]int64 `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -234,11 +236,20 @@ func (x *CompareBlobsResponse) GetMissing() []string {
 	return nil
 }
 
+func (x *CompareBlobsResponse) GetOffsets() map[string]int64 {
+	if x != nil {
+		return x.Offsets
+	}
+	return nil
+}
+
 // PullBlobsRequest names blobs.
 type PullBlobsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most 10,000.
-	Digests       []string `protobuf:"bytes,1,rep,name=digests,proto3" json:"digests,omitempty"`
+	Digests []string `protobuf:"bytes,1,rep,name=digests,proto3" json:"digests,omitempty"`
+	// How many bytes the standby has of the blobs whose transfer broke off, by digest.
+	Offsets       map[string]int64 `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -276,6 +287,13 @@ func (*PullBlobsRequest) Descriptor() ([]byte, []int) {
 func (x *PullBlobsRequest) GetDigests() []string {
 	if x != nil {
 		return x.Digests
+	}
+	return nil
+}
+
+func (x *PullBlobsRequest) GetOffsets() map[string]int64 {
+	if x != nil {
+		return x.Offsets
 	}
 	return nil
 }
@@ -413,7 +431,7 @@ var File_tug_v1_mirror_proto protoreflect.FileDescriptor
 
 const file_tug_v1_mirror_proto_rawDesc = "" +
 	"\n" +
-	"\x13tug/v1/mirror.proto\x12\x06tug.v1\x1a\x11tug/v1/blob.proto\"?\n" +
+	"\x13tug/v1/mirror.proto\x12\x06tug.v1\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\"?\n" +
 	"\rFollowRequest\x12\x14\n" +
 	"\x05order\x18\x01 \x01(\x04R\x05order\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\"R\n" +
@@ -422,11 +440,19 @@ const file_tug_v1_mirror_proto_rawDesc = "" +
 	"\x05trees\x18\x02 \x03(\tR\x05trees\x12\x14\n" +
 	"\x05blobs\x18\x03 \x03(\tR\x05blobs\"/\n" +
 	"\x13CompareBlobsRequest\x12\x18\n" +
-	"\adigests\x18\x01 \x03(\tR\adigests\"0\n" +
+	"\adigests\x18\x01 \x03(\tR\adigests\"\xb9\x01\n" +
 	"\x14CompareBlobsResponse\x12\x18\n" +
-	"\amissing\x18\x01 \x03(\tR\amissing\",\n" +
+	"\amissing\x18\x01 \x03(\tR\amissing\x12K\n" +
+	"\aoffsets\x18\x02 \x03(\v2).tug.v1.CompareBlobsResponse.OffsetsEntryB\x06\x82\xb5\x18\x02\b\x02R\aoffsets\x1a:\n" +
+	"\fOffsetsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\xb1\x01\n" +
 	"\x10PullBlobsRequest\x12\x18\n" +
-	"\adigests\x18\x01 \x03(\tR\adigests\"9\n" +
+	"\adigests\x18\x01 \x03(\tR\adigests\x12G\n" +
+	"\aoffsets\x18\x02 \x03(\v2%.tug.v1.PullBlobsRequest.OffsetsEntryB\x06\x82\xb5\x18\x02\b\x02R\aoffsets\x1a:\n" +
+	"\fOffsetsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"9\n" +
 	"\x11PullBlobsResponse\x12$\n" +
 	"\x04part\x18\x01 \x01(\v2\x10.tug.v1.BlobPartR\x04part\"8\n" +
 	"\x10PushBlobsRequest\x12$\n" +
@@ -450,7 +476,7 @@ func file_tug_v1_mirror_proto_rawDescGZIP() []byte {
 	return file_tug_v1_mirror_proto_rawDescData
 }
 
-var file_tug_v1_mirror_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_tug_v1_mirror_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_tug_v1_mirror_proto_goTypes = []any{
 	(*FollowRequest)(nil),        // 0: tug.v1.FollowRequest
 	(*FollowResponse)(nil),       // 1: tug.v1.FollowResponse
@@ -460,24 +486,28 @@ var file_tug_v1_mirror_proto_goTypes = []any{
 	(*PullBlobsResponse)(nil),    // 5: tug.v1.PullBlobsResponse
 	(*PushBlobsRequest)(nil),     // 6: tug.v1.PushBlobsRequest
 	(*PushBlobsResponse)(nil),    // 7: tug.v1.PushBlobsResponse
-	(*BlobPart)(nil),             // 8: tug.v1.BlobPart
+	nil,                          // 8: tug.v1.CompareBlobsResponse.OffsetsEntry
+	nil,                          // 9: tug.v1.PullBlobsRequest.OffsetsEntry
+	(*BlobPart)(nil),             // 10: tug.v1.BlobPart
 }
 var file_tug_v1_mirror_proto_depIdxs = []int32{
-	8, // 0: tug.v1.PullBlobsResponse.part:type_name -> tug.v1.BlobPart
-	8, // 1: tug.v1.PushBlobsRequest.part:type_name -> tug.v1.BlobPart
-	0, // 2: tug.v1.MirrorService.Follow:input_type -> tug.v1.FollowRequest
-	2, // 3: tug.v1.MirrorService.CompareBlobs:input_type -> tug.v1.CompareBlobsRequest
-	4, // 4: tug.v1.MirrorService.PullBlobs:input_type -> tug.v1.PullBlobsRequest
-	6, // 5: tug.v1.MirrorService.PushBlobs:input_type -> tug.v1.PushBlobsRequest
-	1, // 6: tug.v1.MirrorService.Follow:output_type -> tug.v1.FollowResponse
-	3, // 7: tug.v1.MirrorService.CompareBlobs:output_type -> tug.v1.CompareBlobsResponse
-	5, // 8: tug.v1.MirrorService.PullBlobs:output_type -> tug.v1.PullBlobsResponse
-	7, // 9: tug.v1.MirrorService.PushBlobs:output_type -> tug.v1.PushBlobsResponse
-	6, // [6:10] is the sub-list for method output_type
-	2, // [2:6] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	8,  // 0: tug.v1.CompareBlobsResponse.offsets:type_name -> tug.v1.CompareBlobsResponse.OffsetsEntry
+	9,  // 1: tug.v1.PullBlobsRequest.offsets:type_name -> tug.v1.PullBlobsRequest.OffsetsEntry
+	10, // 2: tug.v1.PullBlobsResponse.part:type_name -> tug.v1.BlobPart
+	10, // 3: tug.v1.PushBlobsRequest.part:type_name -> tug.v1.BlobPart
+	0,  // 4: tug.v1.MirrorService.Follow:input_type -> tug.v1.FollowRequest
+	2,  // 5: tug.v1.MirrorService.CompareBlobs:input_type -> tug.v1.CompareBlobsRequest
+	4,  // 6: tug.v1.MirrorService.PullBlobs:input_type -> tug.v1.PullBlobsRequest
+	6,  // 7: tug.v1.MirrorService.PushBlobs:input_type -> tug.v1.PushBlobsRequest
+	1,  // 8: tug.v1.MirrorService.Follow:output_type -> tug.v1.FollowResponse
+	3,  // 9: tug.v1.MirrorService.CompareBlobs:output_type -> tug.v1.CompareBlobsResponse
+	5,  // 10: tug.v1.MirrorService.PullBlobs:output_type -> tug.v1.PullBlobsResponse
+	7,  // 11: tug.v1.MirrorService.PushBlobs:output_type -> tug.v1.PushBlobsResponse
+	8,  // [8:12] is the sub-list for method output_type
+	4,  // [4:8] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_mirror_proto_init() }
@@ -486,13 +516,14 @@ func file_tug_v1_mirror_proto_init() {
 		return
 	}
 	file_tug_v1_blob_proto_init()
+	file_tug_v1_compat_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_mirror_proto_rawDesc), len(file_tug_v1_mirror_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -191,7 +191,7 @@ type DeployResponse struct {
 	Notices []string `protobuf:"bytes,3,rep,name=notices,proto3" json:"notices,omitempty"`
 	// What the release does, in order of service.
 	Changes []*Change `protobuf:"bytes,4,rep,name=changes,proto3" json:"changes,omitempty"`
-	// The platforms of the nodes on which each service is placed, in order.
+	// The platforms of the nodes on which each service is placed, in order. One with no replica has that of its likely node.
 	Platforms     []*ServicePlatform `protobuf:"bytes,5,rep,name=platforms,proto3" json:"platforms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2116,8 +2116,10 @@ type GetInputsResponse struct {
 	IngressDomain string `protobuf:"bytes,4,opt,name=ingress_domain,json=ingressDomain,proto3" json:"ingress_domain,omitempty"`
 	// Those of the paths that were taken for data only because they were missing: no container could write to them.
 	UnwrittenPaths []string `protobuf:"bytes,5,rep,name=unwritten_paths,json=unwrittenPaths,proto3" json:"unwritten_paths,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// When the images in `delivered` were built, by the digest of the config.
+	ImagesCreated map[string]*timestamppb.Timestamp `protobuf:"bytes,6,rep,name=images_created,json=imagesCreated,proto3" json:"images_created,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetInputsResponse) Reset() {
@@ -2185,6 +2187,13 @@ func (x *GetInputsResponse) GetUnwrittenPaths() []string {
 	return nil
 }
 
+func (x *GetInputsResponse) GetImagesCreated() map[string]*timestamppb.Timestamp {
+	if x != nil {
+		return x.ImagesCreated
+	}
+	return nil
+}
+
 // FindMissingBlobsRequest names blobs.
 type FindMissingBlobsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2235,7 +2244,9 @@ func (x *FindMissingBlobsRequest) GetDigests() []string {
 type FindMissingBlobsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the order asked.
-	Digests       []string `protobuf:"bytes,1,rep,name=digests,proto3" json:"digests,omitempty"`
+	Digests []string `protobuf:"bytes,1,rep,name=digests,proto3" json:"digests,omitempty"`
+	// How many bytes the controller has of the blobs whose transfer broke off, by digest.
+	Offsets       map[string]int64 `protobuf:"bytes,2,rep,name=offsets,proto3" json:"offsets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2273,6 +2284,13 @@ func (*FindMissingBlobsResponse) Descriptor() ([]byte, []int) {
 func (x *FindMissingBlobsResponse) GetDigests() []string {
 	if x != nil {
 		return x.Digests
+	}
+	return nil
+}
+
+func (x *FindMissingBlobsResponse) GetOffsets() map[string]int64 {
+	if x != nil {
+		return x.Offsets
 	}
 	return nil
 }
@@ -3222,21 +3240,29 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x10.tug.v1.CapacityR\x05value:\x028\x01\"B\n" +
 	"\x10GetInputsRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x14\n" +
-	"\x05adopt\x18\x02 \x01(\bR\x05adopt\"\xbc\x02\n" +
+	"\x05adopt\x18\x02 \x01(\bR\x05adopt\"\xf7\x03\n" +
 	"\x11GetInputsResponse\x12:\n" +
 	"\x05paths\x18\x01 \x03(\v2$.tug.v1.GetInputsResponse.PathsEntryR\x05paths\x12\x18\n" +
 	"\asecrets\x18\x02 \x03(\tR\asecrets\x12-\n" +
 	"\tdelivered\x18\x03 \x03(\v2\x0f.tug.v1.ServiceR\tdelivered\x12%\n" +
 	"\x0eingress_domain\x18\x04 \x01(\tR\ringressDomain\x12/\n" +
-	"\x0funwritten_paths\x18\x05 \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\x0eunwrittenPaths\x1aJ\n" +
+	"\x0funwritten_paths\x18\x05 \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\x0eunwrittenPaths\x12[\n" +
+	"\x0eimages_created\x18\x06 \x03(\v2,.tug.v1.GetInputsResponse.ImagesCreatedEntryB\x06\x82\xb5\x18\x02\b\x02R\rimagesCreated\x1aJ\n" +
 	"\n" +
 	"PathsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
-	"\x05value\x18\x02 \x01(\x0e2\x10.tug.v1.PathKindR\x05value:\x028\x01\"3\n" +
+	"\x05value\x18\x02 \x01(\x0e2\x10.tug.v1.PathKindR\x05value:\x028\x01\x1a\\\n" +
+	"\x12ImagesCreatedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01\"3\n" +
 	"\x17FindMissingBlobsRequest\x12\x18\n" +
-	"\adigests\x18\x01 \x03(\tR\adigests\"4\n" +
+	"\adigests\x18\x01 \x03(\tR\adigests\"\xc1\x01\n" +
 	"\x18FindMissingBlobsResponse\x12\x18\n" +
-	"\adigests\x18\x01 \x03(\tR\adigests\"7\n" +
+	"\adigests\x18\x01 \x03(\tR\adigests\x12O\n" +
+	"\aoffsets\x18\x02 \x03(\v2-.tug.v1.FindMissingBlobsResponse.OffsetsEntryB\x06\x82\xb5\x18\x02\b\x02R\aoffsets\x1a:\n" +
+	"\fOffsetsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"7\n" +
 	"\x0fPutBlobsRequest\x12$\n" +
 	"\x04part\x18\x01 \x01(\v2\x10.tug.v1.BlobPartR\x04part\"\x12\n" +
 	"\x10PutBlobsResponse\"G\n" +
@@ -3331,7 +3357,7 @@ func file_tug_v1_operator_proto_rawDescGZIP() []byte {
 	return file_tug_v1_operator_proto_rawDescData
 }
 
-var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
 var file_tug_v1_operator_proto_goTypes = []any{
 	(*DeployRequest)(nil),            // 0: tug.v1.DeployRequest
 	(*DeployResponse)(nil),           // 1: tug.v1.DeployResponse
@@ -3386,160 +3412,165 @@ var file_tug_v1_operator_proto_goTypes = []any{
 	nil,                              // 50: tug.v1.ScaleRequest.ReplicasEntry
 	nil,                              // 51: tug.v1.ListNodesResponse.ReservedEntry
 	nil,                              // 52: tug.v1.GetInputsResponse.PathsEntry
-	nil,                              // 53: tug.v1.SetSecretsRequest.ValuesEntry
-	nil,                              // 54: tug.v1.SetSecretsRequest.VersionsEntry
-	(*Project)(nil),                  // 55: tug.v1.Project
-	(*durationpb.Duration)(nil),      // 56: google.protobuf.Duration
-	(*Release)(nil),                  // 57: tug.v1.Release
-	(*Change)(nil),                   // 58: tug.v1.Change
-	(*Held)(nil),                     // 59: tug.v1.Held
-	(*Pin)(nil),                      // 60: tug.v1.Pin
-	(*timestamppb.Timestamp)(nil),    // 61: google.protobuf.Timestamp
-	(Phase)(0),                       // 62: tug.v1.Phase
-	(*ContainerStatus)(nil),          // 63: tug.v1.ContainerStatus
-	(*LogsOptions)(nil),              // 64: tug.v1.LogsOptions
-	(*LogLine)(nil),                  // 65: tug.v1.LogLine
-	(*NodeGrant)(nil),                // 66: tug.v1.NodeGrant
-	(*Node)(nil),                     // 67: tug.v1.Node
-	(*Service)(nil),                  // 68: tug.v1.Service
-	(*BlobPart)(nil),                 // 69: tug.v1.BlobPart
-	(*Login)(nil),                    // 70: tug.v1.Login
-	(*Capacity)(nil),                 // 71: tug.v1.Capacity
-	(PathKind)(0),                    // 72: tug.v1.PathKind
-	(*LabelNodeRequest)(nil),         // 73: tug.v1.LabelNodeRequest
-	(*DrainNodeRequest)(nil),         // 74: tug.v1.DrainNodeRequest
-	(*ResumeNodeRequest)(nil),        // 75: tug.v1.ResumeNodeRequest
-	(*RemoveNodeRequest)(nil),        // 76: tug.v1.RemoveNodeRequest
-	(*ListVolumesRequest)(nil),       // 77: tug.v1.ListVolumesRequest
-	(*RemoveVolumeRequest)(nil),      // 78: tug.v1.RemoveVolumeRequest
-	(*ConfirmRestoreRequest)(nil),    // 79: tug.v1.ConfirmRestoreRequest
-	(*BackupRequest)(nil),            // 80: tug.v1.BackupRequest
-	(*LabelNodeResponse)(nil),        // 81: tug.v1.LabelNodeResponse
-	(*DrainNodeResponse)(nil),        // 82: tug.v1.DrainNodeResponse
-	(*ResumeNodeResponse)(nil),       // 83: tug.v1.ResumeNodeResponse
-	(*RemoveNodeResponse)(nil),       // 84: tug.v1.RemoveNodeResponse
-	(*ListVolumesResponse)(nil),      // 85: tug.v1.ListVolumesResponse
-	(*RemoveVolumeResponse)(nil),     // 86: tug.v1.RemoveVolumeResponse
-	(*ConfirmRestoreResponse)(nil),   // 87: tug.v1.ConfirmRestoreResponse
-	(*BackupResponse)(nil),           // 88: tug.v1.BackupResponse
+	nil,                              // 53: tug.v1.GetInputsResponse.ImagesCreatedEntry
+	nil,                              // 54: tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	nil,                              // 55: tug.v1.SetSecretsRequest.ValuesEntry
+	nil,                              // 56: tug.v1.SetSecretsRequest.VersionsEntry
+	(*Project)(nil),                  // 57: tug.v1.Project
+	(*durationpb.Duration)(nil),      // 58: google.protobuf.Duration
+	(*Release)(nil),                  // 59: tug.v1.Release
+	(*Change)(nil),                   // 60: tug.v1.Change
+	(*Held)(nil),                     // 61: tug.v1.Held
+	(*Pin)(nil),                      // 62: tug.v1.Pin
+	(*timestamppb.Timestamp)(nil),    // 63: google.protobuf.Timestamp
+	(Phase)(0),                       // 64: tug.v1.Phase
+	(*ContainerStatus)(nil),          // 65: tug.v1.ContainerStatus
+	(*LogsOptions)(nil),              // 66: tug.v1.LogsOptions
+	(*LogLine)(nil),                  // 67: tug.v1.LogLine
+	(*NodeGrant)(nil),                // 68: tug.v1.NodeGrant
+	(*Node)(nil),                     // 69: tug.v1.Node
+	(*Service)(nil),                  // 70: tug.v1.Service
+	(*BlobPart)(nil),                 // 71: tug.v1.BlobPart
+	(*Login)(nil),                    // 72: tug.v1.Login
+	(*Capacity)(nil),                 // 73: tug.v1.Capacity
+	(PathKind)(0),                    // 74: tug.v1.PathKind
+	(*LabelNodeRequest)(nil),         // 75: tug.v1.LabelNodeRequest
+	(*DrainNodeRequest)(nil),         // 76: tug.v1.DrainNodeRequest
+	(*ResumeNodeRequest)(nil),        // 77: tug.v1.ResumeNodeRequest
+	(*RemoveNodeRequest)(nil),        // 78: tug.v1.RemoveNodeRequest
+	(*ListVolumesRequest)(nil),       // 79: tug.v1.ListVolumesRequest
+	(*RemoveVolumeRequest)(nil),      // 80: tug.v1.RemoveVolumeRequest
+	(*ConfirmRestoreRequest)(nil),    // 81: tug.v1.ConfirmRestoreRequest
+	(*BackupRequest)(nil),            // 82: tug.v1.BackupRequest
+	(*LabelNodeResponse)(nil),        // 83: tug.v1.LabelNodeResponse
+	(*DrainNodeResponse)(nil),        // 84: tug.v1.DrainNodeResponse
+	(*ResumeNodeResponse)(nil),       // 85: tug.v1.ResumeNodeResponse
+	(*RemoveNodeResponse)(nil),       // 86: tug.v1.RemoveNodeResponse
+	(*ListVolumesResponse)(nil),      // 87: tug.v1.ListVolumesResponse
+	(*RemoveVolumeResponse)(nil),     // 88: tug.v1.RemoveVolumeResponse
+	(*ConfirmRestoreResponse)(nil),   // 89: tug.v1.ConfirmRestoreResponse
+	(*BackupResponse)(nil),           // 90: tug.v1.BackupResponse
 }
 var file_tug_v1_operator_proto_depIdxs = []int32{
-	55, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
-	56, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
-	57, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
-	58, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
+	57, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
+	58, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
+	59, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
+	60, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
 	36, // 4: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
-	56, // 5: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
+	58, // 5: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 6: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
 	50, // 7: tug.v1.ScaleRequest.replicas:type_name -> tug.v1.ScaleRequest.ReplicasEntry
-	56, // 8: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
+	58, // 8: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 9: tug.v1.ScaleResponse.deploy:type_name -> tug.v1.DeployResponse
-	56, // 10: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
+	58, // 10: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 11: tug.v1.RestartResponse.deploy:type_name -> tug.v1.DeployResponse
-	57, // 12: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
-	57, // 13: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
+	59, // 12: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
+	59, // 13: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
 	18, // 14: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
 	18, // 15: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
 	18, // 16: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	59, // 17: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
+	61, // 17: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
 	18, // 18: tug.v1.WatchProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	59, // 19: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
-	57, // 20: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
+	61, // 19: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
+	59, // 20: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
 	21, // 21: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
-	60, // 22: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
+	62, // 22: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
 	19, // 23: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
 	20, // 24: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
-	61, // 25: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
-	61, // 26: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
-	62, // 27: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	63, // 28: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	60, // 29: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	64, // 30: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	65, // 31: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	56, // 32: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	66, // 33: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	61, // 34: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	67, // 35: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	63, // 25: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
+	63, // 26: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
+	64, // 27: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	65, // 28: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	62, // 29: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	66, // 30: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	67, // 31: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	58, // 32: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	68, // 33: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	63, // 34: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	69, // 35: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
 	51, // 36: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
 	52, // 37: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
-	68, // 38: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
-	69, // 39: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
-	53, // 40: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
-	56, // 41: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
-	54, // 42: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
-	39, // 43: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	1,  // 44: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
-	61, // 45: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
-	39, // 46: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	70, // 47: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
-	70, // 48: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
-	71, // 49: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
-	72, // 50: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	0,  // 51: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	30, // 52: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
-	32, // 53: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	34, // 54: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	2,  // 55: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	4,  // 56: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
-	6,  // 57: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
-	8,  // 58: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	10, // 59: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	12, // 60: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	14, // 61: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	16, // 62: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
-	22, // 63: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	24, // 64: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	26, // 65: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	28, // 66: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	73, // 67: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
-	74, // 68: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
-	75, // 69: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
-	76, // 70: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
-	77, // 71: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
-	78, // 72: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
-	79, // 73: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
-	80, // 74: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
-	37, // 75: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
-	40, // 76: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
-	42, // 77: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
-	44, // 78: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
-	46, // 79: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
-	48, // 80: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
-	1,  // 81: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	31, // 82: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
-	33, // 83: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	35, // 84: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	3,  // 85: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	5,  // 86: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
-	7,  // 87: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
-	9,  // 88: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	11, // 89: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	13, // 90: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	15, // 91: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	17, // 92: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
-	23, // 93: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	25, // 94: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	27, // 95: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	29, // 96: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	81, // 97: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
-	82, // 98: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
-	83, // 99: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
-	84, // 100: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
-	85, // 101: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
-	86, // 102: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
-	87, // 103: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
-	88, // 104: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
-	38, // 105: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
-	41, // 106: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
-	43, // 107: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
-	45, // 108: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
-	47, // 109: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
-	49, // 110: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
-	81, // [81:111] is the sub-list for method output_type
-	51, // [51:81] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	70, // 38: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
+	53, // 39: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
+	54, // 40: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	71, // 41: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	55, // 42: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
+	58, // 43: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	56, // 44: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
+	39, // 45: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,  // 46: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	63, // 47: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	39, // 48: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	72, // 49: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	72, // 50: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	73, // 51: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
+	74, // 52: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	63, // 53: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
+	0,  // 54: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	30, // 55: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	32, // 56: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	34, // 57: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	2,  // 58: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	4,  // 59: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
+	6,  // 60: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
+	8,  // 61: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	10, // 62: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	12, // 63: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	14, // 64: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	16, // 65: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
+	22, // 66: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	24, // 67: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	26, // 68: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	28, // 69: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	75, // 70: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
+	76, // 71: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
+	77, // 72: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
+	78, // 73: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
+	79, // 74: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
+	80, // 75: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
+	81, // 76: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
+	82, // 77: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
+	37, // 78: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	40, // 79: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	42, // 80: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	44, // 81: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	46, // 82: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	48, // 83: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,  // 84: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	31, // 85: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	33, // 86: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	35, // 87: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	3,  // 88: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	5,  // 89: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
+	7,  // 90: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
+	9,  // 91: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	11, // 92: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	13, // 93: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	15, // 94: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	17, // 95: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
+	23, // 96: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	25, // 97: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	27, // 98: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	29, // 99: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	83, // 100: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
+	84, // 101: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
+	85, // 102: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
+	86, // 103: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
+	87, // 104: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
+	88, // 105: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
+	89, // 106: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
+	90, // 107: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
+	38, // 108: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	41, // 109: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	43, // 110: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	45, // 111: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	47, // 112: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	49, // 113: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	84, // [84:114] is the sub-list for method output_type
+	54, // [54:84] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }
@@ -3563,7 +3594,7 @@ func file_tug_v1_operator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_operator_proto_rawDesc), len(file_tug_v1_operator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   55,
+			NumMessages:   57,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
