@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/docker/docker/api/types/network"
@@ -46,7 +47,8 @@ func Connect(ctx context.Context, options ...client.Opt) (*Daemon, error) {
 	// A daemon that is shutting down takes no new connection. On an old one it
 	// would try to start the containers that it has just stopped.
 	noReuse := client.WithHTTPHeaders(map[string]string{"Connection": "close"})
-	c, err := client.NewClientWithOpts(append([]client.Opt{client.WithAPIVersionNegotiation(), noReuse}, options...)...)
+	c, err := client.NewClientWithOpts(slices.Concat(
+		[]client.Opt{client.WithAPIVersionNegotiation(), noReuse}, options, []client.Opt{leaveStopped})...)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use Docker: %w; check DOCKER_HOST", err)
 	}
