@@ -37,7 +37,7 @@ install: $(PROGRAMS:%=bin/%)
 	packaging/install $(OS) bin "$(PREFIX)" "$(DESTDIR)$(PREFIX)"
 
 dist: bin/tugctl bin/tugd
-	packaging/dist '$(VERSION)' '$(STAMP)' $(PLATFORMS)
+	packaging/dist dist '$(VERSION)' '$(STAMP)' $(PLATFORMS)
 
 docs:
 	page=$$(go run ./internal/cli/reference) && printf '%s\n' "$$page" >docs/cli.md
@@ -80,9 +80,11 @@ CHAOS := mkdir -p bin && $(ON_HOSTS) -v -timeout 0 -artifacts -outputdir "$(CURD
 chaos:
 	$(CHAOS) -run TestFaults -seed $(SEED) -faults $(FAULTS)
 
-# It installs the package in dist/ and a clone of HEAD, only on test hosts.
-install-trial:
-	$(ON_HOSTS) -v ./test/install -deb "$(wildcard $(CURDIR)/dist/tug_*_$(shell go env GOARCH).deb)" -trial
+# It installs a package of the working tree, and a clone of HEAD, only on test hosts.
+install-trial: bin/tugctl bin/tugd
+	scripts/debian-root server
+	packaging/dist bin/trial '$(VERSION)' '$(STAMP)' linux/$(shell go env GOARCH)
+	$(ON_HOSTS) -v -timeout 40m ./test/install -dist "$(CURDIR)/bin/trial"
 
 saturation:
 	$(CHAOS) -run Saturated

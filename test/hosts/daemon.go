@@ -13,6 +13,9 @@ const (
 	Current Daemon = "current"
 	// Machine is the machine's own Docker, as it chooses to run. On Debian 12 that is 20.10, with the classic image store.
 	Machine Daemon = "machine"
+	// Server is the Docker of Debian's stable release, on a host that boots that release with systemd and has files of
+	// its own. Use such a host through Shell, and restart its Docker there.
+	Server Daemon = "server"
 )
 
 // currentRoot is the file system that `scripts/debian-root docker` makes. The recipe beside it is written last.
@@ -37,6 +40,11 @@ func (d Daemon) check() error {
 	case Current:
 		if _, err := os.Stat(currentRoot + ".recipe"); err != nil {
 			return fmt.Errorf("test hosts need the current Docker, which `scripts/debian-root docker` installs: %w", err)
+		}
+		return nil
+	case Server:
+		if _, err := os.Stat(serverRoot + ".recipe"); err != nil {
+			return fmt.Errorf("test hosts with systemd need the files that `scripts/debian-root server` installs: %w", err)
 		}
 		return nil
 	default:

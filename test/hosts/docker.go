@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"syscall"
 	"testing"
@@ -15,35 +16,30 @@ const dockerTimeout = time.Minute
 
 // dockerInit is the first process of a daemon's PID and mount namespaces, so its
 // end is the end of every container and mount. The shell stays, to reap orphans
-// and pass SIGTERM on. Its arguments are the host name, the folder that
-// OwnFiles makes, the /usr to run from, and dockerd's flags.
+// and pass SIGTERM on. Its arguments are the host name, the /usr to run from,
+// and dockerd's flags.
 const dockerInit = `
 set -e
 mount --make-rshared /
 mount -t proc proc /proc
 echo "$1" > /proc/sys/kernel/hostname
-if [ -d "$2" ]; then
-	for dir in usr etc var; do
-		mkdir -p "$2/$dir" "$2/$dir.work"
-		mount -t overlay -o "lowerdir=/$dir,upperdir=$2/$dir,workdir=$2/$dir.work" overlay /$dir
-	done
-	mount -t tmpfs tmpfs /run
-	ln -s "$2/../docker.sock" /run/docker.sock
-fi
 for dir in /run/docker /run/containerd /etc/docker; do
 	mkdir -p $dir
 	mount -t tmpfs tmpfs $dir
 done
-[ "$3" = /usr ] || mount --bind "$3" /usr
-shift 3
+[ "$2" = /usr ] || mount --bind "$2" /usr
+shift 2
 dockerd "$@" &
 trap 'kill $!; wait $!; exit' TERM
 wait $!
 `
 
 // startDocker returns when the daemon answers.
-func (h *Host) startDocker() (err error) {
-	cmd := h.Command(context.Background(), "sh", "-c", dockerInit, "docker-init", h.Name, h.layers(), h.Daemon.programs(),
+func (h *Host) startDocker() error {
+	if h.Daemon == Server {
+		return h.bootServer()
+	}
+	cmd := h.Command(context.Background(), "sh", "-c", dockerInit, "docker-init", h.Name, h.Daemon.programs(),
 		"--host", h.DockerHost,
 		"--data-root", filepath.Join(h.Dir, "docker"),
 		"--pidfile", "/run/docker/dockerd.pid",
@@ -53,6 +49,14 @@ func (h *Host) startDocker() (err error) {
 		"--insecure-registry", subnet.String(),
 	)
 	cmd.Args = append(cmd.Args, h.Daemon.flags()...)
+	if err := h.startInit(cmd); err != nil {
+		return err
+	}
+	return h.awaitDocker()
+}
+
+// startInit starts the process that Docker runs under, as the first of new PID and mount namespaces.
+func (h *Host) startInit(cmd *exec.Cmd) (err error) {
 	// The machine's proxy settings would only turn quick failures into odd ones.
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
 	// Given CLONE_NEWNS as an unshare flag, Go also makes every mount private.
@@ -60,7 +64,10 @@ func (h *Host) startDocker() (err error) {
 	if h.dockerd, err = startProcess(cmd, h.Dir); err != nil {
 		return fmt.Errorf("start dockerd: %w", err)
 	}
+	return nil
+}
 
+func (h *Host) awaitDocker() error {
 	ctx, cancel := context.WithTimeout(context.Background(), dockerTimeout)
 	defer cancel()
 	for {

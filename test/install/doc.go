@@ -1,2 +1,2 @@
-// Package install tries Tug as it is installed, on test hosts. `make install-trial` runs it.
+// Package install tries Tug as it is installed, on test hosts with systemd and ufw. `make install-trial` runs it.
 package install

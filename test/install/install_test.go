@@ -1,121 +1,199 @@
 package install
 
 import (
-	"os"
-	"path/filepath"
-	"regexp"
+	"fmt"
 	"runtime"
 	"strings"
 	"testing"
 )
 
-const (
-	visit = "curl -fsS -H 'Host: shop.example.com' http://127.0.0.1/"
-	// starts changes when any container does.
-	starts = "docker inspect --format '{{.Id}} {{.State.StartedAt}}' $(docker ps -q) | sort"
-)
+// containerStarts changes when any container does.
+const containerStarts = "docker inspect --format '{{.Id}} {{.State.StartedAt}}' $(docker ps -q) | sort"
 
-// followGettingStarted runs each of the page's blocks where its first line says, with the hosts'
-// names and addresses, and the last token printed.
-func followGettingStarted(t *testing.T, machines map[string]*machine) {
-	page, err := os.ReadFile("../../docs/getting-started.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	var token string
-	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)\n```").FindAllStringSubmatch(string(page), -1) {
-		place, script, _ := strings.Cut(block[1], "\n")
-		m := machines[strings.TrimPrefix(place, "# on ")]
-		if m == nil {
-			t.Fatalf("%q names no machine", place)
-		}
-		if place == "# on laptop" {
-			admin := machines["app3"].Dir + "/admin.yaml"
-			machines["app3"].run("cp /var/lib/tug/controller/admin.yaml " + admin)
-			m.run("cp " + admin + " .")
-		}
-		out := m.run(strings.NewReplacer("10.0.0.", "10.77.0.", "app1", "host1", "app2", "host2", "app3", "host3", "TOKEN", token).Replace(script))
-		if printed := regexp.MustCompile(`(?m)^tug-(node|controller)-\S+$`).FindString(out); printed != "" {
-			token = printed
-		}
-	}
+// notes is an app whose requests cross all three servers, when they come in at the third.
+const notes = `
+name: notes
+services:
+  web:
+    image: nginx:1.27
+    x-tug:
+      placement: {nodes: [host1]}
+      ingress: {host: notes.example.com, port: 80, tls: "off"}
+  db:
+    image: nginx:1.27
+    volumes: ["data:/data"]
+    x-tug:
+      placement: {nodes: [host2]}
+volumes:
+  data:
+`
+
+// A cluster is the machines of the getting-started page.
+type cluster struct{ app1, app2, app3, laptop *machine }
+
+func (c cluster) servers() []*machine { return []*machine{c.app1, c.app2, c.app3} }
+
+func curl(ingress *machine, host, path string) string {
+	return fmt.Sprintf("curl -fsS --max-time 10 -H 'Host: %s' 'http://%s%s'", host, ingress.Address, path)
+}
+
+func visitShop(ingress *machine) string { return curl(ingress, "shop.example.com", "/") }
+
+// readNote succeeds if web gets from db what was written to db's volume.
+func readNote(ingress *machine) string {
+	return curl(ingress, "notes.example.com", "/get?url=http://db/file?path=/data/note") + " | grep -x kept"
 }
 
 func TestThePackageFromGettingStartedToItsPurge(t *testing.T) {
 	all := startMachines(t, 4)
-	if *deb == "" {
-		t.Fatal("there is no package: run make dist")
-	}
-	app1, app2, app3, laptop := all[0], all[1], all[2], all[3]
+	c := cluster{app1: all[0], app2: all[1], app3: all[2], laptop: all[3]}
 	for _, m := range all {
-		m.run("cp '" + *deb + "' .")
+		m.prepare(`cp "$1"/* .`, *dist)
 	}
-	laptop.run("(cd '" + filepath.Dir(*deb) + "'; sha256sum --check SHA256SUMS; cp tug_*_linux_" + runtime.GOARCH + ".tar.gz " + laptop.dir + ")")
-	laptop.run("tar -C /usr/local --strip-components 1 --no-overwrite-dir -xf tug_*.tar.gz")
-	followGettingStarted(t, map[string]*machine{"app1": app1, "app2": app2, "app3": app3, "laptop": laptop})
+	c.laptop.run("sha256sum --check SHA256SUMS")
+	c.laptop.run("tar -C /usr/local --strip-components 1 --no-overwrite-dir -xf tug_*_linux_" + runtime.GOARCH + ".tar.gz")
 
-	t.Log("Installing starts nothing, and a refused token is told at once.")
-	laptop.run("dpkg -i tug_*.deb; test ! -e /etc/tug; test ! -e /var/lib/tug; test $(systemctl is-enabled tug-agent.service) = disabled")
-	laptop.run("systemd-analyze verify --man=no /usr/lib/systemd/system/tug-*.service; systemd-analyze verify --man=no /usr/local/lib/systemd/system/tug-*.service")
-	laptop.run(`token=$(TUG_CONFIG=admin.yaml tugctl node token --ttl 1ms)
-		tugd agent --service --join $token || echo "exit $?"`, "tug-agent.service has stopped", "exit 1")
-
-	t.Log("A machine is one node.")
-	app1.run(`tugd agent --service || echo "exit $?"`, "already a node", "exit 1")
-	app2.run(`tugd controller --service --agent || echo "exit $?"`, "already a node", "exit 1")
-
-	app1.run(`tugctl node label host1 region=eu-west
-		tugctl deploy -f /usr/share/doc/tug/examples/spheron/icl.yaml`)
-	app1.await("curl -fsS http://web.spheron.localhost/")
-
-	t.Log("An upgrade restarts the daemons, and neither containers nor the ingress.")
-	const daemons, ingress = "cat /run/systemd/system/*.pid", "cat /var/lib/tug/agent/ingress/pid"
-	app2.run("stat -c %a /etc/tug/agent.env", "600")
-	containers, pids, proxy := app2.run(starts), app2.run(daemons), app2.run(ingress)
-	app2.run("dpkg -i tug_*.deb; " + visit)
-	for _, pid := range strings.Fields(pids) {
-		app2.run("test ! -e /proc/" + pid)
-	}
-	app2.await("test $(grep -c 'ready for tugctl' /var/log/tug-controller.service) = 2")
-	app1.await("tugctl node ls | grep 'host2 .*online'")
-	app2.run("systemctl is-active tug-agent.service; " + visit)
-	if app2.run(starts) != containers || app2.run(ingress) != proxy {
-		t.Error("the upgrade restarted a container or the ingress")
-	}
-
-	t.Log("A purge keeps the data, with which the node comes back without a token.")
-	app2.run("dpkg -P tug; test ! -e /etc/tug; test ! -e /usr/bin/tugd; " + visit)
-	app2.run("if systemctl is-active tug-agent.service || ls /etc/systemd/system/*.wants | grep ^tug-; then exit 1; fi")
-	if app2.run(starts) != containers {
-		t.Error("the purge touched a container")
-	}
-	app2.run("dpkg -i tug_*.deb; tugd agent --service --address 10.77.0.2 --ingress --metrics-listen 127.0.0.1:9180")
-	app2.run("curl -fsS http://127.0.0.1:9180/healthz; tugd controller --service --listen 10.77.0.2:7443")
-	app1.await("tugctl node ls | grep 'host2 .*online'")
-
-	t.Log("The others go on without the first, and it is back after a reboot.")
-	app1.PowerOff(t)
-	laptop.await("TUG_CONFIG=admin.yaml tugctl node ls | grep 'host1 .*offline'")
-	app3.await(visit)
-	app1.PowerOn(t, nil)
-	app1.run("systemctl boot")
-	app1.await("tugctl node ls | grep 'host1 .*online' && " + visit)
-	app3.Reboot(t)
-	app3.run("systemctl boot")
-	app3.await("tugctl node ls | grep 'host3 .*online' && " + visit)
+	followGettingStarted(t, c)
+	checkInstalling(t, c)
+	checkUnits(t, c)
+	checkAppsBehindTheFirewall(t, c)
+	checkDoctor(t, c)
+	checkUpgrade(t, c)
+	checkPurge(t, c)
+	c.app2.checkDockerStaysStopped()
+	c.awaitHealth()
+	checkReboots(t, c)
 }
 
-func TestAClone(t *testing.T) {
-	m := startMachines(t, 1)[0]
-	m.run("git clone -q 'file://" + absolute(t, "../..") + "' tug; cd tug; make")
-	// As under sudo, Go is not on the PATH.
-	m.run("PATH=/usr/bin:/bin make install")
-	m.run("cp -r examples/hello ..; (cd examples/hello; CGO_ENABLED=0 go build -o ../../../hello/hello .); cd ../hello; rm -rf ../tug")
-	m.run("tugd --version; tugd controller --service --agent --ingress; tugctl deploy")
-	m.run("curl -fsSL --cacert /var/lib/tug/controller/local-ca.crt http://hello.localhost/", "visitor number 1")
+func checkInstalling(t *testing.T, c cluster) {
+	t.Log("Installing starts nothing, and a refused token is told at once.")
+	c.laptop.run("dpkg -i tug_*.deb; test ! -e /etc/tug; test ! -e /var/lib/tug; test $(systemctl is-enabled tug-agent.service) = disabled")
+	c.laptop.run("for prefix in /usr /usr/local; do systemd-analyze verify --man=no $prefix/lib/systemd/system/tug-*.service; done")
+	c.laptop.run(`token=$(TUG_CONFIG=admin.yaml tugctl node token --ttl 1ms)
+		tugd agent --service --join $token || echo "exit $?"`, "tug-agent.service has stopped", "expired", "exit 1")
+	c.laptop.run("systemctl disable --now tug-agent.service")
 
-	t.Log("A lone server on loopback can take an address later.")
-	m.run("tugd controller --service --listen 10.77.0.1:7443 --agent --address 10.77.0.1 --ingress; tugctl controller ls", "10.77.0.1:7443")
-	m.await("tugctl node ls | grep 'online *10.77.0.1'")
-	m.run("curl -fsSL --cacert /var/lib/tug/controller/local-ca.crt http://hello.localhost/", "visitor number 2")
+	t.Log("A machine is one node.")
+	c.app1.run(`tugd agent --service || echo "exit $?"`, "already a node", "exit 1")
+	c.app2.run(`tugd controller --service --agent || echo "exit $?"`, "already a node", "exit 1")
+}
+
+func checkUnits(t *testing.T, c cluster) {
+	t.Log("The units have root's HOME, write nothing there, and start again when they die.")
+	c.app2.run("stat -c %a /etc/tug/agent.env", "600")
+	for _, unit := range []string{"tug-agent", "tug-controller"} {
+		c.app2.run("grep -zx HOME=/root /proc/$(" + mainPid(unit) + ")/environ")
+	}
+	c.app2.run(`if { journalctl --unit 'tug-*'; cat /var/lib/tug/agent/ingress/stderr; } | grep HOME; then exit 1; fi
+		test -z "$(find /root -iname '*caddy*')"`)
+	dead := strings.TrimSpace(c.app2.run(mainPid("tug-agent")))
+	c.app2.run("kill -KILL " + dead)
+	c.app2.await("systemctl is-active tug-agent; test $(" + mainPid("tug-agent") + ") != " + dead)
+	c.app1.await("tugctl doctor")
+}
+
+func mainPid(unit string) string { return "systemctl show --property MainPID --value " + unit }
+
+func checkAppsBehindTheFirewall(t *testing.T, c cluster) {
+	t.Log("Apps serve through every ingress, across nodes, also after ufw has reloaded.")
+	c.app1.run(`tugctl node label host1 region=eu-west
+		tugctl deploy -f /usr/share/doc/tug/examples/spheron/icl.yaml`)
+	c.app1.await("curl -fsS http://web.spheron.localhost/")
+
+	c.app1.run("mkdir ~/notes; cd ~/notes; cat >compose.yaml <<'END'" + notes + "END\ntugctl deploy")
+	c.app1.run("tugctl exec db /app append /data/note kept </dev/null")
+	for _, m := range c.servers() {
+		c.laptop.run(readNote(m))
+		m.run("ufw reload")
+	}
+	for _, m := range c.servers() {
+		c.laptop.run(readNote(m) + "\n" + visitShop(m))
+	}
+	c.laptop.run(curl(c.app3, "notes.example.com", "/get?url=http://db/bytes?n=1000000")+" | wc -c", "1000000")
+}
+
+func checkDoctor(t *testing.T, c cluster) {
+	t.Log("The doctor passes the ports of the docs, and names the node that lacks one.")
+	c.app1.run("tugctl doctor | tee ~/findings; for check in controllers nodes overlay; do grep -q \"^ok *$check\" ~/findings; done")
+	const rule = "allow from 10.77.0.0/24 to any port 4790 proto udp"
+	c.app3.run("ufw delete " + rule)
+	c.app1.run(`tugctl doctor || echo "exit $?"`, "no VXLAN packet reaches host3", "4790", "exit 1")
+	c.app3.run("ufw " + rule)
+	c.awaitHealth()
+}
+
+func checkUpgrade(t *testing.T, c cluster) {
+	t.Log("An upgrade restarts the daemons, and neither containers nor the ingress.")
+	// This lists the living ingress: the file of its process ID would outlast it.
+	const state = containerStarts + "; pgrep --full '^/usr/bin/tugd ingress'"
+	before := map[*machine]string{}
+	for _, m := range c.servers() {
+		before[m] = m.run(state)
+	}
+	for _, m := range c.servers() {
+		const daemons = "pgrep --full '^/usr/bin/tugd (agent|controller)'"
+		old := strings.Fields(m.run(daemons))
+		m.run("dpkg -i ~/tug_*.deb")
+		c.laptop.run(visitShop(m) + "\n" + readNote(m))
+		for _, pid := range old {
+			m.run("test ! -e /proc/" + pid)
+		}
+		m.await(`journalctl "_SYSTEMD_INVOCATION_ID=$(systemctl show --property InvocationID --value tug-controller)" |
+			grep 'ready for tugctl'`)
+		c.awaitHealth()
+		m.run(fmt.Sprintf("test $(%s | wc -l) = %d", daemons, len(old)))
+	}
+	for _, m := range c.servers() {
+		if m.run(state) != before[m] {
+			t.Errorf("the upgrade restarted a container or the ingress on %s", m.Name)
+		}
+	}
+}
+
+func checkPurge(t *testing.T, c cluster) {
+	t.Log("A purge keeps the data, with which the node comes back without a token.")
+	m := c.app2
+	containers := m.run(containerStarts)
+	m.run("dpkg -P tug; test ! -e /etc/tug; test ! -e /usr/bin/tugd; " + visitShop(m))
+	m.run("if systemctl is-active tug-agent tug-controller || ls /etc/systemd/system/*.wants | grep ^tug-; then exit 1; fi")
+	m.run("if systemctl cat docker | grep -i tug; then exit 1; fi")
+	if m.run(containerStarts) != containers {
+		t.Error("the purge touched a container")
+	}
+	m.run("dpkg -i tug_*.deb; tugd agent --service --address 10.77.0.2 --ingress --metrics-listen 127.0.0.1:9180")
+	m.run("curl -fsS http://127.0.0.1:9180/healthz; tugd controller --service --listen 10.77.0.2:7443")
+	c.awaitHealth()
+}
+
+// checkDockerStaysStopped stops Docker for longer than the agent takes between two calls, and starts it again.
+func (m *machine) checkDockerStaysStopped() {
+	m.t.Log("The agent does not start a Docker that was stopped.")
+	m.run("systemctl stop docker; sleep 5; systemctl is-active docker.socket; systemctl is-active docker.service || true", "active\ninactive\n")
+	m.run("systemctl start docker")
+}
+
+func checkReboots(t *testing.T, c cluster) {
+	t.Log("The others go on without the first, and it is back after a power cut.")
+	c.app1.PowerOff(t)
+	c.laptop.await("TUG_CONFIG=admin.yaml tugctl node ls | grep -E 'host1 .*(offline|lost)'")
+	c.laptop.await(visitShop(c.app3))
+	c.app1.PowerOn(t, nil)
+	c.awaitHealth()
+
+	t.Log("The apps, their data and the firewall are back after a reboot of each server.")
+	for _, m := range c.servers() {
+		m.RebootCleanly(t)
+		c.awaitHealth()
+		m.checkFirewall()
+		m.run("systemctl is-system-running --wait || { systemctl --failed; exit 1; }")
+	}
+}
+
+// awaitHealth waits until every node is online, the doctor finds nothing broken, and every ingress serves both apps.
+func (c cluster) awaitHealth() {
+	c.laptop.t.Helper()
+	c.laptop.await("export TUG_CONFIG=admin.yaml; test $(tugctl node ls | grep -c ' online') = 3; tugctl doctor")
+	for _, m := range c.servers() {
+		c.laptop.await(visitShop(m) + "\n" + readNote(m))
+	}
 }

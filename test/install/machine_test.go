@@ -3,8 +3,11 @@ package install
 import (
 	"context"
 	"flag"
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,18 +15,16 @@ import (
 	"github.com/tugctl/tug/test/hosts"
 )
 
-var (
-	trial = flag.Bool("trial", false, "run the trials, which take minutes")
-	deb   = flag.String("deb", "", "the package to install")
-)
+var dist = flag.String("dist", "", "run the trials, which take minutes, with the packages in this folder")
 
 const (
+	// patience is how long a machine may take to reach a state.
 	patience = 90 * time.Second
-	// buildPatience allows for compiling every dependency.
-	buildPatience = 20 * time.Minute
+	// scriptTimeout is above the time that tugd and tugctl wait before they say what is wrong.
+	scriptTimeout = 6 * time.Minute
 )
 
-// A machine is a host with files of its own, a stand-in for systemd, and test/app as nginx.
+// A machine is a Debian server with systemd, Docker, ufw as it is when just enabled, and test/app as nginx.
 type machine struct {
 	*hosts.Host
 	t *testing.T
@@ -32,20 +33,17 @@ type machine struct {
 }
 
 func startMachines(t *testing.T, n int) (machines []*machine) {
-	if !*trial {
+	if *dist == "" {
 		t.Skip("make install-trial runs this")
 	}
-	for _, host := range hosts.Start(t, n) {
-		host.OwnFiles(t)
+	for _, host := range hosts.StartWith(t, slices.Repeat([]hosts.Daemon{hosts.Server}, n)...) {
 		host.LoadApp(t, "nginx:1.27")
-		m := &machine{Host: host, t: t, dir: filepath.Join(host.Dir, "home")}
-		if err := os.Mkdir(m.dir, 0o755); err != nil {
-			t.Fatal(err)
-		}
-		m.run("mv /usr/bin/systemctl /usr/bin/systemctl.real; cp '" + absolute(t, "testdata/systemctl") + "' /usr/bin; systemctl boot")
+		m := &machine{Host: host, t: t, dir: "/root"}
+		m.run("ufw --force enable")
+		m.checkFirewall()
 		t.Cleanup(func() {
 			if t.Failed() {
-				logs, _ := host.Shell(context.Background(), t, "/", "tail -n 25 /var/log/tug-*").CombinedOutput()
+				logs, _ := host.Shell(context.Background(), t, "journalctl --lines 40 --unit 'tug-*' --unit docker").CombinedOutput()
 				t.Logf("%s:\n%s", host.Name, logs)
 			}
 		})
@@ -54,23 +52,29 @@ func startMachines(t *testing.T, n int) (machines []*machine) {
 	return machines
 }
 
-func absolute(t *testing.T, path string) string {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		t.Fatal(err)
+func (m *machine) checkFirewall() {
+	m.t.Helper()
+	m.run("ufw status verbose; iptables --list-rules INPUT", "Status: active", "deny (incoming)", "deny (routed)", "-P INPUT DROP")
+}
+
+// prepare runs a script outside the machine, with the test's own tools, in the folder that is the machine's /root.
+func (m *machine) prepare(script string, args ...string) {
+	m.t.Helper()
+	cmd := exec.CommandContext(m.t.Context(), "bash", append([]string{"-ec", script, "-"}, args...)...)
+	cmd.Dir = m.Home()
+	if out, err := cmd.CombinedOutput(); err != nil {
+		m.t.Fatalf("%s: %v\n%s", script, err, out)
 	}
-	return path
 }
 
 func (m *machine) try(script string) (string, error) {
-	ctx, cancel := context.WithTimeout(m.t.Context(), buildPatience)
+	ctx, cancel := context.WithTimeout(m.t.Context(), scriptTimeout)
 	defer cancel()
-	last := filepath.Join(m.Dir, "last-folder")
-	out, err := m.Shell(ctx, m.t, m.dir, script+"\npwd >"+last).CombinedOutput()
+	out, err := m.Shell(ctx, m.t, "cd '"+m.dir+"'\n"+script+"\npwd >~/.last-folder").CombinedOutput()
 	if err != nil {
 		return string(out), err
 	}
-	dir, err := os.ReadFile(last)
+	dir, err := os.ReadFile(filepath.Join(m.Home(), ".last-folder"))
 	m.dir = strings.TrimSpace(string(dir))
 	return string(out), err
 }
@@ -93,8 +97,10 @@ func (m *machine) run(script string, saying ...string) string {
 
 func (m *machine) await(script string) {
 	m.t.Helper()
-	hosts.Eventually(m.t, patience, script, func() error {
-		_, err := m.try(script)
-		return err
+	hosts.Eventually(m.t, patience, m.Name+"$ "+script, func() error {
+		if out, err := m.try(script); err != nil {
+			return fmt.Errorf("%w\n%s", err, out)
+		}
+		return nil
 	})
 }
