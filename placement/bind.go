@@ -45,7 +45,10 @@ func (pl *planner) bind(replicas []*tugv1.Replica) {
 		}
 		// The service is on every node that the project uses, so no caller is elsewhere.
 		private := pl.cluster.isOnlyIngress(n) && len(s.on) == len(used)
-		r.Bindings = writtenBindings(s, n, private)
+		pl.ports[r] = pl.hostPorts(s, n, pl.previous[slotOf(r)], private)
+		for _, port := range pl.ports[r] {
+			r.Bindings = append(r.Bindings, port.binding())
+		}
 		claims := claimsOf(pl.project.GetName(), r)
 		why := pl.portClash(claims, b.bound)
 		if why == "" && pl.following {
@@ -87,22 +90,6 @@ func (b *binder) unclaimed(c claim) bool {
 	return b.cluster.ports.free(c, otherProject) && b.bound.free(c, anyone)
 }
 
-// writtenBindings returns a binding for each entry, with spare ports left at zero.
-func writtenBindings(s *service, n *node, private bool) []*tugv1.Binding {
-	var bindings []*tugv1.Binding
-	for _, e := range s.entries {
-		port := proto.CloneOf(e.Port)
-		if port.GetHostIp() == "" {
-			port.HostIp = e.address(n, private).String()
-		}
-		if e.spare {
-			port.Published = 0
-		}
-		bindings = append(bindings, &tugv1.Binding{Port: port})
-	}
-	return bindings
-}
-
 // spare is a host port of a binding that placement chooses.
 type spare struct {
 	binding   *tugv1.Binding
@@ -114,7 +101,7 @@ type spare struct {
 func (b *binder) sparesOf(r *tugv1.Replica) []spare {
 	s := b.byName[r.GetService()]
 	var spares []spare
-	for i, e := range s.entries {
+	for i, e := range b.ports[r] {
 		if !e.spare {
 			continue
 		}

@@ -110,7 +110,8 @@ func dialHost(ingress, on *node, def *tugv1.Service, c *tugv1.Container, target 
 }
 
 // checkReach refuses a service that needs a host port, and none of whose replicas an ingress node could dial.
-func checkReach(c *Cluster, p *tugv1.Project, layout *tugv1.Layout) (problems []error) {
+func (pl *planner) checkReach(layout *tugv1.Layout) (problems []error) {
+	c, p, replicas := pl.cluster, pl.project, replicasByService(layout)
 	placed := map[string][]*tugv1.Container{}
 	for _, r := range layout.GetReplicas() {
 		placed[r.GetService()] = append(placed[r.GetService()], &tugv1.Container{Replica: r})
@@ -132,6 +133,9 @@ func checkReach(c *Cluster, p *tugv1.Project, layout *tugv1.Layout) (problems []
 			why = fmt.Sprintf("where it is in the network of %s; move x-tug.ingress to that service", carrier.GetName())
 		} else if !canPublish(s) {
 			why = fmt.Sprintf("where its network_mode is %q; put it on a network, or drop x-tug.ingress", mode)
+		} else if closed := pl.closedIngressPorts(replicas[s.GetName()]); len(closed.nodes) > 0 {
+			why = "where a port that names no IP binds to 127.0.0.1; to open it, to all who can reach that node, write " +
+				closed.everywhere() + " under ports, or name the ingress nodes in x-tug.ingress.nodes"
 		}
 		problems = append(problems, fmt.Errorf("%s: the ingress on %s cannot reach port %d on %s, %s",
 			s.GetName(), ingress.GetName(), port, placed[s.GetName()][0].GetReplica().GetNode(), why))

@@ -9,6 +9,7 @@ import (
 // rest cannot. Global services reach new nodes, new ingress nodes join the overlay,
 // and ports are bound again. A replica or an ingress node that cannot be added is
 // left out, and a replica whose ports cannot be bound anew keeps its bindings.
+// A port that is open stays open, and a closed one closed.
 //
 // The goal is state.Wanted if a release is under way, and then only moves are made.
 // Otherwise it is state.Settled. p has every service of the goal. Follow leaves
@@ -25,7 +26,7 @@ func Follow(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) *tugv1.Layo
 	goal, barred := state.GetSettled(), map[site]string{}
 	for {
 		pl := newPlanner(c, p, state, goal.GetReplicas(), barred)
-		pl.following = true
+		pl.following, pl.openPorts = true, KeepOpenPorts
 		pl.openRoom(held)
 		vacating := map[string]bool{}
 		for _, s := range pl.services {
@@ -71,14 +72,21 @@ func (pl *planner) extendGlobals() (added bool) {
 }
 
 // barUnreachable bars the nodes to which a replica has moved and on which no
-// ingress could dial it. It reports whether there were any.
+// ingress could dial it, or a closed port would cut it off. It reports whether there were any.
 func (pl *planner) barUnreachable(layout *tugv1.Layout) (found bool) {
+	replicas := replicasByService(layout)
 	for _, r := range layout.GetReplicas() {
 		s, old := pl.byName[r.GetService()], pl.previous[slotOf(r)]
-		if old == nil || old.GetNode() == r.GetNode() || dialedDirectly(pl.project, s.Service) || carrierOf(pl.project, s.Service) != s.Service {
+		if old == nil || old.GetNode() == r.GetNode() {
 			continue
 		}
 		at := site{s.GetName(), r.GetNode()}
+		if why := pl.partedByClosedPort(r, old, replicas); why != "" && pl.barred[at] == "" {
+			pl.barred[at], found = why, true
+		}
+		if dialedDirectly(pl.project, s.Service) || carrierOf(pl.project, s.Service) != s.Service {
+			continue
+		}
 		if ingress, _ := outOfReach(pl.cluster, s.GetRoutes(), s.Service, []*tugv1.Container{{Replica: r}}); ingress != nil && pl.barred[at] == "" {
 			pl.barred[at], found = "is out of reach of the ingress on "+ingress.GetName(), true
 		}

@@ -58,7 +58,7 @@ func (b *binder) bindLasting(replicas []*tugv1.Replica, failed map[*tugv1.Replic
 func (b *binder) lastingPortsOf(replicas []*tugv1.Replica, failed map[*tugv1.Replica]string) (ports []lastingPort) {
 	entries := map[*tugv1.Port]*lastingEntry{}
 	for _, r := range replicas {
-		for i, e := range b.byName[r.GetService()].entries {
+		for i, e := range b.ports[r] {
 			if !e.GetLasting() || failed[r] != "" {
 				continue
 			}

@@ -9,19 +9,11 @@ import (
 	"github.com/tugctl/tug/internal/model"
 )
 
-// sharedAddressSpace is not routed on the internet. Carriers and Tailscale use it.
-var sharedAddressSpace = netip.MustParsePrefix("100.64.0.0/10")
-
-func isPublic(a netip.Addr) bool {
-	return a.IsGlobalUnicast() && !a.IsPrivate() && !sharedAddressSpace.Contains(a)
-}
-
 // notices returns what the user should know about a layout.
 func (pl *planner) notices(layout *tugv1.Layout) []string {
-	replicas := map[string][]*tugv1.Replica{}
+	replicas := replicasByService(layout)
 	used := map[string]bool{}
 	for _, r := range layout.GetReplicas() {
-		replicas[r.GetService()] = append(replicas[r.GetService()], r)
 		used[r.GetNode()] = true
 	}
 	runOnce := model.RunOnce(pl.project)
@@ -47,9 +39,10 @@ func (pl *planner) notices(layout *tugv1.Layout) []string {
 		if len(s.on) == 0 {
 			continue
 		}
+		notices = append(notices, pl.exposureNotices(s, replicas[s.GetName()])...)
 		notices = append(notices, pl.bindingNotices(s, replicas[s.GetName()])...)
 		if callers := dependents[s.GetName()]; !overlay {
-			notices = append(notices, pl.publishedNotices(s, runOnce)...)
+			notices = append(notices, pl.publishedNotices(s, replicas, runOnce)...)
 		} else if s.GetRollout().GetRolling() && len(callers) > 0 {
 			notices = append(notices, fmt.Sprintf(
 				"%s: each rolling release changes its address, so a caller that resolves the name only once, as nginx does, loses it; "+
@@ -67,16 +60,22 @@ func (pl *planner) notices(layout *tugv1.Layout) []string {
 }
 
 // publishedNotices warns of services that have no port for callers on other nodes.
-func (pl *planner) publishedNotices(s *service, runOnce map[string]bool) (notices []string) {
+func (pl *planner) publishedNotices(s *service, replicas map[string][]*tugv1.Replica, runOnce map[string]bool) (notices []string) {
 	if s.GetRollout().GetRolling() {
 		notices = append(notices, s.GetName()+": a rolling service has no fixed host port, so services on other nodes cannot dial it")
 	}
 	for _, d := range s.GetDependsOn() {
 		other := pl.byName[d.GetService()]
-		if other == nil || len(other.on) == 0 || runOnce[other.GetName()] || other.dialable() {
+		if other == nil || len(other.on) == 0 || runOnce[other.GetName()] {
 			continue
 		}
-		if apart := s.nodesWithout(other); len(apart) > 0 {
+		switch apart := s.nodesWithout(other); {
+		case len(apart) == 0:
+		case slices.ContainsFunc(replicas[other.GetName()], pl.closedToOtherNodes):
+			notices = append(notices, fmt.Sprintf(
+				"%s: on %s it cannot reach %s, which runs elsewhere with its ports bound to 127.0.0.1; name an IP in the ports of %[3]s",
+				s.GetName(), list(apart), other.GetName()))
+		case !other.dialable():
 			notices = append(notices, fmt.Sprintf(
 				"%s: on %s it cannot reach %s, which runs elsewhere and publishes no fixed port to other nodes; add one to the ports of %[3]s",
 				s.GetName(), list(apart), other.GetName()))
@@ -131,7 +130,8 @@ func (pl *planner) bindingNotices(s *service, replicas []*tugv1.Replica) (notice
 				everywhere = append(everywhere, describePort(address, p))
 			case isPublic(address):
 				public = append(public, describePort(address, p))
-			case address.IsLoopback() && s.entries[i].ingress && !s.entries[i].direct && pl.routedFromElsewhere(s, p.GetTarget(), r.GetNode()):
+			case address.IsLoopback() && pl.ports[r][i].ingress && !pl.ports[r][i].direct &&
+				pl.routedFromElsewhere(s, p.GetTarget(), r.GetNode()):
 				closed = append(closed, r.GetNode())
 			}
 		}
@@ -143,8 +143,12 @@ func (pl *planner) bindingNotices(s *service, replicas []*tugv1.Replica) (notice
 		notices = append(notices, fmt.Sprintf("%s: listens on a public address, past any host firewall: %s", s.GetName(), list(sortedSet(public))))
 	}
 	if len(closed) > 0 {
-		notices = append(notices, fmt.Sprintf(
-			"%s: its ingress port is bound to loopback on %s, where another node's ingress cannot reach it", s.GetName(), list(sortedSet(closed))))
+		notice := fmt.Sprintf(
+			"%s: its ingress port is bound to loopback on %s, where another node's ingress cannot reach it", s.GetName(), list(sortedSet(closed)))
+		if ports := pl.closedIngressPorts(replicas); len(ports.nodes) > 0 {
+			notice += "; to open it, to the world too, write " + ports.everywhere() + " under ports"
+		}
+		notices = append(notices, notice)
 	}
 	return notices
 }

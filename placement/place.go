@@ -18,6 +18,11 @@ var errNoNodes = errors.New("the cluster has no nodes: get a token with `tugctl 
 // left empty. The notices are a sentence each. The error has a line for each
 // problem.
 func Place(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) (layout *tugv1.Layout, notices []string, err error) {
+	return PlaceWith(c, p, state, RefuseOpenPorts)
+}
+
+// PlaceWith is [Place] for a project that may come from an earlier release, and not from a file.
+func PlaceWith(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState, open OpenPorts) (layout *tugv1.Layout, notices []string, err error) {
 	if len(c.ordered) == 0 {
 		return nil, nil, errNoNodes
 	}
@@ -29,6 +34,7 @@ func Place(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) (layout *tug
 	barred, held := map[site]string{}, usageOf(state)
 	for {
 		pl := newPlanner(c, p, state, runningReplicas(state), barred)
+		pl.openPorts = open
 		pl.openRoom(held)
 		home := pl.chooseNodes()
 		if len(pl.problems) == 0 {
@@ -38,7 +44,10 @@ func Place(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) (layout *tug
 			}
 		}
 		if len(pl.problems) == 0 {
-			refused = append(refused, checkReach(c, p, layout)...)
+			refused = append(refused, pl.checkReach(layout)...)
+			if open == RefuseOpenPorts {
+				refused = append(refused, pl.checkOpenPorts(layout)...)
+			}
 		}
 		if err := errors.Join(append(refused, pl.problems...)...); err != nil {
 			return nil, nil, err

@@ -25,6 +25,7 @@ type planner struct {
 	barred  map[site]string
 	// following means that the round is for Follow, which has no deploy to refuse.
 	following bool
+	openPorts OpenPorts
 
 	services []*service // in name order
 	byName   map[string]*service
@@ -38,6 +39,7 @@ type planner struct {
 	tiedTo   map[tie]map[string]bool // the nodes chosen so far
 	waiting  map[tie][]*service      // yet to be spread
 	room     room
+	ports    map[*tugv1.Replica][]hostPort // one for each binding
 	problems []error
 }
 
@@ -53,6 +55,7 @@ func newPlanner(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState, running
 		expected: portTable{},
 		tiedTo:   map[tie]map[string]bool{},
 		waiting:  map[tie][]*service{},
+		ports:    map[*tugv1.Replica][]hostPort{},
 	}
 	for name, replicas := range c.holdingsOf(p.GetName()).load {
 		pl.load[name] = -replicas
@@ -126,9 +129,9 @@ func (pl *planner) ruleOut(s *service, n *node) string {
 // awaits the loopback ingress rule.
 func (pl *planner) claims(s *service, n *node) []claim {
 	var claims []claim
-	for _, e := range s.entries {
-		if e.written() && !(e.mayBeLoopback() && pl.cluster.isOnlyIngress(n)) {
-			claims = append(claims, newClaim(pl.project.GetName(), s.GetName(), n.GetName(), e.address(n, false), e.Port))
+	for _, p := range pl.hostPorts(s, n, s.predecessorOn(n), false) {
+		if p.written() && !(p.mayBeLoopback() && pl.cluster.isOnlyIngress(n)) {
+			claims = append(claims, newClaim(pl.project.GetName(), s.GetName(), n.GetName(), p.ip, p.Port))
 		}
 	}
 	return claims

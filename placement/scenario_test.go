@@ -26,6 +26,8 @@ var update = flag.Bool("update", false, "rewrite the results in testdata")
 //	node NAME KEY...        add or replace a node; see parseNode
 //	node-rm NAME            remove a node
 //	deploy PROJECT [-a]     the indented lines are services; see parseProject
+//	release PROJECT keep|close   as deploy, for a project that comes from an earlier release
+//	forget-ips PROJECT      take the IPs out of its file, and leave its bindings
 //	follow PROJECT [-a]     -a prints addresses too
 //	rm PROJECT              leave only its pins
 //	purge PROJECT           leave nothing
@@ -84,9 +86,19 @@ func replay(t *testing.T, script string) string {
 		case "node-rm":
 			delete(w.nodes, args[0])
 			w.cluster.RemoveNode(args[0])
-		case "deploy":
-			p := parseProject(args[0], body...)
-			layout, notices, err := placement.Place(w.cluster, p, w.states[args[0]])
+		case "forget-ips":
+			for _, s := range w.projects[args[0]].GetServices() {
+				for _, port := range s.GetPorts() {
+					port.HostIp = ""
+				}
+			}
+		case "deploy", "release":
+			p, open := parseProject(args[0], body...), placement.RefuseOpenPorts
+			if command == "release" {
+				open = map[string]placement.OpenPorts{"keep": placement.KeepOpenPorts, "close": placement.CloseOpenPorts}[args[1]]
+				args = args[:1]
+			}
+			layout, notices, err := placement.PlaceWith(w.cluster, p, w.states[args[0]], open)
 			if err != nil {
 				result = prefixed("error: ", strings.Split(err.Error(), "\n"))
 				break

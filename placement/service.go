@@ -22,6 +22,9 @@ type service struct {
 	perNode     int
 	whyNoMore   string // than perNode
 
+	// loopbackNetwork means that its network makes loopback the default IP of its ports.
+	loopbackNetwork bool
+
 	previous []*tugv1.Replica // in slot order
 	ran      map[string]int   // previous replicas, by node
 	data     []data
@@ -40,6 +43,7 @@ func newService(c *Cluster, p *tugv1.Project, def *tugv1.Service) *service {
 		ran:     map[string]int{},
 		on:      map[string]int{},
 	}
+	s.loopbackNetwork = bindsLoopback(p, def)
 	s.limitPerNode()
 
 	s.requireNodesAndLabels(c)
@@ -155,4 +159,16 @@ func (s *service) replicas(pinned map[uint32]string) []*tugv1.Replica {
 	}
 	slices.SortFunc(replicas, compareReplicas)
 	return replicas
+}
+
+// predecessorOn returns the replica that one on n most likely follows, before slots are given out:
+// the first that ran there, else the first of all, or nil.
+func (s *service) predecessorOn(n *node) *tugv1.Replica {
+	if len(s.previous) == 0 || len(s.entries) == 0 {
+		return nil
+	}
+	if s.ran[n.GetName()] == 0 {
+		return s.previous[0]
+	}
+	return s.previous[slices.IndexFunc(s.previous, func(r *tugv1.Replica) bool { return r.GetNode() == n.GetName() })]
 }
