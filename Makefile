@@ -1,8 +1,9 @@
 # Go compiles every dependency anew for each build configuration, so there are
-# only two: static, and with RACE=1 the race detector for both lint and test.
+# only two: static, and with the race detector, which needs gcc.
 export CGO_ENABLED := 0
+WITH_RACE = CGO_ENABLED=1 GOFLAGS="$(shell go env GOFLAGS) -race"
 ifeq ($(RACE),1)
-CHECK_ENV := CGO_ENABLED=1 GOFLAGS="$(shell go env GOFLAGS) -race"
+CHECK_ENV := $(WITH_RACE)
 endif
 
 # Property tests draw the same cases every time. RAPID_SEED=0 draws new ones.
@@ -22,9 +23,10 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 # The commit's tag, else its time and hash, which sort before every tag.
 VERSION ?= $(shell git describe --tags --exact-match --match 'v[0-9]*' 2>/dev/null || \
 	TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=v0.0.0-%cd-%h 2>/dev/null)
+LAST_RELEASE = $(lastword $(shell cat test/upgrade/releases.txt))
 STAMP = -X github.com/tugctl/tug/internal/version.stamped=$(VERSION)
 
-.PHONY: build install dist docs test simulate generate lint lint-go lint-proto lint-darwin lint-windows demo demo-stop bench chaos saturation install-trial
+.PHONY: build install dist docs test race simulate generate lint lint-go lint-proto lint-platforms demo demo-stop bench chaos saturation install-trial
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/ $(PROGRAMS:%=./cmd/%)
@@ -45,7 +47,7 @@ docs:
 # Three tests on real hosts at once suit two cores, and their longest package starts first.
 # The closing note asks the same questions as test/hosts does before it skips.
 test: $(TOOLS)/etcdctl $(TOOLS)/docker-compose
-	$(CHECK_ENV) TUG_TEST_FULL=$(FULL) go test -vet=off -parallel 3 -timeout 18m ./test/e2e ./...
+	$(CHECK_ENV) TUG_TEST_FULL=$(FULL) go test -vet=off -parallel 3 -timeout 30m ./test/e2e ./...
 	@skipped() { echo "SKIPPED: every test that needs real Docker hosts, because $$1."; }; \
 	if [ "$$(id -u)" != 0 ]; then skipped 'they need root (sudo env "PATH=$$PATH:/usr/sbin" make test)'; \
 	elif ! command -v dockerd >/dev/null; then skipped "dockerd is not on the PATH"; \
@@ -53,6 +55,15 @@ test: $(TOOLS)/etcdctl $(TOOLS)/docker-compose
 	elif ! unshare --net true 2>/dev/null; then skipped "namespaces cannot be made here"; \
 	elif ! ls /usr/sbin/nginx /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1; then \
 	echo "SKIPPED: the tests with real nginx or PostgreSQL, because they need Debian's packages nginx and postgresql."; fi
+	@test -e /var/cache/tug-test/docker.recipe || \
+	echo "SKIPPED: the current Docker and its containerd image store, because they need: sudo scripts/debian-root docker"
+	@git cat-file -e $(LAST_RELEASE) 2>/dev/null || \
+	echo "SKIPPED: the upgrade tests, because they need the whole history: git fetch --unshallow"
+
+# The packages that run goroutines. RACE=1 with `make test` covers all, the daemons on test hosts included.
+CONCURRENT := ./controller/... ./nodeagent/... ./internal/blob/... ./internal/cli/... ./internal/image/... ./internal/link/...
+race:
+	$(WITH_RACE) go test -vet=off -parallel 3 -timeout 30m $(CONCURRENT)
 
 # SEED=n runs that seed alone, and prints its history.
 SEEDS := 1000
@@ -92,7 +103,7 @@ saturation:
 generate: $(PROTO_TOOLS)
 	$(BUF) generate
 
-lint: lint-go lint-proto lint-darwin lint-windows
+lint: lint-go lint-proto lint-platforms
 
 lint-go: $(TOOLS)/golangci-lint
 	@files=$$(gofmt -l .) && [ -z "$$files" ] || { echo "run gofmt -w on:" $$files; exit 1; }
@@ -101,11 +112,16 @@ lint-go: $(TOOLS)/golangci-lint
 
 lint-proto: $(PROTO_TOOLS)
 	$(BUF) lint
+	@released=$$(mktemp -d) && trap 'rm -rf "$$released"' EXIT && git archive -o "$$released/source.tar" $(LAST_RELEASE) buf.yaml proto && \
+	tar -C "$$released" -xf "$$released/source.tar" && echo "buf breaking, against $(LAST_RELEASE)" && $(BUF) breaking --against "$$released"
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(BUF) generate --output "$$fresh" && \
 	{ diff -ru gen "$$fresh/gen" || { echo "gen/ is out of date: run make generate"; exit 1; }; }
 
-lint-darwin lint-windows: lint-%:
-	GOOS=$* go build -gcflags='all=$(UNOPTIMISED)' -ldflags='-s -w' -o /dev/null ./cmd/tugctl
+COMPILE = go build -gcflags='all=$(UNOPTIMISED)' -ldflags='-s -w' -o /dev/null
+lint-platforms:
+	GOOS=darwin GOARCH=arm64 $(COMPILE) ./cmd/tugctl
+	GOOS=windows GOARCH=amd64 $(COMPILE) ./cmd/tugctl
+	GOOS=linux GOARCH=arm64 $(COMPILE) ./cmd/...
 
 demo: build
 	@scripts/demo start
