@@ -92,17 +92,26 @@ func TestTheOverlayConnectsWhatComposeWouldAndNothingElse(t *testing.T) {
 func TestALargeResponseCrossesANarrowLink(t *testing.T) {
 	t.Parallel()
 	c := cluster.New(t, 2)
+	// This is Tailscale's MTU. Less VXLAN's bytes, it is below the least that IPv6 allows.
 	for _, n := range c.Nodes {
-		if output, err := n.Command(t.Context(), "ip", "link", "set", "eth0", "mtu", "1400").CombinedOutput(); err != nil {
+		if output, err := n.Command(t.Context(), "ip", "link", "set", "eth0", "mtu", "1280").CombinedOutput(); err != nil {
 			t.Fatalf("%v: %s", err, output)
 		}
 	}
 	c.StartController()
 	c.Join(c.Nodes...)
-	c.Deploy("app", single+"    x-tug: {placement: {nodes: [host1]}}\n  far: {image: 'app:1', x-tug: {placement: {nodes: [host2]}}}")
-	answer, err := c.Request(c.Nodes[0], http.MethodGet, via(web, "http://far/bytes?n=10000000"), "")
-	if err != nil || len(answer) != 10_000_000 {
-		t.Errorf("got %d bytes, %v", len(answer), err)
+	c.Deploy("app", `
+services:
+  web: {image: 'app:1', ports: ['8080:80'], networks: [default, dual], x-tug: {placement: {nodes: [host1]}}}
+  far: {image: 'app:1', x-tug: {placement: {nodes: [host2]}}}
+  six: {image: 'app:1', networks: [dual], x-tug: {placement: {nodes: [host2]}}}
+networks:
+  dual: {enable_ipv6: true, ipam: {config: [{subnet: 'fd00:77::/64'}]}}`)
+	for _, name := range []string{"far", "six"} {
+		answer, err := c.Request(c.Nodes[0], http.MethodGet, via(web, "http://"+name+"/bytes?n=10000000"), "")
+		if err != nil || len(answer) != 10_000_000 {
+			t.Errorf("%s: got %d bytes, %v", name, len(answer), err)
+		}
 	}
 }
 

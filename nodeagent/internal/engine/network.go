@@ -21,6 +21,8 @@ import (
 const (
 	defaultMTU    = 1500
 	vxlanOverhead = 50
+	// leastIPv6MTU is the MTU below which Linux takes IPv6 off a device.
+	leastIPv6MTU = 1280
 	// networksAtOnce keeps a queue out of Docker, which makes networks one by
 	// one. A call that waited there behind a hundred others could time out.
 	networksAtOnce = 4
@@ -170,10 +172,15 @@ func (e *Engine) CreateNetwork(ctx context.Context, project string, plan *tugv1.
 // mtu fits a bridge's packets through the node's link, inside VXLAN if need be, and through its default route.
 func (e *Engine) mtu(plan *tugv1.NetworkPlan) int {
 	link, route := e.node.MTU()
-	if plan.GetMtu() == 0 {
-		return min(defaultMTU, link, route)
+	mtu := min(defaultMTU, link, route)
+	if plan.GetMtu() != 0 {
+		mtu = min(int(plan.GetMtu()), link-vxlanOverhead, route)
 	}
-	return min(int(plan.GetMtu()), link-vxlanOverhead, route)
+	if plan.GetNetwork().GetEnableIpv6() {
+		// The overlay still holds TCP's segments to what the link carries.
+		return max(mtu, leastIPv6MTU)
+	}
+	return mtu
 }
 
 // RemoveNetwork removes a network on which no container runs.
