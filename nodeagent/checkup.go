@@ -97,8 +97,8 @@ func (c *checkup) describeMachine(ctx context.Context, answer *tugv1.CheckupRequ
 	answer.Disks = []*tugv1.Disk{disk.Measure(c.cfg.DataDir)}
 	ctx, cancel := context.WithTimeout(ctx, dockerAnswer)
 	defer cancel()
-	root, err := c.engine.DataRoot(ctx)
-	if err == nil {
+	roots, err := c.engine.DataRoots(ctx)
+	for _, root := range roots {
 		answer.Disks = append(answer.Disks, disk.Measure(root))
 	}
 	return err

@@ -93,12 +93,6 @@ func (e *Engine) Capacity() (cpus int, memory int64) {
 	return d.cpus, d.memory
 }
 
-// DataRoot asks Docker for the folder of its images, containers and volumes.
-func (e *Engine) DataRoot(ctx context.Context) (string, error) {
-	info, err := e.docker().Info(ctx)
-	return info.DockerRootDir, explain(err)
-}
-
 func (e *Engine) docker() *client.Client { return e.daemon.Load().client }
 
 // Projects returns those that have a container or a network on the node.

@@ -1,0 +1,42 @@
+package engine
+
+import (
+	"context"
+	"os"
+	"regexp"
+	"slices"
+
+	"github.com/docker/docker/api/types/system"
+)
+
+const (
+	containerdConfig = "/etc/containerd/config.toml"
+	containerdRoot   = "/var/lib/containerd"
+	// containerdSocket is the machine's own containerd's. One that Docker starts keeps its data under Docker's.
+	containerdSocket = "/run/containerd/containerd.sock"
+)
+
+// rootSetting finds the key `root` above the first table of containerd's configuration.
+var rootSetting = regexp.MustCompile(`\A(?:[ \t]*(?:[^\s\[].*|\r)?\n)*?[ \t]*root[ \t]*=[ \t]*["']([^"']+)["']`)
+
+// DataRoots asks Docker for the folders of its images, containers and volumes.
+func (e *Engine) DataRoots(ctx context.Context) ([]string, error) {
+	info, err := e.docker().Info(ctx)
+	if err != nil {
+		return nil, explain(err)
+	}
+	config, _ := os.ReadFile(containerdConfig) // Without the file, containerd has its defaults.
+	return dataRoots(info, config), nil
+}
+
+// dataRoots adds containerd's folder to Docker's if the images and the containers' layers are there, which the API does not name.
+func dataRoots(info system.Info, config []byte) []string {
+	containerdStore := slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"})
+	if !containerdStore || info.Containerd == nil || info.Containerd.Address != containerdSocket {
+		return []string{info.DockerRootDir}
+	}
+	if match := rootSetting.FindSubmatch(config); match != nil {
+		return []string{info.DockerRootDir, string(match[1])}
+	}
+	return []string{info.DockerRootDir, containerdRoot}
+}
