@@ -146,9 +146,19 @@ func (c *converter) attach(p place, s *types.ServiceConfig, service *tugv1.Servi
 		first.MacAddress = agreed(p.at("mac_address"), mac, "that of its first network", first.MacAddress)
 	}
 	if mode := spec.NetworkMode; len(service.Ports) > 0 && (mode == "host" || mode == "none") {
+		if i := slices.IndexFunc(service.Ports, namesOneAddress); i >= 0 && mode == "host" {
+			c.cannotDeploy(p.at("ports"), "in the host's network, nothing keeps the service to "+service.Ports[i].HostIp+
+				"; remove network_mode, or have the service itself listen there and remove ports")
+		}
 		p.at("ports").ignored("Docker publishes none with the network mode " + mode)
 		service.Ports = nil
 	}
+}
+
+// namesOneAddress reports whether a port is meant to be closed on a node's other addresses.
+func namesOneAddress(port *tugv1.Port) bool {
+	address, err := netip.ParseAddr(port.HostIp)
+	return err == nil && !address.IsUnspecified()
 }
 
 func (c *converter) attachDeclared(p place, s *types.ServiceConfig, spec *tugv1.ContainerSpec) {
