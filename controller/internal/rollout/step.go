@@ -14,6 +14,9 @@ import (
 func (d *Draft) Step() (again time.Time) {
 	d.forgetRemovedNodes()
 	d.absorb()
+	if failure := d.discardedVolume(); failure != nil {
+		d.fail(failure)
+	}
 	d.converge()
 	again = d.drain()
 	if d.Deploying() {

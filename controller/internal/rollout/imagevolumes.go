@@ -1,0 +1,68 @@
+package rollout
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// scratchPaths hold nothing that has to last, though images declare volumes there.
+var scratchPaths = []string{"/run", "/tmp", "/var/cache", "/var/log", "/var/run", "/var/tmp"}
+
+// discardedVolume returns why a deploy fails whose new containers would write to a VOLUME of their image that goes with
+// them, or nil. Only a node knows an image's volumes, and it tells of them before anything stops.
+func (d *Draft) discardedVolume() *tugv1.Failure {
+	if release := d.Newest(); !d.Deploying() || release.RollbackTo != 0 || len(release.Scaled)+len(release.Restarted)+len(release.NewSecrets) > 0 {
+		return nil
+	}
+	existing := d.serving()
+	for _, r := range d.State.Wanted.Replicas {
+		if !prepared(r) || existing[placeOf(r)] != nil {
+			continue
+		}
+		service := d.service(d.State.Wanted, r.Service)
+		for _, volume := range d.preparation(r.Node).GetImageVolumes() {
+			if volume.Service != r.Service || d.onlyMoves(r.Service, []*tugv1.Replica{r}) {
+				continue
+			}
+			if why := d.whyDiscarded(service, volume.Target); why != "" {
+				message := fmt.Sprintf("its image has a VOLUME at %s, which would be lost with each container, since %s", volume.Target, why)
+				return &tugv1.Failure{Service: r.Service, Node: r.Node, Diagnosis: &tugv1.Diagnosis{Message: message}}
+			}
+		}
+	}
+	return nil
+}
+
+// whyDiscarded returns the cause and the fix if what a service writes to its image's VOLUME would not last, or "".
+func (d *Draft) whyDiscarded(service *tugv1.Service, target string) string {
+	const orTmpfs = ", or a tmpfs if it keeps nothing there"
+	spec := service.Container
+	switch {
+	case mountsAt(spec, target), slices.ContainsFunc(scratchPaths, func(path string) bool { return model.Within(target, path) }):
+		return ""
+	case slices.ContainsFunc(spec.VolumesFrom, func(from string) bool { return d.mayLend(from, target) }):
+		return ""
+	case service.GetRollout().GetRolling():
+		return "the service rolls; use the recreate strategy, or mount a volume with x-tug.shared there" + orTmpfs
+	case len(spec.VolumesFrom) > 0:
+		return "the service has volumes_from; mount a named volume there" + orTmpfs
+	}
+	return ""
+}
+
+func mountsAt(spec *tugv1.ContainerSpec, target string) bool {
+	return model.Covers(spec, target) || slices.ContainsFunc(spec.GetMounts(), func(m *tugv1.Mount) bool { return m.Target == target })
+}
+
+// mayLend reports whether an entry of volumes_from may bring a mount at a path.
+func (d *Draft) mayLend(from, target string) bool {
+	name, isService := strings.CutPrefix(from, "service:")
+	name, _, _ = strings.Cut(name, ":")
+	lender := d.service(d.State.Wanted, name).GetContainer()
+	return !isService || len(lender.GetVolumesFrom()) > 0 || mountsAt(lender, target) ||
+		slices.ContainsFunc(d.State.Wanted.Pins, func(pin *tugv1.Pin) bool { return pin.Service == name && pin.Target == target })
+}
