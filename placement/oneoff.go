@@ -20,6 +20,8 @@ type OneOff struct {
 	Plan *tugv1.NodePlan
 	// Notices are what the user should know, a sentence each.
 	Notices []string
+	// Twin means that the service's only container on the node is up, and writes to data that this one mounts too.
+	Twin bool
 }
 
 // PlaceOneOff plans a one-off container of the named service: beside the replica in a slot or, with slot 0, beside any
@@ -47,6 +49,7 @@ func PlaceOneOff(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tug
 	pr, container := newProjection(c, state, releases), &tugv1.Container{Replica: replica, Release: release}
 	pr.addContainer(container, newDirectory(pr, onOverlay(releases[release]), readiness(reports)).extraHosts(container))
 	o := OneOff{Node: replica.GetNode(), Plan: proto.CloneOf(pr.planOf(replica.GetNode()))}
+	o.Twin = hasSoleWriter(state, releases[release], def, o.Node)
 	o.Plan.Volumes, o.Plan.Paths = uniqueVolumes(o.Plan.Volumes), unique(o.Plan.Paths, (*tugv1.PathPlan).GetName)
 	cp := o.Plan.Containers[0]
 	cp.Key, cp.Name, cp.Ports, cp.Endpoints = &tugv1.ContainerKey{Service: name}, "", nil, nil
@@ -66,6 +69,28 @@ func PlaceOneOff(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tug
 		}
 	}
 	return o, nil
+}
+
+// hasSoleWriter reports whether one container of a service is up on a node, with data that nothing says two may write to.
+func hasSoleWriter(state *tugv1.ProjectState, p *tugv1.Project, s *tugv1.Service, node string) bool {
+	up := 0
+	for _, c := range state.GetContainers() {
+		if r := c.GetReplica(); r.GetService() == s.GetName() && r.GetNode() == node && c.GetPhase() != tugv1.Phase_PHASE_DONE {
+			up++
+		}
+	}
+	return up == 1 && !model.RunOnce(p)[s.GetName()] && slices.ContainsFunc(s.GetContainer().GetMounts(), func(m *tugv1.Mount) bool {
+		switch m.GetType() {
+		case tugv1.MountType_MOUNT_TYPE_VOLUME:
+			return model.HoldsData(m) && !model.Volume(p, m.GetSource()).GetShared()
+		case tugv1.MountType_MOUNT_TYPE_ANONYMOUS:
+			return model.IsVolumeName(model.PinTarget(m))
+		case tugv1.MountType_MOUNT_TYPE_DATA, tugv1.MountType_MOUNT_TYPE_BIND:
+			return model.HoldsData(m)
+		default:
+			return false
+		}
+	})
 }
 
 func carries(plan *tugv1.NodePlan, network string) bool {

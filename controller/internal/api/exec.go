@@ -45,6 +45,11 @@ func (s execService) Exec(stream tugv1.ExecService_ExecServer) error {
 		if err != nil {
 			return err
 		}
+		// A database's lock file holds a process ID, which does not keep out another container.
+		if command := request.GetCommand(); oneOff.Twin && len(command.GetArguments()) == 0 && (command == nil || command.Entrypoint == nil) {
+			return status.Errorf(codes.FailedPrecondition, "with no command, this would start a second %s on the data of the one that runs, "+
+				"which can corrupt it; name a command, or use `tugctl exec %[1]s`", request.Service)
+		}
 		for _, notice := range oneOff.Notices {
 			if err := stream.Send(&tugv1.ExecResponse{Output: &tugv1.CommandOutput{Output: &tugv1.CommandOutput_Notice{Notice: notice}}}); err != nil {
 				return err
