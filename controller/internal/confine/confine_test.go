@@ -123,6 +123,7 @@ func TestEachWayOutIsRefusedUntilAllowed(t *testing.T) {
 		image("3fa9"):                            "image=3fa9",
 		image("sha256:3fa9"):                     "image=sha256:3fa9",
 		image("docker.io/library/sent"):          "image=sent",
+		image("moby-dangling"):                   "image=moby-dangling",
 		image("loaded:2"):                        "image=loaded",
 		beside(`pull_policy: PULL_POLICY_NEVER`): "image=nginx",
 	} {

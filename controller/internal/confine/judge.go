@@ -18,6 +18,9 @@ import (
 // firstFreePort is the lowest that needs no root.
 const firstFreePort = 1024
 
+// danglingRepository is where Docker's containerd store finds, by digest, every image that has lost its tag.
+const danglingRepository = "moby-dangling"
+
 var (
 	// usualPorts are Docker's API, etcd, the overlay and the controllers, wherever this cluster has put them.
 	usualPorts = []uint32{2375, 2376, 2379, 2380, 4790, 7443, 7444}
@@ -196,7 +199,8 @@ func (f *finder) judge(owner string, message proto.Message) {
 func (f *finder) image(s *tugv1.Service) {
 	image := s.GetContainer().GetImage()
 	repository := repositoryOf(image)
-	official := !strings.Contains(repository, "/") && !imageID.MatchString(image) && s.PullPolicy != tugv1.PullPolicy_PULL_POLICY_NEVER
+	official := !strings.Contains(repository, "/") && !imageID.MatchString(image) && repository != danglingRepository &&
+		s.PullPolicy != tugv1.PullPolicy_PULL_POLICY_NEVER
 	switch {
 	case len(s.Deliveries) > 0, strings.HasPrefix(repository, "tug-build/"+f.project+"/"):
 	case !official || f.taken[Need{Key: keyImage, Value: repository}]:

@@ -66,11 +66,7 @@ func (l *Leader) surroundings(p *project) confine.Cluster {
 			continue
 		}
 		around.Others = slices.AppendSeq(around.Others, maps.Values(other.Definitions))
-		for _, c := range other.State.Containers {
-			if r := c.Replica; r.ImageId != "" && r.ImageDigest == "" {
-				around.LocalImages = append(around.LocalImages, other.Releases[c.Release].GetImages()[r.Service])
-			}
-		}
+		around.LocalImages = append(around.LocalImages, other.LocalImages()...)
 	}
 	for _, n := range l.nodes {
 		for _, listen := range []string{n.record.Node.GetHttpListen(), n.record.Node.GetHttpsListen()} {

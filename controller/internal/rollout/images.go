@@ -100,6 +100,7 @@ func (d *Draft) imageToKeep(service *tugv1.Service, r *tugv1.Replica, known map[
 // that a node reports for a service is its pin, and a node that has another
 // under the same tag is asked again, for that one.
 func (d *Draft) takeImages() {
+	d.dropFalsePins()
 	goal := d.goal()
 	pins := map[string]image{}
 	for _, r := range goal.GetReplicas() {
@@ -131,6 +132,24 @@ func (d *Draft) takeImages() {
 	if askAgain {
 		d.State.Attempt++
 	}
+}
+
+// LocalImages returns the references under which the project runs, or has run, an image with no registry behind it.
+// Such an image stays on its node while a service is scaled to zero, and for a rollback.
+func (p *Project) LocalImages() (references []string) {
+	for _, c := range p.State.Containers {
+		if r := c.Replica; r.ImageId != "" && r.ImageDigest == "" {
+			references = append(references, p.Releases[c.Release].GetImages()[r.Service])
+		}
+	}
+	for _, release := range p.Releases {
+		for key := range release.ImageIds {
+			if service, _, _ := strings.Cut(key, "@"); release.ImageDigests[service] == "" {
+				references = append(references, release.Images[service])
+			}
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(references)))
 }
 
 // FetchFailed reports whether a replica outside any release waits for a node

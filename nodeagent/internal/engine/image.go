@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -18,6 +18,7 @@ import (
 	"github.com/docker/docker/api/types/registry"
 	"github.com/docker/docker/client"
 	"github.com/docker/docker/pkg/jsonmessage"
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -31,40 +32,19 @@ type Image struct {
 	Tags, Digests []string
 	// Volumes are the paths that it declares as a VOLUME, in order.
 	Volumes []string
+	// TaggedAt is when it last got a reference, as by a pull.
+	TaggedAt time.Time
 	// name is what to create containers from.
 	name, user string
 	entrypoint []string
 	platform   ocispec.Platform
+	// content is a digest of its layers and settings for that platform, or empty if Docker does not show them.
+	content string
 }
 
-// Suits reports whether the node has the image for a platform, which may be empty.
-func (e *Engine) Suits(ctx context.Context, img Image, platform string) bool {
-	want, have := parsePlatform(platform), img.platform
-	if want == nil || want.OS == have.OS && (want.Architecture == "" || want.Architecture == have.Architecture) &&
-		(want.Variant == "" || have.Variant == "" || want.Variant == have.Variant) {
-		return true
-	}
-	// In the containerd store an image has several platforms, and shows the node's own.
-	// Before API 1.49 that cannot be asked, and the client says so.
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	found, err := e.docker().ImageInspect(ctx, img.ID, client.ImageInspectWithPlatform(want))
-	return err == nil && found.Architecture == want.Architecture && found.Variant == cmp.Or(want.Variant, found.Variant)
-}
-
-// parsePlatform reads [OS/]ARCHITECTURE[/VARIANT] or an OS alone, and returns nil for no text.
-func parsePlatform(text string) *ocispec.Platform {
-	if text == "" {
-		return nil
-	}
-	parts := strings.Split(strings.ToLower(text), "/")
-	if len(parts) == 1 && parts[0] != "linux" {
-		parts = []string{"linux", parts[0]}
-	}
-	parts = append(parts, "", "")
-	synonyms := map[string]string{"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64", "i386": "386"}
-	return &ocispec.Platform{OS: parts[0], Architecture: cmp.Or(synonyms[parts[1]], parts[1]), Variant: parts[2]}
-}
+// RunsLike reports whether two images make the same containers. In the containerd store their IDs may still differ,
+// since an ID also covers attestations and the images of other platforms.
+func (img Image) RunsLike(other Image) bool { return img.content != "" && img.content == other.content }
 
 // FindImage returns the zero Image if the node has none of that name.
 func (e *Engine) FindImage(ctx context.Context, name string) (Image, error) {
@@ -76,19 +56,30 @@ func (e *Engine) FindImage(ctx context.Context, name string) (Image, error) {
 	} else if err != nil {
 		return Image{}, fmt.Errorf("image %s: %w", name, explain(err))
 	}
-	img := Image{ID: found.ID, name: name, platform: ocispec.Platform{OS: found.Os, Architecture: found.Architecture, Variant: found.Variant}}
+	img := Image{
+		ID: found.ID, TaggedAt: found.Metadata.LastTagTime, name: name,
+		platform: ocispec.Platform{OS: found.Os, Architecture: found.Architecture, Variant: found.Variant},
+	}
 	// The containerd store lists what was pulled by digest among the tags too.
 	img.Tags = slices.DeleteFunc(found.RepoTags, func(tag string) bool { return strings.Contains(tag, "@") })
 	img.Digests = found.RepoDigests
-	if found.Config != nil {
-		img.entrypoint, img.user = found.Config.Entrypoint, found.Config.User
-		for target := range found.Config.Volumes {
-			img.Volumes = append(img.Volumes, path.Join("/", target))
+	if found.Config != nil && (found.RootFS.Type != "" || found.Os != "") {
+		img.entrypoint, img.user, img.Volumes = found.Config.Entrypoint, found.Config.User, volumePaths(found.Config.Volumes)
+		settings, err := json.Marshal(found.Config)
+		if err != nil {
+			return Image{}, err
 		}
-		slices.Sort(img.Volumes)
-		img.Volumes = slices.Compact(img.Volumes)
+		img.content = digest.FromString(fmt.Sprint(img.platform, found.Created, found.RootFS.Layers, string(settings))).String()
 	}
 	return img, nil
+}
+
+func volumePaths(declared map[string]struct{}) (paths []string) {
+	for target := range declared {
+		paths = append(paths, path.Join("/", target))
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
 }
 
 // ImageIDs returns the ID of every image on the node.
@@ -104,22 +95,51 @@ func (e *Engine) ImageIDs(ctx context.Context) (map[string]bool, error) {
 }
 
 // PullImage pulls, anonymously if login is nil, and returns the digest that the registry gave.
-func (e *Engine) PullImage(ctx context.Context, ref, platform string, login *tugv1.Login) (digest string, err error) {
+func (e *Engine) PullImage(ctx context.Context, ref, platform string, login *tugv1.Login) (_ string, err error) {
 	options := image.PullOptions{Platform: platform}
 	if login != nil {
-		auth := registry.AuthConfig{ServerAddress: login.GetRegistry(), Username: login.GetUsername(), Password: login.GetPassword(), IdentityToken: login.GetIdentityToken()}
-		if auth.ServerAddress == "docker.io" {
-			auth.ServerAddress = "https://index.docker.io/v1/"
-		}
-		if options.RegistryAuth, err = registry.EncodeAuthConfig(auth); err != nil {
+		if options.RegistryAuth, err = registry.EncodeAuthConfig(authOf(login)); err != nil {
 			return "", err
 		}
 	}
 	progress, err := e.docker().ImagePull(ctx, ref, options)
 	if err != nil {
-		return "", explain(err)
+		return "", explainPull(err)
 	}
 	return follow(progress)
+}
+
+// explainPull gives a registry's refusal the word that the classic store starts it with.
+// The containerd store has only the registry's own message, and the reason as its HTTP status.
+func explainPull(err error) error {
+	cause := explain(err)
+	message := strings.TrimPrefix(cause.Error(), "error from registry: ")
+	switch {
+	case errdefs.IsUnauthorized(err):
+		return errors.New("unauthorized: " + strings.TrimPrefix(message, "unauthorized: "))
+	case errdefs.IsPermissionDenied(err):
+		return errors.New("denied: " + strings.TrimPrefix(message, "denied: "))
+	}
+	return cause
+}
+
+// CheckLogin returns nil if the login's registry accepts it. Docker stores nothing.
+func (e *Engine) CheckLogin(ctx context.Context, login *tugv1.Login) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := e.docker().RegistryLogin(ctx, authOf(login))
+	return explain(err)
+}
+
+func authOf(login *tugv1.Login) registry.AuthConfig {
+	auth := registry.AuthConfig{
+		ServerAddress: login.GetRegistry(), Username: login.GetUsername(), Password: login.GetPassword(),
+		IdentityToken: login.GetIdentityToken(),
+	}
+	if auth.ServerAddress == "docker.io" {
+		auth.ServerAddress = "https://index.docker.io/v1/"
+	}
+	return auth
 }
 
 // LoadImage streams an archive, in the format of `docker save`, to Docker.
@@ -133,20 +153,23 @@ func (e *Engine) LoadImage(ctx context.Context, archive io.Reader) error {
 }
 
 // follow reads a pull or a load to its end. Once begun, they report failure inside the stream.
-func follow(progress io.ReadCloser) (digest string, err error) {
+func follow(progress io.ReadCloser) (pulled string, err error) {
 	defer progress.Close()
 	for messages := json.NewDecoder(progress); ; {
 		var message jsonmessage.JSONMessage
 		switch err := messages.Decode(&message); {
 		case errors.Is(err, io.EOF):
-			return digest, nil
+			return pulled, nil
 		case err != nil:
 			return "", explain(err)
 		case message.Error != nil:
 			return "", explain(message.Error)
+		case strings.HasPrefix(message.Stream, "Error unpacking image"):
+			// The containerd store says this as mere output, and keeps the image that it cannot run.
+			return "", explain(errors.New(message.Stream))
 		}
 		if stated, ok := strings.CutPrefix(message.Status, "Digest: "); ok {
-			digest = stated
+			pulled = stated
 		}
 	}
 }

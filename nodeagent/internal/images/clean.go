@@ -85,9 +85,7 @@ func (s *Store) retire(ctx context.Context, plans []*tugv1.NodePlan, identity st
 // removals returns what to remove of an old image, in order.
 func (e entry) removals(img engine.Image) []string {
 	foreignTag := func(tag string) bool { return !slices.Contains(e.Names, tag) }
-	foreignDigest := func(ref string) bool {
-		return !slices.ContainsFunc(e.Names, func(name string) bool { return repositoryOf(name) == repositoryOf(ref) })
-	}
+	foreignDigest := func(ref string) bool { return !e.namedIn(ref) }
 	own := slices.DeleteFunc(slices.Clone(img.Tags), foreignTag)
 	switch {
 	case len(own) < len(img.Tags) || slices.ContainsFunc(img.Digests, foreignDigest):

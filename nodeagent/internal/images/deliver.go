@@ -65,8 +65,7 @@ func (s *Store) deliver(ctx context.Context, r Request) (Image, error) {
 	})
 	img, err := s.engine.FindImage(ctx, identityTag(identity))
 	if err == nil && img.ID == "" {
-		// In the classic store this finds one that came another way.
-		img, err = s.engine.FindImage(ctx, identity)
+		img, err = s.findByConfig(ctx, identity)
 	}
 	if err == nil && img.ID == "" {
 		img, err = s.load(ctx, r, blobs)
@@ -82,6 +81,19 @@ func (s *Store) deliver(ctx context.Context, r Request) (Image, error) {
 		return Image{}, fmt.Errorf("cannot tag the image as %s: %w", tag, err)
 	}
 	return Image{Image: img, Identity: identity}, nil
+}
+
+// findByConfig finds an image that came another way, which only the classic store can do. In the containerd store
+// an ID is a manifest's digest, so a match would be some other image.
+func (s *Store) findByConfig(ctx context.Context, configDigest string) (engine.Image, error) {
+	img, err := s.engine.FindImage(ctx, configDigest)
+	if err != nil || img.ID == "" {
+		return img, err
+	}
+	if containerd, err := s.engine.UsesContainerdStore(ctx); containerd || err != nil {
+		return engine.Image{}, err
+	}
+	return img, nil
 }
 
 func (s *Store) load(ctx context.Context, r Request, blobs []string) (engine.Image, error) {
@@ -100,6 +112,10 @@ func (s *Store) load(ctx context.Context, r Request, blobs []string) (engine.Ima
 		err := s.stream(ctx, r, blobs)
 		if err == nil {
 			break
+		}
+		// The containerd store tags an image before it unpacks it, and a broken one must not pass for loaded.
+		if err := s.engine.RemoveImage(context.WithoutCancel(ctx), identityTag(identity)); err != nil {
+			s.log.Warn("cannot remove an image that failed to load", "image", identityTag(identity), "error", err)
 		}
 		if mendable := errors.Is(err, blob.ErrMismatch) || errors.Is(err, fs.ErrNotExist); !mendable || round == len(blobs) {
 			return engine.Image{}, fmt.Errorf("cannot load the image into Docker: %w", err)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"slices"
 	"sync"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -36,6 +37,8 @@ type Request struct {
 	Project, Service string
 	Source
 	Logins []*tugv1.Login
+	// WantDigest asks for Image.Digest, which can take a while to find out.
+	WantDigest bool
 	// Delivery, unless nil, is the image, and Release its tag.
 	Delivery *tugv1.Delivery
 	Release  uint64
@@ -46,6 +49,8 @@ func ForFetch(plan *tugv1.NodePlan, f *tugv1.Fetch) Request {
 	return Request{
 		Project: plan.GetProject(), Service: f.GetService(), Logins: plan.GetLogins(), Delivery: f.GetDelivery(), Release: f.GetRelease(),
 		Source: Source{Reference: f.GetImage(), Platform: f.GetPlatform(), PreferID: f.GetPreferId(), Digest: f.GetDigest(), Policy: f.GetPullPolicy()},
+
+		WantDigest: true,
 	}
 }
 
@@ -58,8 +63,12 @@ func ForContainer(plan *tugv1.NodePlan, c *tugv1.ContainerPlan) Request {
 	}
 }
 
-// MissingError is why an image that the node lacks could not or may not be pulled.
-type MissingError struct{ error }
+// MissingError is why the node cannot get an image that it lacks, when trying again would not help.
+type MissingError struct {
+	error
+	// HasLocalTag says that a pinned digest is missing, and that the tag names an image which came from no registry.
+	HasLocalTag bool
+}
 
 // Download puts blobs in the cache. It outlasts a lost connection.
 type Download func(ctx context.Context, project string, digests []string) error
@@ -71,6 +80,8 @@ type Store struct {
 	cache    *blob.Cache
 	download Download
 	log      *slog.Logger
+	// NodeLogin, unless nil, returns the node's own login for a registry, or nil. Set it before the first Fetch.
+	NodeLogin func(ctx context.Context, registry string) (*tugv1.Login, error)
 
 	// saving guards saved, the ledger as it was last written. It is taken before mu.
 	saving sync.Mutex
@@ -114,6 +125,27 @@ func (s *Store) Fetch(ctx context.Context, r Request) (Image, error) {
 			return img, err
 		}
 	}
+}
+
+// IdentityFor returns the identity to report for a service's fetched image. If one of the service's containers in the
+// plan already runs the same thing under another ID, it is that ID, so that nothing restarts for it.
+func (s *Store) IdentityFor(ctx context.Context, img Image, r Request, plan *tugv1.NodePlan) (string, error) {
+	var running []string
+	for _, c := range plan.GetContainers() {
+		if c.GetKey().GetService() == r.Service && c.GetDelivery() == nil && c.GetImageId() != "" {
+			running = append(running, c.GetImageId())
+		}
+	}
+	if r.Delivery != nil || slices.Contains(running, img.Identity) {
+		return img.Identity, nil
+	}
+	for _, id := range slices.Compact(running) {
+		old, suits, err := s.find(ctx, r, id)
+		if err != nil || suits && old.RunsLike(img.Image) {
+			return id, err
+		}
+	}
+	return img.Identity, nil
 }
 
 // turn waits until no one else is loading or removing an image.

@@ -23,6 +23,8 @@ type ledger struct {
 	Images map[string]entry `json:"images"`
 	// Services are by project and name.
 	Services map[string]map[string]usage `json:"services"`
+	// Origins are by Docker's ID, for the images in the containerd store that the agent has had to ask about.
+	Origins map[string]origin `json:"origins,omitempty"`
 }
 
 type entry struct {
@@ -36,6 +38,11 @@ type entry struct {
 	Blobs []string `json:"blobs,omitempty"`
 }
 
+// namedIn reports whether the agent has given the image a name in a reference's repository, as a pull does.
+func (e entry) namedIn(ref string) bool {
+	return slices.ContainsFunc(e.Names, func(name string) bool { return repositoryOf(name) == repositoryOf(ref) })
+}
+
 type usage struct {
 	// Recent are the identities of the service's last images, the newest last.
 	Recent []string `json:"recent"`
@@ -44,7 +51,7 @@ type usage struct {
 }
 
 func newLedger() ledger {
-	return ledger{Images: map[string]entry{}, Services: map[string]map[string]usage{}}
+	return ledger{Images: map[string]entry{}, Services: map[string]map[string]usage{}, Origins: map[string]origin{}}
 }
 
 // use makes an image its service's newest.

@@ -5,93 +5,163 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/distribution/reference"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
-	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 )
 
-// Docker passes a registry's answer on only as text.
-var (
-	refused = regexp.MustCompile(`(?i)unauthorized|forbidden|(^|: )denied\b|access denied|no basic auth credentials|authorization failed|authentication required`)
-	// Some registries say this to those who may not see an image.
-	unknown = regexp.MustCompile(`(?i)not found|(manifest|name) unknown`)
-)
+// digest returns the pinned digest, or the one that the reference is written with, if any.
+func (s Source) digest() string {
+	_, written, _ := strings.Cut(s.Reference, "@")
+	return cmp.Or(s.Digest, written)
+}
+
+// target returns what to pull.
+func (s Source) target() string {
+	if digest := s.digest(); digest != "" {
+		return repositoryOf(s.Reference) + "@" + digest
+	}
+	return s.Reference
+}
 
 // obtain returns the preferred image if the node has it. Otherwise it returns
 // what the digest, or else the tag, stands for, having pulled it if need be.
 func (s *Store) obtain(ctx context.Context, r Request) (Image, error) {
-	_, written, _ := strings.Cut(r.Reference, "@")
-	target, digest := r.Reference, cmp.Or(r.Digest, written)
-	if digest != "" {
-		target = repositoryOf(r.Reference) + "@" + digest
+	if r.PreferID != "" {
+		if img, present, err := s.find(ctx, r, r.PreferID); err != nil {
+			return Image{}, err
+		} else if present {
+			return s.identify(ctx, r, img, r.digest())
+		}
 	}
-	tagged, err := s.engine.FindImage(ctx, r.Reference)
+	img, present, err := s.findTarget(ctx, r)
 	if err != nil {
 		return Image{}, err
 	}
-	// find goes by the reference where it can, since `docker ps` shows what a container was created from.
-	find := func(name string) (img engine.Image, suits bool, err error) {
-		if img = tagged; name != r.Reference && name != tagged.ID {
-			img, err = s.engine.FindImage(ctx, name)
+	never := r.Policy == tugv1.PullPolicy_PULL_POLICY_NEVER
+	usable := present && (r.digest() != "" || r.Policy != tugv1.PullPolicy_PULL_POLICY_ALWAYS)
+	// Someone may have pulled it for another platform, while the registry also has it for the node's.
+	foreign := usable && !never && r.Platform == "" && img.Foreign()
+	if foreign {
+		digest, err := s.registryDigest(ctx, img, r.Reference, r.digest())
+		if err != nil {
+			return Image{}, err
 		}
-		if img.ID == tagged.ID {
-			img = tagged
-		}
-		return img, img.ID != "" && s.engine.Suits(ctx, img, r.Platform), err
+		foreign = digest != ""
 	}
-	if r.PreferID != "" {
-		if img, suits, err := find(r.PreferID); suits || err != nil {
-			return identify(img, r.Reference, digest), err
-		}
-	}
-	img, present, err := find(target)
-	if err != nil || present && (digest != "" || r.Policy != tugv1.PullPolicy_PULL_POLICY_ALWAYS) {
-		return identify(img, r.Reference, digest), err
+	if usable && !foreign {
+		return s.identify(ctx, r, img, r.digest())
 	}
 
-	what := strings.TrimSuffix(target+" for "+r.Platform, " for ")
-	if r.Policy == tugv1.PullPolicy_PULL_POLICY_NEVER {
-		return Image{}, MissingError{fmt.Errorf("the image %s is not on the node, and pull_policy is never; load it there, or allow a pull", what)}
+	what := strings.TrimSuffix(r.target()+" for "+r.Platform, " for ")
+	if never {
+		return Image{}, MissingError{error: fmt.Errorf("the image %s is not on the node, and pull_policy is never; load it there, or allow a pull", what)}
 	}
-	pulled, err := s.pull(ctx, r, target)
+	pulled, err := s.pull(ctx, r)
 	if err == nil {
 		return pulled, nil
 	}
-	if err = fmt.Errorf("cannot pull %s: %w", what, err); present || errors.Is(err, engine.ErrUnavailable) {
+	failure, _ := errors.AsType[pullError](err)
+	err = fmt.Errorf("cannot pull %s: %w", what, err)
+	switch {
+	case foreign && failure.kind.lasting():
+		// The node may be able to emulate it.
+		return s.identify(ctx, r, img, r.digest())
+	case present || !failure.kind.lasting():
+		return Image{}, err
+	case failure.kind == unreachable && s.hasPulled(r.Reference):
+		// The node does have a way to that registry, so this will pass.
 		return Image{}, err
 	}
-	return Image{}, MissingError{err}
+	return Image{}, MissingError{error: err, HasLocalTag: r.Digest != "" && s.hasLocalTag(ctx, r)}
 }
 
-// identify picks, of an image's digests in the reference's repository, the likely one or else the first.
-func identify(img engine.Image, ref, likely string) Image {
-	found, own := Image{Image: img, Identity: img.ID}, repositoryOf(ref)
-	for _, name := range slices.Sorted(slices.Values(img.Digests)) {
-		if _, digest, _ := strings.Cut(name, "@"); repositoryOf(name) == own && (found.Digest == "" || digest == likely) {
-			found.Digest = digest
+// find looks an image up for the request's platform. It goes by the reference where
+// it can, since `docker ps` shows what a container was created from.
+func (s *Store) find(ctx context.Context, r Request, name string) (img engine.Image, present bool, err error) {
+	if img, err = s.engine.FindImage(ctx, r.Reference); err != nil {
+		return img, false, err
+	}
+	if name != r.Reference && name != img.ID {
+		named, err := s.engine.FindImage(ctx, name)
+		if err != nil {
+			return named, false, err
+		}
+		if named.ID != img.ID {
+			img = named
 		}
 	}
-	return found
+	if img.ID == "" {
+		return img, false, nil
+	}
+	return s.engine.ForPlatform(ctx, img, r.Platform)
+}
+
+// findTarget looks up the digest in the reference's repository, or else the tag.
+func (s *Store) findTarget(ctx context.Context, r Request) (engine.Image, bool, error) {
+	digest := r.digest()
+	img, present, err := s.find(ctx, r, r.target())
+	// Docker also matches a digest under names that are not the image's, such as moby-dangling.
+	if err != nil || digest == "" || slices.Contains(digestsIn(img, r.Reference), digest) {
+		return img, present, err
+	}
+	// In the containerd store an image loses its digest with its tag, but the digest is still its ID.
+	if img, present, err = s.find(ctx, r, digest); !present {
+		return img, false, err
+	}
+	present, err = s.cameFrom(ctx, img, r.Reference)
+	return img, present, err
+}
+
+// identify adds to an image what the request wants to know of it.
+func (s *Store) identify(ctx context.Context, r Request, img engine.Image, likelyDigest string) (found Image, err error) {
+	found = Image{Image: img, Identity: img.ID}
+	if r.WantDigest && r.Policy != tugv1.PullPolicy_PULL_POLICY_NEVER {
+		found.Digest, err = s.registryDigest(ctx, img, r.Reference, likelyDigest)
+	}
+	return found, err
+}
+
+// hasLocalTag reports whether the reference is known to name an image that was built or loaded on the node.
+func (s *Store) hasLocalTag(ctx context.Context, r Request) bool {
+	img, present, _ := s.find(ctx, r, r.Reference)
+	if !present {
+		return false
+	}
+	digest, err := s.registryDigest(ctx, img, r.Reference, "")
+	return err == nil && digest == ""
+}
+
+// hasPulled reports whether the node has an image that the agent pulled from a reference's repository.
+func (s *Store) hasPulled(ref string) (pulled bool) {
+	s.record(func(l *ledger) {
+		for _, e := range l.Images {
+			pulled = pulled || e.namedIn(ref)
+		}
+	})
+	return pulled
 }
 
 // pull pulls a tag or a digest, and records what that has added to the node.
-func (s *Store) pull(ctx context.Context, r Request, target string) (Image, error) {
+func (s *Store) pull(ctx context.Context, r Request) (Image, error) {
+	target := r.target()
 	named, err := reference.ParseNormalizedNamed(target)
 	if err != nil {
 		return Image{}, err
+	}
+	if name := reference.FamiliarName(named); strings.HasPrefix(name, builtPrefix) || strings.HasPrefix(name, ownDomain) {
+		return Image{}, pullError{absent, errors.New("only a deploy that builds it can bring it, since no registry has Tug's own images")}
 	}
 	before, err := s.engine.ImageIDs(ctx)
 	if err != nil {
 		return Image{}, err
 	}
 	s.log.Info("pulling", "project", r.Project, "image", target)
-	digest, err := s.tryLogins(ctx, r, target)
+	digest, err := s.tryLogins(ctx, r)
 	if err != nil {
 		return Image{}, err
 	}
@@ -107,35 +177,11 @@ func (s *Store) pull(ctx context.Context, r Request, target string) (Image, erro
 		}
 	})
 	s.save()
-	return identify(img, r.Reference, digest), nil
-}
-
-// tryLogins pulls with each of the registry's logins, and then with none, until one is let in.
-func (s *Store) tryLogins(ctx context.Context, r Request, target string) (digest string, err error) {
-	registry := model.Registry(target)
-	logins := slices.DeleteFunc(slices.Clone(r.Logins), func(l *tugv1.Login) bool { return l.GetRegistry() != registry })
-	var refusal, absence error
-	for _, login := range append(logins, nil) {
-		switch digest, err = s.engine.PullImage(ctx, target, r.Platform, login); {
-		case err == nil:
-			return digest, nil
-		case refused.MatchString(err.Error()):
-			refusal = cmp.Or(refusal, err)
-		case !unknown.MatchString(err.Error()):
-			return "", err
-		case login != nil || refusal == nil:
-			absence = cmp.Or(absence, err)
-		}
+	if img, _, err = s.engine.ForPlatform(ctx, img, r.Platform); err != nil {
+		return Image{}, err
 	}
-	if absence != nil {
-		return "", absence
+	if digest == "" {
+		return s.identify(ctx, r, img, r.digest())
 	}
-	if !strings.Contains(refusal.Error(), "unauthorized") {
-		refusal = fmt.Errorf("unauthorized: %w", refusal)
-	}
-	mend := fmt.Sprintf("run `docker login %s` and deploy again, or store a login with `tugctl registry login %[1]s`", registry)
-	if len(logins) > 0 {
-		return "", fmt.Errorf("%s refused the login (%w); %s", registry, refusal, mend)
-	}
-	return "", fmt.Errorf("there is no login for %s (%w); if the image exists and is private, %s", registry, refusal, mend)
+	return Image{Image: img, Identity: img.ID, Digest: digest}, nil
 }

@@ -138,9 +138,10 @@ func digests(r *rig) {
 	r.push(ref)
 	first := r.prepared(fetching(ref, 0, ""))
 	id, digest := first.ImageIds["web"], first.ImageDigests["web"]
+	byDigest := r.imageID(repository + "@" + digest)
 	r.push(ref)
 	second := r.prepared(fetching(ref, always, ""))
-	if r.imageID(repository+"@"+digest) != id || second.ImageDigests["web"] == digest {
+	if byDigest != id || second.ImageDigests["web"] == digest {
 		r.Fatalf("got %v, then %v", first, second)
 	}
 	pinned := func(policy tugv1.PullPolicy) *tugv1.Preparation {
@@ -153,6 +154,9 @@ func digests(r *rig) {
 			r.Errorf("%s: got %v, and the tag is on %s", what, got, r.imageID(ref))
 		}
 	}
+	down.Store(true)
+	wantFirst("a digest whose tag has moved on", pinned(0))
+	down.Store(false)
 	r.removeImage(id)
 	if p := r.prepared(pinned(tugv1.PullPolicy_PULL_POLICY_NEVER)); !p.ImageMissing {
 		r.Errorf("got %v", p)
@@ -179,6 +183,9 @@ func logins(r *rig) {
 	registry := r.serveRegistry(func(w http.ResponseWriter, req *http.Request) bool {
 		_, given, _ := req.BasicAuth()
 		switch bearer := req.Header.Get("Authorization"); {
+		case req.Method == http.MethodPost:
+			// With no OAuth here, the containerd store falls back to basic authentication.
+			w.WriteHeader(http.StatusNotFound)
 		case req.URL.Path == "/token" && given == "":
 			fmt.Fprint(w, `{"token":"anyone"}`)
 		case req.URL.Path == "/token" && given == password:
@@ -260,6 +267,10 @@ func othersImagesStay(r *rig) {
 	pull := func(tag string) string {
 		return r.fetched(fetching(repository+":"+tag, tugv1.PullPolicy_PULL_POLICY_ALWAYS, ""))
 	}
+	deliver := func(d *tugv1.Delivery, release uint64) string {
+		r.fetched(delivering(d, release, "web"))
+		return r.imageID(fmt.Sprintf("tug-build/%s/web:%d", r.plan.Project, release))
+	}
 	forget := func() {
 		r.set.node.Images.Clean(r.Context(), nil, time.Now())
 		r.set.node.Images.Clean(r.Context(), nil, time.Now().Add(2*time.Hour))
@@ -267,7 +278,7 @@ func othersImagesStay(r *rig) {
 	// These two are on the node before the agent has any record.
 	r.push(repository + ":before")
 	built := r.build([]byte("base"), "before")
-	ids := []string{pull("before"), r.fetched(delivering(built, 1, "web"))}
+	ids := []string{pull("before"), deliver(built, 1)}
 	r.stop()
 	r.must(os.Remove(r.dir.ImagesFile()))
 	r.start()
@@ -278,7 +289,7 @@ func othersImagesStay(r *rig) {
 		r.push(repository + ":" + tag)
 		ids = append(ids, pull(tag))
 	}
-	ids = append(ids, r.fetched(delivering(r.build([]byte("base"), "tagged"), 3, "web")))
+	ids = append(ids, deliver(r.build([]byte("base"), "tagged"), 3))
 	r.must(r.host.Docker.ImageTag(r.Context(), ids[2], repository+":mine"))
 	r.must(r.host.Docker.ImageTag(r.Context(), ids[6], "mine-"+r.plan.Project))
 	user, err := r.host.Docker.ContainerCreate(r.Context(), &docker.Config{Image: ids[3], Cmd: []string{"none"}}, nil, nil, nil, "")

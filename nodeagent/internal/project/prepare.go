@@ -112,7 +112,8 @@ func (w *worker) prepare(ctx context.Context, project *tugv1.NodePlan, known *an
 		defer mu.Unlock()
 		if result.Problem == "" {
 			result.Problem, result.Service = engine.Excerpt(err.Error()), service
-			_, result.ImageMissing = errors.AsType[images.MissingError](err)
+			missing, isMissing := errors.AsType[images.MissingError](err)
+			result.ImageMissing, result.HasLocalTag = isMissing, missing.HasLocalTag
 			cancel()
 		}
 	}
@@ -129,11 +130,17 @@ func (w *worker) prepare(ctx context.Context, project *tugv1.NodePlan, known *an
 				fail(requests[0].Service, err)
 				return
 			}
+			identities := map[string]string{}
+			for _, request := range requests {
+				if identities[request.Service], err = w.images.IdentityFor(ctx, image, request, project); err != nil {
+					fail(request.Service, err)
+					return
+				}
+			}
 			mu.Lock()
 			defer mu.Unlock()
-			for _, request := range requests {
-				service := request.Service
-				result.ImageIds[service] = image.Identity
+			for service, identity := range identities {
+				result.ImageIds[service] = identity
 				if image.Digest != "" {
 					result.ImageDigests[service] = image.Digest
 				}

@@ -27,7 +27,9 @@ func (r *rig) serveRegistry(intercept func(http.ResponseWriter, *http.Request) b
 	r.must(err)
 	handler := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if !strings.HasPrefix(req.UserAgent(), "docker/") || !intercept(w, req) {
+		// The containerd store asks for tokens under its own name.
+		fromDocker := strings.HasPrefix(req.UserAgent(), "docker/") || strings.HasPrefix(req.UserAgent(), "containerd/")
+		if !fromDocker || !intercept(w, req) {
 			handler.ServeHTTP(w, req)
 		}
 	})}

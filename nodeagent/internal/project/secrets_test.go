@@ -41,8 +41,10 @@ func secretsArriveAndLeave(r *rig) {
 	if got, want := fmt.Sprintf("%q", got), fmt.Sprintf("%q", []string{"<" + one + ">", one, "check " + one, one, two}); got != want {
 		r.Errorf("got %s, want %s", got, want)
 	}
-	if stat, err := r.host.Docker.ContainerStatPath(r.Context(), other.Name, "/conf/key"); err != nil || stat.Mode != 0o444 {
-		r.Errorf("got %v, %v", stat, err)
+	for _, m := range r.inspect(other).Mounts {
+		if info, err := os.Stat(m.Source); m.Destination == "/conf/key" && (err != nil || info.Mode() != 0o444) {
+			r.Errorf("got %v, %v, %v", m, info, err)
+		}
 	}
 	for _, m := range r.inspect(web).Mounts {
 		if info, err := os.Stat(m.Source); m.Destination == "/run/secrets/key" && (err != nil || m.RW || info.Mode() != 0o400) {

@@ -3,6 +3,7 @@ package project
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -53,6 +54,7 @@ type worker struct {
 	secrets     secrets
 	routing     routing
 	preparation *preparation
+	pins        pinChecks
 	// running holds the steps under way, each with the means to supersede it.
 	running map[step]context.CancelFunc
 	jobs    sync.WaitGroup
@@ -228,6 +230,7 @@ func (w *worker) accept(plan *tugv1.NodePlan) {
 func (w *worker) pass(ctx context.Context) (*tugv1.Report, time.Time) {
 	w.tidy()
 	w.updatePreparation(ctx)
+	w.checkPins(ctx)
 	w.updateHosts()
 	w.updateOverlay()
 	w.updateRoutes()
@@ -306,6 +309,7 @@ func (w *worker) report(saveErr error) *tugv1.Report {
 	}
 	r := report(w.plan, &w.observed)
 	r.Project, r.Prepared = w.name, w.preparation.result
+	r.PinsFromRegistry = maps.Clone(w.pins.fromRegistry)
 	w.routing.fill(r, w.plan)
 	if saveErr != nil {
 		r.Problem = engine.Excerpt(strings.TrimSuffix("cannot save the plan: "+saveErr.Error()+"; "+r.Problem, "; "))

@@ -1,0 +1,61 @@
+package engine
+
+import (
+	"archive/tar"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+)
+
+// sourceAnnotation, followed by a registry's host, lists the repositories there that have had an image.
+const sourceAnnotation = "containerd.io/distribution.source."
+
+// UsesContainerdStore reports whether Docker keeps its images in containerd, and not in its classic store.
+func (e *Engine) UsesContainerdStore(ctx context.Context) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	info, err := e.docker().Info(ctx)
+	return slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"}), explain(err)
+}
+
+// ImageSources returns the repositories that an image in the containerd store was pulled from or pushed to, each as
+// HOST/PATH with no port. It asks no registry, but reads the whole image: before API 1.53, Docker tells this only in
+// the index at the end of `docker save`.
+func (e *Engine) ImageSources(ctx context.Context, img Image) ([]string, error) {
+	saved, err := e.docker().ImageSave(ctx, []string{img.ID})
+	if err != nil {
+		return nil, explain(err)
+	}
+	defer saved.Close()
+	for archive := tar.NewReader(saved); ; {
+		switch header, err := archive.Next(); {
+		case errors.Is(err, io.EOF):
+			return nil, nil
+		case err != nil:
+			return nil, explain(err)
+		case header.Name == ocispec.ImageIndexFile:
+			var index ocispec.Index
+			err := json.NewDecoder(archive).Decode(&index)
+			return sourcesIn(index), explain(err)
+		}
+	}
+}
+
+func sourcesIn(index ocispec.Index) (sources []string) {
+	for _, manifest := range index.Manifests {
+		for key, paths := range manifest.Annotations {
+			if host, ok := strings.CutPrefix(key, sourceAnnotation); ok {
+				for path := range strings.SplitSeq(paths, ",") {
+					sources = append(sources, host+"/"+path)
+				}
+			}
+		}
+	}
+	slices.Sort(sources)
+	return sources
+}
