@@ -30,6 +30,8 @@ type Cluster struct {
 	ControllerDir string
 	// Controller is the running controller.
 	Controller *hosts.Process
+	// ProgramDir, if set, holds the tugd and tugctl that are started from now on, instead of this checkout's.
+	ProgramDir string
 
 	controllerFlags []string
 }
@@ -84,10 +86,18 @@ func TugdPath(t testing.TB) string {
 	return hosts.Build(t, "./cmd/tugd")
 }
 
+func (c *Cluster) program(name string) string {
+	c.t.Helper()
+	if c.ProgramDir != "" {
+		return filepath.Join(c.ProgramDir, name)
+	}
+	return hosts.Build(c.t, "./cmd/"+name)
+}
+
 // Tugd starts the daemon on a host.
 func (c *Cluster) Tugd(on *Node, args ...string) *hosts.Process {
 	c.t.Helper()
-	return on.Spawn(c.t, "env", append([]string{noExitPause, TugdPath(c.t)}, args...)...)
+	return on.Spawn(c.t, "env", append([]string{noExitPause, c.program("tugd")}, args...)...)
 }
 
 // StartController starts the controller, with these flags besides those of earlier starts, and waits until it answers.

@@ -37,7 +37,7 @@ func (r Result) Err() error {
 func (c *Cluster) tugctl(args []string) []string {
 	// The user's own Docker logins and caches stay out of it.
 	environment := []string{noExitPause, "TUG_CONFIG=" + c.Admin(), "DOCKER_CONFIG=" + c.laptop(".docker"), "XDG_CACHE_HOME=" + c.laptop(".cache")}
-	return append(append(environment, hosts.Build(c.t, "./cmd/tugctl")), args...)
+	return append(append(environment, c.program("tugctl")), args...)
 }
 
 // laptop is a path among the operator's files.

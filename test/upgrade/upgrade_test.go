@@ -1,0 +1,105 @@
+package upgrade
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+const plainFile = `
+services:
+  plain:
+    image: app:1
+    environment: {KEY: "${KEY}"}
+    x-tug: {placement: {nodes: [host2]}}
+`
+
+func TestAnUpgradeFromEachRelease(t *testing.T) {
+	t.Parallel()
+	for _, commit := range releases {
+		t.Run(commit, func(t *testing.T) { upgradeFrom(t, commit) })
+	}
+}
+
+func upgradeFrom(t *testing.T, commit string) {
+	f := startFleet(t, commit)
+	shop := newShop(t, f.Cluster)
+	shop.deploy("v1")
+	shop.writeData()
+	shop.deploy("v2")
+	backup := filepath.Join(f.Nodes[0].Dir, "old.backup")
+	f.Run("controller", "backup", "-o", backup)
+	runs := f.Runs("shop")
+	stopLoad := f.Load(shopURL, f.Nodes[:2]...)
+
+	t.Log("Two controllers are upgraded, and with the first its host's agent, as under `tugd controller --agent`.")
+	f.upgradeController(f.controllers[0])
+	f.upgradeAgent(f.Nodes[0])
+	f.upgradeController(f.controllers[1])
+	anOldLeaderKeepsWhatANewOneStored(f)
+
+	t.Log("The last controller is upgraded, and then the other agents.")
+	f.upgradeController(f.controllers[2])
+	f.upgradeAgent(f.Nodes[1])
+	f.upgradeAgent(f.Nodes[2])
+	shop.serves("v2")
+	f.Restarted("shop", runs)
+
+	t.Log("The same file restarts nothing, from either tugctl.")
+	shop.deploy("v2")
+	f.Restarted("shop", runs)
+	f.withNew(func() { shop.deploy("v2") })
+	f.Restarted("shop", runs)
+
+	t.Log("The old tugctl deploys, and the new one rolls back to a release of the old programs.")
+	shop.deploy("v3")
+	shop.serves("v3")
+	runs = f.Restarted("shop", runs, "web")
+	f.withNew(func() { f.Run("rollback", "-p", "shop", "1") })
+	shop.serves("v1")
+	runs = f.Restarted("shop", runs, "web")
+	stopLoad()
+
+	t.Log("The old backup restores, with the image and the files of its release.")
+	restore(f, backup)
+	f.Eventually("the backup's release to serve", func() error { return shop.check("v2") })
+	shop.serves("v2")
+	if now := f.Runs("shop"); now["db"] != runs["db"] {
+		t.Errorf("the restore took db from %s to %s", runs["db"], now["db"])
+	}
+}
+
+func anOldLeaderKeepsWhatANewOneStored(f *fleet) {
+	f.t.Helper()
+	f.handLeadTo(true)
+	f.withNew(func() {
+		must(f.t, f.TryWith("first", "secret", "set", "-p", "plain", "KEY").Err())
+		f.Deploy("plain", plainFile)
+		must(f.t, f.TryWith("second", "secret", "set", "-p", "plain", "KEY").Err())
+	})
+	runs := f.Runs("plain")
+
+	f.handLeadTo(false)
+	f.withNew(func() { f.Deploy("plain", plainFile) })
+	f.Restarted("plain", runs)
+	f.Says(f.Run("exec", "-p", "plain", "plain", "/app", "get", "http://127.0.0.1/env?name=KEY").Stdout, "second")
+}
+
+// restore replaces all the controllers with one of this checkout, from a backup.
+func restore(f *fleet, backup string) {
+	f.t.Helper()
+	for _, ctl := range f.controllers {
+		ctl.Process.Kill()
+	}
+	must(f.t, os.RemoveAll(f.ControllerDir))
+	f.ProgramDir = ""
+	restoring := f.Tugd(f.Nodes[0], "restore", backup, "--data-dir", f.ControllerDir)
+	if restoring.ExitCode() != 0 {
+		f.t.Fatal(restoring.Output())
+	}
+	f.StartController()
+	for _, n := range f.Nodes {
+		f.AwaitNode(n, true)
+	}
+	f.Eventually("the restore to be confirmed", func() error { return f.Try("controller", "confirm").Err() })
+}
