@@ -3,10 +3,12 @@ package install
 import (
 	"path/filepath"
 	"testing"
+
+	"github.com/tugctl/tug/test/hosts"
 )
 
 func TestAClone(t *testing.T) {
-	m := startMachines(t, 1)[0]
+	m := newMachine(t, startHosts(t, hosts.Server)[0])
 	repository, err := filepath.Abs("../..")
 	if err != nil {
 		t.Fatal(err)

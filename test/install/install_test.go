@@ -2,9 +2,12 @@ package install
 
 import (
 	"fmt"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/tugctl/tug/test/hosts"
 )
 
 // containerStarts changes when any container does.
@@ -45,9 +48,11 @@ func readNote(ingress *machine) string {
 }
 
 func TestThePackageFromGettingStartedToItsPurge(t *testing.T) {
-	all := startMachines(t, 4)
-	c := cluster{app1: all[0], app2: all[1], app3: all[2], laptop: all[3]}
-	for _, m := range all {
+	all := startHosts(t, hosts.Server, hosts.Server, hosts.Server, hosts.Server, hosts.Machine)
+	c := cluster{
+		app1: newMachine(t, all[0]), app2: newMachine(t, all[1]), app3: newMachine(t, all[2]), laptop: newMachine(t, all[3]),
+	}
+	for _, m := range append(c.servers(), c.laptop) {
 		m.prepare(`cp "$1"/* .`, *dist)
 	}
 	c.laptop.run("sha256sum --check SHA256SUMS")
@@ -63,6 +68,7 @@ func TestThePackageFromGettingStartedToItsPurge(t *testing.T) {
 	c.app2.checkDockerStaysStopped()
 	c.awaitHealth()
 	checkReboots(t, c)
+	checkPackagedExample(t, c, all[4])
 }
 
 func checkInstalling(t *testing.T, c cluster) {
@@ -96,10 +102,6 @@ func mainPid(unit string) string { return "systemctl show --property MainPID --v
 
 func checkAppsBehindTheFirewall(t *testing.T, c cluster) {
 	t.Log("Apps serve through every ingress, across nodes, also after ufw has reloaded.")
-	c.app1.run(`tugctl node label host1 region=eu-west
-		tugctl deploy -f /usr/share/doc/tug/examples/spheron/icl.yaml`)
-	c.app1.await("curl -fsS http://web.spheron.localhost/")
-
 	c.app1.run("mkdir ~/notes; cd ~/notes; cat >compose.yaml <<'END'" + notes + "END\ntugctl deploy")
 	c.app1.run("tugctl exec db /app append /data/note kept </dev/null")
 	for _, m := range c.servers() {
@@ -187,6 +189,18 @@ func checkReboots(t *testing.T, c cluster) {
 		m.checkFirewall()
 		m.run("systemctl is-system-running --wait || { systemctl --failed; exit 1; }")
 	}
+}
+
+// checkPackagedExample adds a node without systemd for an example that limits its CPU. A hosts.Server cannot do that
+// on a machine that keeps its controllers in cgroup v1.
+func checkPackagedExample(t *testing.T, c cluster, node *hosts.Host) {
+	t.Log("An example from the package runs.")
+	token := printedToken.FindString(c.app1.run("tugctl node token; cp /usr/bin/tugd ~"))
+	node.Spawn(t, filepath.Join(c.app1.Home(), "tugd"), "agent", "--join", token,
+		"--address", node.Address.String(), "--data-dir", filepath.Join(node.Dir, "agent"))
+	c.app1.await("tugctl node ls | grep '" + node.Name + " .*online'")
+	c.app1.run("tugctl node label " + node.Name + " region=eu-west; tugctl deploy -f /usr/share/doc/tug/examples/spheron/icl.yaml")
+	c.app1.await("curl -fsS http://web.spheron.localhost/")
 }
 
 // awaitHealth waits until every node is online, the doctor finds nothing broken, and every ingress serves both apps.

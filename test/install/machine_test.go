@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -32,24 +31,29 @@ type machine struct {
 	dir string
 }
 
-func startMachines(t *testing.T, n int) (machines []*machine) {
+func startHosts(t *testing.T, daemons ...hosts.Daemon) []*hosts.Host {
 	if *dist == "" {
 		t.Skip("make install-trial runs this")
 	}
-	for _, host := range hosts.StartWith(t, slices.Repeat([]hosts.Daemon{hosts.Server}, n)...) {
+	all := hosts.StartWith(t, daemons...)
+	for _, host := range all {
 		host.LoadApp(t, "nginx:1.27")
-		m := &machine{Host: host, t: t, dir: "/root"}
-		m.run("ufw --force enable")
-		m.checkFirewall()
-		t.Cleanup(func() {
-			if t.Failed() {
-				logs, _ := host.Shell(context.Background(), t, "journalctl --lines 40 --unit 'tug-*' --unit docker").CombinedOutput()
-				t.Logf("%s:\n%s", host.Name, logs)
-			}
-		})
-		machines = append(machines, m)
 	}
-	return machines
+	return all
+}
+
+// newMachine takes a host that is a hosts.Server.
+func newMachine(t *testing.T, host *hosts.Host) *machine {
+	m := &machine{Host: host, t: t, dir: "/root"}
+	m.run("ufw --force enable")
+	m.checkFirewall()
+	t.Cleanup(func() {
+		if t.Failed() {
+			logs, _ := host.Shell(context.Background(), t, "journalctl --lines 40 --unit 'tug-*'").CombinedOutput()
+			t.Logf("%s:\n%s", host.Name, logs)
+		}
+	})
+	return m
 }
 
 func (m *machine) checkFirewall() {
