@@ -72,7 +72,9 @@ func (pl *planner) hostPorts(s *service, n *node, old *tugv1.Replica, private bo
 		if !s.loopbackNetwork {
 			parts = splitAtWebPorts(e, ip)
 		}
-		isOpen := func(p hostPort) bool { return p.exposure == closedByDefault && pl.openToday(s, p.entry, old) }
+		isOpen := func(p hostPort) bool {
+			return p.exposure == closedByDefault && (pl.openToday(s, p.entry, old) || pl.openUnderCompose(s, p.entry, n))
+		}
 		if pl.openPorts != CloseOpenPorts && slices.ContainsFunc(parts, isOpen) {
 			// The range stays whole, since any change to its binding replaces the container.
 			parts = []hostPort{{e, ip, keptOpen}}
@@ -119,6 +121,12 @@ func (pl *planner) openToday(s *service, e entry, old *tugv1.Replica) bool {
 				other.GetTarget() == port.GetTarget() && other.GetTargetEnd() == port.GetTargetEnd()
 		})
 	})
+}
+
+// openUnderCompose reports whether a deploy adopts the entry from Docker Compose, which has it on every interface of n.
+func (pl *planner) openUnderCompose(s *service, e entry, n *node) bool {
+	adoption := pl.state.GetAdoption()
+	return pl.openPorts == RefuseOpenPorts && adoption.GetNode() == n.GetName() && !adoption.GetBegun() && !e.spare && !s.loopbackNetwork
 }
 
 // overlaps reports whether a bound port is one of the entry's: by its host port if the file gives that, else by its container port.
