@@ -16,9 +16,15 @@ const referenceMark = "\x00"
 // Reference returns what stands for a stored secret's value inside a string.
 func Reference(secret string) string { return referenceMark + secret + referenceMark }
 
+// HasReference reports whether text refers to a stored secret.
+func HasReference(text string) bool { return strings.Contains(text, referenceMark) }
+
+// SplitReferences returns the plain parts of text at the even indexes, and the secrets' names between them.
+func SplitReferences(text string) []string { return strings.Split(text, referenceMark) }
+
 // Expand replaces each reference in text. What value returns is not searched again.
 func Expand(text string, value func(secret string) string) string {
-	parts := strings.Split(text, referenceMark)
+	parts := SplitReferences(text)
 	for i := 1; i < len(parts); i += 2 {
 		parts[i] = value(parts[i])
 	}

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/tugctl/tug/controller/internal/leader"
+	"github.com/tugctl/tug/controller/internal/variables"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/validate"
@@ -40,6 +41,7 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 	}
 	release, options := s.releaseBy(ctx, timeout), leader.Options{DryRun: request.DryRun, Adopt: request.Adopt, Fresh: request.Fresh}
 	release.Project, release.Pull = request.Project, request.Pull
+	options.Variables = variables.Intent{Empty: request.EmptyVariables, AllowUnset: request.AllowUnset}
 	if request.DryRun {
 		return s.leader.Deploy(release, options)
 	}
@@ -84,7 +86,7 @@ func (s operatorService) Rollback(ctx context.Context, request *tugv1.RollbackRe
 		return nil, err
 	}
 	release := s.releaseBy(ctx, timeout)
-	release.RollbackTo = request.Release
+	release.RollbackTo, release.OldValues = request.Release, request.OldValues
 	return s.leader.Rollback(request.Project, release, request.DryRun)
 }
 

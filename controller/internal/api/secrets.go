@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/tugctl/tug/controller/internal/leader"
+	"github.com/tugctl/tug/controller/internal/secrets"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/validate"
 )
@@ -21,23 +22,29 @@ func (s operatorService) SetSecrets(ctx context.Context, request *tugv1.SetSecre
 	if err != nil {
 		return nil, err
 	}
-	return s.leader.SetSecrets(request.Project, request.Values, s.releaseBy(ctx, timeout))
+	return s.leader.SetSecrets(request.Project, secrets.Update{Values: request.Values, Versions: request.Versions}, s.releaseBy(ctx, timeout))
 }
 
 func checkSecrets(request *tugv1.SetSecretsRequest) error {
-	if n := len(request.Values); n == 0 || n > leader.MaxSecrets {
+	if len(request.Values) > 0 && len(request.Versions) > 0 {
+		return errors.New("give either values or versions")
+	}
+	if n := len(request.Values) + len(request.Versions); n == 0 || n > leader.MaxSecrets {
 		return fmt.Errorf("give from 1 to %d secrets", leader.MaxSecrets)
 	}
 	err := validate.ProjectName(request.Project)
 	for name, value := range request.Values {
 		err = errors.Join(err, validate.StoredSecret(name, value))
 	}
+	for name := range request.Versions {
+		err = errors.Join(err, validate.StoredSecret(name, nil))
+	}
 	return err
 }
 
 func (s operatorService) ListSecrets(_ context.Context, request *tugv1.ListSecretsRequest) (*tugv1.ListSecretsResponse, error) {
-	secrets, err := s.leader.Secrets(request.Project)
-	return &tugv1.ListSecretsResponse{Secrets: secrets}, err
+	all, err := s.leader.Secrets(request.Project)
+	return &tugv1.ListSecretsResponse{Secrets: all}, err
 }
 
 func (s operatorService) RemoveSecret(ctx context.Context, request *tugv1.RemoveSecretRequest) (*tugv1.RemoveSecretResponse, error) {

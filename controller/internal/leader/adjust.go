@@ -63,6 +63,9 @@ func (l *Leader) adjust(name string, request *rollout.Request, dryRun bool, comp
 		if current == nil {
 			return status.Errorf(codes.FailedPrecondition, "%s runs nothing; deploy it first", name)
 		}
+		if err := checkOneVersion(current); err != nil {
+			return err
+		}
 		if err := complete(p, current); err != nil {
 			return status.Error(codes.FailedPrecondition, err.Error())
 		}

@@ -10,13 +10,17 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/rollout"
 	"github.com/tugctl/tug/controller/internal/store"
+	"github.com/tugctl/tug/controller/internal/variables"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/placement"
 )
 
 // Options are the flags of DeployRequest.
-type Options struct{ DryRun, Adopt, Fresh bool }
+type Options struct {
+	DryRun, Adopt, Fresh bool
+	Variables            variables.Intent
+}
 
 // Deploy starts a release of a validated project. When it returns, the release
 // is in etcd, unless it is a dry run.
@@ -47,8 +51,8 @@ func (l *Leader) complete(request *rollout.Request, options Options) (p *project
 	if p = l.projects[request.Project.Name]; p == nil {
 		p = newProject(rollout.New(request.Project.Name))
 	}
-	if err := checkVariables(p.current(), request.Project); err != nil {
-		return nil, err
+	if err := variables.CheckDeploy(p.current(), request.Project, options.Variables); err != nil {
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
 	if request.Project, err = bind(request.Project, l.secrets[p.State.Name]); err != nil {
 		return nil, err
@@ -64,6 +68,9 @@ func (l *Leader) Rollback(name string, request rollout.Request, dryRun bool) (*t
 			return status.Error(codes.FailedPrecondition, err.Error())
 		}
 		// Passwords and tokens do not go back with the rest: the old ones may no longer work.
+		if err := checkOldValues(p, response.Target, l.secretsOf(name)); err != nil && !request.OldValues {
+			return err
+		}
 		request.RollbackTo = response.Target
 		if request.Project, err = bind(p.Definitions[response.Target], l.secrets[name]); err != nil {
 			return err
@@ -133,6 +140,7 @@ func (l *Leader) draftRelease(p *project, request rollout.Request, dryRun bool) 
 	if err := l.checkLevels(request.Project, draft.Newest(), draft.State.Wanted); err != nil {
 		return nil, nil, err
 	}
+	response.Notices = append(response.Notices, secretNotices(request.Project, l.secretsOf(p.State.Name), l.restore)...)
 	response.Release, response.Platforms = draft.Newest(), l.platforms(draft.State.Wanted)
 	if same && len(response.Changes) == 0 && p.Draft(world).Serving() {
 		response.Release, response.Unchanged, draft = p.Newest(), true, nil

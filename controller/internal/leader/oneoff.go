@@ -18,6 +18,7 @@ func (l *Leader) OneOff(name, service string, slot uint32) (o placement.OneOff, 
 		if o, err = placement.PlaceOneOff(l.cluster, p.State, p.Definitions, p.Reports, service, slot); err != nil {
 			return status.Error(codes.FailedPrecondition, err.Error())
 		}
+		o.Notices = append(o.Notices, pendingNotices(p.current(), l.secretsOf(name))...)
 		l.addLogins(o.Plan, p.Logins())
 		return nil
 	})

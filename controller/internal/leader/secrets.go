@@ -7,15 +7,17 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/tugctl/tug/controller/internal/rollout"
+	"github.com/tugctl/tug/controller/internal/secrets"
 	"github.com/tugctl/tug/controller/internal/store"
+	"github.com/tugctl/tug/controller/internal/variables"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/validate"
@@ -68,61 +70,92 @@ func usersOf(project *tugv1.Project, secret string) (users []string) {
 	return users
 }
 
-func (l *Leader) describeSecret(project string, secret store.Secret) *tugv1.SecretStatus {
-	described := &tugv1.SecretStatus{Name: secret.Name, Version: secret.Version, UpdatedAt: secret.UpdatedAt}
-	if p := l.projects[project]; p != nil {
-		users := append(usersOf(p.current(), secret.Name), usersOf(p.Running(), secret.Name)...)
-		described.Services = slices.Compact(slices.Sorted(slices.Values(users)))
+func (l *Leader) secretsOf(name string) secrets.Set {
+	set := secrets.Set{Stored: l.secrets[name], Restored: l.held(name)}
+	if p := l.projects[name]; p != nil {
+		set.Definitions = p.Definitions
 	}
-	return described
+	return set
 }
 
-// SetSecrets stores values, and releases what runs anew if it uses an older
-// version of one. If that release would be refused, nothing is stored.
-func (l *Leader) SetSecrets(name string, values map[string][]byte, request rollout.Request) (*tugv1.SetSecretsResponse, error) {
-	response := &tugv1.SetSecretsResponse{}
-	return response, l.locked(func() (err error) {
-		batch, stored := l.term.NewBatch(), map[string]store.Secret{}
-		maps.Copy(stored, l.secrets[name])
-		var changed []string
-		for _, key := range slices.Sorted(maps.Keys(values)) {
-			value := values[key]
-			if old, ok := stored[key]; !ok || !bytes.Equal(old.Value, value) {
-				changed = append(changed, key)
-				stored[key] = store.Secret{Secret: &tugv1.Secret{Name: key, Value: value, Stored: true, Version: old.GetVersion() + 1}, UpdatedAt: timestamppb.Now()}
-				batch.PutSecret(name, stored[key])
-			}
+// describeSecrets describes the named secrets of a project, which may be nil.
+func describeSecrets(p *project, set secrets.Set, names ...string) (all []*tugv1.SecretStatus) {
+	var running *tugv1.Project
+	if p != nil {
+		running = p.Running()
+	}
+	current := p.current()
+	pending := variables.Pending(current, set.Current())
+	for _, name := range names {
+		secret, users := set.Stored[name], append(usersOf(current, name), usersOf(running, name)...)
+		described := &tugv1.SecretStatus{
+			Name: name, Version: secret.Version, UpdatedAt: secret.UpdatedAt,
+			Services: slices.Compact(slices.Sorted(slices.Values(users))), Pending: slices.Contains(pending, name),
 		}
-		if len(stored) > MaxSecrets {
+		for _, old := range set.Earlier(name) {
+			described.EarlierVersions = append(described.EarlierVersions, old.Version)
+		}
+		all = append(all, described)
+	}
+	return all
+}
+
+// secretsToRelease returns the secrets that a release of what runs would roll out after an update, or none if it needs no release.
+func secretsToRelease(p *project, update secrets.Update, stored variables.Stored) []string {
+	current := p.current()
+	used, outdated := variables.UsedBy(current), variables.OtherVersions(current, stored)
+	names := slices.DeleteFunc(update.Names(), func(name string) bool { return used[name] == nil })
+	if len(names) == 0 {
+		return nil
+	}
+	// A failed release may have left containers with the very value that is being taken back.
+	mending := len(update.Versions) > 0 && p.State.LastGood != p.State.Release
+	if !p.Deploying() && !mending && !slices.ContainsFunc(names, func(name string) bool { return slices.Contains(outdated, name) }) {
+		return nil
+	}
+	// Any release takes today's value of every secret, also of one whose own release failed.
+	return slices.Compact(slices.Sorted(slices.Values(append(names, outdated...))))
+}
+
+// SetSecrets stores values, and releases what runs anew if it uses another version of one. If that release
+// would be refused, nothing is stored. A project that is held after a restore waits for its deploy.
+func (l *Leader) SetSecrets(name string, update secrets.Update, request rollout.Request) (*tugv1.SetSecretsResponse, error) {
+	response := &tugv1.SetSecretsResponse{}
+	return response, l.locked(func() error {
+		set, changed, err := l.secretsOf(name).Apply(update, time.Now())
+		if err != nil {
+			return status.Error(codes.NotFound, err.Error())
+		}
+		if len(set.Stored) > MaxSecrets {
 			return status.Errorf(codes.FailedPrecondition, "a project can have at most %d secrets", MaxSecrets)
 		}
 
 		p := l.projects[name]
-		current := p.current()
-		needed := slices.ContainsFunc(current.GetSecrets(), func(used *tugv1.Secret) bool {
-			_, set := values[used.Name]
-			return set && used.Stored && (p.Deploying() || used.Version != stored[used.Name].Version)
-		})
+		request.KeepImages, request.NewSecrets = true, secretsToRelease(p, update, set.Current())
+		needed := len(request.NewSecrets) > 0 && !l.frozen(p)
 		if needed {
-			request.KeepImages = true
-			request.NewSecrets = slices.DeleteFunc(slices.Sorted(maps.Keys(values)), func(key string) bool { return !model.Secret(current, key).GetStored() })
-			if request.Project, err = bind(current, stored); err == nil {
+			if request.Project, err = bind(p.current(), set.Stored); err == nil {
 				_, err = l.release(p, request, true)
 			}
 			if err != nil {
 				return err
 			}
 		}
+		batch, did := l.term.NewBatch(), "set"
+		for _, key := range changed {
+			batch.PutSecret(name, set.Stored[key])
+		}
+		if len(update.Versions) > 0 {
+			did = "rolled back"
+		}
 		if len(changed) > 0 {
-			l.record(batch, secretEvent(request.Author, name, "set", changed...))
+			l.record(batch, secretEvent(request.Author, name, did, changed...))
 		}
 		if err := l.commit(batch); err != nil {
 			return err
 		}
-		l.secrets[name] = stored
-		for _, key := range slices.Sorted(maps.Keys(values)) {
-			response.Secrets = append(response.Secrets, l.describeSecret(name, stored[key]))
-		}
+		l.secrets[name] = set.Stored
+		response.Secrets = describeSecrets(p, set, update.Names()...)
 		if needed {
 			response.Deploy, err = l.release(p, request, false)
 		}
@@ -133,9 +166,7 @@ func (l *Leader) SetSecrets(name string, values map[string][]byte, request rollo
 // Secrets describes a project's stored secrets, in name order.
 func (l *Leader) Secrets(name string) (all []*tugv1.SecretStatus, err error) {
 	err = l.locked(func() error {
-		for _, key := range slices.Sorted(maps.Keys(l.secrets[name])) {
-			all = append(all, l.describeSecret(name, l.secrets[name][key]))
-		}
+		all = describeSecrets(l.projects[name], l.secretsOf(name), slices.Sorted(maps.Keys(l.secrets[name]))...)
 		return nil
 	})
 	return all, err
@@ -144,11 +175,10 @@ func (l *Leader) Secrets(name string) (all []*tugv1.SecretStatus, err error) {
 // RemoveSecret deletes a stored secret, unless it is in use.
 func (l *Leader) RemoveSecret(author, name, key string) error {
 	return l.locked(func() error {
-		secret, ok := l.secrets[name][key]
-		if !ok {
+		if _, ok := l.secrets[name][key]; !ok {
 			return status.Errorf(codes.NotFound, "%s has no secret %q; `tugctl secret ls` lists them", name, key)
 		}
-		if users := l.describeSecret(name, secret).Services; len(users) > 0 {
+		if users := describeSecrets(l.projects[name], l.secretsOf(name), key)[0].Services; len(users) > 0 {
 			return status.Errorf(codes.FailedPrecondition, "secret %s is in use by %s; deploy a file without it first", key, strings.Join(users, ", "))
 		}
 		delete(l.secrets[name], key)
@@ -157,18 +187,4 @@ func (l *Leader) RemoveSecret(author, name, key string) error {
 		l.record(batch, secretEvent(author, name, "removed", key))
 		return l.commit(batch)
 	})
-}
-
-// checkVariables refuses a project in which a variable that has had a value has
-// gone blank, as when CI lacks the laptop's .env.
-func checkVariables(current, next *tugv1.Project) error {
-	lost := slices.DeleteFunc(slices.Clone(next.BlankVariables), func(name string) bool {
-		_, had := slices.BinarySearch(current.GetSetVariables(), name)
-		return !had
-	})
-	if len(lost) == 0 {
-		return nil
-	}
-	return status.Errorf(codes.FailedPrecondition, "unset here, but with a value in the running release: %s; "+
-		"set it, store it with `tugctl secret set`, or write ${%s:-} if blank is meant", strings.Join(lost, ", "), lost[0])
 }

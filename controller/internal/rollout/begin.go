@@ -20,6 +20,8 @@ type Request struct {
 	Timeout time.Duration
 	// RollbackTo is the release whose project this is, in a rollback.
 	RollbackTo uint64
+	// OldValues is as in tugv1.RollbackRequest.
+	OldValues bool
 	// Pull looks every image up again, and KeepImages none, whatever their pull policies.
 	Pull, KeepImages bool
 	// Adoption is what a project that runs nothing takes over, and AdoptedPins is where that data is.

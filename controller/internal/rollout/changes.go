@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -30,6 +31,7 @@ func (d *Draft) changes() []*tugv1.Change {
 		group := grouped[key]
 		group.Replicas++
 		group.Nodes, group.FromNodes, group.Fields = union(group.Nodes, c.Nodes), union(group.FromNodes, c.FromNodes), union(group.Fields, c.Fields)
+		group.RemovedFields, group.BlankFields = union(group.RemovedFields, c.RemovedFields), union(group.BlankFields, c.BlankFields)
 	}
 
 	// Of a slot's two containers, the one that has been serving is what changes.
@@ -82,6 +84,8 @@ func (d *Draft) change(old *tugv1.Container, r *tugv1.Replica, runOnce bool) *tu
 func (d *Draft) compare(change *tugv1.Change, old *tugv1.Container, r *tugv1.Replica) {
 	was, now := d.definitionOf(old), d.service(d.State.Wanted, r.Service)
 	fixed := differing(was.Container.ProtoReflect(), now.Container.ProtoReflect())
+	fixed = append(fixed, changedSecretFiles(was.Container, now.Container)...)
+	change.RemovedFields, change.BlankFields = lostVariables(was.Container, now.Container)
 	moved := old.Replica.Node != r.Node
 	// The hash as it would be if the image were the same.
 	sameImage := proto.CloneOf(r)
@@ -96,7 +100,7 @@ func (d *Draft) compare(change *tugv1.Change, old *tugv1.Container, r *tugv1.Rep
 		fixed = append(fixed, "networks")
 	}
 	settings := slices.DeleteFunc(differing(was.ProtoReflect(), now.ProtoReflect()), func(name string) bool {
-		return name == "container" || name == fileKeys["placement"]
+		return name == "container" || name == "env_files" || name == fileKeys["placement"]
 	})
 	for _, route := range now.Routes {
 		before, after := model.Secret(d.Definitions[old.Release], route.CertSecret), model.Secret(d.Definitions[d.State.Release], route.CertSecret)
@@ -118,6 +122,31 @@ func (d *Draft) compare(change *tugv1.Change, old *tugv1.Container, r *tugv1.Rep
 	default:
 		change.Action = tugv1.Action_ACTION_UNSPECIFIED
 	}
+}
+
+// lostVariables returns the fields of the variables that are gone, and of those that have become empty.
+func lostVariables(was, now *tugv1.ContainerSpec) (removed, blank []string) {
+	for name, before := range was.Environment {
+		if after, ok := now.Environment[name]; !ok {
+			removed = append(removed, "environment."+name)
+		} else if after == "" && before != "" {
+			blank = append(blank, "environment."+name)
+		}
+	}
+	return removed, blank
+}
+
+// changedSecretFiles names the Compose secrets with other content, which would else show only as a change of volumes.
+func changedSecretFiles(was, now *tugv1.ContainerSpec) (fields []string) {
+	for _, m := range now.Mounts {
+		name, ok := strings.CutPrefix(m.Source, "secret:")
+		if ok && slices.ContainsFunc(was.Mounts, func(old *tugv1.Mount) bool {
+			return old.Source == m.Source && old.Target == m.Target && old.Tree != m.Tree
+		}) {
+			fields = append(fields, "secrets."+name)
+		}
+	}
+	return fields
 }
 
 // fileKeys has the fields that a Compose file calls otherwise.

@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/tugctl/tug/controller/internal/variables"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
@@ -64,6 +66,13 @@ func (d *Draft) rollBackAfter(failed *tugv1.Release) {
 	}
 	failed.RolledBackBy = d.State.Release
 	failed.Failure.Outcome = []string{fmt.Sprintf("The whole project goes back to release %d, as release %d.", good, d.State.Release)}
+	old, tried := d.Definitions[good], d.Definitions[failed.Number]
+	stored := variables.UsedBy(tried)
+	names := union(variables.OtherVersions(old, stored), variables.Superseded(old, old, []*tugv1.Project{tried}, stored))
+	if len(names) > 0 {
+		failed.Failure.Outcome = append(failed.Failure.Outcome,
+			fmt.Sprintf("It has its earlier value of %s again; the next deploy takes the stored one.", strings.Join(names, ", ")))
+	}
 }
 
 // strayedFrom reports whether a later release has reached any container.

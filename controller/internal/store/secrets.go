@@ -10,16 +10,22 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
-// Secret is a stored secret's newest version.
+// Secret is a stored secret.
 type Secret struct {
 	*tugv1.Secret
 	UpdatedAt *timestamppb.Timestamp
+	// Earlier are the values that it had before, the most recent first.
+	Earlier []*tugv1.Secret
 }
 
 // PutSecret stores a secret.
 func (b *Batch) PutSecret(project string, secret Secret) {
 	key := secretsPrefix + project + "/" + secret.Name
-	b.add(b.put(key, &tugv1.SecretRecord{Version: secret.Version, UpdatedAt: secret.UpdatedAt, SealedValue: b.term.Key.Seal(key, secret.Value)}))
+	record := &tugv1.SecretRecord{Version: secret.Version, UpdatedAt: secret.UpdatedAt, SealedValue: b.term.Key.Seal(key, secret.Value)}
+	for _, old := range secret.Earlier {
+		record.Earlier = append(record.Earlier, &tugv1.SecretRecord{Version: old.Version, SealedValue: b.term.Key.Seal(key, old.Value)})
+	}
+	b.add(b.put(key, record))
 }
 
 // DeleteSecret forgets a secret.
@@ -41,13 +47,20 @@ func (t *Term) loadSecret(snapshot *Snapshot, key string, value []byte) error {
 	if err := protojson.Unmarshal(value, record); err != nil {
 		return err
 	}
-	plain, err := t.Key.Open(key, record.SealedValue)
 	project, name, _ := strings.Cut(strings.TrimPrefix(key, secretsPrefix), "/")
+	var versions []*tugv1.Secret
+	for _, sealed := range append([]*tugv1.SecretRecord{record}, record.Earlier...) {
+		plain, err := t.Key.Open(key, sealed.SealedValue)
+		if err != nil {
+			return err
+		}
+		versions = append(versions, &tugv1.Secret{Name: name, Value: plain, Stored: true, Version: sealed.Version})
+	}
 	if snapshot.Secrets[project] == nil {
 		snapshot.Secrets[project] = map[string]Secret{}
 	}
-	snapshot.Secrets[project][name] = Secret{&tugv1.Secret{Name: name, Value: plain, Stored: true, Version: record.Version}, record.UpdatedAt}
-	return err
+	snapshot.Secrets[project][name] = Secret{Secret: versions[0], UpdatedAt: record.UpdatedAt, Earlier: versions[1:]}
+	return nil
 }
 
 func (t *Term) loadLogin(snapshot *Snapshot, key string, value []byte) error {

@@ -48,6 +48,7 @@ interrupted or loses its connection.`,
 	flags.BoolVar(&d.asJSON, "json", false, "with --dry-run, print protobuf JSON")
 	flags.BoolVar(&d.request.Pull, "pull", false, "pull images, and the bases of builds, though their references are unchanged")
 	flags.StringVar(&d.registry, "registry", "", "push built images under this `HOST/PREFIX`, instead of sending them through the controller")
+	flags.StringSliceVar(&d.request.AllowUnset, "allow-unset", nil, "let the variables with these `NAMES`, separated by commas, lose the value that they have in the running release")
 	flags.BoolVar(&d.request.Adopt, "adopt", false, "at a first deploy, stop Docker Compose's project of this name on a node and use its data")
 	flags.BoolVar(&d.request.Fresh, "fresh", false, "at a first deploy, leave Docker Compose's project of this name and its data alone")
 	return cmd

@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/tugctl/tug/internal/cli"
 )
@@ -91,6 +93,18 @@ func withoutLineEnd(value []byte) []byte {
 		return value
 	}
 	return bytes.TrimSuffix(line, []byte("\r"))
+}
+
+// withoutByteOrderMark returns as plain text a single line that Notepad or PowerShell has saved with a mark, in UTF-8
+// or UTF-16. A binary key may start with the same bytes, so UTF-16 counts only if it spells ASCII.
+func withoutByteOrderMark(value []byte) []byte {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), value)
+	line := withoutLineEnd(text)
+	isText := !bytes.ContainsFunc(line, func(r rune) bool { return r < ' ' || r > '~' && !utf8.Valid(value) })
+	if err != nil || !isText {
+		return value
+	}
+	return text
 }
 
 // hideUnknownFlags keeps a value that starts with a dash out of cmd's errors.

@@ -3,6 +3,7 @@ package tugctl
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -60,9 +61,25 @@ func describeChange(c *tugv1.Change) string {
 		text = fmt.Sprintf("%s %s on %s", word(c.GetAction()), replicas, nodes)
 	}
 	if len(c.GetFields()) > 0 {
-		text += ": " + abridge(c.GetFields(), maxPlanNames)
+		text += ": " + describeFields(c)
 	}
 	return text
+}
+
+// describeFields names every variable that loses its value, and first, so that none is lost in a long list.
+func describeFields(c *tugv1.Change) string {
+	var lost, others []string
+	for _, field := range c.GetFields() {
+		switch {
+		case slices.Contains(c.GetRemovedFields(), field):
+			lost = append(lost, field+" (removed)")
+		case slices.Contains(c.GetBlankFields(), field):
+			lost = append(lost, field+" (now blank)")
+		default:
+			others = append(others, field)
+		}
+	}
+	return abridge(append(lost, others...), len(lost)+maxPlanNames)
 }
 
 func manner(c *tugv1.Change) string {

@@ -14,8 +14,9 @@ import (
 
 func (a *app) rollbackCommand() *cobra.Command {
 	var (
-		flags projectFlags
-		how   releaseFlags
+		flags     projectFlags
+		how       releaseFlags
+		oldValues bool
 	)
 	cmd := &cobra.Command{
 		Use:   "rollback [RELEASE]",
@@ -33,11 +34,14 @@ the last good one that differs from it.`,
 			if err != nil {
 				return err
 			}
-			return a.inProject(cmd.Context(), &flags, func(c *client, name string) error { return a.rollback(cmd.Context(), c, name, target, how) })
+			return a.inProject(cmd.Context(), &flags, func(c *client, name string) error {
+				return a.rollback(cmd.Context(), c, &tugv1.RollbackRequest{Project: name, Release: target, OldValues: oldValues}, how)
+			})
 		},
 	}
 	flags.register(cmd)
 	how.register(cmd)
+	cmd.Flags().BoolVar(&oldValues, "old-values", false, "run the release's own values, even those that a stored secret has replaced since")
 	return cmd
 }
 
@@ -56,9 +60,10 @@ func releaseNumber(args []string) (uint64, error) {
 
 // rollback asks for its target in a dry run, and then by number: a repeated call
 // without one would roll back the rollback.
-func (a *app) rollback(ctx context.Context, c *client, name string, target uint64, how releaseFlags) error {
-	timeout := durationpb.New(how.timeout)
-	plan, err := call(ctx, c, c.Rollback, &tugv1.RollbackRequest{Project: name, Release: target, Timeout: timeout, DryRun: true})
+func (a *app) rollback(ctx context.Context, c *client, request *tugv1.RollbackRequest, how releaseFlags) error {
+	name := request.Project
+	request.Timeout, request.DryRun = durationpb.New(how.timeout), true
+	plan, err := call(ctx, c, c.Rollback, request)
 	if err != nil {
 		return err
 	}
@@ -66,7 +71,8 @@ func (a *app) rollback(ctx context.Context, c *client, name string, target uint6
 		a.printDryRun(name, fmt.Sprintf("a rollback to release %d", plan.GetTarget()), plan.GetDeploy())
 		return nil
 	}
-	accepted, err := call(ctx, c, c.Rollback, &tugv1.RollbackRequest{Project: name, Release: plan.GetTarget(), Timeout: timeout})
+	request.Release, request.DryRun = plan.GetTarget(), false
+	accepted, err := call(ctx, c, c.Rollback, request)
 	if err != nil {
 		return unanswered(name, err)
 	}

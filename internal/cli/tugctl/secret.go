@@ -2,6 +2,7 @@ package tugctl
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -24,7 +25,7 @@ Only the nodes that use a value are sent it, and no command prints it.`,
   tugctl secret ls`,
 		SuggestFor: []string{"env"},
 	}
-	cmd.AddCommand(a.secretSetCommand(), a.secretImportCommand(), a.secretListCommand(), a.secretRemoveCommand())
+	cmd.AddCommand(a.secretSetCommand(), a.secretImportCommand(), a.secretRollbackCommand(), a.secretListCommand(), a.secretRemoveCommand())
 	return cmd
 }
 
@@ -60,11 +61,7 @@ func (a *app) secretListCommand() *cobra.Command {
 				if asJSON {
 					return a.out.json(list)
 				}
-				rows := [][]string{{"NAME", "VERSION", "UPDATED", "USED BY"}}
-				for _, s := range list.GetSecrets() {
-					rows = append(rows, []string{s.GetName(), fmt.Sprint(s.GetVersion()), localTime(s.GetUpdatedAt()), abridge(s.GetServices(), maxUsers)})
-				}
-				a.out.table("", rows)
+				a.printSecrets(project, list.GetSecrets())
 				return nil
 			})
 		},
@@ -72,6 +69,27 @@ func (a *app) secretListCommand() *cobra.Command {
 	flags.register(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print protobuf JSON")
 	return cmd
+}
+
+func (a *app) printSecrets(project string, secrets []*tugv1.SecretStatus) {
+	rows := [][]string{{"NAME", "VERSION", "UPDATED", "USED BY", "EARLIER"}}
+	var pending []string
+	for _, s := range secrets {
+		var earlier []string
+		for _, version := range s.GetEarlierVersions() {
+			earlier = append(earlier, fmt.Sprint(version))
+		}
+		rows = append(rows, []string{
+			s.GetName(), fmt.Sprint(s.GetVersion()), localTime(s.GetUpdatedAt()), abridge(s.GetServices(), maxUsers), strings.Join(earlier, ", "),
+		})
+		if s.GetPending() {
+			pending = append(pending, s.GetName())
+		}
+	}
+	a.out.table("", rows)
+	if len(pending) > 0 {
+		a.log.linef("Note: %s does not run with the stored value of %s; `tugctl deploy` rolls that out", project, strings.Join(pending, ", "))
+	}
 }
 
 func (a *app) secretRemoveCommand() *cobra.Command {

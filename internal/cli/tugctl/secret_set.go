@@ -63,7 +63,7 @@ func (a *app) secretSetCommand() *cobra.Command {
 		Use:   "set NAME",
 		Short: "Store a secret, and replace the services that use it",
 		Long: `Store a secret from standard input, a file, or a prompt. The value is kept byte
-for byte, except for the newline that ends a single line of text.
+for byte, except that a single line of text loses its newline and byte-order mark.
 
 If the project runs with another value, this starts a release that replaces the
 secret's users, and waits for it as deploy does.`,
@@ -90,7 +90,7 @@ secret's users, and waits for it as deploy does.`,
 					return err
 				}
 				if !raw {
-					if value = withoutLineEnd(value); len(value) == 0 {
+					if value = withoutLineEnd(withoutByteOrderMark(value)); len(value) == 0 {
 						return errors.New("the value is empty, so nothing was stored; pass --raw if that is meant")
 					}
 				}
@@ -100,7 +100,7 @@ secret's users, and waits for it as deploy does.`,
 	}
 	flags.register(cmd)
 	cmd.Flags().StringVar(&path, "file", "", "read the value from this `file`")
-	cmd.Flags().BoolVar(&raw, "raw", false, "keep a final newline, and allow an empty value")
+	cmd.Flags().BoolVar(&raw, "raw", false, "keep a final newline and a byte-order mark, and allow an empty value")
 	hideUnknownFlags(cmd)
 	return cmd
 }
@@ -140,7 +140,9 @@ this waits for it as deploy does.`,
 
 func (a *app) readDotEnv(ctx context.Context, path string) (map[string][]byte, error) {
 	variables, err := readInput(ctx, path, func(file io.Reader) (map[string]string, error) {
-		return compose.ReadDotEnv(file, os.Environ())
+		variables, notices, err := compose.ReadDotEnv(file, os.Environ())
+		a.log.notices(notices)
+		return variables, err
 	})
 	if err != nil {
 		return nil, err
@@ -169,13 +171,19 @@ func (a *app) storeSecrets(ctx context.Context, c *client, project string, value
 			return fmt.Errorf("%w; nothing was stored", err)
 		}
 	}
-	response, err := call(ctx, c, c.SetSecrets, &tugv1.SetSecretsRequest{Project: project, Values: values, Timeout: durationpb.New(how.timeout)})
+	return a.updateSecrets(ctx, c, &tugv1.SetSecretsRequest{Project: project, Values: values}, how)
+}
+
+func (a *app) updateSecrets(ctx context.Context, c *client, request *tugv1.SetSecretsRequest, how releaseFlags) error {
+	project := request.Project
+	request.Timeout = durationpb.New(how.timeout)
+	response, err := call(ctx, c, c.SetSecrets, request)
 	if err != nil {
 		return unanswered(project, err)
 	}
 	for _, secret := range response.GetSecrets() {
 		var next string
-		if len(secret.GetServices()) == 0 {
+		if len(secret.GetServices()) == 0 || secret.GetPending() && response.GetDeploy() == nil {
 			next = "; the next deploy will use it"
 		} else if response.GetDeploy() == nil {
 			next = "; what runs has this value already"

@@ -26,7 +26,8 @@ func (c *converter) addBuild(p place, name string, s *types.ServiceConfig, writt
 		if s.Build.Args[arg] != nil {
 			continue
 		}
-		if secret := c.src.secrets.find(c.src.env[arg]); secret != "" {
+		value, _ := c.src.lookup(arg)
+		if secret := c.src.secrets.find(value); secret != "" {
 			p.at("args").at(arg).failf(notForBuilds, secret)
 		}
 	}

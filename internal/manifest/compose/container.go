@@ -20,7 +20,7 @@ import (
 	"github.com/tugctl/tug/internal/manifest/yamlfile"
 )
 
-func (c *converter) container(p place, s *types.ServiceConfig) *tugv1.ContainerSpec {
+func (c *converter) container(p place, s *types.ServiceConfig, env environment) *tugv1.ContainerSpec {
 	spec := &tugv1.ContainerSpec{
 		Image:         s.Image,
 		Platform:      s.Platform,
@@ -76,7 +76,7 @@ func (c *converter) container(p place, s *types.ServiceConfig) *tugv1.ContainerS
 		DeviceCgroupRules: sortedSet(s.DeviceCgroupRules),
 		DeviceRequests:    deviceRequests(s),
 	}
-	spec.Environment, spec.UnsetEnvironment = c.src.environment(p, s)
+	spec.Environment, spec.UnsetEnvironment = env.vars, env.unset
 	spec.Restart, spec.MaxRestarts = restartPolicy(p.at("restart"), s.Restart)
 	if s.Logging != nil {
 		spec.Logging = unlessEmpty(&tugv1.Logging{Driver: s.Logging.Driver, Options: s.Logging.Options})
@@ -106,7 +106,7 @@ func (c *converter) hooks(p place, configs []types.ServiceHook) (hooks []*tugv1.
 			User:        h.User,
 			Privileged:  h.Privileged,
 			WorkingDir:  h.WorkingDir,
-			Environment: c.src.secrets.removeEntries(p.at("environment"), h.Environment.Resolve(c.src.env.Resolve).ToMapping()),
+			Environment: c.src.secrets.removeEntries(p.at("environment"), h.Environment.Resolve(c.src.lookup).ToMapping()),
 		})
 	}
 	return hooks

@@ -1,22 +1,14 @@
 package compose
 
 import (
-	"bytes"
-	"errors"
-	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strings"
 
-	"github.com/compose-spec/compose-go/v2/dotenv"
-	"github.com/compose-spec/compose-go/v2/template"
 	"github.com/compose-spec/compose-go/v2/types"
 
-	"github.com/tugctl/tug/internal/manifest/yamlfile"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/validate"
 )
 
@@ -30,51 +22,86 @@ func dotEnvIn(dir string) []string {
 	return []string{path}
 }
 
+// shortPath names a file from the project's folder, so that it is the same on every machine.
+func (s *source) shortPath(path string) string {
+	if short, err := filepath.Rel(s.projectDir(), path); err == nil {
+		path = short
+	}
+	return filepath.ToSlash(path)
+}
+
 // addVariables adds the files' variables to those that are not set yet.
 func (s *source) addVariables(paths []string) error {
-	vars := types.Mapping{}
+	vars, origins := types.Mapping{}, map[string]string{}
 	for _, path := range paths {
-		if err := s.readVariables(types.EnvFile{Path: path, Required: true}, vars); err != nil {
+		given, err := s.readVariables(types.EnvFile{Path: path, Required: true}, vars)
+		if err != nil {
 			return err
 		}
+		for name, value := range given {
+			if old := vars[name]; old != "" && old != value {
+				s.usage.hideBy(name, s.shortPath(path), origins[name])
+			}
+			vars[name], origins[name] = value, s.shortPath(path)
+		}
 	}
-	s.env.Merge(vars)
+	for name, value := range vars {
+		if winner, set := s.env[name]; !set {
+			s.env[name], s.usage.origins[name] = value, origins[name]
+		} else if winner != value && value != "" {
+			s.usage.hide(name, origins[name])
+		}
+	}
 	return nil
 }
 
-// watch notes each variable that lookup is asked for.
-func (s *source) watch(lookup template.Mapping) func(string) (string, bool) {
-	return func(name string) (string, bool) {
-		value, ok := lookup(name)
-		if validate.IsVariable(name) {
-			s.valued[name] = s.valued[name] || value != ""
-		}
-		return value, ok
-	}
+// lookup finds a variable that the files name without a "$".
+func (s *source) lookup(name string) (string, bool) {
+	value, ok := s.env[name]
+	s.usage.record(name, value)
+	return value, ok
 }
 
-// listVariables records what the controller needs to see that a variable has gone
-// blank. One that is unset in one file and set in another counts as set.
-func (c *converter) listVariables() {
+// listVariables records what the controller needs to see that a variable has lost its value,
+// and returns those that are empty. One that is unset in one file and set in another counts as set.
+func (c *converter) listVariables() (empty []string) {
+	usage := c.src.usage
+	c.report.wantsSecrets = c.report.wantsSecrets || len(usage.used)+len(c.stored) > 0
 	blank := slices.Clone(c.report.unset)
 	for _, service := range c.project.Services {
 		blank = append(blank, service.Container.UnsetEnvironment...)
 	}
 	c.project.BlankVariables = slices.DeleteFunc(sortedSet(blank), func(name string) bool {
-		return c.src.valued[name] || !validate.IsVariable(name)
+		return usage.valued[name] || !validate.IsVariable(name)
 	})
-	for _, name := range slices.Sorted(maps.Keys(c.src.valued)) {
-		if c.src.valued[name] {
-			c.project.SetVariables = append(c.project.SetVariables, name)
+	empty = slices.DeleteFunc(slices.Sorted(maps.Keys(usage.empty)), func(name string) bool {
+		_, isBlank := slices.BinarySearch(c.project.BlankVariables, name)
+		return isBlank || usage.valued[name]
+	})
+	// A stored secret that no container gets, as in a service that is switched off, must not pass for a plain variable.
+	for name := range c.src.secrets.variables {
+		if c.stored[name] == nil {
+			delete(usage.valued, name)
+			delete(usage.used, name)
 		}
 	}
-	c.report.wantsSecrets = c.report.wantsSecrets || len(c.src.valued)+len(c.stored) > 0
+	c.project.SetVariables = slices.Sorted(maps.Keys(usage.valued))
+	for _, notice := range usage.notices() {
+		c.report.notice(notice)
+	}
+	return empty
+}
+
+// An environment is a service's variables.
+type environment struct {
+	vars  types.Mapping
+	unset []string
+	files []*tugv1.EnvFile
 }
 
 // environment resolves a service's variables. Its own entries win over its files',
 // as do stored secrets, and a bare name that is set nowhere is unset, even if the image has it.
-func (s *source) environment(p place, service *types.ServiceConfig) (vars types.Mapping, unset []string) {
-	lookup := s.watch(s.env.Resolve)
+func (s *source) environment(p place, service *types.ServiceConfig) environment {
 	maps.DeleteFunc(service.Environment, func(name string, _ *string) bool {
 		err := s.secrets.refuse(name)
 		if err != nil {
@@ -82,111 +109,59 @@ func (s *source) environment(p place, service *types.ServiceConfig) (vars types.
 		}
 		return err != nil
 	})
-	own := service.Environment.Resolve(lookup)
-	vars = own.ToMapping()
+	own := service.Environment.Resolve(s.lookup)
+	env, origins := environment{vars: own.ToMapping()}, map[string]*tugv1.EnvFile{}
 	for _, file := range service.EnvFiles {
-		if err := s.readVariables(file, vars); err != nil {
+		given, err := s.readVariables(file, env.vars)
+		if err != nil {
 			p.at("env_file").failf("%v", err)
 		}
 		p.report.wantsSecrets = true
-	}
-	for name := range vars {
-		if _, isOwn := own[name]; !isOwn && s.secrets.variables[name] != "" {
-			vars[name], _ = lookup(name)
+		described := &tugv1.EnvFile{Path: s.shortPath(file.Path), Empty: len(given) == 0}
+		env.files = append(env.files, described)
+		for name, value := range given {
+			if earlier, old := origins[name], env.vars[name]; earlier != nil && old != "" && old != value {
+				s.usage.hideKey(name, described.Path, earlier.Path)
+			}
+			env.vars[name], origins[name] = value, described
 		}
 	}
-	maps.Copy(vars, own.ToMapping())
+	for _, name := range slices.Sorted(maps.Keys(origins)) {
+		file, written := origins[name], env.vars[name]
+		if value, isOwn := own[name]; isOwn {
+			if written != "" && (value == nil || *value != written) {
+				s.usage.hideKey(name, fromEnvironment, file.Path)
+			}
+			continue
+		}
+		file.Variables = append(file.Variables, name)
+		if s.secrets.variables[name] != "" {
+			if env.vars[name], _ = s.lookup(name); written != "" && written != env.vars[name] {
+				s.usage.hideKey(name, fromStore, file.Path)
+			}
+		}
+	}
+	maps.Copy(env.vars, own.ToMapping())
 	for name, value := range own {
 		if value == nil {
-			delete(vars, name)
-			unset = append(unset, name)
+			delete(env.vars, name)
+			env.unset = append(env.unset, name)
 		}
 	}
-	return vars, sortedSet(unset)
+	env.unset = sortedSet(env.unset)
+	return env
 }
 
 // labels returns a service's own labels over those of its files.
 func (s *source) labels(p place, service *types.ServiceConfig) map[string]string {
 	labels := types.Mapping{}
 	for _, path := range service.LabelFiles {
-		if err := s.readVariables(types.EnvFile{Path: path, Required: true}, labels); err != nil {
+		given, err := s.readVariables(types.EnvFile{Path: path, Required: true}, labels)
+		if err != nil {
 			p.at("label_file").failf("%v", err)
 		}
+		maps.Copy(labels, given)
 	}
 	maps.Copy(labels, service.Labels)
 	return s.secrets.removeEntries(p.at("label_file"), labels)
-}
-
-// readVariables adds a file's variables to vars.
-func (s *source) readVariables(file types.EnvFile, vars types.Mapping) error {
-	text, err := yamlfile.ReadFile(file.Path)
-	if errors.Is(err, fs.ErrNotExist) && !bool(file.Required) {
-		return nil
-	}
-	if err == nil {
-		s.text.charge(string(text))
-		err = s.parseVariables(text, file.Format, vars)
-	}
-	if s.text.exhausted() {
-		err = errTooMuchText
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", file.Path, err)
-	}
-	return nil
-}
-
-// dotenvCause matches the part of the parser's errors that precedes a quoted line.
-var dotenvCause = regexp.MustCompile(`line \d+: (unexpected character|key cannot contain a space)`)
-
-func (s *source) parseVariables(text []byte, format string, vars types.Mapping) error {
-	switch {
-	case s.text.exhausted():
-		return errTooMuchText
-	case format == "raw":
-		s.parseRaw(string(text), vars)
-		return nil
-	case format != "":
-		return fmt.Errorf(`%q is not a format; use "raw", or leave it out`, format)
-	}
-	lookup := s.text.meter(s.watch(func(name string) (string, bool) {
-		if value, ok := s.env[name]; ok {
-			return value, true
-		}
-		return vars.Resolve(name)
-	}))
-	// The parser misreads a bare name on a last line that has no end.
-	err := dotenv.ParseWithFormat(bytes.NewReader(append(text, '\n')), "", vars, lookup, dotenv.DotEnv)
-	if err == nil {
-		return nil
-	}
-	if missing, ok := errors.AsType[*template.MissingRequiredError](err); ok {
-		return missing
-	}
-	// For an open quote the parser names the line where the file ends.
-	if _, value, ok := strings.Cut(err.Error(), "unterminated quoted value "); ok {
-		before := text[:max(bytes.LastIndex(text, []byte(value)), 0)]
-		return fmt.Errorf("line %d: unterminated quoted value; close the quote", 1+bytes.Count(before, []byte("\n")))
-	}
-	if cause := dotenvCause.FindString(err.Error()); cause != "" {
-		return fmt.Errorf("%s; write each line as NAME=VALUE, in UTF-8", cause)
-	}
-	return errors.New(`"${" in a value does not start a variable; put the value in single quotes`)
-}
-
-// parseRaw reads lines as `docker run --env-file` does: no quotes, no variables.
-func (s *source) parseRaw(text string, vars types.Mapping) {
-	for line := range strings.SplitSeq(text, "\n") {
-		line = strings.TrimLeft(line, " \t")
-		if line == "" || line[0] == '#' {
-			continue
-		}
-		name, value, ok := strings.Cut(line, "=")
-		if !ok {
-			value, ok = s.env[name]
-		}
-		if ok {
-			vars[name] = value
-		}
-	}
 }

@@ -96,6 +96,9 @@ func (c *converter) available(f *file) bool {
 	secrets := c.src.secrets
 	inKeys, inContent := secrets.find(f.name, f.path, f.variable), secrets.find(f.content)
 	c.report.wantsSecrets = c.report.wantsSecrets || f.variable != ""
+	if f.variable != "" && f.hasContent {
+		c.src.usage.record(f.variable, f.content)
+	}
 	switch {
 	case f.failed:
 	case inKeys != "":

@@ -88,7 +88,7 @@ func (m *merged) load(ctx context.Context, src *source, name string, checkSchema
 			if err := ctx.Err(); err != nil {
 				return "", err
 			}
-			m.written, m.lookup = text, src.watch(lookup)
+			m.written, m.lookup = text, src.usage.watch(text, lookup)
 			return src.text.substitute(text, m.lookup)
 		}
 		// A cast is the one hook that sees a value as written, in included files too.
@@ -150,7 +150,9 @@ func loadError(err error, src *source) error {
 
 // seeVariable notes a bare name, which compose-go fills in without a lookup.
 func (m *merged) seeVariable(entry string) (any, error) {
-	m.lookup(entry)
+	if validate.IsVariable(entry) {
+		m.lookup(entry)
+	}
 	return entry, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/compose-spec/compose-go/v2/loader"
 	"github.com/compose-spec/compose-go/v2/template"
@@ -35,6 +36,8 @@ type outline struct {
 	values   int
 	includes []types.IncludeConfig
 	services map[string]serviceOutline
+	// repeated has a notice for each name that a list of variables gives twice.
+	repeated []string
 }
 
 type serviceOutline struct {
@@ -69,7 +72,25 @@ func (o *outline) add(top *yaml.Node) {
 			s.base, _ = extends["service"].(string)
 		}
 		o.services[name] = s
+		for _, key := range repeatedKeys(m["environment"]) {
+			o.repeated = append(o.repeated, name+": environment: "+key+" is given more than once, and the last wins")
+		}
 	}
+}
+
+// repeatedKeys returns the names that a list of NAME=VALUE has more than once.
+func repeatedKeys(environment any) (names []string) {
+	list, _ := environment.([]any)
+	seen := map[string]bool{}
+	for _, entry := range list {
+		text, _ := entry.(string)
+		name, _, _ := strings.Cut(text, "=")
+		if seen[name] && validate.IsVariable(name) {
+			names = append(names, name)
+		}
+		seen[name] = true
+	}
+	return names
 }
 
 func countValues(v any) int {
@@ -117,6 +138,7 @@ func (v *survey) file(o *outline, dir string, env types.Mapping) error {
 	if err := v.count(o.values); err != nil {
 		return err
 	}
+	v.src.usage.misreadings = append(v.src.usage.misreadings, o.repeated...)
 	for _, include := range o.includes {
 		if err := v.include(include, dir, env); err != nil {
 			return err
@@ -142,7 +164,7 @@ func (v *survey) include(include types.IncludeConfig, dir string, env types.Mapp
 			envFiles = append(envFiles, within(dir, v.expand(path, env)))
 		}
 	}
-	own := source{env: env.Clone(), text: v.src.text, valued: v.src.valued}
+	own := source{env: env.Clone(), text: v.src.text, usage: v.src.usage, cwd: v.src.projectDir()}
 	err := own.addVariables(envFiles)
 	if v.src.text = own.text; err != nil {
 		return err

@@ -35,9 +35,11 @@ func (c *converter) service(v value, name string) *tugv1.Service {
 		config.PullPolicy = ""
 	}
 
+	env := c.src.environment(p, config)
 	service := &tugv1.Service{
 		Name:       name,
-		Container:  c.container(p, config),
+		Container:  c.container(p, config, env),
+		EnvFiles:   env.files,
 		Ports:      singlePorts(p.at("ports"), config.Ports),
 		PullPolicy: pullPolicy(p.at("pull_policy"), config.PullPolicy),
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -30,8 +29,7 @@ type source struct {
 	text  budget
 	// secrets are in env too, where they win.
 	secrets *placeholders
-	// valued has each variable that was looked up, and whether it ever had a value.
-	valued map[string]bool
+	usage   *usage
 
 	// Set by read.
 	files []types.ConfigFile
@@ -48,12 +46,17 @@ func findSource(opts Options, secrets *placeholders) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &source{opts: opts, cwd: cwd, env: utils.GetAsEqualsMap(opts.Environ), secrets: secrets, valued: map[string]bool{}}
+	s := &source{opts: opts, cwd: cwd, env: utils.GetAsEqualsMap(opts.Environ), secrets: secrets, usage: newUsage()}
 	s.paths = s.absolute(opts.Files)
 	if _, ok := s.env["PWD"]; ok {
 		s.env["PWD"] = cwd
 	}
-	maps.Copy(s.env, secrets.variables)
+	for name, placeholder := range secrets.variables {
+		if s.usage.origins[name] = fromStore; s.env[name] != "" {
+			s.usage.hide(name, fromShell)
+		}
+		s.env[name] = placeholder
+	}
 	// Not every shell sets PWD, and without it ${PWD}/data would be the node's /data.
 	defer s.env.Merge(types.Mapping{"PWD": cwd})
 

@@ -53,7 +53,8 @@ func TestReferencesStandWhereValuesWould(t *testing.T) {
 		plain.Secrets = nil
 		want := mustLoad(t, plain).Project
 		equal(t, got, want.Services[0].Container)
-		equal(t, project.SetVariables, want.SetVariables)
+		unused := func(name string) bool { return slices.Contains(stored, name) && model.Secret(project, name) == nil }
+		equal(t, fmt.Sprint(project.SetVariables), fmt.Sprint(slices.DeleteFunc(want.SetVariables, unused)))
 	})
 }
 
@@ -245,7 +246,7 @@ secrets: {a: {file: a.txt}}`,
 }
 
 func TestReadDotEnv(t *testing.T) {
-	got, err := ReadDotEnv(strings.NewReader("\ufeff# a\r\nexport A = a b # c\r\nB='$x \"y\"'\r\nC=\"one\r\n${A}\"\r\nD=$SHELL_VAR"), []string{"SHELL_VAR=d"})
+	got, _, err := ReadDotEnv(strings.NewReader("\ufeff# a\r\nexport A = a b # c\r\nB='$x \"y\"'\r\nC=\"one\r\n${A}\"\r\nD=$SHELL_VAR"), []string{"SHELL_VAR=d"})
 	equal(t, err, nil)
 	equal(t, got, map[string]string{"A": "a b", "B": `$x "y"`, "C": "one\na b", "D": "d"})
 	for text, want := range map[string]string{
@@ -254,7 +255,7 @@ func TestReadDotEnv(t *testing.T) {
 		"A=hunter2\xe9":    "not UTF-8",
 		"hunter2!":         "line 1: unexpected character",
 	} {
-		if _, err := ReadDotEnv(strings.NewReader(text), nil); !strings.HasPrefix(fmt.Sprint(err), want) || strings.Contains(err.Error(), secret) {
+		if _, _, err := ReadDotEnv(strings.NewReader(text), nil); !strings.HasPrefix(fmt.Sprint(err), want) || strings.Contains(err.Error(), secret) {
 			t.Errorf("%q: got %v, want %s", text, err, want)
 		}
 	}

@@ -49,6 +49,9 @@ func (c *converter) container(in *instance) *tugv1.ContainerSpec {
 		if !usualVariable.MatchString(name) {
 			c.noticef(item, `the name has a space, a quote or the like, and is set as written; write NAME=VALUE, with nothing around the "="`)
 		}
+		if _, twice := spec.Environment[name]; twice {
+			c.noticef(item, "an earlier entry has this variable too, and the last wins")
+		}
 		spec.Environment[name] = c.expand(item, text, spec.Environment)
 	}
 	spec.Entrypoint, spec.Command = c.arguments(s.command, spec.Environment), c.arguments(s.args, spec.Environment)

@@ -1,0 +1,122 @@
+// Package secrets numbers the values of a project's stored secrets, and keeps the last few.
+//
+// A container's config hash holds a secret's version and not its value, so a version must never stand for two values.
+package secrets
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/tugctl/tug/controller/internal/store"
+	"github.com/tugctl/tug/controller/internal/variables"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// keptVersions is how many earlier values a secret keeps.
+const keptVersions = 5
+
+// Set is one project's secrets.
+type Set struct {
+	// Stored is by name.
+	Stored map[string]store.Secret
+	// Definitions are those of the project's releases, which hold the values that they ran.
+	Definitions map[uint64]*tugv1.Project
+	// Restored means that nodes may run versions which were set after the backup that this state comes from.
+	Restored bool
+}
+
+// Update asks for new values, or for earlier versions. Both are by name.
+type Update struct {
+	Values   map[string][]byte
+	Versions map[string]uint64
+}
+
+// Names returns the secrets that the update is for, in order.
+func (u Update) Names() []string {
+	return slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(u.Values)), maps.Keys(u.Versions))))
+}
+
+// Current returns today's value of each secret.
+func (s Set) Current() variables.Stored {
+	current := variables.Stored{}
+	for name, secret := range s.Stored {
+		current[name] = secret.Secret
+	}
+	return current
+}
+
+// Earlier returns the values that a secret can go back to, the most recent first.
+// If it has recorded none, they are those that releases hold.
+func (s Set) Earlier(name string) []*tugv1.Secret {
+	secret := s.Stored[name]
+	if len(secret.Earlier) > 0 {
+		return secret.Earlier
+	}
+	return slices.DeleteFunc(s.released(name), func(old *tugv1.Secret) bool { return old.Version >= secret.GetVersion() })
+}
+
+// released returns the versions of a secret that releases hold, the highest first.
+func (s Set) released(name string) []*tugv1.Secret {
+	byVersion := map[uint64]*tugv1.Secret{}
+	for _, number := range slices.Sorted(maps.Keys(s.Definitions)) {
+		if secret := model.Secret(s.Definitions[number], name); secret.GetStored() {
+			byVersion[secret.Version] = secret
+		}
+	}
+	return slices.SortedFunc(maps.Values(byVersion), func(a, b *tugv1.Secret) int { return cmp.Compare(b.Version, a.Version) })
+}
+
+// Apply returns the set after an update, and the names of the secrets that it changed. It does not change s.
+func (s Set) Apply(update Update, now time.Time) (next Set, changed []string, err error) {
+	next = s
+	next.Stored = map[string]store.Secret{}
+	maps.Copy(next.Stored, s.Stored)
+	for _, name := range update.Names() {
+		old, wanted := s.Stored[name].Secret, s.Stored[name].Secret
+		if version, back := update.Versions[name]; back {
+			if wanted = s.find(name, version); wanted == nil {
+				return s, nil, fmt.Errorf("version %d of secret %s is not kept; `tugctl secret ls` lists those that are", version, name)
+			}
+		} else if value := update.Values[name]; old == nil || !bytes.Equal(old.Value, value) {
+			wanted = &tugv1.Secret{Name: name, Value: value, Stored: true, Version: s.nextVersion(name, now)}
+		}
+		if wanted == old {
+			continue
+		}
+		earlier := slices.DeleteFunc(append([]*tugv1.Secret{old}, s.Earlier(name)...), func(secret *tugv1.Secret) bool {
+			return secret == nil || secret.Version == wanted.Version
+		})
+		next.Stored[name] = store.Secret{Secret: wanted, UpdatedAt: timestamppb.New(now), Earlier: earlier[:min(len(earlier), keptVersions)]}
+		changed = append(changed, name)
+	}
+	return next, changed, nil
+}
+
+func (s Set) find(name string, version uint64) *tugv1.Secret {
+	for _, secret := range append([]*tugv1.Secret{s.Stored[name].Secret}, s.Earlier(name)...) {
+		if secret.GetVersion() == version {
+			return secret
+		}
+	}
+	return nil
+}
+
+// nextVersion is above every version that a container may have, also from before the secret was removed.
+// Those since a backup are unknown, but none has reached the time in seconds.
+func (s Set) nextVersion(name string, now time.Time) uint64 {
+	highest := s.Stored[name].GetVersion()
+	for _, secret := range slices.Concat(s.Stored[name].Earlier, s.released(name)) {
+		highest = max(highest, secret.Version)
+	}
+	if s.Restored {
+		highest = max(highest, uint64(now.Unix()))
+	}
+	return highest + 1
+}
