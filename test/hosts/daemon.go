@@ -3,6 +3,8 @@ package hosts
 import (
 	"fmt"
 	"os"
+	"sync"
+	"testing"
 )
 
 // Daemon is the Docker that a host runs.
@@ -21,8 +23,21 @@ const (
 // currentRoot is the file system that `scripts/debian-root docker` makes. The recipe beside it is written last.
 const currentRoot = "/var/cache/tug-test/docker"
 
-// defaultDaemon is the one that TUG_TEST_DOCKER names, else Current wherever it is installed or required.
-func defaultDaemon() Daemon {
+// chosen maps a test to the Daemon that it has passed to Use.
+var chosen sync.Map
+
+// Use makes Start give this test hosts with that daemon.
+func Use(t testing.TB, daemon Daemon) {
+	chosen.Store(t, daemon)
+	t.Cleanup(func() { chosen.Delete(t) })
+}
+
+// DaemonOf returns what Start gives a test: the daemon that it has passed to Use, else the one
+// that TUG_TEST_DOCKER names, else Current wherever that is installed or required.
+func DaemonOf(t testing.TB) Daemon {
+	if daemon, ok := chosen.Load(t); ok {
+		return daemon.(Daemon)
+	}
 	if named := os.Getenv("TUG_TEST_DOCKER"); named != "" {
 		return Daemon(named)
 	}

@@ -51,11 +51,10 @@ type Host struct {
 
 // Start returns n hosts whose Docker daemons answer, and removes them when the
 // test ends. Where hosts cannot run it skips the test, or fails it if
-// TUG_TEST_REQUIRE_DOCKER is 1. They run the Current Docker if it is installed,
-// unless TUG_TEST_DOCKER is "machine".
+// TUG_TEST_REQUIRE_DOCKER is 1. DaemonOf says which Docker they run.
 func Start(t testing.TB, n int) []*Host {
 	t.Helper()
-	return StartWith(t, slices.Repeat([]Daemon{defaultDaemon()}, n)...)
+	return StartWith(t, slices.Repeat([]Daemon{DaemonOf(t)}, n)...)
 }
 
 // StartWith is Start for one host with each of these daemons.
