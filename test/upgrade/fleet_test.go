@@ -2,9 +2,11 @@ package upgrade
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/compat"
 	"github.com/tugctl/tug/test/internal/cluster"
 )
 
@@ -75,14 +77,24 @@ func (f *fleet) upgradeAgent(n *cluster.Node) {
 	f.t.Helper()
 	n.Agent.Stop()
 	f.withNew(func() { f.StartAgent(n) })
-	f.Eventually(n.Name+" to be back, upgraded", func() error {
+	f.awaitNode(n, "to be back, upgraded", func(node *tugv1.Node) bool { return node.Online && node.Version != f.oldVersion })
+}
+
+// replaceIngress ends a node's ingress as docs/upgrades.md says.
+func (f *fleet) replaceIngress(n *cluster.Node) {
+	f.t.Helper()
+	run(f.t, n.AgentDir, "sh", "-c", `kill "$(cat ingress/pid)"`)
+	f.awaitNode(n, "to have a new ingress", func(node *tugv1.Node) bool { return node.IngressLevel == compat.Level })
+}
+
+func (f *fleet) awaitNode(n *cluster.Node, what string, holds func(*tugv1.Node) bool) {
+	f.t.Helper()
+	f.Eventually(n.Name+" "+what, func() error {
 		listing := &tugv1.ListNodesResponse{}
 		f.JSON(listing, "node", "ls")
-		for _, node := range listing.Nodes {
-			if node.Name == n.Name && node.Online && node.Version != f.oldVersion {
-				return nil
-			}
+		if !slices.ContainsFunc(listing.Nodes, func(node *tugv1.Node) bool { return node.Name == n.Name && holds(node) }) {
+			return fmt.Errorf("the nodes are %v", listing.Nodes)
 		}
-		return fmt.Errorf("the nodes are %v", listing.Nodes)
+		return nil
 	})
 }

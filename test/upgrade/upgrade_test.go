@@ -60,6 +60,13 @@ func upgradeFrom(t *testing.T, commit string) {
 	runs = f.Restarted("shop", runs, "web")
 	stopLoad()
 
+	t.Log("The old ingresses have served all along, and are named until they are replaced.")
+	f.withNew(func() {
+		f.Says(f.Try("doctor").Stdout, "the ingress is older than its agent on host1, host2")
+		f.replaceIngress(f.Nodes[0])
+	})
+	f.Eventually("the new ingress to serve", func() error { return shop.check("v1") })
+
 	t.Log("The old backup restores, with the image and the files of its release.")
 	restore(f, backup)
 	f.Eventually("the backup's release to serve", func() error { return shop.check("v2") })

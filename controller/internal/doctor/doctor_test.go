@@ -114,6 +114,7 @@ func TestEachFaultIsOneFinding(t *testing.T) {
 		"mute":             {at(clock, hang), "BROKEN nodes: n3 is online but did not answer"},
 		"no Docker":        {at(machine, func(_ context.Context, a answer) { a.Problem = "gone" }), "BROKEN nodes: Docker does not answer on n3: gone"},
 		"old agent":        {func(w *world) { w.last.Version = "v0" }, "WARNING versions: tugd is v0 on n3"},
+		"old ingress":      {func(w *world) { w.last.Ingress, w.last.Level = true, 2 }, "WARNING versions: the ingress is older than its agent on n3"},
 		"clock ahead":      {skew(5 * time.Second), "WARNING clocks: the clock of n3 is 5s ahead"},
 		"clock far behind": {skew(-time.Hour), "BROKEN clocks: the clock of n3 is 1h0m0s behind"},
 		"slow link":        {at(clock, func(context.Context, answer) { time.Sleep(2500 * time.Millisecond) }), ""},

@@ -85,8 +85,16 @@ func judgeVersions(e *Evidence, s *sheet) string {
 	for _, c := range e.Controllers {
 		running[c.Version] = append(running[c.Version], "the controller "+c.Name)
 	}
+	var oldIngresses []string
 	for _, n := range e.Nodes {
 		running[n.Version] = append(running[n.Version], n.Name)
+		if n.Ingress && n.IngressLevel < n.Level {
+			oldIngresses = append(oldIngresses, n.Name)
+		}
+	}
+	if len(oldIngresses) > 0 {
+		s.warn("the ingress is older than its agent on "+list(oldIngresses),
+			"on one node at a time, end the process in ingress/pid in the agent's data folder; the agent starts another")
 	}
 	delete(running, e.Version)
 	for _, version := range slices.Sorted(maps.Keys(running)) {

@@ -13,21 +13,26 @@ import (
 	"github.com/tugctl/tug/internal/compat"
 )
 
-// checkLevels refuses a release that has a rule which one of its nodes would ignore. A node
-// that is not connected may come back upgraded, so its plan is checked when it is sent.
+// checkLevels refuses a release that has a rule which one of its nodes would ignore.
 func (l *Leader) checkLevels(project *tugv1.Project, release *tugv1.Release, layout *tugv1.Layout) error {
 	var outdated []string
 	for name, n := range l.nodes {
-		if n.session != nil && compat.Outdated(n.record.Node) {
+		if compat.Outdated(n.record.Node) {
 			outdated = append(outdated, name)
 		}
 	}
 	var problems []error
+	code := codes.FailedPrecondition
 	for _, name := range slices.Sorted(slices.Values(outdated)) {
-		problems = append(problems, checkLevel(l.facts(name), project, release, layout))
+		err := checkLevel(l.facts(name), project, release, layout)
+		problems = append(problems, err)
+		// Schema 1 stores no levels, so until the agent has reached this leader the call is worth repeating.
+		if err != nil && !l.nodes[name].seen {
+			code = codes.Unavailable
+		}
 	}
 	if err := errors.Join(problems...); err != nil {
-		return status.Error(codes.FailedPrecondition, err.Error())
+		return status.Error(code, err.Error())
 	}
 	return nil
 }
@@ -70,7 +75,7 @@ func checkPlanLevel(node *tugv1.Node, plan *tugv1.NodePlan) error {
 // awaitedUpgrades says which of a project's plans are held back, and why.
 func (l *Leader) awaitedUpgrades(p *project) (waits []string) {
 	for _, name := range slices.Sorted(maps.Keys(p.plans)) {
-		if err := checkPlanLevel(l.facts(name), p.plans[name]); err != nil && l.sessionOf(name) != nil {
+		if err := checkPlanLevel(l.facts(name), p.plans[name]); err != nil {
 			waits = append(waits, err.Error())
 		}
 	}
