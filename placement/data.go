@@ -14,6 +14,8 @@ type data struct {
 	foreign bool // it is not Tug's to delete
 	ofImage bool // only the image asks for it
 	retired bool // the service runs, but in none of the slots that own it
+	// splitFix says how to let the service spread to a node that lacks the data. It is empty if the service may.
+	splitFix string
 
 	copies []string // every node that holds some, in name order
 	nodes  []string // those that count: the copies in use, else all
@@ -61,14 +63,14 @@ func (pl *planner) pinnedData(s *service) (all []data) {
 		}
 	}
 	for _, v := range s.volumes {
-		add(data{what: volumeTie(v).what, foreign: v.GetExternal()}, pl.pins.volumes[v.GetName()])
+		add(data{what: volumeTie(v).what, foreign: v.GetExternal(), splitFix: volumeSplitFix(v)}, pl.pins.volumes[v.GetName()])
 	}
 	var folders []string
 	for _, name := range s.folders {
 		folders = append(folders, pl.pins.foldersUnder(name)...)
 	}
 	for _, name := range sortedSet(folders) {
-		add(data{what: folderTie(name).what}, pl.pins.folders[name])
+		add(data{what: folderTie(name).what, splitFix: "mount it read-only if nothing writes there, or " + perNodeService}, pl.pins.folders[name])
 	}
 	byTarget, owned := map[string][]string{}, map[string]bool{}
 	for _, pin := range pl.pins.holding(s) {
@@ -92,7 +94,11 @@ func (s *service) slotData(target string) data {
 	if model.IsVolumeName(target) {
 		return data{what: fmt.Sprintf("its volume %q", target)}
 	}
-	return data{what: fmt.Sprintf("the anonymous volume at %q", target), ofImage: !slices.Contains(s.anonymous, target)}
+	d := data{what: fmt.Sprintf("the anonymous volume at %q", target), ofImage: !slices.Contains(s.anonymous, target), splitFix: perNodeService}
+	if d.ofImage {
+		d.splitFix = "mount a `tmpfs` there if it keeps nothing in its image's VOLUME, or " + perNodeService
+	}
+	return d
 }
 
 // checkSlots refuses a slot that has data of its own on two nodes, as when it

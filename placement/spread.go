@@ -50,7 +50,10 @@ func (pl *planner) spread(s *service) {
 		pl.cannotPlace(group{s}, why)
 		return
 	}
-	pl.checkMove(s)
+	refused := len(pl.problems)
+	if pl.checkMove(s); len(pl.problems) == refused {
+		pl.checkSplit(s)
+	}
 }
 
 // coverRequired gives a replica to each node that must have one, and returns

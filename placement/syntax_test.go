@@ -120,6 +120,8 @@ func parseProject(name string, lines ...string) *tugv1.Project {
 				s.Routes = append(s.Routes, &tugv1.Route{Hosts: []string{before}, Port: number(after), Pooled: true})
 			case "tmpfs":
 				spec.Tmpfs = map[string]string{value: ""}
+			case "per_node":
+				s.Placement.PerNode = true
 			case "global":
 				s.Placement.Global = true
 			case "replicas":

@@ -42,9 +42,9 @@ func (c *converter) projectExtension(v value) map[string]tugv1.PathKind {
 }
 
 func volumeExtension(v value, volume *tugv1.Volume) {
-	f := extension(v, "persistent", "placement", "shared", "type")
+	f := extension(v, "per_node", "persistent", "placement", "shared", "type")
 	volume.Nodes = f["placement"].fields("nodes")["nodes"].set()
-	volume.Shared = f["shared"].boolean()
+	volume.Shared, volume.PerNode = f["shared"].boolean(), f["per_node"].boolean()
 	// These two can only say what holds for every volume.
 	choice(f["type"], map[string]struct{}{"local": {}})
 	if persistent := f["persistent"]; persistent.isSet() && !persistent.boolean() {
@@ -55,7 +55,7 @@ func volumeExtension(v value, volume *tugv1.Volume) {
 // serviceExtension needs the service's container and its single ports. It
 // reports whether the file chooses a rollout strategy.
 func serviceExtension(v value, service *tugv1.Service) (hasStrategy bool) {
-	f := extension(v, "global", "health", "ingress", "placement", "replicas", "rollout")
+	f := extension(v, "global", "health", "ingress", "per_node", "placement", "replicas", "rollout")
 	service.Placement = placement(f)
 	ports := newPortGuide(service)
 	if f["health"].raw != nil {
@@ -85,7 +85,7 @@ func placement(service map[string]value) *tugv1.Placement {
 	if service["global"].isSet() && f["global"].isSet() && outer != inner {
 		service["global"].failf("differs from placement.global; remove one")
 	}
-	p := &tugv1.Placement{Nodes: f["nodes"].set(), Labels: f["labels"].set(), Global: outer || inner}
+	p := &tugv1.Placement{Nodes: f["nodes"].set(), Labels: f["labels"].set(), Global: outer || inner, PerNode: service["per_node"].boolean()}
 	if replicas := service["replicas"]; replicas.isSet() {
 		p.Replicas = new(replicas.number())
 	}
