@@ -50,6 +50,7 @@ func Plans(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tugv1.Pro
 			prep.Networks = unique(prep.Networks, func(p *tugv1.NetworkPlan) string { return p.GetNetwork().GetName() })
 		}
 	}
+	pr.describePaths()
 	return pr.plans
 }
 
@@ -195,9 +196,7 @@ func (pr *projection) prepare(container *tugv1.Container) {
 		prep.Networks = append(prep.Networks, pr.networkPlan(container, attachment.GetNetwork(), r.GetNode()))
 	}
 	for _, m := range def.GetContainer().GetMounts() {
-		if m.GetType() == tugv1.MountType_MOUNT_TYPE_SHIPPED {
-			prep.Mounts = append(prep.Mounts, m)
-		}
+		pr.prepareMount(prep, m)
 	}
 }
 

@@ -179,6 +179,7 @@ func TestPlansCarryStorage(t *testing.T) {
 		containers { anonymous { type: MOUNT_TYPE_VOLUME source: %q target: "/cache" } }
 		containers { anonymous { type: MOUNT_TYPE_VOLUME source: "3f9a" target: "/var/www" } }
 		preparation { %[1]s fetches { service: "db" image: "db:1" platform: "linux/arm64" }
+			mounts { type: MOUNT_TYPE_DATA source: "pg" }
 			mounts { type: MOUNT_TYPE_SHIPPED source: "logs" lasting: true } mounts { type: MOUNT_TYPE_SHIPPED source: "conf" read_only: true } }`, needs, cache))
 	if diff := cmp.Diff(want, r.plans()["a"], protocmp.Transform(),
 		protocmp.IgnoreFields(&tugv1.ContainerPlan{}, "key", "name", "release", "spec", "endpoints"),

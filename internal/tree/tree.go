@@ -31,11 +31,12 @@ const (
 	MaxSize = 256 << 20
 	// MaxEntries is the most files, folders and links below its root.
 	MaxEntries = 50_000
+	// MaxManifest is the most bytes in its manifest.
+	MaxManifest = 32 << 20
 
-	maxManifest = 32 << 20
-	maxPath     = 2048
-	maxName     = 255
-	maxTarget   = 4095
+	maxPath   = 2048
+	maxName   = 255
+	maxTarget = 4095
 )
 
 const header = "tug tree 1\n"
@@ -95,7 +96,7 @@ func (t Tree) encode() []byte {
 
 // Read is Parse for a blob of unknown size. It stops early if that is too large for a manifest.
 func Read(r io.Reader) (Tree, error) {
-	manifest, err := io.ReadAll(io.LimitReader(r, maxManifest+1))
+	manifest, err := io.ReadAll(io.LimitReader(r, MaxManifest+1))
 	if err != nil {
 		return nil, err
 	}
@@ -123,8 +124,8 @@ func Parse(manifest []byte) (Tree, error) {
 
 // decode takes a malformed number for zero, and leaves Parse to find that it encodes differently.
 func decode(manifest []byte) (t Tree, err error) {
-	if len(manifest) > maxManifest {
-		return nil, fmt.Errorf("its list of files is over %d MiB", maxManifest>>20)
+	if len(manifest) > MaxManifest {
+		return nil, fmt.Errorf("its list of files is over %d MiB", MaxManifest>>20)
 	}
 	rest, ok := strings.CutPrefix(string(manifest), header)
 	if !ok {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/adopt"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 )
 
 // Inputs returns what the cluster adds to a project's file.
@@ -39,6 +40,20 @@ func (l *Leader) Inputs(name string, adopting bool) (*tugv1.GetInputsResponse, e
 			inputs.Paths[path] = tugv1.PathKind_PATH_KIND_DATA
 		}
 		maps.Copy(inputs.Paths, state.GetPaths())
+		for _, path := range slices.Sorted(maps.Keys(state.GetPaths())) {
+			if model.Unwritten(state, p.Definitions, path) {
+				inputs.UnwrittenPaths = append(inputs.UnwrittenPaths, path)
+			}
+		}
 		return nil
 	})
+}
+
+// Running returns the project as it runs, or nil. Nothing in it may be changed.
+func (l *Leader) Running(name string) (running *tugv1.Project) {
+	_ = l.locked(func() error {
+		running = l.projects[name].current()
+		return nil
+	})
+	return running
 }

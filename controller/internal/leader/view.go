@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/compat"
 )
 
 // View is a project at one moment. Nothing in it may be changed.
@@ -91,6 +92,9 @@ func (l *Leader) Tell(node string, message *tugv1.SessionResponse) error {
 		session := l.sessionOf(node)
 		if session == nil {
 			return status.Errorf(codes.Unavailable, "%s is not connected", node)
+		}
+		if facts := l.facts(node); compat.Exceeds(message, facts.Level) {
+			return status.Errorf(codes.FailedPrecondition, "the agent of %s is tugd %s, which is too old for that; upgrade it", node, facts.Version)
 		}
 		session.Send(message)
 		return nil

@@ -24,7 +24,7 @@ func (d *Draft) succeed() {
 	if adoption := d.State.Adoption; adoption != nil {
 		adoption.Complete = true
 	}
-	d.State.Settled.Pull = false
+	d.State.Settled.Pull, d.State.Settled.Overwrite = false, false
 	release.ImageIds, release.ImageDigests = map[string]string{}, map[string]string{}
 	for _, r := range d.State.Settled.Replicas {
 		release.ImageIds[imageKey(r)] = r.ImageId

@@ -34,7 +34,7 @@ func (d *Draft) Follow() {
 		return d.world.vacating(pin.Node) && !slices.Contains(written, pin)
 	})
 	layout := proto.CloneOf(d.world.Follow(project, view.State))
-	layout.Releases, layout.Pull = before.Releases, before.Pull
+	layout.Releases, layout.Pull, layout.Overwrite = before.Releases, before.Pull, before.Overwrite
 	if d.Deploying() {
 		d.carryOver(layout, before)
 		d.State.Wanted = layout

@@ -6,13 +6,16 @@ import (
 	"slices"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/internal/tree"
 )
 
 // checkPaths refuses a project that would, unasked, treat a path otherwise than at its first use.
 func (d *Draft) checkPaths(project *tugv1.Project) error {
 	var problems []error
 	for _, path := range project.Paths {
-		if recorded, ok := d.State.Paths[path.Name]; ok && recorded != path.Kind && !path.Declared {
+		recorded, ok := d.State.Paths[path.Name]
+		if ok && recorded != path.Kind && !path.Declared && !model.Unwritten(d.State, d.Definitions, path.Name) {
 			problems = append(problems, fmt.Errorf("path %s: it was first used as %s, and only x-tug.paths can change that", path.Name, kindWords[recorded]))
 		}
 	}
@@ -29,9 +32,13 @@ var kindWords = map[tugv1.PathKind]string{
 func (d *Draft) recordPaths(c *tugv1.Container) {
 	mounts := d.definitionOf(c).Container.Mounts
 	for _, path := range d.Definitions[c.Release].Paths {
+		i := slices.IndexFunc(mounts, func(m *tugv1.Mount) bool { return m.Source == path.Name })
+		// An empty read-only copy stands for a path that is missing, whose kind is still open.
+		if i < 0 || !path.Declared && !mounts[i].Lasting && tree.IsEmptyFolder(mounts[i].Tree) {
+			continue
+		}
 		_, recorded := d.State.Paths[path.Name]
-		redeclared := path.Declared && c.Release == d.State.Release
-		if (recorded && !redeclared) || !slices.ContainsFunc(mounts, func(m *tugv1.Mount) bool { return m.Source == path.Name }) {
+		if recorded && (c.Release != d.State.Release || !path.Declared && !model.Unwritten(d.State, d.Definitions, path.Name)) {
 			continue
 		}
 		if d.State.Paths == nil {

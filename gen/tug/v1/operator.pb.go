@@ -54,7 +54,9 @@ type DeployRequest struct {
 	// Remove the running services that the project lacks, whatever their source.
 	RemoveOrphans bool `protobuf:"varint,12,opt,name=remove_orphans,json=removeOrphans,proto3" json:"remove_orphans,omitempty"`
 	// The services that may start without the data that they have now. The data stays on its node.
-	LeaveData     []string `protobuf:"bytes,13,rep,name=leave_data,json=leaveData,proto3" json:"leave_data,omitempty"`
+	LeaveData []string `protobuf:"bytes,13,rep,name=leave_data,json=leaveData,proto3" json:"leave_data,omitempty"`
+	// In a dry run, ask no node what it would find.
+	SkipNodes     bool `protobuf:"varint,14,opt,name=skip_nodes,json=skipNodes,proto3" json:"skip_nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -180,6 +182,13 @@ func (x *DeployRequest) GetLeaveData() []string {
 	return nil
 }
 
+func (x *DeployRequest) GetSkipNodes() bool {
+	if x != nil {
+		return x.SkipNodes
+	}
+	return false
+}
+
 // DeployResponse says that a release is stored.
 type DeployResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -278,7 +287,9 @@ type RollbackRequest struct {
 	// Run the release's own values, even those that a stored secret has replaced since.
 	OldValues bool `protobuf:"varint,5,opt,name=old_values,json=oldValues,proto3" json:"old_values,omitempty"`
 	// Where a shipped file has changed both on a node and in the release, take the release's and set the node's aside.
-	Overwrite     bool `protobuf:"varint,6,opt,name=overwrite,proto3" json:"overwrite,omitempty"`
+	Overwrite bool `protobuf:"varint,6,opt,name=overwrite,proto3" json:"overwrite,omitempty"`
+	// In a dry run, ask no node what it would find.
+	SkipNodes     bool `protobuf:"varint,7,opt,name=skip_nodes,json=skipNodes,proto3" json:"skip_nodes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -351,6 +362,13 @@ func (x *RollbackRequest) GetOldValues() bool {
 func (x *RollbackRequest) GetOverwrite() bool {
 	if x != nil {
 		return x.Overwrite
+	}
+	return false
+}
+
+func (x *RollbackRequest) GetSkipNodes() bool {
+	if x != nil {
+		return x.SkipNodes
 	}
 	return false
 }
@@ -3089,7 +3107,7 @@ var File_tug_v1_operator_proto protoreflect.FileDescriptor
 
 const file_tug_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x18tug/v1/maintenance.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\x8a\x04\n" +
+	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x18tug/v1/maintenance.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xb1\x04\n" +
 	"\rDeployRequest\x12)\n" +
 	"\aproject\x18\x01 \x01(\v2\x0f.tug.v1.ProjectR\aproject\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
@@ -3106,13 +3124,15 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x06source\x18\v \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\x06source\x12-\n" +
 	"\x0eremove_orphans\x18\f \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\rremoveOrphans\x12%\n" +
 	"\n" +
-	"leave_data\x18\r \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\tleaveData\"\xd4\x01\n" +
+	"leave_data\x18\r \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\tleaveData\x12%\n" +
+	"\n" +
+	"skip_nodes\x18\x0e \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\tskipNodes\"\xd4\x01\n" +
 	"\x0eDeployResponse\x12)\n" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x01(\bR\tunchanged\x12\x18\n" +
 	"\anotices\x18\x03 \x03(\tR\anotices\x12(\n" +
 	"\achanges\x18\x04 \x03(\v2\x0e.tug.v1.ChangeR\achanges\x125\n" +
-	"\tplatforms\x18\x05 \x03(\v2\x17.tug.v1.ServicePlatformR\tplatforms\"\x8e\x02\n" +
+	"\tplatforms\x18\x05 \x03(\v2\x17.tug.v1.ServicePlatformR\tplatforms\"\xb5\x02\n" +
 	"\x0fRollbackRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x123\n" +
@@ -3120,7 +3140,9 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\adry_run\x18\x04 \x01(\bR\x06dryRun\x12%\n" +
 	"\n" +
 	"old_values\x18\x05 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\toldValues\x12R\n" +
-	"\toverwrite\x18\x06 \x01(\bB4\x82\xb5\x180\b\x02\x12,overwrite files that a container has changedR\toverwrite\"Z\n" +
+	"\toverwrite\x18\x06 \x01(\bB4\x82\xb5\x180\b\x02\x12,overwrite files that a container has changedR\toverwrite\x12%\n" +
+	"\n" +
+	"skip_nodes\x18\a \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\tskipNodes\"Z\n" +
 	"\x10RollbackResponse\x12.\n" +
 	"\x06deploy\x18\x01 \x01(\v2\x16.tug.v1.DeployResponseR\x06deploy\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\x04R\x06target\"\x92\x02\n" +

@@ -102,7 +102,7 @@ func (s *supplier) buildAll(ctx context.Context) error {
 func (s *supplier) place(ctx context.Context) (err error) {
 	if s.placed == nil {
 		dryRun := proto.CloneOf(s.request)
-		dryRun.DryRun = true
+		dryRun.DryRun, dryRun.SkipNodes = true, true
 		s.placed, err = call(ctx, s.client, s.client.Deploy, dryRun)
 	}
 	return err

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -32,22 +31,22 @@ func (c *converter) settlePaths(ctx context.Context, p place, declared map[strin
 	}
 	known := map[string]tugv1.PathKind{}
 	maps.Copy(known, c.src.opts.PathKinds)
+	for _, name := range c.src.opts.UnwrittenPaths {
+		// Until it appears it stays as it was deployed, so that its containers are not replaced.
+		if local := c.paths[name]; local != nil && local.hasAppeared() && !c.mayChange(name, declared) {
+			delete(known, name)
+		}
+	}
 	maps.Copy(known, declared)
 
-	var paths, undecided []*localPath
+	var paths []*localPath
 	for _, name := range slices.Sorted(maps.Keys(c.paths)) {
 		local := c.paths[name]
 		local.Declared = declared[name] != unsettled
-		if local.classify(known); local.Kind == unsettled {
-			undecided = append(undecided, local)
+		if local.classify(known, c.mayChange(name, declared)); local.Kind == unsettled {
+			c.guess(ctx, local)
 		}
 		paths, c.project.Paths = append(paths, local), append(c.project.Paths, local.Path)
-	}
-	ignored := c.gitIgnored(ctx, undecided)
-	for _, local := range undecided {
-		if local.Kind = ship; ignored[local.Name] {
-			local.Kind, local.why = data, "git ignores it"
-		}
 	}
 	for _, local := range paths {
 		known[local.Name] = local.Kind
@@ -65,11 +64,44 @@ func (c *converter) settlePaths(ctx context.Context, p place, declared map[strin
 			m.Lasting = true
 		}
 	}
+	for _, local := range paths {
+		if first := local.mounts[0]; first.Lasting && first.Tree != unread {
+			if err := c.track(ctx, local, known, declared); err != nil {
+				return err
+			}
+		}
+	}
 	return nil
 }
 
-// classify leaves the kind unsettled where only git can tell.
-func (l *localPath) classify(known map[string]tugv1.PathKind) {
+// mayChange reports whether a container can write to a path, or could once.
+func (c *converter) mayChange(name string, declared map[string]tugv1.PathKind) bool {
+	for other, local := range c.paths {
+		if local.writable && model.Overlap(name, other) {
+			return true
+		}
+	}
+	for other, kind := range c.src.opts.PathKinds {
+		if kind == data && model.Overlap(name, other) && !slices.Contains(c.src.opts.UnwrittenPaths, other) {
+			return true
+		}
+	}
+	for other, kind := range declared {
+		if kind == data && model.Overlap(name, other) {
+			return true
+		}
+	}
+	return false
+}
+
+// hasAppeared does not count the empty folder that a local run of Docker Compose leaves for a missing path.
+func (l *localPath) hasAppeared() bool {
+	_, err := os.Stat(l.location)
+	return err == nil && whyEmpty(l.location) == ""
+}
+
+// classify leaves the kind unsettled for a writable folder.
+func (l *localPath) classify(known map[string]tugv1.PathKind, mayChange bool) {
 	if l.Kind = known[l.Name]; l.Kind != unsettled {
 		if l.why = "it was first deployed so"; l.Declared {
 			l.why = "x-tug.paths says so"
@@ -79,14 +111,34 @@ func (l *localPath) classify(known map[string]tugv1.PathKind) {
 	info, err := os.Stat(l.location)
 	missing, isFolder := errors.Is(err, fs.ErrNotExist), err == nil && info.IsDir()
 	switch outer := nearest(l.Name, known); {
-	case known[outer] == data && (l.writable || isFolder):
+	case missing && !l.required && !mayChange:
+		l.Kind, l.absent, l.why = ship, true, "it is read-only; it is not on this machine, so it is an empty folder until it appears"
+	case known[outer] == data && mayChange && (l.writable || isFolder):
 		l.Kind, l.why = data, "it lies in "+spelled(outer)
 	case missing && !l.required:
 		l.Kind, l.why = data, "it is not on this machine"
 	case !isFolder || !l.writable:
 		l.Kind = ship
-	case isEmpty(l.location):
-		l.Kind, l.why = data, "it is empty"
+	}
+}
+
+// guess gives a writable folder its kind. In doubt it is shipped, which hides nothing, and destroys nothing on a node.
+func (c *converter) guess(ctx context.Context, l *localPath) {
+	g, top := git{c.src.opts.Environ}, workTree(c.src.projectDir())
+	below, err := filepath.Rel(l.location, top)
+	holdsProject := err == nil && filepath.IsLocal(below)
+	if l.why = whyEmpty(l.location); l.why == "" && !holdsProject && g.ignores(ctx, l.location) {
+		l.why = "git ignores it"
+	}
+	if l.why == "" {
+		if files, err := g.files(ctx, l.location); err == nil {
+			l.why = files.whyData()
+		} else if ignoresItself(l.location) {
+			l.why = "its .gitignore ignores its files"
+		}
+	}
+	if l.Kind = ship; l.why != "" {
+		l.Kind = data
 	}
 }
 
@@ -100,23 +152,16 @@ func nearest(name string, known map[string]tugv1.PathKind) (found string) {
 	return found
 }
 
-func isEmpty(dir string) bool {
-	f, err := os.Open(dir)
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	_, err = f.ReadDir(1)
-	return errors.Is(err, io.EOF)
-}
-
 // checkDeclared finds entries that have no effect, since a misspelt one could ship a database.
 func (c *converter) checkDeclared(p place, declared map[string]tugv1.PathKind) {
 	for _, name := range slices.Sorted(maps.Keys(declared)) {
 		switch {
 		case c.paths[name] != nil:
 		case declared[name] == data && slices.ContainsFunc(c.project.Paths, func(mounted *tugv1.Path) bool {
-			return model.Within(mounted.Name, name) || model.Within(name, mounted.Name)
+			return model.Overlap(mounted.Name, name)
+		}):
+		case declared[name] == ship && slices.ContainsFunc(c.project.Paths, func(mounted *tugv1.Path) bool {
+			return mounted.Kind == ship && model.Within(name, mounted.Name) && !liesInData(name, mounted.Name, declared)
 		}):
 		case len(c.disabled) > 0:
 			p.noticef("no enabled service mounts %s", spelled(name))
@@ -124,6 +169,16 @@ func (c *converter) checkDeclared(p place, declared map[string]tugv1.PathKind) {
 			p.failf("no service mounts %s; check its spelling, or remove it", spelled(name))
 		}
 	}
+}
+
+// liesInData reports whether a path that is declared as data lies between a path and an outer one.
+func liesInData(name, outer string, declared map[string]tugv1.PathKind) bool {
+	for other, kind := range declared {
+		if kind == data && model.Within(name, other) && model.Within(other, outer) {
+			return true
+		}
+	}
+	return false
 }
 
 // complete fills in the mounts of a path that has its kind, and tells the user of it.
@@ -145,26 +200,33 @@ func (c *converter) complete(local *localPath, known map[string]tugv1.PathKind) 
 var unread = "sha256:" + strings.Repeat("0", 64)
 
 func (c *converter) scan(local *localPath, known map[string]tugv1.PathKind) (digest string) {
+	if local.absent {
+		return tree.AddEmptyFolder(c.blobs)
+	}
 	if _, err := os.Stat(local.location); errors.Is(err, fs.ErrNotExist) {
 		local.user.failf("%s is to be shipped, but is missing; put it back, or make it data in x-tug.paths", spelled(local.Name))
 		return unread
 	}
-	var exclude []string
-	for name, kind := range known {
-		if kind != data {
-			continue
-		}
-		// By location, since "..", "." and "~" can be names for the same folders.
-		if inner, ok := c.inside(local.location, name); ok {
-			exclude = append(exclude, inner)
-		}
-	}
-	digest, err := tree.Scan(local.location, sortedSet(exclude), c.blobs)
+	digest, err := tree.Scan(local.location, c.pathsInside(local, known, data), c.blobs)
 	if err != nil {
 		local.user.failf("%s cannot be shipped: %v; if it belongs on the node, make it data in x-tug.paths", spelled(local.Name), err)
 		return unread
 	}
 	return digest
+}
+
+// pathsInside returns the ways from a path down to those of one kind, in order.
+func (c *converter) pathsInside(local *localPath, kinds map[string]tugv1.PathKind, kind tugv1.PathKind) (ways []string) {
+	for name := range kinds {
+		if kinds[name] != kind {
+			continue
+		}
+		// By location, since "..", "." and "~" can be names for the same folders.
+		if way, ok := c.inside(local.location, name); ok {
+			ways = append(ways, way)
+		}
+	}
+	return sortedSet(ways)
 }
 
 // inside returns the way from dir down to the path of that name, if there is one.

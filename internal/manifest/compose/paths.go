@@ -61,6 +61,8 @@ type localPath struct {
 	mounts   []*tugv1.Mount
 	// writable and required say whether any mount is, or has create_host_path off.
 	writable, required bool
+	// absent means that it is shipped as an empty folder, since it is missing.
+	absent bool
 	// why is the reason for its kind.
 	why string
 }

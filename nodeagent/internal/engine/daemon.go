@@ -40,6 +40,7 @@ type Daemon struct {
 	needsRotation bool
 	// hostGateway is what "host-gateway" stands for.
 	hostGateway []netip.Addr
+	security    security
 }
 
 // Connect reaches a daemon and agrees on an API version with it.
@@ -80,6 +81,7 @@ func (d *Daemon) learn(ctx context.Context) error {
 		return fmt.Errorf("cannot use Docker %s with API %s; Tug needs Docker 20.10 (API %s) or later", d.version, d.client.ClientVersion(), oldestAPI)
 	}
 
+	d.security = securityOf(info)
 	settings := readSettings(daemonConfig, info.DockerRootDir)
 	d.needsRotation = info.LoggingDriver == "json-file" && settings.LogOpts["max-size"] == ""
 	d.hostGateway = settings.HostGatewayIPs

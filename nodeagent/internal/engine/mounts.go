@@ -17,7 +17,7 @@ import (
 const HostsPath = "/etc/hosts"
 
 // nodeMounts returns all of a container's mounts, each with its source on the node.
-func (r Recipe) nodeMounts() ([]*tugv1.Mount, error) {
+func (r Recipe) nodeMounts(daemon security) ([]*tugv1.Mount, error) {
 	spec, unwritten := r.Plan.GetSpec(), slices.Clone(r.Plan.GetAnonymous())
 	var all []*tugv1.Mount
 	for _, written := range spec.GetMounts() {
@@ -26,6 +26,7 @@ func (r Recipe) nodeMounts() ([]*tugv1.Mount, error) {
 		case tugv1.MountType_MOUNT_TYPE_SHIPPED, tugv1.MountType_MOUNT_TYPE_DATA:
 			// Docker must never put an empty folder in the place of one that is missing.
 			m.Type, m.Source, m.CreateHostPath = tugv1.MountType_MOUNT_TYPE_BIND, r.Paths[m.GetTarget()], false
+			daemon.label(m)
 		case tugv1.MountType_MOUNT_TYPE_BIND:
 			if r.Plan.GetBindsMustExist() && model.HoldsData(m) {
 				if _, err := os.Stat(m.GetSource()); os.IsNotExist(err) {
@@ -36,6 +37,7 @@ func (r Recipe) nodeMounts() ([]*tugv1.Mount, error) {
 			}
 		case tugv1.MountType_MOUNT_TYPE_SECRET:
 			m.Type, m.Source, m.CreateHostPath, m.ReadOnly = tugv1.MountType_MOUNT_TYPE_BIND, r.Paths[m.GetTarget()], false, true
+			daemon.label(m)
 		case tugv1.MountType_MOUNT_TYPE_ANONYMOUS:
 			i := slices.IndexFunc(unwritten, func(a *tugv1.Mount) bool { return a.GetTarget() == m.GetTarget() })
 			if i < 0 {
@@ -51,7 +53,9 @@ func (r Recipe) nodeMounts() ([]*tugv1.Mount, error) {
 	}
 	if r.HostsFile != "" {
 		// Docker's own is writable too, and some entrypoints add to it.
-		all = append(all, &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_BIND, Source: r.HostsFile, Target: HostsPath, ReadOnly: spec.GetReadOnly()})
+		hosts := &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_BIND, Source: r.HostsFile, Target: HostsPath, ReadOnly: spec.GetReadOnly()}
+		daemon.label(hosts)
+		all = append(all, hosts)
 	}
 	return all, nil
 }
@@ -78,7 +82,7 @@ func (d *Daemon) createHostPaths(all []*tugv1.Mount) error {
 // mounts divides mounts between Docker's two notations. Like Compose it prefers
 // the short one, which alone can relabel, and create a host path on any daemon.
 func (d *Daemon) mounts(r Recipe) (short []string, long []mount.Mount, err error) {
-	all, err := r.nodeMounts()
+	all, err := r.nodeMounts(d.security)
 	for _, m := range all {
 		if !fitsShortNotation(m) {
 			converted, err := d.longMount(m)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/internal/tree"
 )
 
@@ -23,7 +24,7 @@ func (s *Store) load(ctx context.Context, project string, mounts []*tugv1.Mount)
 	trees := map[string]tree.Tree{}
 	for _, m := range mounts {
 		if isShipped(m) && trees[m.Tree] == nil {
-			t, err := s.readTree(m.Tree)
+			t, err := readTree(s.cache, m.Tree)
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", display(m.Source), err)
 			}
@@ -45,8 +46,8 @@ func (s *Store) fetchMissing(ctx context.Context, project string, digests []stri
 	return nil
 }
 
-func (s *Store) readTree(digest string) (tree.Tree, error) {
-	manifest, err := s.cache.Open(digest)
+func readTree(cache *blob.Cache, digest string) (tree.Tree, error) {
+	manifest, err := cache.Open(digest)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +66,7 @@ func (s *Store) Blobs(mounts []*tugv1.Mount) (map[string]bool, error) {
 		if !s.cache.Has(m.Tree) {
 			continue
 		}
-		t, err := s.readTree(m.Tree)
+		t, err := readTree(s.cache, m.Tree)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", display(m.Source), err)
 		}

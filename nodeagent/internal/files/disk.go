@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
@@ -88,19 +89,21 @@ func (v *view) digest(name string) string {
 	return v.digests[name]
 }
 
-// holdsOnly reports whether everything in a folder is among some paths.
-func (v *view) holdsOnly(folder string, paths map[string]bool) bool {
-	var names []string
+// list returns the places in a folder.
+func (v *view) list(folder string) (names []string) {
 	v.fail(withOpen(v.root, folder, func(file *os.File) (err error) {
 		names, err = file.Readdirnames(0)
 		return err
 	}))
-	for _, name := range names {
-		if !paths[path.Join(folder, name)] {
-			return false
-		}
+	for i, name := range names {
+		names[i] = path.Join(folder, name)
 	}
-	return true
+	return names
+}
+
+// holdsOnly reports whether everything in a folder is among some paths.
+func (v *view) holdsOnly(folder string, paths map[string]bool) bool {
+	return !slices.ContainsFunc(v.list(folder), func(name string) bool { return !paths[name] })
 }
 
 // changedSince reports whether a container has touched a place since the view saw it.

@@ -4,6 +4,7 @@
 //	PROJECT/containers/CONTAINER/ID          a mount's copy or a secret, which never changes
 //	PROJECT/containers/CONTAINER/ID.applied  a lasting mount has been made ready
 //	PROJECT/lasting/                         the mirror of the user's paths
+//	PROJECT/lasting/replaced/TIME/           what a release has set aside
 //	PROJECT/shipped, PROJECT/shipping        what was put in the mirror, and what is about to be
 package files
 
@@ -109,7 +110,8 @@ func (s *Store) Prepare(ctx context.Context, project string, mounts []*tugv1.Mou
 		return err
 	}
 	defer mirror.close()
-	return mirror.check(ctx, lasting, trees, paths)
+	_, err = mirror.check(ctx, lasting, trees, paths)
+	return err
 }
 
 // Apply makes the sources of a container's mounts ready, and is called before
@@ -118,7 +120,7 @@ func (s *Store) Prepare(ctx context.Context, project string, mounts []*tugv1.Mou
 //
 // A lasting folder is synced once for each container, until that container is
 // forgotten, so the restart of an old one does not undo a newer release.
-func (s *Store) Apply(ctx context.Context, project, container string, mounts []*tugv1.Mount, paths []*tugv1.PathPlan, owner Owner) error {
+func (s *Store) Apply(ctx context.Context, project, container string, mounts []*tugv1.Mount, paths []*tugv1.PathPlan, owner User) error {
 	todo := s.unapplied(project, container, mounts)
 	if len(todo) == 0 {
 		return nil
@@ -160,7 +162,7 @@ func (s *Store) unapplied(project, container string, mounts []*tugv1.Mount) (tod
 	return todo
 }
 
-func (s *Store) applyLasting(ctx context.Context, project, container string, lasting []*tugv1.Mount, trees map[string]tree.Tree, paths []*tugv1.PathPlan, owner Owner) error {
+func (s *Store) applyLasting(ctx context.Context, project, container string, lasting []*tugv1.Mount, trees map[string]tree.Tree, paths []*tugv1.PathPlan, owner User) error {
 	mirror, err := s.openMirror(project, paths)
 	if err != nil {
 		return err
@@ -170,7 +172,7 @@ func (s *Store) applyLasting(ctx context.Context, project, container string, las
 	needed := slices.DeleteFunc(slices.Clone(paths), func(p *tugv1.PathPlan) bool {
 		return !slices.ContainsFunc(lasting, func(m *tugv1.Mount) bool { return model.Within(m.Source, p.Name) })
 	})
-	if err := mirror.check(ctx, lasting, trees, needed); err != nil {
+	if _, err := mirror.check(ctx, lasting, trees, needed); err != nil {
 		return err
 	}
 	for _, m := range lasting {

@@ -139,7 +139,7 @@ func TestALastingMountCanBeOneFile(t *testing.T) {
 	r.expect(r.start("web-2", r.ship("conf/app.ini", layout{".": "two"})), layout{".": "two"})
 	r.must(os.WriteFile(file, []byte("own"), 0o644))
 	next := r.ship("conf/app.ini", layout{".": "three"})
-	r.refused(r.prepare(next), file, "move the node's away")
+	r.refused(r.prepare(next), file, "--overwrite")
 	r.must(os.Rename(file, r.dir+"/saved"))
 	r.expect(r.start("web-3", next), layout{".": "three"})
 }

@@ -19,8 +19,8 @@ import (
 
 const (
 	mirrorName = "lasting"
-	// maxNamed is the most conflicts that an error lists.
-	maxNamed = 10
+	// maxNamed is the most files that a message lists.
+	maxNamed = 5
 )
 
 // inMirror returns where one of a project's paths is in its mirror: "x" at
@@ -99,14 +99,24 @@ func (r *mirror) close() {
 
 func (r *mirror) onNode(name string) string { return filepath.Join(r.root.Name(), name) }
 
+// plan returns what the controller says of one of the project's paths, or nil.
+func (r *mirror) plan(name string) *tugv1.PathPlan {
+	if i := slices.IndexFunc(r.paths, func(p *tugv1.PathPlan) bool { return p.Name == name }); i >= 0 {
+		return r.paths[i]
+	}
+	return nil
+}
+
 // check says why the mounts cannot be applied, or why one of the needed paths cannot be used.
-func (r *mirror) check(ctx context.Context, mounts []*tugv1.Mount, trees map[string]tree.Tree, needed []*tugv1.PathPlan) error {
+// Otherwise it returns the merges of the shipped ones, by source.
+func (r *mirror) check(ctx context.Context, mounts []*tugv1.Mount, trees map[string]tree.Tree, needed []*tugv1.PathPlan) (map[string]*merge, error) {
 	disk := newView(r.root)
 	var problems []error
-	conflicts, renewed, seen := map[string]bool{}, map[string]bool{}, map[[2]string]bool{}
+	merges, renewed, seen := map[string]*merge{}, map[string]bool{}, map[[2]string]bool{}
+	conflicts, liveData := map[string]bool{}, map[string]bool{}
 	for _, m := range mounts {
 		if err := ctx.Err(); err != nil {
-			return err
+			return nil, err
 		}
 		if seen[[2]string{m.Source, m.Tree}] {
 			continue
@@ -116,26 +126,33 @@ func (r *mirror) check(ctx context.Context, mounts []*tugv1.Mount, trees map[str
 			problems = append(problems, err)
 		} else if isShipped(m) {
 			t := trees[m.Tree]
-			merge, err := r.merge(disk, m.Source, t)
+			merge, err := r.merge(disk, m, t)
 			if err != nil {
-				return err
+				return nil, err
 			}
+			merges[m.Source] = merge
 			maps.Copy(conflicts, merge.conflicts)
+			maps.Copy(liveData, merge.liveData)
 			// Moving a file away mends a conflict, even if that file is the whole mount.
 			was := r.shipped[inMirror(m.Source)]
-			renewed[m.Source] = was.Kind == tree.File && !sameContent(was, t[0])
+			renewed[m.Source] = was.Kind == tree.File && !sameContent(was.Entry, t[0])
 		}
 	}
 	for _, p := range needed {
-		if at := inMirror(p.Name); len(problems) == 0 && p.MustExist && disk.stat(at) == nil && !renewed[p.Name] {
+		switch at := inMirror(p.Name); {
+		case len(problems) > 0:
+		case p.MustExist && disk.stat(at) == nil && !renewed[p.Name]:
 			problems = append(problems, fmt.Errorf("%s has held data on this node, but %q is gone; put it back, or start empty with `tugctl volume rm --forget %s`",
 				display(p.Name), r.onNode(at), "./"+p.Name))
+		case p.MustBeEmpty && newWrites(disk, nil, nil).under(at):
+			problems = append(problems, fmt.Errorf("%s would be shipped, which hides the files in %q; say in x-tug.paths whether it is data or ship",
+				display(p.Name), r.onNode(at)))
 		}
 	}
 	if disk.err != nil {
-		return disk.err
+		return nil, disk.err
 	}
-	return errors.Join(append(problems, r.conflictError(conflicts))...)
+	return merges, errors.Join(append(problems, r.conflictError(conflicts, liveData))...)
 }
 
 // checkWay refuses a source that Docker would reach through a link, since that could lead anywhere on the node.
@@ -146,7 +163,7 @@ func (r *mirror) checkWay(disk *view, m *tugv1.Mount) error {
 	at := inMirror(m.Source)
 	for name := at; name != "."; name = path.Dir(name) {
 		switch was := r.shipped[name]; {
-		case name == at && isShipped(m) && was.Kind == tree.Link && disk.holds(at, was):
+		case name == at && isShipped(m) && was.Kind == tree.Link && disk.holds(at, was.Entry):
 			// It came with an outer folder, and the sync replaces it.
 		case disk.isLink(name):
 			return fmt.Errorf("%s cannot be mounted, since %q on the node is a symbolic link; put the real file or folder in its place", display(m.Source), r.onNode(name))
@@ -157,30 +174,44 @@ func (r *mirror) checkWay(disk *view, m *tugv1.Mount) error {
 	return nil
 }
 
-func (r *mirror) conflictError(conflicts map[string]bool) error {
-	if len(conflicts) == 0 {
-		return nil
+func (r *mirror) conflictError(conflicts, liveData map[string]bool) error {
+	quoted := func(name string) string { return fmt.Sprintf("%q", r.onNode(name)) }
+	var problems []error
+	if len(conflicts) > 0 {
+		problems = append(problems, fmt.Errorf("changed both on the node and in this release: %s; to keep the node's version, copy it into "+
+			"the project or mark its path as data in x-tug.paths; to take the release's, pass --overwrite, which keeps a copy of the node's",
+			abridge(slices.Sorted(maps.Keys(conflicts)), quoted)))
 	}
+	if len(liveData) > 0 {
+		problems = append(problems, fmt.Errorf("containers have written in %s, and this release would change files there that git does not track; "+
+			"say in x-tug.paths whether that folder is data or ship", abridge(slices.Sorted(maps.Keys(liveData)), quoted)))
+	}
+	return errors.Join(problems...)
+}
+
+// abridge lists the first few names, and counts the rest.
+func abridge(names []string, show func(string) string) string {
 	var named []string
-	for _, name := range slices.Sorted(maps.Keys(conflicts))[:min(len(conflicts), maxNamed)] {
-		named = append(named, fmt.Sprintf("%q", r.onNode(name)))
+	for _, name := range names[:min(len(names), maxNamed)] {
+		named = append(named, show(name))
 	}
-	if more := len(conflicts) - len(named); more > 0 {
+	if more := len(names) - len(named); more > 0 {
 		named = append(named, fmt.Sprintf("and %d more", more))
 	}
-	return fmt.Errorf("changed both on the node and in this release: %s; to keep the node's version, copy it into the project or mark its path as data in x-tug.paths; to take the release's, move the node's away; then deploy again", strings.Join(named, ", "))
+	return strings.Join(named, ", ")
 }
 
 // merge works out the sync of one shipped path.
-func (r *mirror) merge(disk *view, source string, t tree.Tree) (*merge, error) {
+func (r *mirror) merge(disk *view, m *tugv1.Mount, t tree.Tree) (*merge, error) {
+	source, git := m.Source, r.trackingOf(m)
 	at, want := inMirror(source), record{}
 	for _, e := range t {
 		name := path.Join(at, e.Path)
 		e.Path = ""
-		want[name] = e
+		want[name] = entry{Entry: e, tracked: git.tracks(name), origin: fromRelease}
 	}
 	// An inner path that the tree lacks, or has as a link, is another mount's to look after.
-	var foreign []string
+	foreign := subtrees{}
 	for _, p := range r.paths {
 		inner := inMirror(p.Name)
 		if inner == at || !within(inner, at) {
@@ -192,21 +223,22 @@ func (r *mirror) merge(disk *view, source string, t tree.Tree) (*merge, error) {
 			}
 		}
 		if kind := want[inner].Kind; kind == 0 || kind == tree.Link {
-			foreign = append(foreign, inner)
+			foreign[inner] = true
 			delete(want, inner)
 		}
 	}
 	base := record{}
 	for name, e := range r.shipped {
-		if within(name, at) && !slices.ContainsFunc(foreign, func(inner string) bool { return within(name, inner) }) {
+		if within(name, at) && !foreign.covers(name) {
 			base[name] = e
 		}
 	}
+	r.retrack(base, m)
 	// A path that is missing or empty starts afresh. Elsewhere, what a container deleted stays deleted.
 	if disk.stat(at) == nil || t[0].Kind == tree.Folder && disk.isFolder(at) && disk.holdsOnly(at, nil) {
 		for name := range base {
-			base[name] = tree.Entry{}
+			base[name] = entry{}
 		}
 	}
-	return newMerge(disk, base, want)
+	return newMerge(disk, update{at: at, base: base, want: want, git: git, foreign: foreign, overwrite: r.plan(source).GetOverwrite()})
 }

@@ -12,6 +12,14 @@ import (
 // Owner is a numeric user and group. The zero value is root.
 type Owner struct{ UID, GID int }
 
+// User is who a container runs as.
+type User struct {
+	// Owner has the IDs that the container sees.
+	Owner Owner
+	// Root is who the container's root is on the node. Under userns-remap, its other IDs count from there.
+	Root Owner
+}
+
 func ownerOf(info fs.FileInfo) Owner {
 	stat := info.Sys().(*syscall.Stat_t)
 	return Owner{UID: int(stat.Uid), GID: int(stat.Gid)}
@@ -21,17 +29,20 @@ func agentIsRoot() bool { return os.Geteuid() == 0 }
 
 // access is who uses a mount's files, and how.
 type access struct {
-	owner  Owner
-	writes bool
+	// owner and root have the node's IDs.
+	owner, root Owner
+	writes      bool
 }
 
-func accessTo(m *tugv1.Mount, user Owner) (access, error) {
+func accessTo(m *tugv1.Mount, user User) (access, error) {
+	owner := user.Owner
 	if m.Owner != "" {
-		if _, err := fmt.Sscanf(m.Owner+"\n", "%d:%d\n", &user.UID, &user.GID); err != nil || min(user.UID, user.GID) < 0 {
+		if _, err := fmt.Sscanf(m.Owner+"\n", "%d:%d\n", &owner.UID, &owner.GID); err != nil || min(owner.UID, owner.GID) < 0 {
 			return access{}, fmt.Errorf("the owner of %s is %q, and must be two numbers, as UID:GID", display(m.Source), m.Owner)
 		}
 	}
-	return access{owner: user, writes: !m.ReadOnly}, nil
+	owner.UID, owner.GID = owner.UID+user.Root.UID, owner.GID+user.Root.GID
+	return access{owner: owner, root: user.Root, writes: !m.ReadOnly}, nil
 }
 
 // grant gives an open file or folder to its user. An agent that is not root
@@ -54,7 +65,8 @@ func (a access) grant(file *os.File, mode fs.FileMode) error {
 // claims reports whether something in a lasting folder should be granted. Several
 // containers may share it, so it goes to the first that needs it, and stays there.
 func (a access) claims(info fs.FileInfo) bool {
-	if a.owner == (Owner{}) || ownerOf(info).UID != os.Geteuid() {
+	holder := ownerOf(info).UID
+	if unclaimed := holder == os.Geteuid() || a.root.UID != 0 && holder == a.root.UID && a.owner != a.root; a.owner == (Owner{}) || !unclaimed {
 		return false
 	}
 	mode := info.Mode().Perm()

@@ -72,3 +72,19 @@ func TestAnAgentThatIsNotRootLeavesFilesUsable(t *testing.T) {
 	r.must(r.Forget(project, nil))
 	r.must(r.DeletePaths(project))
 }
+
+func TestOwnersCountFromARemappedRoot(t *testing.T) {
+	if !agentIsRoot() {
+		t.Skip("only root can give files away")
+	}
+	r := newRig(t)
+	r.root = Owner{UID: 100000, GID: 200000}
+	r.expectAccess(r.start("init", data("db")), 0o755, r.root)
+	r.user = Owner{UID: 70, GID: 71}
+	r.expectAccess(r.start("db", data("db")), 0o755, Owner{UID: 100070, GID: 200071})
+	secret := r.copyOf("secret:password", layout{".": "hunter2"})
+	secret.Owner = "5:6"
+	r.expectAccess(r.start("db", secret), 0o644, Owner{UID: 100005, GID: 200006})
+	r.user = Owner{}
+	r.expectAccess(r.start("backup", data("db")), 0o755, Owner{UID: 100070, GID: 200071})
+}

@@ -21,9 +21,39 @@ const (
 	journalName = "shipping"
 )
 
-// record has entries by their path in the mirror. The zero entry stands for nothing.
-// It is stored as a gob, since JSON would alter names that are not UTF-8.
-type record map[string]tree.Entry
+// origin says how a place came to hold the content that a release has for it.
+type origin byte
+
+const (
+	// unknownOrigin is that of whatever Tug's first release recorded.
+	unknownOrigin origin = iota
+	// fromRelease means that a sync wrote it.
+	fromRelease
+	// fromNode means that it was there already, or has since been data. A container may have written it.
+	fromNode
+)
+
+// entry is what a release had at a place. The zero entry stands for nothing.
+type entry struct {
+	tree.Entry
+	// tracked means that git is known to have tracked it.
+	tracked bool
+	origin  origin
+}
+
+// record has entries by their path in the mirror.
+type record map[string]entry
+
+// storedEntry is an entry on disk, in a gob, since JSON would alter names that are not UTF-8.
+// A gob matches fields by name, so these names must stay.
+type storedEntry struct {
+	Kind           tree.Kind
+	Mode           fs.FileMode
+	Size           int64
+	Digest, Target string
+	Tracked        bool
+	Origin         origin
+}
 
 func sameContent(a, b tree.Entry) bool {
 	return a.Kind == b.Kind && a.Digest == b.Digest && a.Target == b.Target
@@ -37,15 +67,24 @@ func readRecord(path string) (record, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&r); err != nil {
+	var stored map[string]storedEntry
+	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&stored); err != nil {
 		return nil, fmt.Errorf("%s on the node is damaged (%w); delete it, and files that differ from the release will count as changed on the node", path, err)
+	}
+	for name, e := range stored {
+		content := tree.Entry{Kind: e.Kind, Mode: e.Mode, Size: e.Size, Digest: e.Digest, Target: e.Target}
+		r[name] = entry{Entry: content, tracked: e.Tracked, origin: e.Origin}
 	}
 	return r, nil
 }
 
 func (r record) save(path string) error {
+	stored := map[string]storedEntry{}
+	for name, e := range r {
+		stored[name] = storedEntry{e.Kind, e.Mode, e.Size, e.Digest, e.Target, e.tracked, e.origin}
+	}
 	var data bytes.Buffer
-	if err := gob.NewEncoder(&data).Encode(r); err != nil {
+	if err := gob.NewEncoder(&data).Encode(stored); err != nil {
 		return err
 	}
 	if err := renameio.WriteFile(path, data.Bytes(), 0o600, renameio.WithTempDir(filepath.Dir(path))); err != nil {
@@ -65,7 +104,7 @@ func (r record) catchUp(journal record, disk *view) error {
 		switch info := disk.stat(name); {
 		case info == nil:
 			delete(r, name)
-		case disk.holds(name, e):
+		case disk.holds(name, e.Entry):
 			if e.Kind != tree.Link {
 				e.Mode = info.Mode().Perm()
 			}

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/blob"
@@ -39,8 +40,10 @@ type rig struct {
 	offered blob.Set
 	offline bool
 	// paths is the project's lasting folders, and user its containers' user.
-	paths []*tugv1.PathPlan
-	user  Owner
+	paths      []*tugv1.PathPlan
+	user, root Owner
+	// noGit keeps prepare and apply from saying that git tracks all that r.paths is silent on.
+	noGit bool
 }
 
 func newRig(t tester) *rig {
@@ -159,12 +162,30 @@ func data(source string) *tugv1.Mount {
 	return &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_DATA, Source: source, Target: filepath.Join("/app", source)}
 }
 
+// plans returns the paths as a controller would send them with some mounts.
+func (r *rig) plans(mounts []*tugv1.Mount) (plans []*tugv1.PathPlan) {
+	for _, p := range r.paths {
+		plans = append(plans, proto.CloneOf(p))
+	}
+	for _, m := range mounts {
+		if r.noGit || !m.Lasting {
+			continue
+		}
+		i := slices.IndexFunc(plans, func(p *tugv1.PathPlan) bool { return p.Name == m.Source })
+		if i < 0 {
+			i, plans = len(plans), append(plans, &tugv1.PathPlan{Name: m.Source})
+		}
+		plans[i].Tracking = append(plans[i].Tracking, &tugv1.Tracking{Tree: m.Tree})
+	}
+	return plans
+}
+
 func (r *rig) prepare(mounts ...*tugv1.Mount) error {
-	return r.Prepare(r.t.Context(), project, mounts, r.paths)
+	return r.Prepare(r.t.Context(), project, mounts, r.plans(mounts))
 }
 
 func (r *rig) apply(container string, mounts ...*tugv1.Mount) error {
-	return r.Apply(r.t.Context(), project, container, mounts, r.paths, r.user)
+	return r.Apply(r.t.Context(), project, container, mounts, r.plans(mounts), User{Owner: r.user, Root: r.root})
 }
 
 // start prepares, applies with no controller, and returns the first mount's source.

@@ -18,7 +18,7 @@ func isSecret(m *tugv1.Mount) bool { return m.Type == tugv1.MountType_MOUNT_TYPE
 
 // PlaceSecret writes the source of a container's SECRET mount, unless it is
 // there. It precedes Apply, and the file goes when the container is forgotten.
-func (s *Store) PlaceSecret(project, container string, m *tugv1.Mount, value []byte, user Owner) error {
+func (s *Store) PlaceSecret(project, container string, m *tugv1.Mount, value []byte, user User) error {
 	defer s.lock(project)()
 	path := s.mountPath(project, container, m)
 	if exists(path) {

@@ -11,18 +11,24 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"time"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/tree"
 )
 
-// staging is the folder in the mirror, out of every mount, where new content waits.
-const staging = "staging"
+// These folders are in the mirror, and out of every mount.
+const (
+	// staging is where new content waits.
+	staging = "staging"
+	// replacedName has a folder for each sync that set something aside.
+	replacedName = "replaced"
+)
 
 func staged(name string) string { return fmt.Sprintf("%s/%x", staging, sha256.Sum256([]byte(name))) }
 
 // apply makes one mount's source ready. t is nil for data.
-func (r *mirror) apply(ctx context.Context, m *tugv1.Mount, t tree.Tree, user Owner) error {
+func (r *mirror) apply(ctx context.Context, m *tugv1.Mount, t tree.Tree, user User) error {
 	access, err := accessTo(m, user)
 	if err != nil {
 		return err
@@ -33,8 +39,8 @@ func (r *mirror) apply(ctx context.Context, m *tugv1.Mount, t tree.Tree, user Ow
 	}
 	at := inMirror(m.Source)
 	if isShipped(m) {
-		err = r.sync(ctx, m.Source, t)
-	} else if err = makeFolders(r.root, at); access.writes {
+		err = r.sync(ctx, m, t)
+	} else if err = errors.Join(r.cede(at), makeFolders(r.root, at)); access.writes {
 		// Of data, only the folder itself changes hands, and only for a writer.
 		t = tree.Tree{{Path: "."}}
 	}
@@ -51,19 +57,39 @@ func (r *mirror) apply(ctx context.Context, m *tugv1.Mount, t tree.Tree, user Ow
 	return disk.err
 }
 
+// cede records that what was shipped to a path is now data, so that no rollback takes it for its own.
+func (r *mirror) cede(at string) error {
+	if r.shipped[at].Kind == 0 {
+		return nil
+	}
+	inner := subtrees{}
+	for _, p := range r.paths {
+		if name := inMirror(p.Name); name != at && within(name, at) {
+			inner[name] = true
+		}
+	}
+	for name, e := range r.shipped {
+		if within(name, at) && !inner.covers(name) {
+			e.origin = fromNode
+			r.shipped[name] = e
+		}
+	}
+	return r.saveRecord()
+}
+
 // sync takes a shipped path to a tree.
-func (r *mirror) sync(ctx context.Context, source string, t tree.Tree) error {
-	m, err := r.merge(newView(r.root), source, t)
+func (r *mirror) sync(ctx context.Context, mount *tugv1.Mount, t tree.Tree) error {
+	m, err := r.merge(newView(r.root), mount, t)
 	if err != nil {
 		return err
 	}
-	if err := r.conflictError(m.conflicts); err != nil {
+	if err := r.conflictError(m.conflicts, m.liveData); err != nil {
 		return err
 	}
 	defer r.root.RemoveAll(staging) //nolint:errcheck // The next sync tries again.
-	for _, step := range r.steps(ctx, inMirror(source), m) {
+	for _, step := range r.steps(ctx, m) {
 		if err := step(); err != nil {
-			return fmt.Errorf("updating %s: %w", display(source), err)
+			return fmt.Errorf("updating %s: %w", display(mount.Source), err)
 		}
 	}
 	return nil
@@ -71,7 +97,7 @@ func (r *mirror) sync(ctx context.Context, source string, t tree.Tree) error {
 
 // steps lists what carries out a merge. A later sync can go on from any of
 // them, towards any tree. A full disk shows before the first change.
-func (r *mirror) steps(ctx context.Context, at string, m *merge) (steps []func() error) {
+func (r *mirror) steps(ctx context.Context, m *merge) (steps []func() error) {
 	journal, journalPath := m.journal(), filepath.Join(r.projectDir, journalName)
 	if len(journal) > 0 {
 		steps = append(steps,
@@ -79,14 +105,18 @@ func (r *mirror) steps(ctx context.Context, at string, m *merge) (steps []func()
 			// The record takes in an interrupted sync's journal before that is overwritten.
 			r.saveRecord,
 			func() error { return journal.save(journalPath) },
-			func() error { return makeFolders(r.root, path.Dir(at)) },
+			func() error { return makeFolders(r.root, path.Dir(m.at)) },
 		)
 	}
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(m.remove))) {
 		// A rename replaces a file or link with no gap.
-		if next := m.put[name].Kind; next == 0 || next == tree.Folder || m.base[name].Kind == tree.Folder {
+		if next := m.put[name].Kind; next == 0 || next == tree.Folder || m.disk.isFolder(name) {
 			steps = append(steps, func() error { return r.remove(m, name) })
 		}
+	}
+	shelf := path.Join(replacedName, time.Now().UTC().Format("2006-01-02T15.04.05.000000Z"))
+	for _, name := range slices.Sorted(maps.Keys(m.aside)) {
+		steps = append(steps, func() error { return r.setAside(name, path.Join(shelf, name)) })
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.put)) {
 		steps = append(steps, func() error { return r.put(m, name) })
@@ -118,7 +148,7 @@ func (r *mirror) stage(ctx context.Context, m *merge) error {
 		}
 		switch e.Path = name; e.Kind {
 		case tree.File:
-			writes = append(writes, func() error { return writeFile(r.cache, r.root, staged(name), e, finish) })
+			writes = append(writes, func() error { return writeFile(r.cache, r.root, staged(name), e.Entry, finish) })
 		case tree.Link:
 			writes = append(writes, func() error { return r.root.Symlink(e.Target, staged(name)) })
 		}
@@ -142,6 +172,17 @@ func (r *mirror) remove(m *merge, name string) error {
 		return err
 	}
 	return nil
+}
+
+// setAside moves a place's content, so that even what a container still writes to it is kept.
+func (r *mirror) setAside(name, to string) error {
+	if err := makeFolders(r.root, path.Dir(to)); err != nil {
+		return err
+	}
+	if err := r.root.Rename(name, to); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return syncFolder(r.root, path.Dir(to))
 }
 
 func (r *mirror) put(m *merge, name string) error {
@@ -178,13 +219,14 @@ func (r *mirror) syncFolders(ctx context.Context, journal record) error {
 
 func (r *mirror) settle(m *merge) error {
 	journalPath := filepath.Join(r.projectDir, journalName)
-	if maps.Equal(m.base, m.want) && !exists(journalPath) {
-		return nil
-	}
+	before := maps.Clone(r.shipped)
 	for name := range m.base {
 		delete(r.shipped, name)
 	}
-	maps.Copy(r.shipped, m.want)
+	maps.Copy(r.shipped, m.result())
+	if maps.Equal(before, r.shipped) && !exists(journalPath) {
+		return nil
+	}
 	if err := r.saveRecord(); err != nil {
 		return err
 	}

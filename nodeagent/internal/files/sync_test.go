@@ -85,13 +85,13 @@ func TestSyncLosesNothingThatAContainerWrote(t *testing.T) {
 func (r *rig) interrupt(m *tugv1.Mount, taken func(steps int) int) {
 	trees, err := r.load(r.t.Context(), project, []*tugv1.Mount{m})
 	r.must(err)
-	mirror, err := r.openMirror(project, nil)
+	mirror, err := r.openMirror(project, r.plans([]*tugv1.Mount{m}))
 	r.must(err)
 	defer mirror.close()
-	merge, err := mirror.merge(newView(mirror.root), m.Source, trees[m.Tree])
+	merge, err := mirror.merge(newView(mirror.root), m, trees[m.Tree])
 	r.must(err)
-	r.must(mirror.conflictError(merge.conflicts))
-	steps := mirror.steps(r.t.Context(), inMirror(m.Source), merge)
+	r.must(mirror.conflictError(merge.conflicts, merge.liveData))
+	steps := mirror.steps(r.t.Context(), merge)
 	for _, step := range steps[:taken(len(steps))] {
 		r.must(step())
 	}
@@ -124,10 +124,10 @@ func TestAWriteDuringASyncIsKept(t *testing.T) {
 	mirror, err := r.openMirror(project, nil)
 	r.must(err)
 	defer mirror.close()
-	merge, err := mirror.merge(newView(mirror.root), m.Source, trees[m.Tree])
+	merge, err := mirror.merge(newView(mirror.root), m, trees[m.Tree])
 	r.must(err)
 	r.must(os.WriteFile(dir+"/f", []byte("written"), 0o644))
-	for _, step := range mirror.steps(t.Context(), inMirror(m.Source), merge) {
+	for _, step := range mirror.steps(t.Context(), merge) {
 		if err = step(); err != nil {
 			break
 		}

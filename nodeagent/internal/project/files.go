@@ -20,6 +20,10 @@ func inStore(m *tugv1.Mount) bool {
 	return m.GetType() == tugv1.MountType_MOUNT_TYPE_SHIPPED || m.GetType() == tugv1.MountType_MOUNT_TYPE_DATA || m.GetType() == tugv1.MountType_MOUNT_TYPE_SECRET
 }
 
+func (w *worker) fileUser(plan *tugv1.ContainerPlan, user engine.User) files.User {
+	return files.User{Owner: files.Owner(user), Root: files.Owner(w.engine.RootOf(plan.GetSpec()))}
+}
+
 // placeFiles completes a recipe with its shipped, data and secret mounts, whose sources
 // Docker wants to exist at creation. A lasting folder that does exist is left
 // as it is until applyFiles, since the old container is still using it.
@@ -45,7 +49,7 @@ func (w *worker) placeFiles(ctx context.Context, project *tugv1.NodePlan, r *eng
 	if err := w.placeSecrets(project, r.Plan, r.User); err != nil {
 		return err
 	}
-	return w.files.Apply(ctx, w.name, name, mounts, project.GetPaths(), files.Owner(r.User))
+	return w.files.Apply(ctx, w.name, name, mounts, project.GetPaths(), w.fileUser(r.Plan, r.User))
 }
 
 // applyFiles precedes each start.
@@ -57,7 +61,7 @@ func (w *worker) applyFiles(ctx context.Context, project *tugv1.NodePlan, plan *
 	if err := w.placeSecrets(project, plan, user); err != nil {
 		return err
 	}
-	return w.files.Apply(ctx, w.name, fileName(model.KeyOf(plan.GetKey())), mounts, project.GetPaths(), files.Owner(user))
+	return w.files.Apply(ctx, w.name, fileName(model.KeyOf(plan.GetKey())), mounts, project.GetPaths(), w.fileUser(plan, user))
 }
 
 // forgetFiles removes the copies of the containers that have gone. What it

@@ -10,7 +10,6 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
-	"github.com/tugctl/tug/nodeagent/internal/files"
 	"github.com/tugctl/tug/nodeagent/internal/redact"
 )
 
@@ -48,7 +47,7 @@ func (w *worker) placeSecrets(project *tugv1.NodePlan, plan *tugv1.ContainerPlan
 		if err != nil {
 			return err
 		}
-		if err := w.files.PlaceSecret(w.name, fileName(model.KeyOf(plan.GetKey())), m, value, files.Owner(user)); err != nil {
+		if err := w.files.PlaceSecret(w.name, fileName(model.KeyOf(plan.GetKey())), m, value, w.fileUser(plan, user)); err != nil {
 			return fmt.Errorf("cannot write the secret %s: %w", m.GetSource(), err)
 		}
 	}

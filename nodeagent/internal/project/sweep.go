@@ -94,6 +94,14 @@ func (s *Set) cleanBlobs() error {
 	if err != nil {
 		return err
 	}
+	// A sync reads the manifest of the tree that it replaces, whose container may be gone by then.
+	for _, plan := range plans {
+		for _, path := range plan.GetPaths() {
+			for _, tracking := range path.GetTracking() {
+				keep[tracking.GetTree()] = true
+			}
+		}
+	}
 	for _, digest := range s.node.Images.Blobs(plans) {
 		keep[digest] = true
 	}

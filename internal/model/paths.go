@@ -1,0 +1,38 @@
+package model
+
+import (
+	"slices"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// Path returns the project's path of that name, or nil.
+func Path(p *tugv1.Project, name string) *tugv1.Path {
+	return find(p.GetPaths(), name)
+}
+
+// Overlap reports whether one of two paths of a project is, or lies within, the other.
+func Overlap(a, b string) bool { return Within(a, b) || Within(b, a) }
+
+// Unwritten reports whether a path is recorded as data though, in the releases that are remembered, no file
+// declared its kind and no container could write to it. Tug's first release took any missing path for data.
+func Unwritten(state *tugv1.ProjectState, releases map[uint64]*tugv1.Project, name string) (unwritten bool) {
+	if state.GetPaths()[name] != tugv1.PathKind_PATH_KIND_DATA {
+		return false
+	}
+	for _, p := range releases {
+		if Path(p, name).GetDeclared() || writesTo(p, name) {
+			return false
+		}
+		unwritten = unwritten || Path(p, name) != nil
+	}
+	return unwritten
+}
+
+func writesTo(p *tugv1.Project, name string) bool {
+	return slices.ContainsFunc(p.GetServices(), func(s *tugv1.Service) bool {
+		return slices.ContainsFunc(s.GetContainer().GetMounts(), func(m *tugv1.Mount) bool {
+			return InLastingFolder(m) && !m.GetReadOnly() && Overlap(m.GetSource(), name)
+		})
+	})
+}

@@ -1,0 +1,79 @@
+package files
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/blob"
+	"github.com/tugctl/tug/internal/tree"
+)
+
+// Preview returns the error that Prepare would, or else what applying the mounts would delete, keep and set
+// aside, a line each. It changes and fetches nothing: manifests has the trees of the lasting mounts.
+func (s *Store) Preview(ctx context.Context, project string, p *tugv1.Preparation, manifests [][]byte) ([]string, error) {
+	trees := map[string]tree.Tree{}
+	for _, manifest := range manifests {
+		t, err := tree.Parse(manifest)
+		if err != nil {
+			return nil, err
+		}
+		trees[blob.Digest(manifest)] = t
+	}
+	var notices []string
+	lasting := slices.DeleteFunc(lastingOf(p.GetMounts()), func(m *tugv1.Mount) bool {
+		unknown := isShipped(m) && trees[m.Tree] == nil
+		if unknown {
+			notices = append(notices, display(m.Source)+" was not checked, since its list of files was not sent")
+		}
+		return unknown
+	})
+
+	defer s.lock(project)()
+	defer s.tidy(project)
+	mirror, err := s.openMirror(project, p.GetPaths())
+	if err != nil {
+		return nil, err
+	}
+	defer mirror.close()
+	merges, err := mirror.check(ctx, lasting, trees, p.GetPaths())
+	if err != nil {
+		return nil, err
+	}
+	for source, m := range merges {
+		notices = append(notices, m.describe(source, mirror.onNode(replacedName))...)
+	}
+	written := newWrites(newView(mirror.root), mirror.shipped, nil)
+	for _, m := range p.GetMounts() {
+		if at := inMirror(m.Source); isCopied(m) && written.under(at) {
+			notices = append(notices, fmt.Sprintf("%s is a read-only copy, which lacks what containers wrote there before; that stays in %q",
+				display(m.Source), mirror.onNode(at)))
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(notices))), nil
+}
+
+// describe names each file that a merge deletes or sets aside, and sums up those that it keeps.
+func (m *merge) describe(source, replaced string) (lines []string) {
+	shown := func(name string) string { return display(path.Join(source, strings.TrimPrefix(name, m.at))) }
+	for name := range m.remove {
+		if next := m.put[name].Kind; !m.disk.isFolder(name) && (next == 0 || next == tree.Folder) {
+			lines = append(lines, "deletes "+shown(name))
+		}
+	}
+	for name := range m.aside {
+		lines = append(lines, fmt.Sprintf("replaces %s, and keeps the node's under %q", shown(name), filepath.Clean(replaced)))
+	}
+	kept := m.kept()
+	maps.DeleteFunc(kept, func(name string, was entry) bool { return was.Kind == tree.Folder || m.git.data.covers(name) })
+	if len(kept) > 0 {
+		lines = append(lines, fmt.Sprintf("keeps %s, which the release lacks: only unchanged files that git tracked are deleted",
+			abridge(slices.Sorted(maps.Keys(kept)), shown)))
+	}
+	return lines
+}
