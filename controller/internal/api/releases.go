@@ -23,6 +23,8 @@ import (
 const (
 	defaultTimeout = 5 * time.Minute
 	maxTimeout     = 24 * time.Hour
+	// maxSource bounds what a client adds to each release in etcd.
+	maxSource = 16 << 10
 )
 
 func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployRequest) (*tugv1.DeployResponse, error) {
@@ -36,12 +38,16 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 	if request.Adopt && request.Fresh {
 		return nil, status.Error(codes.InvalidArgument, "a deploy cannot both adopt and start fresh")
 	}
+	if len(request.Source) > maxSource {
+		return nil, status.Errorf(codes.InvalidArgument, "the paths of a deploy's files take at most %d bytes; merge some of them", maxSource)
+	}
 	if err := checkAdoption(callerOf(ctx), request.Adopt); err != nil {
 		return nil, err
 	}
 	release, options := s.releaseBy(ctx, timeout), leader.Options{DryRun: request.DryRun, Adopt: request.Adopt, Fresh: request.Fresh}
 	release.Project, release.Pull = request.Project, request.Pull
 	options.Variables = variables.Intent{Empty: request.EmptyVariables, AllowUnset: request.AllowUnset}
+	release.Source, options.RemoveOrphans, options.LeaveData = request.Source, request.RemoveOrphans, request.LeaveData
 	if request.DryRun {
 		return s.leader.Deploy(release, options)
 	}

@@ -19,6 +19,8 @@ import (
 // Options are the flags of DeployRequest.
 type Options struct {
 	DryRun, Adopt, Fresh bool
+	RemoveOrphans        bool
+	LeaveData            []string
 	Variables            variables.Intent
 }
 
@@ -57,7 +59,10 @@ func (l *Leader) complete(request *rollout.Request, options Options) (p *project
 	if request.Project, err = bind(request.Project, l.secrets[p.State.Name]); err != nil {
 		return nil, err
 	}
-	return p, l.meetCompose(p, request, options)
+	if err := l.meetCompose(p, request, options); err != nil {
+		return nil, err
+	}
+	return p, checkLoss(p, *request, options)
 }
 
 // Rollback is Deploy for the project of release request.RollbackTo, or by default of the last good one.
@@ -119,8 +124,8 @@ func (l *Leader) draftRelease(p *project, request rollout.Request, dryRun bool) 
 	}
 
 	response, world := &tugv1.DeployResponse{}, l.world(p)
-	world.Place = func(project *tugv1.Project, state *tugv1.ProjectState) (layout *tugv1.Layout, err error) {
-		layout, response.Notices, err = l.place(project, state)
+	world.Place = func(project *tugv1.Project, state *tugv1.ProjectState, open placement.OpenPorts) (layout *tugv1.Layout, err error) {
+		layout, response.Notices, err = l.place(project, state, open)
 		return layout, err
 	}
 	draft := p.Draft(world)
@@ -158,8 +163,8 @@ func (l *Leader) platforms(layout *tugv1.Layout) []*tugv1.ServicePlatform {
 	return model.InKeyOrder(found)
 }
 
-func (l *Leader) place(project *tugv1.Project, state *tugv1.ProjectState) (*tugv1.Layout, []string, error) {
-	layout, notices, err := placement.Place(l.cluster, project, state)
+func (l *Leader) place(project *tugv1.Project, state *tugv1.ProjectState, open placement.OpenPorts) (*tugv1.Layout, []string, error) {
+	layout, notices, err := placement.PlaceWith(l.cluster, project, state, open)
 	if err != nil {
 		return nil, nil, err
 	}

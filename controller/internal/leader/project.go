@@ -84,8 +84,8 @@ func (l *Leader) world(p *project) rollout.World {
 		InForce: func(name string, plan *tugv1.NodePlan) bool {
 			return p.acknowledged(name) && proto.Equal(plan, p.plans[name])
 		},
-		Place: func(project *tugv1.Project, state *tugv1.ProjectState) (*tugv1.Layout, error) {
-			layout, _, err := l.place(project, state)
+		Place: func(project *tugv1.Project, state *tugv1.ProjectState, open placement.OpenPorts) (*tugv1.Layout, error) {
+			layout, _, err := l.place(project, state, open)
 			return layout, err
 		},
 		Follow: func(project *tugv1.Project, state *tugv1.ProjectState) *tugv1.Layout {

@@ -18,6 +18,8 @@ type Request struct {
 	Project *tugv1.Project
 	Author  string
 	Timeout time.Duration
+	// Source is as in tugv1.DeployRequest.
+	Source string
 	// RollbackTo is the release whose project this is, in a rollback.
 	RollbackTo uint64
 	// OldValues is as in tugv1.RollbackRequest.
@@ -55,7 +57,8 @@ func (d *Draft) Begin(request Request) ([]*tugv1.Change, error) {
 	if unpinned.Settled != nil {
 		unpinned.Settled.Pins = d.keepPins(state.Settled.Pins, d.mayHaveStarted)
 	}
-	layout, err := d.world.Place(request.Project, unpinned)
+	from := d.ancestryOf(request)
+	layout, err := d.world.Place(request.Project, unpinned, from.openPorts)
 	if err != nil {
 		return nil, err
 	}
@@ -78,6 +81,9 @@ func (d *Draft) Begin(request Request) ([]*tugv1.Change, error) {
 		Restarted:  request.Restarted,
 		RequestId:  request.ID,
 		NewSecrets: request.NewSecrets,
+		Source:     from.source,
+
+		PortsClosedByDefault: from.portsClosedByDefault,
 	}
 	for _, service := range request.Project.Services {
 		state.Wanted.Releases[service.Name] = state.Release

@@ -15,6 +15,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/placement"
 )
 
 // Project is all that is known about one project. Others hold pointers into it,
@@ -40,7 +41,7 @@ type World struct {
 	// InForce reports whether a node has said that it follows just this plan.
 	InForce func(node string, plan *tugv1.NodePlan) bool
 	// Place lays out a project, given the state of what runs.
-	Place func(*tugv1.Project, *tugv1.ProjectState) (*tugv1.Layout, error)
+	Place func(*tugv1.Project, *tugv1.ProjectState, placement.OpenPorts) (*tugv1.Layout, error)
 	// Follow fits the layout that a state is heading for to the nodes as they are.
 	Follow func(*tugv1.Project, *tugv1.ProjectState) *tugv1.Layout
 	// LimitOverlap has the replicas of a state's goal roll only where there is room for that.

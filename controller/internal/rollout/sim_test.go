@@ -114,8 +114,8 @@ func (s *sim) log(format string, args ...any) {
 	s.transcript = append(s.transcript, fmt.Sprintf(format, args...))
 }
 
-func (s *sim) place(p *tugv1.Project, state *tugv1.ProjectState) (*tugv1.Layout, error) {
-	layout, _, err := placement.Place(s.cluster, p, state)
+func (s *sim) place(p *tugv1.Project, state *tugv1.ProjectState, open placement.OpenPorts) (*tugv1.Layout, error) {
+	layout, _, err := placement.PlaceWith(s.cluster, p, state, open)
 	return layout, err
 }
 

@@ -1,0 +1,201 @@
+// Package loss refuses a deploy that would, unasked, start a service without
+// its data or remove what another file has deployed. It does no I/O.
+package loss
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/distribution/reference"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// systemPaths are mounted from a node to look at it, and seldom with `:ro`. They hold no service's data.
+var systemPaths = []string{"/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/tmp", "/usr", "/var/lib/docker", "/var/log", "/var/run"}
+
+// Change is a deploy of a project that has run before.
+type Change struct {
+	Was, Now *tugv1.Project
+	// Pins record the project's data.
+	Pins []*tugv1.Pin
+}
+
+// store is a place in which a service has data.
+type store struct {
+	// path is where the container has it.
+	path string
+	// mount is nil for an anonymous volume, which has a pin instead.
+	mount *tugv1.Mount
+	pin   *tugv1.Pin
+}
+
+// CheckData refuses a service that would find nothing where it has data now, unless it is among those that may leave theirs.
+func (c Change) CheckData(mayLeave []string) error {
+	var problems []error
+	for _, was := range c.Was.GetServices() {
+		successors := c.successors(was)
+		allowed := func(now *tugv1.Service) bool { return slices.Contains(mayLeave, now.GetName()) }
+		if len(successors) == 0 || allowed(was) || slices.ContainsFunc(successors, allowed) {
+			continue
+		}
+		for _, s := range c.stores(was) {
+			if !slices.ContainsFunc(successors, func(now *tugv1.Service) bool { return !c.loses(now, s) }) {
+				problems = append(problems, c.refusal(was, successors[0], s))
+			}
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// successors returns the service of the same name or, if there is none, the new ones that it may have been renamed to.
+func (c Change) successors(was *tugv1.Service) (found []*tugv1.Service) {
+	if now := model.Service(c.Now, was.GetName()); now != nil {
+		return []*tugv1.Service{now}
+	}
+	for _, now := range c.Now.GetServices() {
+		if model.Service(c.Was, now.GetName()) == nil && repository(now) == repository(was) {
+			found = append(found, now)
+		}
+	}
+	return found
+}
+
+// repository returns a service's image without its version. A built image is named after its service, so all count as one.
+func repository(s *tugv1.Service) string {
+	const built = "tug-build/"
+	image := s.GetContainer().GetImage()
+	if strings.HasPrefix(image, built) {
+		return built
+	}
+	named, err := reference.ParseNormalizedNamed(image)
+	if err != nil {
+		return image
+	}
+	return named.Name()
+}
+
+// stores returns the places to which a container of the service has been able to write.
+func (c Change) stores(s *tugv1.Service) (stores []store) {
+	mounts := s.GetContainer().GetMounts()
+	for _, m := range mounts {
+		if model.HoldsData(m) && c.used(s, m) {
+			stores = append(stores, store{path: m.GetTarget(), mount: m})
+		}
+	}
+	seen := map[string]bool{}
+	for _, pin := range c.Pins {
+		if !pin.GetUsed() || seen[pin.GetTarget()] || !model.MountsAnonymous(s, pin.GetSlot(), pin) {
+			continue
+		}
+		seen[pin.GetTarget()] = true
+		path := pin.GetTarget()
+		if i := slices.IndexFunc(mounts, func(m *tugv1.Mount) bool { return model.PinTarget(m) == path }); i >= 0 {
+			path = mounts[i].GetTarget()
+		}
+		stores = append(stores, store{path: path, pin: pin})
+	}
+	return stores
+}
+
+// used reports whether a container has started with what a mount of the service shows.
+func (c Change) used(s *tugv1.Service, m *tugv1.Mount) bool {
+	source := m.GetSource()
+	return slices.ContainsFunc(c.Pins, func(pin *tugv1.Pin) bool {
+		if !pin.GetUsed() || pin.GetDeleting() {
+			return false
+		}
+		switch m.GetType() {
+		case tugv1.MountType_MOUNT_TYPE_VOLUME:
+			return pin.GetVolume() == source
+		case tugv1.MountType_MOUNT_TYPE_DATA:
+			return pin.GetPath() == source
+		case tugv1.MountType_MOUNT_TYPE_BIND:
+			return pin.GetService() == s.GetName() && pin.GetTarget() == "" && !isSystemPath(source)
+		default:
+			return false
+		}
+	})
+}
+
+func isSystemPath(path string) bool {
+	return path == "/" || slices.ContainsFunc(systemPaths, func(system string) bool { return model.Within(path, system) })
+}
+
+// loses reports whether a service would have neither a store, nor something in its place that the file has chosen.
+func (c Change) loses(now *tugv1.Service, s store) bool {
+	if s.mountedBy(now) {
+		return false
+	}
+	if _, tmpfs := now.GetContainer().GetTmpfs()[s.path]; tmpfs {
+		return false
+	}
+	m := mountAt(now, s.path)
+	if m == nil {
+		// A store that another service goes on writing to was never this one's alone.
+		return !slices.ContainsFunc(c.Now.GetServices(), s.writtenBy)
+	}
+	switch m.GetType() {
+	case tugv1.MountType_MOUNT_TYPE_VOLUME:
+		return !c.used(now, m) && !model.Volume(c.Now, m.GetSource()).GetExternal()
+	case tugv1.MountType_MOUNT_TYPE_DATA:
+		return !c.used(now, m)
+	case tugv1.MountType_MOUNT_TYPE_BIND:
+		// What moves between a node's own paths is moved by hand, out of Tug's sight.
+		return s.mount.GetType() != tugv1.MountType_MOUNT_TYPE_BIND && model.HoldsData(m)
+	default:
+		return m.GetType() == tugv1.MountType_MOUNT_TYPE_ANONYMOUS
+	}
+}
+
+func mountAt(s *tugv1.Service, path string) *tugv1.Mount {
+	for _, m := range s.GetContainer().GetMounts() {
+		if m.GetTarget() == path {
+			return m
+		}
+	}
+	return nil
+}
+
+func (s store) mountedBy(service *tugv1.Service) bool {
+	if s.pin != nil {
+		return model.MountsAnonymous(service, s.pin.GetSlot(), s.pin)
+	}
+	return slices.ContainsFunc(service.GetContainer().GetMounts(), s.shownBy)
+}
+
+func (s store) writtenBy(service *tugv1.Service) bool {
+	return s.mount != nil && slices.ContainsFunc(service.GetContainer().GetMounts(), func(m *tugv1.Mount) bool {
+		return model.HoldsData(m) && s.shownBy(m)
+	})
+}
+
+// shownBy reports whether a mount is of the store's volume, or of its folder or one around that.
+func (s store) shownBy(m *tugv1.Mount) bool {
+	switch kind := s.mount.GetType(); kind {
+	case tugv1.MountType_MOUNT_TYPE_VOLUME:
+		return m.GetType() == kind && m.GetSource() == s.mount.GetSource()
+	case tugv1.MountType_MOUNT_TYPE_BIND:
+		return m.GetType() == kind && model.Within(s.mount.GetSource(), m.GetSource())
+	default:
+		return model.InLastingFolder(m) && model.Within(s.mount.GetSource(), m.GetSource())
+	}
+}
+
+func (c Change) refusal(was, now *tugv1.Service, s store) error {
+	what, fix := "the path "+s.mount.GetSource(), "mount it again"
+	switch {
+	case s.pin != nil && was.GetName() != now.GetName():
+		what, fix = fmt.Sprintf("the volume %s of %s", s.pin.GetVolume(), was.GetName()), "keep the service's name"
+	case s.pin != nil:
+		what, fix = "the volume "+s.pin.GetVolume(), "leave the service as it was"
+	case s.mount.GetType() == tugv1.MountType_MOUNT_TYPE_VOLUME:
+		what = "the volume " + s.mount.GetSource()
+		fix = fmt.Sprintf("mount it again, with `name: %s` if its key has changed", s.mount.GetSource())
+	}
+	return fmt.Errorf("%s: it would start without its data at %s, which is in %s; %s, or deploy with --leave-data %[1]s, which deletes nothing",
+		now.GetName(), s.path, what, fix)
+}

@@ -1,0 +1,34 @@
+package loss
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/tugctl/tug/internal/model"
+)
+
+// CheckRemovals refuses what looks like another project of the same name: files other than those of the running
+// release, which lack half of its services or one with data. A deploy that gives no source is not checked.
+func (c Change) CheckRemovals(wasSource, source string) error {
+	if source == "" || source == wasSource {
+		return nil
+	}
+	var removed []string
+	hasData := false
+	for _, was := range c.Was.GetServices() {
+		if model.Service(c.Now, was.GetName()) == nil {
+			removed = append(removed, was.GetName())
+			hasData = hasData || len(c.stores(was)) > 0
+		}
+	}
+	if len(removed) == 0 || !hasData && 2*len(removed) < len(c.Was.GetServices()) {
+		return nil
+	}
+	origin := "may have been deployed from other files"
+	if wasSource != "" {
+		origin = "was deployed from " + wasSource
+	}
+	return fmt.Errorf("%s %s, and %s would remove %s; if this is another project, name it with -p, "+
+		"and if they are meant to go, deploy with --remove-orphans, which keeps their data",
+		c.Now.GetName(), origin, source, strings.Join(removed, ", "))
+}
