@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tugctl/tug/internal/link"
 	"github.com/tugctl/tug/internal/pause"
 )
 
@@ -36,6 +37,8 @@ var (
 type watchdog struct {
 	// left is the ticks that the present wait has left, or 0 if there is no wait.
 	left atomic.Int64
+	// traffic shows a controller that is alive, though its message is large or waits behind a download.
+	traffic link.Meter
 }
 
 func (w *watchdog) arm(limit time.Duration) { w.left.Store(int64(limit / watchdogTick)) }
@@ -49,7 +52,10 @@ func (w *watchdog) expired(ctx context.Context, ticks <-chan time.Time) bool {
 			return false
 		case <-ticks:
 		}
-		if left := w.left.Load(); left > 0 && w.left.CompareAndSwap(left, left-1) && left == 1 {
+		left := w.left.Load()
+		if w.traffic.Busy() && left > 0 {
+			w.left.CompareAndSwap(left, max(left, int64(silenceLimit/watchdogTick)))
+		} else if left > 0 && w.left.CompareAndSwap(left, left-1) && left == 1 {
 			return true
 		}
 	}

@@ -38,7 +38,7 @@ func newSession(a *agent, silence time.Duration) *session {
 
 // run returns why the session ended.
 func (s *session) run(ctx context.Context, turn int) error {
-	conn, err := link.Dial(s.member.forTurn(turn))
+	conn, err := link.Dial(s.member.forTurn(turn), s.watchdog.traffic.Option())
 	if err != nil {
 		return err
 	}

@@ -10,9 +10,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
+
+// partialLife is how long a node keeps the start of a blob whose download broke off.
+const partialLife = time.Hour
 
 // Cache is a node's blobs, in plain files named by digest. It is safe for concurrent use.
 type Cache struct {
@@ -47,7 +51,7 @@ func (c *Cache) Has(digest string) bool {
 
 // Fetch downloads those of a project's blobs that the cache lacks, and makes no
 // call if it lacks none. It waits for a blob that another Fetch is downloading,
-// and takes over if that one fails. After an error, what arrived whole stays.
+// and takes over if that one fails. After an error, the next goes on from what has arrived.
 func (c *Cache) Fetch(ctx context.Context, client tugv1.AgentServiceClient, project string, digests []string) error {
 	for _, digest := range digests {
 		if err := CheckDigest(digest); err != nil {
@@ -126,25 +130,29 @@ func (c *Cache) release(digests []string, ended chan struct{}) {
 func (c *Cache) download(ctx context.Context, client tugv1.AgentServiceClient, project string, digests []string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := client.GetBlobs(ctx, &tugv1.GetBlobsRequest{Project: project, Digests: digests})
+	awaited, offsets := map[string]bool{}, map[string]int64{}
+	for _, digest := range digests {
+		awaited[digest] = true
+		if size := c.folder.PartialSize(fileName(digest)); size > 0 {
+			offsets[digest] = size
+		}
+	}
+	stream, err := client.GetBlobs(ctx, &tugv1.GetBlobsRequest{Project: project, Digests: digests, Offsets: offsets})
 	if err != nil {
 		return err
 	}
-	awaited := map[string]bool{}
-	for _, digest := range digests {
-		awaited[digest] = true
-	}
+	partial := func(digest string) (io.ReadCloser, error) { return c.folder.TakePartial(fileName(digest)) }
 	next := func() (*tugv1.BlobPart, error) {
 		message, err := stream.Recv()
 		return message.GetPart(), err
 	}
 	batch := c.folder.Batch()
-	err = Receive(next, func(digest string, _ int64, content io.Reader) error {
+	err = Resume(next, partial, func(digest string, _ int64, content io.Reader) error {
 		if !awaited[digest] {
 			return fmt.Errorf("%w: blob %s was not asked for", ErrMalformed, digest)
 		}
 		delete(awaited, digest)
-		return batch.Add(fileName(digest), func(w io.Writer) error {
+		return batch.AddResumable(fileName(digest), fileName(digest), func(w io.Writer) error {
 			_, err := io.Copy(w, content)
 			return err
 		})
@@ -192,6 +200,9 @@ func (c cached) Close() error { return c.file.Close() }
 func (c *Cache) Keep(keep map[string]bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if len(c.arriving) == 0 {
+		c.folder.ExpirePartials(time.Now().Add(-partialLife))
+	}
 	names, err := c.folder.Names()
 	for _, name := range names {
 		if digest := algorithm + name; !keep[digest] && c.wanted[digest] == 0 {

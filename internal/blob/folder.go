@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -15,6 +17,9 @@ const (
 	incoming = "incoming"
 	// parallelSyncs lets the disk commit many small files at once.
 	parallelSyncs = 32
+	// minPartial is the least that is worth keeping of a file whose source broke off.
+	minPartial    = 256 << 10
+	partialSuffix = ".partial"
 )
 
 // Folder is a flat folder in which a file appears whole and synced, or not at all.
@@ -43,6 +48,35 @@ func (f Folder) Names() (names []string, err error) {
 	return names, err
 }
 
+func (f Folder) partialPath(name string) string {
+	return filepath.Join(f.dir, incoming, name+partialSuffix)
+}
+
+// PartialSize returns the size of a partial file, or 0 if there is none.
+func (f Folder) PartialSize(name string) int64 {
+	info, err := os.Stat(f.partialPath(name))
+	if err != nil {
+		return 0
+	}
+	return info.Size()
+}
+
+// TakePartial opens a partial file and removes it, so that a damaged one spoils only one attempt.
+func (f Folder) TakePartial(name string) (*os.File, error) {
+	defer os.Remove(f.partialPath(name))
+	return os.Open(f.partialPath(name))
+}
+
+// ExpirePartials removes the partial files that were last written before a time.
+func (f Folder) ExpirePartials(before time.Time) {
+	entries, _ := os.ReadDir(f.Path(incoming))
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && filepath.Ext(entry.Name()) == partialSuffix && info.ModTime().Before(before) {
+			os.Remove(filepath.Join(f.dir, incoming, entry.Name()))
+		}
+	}
+}
+
 // Batch adds files to a folder, syncing each while the next is written.
 type Batch struct {
 	folder Folder
@@ -58,13 +92,22 @@ func (f Folder) Batch() *Batch {
 
 // Add writes one file, and leaves no trace of it if write fails.
 func (b *Batch) Add(name string, write func(io.Writer) error) error {
+	return b.AddResumable(name, "", write)
+}
+
+// AddResumable is Add, but if the source breaks off it keeps what was written, as the partial file of that name.
+func (b *Batch) AddResumable(name, partial string, write func(io.Writer) error) error {
 	file, err := os.CreateTemp(b.folder.Path(incoming), "")
 	if err != nil {
 		return err
 	}
 	if err := write(file); err != nil {
+		size, _ := file.Seek(0, io.SeekCurrent)
 		file.Close()
-		os.Remove(file.Name())
+		keep := partial != "" && brokeOff(err) && size >= max(minPartial, b.folder.PartialSize(partial))
+		if !keep || os.Rename(file.Name(), b.folder.partialPath(partial)) != nil {
+			os.Remove(file.Name())
+		}
 		return err
 	}
 	b.syncs.Go(func() error {
@@ -78,6 +121,12 @@ func (b *Batch) Add(name string, write func(io.Writer) error) error {
 		return err
 	})
 	return nil
+}
+
+// brokeOff reports whether neither the content nor the disk is to blame for an error.
+func brokeOff(err error) bool {
+	_, disk := errors.AsType[*fs.PathError](err)
+	return !disk && !errors.Is(err, ErrMismatch) && !errors.Is(err, ErrMalformed)
 }
 
 // Finish returns once every added file would survive a power cut.

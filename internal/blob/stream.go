@@ -16,12 +16,26 @@ const (
 // ErrMalformed means that a stream's parts do not make whole blobs.
 var ErrMalformed = errors.New("malformed stream of blobs")
 
+// ErrNoPartial means that a stream goes on with a blob whose start the receiver no longer has. A repeat sends all of it.
+var ErrNoPartial = errors.New("the start of an interrupted blob is gone")
+
 // Send sends one blob in parts. Content that is not the blob's fails with
 // ErrMismatch before the last part leaves.
 func Send(digest string, size int64, content io.Reader, send func(*tugv1.BlobPart) error) error {
+	return SendFrom(0, digest, size, content, send)
+}
+
+// SendFrom is Send for a receiver that has the blob's first bytes, up to offset.
+func SendFrom(offset int64, digest string, size int64, content io.Reader, send func(*tugv1.BlobPart) error) error {
+	if offset < 0 || offset > size {
+		offset = 0
+	}
 	content = verify(content, digest, size)
-	part := &tugv1.BlobPart{Digest: digest, Size: size}
-	for left := size; ; part = new(tugv1.BlobPart) {
+	if _, err := io.CopyN(io.Discard, content, offset); err != nil {
+		return err
+	}
+	part := &tugv1.BlobPart{Digest: digest, Size: size, Offset: offset}
+	for left := size - offset; ; part = new(tugv1.BlobPart) {
 		// gRPC may read a message after it is sent, so each has its own buffer.
 		part.Data = make([]byte, min(left, partSize))
 		if _, err := io.ReadFull(content, part.Data); err != nil {
@@ -43,6 +57,13 @@ func Send(digest string, size int64, content io.Reader, send func(*tugv1.BlobPar
 // blob counts only once store has read its content to io.EOF: one that is cut
 // short or altered ends in another error.
 func Receive(next func() (*tugv1.BlobPart, error), store func(digest string, size int64, content io.Reader) error) error {
+	return Resume(next, func(string) (io.ReadCloser, error) { return nil, ErrNoPartial }, store)
+}
+
+// Resume is Receive for a stream that may leave out the start of a blob, which partial then supplies.
+func Resume(next func() (*tugv1.BlobPart, error), partial func(digest string) (io.ReadCloser, error),
+	store func(digest string, size int64, content io.Reader) error,
+) error {
 	for {
 		first, err := next()
 		if errors.Is(err, io.EOF) {
@@ -56,11 +77,22 @@ func Receive(next func() (*tugv1.BlobPart, error), store func(digest string, siz
 		if first.Size < 0 || first.Size > MaxSize {
 			return fmt.Errorf("%w: blob %s has %d bytes, and the limit is %d GiB", ErrMalformed, first.Digest, first.Size, MaxSize>>30)
 		}
-		parts := &joined{next: next, digest: first.Digest, awaited: first.Size}
+		if first.Offset < 0 || first.Offset > first.Size {
+			return fmt.Errorf("%w: blob %s goes on outside its size", ErrMalformed, first.Digest)
+		}
+		parts := &joined{next: next, digest: first.Digest, awaited: first.Size - first.Offset}
 		if err := parts.take(first.Data); err != nil {
 			return err
 		}
-		if err := store(first.Digest, first.Size, verify(parts, first.Digest, first.Size)); err != nil {
+		start := io.NopCloser(nil)
+		if first.Offset > 0 {
+			if start, err = partial(first.Digest); err != nil {
+				return fmt.Errorf("blob %s: %w", first.Digest, ErrNoPartial)
+			}
+		}
+		content := io.MultiReader(io.LimitReader(start, first.Offset), parts)
+		err = store(first.Digest, first.Size, verify(content, first.Digest, first.Size))
+		if start.Close(); err != nil {
 			return err
 		}
 	}

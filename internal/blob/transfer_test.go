@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -123,7 +124,7 @@ func (c *controller) GetBlobs(r *tugv1.GetBlobsRequest, stream grpc.ServerStream
 		if !ok {
 			continue
 		}
-		err := Send(digest, int64(len(content)), bytes.NewReader(content), func(part *tugv1.BlobPart) error {
+		err := SendFrom(r.Offsets[digest], digest, int64(len(content)), bytes.NewReader(content), func(part *tugv1.BlobPart) error {
 			if c.tamper != nil {
 				if err := c.tamper(stream.Context(), call, part); err != nil {
 					return err
@@ -225,11 +226,14 @@ func TestFetchGoesOnAfterAFailure(t *testing.T) {
 			if err := cache.Fetch(t.Context(), c.agent, "shop", digests); err == nil || cache.Has(digests[1]) {
 				t.Fatalf("the bad blob was taken: %v", err)
 			}
-			if left, _ := os.ReadDir(cache.folder.Path(incoming)); len(left) > 0 {
+			if left, _ := os.ReadDir(cache.folder.Path(incoming)); (len(left) > 0) != (name == "interrupted") {
 				t.Errorf("left behind: %v", left)
 			}
 			for range 2 {
 				must(t, cache.Fetch(t.Context(), c.agent, "shop", digests))
+			}
+			if left, _ := os.ReadDir(cache.folder.Path(incoming)); len(left) > 0 {
+				t.Errorf("left behind in the end: %v", left)
 			}
 			if got := c.calls(); len(got) != 2 || !slices.Equal(got[1], digests[1:]) {
 				t.Errorf("asked for %v", got)
@@ -305,5 +309,24 @@ func TestCacheDropsWhatIsDamagedOrUnwanted(t *testing.T) {
 	}
 	if _, err := read(cache, digests[1]); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("the other blob: %v", err)
+	}
+}
+
+func TestADownloadThatKeepsBreakingGoesOnInsideTheBlob(t *testing.T) {
+	var parts atomic.Int32
+	c, cache := &controller{tamper: func(context.Context, int, *tugv1.BlobPart) error {
+		if parts.Add(1)%6 == 0 {
+			return status.Error(codes.Unavailable, "gone")
+		}
+		return nil
+	}}, newCache(t)
+	digests := serve(t, c, large)
+	for attempt := 1; cache.Fetch(t.Context(), c.agent, "shop", digests) != nil; attempt++ {
+		if attempt == 4 {
+			t.Fatal("four attempts of five parts did not bring twenty")
+		}
+	}
+	if got, err := read(cache, digests[0]); err != nil || !bytes.Equal(got, large) {
+		t.Errorf("read %d bytes: %v", len(got), err)
 	}
 }

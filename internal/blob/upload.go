@@ -14,8 +14,8 @@ import (
 )
 
 // Upload sends those of the blobs that the controller lacks. It is safe to
-// repeat, and then skips what has arrived. progress, which may be nil, is told
-// of bytes, and is never called if nothing is missing.
+// repeat, and then skips what has arrived, even of one blob. progress, which may be nil,
+// is told of the bytes that this call has to send, and is never called if nothing is missing.
 func Upload(ctx context.Context, client tugv1.OperatorServiceClient, blobs Set, progress func(sent, total int64)) error {
 	missing, total, err := findMissing(ctx, client, blobs)
 	if err != nil || len(missing) == 0 {
@@ -32,8 +32,8 @@ func Upload(ctx context.Context, client tugv1.OperatorServiceClient, blobs Set, 
 	}
 	var sent int64
 	progress(sent, total)
-	for _, digest := range missing {
-		err := blobs[digest].send(digest, func(part *tugv1.BlobPart) error {
+	for _, m := range missing {
+		err := blobs[m.digest].send(m, func(part *tugv1.BlobPart) error {
 			if err := stream.Send(&tugv1.PutBlobsRequest{Part: part}); err != nil {
 				return err
 			}
@@ -53,7 +53,13 @@ func Upload(ctx context.Context, client tugv1.OperatorServiceClient, blobs Set, 
 	return err
 }
 
-func findMissing(ctx context.Context, client tugv1.OperatorServiceClient, blobs Set) (missing []string, size int64, err error) {
+// remainder is a blob from an offset on.
+type remainder struct {
+	digest string
+	offset int64
+}
+
+func findMissing(ctx context.Context, client tugv1.OperatorServiceClient, blobs Set) (missing []remainder, size int64, err error) {
 	for digests := range slices.Chunk(slices.Sorted(maps.Keys(blobs)), MaxDigests) {
 		answer, err := client.FindMissingBlobs(ctx, &tugv1.FindMissingBlobsRequest{Digests: digests})
 		if err != nil {
@@ -64,20 +70,21 @@ func findMissing(ctx context.Context, client tugv1.OperatorServiceClient, blobs 
 			if !ok {
 				return nil, 0, fmt.Errorf("the controller asks for blob %.80q, which was not offered", digest)
 			}
-			missing, size = append(missing, digest), size+source.Size
+			offset := answer.Offsets[digest]
+			missing, size = append(missing, remainder{digest, offset}), size+source.Size-offset
 		}
 	}
 	return missing, size, nil
 }
 
-func (s Source) send(digest string, send func(*tugv1.BlobPart) error) error {
+func (s Source) send(r remainder, send func(*tugv1.BlobPart) error) error {
 	content, err := s.Open()
 	if err == nil {
 		defer content.Close()
-		err = Send(digest, s.Size, content, send)
+		err = SendFrom(r.offset, r.digest, s.Size, content, send)
 	}
 	if errors.Is(err, ErrMismatch) || errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s changed while it was being deployed; deploy again once nothing is writing to it", cmp.Or(s.Name, "blob "+digest))
+		return fmt.Errorf("%s changed while it was being deployed; deploy again once nothing is writing to it", cmp.Or(s.Name, "blob "+r.digest))
 	}
 	return err
 }

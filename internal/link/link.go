@@ -22,8 +22,10 @@ const (
 	// project with hundreds of replicas on one node can pass.
 	maxMessage = 64 << 20
 	// pingAfter is the shortest silence that a gRPC client will wait before a ping.
-	pingAfter   = 10 * time.Second
-	pingTimeout = 5 * time.Second
+	pingAfter = 10 * time.Second
+	// pingTimeout is also how long the server's kernel waits for an acknowledgement, so it must
+	// outlast the queue of a link that has just slowed down.
+	pingTimeout = 10 * time.Second
 )
 
 // The headers of every answer to an operator, by which tugctl keeps its credential's addresses current.
@@ -36,12 +38,12 @@ const (
 
 // Dial connects to the first of the credential's controllers that answers, and
 // to another when that one fails. Like grpc.NewClient, it does not wait.
-func Dial(c *pki.Credential) (*grpc.ClientConn, error) {
+func Dial(c *pki.Credential, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	config, err := c.ClientTLS()
 	if err != nil {
 		return nil, err
 	}
-	return DialTLS(c.Addresses, config)
+	return DialTLS(c.Addresses, config, options...)
 }
 
 // DialTLS is Dial for a client that has no credential yet.
@@ -55,10 +57,10 @@ func DialTLS(addresses []string, config *tls.Config, options ...grpc.DialOption)
 	}
 	controllers := manual.NewBuilderWithScheme("tug")
 	controllers.InitialState(state)
-	return grpc.NewClient("tug:///controller", append(options,
+	return grpc.NewClient("tug:///controller", append([]grpc.DialOption{
 		grpc.WithResolvers(controllers),
 		grpc.WithContextDialer(dial),
-		grpc.WithTransportCredentials(credentials.NewTLS(config)),
+		grpc.WithTransportCredentials(answering{credentials.NewTLS(config)}),
 		// A proxy would be asked for the host "controller".
 		grpc.WithNoProxy(),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
@@ -67,14 +69,14 @@ func DialTLS(addresses []string, config *tls.Config, options ...grpc.DialOption)
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
 			MinConnectTimeout: 5 * time.Second,
 		}),
-	)...)
+	}, options...)...)
 }
 
 // ServerOptions are the other end of Dial. They make the server ping too, so
 // that a half-open connection hides no dead peer, and a live server is never silent.
 func ServerOptions(config *tls.Config) []grpc.ServerOption {
 	return []grpc.ServerOption{
-		grpc.Creds(credentials.NewTLS(config)),
+		grpc.Creds(answering{credentials.NewTLS(config)}),
 		grpc.MaxRecvMsgSize(maxMessage / 4),
 		grpc.ConnectionTimeout(10 * time.Second),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Second, Timeout: pingTimeout}),

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 )
 
@@ -16,6 +17,9 @@ const (
 	silentBeats = 8
 	// Until one address has failed, gRPC does not try the others a second time.
 	firstBeats = 5
+	// An upload can fill a slow link's queue, where a lost packet then holds up everything for seconds.
+	uploadBeats = 30
+	uploadSize  = 1 << 20
 )
 
 var errSilent = errors.New("the controller has fallen silent")
@@ -28,14 +32,20 @@ func dial(ctx context.Context, address string) (net.Conn, error) {
 	return &watchedConn{Conn: conn, beats: firstBeats}, nil
 }
 
-// watchedConn ends when the server is frozen or cut off, which gRPC's own pings take 15 seconds to find.
+// watchedConn ends when the server is frozen or cut off, which gRPC's own pings take 20 seconds to find.
 type watchedConn struct {
 	net.Conn
-	beats int
+	beats   int
+	written atomic.Int64
+}
+
+func (c *watchedConn) Write(p []byte) (int, error) {
+	c.written.Add(int64(len(p)))
+	return c.Conn.Write(p)
 }
 
 func (c *watchedConn) Read(p []byte) (int, error) {
-	for range c.beats {
+	for silent := 0; silent < c.beats || silent < uploadBeats && c.written.Load() > uploadSize; silent++ {
 		if err := c.SetReadDeadline(time.Now().Add(beat)); err != nil {
 			return 0, err
 		}
@@ -43,6 +53,9 @@ func (c *watchedConn) Read(p []byte) (int, error) {
 			c.beats = silentBeats
 			return n, err
 		}
+	}
+	if tcp, ok := c.Conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0) // Otherwise its unsent megabytes would compete with the next connection.
 	}
 	_ = c.Close() // A write may be stuck too.
 	return 0, errSilent

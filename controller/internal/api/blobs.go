@@ -21,7 +21,8 @@ var errGathering = status.Error(codes.Unavailable, "the controller is fetching f
 
 func (s operatorService) FindMissingBlobs(ctx context.Context, request *tugv1.FindMissingBlobsRequest) (*tugv1.FindMissingBlobsResponse, error) {
 	missing, err := s.blobs.Missing(request.Digests)
-	if who := callerOf(ctx); who.limited() && err == nil {
+	who := callerOf(ctx)
+	if who.limited() && err == nil {
 		var foreign map[string]bool
 		foreign, err = s.foreignBlobs(who, request.Digests)
 		absent := slices.Sorted(slices.Values(missing))
@@ -30,13 +31,13 @@ func (s operatorService) FindMissingBlobs(ctx context.Context, request *tugv1.Fi
 			return !isAbsent && !foreign[digest]
 		})
 	}
-	return &tugv1.FindMissingBlobsResponse{Digests: missing}, err
+	return &tugv1.FindMissingBlobsResponse{Digests: missing, Offsets: s.blobs.Offsets(who.fingerprint, missing)}, err
 }
 
 func (s operatorService) PutBlobs(stream grpc.ClientStreamingServer[tugv1.PutBlobsRequest, tugv1.PutBlobsResponse]) error {
 	var arrived model.Cargo
 	who := callerOf(stream.Context())
-	err := s.blobs.ReceiveEach(func() (*tugv1.BlobPart, error) {
+	err := s.blobs.ReceiveFrom(who.fingerprint, func() (*tugv1.BlobPart, error) {
 		request, err := stream.Recv()
 		if digest := request.GetPart().GetDigest(); digest != "" {
 			arrived.Images = append(arrived.Images, digest)
@@ -78,7 +79,9 @@ func (s agentService) GetBlobs(request *tugv1.GetBlobsRequest, stream grpc.Serve
 			return status.Errorf(codes.PermissionDenied, "this node's plan for %s does not use the blob %.71q", request.Project, digest)
 		}
 	}
-	err = s.blobs.Send(request.Digests, func(part *tugv1.BlobPart) error { return stream.Send(&tugv1.GetBlobsResponse{Part: part}) })
+	err = s.blobs.SendFrom(request.Offsets, request.Digests, func(part *tugv1.BlobPart) error {
+		return stream.Send(&tugv1.GetBlobsResponse{Part: part})
+	})
 	if blobs.IsAbsent(err) && s.mirrors.Followed() {
 		return errGathering // The next call finds the damaged blob absent, and asks for it.
 	}

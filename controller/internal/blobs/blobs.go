@@ -71,22 +71,25 @@ func (s *Store) Missing(digests []string) (missing []string, err error) {
 	return missing, nil
 }
 
-// Receive stores blobs until next returns io.EOF. After an error, those that arrived whole stay.
+// Receive stores another controller's blobs until next returns io.EOF. After an error,
+// those that arrived whole stay, and Offsets tells where the next goes on.
 func (s *Store) Receive(next func() (*tugv1.BlobPart, error)) error {
-	return s.ReceiveEach(next, func(string) {})
+	return s.ReceiveFrom(Controllers, next, func(string) {})
 }
 
-// ReceiveEach is Receive, and tells of each blob whose content has matched its digest.
-func (s *Store) ReceiveEach(next func() (*tugv1.BlobPart, error), matched func(digest string)) error {
-	return asStatus(s.Import(func(add func(string, int64, io.Reader) error) error {
-		return blob.Receive(next, func(digest string, size int64, content io.Reader) error {
-			err := add(digest, size, content)
-			if err == nil {
-				matched(digest)
-			}
-			return err
-		})
-	}))
+// ReceiveFrom is Receive for any sender, and tells of each blob whose content has matched its digest.
+func (s *Store) ReceiveFrom(sender string, next func() (*tugv1.BlobPart, error), matched func(digest string)) error {
+	batch := s.folder.Batch()
+	partial := func(digest string) (io.ReadCloser, error) { return s.takePartial(sender, digest) }
+	err := blob.Resume(next, partial, func(digest string, size int64, content io.Reader) error {
+		write := func(w io.Writer) error { return writeSealed(w, s.key, digest, size, content) }
+		err := batch.AddResumable(s.name(digest), s.partialName(sender, digest), write)
+		if err == nil {
+			matched(digest)
+		}
+		return err
+	})
+	return asStatus(cmp.Or(err, batch.Finish()))
 }
 
 // Import stores the blobs that from adds, whose content must fail to read if it is wrong. Its error is not a status.
@@ -101,11 +104,18 @@ func (s *Store) Import(from func(add func(digest string, size int64, content io.
 // Send sends blobs in the order asked. It fails with NotFound at one that is
 // absent, and with DataLoss at one that is damaged, which is absent from then on.
 func (s *Store) Send(digests []string, send func(*tugv1.BlobPart) error) error {
+	return s.SendFrom(nil, digests, send)
+}
+
+// SendFrom is Send for a receiver that has the first bytes of some blobs.
+func (s *Store) SendFrom(offsets map[string]int64, digests []string, send func(*tugv1.BlobPart) error) error {
 	if err := checkRequest(digests); err != nil {
 		return err
 	}
 	for _, digest := range digests {
-		err := s.Read(digest, func(size int64, content io.Reader) error { return blob.Send(digest, size, content, send) })
+		err := s.Read(digest, func(size int64, content io.Reader) error {
+			return blob.SendFrom(offsets[digest], digest, size, content, send)
+		})
 		if err != nil {
 			return err
 		}
@@ -204,6 +214,7 @@ func (s *Store) Keep(keep map[string]bool, olderThan time.Time) error {
 	for digest, yes := range keep {
 		kept[s.name(digest)] = yes
 	}
+	s.folder.ExpirePartials(olderThan)
 	names, err := s.folder.Names()
 	for _, name := range names {
 		if !kept[name] {
@@ -253,6 +264,8 @@ func asStatus(err error) error {
 	switch _, isStatus := status.FromError(err); {
 	case isStatus:
 		return err
+	case errors.Is(err, blob.ErrNoPartial):
+		return status.Error(codes.Unavailable, err.Error())
 	case errors.Is(err, blob.ErrMalformed), errors.Is(err, blob.ErrMismatch):
 		return status.Error(codes.InvalidArgument, err.Error())
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):

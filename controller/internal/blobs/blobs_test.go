@@ -173,7 +173,7 @@ func TestABrokenUploadKeepsOnlyWholeBlobs(t *testing.T) {
 		dir := t.TempDir()
 		s := open(t, dir)
 		wantCode(t, s.Receive(c.next), c.want)
-		if left, _ := filepath.Glob(dir + "/*/*"); !has(t, s, small) || has(t, s, large) || len(left) > 0 {
+		if left, _ := filepath.Glob(dir + "/*/*"); !has(t, s, small) || has(t, s, large) || (len(left) > 0) != (c.want == codes.Canceled) {
 			t.Errorf("after %v it has small: %v, large: %v, and %v", c.want, has(t, s, small), has(t, s, large), left)
 		}
 	}

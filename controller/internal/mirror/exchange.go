@@ -59,7 +59,7 @@ func (e exchange) give(ctx context.Context, present []string) error {
 	for some := range slices.Chunk(present, blob.MaxDigests) {
 		theirs, err := e.leader.CompareBlobs(ctx, &tugv1.CompareBlobsRequest{Digests: some})
 		if err == nil && len(theirs.Missing) > 0 {
-			err = e.push(ctx, theirs.Missing)
+			err = e.push(ctx, theirs.Missing, theirs.Offsets)
 		}
 		if err != nil {
 			return err
@@ -88,7 +88,7 @@ func (e exchange) take(ctx context.Context, absent []string) (lost int, err erro
 	return lost, nil
 }
 
-func (e exchange) push(ctx context.Context, digests []string) error {
+func (e exchange) push(ctx context.Context, digests []string, offsets map[string]int64) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := e.leader.PushBlobs(ctx)
@@ -96,7 +96,7 @@ func (e exchange) push(ctx context.Context, digests []string) error {
 		return err
 	}
 	refused := false
-	err = e.store.Send(digests, func(part *tugv1.BlobPart) error {
+	err = e.store.SendFrom(offsets, digests, func(part *tugv1.BlobPart) error {
 		err := stream.Send(&tugv1.PushBlobsRequest{Part: part})
 		refused = errors.Is(err, io.EOF) // The leader's answer says why.
 		return err
@@ -110,7 +110,7 @@ func (e exchange) push(ctx context.Context, digests []string) error {
 func (e exchange) pull(ctx context.Context, digests []string) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := e.leader.PullBlobs(ctx, &tugv1.PullBlobsRequest{Digests: digests})
+	stream, err := e.leader.PullBlobs(ctx, &tugv1.PullBlobsRequest{Digests: digests, Offsets: e.store.Offsets(blobs.Controllers, digests)})
 	if err != nil {
 		return err
 	}
