@@ -2,6 +2,7 @@ package placement
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,13 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
+)
+
+var (
+	// ErrNoService means that a project has no deployed service of a name.
+	ErrNoService = errors.New("has no service")
+	// ErrNeverRan means that a service's data has no node yet.
+	ErrNeverRan = errors.New("has never run")
 )
 
 // OneOff is where and how a container runs that is no replica.
@@ -35,7 +43,7 @@ func PlaceOneOff(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tug
 	release := layout.GetReleases()[name]
 	def := model.Service(releases[release], name)
 	if def == nil {
-		return OneOff{}, fmt.Errorf("%s has no service %q; it has: %s", state.GetName(), name, strings.Join(sortedKeys(layout.GetReleases()), ", "))
+		return OneOff{}, fmt.Errorf("%s %w %q; it has: %s", state.GetName(), ErrNoService, name, strings.Join(sortedKeys(layout.GetReleases()), ", "))
 	}
 	plans := Plans(c, state, releases, reports)
 	replica, err := besideReplica(c, layout, name, slot)
@@ -93,6 +101,21 @@ func hasSoleWriter(state *tugv1.ProjectState, p *tugv1.Project, s *tugv1.Service
 	})
 }
 
+// LikelyNode returns the node on which a service without replicas would probably run, or nil if the cluster has none.
+func LikelyNode(c *Cluster, p *tugv1.Project, layout *tugv1.Layout, def *tugv1.Service) *tugv1.Node {
+	if r, err := withoutReplica(c, layout, newService(c, p, def), nil); err == nil {
+		return c.node(r.GetNode()).Node
+	}
+	nodes := newService(c, p, def).matching(c)
+	if len(nodes) == 0 {
+		nodes = newService(c, p, &tugv1.Service{}).matching(c)
+	}
+	if len(nodes) == 0 {
+		return nil
+	}
+	return nodes[max(0, slices.IndexFunc(nodes, func(n *node) bool { return n.GetName() == layout.GetHome() }))].Node
+}
+
 func carries(plan *tugv1.NodePlan, network string) bool {
 	return slices.ContainsFunc(plan.GetNetworks(), func(n *tugv1.NetworkPlan) bool { return n.GetNetwork().GetName() == network })
 }
@@ -143,9 +166,12 @@ func withoutReplica(c *Cluster, layout *tugv1.Layout, s *service, plans map[stri
 	need("the data of its replicas", holders, slices.ContainsFunc(s.anonymous, model.IsVolumeName))
 	if unpinned != "" {
 		// Nothing would record where the data went, and a later replica could start without it.
-		return nil, fmt.Errorf("%s has never run, so %s has no node yet; scale it to 1 once", s.GetName(), unpinned)
+		return nil, fmt.Errorf("%s %w, so %s has no node yet; scale it to 1 once", s.GetName(), ErrNeverRan, unpinned)
 	}
 
+	if s.GetContainer().GetPlatform() == "" {
+		s.requireImage()
+	}
 	lacks := func(n *node) (count int) {
 		for _, a := range s.GetContainer().GetNetworks() {
 			if !carries(plans[n.GetName()], a.GetNetwork()) {

@@ -17,6 +17,8 @@ import (
 	"github.com/tugctl/tug/controller/internal/leader"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/placement"
 )
 
 // maxCommand bounds what an order adds to its node's session.
@@ -41,9 +43,11 @@ func (s execService) Exec(stream tugv1.ExecService_ExecServer) error {
 	event := &tugv1.Event{Author: callerOf(ctx).Name, Project: request.Project, Service: request.Service}
 	var subject string
 	if request.OneOff {
-		oneOff, err := s.leader.OneOff(request.Project, request.Service, request.Slot)
+		oneOff, platform, err := s.planOneOff(ctx, request)
 		if err != nil {
 			return err
+		} else if request.DryRun {
+			return stream.Send(&tugv1.ExecResponse{Platform: platform})
 		}
 		// A database's lock file holds a process ID, which does not keep out another container.
 		if command := request.GetCommand(); oneOff.Twin && len(command.GetArguments()) == 0 && (command == nil || command.Entrypoint == nil) {
@@ -96,11 +100,31 @@ func (s execService) Exec(stream tugv1.ExecService_ExecServer) error {
 	return nil
 }
 
+// planOneOff tells the platform only for a service that comes with its definition.
+func (s execService) planOneOff(ctx context.Context, request *tugv1.ExecRequest) (o placement.OneOff, platform string, err error) {
+	if request.Definition == nil {
+		o, err = s.leader.OneOff(request.Project, request.Service, request.Slot)
+		return o, "", err
+	}
+	release := s.releaseBy(ctx, 0)
+	release.Project = request.Definition
+	if o, platform, err = s.leader.UndeployedOneOff(request.Project, request.Service, release, request.DryRun); err != nil || request.DryRun {
+		return o, platform, err
+	}
+	if err := s.checkCargo(callerOf(ctx), model.CargoOfPlan(o.Plan)); err != nil {
+		return o, "", err
+	}
+	only := &tugv1.Project{Services: []*tugv1.Service{model.Service(request.Definition, request.Service)}}
+	return o, platform, s.checkLayers(callerOf(ctx), only)
+}
+
 func checkCommand(request *tugv1.ExecRequest) error {
 	command := request.Command
 	switch {
 	case command == nil, !request.OneOff && len(command.Arguments) == 0:
 		return errors.New("name a command")
+	case request.Definition != nil && (!request.OneOff || request.Slot != 0), request.DryRun && request.Definition == nil:
+		return errors.New("a definition is for a one-off container with no slot, and a dry run needs one")
 	case proto.Size(command) > maxCommand:
 		return errors.New("the command and its variables take more than 1 MiB; pass data on standard input")
 	}

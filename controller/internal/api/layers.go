@@ -5,10 +5,12 @@ import (
 	"compress/gzip"
 	"encoding/json"
 	"io"
+	"time"
 
 	"github.com/klauspost/compress/zstd"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/blob"
@@ -40,19 +42,44 @@ func (b *backend) checkLayers(who caller, project *tugv1.Project) error {
 	return nil
 }
 
-func (b *backend) hasItsLayers(delivery *tugv1.Delivery) (bool, error) {
-	var config struct {
-		RootFS struct {
-			DiffIDs []string `json:"diff_ids"`
-		} `json:"rootfs"`
-	}
-	var malformed error
-	err := b.blobs.Read(delivery.ConfigDigest, func(_ int64, content io.Reader) error {
+// imageConfig is what the controller reads of an image's config.
+type imageConfig struct {
+	Created string `json:"created"`
+	RootFS  struct {
+		DiffIDs []string `json:"diff_ids"`
+	} `json:"rootfs"`
+}
+
+// configOf returns nil for a config that is malformed.
+func (b *backend) configOf(delivery *tugv1.Delivery) (config *imageConfig, err error) {
+	err = b.blobs.Read(delivery.ConfigDigest, func(_ int64, content io.Reader) error {
 		text, err := io.ReadAll(io.LimitReader(content, maxImageConfig))
-		malformed = json.Unmarshal(text, &config)
+		if json.Unmarshal(text, &config) != nil {
+			config = nil
+		}
 		return err
 	})
-	if err != nil || malformed != nil || len(config.RootFS.DiffIDs) != len(delivery.Layers) {
+	return config, err
+}
+
+// imagesCreated returns when the images that travelled were built, as far as that can be read.
+func (b *backend) imagesCreated(services []*tugv1.Service) map[string]*timestamppb.Timestamp {
+	times := map[string]*timestamppb.Timestamp{}
+	for _, service := range services {
+		for _, delivery := range service.Deliveries {
+			if config, _ := b.configOf(delivery); config != nil {
+				if created, err := time.Parse(time.RFC3339Nano, config.Created); err == nil {
+					times[delivery.ConfigDigest] = timestamppb.New(created)
+				}
+			}
+		}
+	}
+	return times
+}
+
+func (b *backend) hasItsLayers(delivery *tugv1.Delivery) (bool, error) {
+	config, err := b.configOf(delivery)
+	if err != nil || config == nil || len(config.RootFS.DiffIDs) != len(delivery.Layers) {
 		return false, err
 	}
 	for i, listed := range config.RootFS.DiffIDs {

@@ -73,6 +73,9 @@ func (l *Leader) adjust(name string, request *rollout.Request, dryRun bool, comp
 		if response, err = l.release(p, *request, true); err != nil {
 			return err
 		}
+		if err := checkPlatforms(request.Project, response); err != nil {
+			return err
+		}
 		pending := p.PendingRun(current)
 		for _, change := range response.Changes {
 			if change.Action == tugv1.Action_ACTION_RUN {

@@ -1,6 +1,8 @@
 package leader
 
 import (
+	"errors"
+
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -15,7 +17,9 @@ func (l *Leader) OneOff(name, service string, slot uint32) (o placement.OneOff, 
 		} else if l.frozen(p) {
 			return errFrozen(p)
 		}
-		if o, err = placement.PlaceOneOff(l.cluster, p.State, p.Definitions, p.Reports, service, slot); err != nil {
+		if o, err = placement.PlaceOneOff(l.cluster, p.State, p.Definitions, p.Reports, service, slot); errors.Is(err, placement.ErrNoService) {
+			return status.Error(codes.NotFound, err.Error())
+		} else if err != nil {
 			return status.Error(codes.FailedPrecondition, err.Error())
 		}
 		o.Notices = append(o.Notices, pendingNotices(p.current(), l.secretsOf(name))...)

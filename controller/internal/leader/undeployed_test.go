@@ -1,0 +1,27 @@
+package leader
+
+import (
+	"strings"
+	"testing"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+func TestAnUndeployedServiceChangesNoLastingFolder(t *testing.T) {
+	mounting := func(name, source, tree string) *tugv1.Project {
+		mount := &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_SHIPPED, Source: source, Target: "/" + name, Tree: tree, Lasting: true}
+		return &tugv1.Project{Services: []*tugv1.Service{{Name: name, Container: &tugv1.ContainerSpec{Mounts: []*tugv1.Mount{mount}}}}}
+	}
+	running := mounting("web", "site", "deployed")
+	joined, _, err := withService(running, mounting("tools", "site", "on the laptop"), "tools")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if m := model.Service(joined, "tools").Container.Mounts[0]; m.Tree != "deployed" || m.Target != "/tools" || len(running.Services) != 1 {
+		t.Errorf("it mounts %v beside %v", m, running)
+	}
+	if _, _, err := withService(running, mounting("tools", "other", ""), "tools"); err == nil || !strings.Contains(err.Error(), "--profile") {
+		t.Errorf("with a folder of its own: %v", err)
+	}
+}
