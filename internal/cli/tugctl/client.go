@@ -109,8 +109,15 @@ func (c *client) awaitConnection(ctx context.Context) bool {
 func call[Request, Response any](ctx context.Context, c *client,
 	method func(context.Context, Request, ...grpc.CallOption) (Response, error), request Request,
 ) (response Response, err error) {
+	return callWithin(ctx, callTimeout, c, method, request)
+}
+
+// callWithin is call with another limit on the time for the answer.
+func callWithin[Request, Response any](ctx context.Context, limit time.Duration, c *client,
+	method func(context.Context, Request, ...grpc.CallOption) (Response, error), request Request,
+) (response Response, err error) {
 	err = cli.Retry(ctx, patience, func() error {
-		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
 		response, err = method(ctx, request)
 		return err
