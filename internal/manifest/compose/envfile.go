@@ -38,32 +38,6 @@ func (s *source) readVariables(file types.EnvFile, earlier types.Mapping) (types
 	return vars, nil
 }
 
-var (
-	// assignment matches a name, and what follows its value's closing quote if there is one.
-	assignment = regexp.MustCompile(`(?ms)^[ \t]*(?:export[ \t]+)?([\w.-]+)[ \t]*[=:][ \t]*` +
-		`(?:(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')[ \t]*([^#\n]*))?[^\n]*`)
-	rawAssignment = regexp.MustCompile(`(?m)^[ \t]*([\w.-]+)=()`)
-)
-
-// misreadings describes the lines of a file that Compose's parser accepts, but that do not give what they seem to.
-func misreadings(text, format string) (notices []string) {
-	pattern, seen := assignment, map[string]bool{}
-	if format == "raw" {
-		pattern = rawAssignment
-	}
-	for _, match := range pattern.FindAllStringSubmatch(text, -1) {
-		name, afterQuote := match[1], match[2]
-		if seen[name] {
-			notices = append(notices, name+" is given more than once, and the last wins")
-		}
-		if strings.TrimSpace(afterQuote) != "" {
-			notices = append(notices, name+" ends at its closing quote, and the rest of the line is no part of it")
-		}
-		seen[name] = true
-	}
-	return sortedSet(notices)
-}
-
 // dotenvCause matches the part of the parser's errors that precedes a quoted line.
 var dotenvCause = regexp.MustCompile(`line \d+: (unexpected character|key cannot contain a space)`)
 

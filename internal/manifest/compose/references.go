@@ -8,7 +8,6 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/compose-spec/compose-go/v2/loader"
 	"github.com/compose-spec/compose-go/v2/template"
@@ -36,8 +35,8 @@ type outline struct {
 	values   int
 	includes []types.IncludeConfig
 	services map[string]serviceOutline
-	// repeated has a notice for each name that a list of variables gives twice.
-	repeated []string
+	// misreadings are notices of variables that do not get what they seem to.
+	misreadings []string
 }
 
 type serviceOutline struct {
@@ -72,25 +71,8 @@ func (o *outline) add(top *yaml.Node) {
 			s.base, _ = extends["service"].(string)
 		}
 		o.services[name] = s
-		for _, key := range repeatedKeys(m["environment"]) {
-			o.repeated = append(o.repeated, name+": environment: "+key+" is given more than once, and the last wins")
-		}
 	}
-}
-
-// repeatedKeys returns the names that a list of NAME=VALUE has more than once.
-func repeatedKeys(environment any) (names []string) {
-	list, _ := environment.([]any)
-	seen := map[string]bool{}
-	for _, entry := range list {
-		text, _ := entry.(string)
-		name, _, _ := strings.Cut(text, "=")
-		if seen[name] && validate.IsVariable(name) {
-			names = append(names, name)
-		}
-		seen[name] = true
-	}
-	return names
+	o.misreadings = append(o.misreadings, environmentMisreadings(top)...)
 }
 
 func countValues(v any) int {
@@ -138,7 +120,7 @@ func (v *survey) file(o *outline, dir string, env types.Mapping) error {
 	if err := v.count(o.values); err != nil {
 		return err
 	}
-	v.src.usage.misreadings = append(v.src.usage.misreadings, o.repeated...)
+	v.src.usage.misreadings = append(v.src.usage.misreadings, o.misreadings...)
 	for _, include := range o.includes {
 		if err := v.include(include, dir, env); err != nil {
 			return err

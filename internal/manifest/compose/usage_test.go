@@ -49,6 +49,10 @@ func TestANoticeSaysWhichValueWins(t *testing.T) {
 			keys: "environment: [A=hunter2, A=b]",
 			want: []string{"web: environment: A is given more than once, and the last wins"},
 		},
+		"a number that YAML respells": {
+			keys: "environment: {<<: {PIN: 0123}, PORT: 80, RATE: 1.5, QUOTED: '0123', SWITCH: true}",
+			want: []string{"web: environment: PIN is read as a number or a date, which changes how it is written; put the value in quotes"},
+		},
 		"a quote inside quotes": {
 			keys: "command: a $A", files: files{".env": "A='a'hunter2"},
 			want: []string{".env: A ends at its closing quote, and the rest of the line is no part of it"},
