@@ -46,6 +46,9 @@ type Config struct {
 	Address netip.Addr
 	// Labels are what placement rules match.
 	Labels []string
+	// DockerConfig, if set, is a folder with the docker command's config.json. The agent pulls with its logins and
+	// credential helpers when those of the cluster fail.
+	DockerConfig string
 	// Capacity overrides what it finds out about its resources.
 	Capacity Capacity
 	// Ingress, unless nil, makes this an ingress node. With nil, an ingress that
@@ -145,6 +148,9 @@ func (a *agent) run(ctx context.Context) error {
 		Overlay: a.overlay,
 		Files:   files.Open(a.dir.FilesFolder(), a.blobs, a.fetchBlobs), Blobs: a.blobs,
 		Images: images.Open(a.engine, a.dir, a.blobs, a.fetchBlobs, a.log),
+	}
+	if a.cfg.DockerConfig != "" {
+		node.Images.NodeLogin = a.cfg.ownLogin
 	}
 	if a.cfg.Ingress != nil {
 		a.ingress = a.newSupervisor()

@@ -1,7 +1,6 @@
 package image
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -13,11 +12,12 @@ import (
 	"strings"
 
 	"github.com/docker/cli/cli/config/configfile"
-	"github.com/docker/cli/cli/config/credentials"
 	"github.com/docker/cli/cli/connhelper"
 	"github.com/docker/docker/client"
 	"github.com/docker/go-connections/tlsconfig"
 	"github.com/opencontainers/go-digest"
+
+	"github.com/tugctl/tug/internal/dockerconfig"
 )
 
 // environment is the user's variables, through which Docker's settings are found as its command finds them.
@@ -63,21 +63,7 @@ func (e environment) cacheDir() string {
 
 // config reads config.json. After an error the result is still usable, if incomplete.
 func (e environment) config() (*configfile.ConfigFile, error) {
-	config := configfile.New(filepath.Join(e.configDir(), "config.json"))
-	if e.configDir() == "" {
-		return config, nil
-	}
-	content, err := readIfPresent(config.Filename)
-	if err == nil {
-		err = config.LoadFromReader(bytes.NewReader(bytes.TrimPrefix(content, []byte("\uFEFF"))))
-	}
-	if err != nil {
-		return config, fmt.Errorf("cannot read %s: %w", config.Filename, err)
-	}
-	if content != nil && !config.ContainsAuth() {
-		config.CredentialsStore = credentials.DetectDefaultStore("")
-	}
-	return config, nil
+	return dockerconfig.Read(e.configDir())
 }
 
 // endpoint is where a daemon listens.

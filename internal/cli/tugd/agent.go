@@ -3,6 +3,8 @@ package tugd
 import (
 	"context"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -17,6 +19,7 @@ import (
 type nodeFlags struct {
 	name, address string
 	labels        []string
+	dockerConfig  string
 	withIngress   bool
 	ingress       ingressFlags
 	capacity      capacityFlags
@@ -28,6 +31,7 @@ func (n *nodeFlags) flagSet() *pflag.FlagSet {
 	flags.StringVar(&n.name, "name", "", "the node's `name` (default: the token's, else the host's)")
 	flags.StringVar(&n.address, "address", "", "the `IP` at which other nodes reach this one; published ports bind to it (default: none, so to 127.0.0.1)")
 	flags.StringSliceVar(&n.labels, "label", nil, "a `label` for placement rules, such as ssd or zone=a; repeatable")
+	flags.StringVar(&n.dockerConfig, "docker-config", "", "also pull with the logins and credential helpers of the config.json in this `folder`, such as /root/.docker")
 	flags.BoolVar(&n.withIngress, "ingress", false, "serve the cluster's routes from this node")
 	n.ingress.register(flags, ":80", ":443")
 	n.capacity.register(flags)
@@ -42,6 +46,13 @@ func (n *nodeFlags) config() (nodeagent.Config, error) {
 		config.Address = ip.Unmap()
 		if err != nil || ip.Zone() != "" || config.Address.IsUnspecified() || ip.IsMulticast() {
 			return config, cli.Usagef("--address %q is not the address of one machine; give this node's own IP with no port, such as 10.0.0.2", n.address)
+		}
+	}
+	// The unit has another working directory, and a mistyped folder would show only at the next failover.
+	if config.DockerConfig = n.dockerConfig; n.dockerConfig != "" {
+		if info, err := os.Stat(n.dockerConfig); err != nil || !info.IsDir() || !filepath.IsAbs(n.dockerConfig) {
+			return config, cli.Usagef("--docker-config %q is not the absolute path of a folder; "+
+				"give the one that holds config.json, such as /root/.docker", n.dockerConfig)
 		}
 	}
 	var err error
