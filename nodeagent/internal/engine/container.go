@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -100,7 +101,8 @@ func (e *Engine) nameTaken(name string, holder map[string]string) error {
 }
 
 // Start starts a container, having given it its planned name and networks.
-func (e *Engine) Start(ctx context.Context, c *Container, plan *tugv1.ContainerPlan, networks map[string]Network) error {
+// One that cannot get back its planned MAC address is removed instead, for the caller to create again.
+func (e *Engine) Start(ctx context.Context, c *Container, project *tugv1.NodePlan, plan *tugv1.ContainerPlan, networks map[string]Network) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	d := e.daemon.Load()
@@ -112,7 +114,10 @@ func (e *Engine) Start(ctx context.Context, c *Container, plan *tugv1.ContainerP
 			return explain(err)
 		}
 	}
-	if err := d.connect(ctx, c, plan, networks); err != nil {
+	if err := d.connect(ctx, c, project, plan, networks); errors.Is(err, errNeedsRecreating) {
+		e.log.Info("replacing a container that has lost a network, to keep its MAC address", "container", c.Name)
+		return e.Remove(ctx, c)
+	} else if err != nil {
 		return err
 	}
 	return explain(d.client.ContainerStart(ctx, c.ID, container.StartOptions{}))

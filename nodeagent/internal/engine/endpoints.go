@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -119,10 +120,23 @@ func (d *Daemon) endpointSettings(plan *tugv1.ContainerPlan, i int) (*network.En
 	return settings, nil
 }
 
+// errNeedsRecreating means that only a new container can have the planned MAC addresses.
+// Before API 1.54, Docker ignores the MAC of an endpoint that is connected after the container's creation.
+var errNeedsRecreating = errors.New("the container must be created again")
+
+// recreateForMAC reports whether the MAC of a plan's ith endpoint is worth a new container. It is if the file gives
+// it, or if other nodes forward by it. Otherwise a container that has run keeps what it has written instead.
+func recreateForMAC(c *Container, project *tugv1.NodePlan, plan *tugv1.ContainerPlan, i int) bool {
+	spansNodes := slices.ContainsFunc(project.GetNetworks(), func(n *tugv1.NetworkPlan) bool {
+		return n.GetNetwork().GetName() == plan.GetEndpoints()[i].GetNetwork() && len(n.GetPeers()) > 0
+	})
+	return givenMAC(plan, i) != "" || spansNodes || c.StartedAt.IsZero()
+}
+
 // connect puts a container on each planned network that it is not on: an older
 // daemon takes only one at creation, a newer one drops a network after a failed
-// start, and one that was made anew has another ID.
-func (d *Daemon) connect(ctx context.Context, c *Container, plan *tugv1.ContainerPlan, own map[string]Network) error {
+// start, and one that was made anew has another ID. It returns errNeedsRecreating if that would lose a MAC that matters.
+func (d *Daemon) connect(ctx context.Context, c *Container, project *tugv1.NodePlan, plan *tugv1.ContainerPlan, own map[string]Network) error {
 	for i, want := range plan.GetEndpoints() {
 		name := want.GetNetwork()
 		id := own[name].ID
@@ -140,6 +154,11 @@ func (d *Daemon) connect(ctx context.Context, c *Container, plan *tugv1.Containe
 		settings, err := d.endpointSettings(plan, i)
 		if err != nil {
 			return err
+		}
+		// A container that is fresh from Create is never sent back, or this could go on for ever.
+		fresh := c.StartedAt.IsZero() && !c.startFailed && have.NetworkID == ""
+		if settings.MacAddress != "" && !fresh && recreateForMAC(c, project, plan, i) {
+			return errNeedsRecreating
 		}
 		if attached {
 			if err := d.client.NetworkDisconnect(ctx, name, c.ID, true); err != nil {

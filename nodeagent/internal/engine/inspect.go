@@ -43,6 +43,8 @@ type Container struct {
 
 	preStop string
 	scratch bool
+	// startFailed says that Docker has refused its last start.
+	startFailed bool
 }
 
 // Endpoint is a container's place on a network.
@@ -100,6 +102,8 @@ func (e *Engine) Inspect(ctx context.Context, id string, after time.Time) (*Cont
 		Shares:    map[string]string{},
 		preStop:   found.Config.Labels[labelPreStop],
 		scratch:   found.Config.Labels[labelScratch] != "",
+
+		startFailed: found.State.Error != "",
 	}
 	for label, id := range found.Config.Labels {
 		if service, ok := strings.CutPrefix(label, labelShares); ok {

@@ -51,7 +51,7 @@ func (e *Engine) StartOneOff(ctx context.Context, project *tugv1.NodePlan, r Rec
 	if err != nil {
 		return nil, explain(err)
 	}
-	if err := e.Start(ctx, c, r.Plan, nil); err != nil {
+	if err := e.Start(ctx, c, project, r.Plan, nil); err != nil {
 		stream.Close()
 		return nil, err
 	}

@@ -50,7 +50,7 @@ func (w *worker) containerCall(ctx, superseded context.Context, s step) func() (
 			if err := w.applyFiles(superseded, project, plan, have.User); err != nil {
 				return id, unlessSuperseded(superseded, err)
 			}
-			return id, w.engine.Start(ctx, have, plan, networks)
+			return id, w.engine.Start(ctx, have, project, plan, networks)
 		}
 	case postStart:
 		return func() (string, error) { return id, w.engine.RunHooks(superseded, id, plan.GetSpec().GetPostStart()) }

@@ -1,11 +1,14 @@
 package project
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"sync"
 
+	docker "github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/network"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -163,4 +166,42 @@ func foreignNetworks(r *rig) {
 	r.set.Drop(r.plan.Project)
 	r.awaitReport("the project to go", (*tugv1.Report).GetGone)
 	r.network(external)
+}
+
+func macIsKept(r *rig) {
+	network := r.plan.Networks[0]
+	name := network.Network.Name
+	wantMAC := func(c *tugv1.ContainerPlan, given string) {
+		r.Helper()
+		derived := append(net.HardwareAddr{0x02, 0x42}, net.ParseIP(c.Endpoints[0].Address).To4()...)
+		if got, want := r.inspect(c).NetworkSettings.Networks[name].MacAddress, cmp.Or(given, derived.String()); got != want {
+			r.Errorf("%s has the MAC %s, want %s", c.Name, got, want)
+		}
+	}
+	const given = "02:00:00:00:00:aa"
+	holder, err := r.host.Listen("tcp", "127.0.0.1:8012")
+	r.must(err)
+	defer holder.Close()
+	licensed := r.put("licensed", "a", `spec {mac_address: "`+given+`"}`)
+	web := r.put("web", "a", `ports {host_ip: "127.0.0.1" published: 8012 target: 80 protocol: "tcp"}`)
+	r.apply()
+	r.await(web, "FAILED")
+	holder.Close()
+	first := []*tugv1.ContainerStatus{r.await(licensed, "READY"), r.await(web, "READY")}
+	wantMAC(web, "")
+
+	network.Vni, network.Peers = 7, []*tugv1.Peer{{Address: "10.77.0.2"}}
+	r.plan.Serial = "spans"
+	r.apply()
+	r.awaitReport("the peer", func(report *tugv1.Report) bool { return report.Serial == "spans" })
+	r.stop()
+	for _, c := range r.plan.Containers {
+		r.must(r.host.Docker.ContainerStop(r.Context(), c.Name, docker.StopOptions{}))
+	}
+	r.must(r.host.Docker.NetworkRemove(r.Context(), name))
+	r.start()
+	r.await(licensed, "READY", startedAfter(first[0]))
+	r.await(web, "READY", startedAfter(first[1]))
+	wantMAC(licensed, given)
+	wantMAC(web, "")
 }
