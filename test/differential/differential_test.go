@@ -13,6 +13,7 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/network"
+	"github.com/docker/docker/api/types/versions"
 	"github.com/docker/docker/api/types/volume"
 	"golang.org/x/sync/errgroup"
 
@@ -85,7 +86,7 @@ func TestDockerHoldsTheSameAfterComposeAndAfterTug(t *testing.T) {
 	deployed := c.Try("deploy", "--timeout", cluster.Patience.String(), "-f", filepath.Join(tugDir, "compose.yaml"))
 	must(t, both.Wait())
 	must(t, deployed.Err())
-	compare(t, inspect(t, withCompose), inspect(t, withTug))
+	compare(t, inspect(t, withCompose), inspect(t, withTug), withTug.Docker.ClientVersion())
 
 	both.Go(func() error { return withCompose.Compose(t.Context(), composeDir, "stop", "hooked") })
 	removed := c.Try("rm", "-p", project, "--yes")
@@ -99,7 +100,7 @@ func TestDockerHoldsTheSameAfterComposeAndAfterTug(t *testing.T) {
 }
 
 // compare fails on a difference that is not expected, and on an expected one that is gone.
-func compare(t *testing.T, compose, tug facts) {
+func compare(t *testing.T, compose, tug facts, api string) {
 	t.Helper()
 	fields := maps.Clone(compose)
 	maps.Copy(fields, tug)
@@ -116,7 +117,7 @@ func compare(t *testing.T, compose, tug facts) {
 		}
 	}
 	for name := range expected {
-		if !seen[name] {
+		if ended := endsWith[name] != "" && versions.GreaterThanOrEqualTo(api, endsWith[name]); !seen[name] && !ended {
 			t.Errorf("%q no longer differs: remove it here and from docs/differences.md", name)
 		}
 	}

@@ -34,6 +34,9 @@ var accidental = []rule{
 	{anything, `State\.Health\.Log\[.+|State\.Health\.FailingStreak|ExecIDs\[.+`, anything, anything},
 	{anything, `.+\.(EndpointID|SandboxID|SandboxKey)`, some, some},
 	{`container bridged\.\d`, `NetworkSettings\.(Networks\.bridge\.)?(IPAddress|MacAddress)`, some, some},
+	// From Docker 28, an endpoint whose address Docker picks has a random MAC.
+	{`network (outer|older)`, `Containers\..+\.MacAddress`, some, some},
+	{anything, `NetworkSettings\.Networks\.(outer|older)\.MacAddress`, some, some},
 }
 
 // expected holds the rules for each row of the first table of docs/differences.md.
@@ -45,6 +48,8 @@ var expected = map[string][]rule{
 	"Aliases": {
 		{anything, endpoint + `Aliases\[<\w+\.\d>\]`, some, ``},
 		{anything, endpoint + `(Aliases|DNSNames)\[\w+\.every\.tug\]`, ``, some},
+		// From Docker 25, the hostname is among the DNSNames alone.
+		{`container names\.1`, endpoint + `Aliases\[shop\]`, ``, some},
 	},
 	"Links": {
 		{`container names\.1`, endpoint + `Links\[\d\]`, `<plain\.1>:.+`, ``},
@@ -63,6 +68,8 @@ var expected = map[string][]rule{
 		{`network ` + pooled, `Containers\..+\.IPv4Address|IPAM\.Config\[0\]\.(Subnet|Gateway)`, some, `10\..+`},
 		{`network ` + pooled, `Containers\..+\.MacAddress`, some, `02:42:0a:.+`},
 		{`network ` + pooled, `IPAM\.Config\[0\]\.IPRange`, ``, `10\..+`},
+		{anything, `Config\.MacAddress`, ``, `02:42:0a:.+`},
+		{`container attached\.1|network every_back`, `(NetworkSettings\.Networks\.every_back|Containers\..+)\.MacAddress`, some, `02:42:c0:a8:4d:0a`},
 		{`network every_back`, `IPAM\.Config\[0\]\.IPRange`, `192\.168\.77\.128/25`, `192\.168\.77\.2\d\d/(29|30)`},
 	},
 	"MTU": {
@@ -79,6 +86,8 @@ var expected = map[string][]rule{
 	"Restart policy": {
 		{`container migrate\.1`, `HostConfig\.RestartPolicy\.Name`, ``, `no`},
 		{anything, `HostConfig\.RestartPolicy\.Name`, ``, `on-failure`},
+		// From Docker 25, a container with no policy shows "no". These are the services that have no `restart`.
+		{`container (bridged|confined|extended|files|hooked|included|offline|plain|sidecar|storage|unconfined)\.\d`, `HostConfig\.RestartPolicy\.Name`, `no`, `on-failure`},
 	},
 	"Log rotation": {
 		{anything, `HostConfig\.LogConfig\.Config\.max-size`, ``, `10m`},
@@ -105,6 +114,9 @@ var expected = map[string][]rule{
 		{`container attached\.1|network my-own-network`, `.*MacAddress`, `|02:42:.+`, `02:00:00:00:00:02`},
 	},
 }
+
+// endsWith gives, for the rows that only older daemons show, the API version from which they do not.
+var endsWith = map[string]string{"`mac_address`": "1.44"}
 
 var compiled = map[string]*regexp.Regexp{}
 

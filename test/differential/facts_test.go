@@ -52,6 +52,11 @@ func (f facts) add(at field, value any) {
 		if !unordered {
 			key, unordered = keyed[at.path[strings.LastIndex(at.path, ".")+1:]]
 		}
+		if at.path == "IPAM.Config" {
+			// Docker lists the pools that it was given before those that it picks. Here IPv4 comes first.
+			colons := func(pool any) int { return strings.Count(fmt.Sprint(pool.(map[string]any)["Subnet"]), ":") }
+			slices.SortStableFunc(value, func(a, b any) int { return colons(a) - colons(b) })
+		}
 		for i, item := range value {
 			switch {
 			case !unordered:
