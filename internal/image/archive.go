@@ -10,11 +10,13 @@ import (
 	"os"
 	"path"
 	"sync"
+	"time"
 
 	"github.com/docker/docker/client"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/tugctl/tug/internal/blob"
+	"github.com/tugctl/tug/internal/imagesource"
 )
 
 // maxJSON is the most bytes in a manifest or a config.
@@ -27,6 +29,8 @@ type archive struct {
 	platforms []ocispec.Platform
 	// dir is the best place for the file, since the temporary folder is often in memory.
 	dir string
+	// key names the image and platform in the cache.
+	key string
 
 	mu       sync.Mutex
 	file     *os.File
@@ -129,9 +133,18 @@ func readArchive(stream io.Reader, file *os.File) (image contents, blobs map[str
 		}
 		blobs[s.Digest], image.Blobs = s, append(image.Blobs, s.part)
 	}
-	if err := decode(manifests[0].Config).Decode(&image.Platform); err != nil {
+	var config struct {
+		ocispec.Platform
+		Created string
+	}
+	if err := decode(manifests[0].Config).Decode(&config); err != nil {
 		return contents{}, nil, fmt.Errorf("its config: %w", err)
 	}
+	image.Platform = config.Platform
+	image.Created, _ = time.Parse(time.RFC3339Nano, config.Created)
+	var listing ocispec.Index
+	_ = decode(ocispec.ImageIndexFile).Decode(&listing) // Before Docker 25 there is none.
+	image.Sources = imagesource.InIndex(listing)
 	return image, blobs, nil
 }
 

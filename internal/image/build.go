@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"regexp"
 	"slices"
@@ -17,54 +16,44 @@ import (
 	"github.com/docker/docker/client"
 	control "github.com/moby/buildkit/api/services/control"
 	"github.com/moby/buildkit/identity"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 )
 
-const (
-	// maxMessage is BuildKit's own limit.
-	maxMessage = 16 << 20
-	// lastWords is how long a build's output may go on after its result.
-	lastWords = 3 * time.Second
-)
+// lastWords is how long a build's output may go on after its result.
+const lastWords = 3 * time.Second
 
 // build is one run of BuildKit.
 type build struct {
 	docker   *Docker
 	api      *client.Client
-	buildkit control.ControlClient
+	buildkit *buildkit
 	project  *types.Project
 	service  types.ServiceConfig
 	platform string
 	pull     bool
 	output   *output
+	// hold is a tag of the result that no other build has.
+	hold string
 	// dependents are the services that wait for this one's image as a context.
 	dependents []string
 }
 
 // Build builds a service for a platform, and returns the image's ID, which unlike a
-// tag no other build can move. progress, which may be nil, gets one line at a time.
+// tag no other build can move. The image stays until Close. progress, which may be nil, gets one line at a time.
 // An error has the cause and the last lines of output, and leaves naming the service to the caller.
 func (d *Docker) Build(ctx context.Context, project *types.Project, service types.ServiceConfig, platform string, pull bool, progress func(line string)) (ref string, err error) {
 	api, err := d.connect(ctx)
 	if err != nil {
 		return "", err
 	}
-	// The daemon's /build lacks half of Compose's keys, so this speaks to its BuildKit, as buildx does.
-	conn, err := grpc.NewClient("passthrough:///buildkit",
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			return api.DialHijack(ctx, "/grpc", "h2c", nil)
-		}))
+	builder, err := dialBuildKit(ctx, api, d.version)
 	if err != nil {
-		return "", err
+		return "", cmp.Or(context.Cause(ctx), err)
 	}
-	defer conn.Close()
+	defer builder.conn.Close()
 	b := build{
-		docker: d, api: api, buildkit: control.NewControlClient(conn),
-		project: project, service: service, platform: platform, pull: pull, output: newOutput(progress),
+		docker: d, api: api, buildkit: builder,
+		project: project, service: service, platform: platform, pull: pull, output: newOutput(progress), hold: d.newHold(),
 	}
 	if ref, err = b.settled(ctx); err != nil && ctx.Err() != nil {
 		return "", context.Cause(ctx)
@@ -72,15 +61,25 @@ func (d *Docker) Build(ctx context.Context, project *types.Project, service type
 	return ref, err
 }
 
+// run builds, and returns the image's ID. The containerd store takes a local base image
+// even if that is for another platform, and then the right one is pulled.
 func (b build) run(ctx context.Context) (id string, err error) {
+	id, err = b.once(ctx)
+	if wrong, ok := errors.AsType[wrongBaseError](err); ok && !b.pull {
+		b.pull = true
+		if id, err = b.once(ctx); err != nil && !errors.Is(err, wrong) {
+			return "", fmt.Errorf("%w; pulling it failed: %w", wrong, err)
+		}
+	}
+	return id, err
+}
+
+func (b build) once(ctx context.Context) (id string, err error) {
 	if b.service.Build == nil {
 		return "", errors.New("it has no build key")
 	}
 	if err := refusals(b.service.Build, b.platform, b.api.ClientVersion()); err != nil {
 		return "", err
-	}
-	if _, err := b.buildkit.ListWorkers(ctx, &control.ListWorkersRequest{}); err != nil {
-		return "", fmt.Errorf("your Docker offers no BuildKit; use Docker 20.10 or later, with Linux containers: %s", status.Convert(err).Message())
 	}
 	scratch, err := os.MkdirTemp("", "tug-build-")
 	if err != nil {
@@ -110,10 +109,7 @@ func (b build) run(ctx context.Context) (id string, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() {
-		err := session.Run(ctx, func(ctx context.Context, proto string, meta map[string][]string) (net.Conn, error) {
-			return b.api.DialHijack(ctx, "/session", proto, meta)
-		})
-		if err != nil {
+		if err := session.Run(ctx, b.buildkit.dialSession); err != nil {
 			cancel(fmt.Errorf("cannot send the context to your Docker: %w", err))
 		}
 	}()
@@ -127,6 +123,7 @@ func (b build) solve(ctx context.Context, request *control.SolveRequest) (id str
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	ended := make(chan struct{})
+	var wrongBase error
 	go func() {
 		defer close(ended)
 		stream, err := b.buildkit.Status(watching, &control.StatusRequest{Ref: request.Ref})
@@ -134,11 +131,15 @@ func (b build) solve(ctx context.Context, request *control.SolveRequest) (id str
 			var news *control.StatusResponse
 			news, err = stream.Recv()
 			b.output.add(news)
+			wrongBase = cmp.Or(wrongBase, checkBase(news.GetWarnings(), b.service.Build.Target))
 		}
 	}()
 	result, err := b.buildkit.Solve(ctx, request)
 	defer time.AfterFunc(lastWords, stop).Stop()
 	<-ended
+	if wrongBase != nil {
+		return "", wrongBase
+	}
 	if err != nil {
 		return "", b.output.failure(status.Convert(err).Message(), b.platform)
 	}
@@ -147,13 +148,14 @@ func (b build) solve(ctx context.Context, request *control.SolveRequest) (id str
 
 var notInNames = regexp.MustCompile(`[^a-z0-9]+`)
 
+func plainName(name string) string {
+	return cmp.Or(strings.Trim(notInNames.ReplaceAllString(strings.ToLower(name), "-"), "-"), "0")
+}
+
 // tag names the service's latest build for the platform. No registry can have that host,
 // and on a machine that is also a node the name is clear of the agent's.
 func (b build) tag() string {
-	clean := func(name string) string {
-		return cmp.Or(strings.Trim(notInNames.ReplaceAllString(strings.ToLower(name), "-"), "-"), "0")
-	}
-	return fmt.Sprintf("tug.invalid/%s/%s:%s", clean(b.project.Name), clean(b.service.Name), clean(b.platform))
+	return fmt.Sprintf("%s%s/%s:%s", ownDomain, plainName(b.project.Name), plainName(b.service.Name), plainName(b.platform))
 }
 
 // latest returns the ID of the image that has that tag, if any.
@@ -164,14 +166,14 @@ func (b build) latest(ctx context.Context) string {
 
 // tags returns all the names of the result: Tug's own, and those that Compose would give it.
 func (b build) tags() ([]string, error) {
-	tags := []string{b.tag()}
+	tags := []string{b.tag(), b.hold}
 	for _, tag := range b.service.Build.Tags {
 		if !isTag(tag) {
 			return nil, fmt.Errorf("build.tags: %q is not of the form NAME or NAME:TAG, in lower case", tag)
 		}
 		tags = append(tags, tag)
 	}
-	if name := b.service.Image; isTag(name) && !strings.HasPrefix(name, "tug-build/") {
+	if name := b.service.Image; isTag(name) && !isOwnName(name) {
 		tags = append(tags, name)
 	}
 	return slices.Compact(slices.Sorted(slices.Values(tags))), nil

@@ -41,6 +41,8 @@ func TestOnRealDocker(t *testing.T) {
 	t.Run("secrets", m.secrets)
 	t.Run("rebuilds", m.rebuilds)
 	t.Run("parallel builds", m.parallel)
+	t.Run("two checkouts", m.twoCheckouts)
+	t.Run("gRPC on the socket", m.nativeGRPC)
 	t.Run("failures", m.failures)
 	t.Run("interruption", m.interruption)
 	t.Run("git", m.git)
@@ -218,6 +220,7 @@ func (m machine) failures(t *testing.T) {
 		"build.context: there is no folder":     {Context: "absent"},
 		"build.dockerfile|no such file":         {},
 		"build.tags":                            {Tags: []string{"a,b"}},
+		"build.cache_to|own names":              {CacheTo: []string{"tug-build/shop/web"}},
 		"build.cache_from|gha":                  {CacheFrom: []string{"type=gha"}},
 		"build.sbom|build.network":              {SBOM: "true", Network: "backend"},
 		"build.ssh":                             {DockerfileInline: "FROM base", SSH: types.SSHConfig{{ID: "git", Path: "absent"}}},
@@ -231,6 +234,35 @@ func (m machine) failures(t *testing.T) {
 	must(t, m.Docker.ImageTag(t.Context(), "base", "127.0.0.1:1/base"))
 	_, err := d.Build(t.Context(), project, service("foreign", inline("FROM 127.0.0.1:1/base")), foreign, false, nil)
 	wantError(t, err, "connection refused")
+	if m.Docker.ClientVersion() > "1.41" {
+		_, err = d.Build(t.Context(), project, service("own", inline("FROM tug-build/shop/web")), native, false, nil)
+		wantError(t, err, "denied by policy")
+	}
+}
+
+// twoCheckouts are two runs of tugctl for one service, of which the first reads its image after the second has ended.
+func (m machine) twoCheckouts(t *testing.T) {
+	config := types.BuildConfig{DockerfileInline: "FROM scratch\nCOPY file /"}
+	mine, theirs := shop(t, "file", "first"), shop(t, "file", "second")
+	if m.Docker.ClientVersion() > "1.41" {
+		mine.Services = types.Services{"lib": service("lib", config)}
+		theirs.Services = mine.Services
+		config = types.BuildConfig{DockerfileInline: "FROM lib\nCOPY file /copy", AdditionalContexts: types.Mapping{"lib": "service:lib"}}
+	}
+	first, second := New([]string{m.variable}), New([]string{m.variable})
+	ref := mustBuild(t, first, mine, config)
+	other := mustBuild(t, second, theirs, config)
+	if again := mustBuild(t, second, theirs, config); again != other {
+		t.Errorf("the same build gave %s, then %s", other, again)
+	}
+	must(t, second.Close())
+	if got := filesOf(t, first, ref)["file"]; got != "first" {
+		t.Errorf("the first build has %q", got)
+	}
+	must(t, first.Close())
+	if first.Has(t.Context(), ref) || !first.Has(t.Context(), other) {
+		t.Error("only the latest build should stay")
+	}
 }
 
 func (m machine) interruption(t *testing.T) {
@@ -265,7 +297,12 @@ func (m machine) git(t *testing.T) {
 		"file":   {Context: url, Dockerfile: "sub/Dockerfile"},
 		"inline": {Context: url, DockerfileInline: "FROM scratch\nCOPY sub/file /inline"},
 	} {
-		if files := filesOf(t, d, mustBuild(t, d, shop(t), config)); files[name] != "from git" {
+		ref, err := d.Build(t.Context(), shop(t), service(name, config), native, false, nil)
+		if err != nil && strings.Contains(err.Error(), "your Docker finds no git program") {
+			t.Skip(err)
+		}
+		must(t, err)
+		if files := filesOf(t, d, ref); files[name] != "from git" {
 			t.Errorf("%s: the image has %v", name, files)
 		}
 	}

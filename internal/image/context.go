@@ -83,10 +83,11 @@ func (b build) serviceContext(ctx context.Context, name string) (string, error) 
 	if b.service, ok = b.project.AllServices()[name]; !ok {
 		return "", fmt.Errorf("there is no service %q", name)
 	}
+	b.hold = b.docker.newHold()
 	if _, err := b.run(ctx); err != nil {
 		return "", fmt.Errorf("%s: %w", name, err)
 	}
-	return "docker-image://" + b.tag(), nil
+	return "docker-image://" + b.hold, nil
 }
 
 // folder serves a folder's files as root's, as docker build does. BuildKit applies .dockerignore.

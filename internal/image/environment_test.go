@@ -42,7 +42,7 @@ func (m machine) contexts(t *testing.T) {
 		{[]string{"DOCKER_CONTEXT=absent"}, `Docker context "absent"`},
 	} {
 		d := open(t, append(c.environ, "HOME="+home)...)
-		if present, _ := d.Local(t.Context(), "base"); present != (c.problem == "") {
+		if present := d.Has(t.Context(), "base"); present != (c.problem == "") {
 			t.Errorf("with %v, present is %v", c.environ, present)
 		}
 		if c.problem == "" {

@@ -2,15 +2,14 @@ package image
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/containerd/errdefs"
-	"github.com/google/renameio/v2/maybe"
+	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/api/types/versions"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
@@ -18,12 +17,15 @@ import (
 	"github.com/tugctl/tug/internal/blob"
 )
 
-// remembered is how long the cache keeps an image's contents.
-const remembered = 30 * 24 * time.Hour
+// descriptorsSince is the API version from which an image in the containerd store has a descriptor.
+const descriptorsSince = "1.48"
 
 // contents is what an image consists of.
 type contents struct {
 	Platform ocispec.Platform
+	Created  time.Time
+	// Sources are the repositories that the containerd store knows to have had it, as HOST/PATH with no port.
+	Sources []string
 	// Blobs is the config, then the layers, the lowest first.
 	Blobs []part
 }
@@ -33,105 +35,109 @@ type part struct {
 	Size   int64
 }
 
+// inspected is an image under the name that it was asked for by.
+type inspected struct {
+	image.InspectResponse
+	ref string
+	// containerd says which store has it. There its ID is the digest of a manifest or an index.
+	containerd bool
+}
+
+func (d *Docker) inspect(ctx context.Context, ref string) (inspected, error) {
+	api, err := d.connect(ctx)
+	if err != nil {
+		return inspected{}, err
+	}
+	found, err := api.ImageInspect(ctx, ref)
+	if errdefs.IsNotFound(err) {
+		return inspected{}, fmt.Errorf("your Docker has no image %s", ref)
+	} else if err != nil {
+		return inspected{}, fmt.Errorf("image %s: %w", ref, err)
+	}
+	if !versions.LessThan(api.ClientVersion(), descriptorsSince) {
+		return inspected{found, ref, found.Descriptor != nil}, nil
+	}
+	info, err := api.Info(ctx)
+	return inspected{found, ref, slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"})}, err
+}
+
+// contents returns what an image consists of for a platform, and its archive, which is not saved if the cache knows.
+func (d *Docker) contents(ctx context.Context, found inspected, platform string) (contents, *archive, error) {
+	want := parsePlatform(platform)
+	a := &archive{api: d.api, id: found.ID, dir: d.env.cacheDir(), key: digest.FromString("2 " + found.ID + " " + platform).Encoded()}
+	// An index can have several platforms, of which an inspection shows only one.
+	several := found.containerd && (found.Descriptor == nil || isIndex(found.Descriptor.MediaType))
+	if several && found.Descriptor != nil {
+		a.platforms = []ocispec.Platform{want}
+	}
+	d.mu.Lock()
+	if d.archives[a.key] == nil {
+		d.archives[a.key] = a
+	}
+	a = d.archives[a.key]
+	d.mu.Unlock()
+
+	mend := "build or pull it with --platform " + platform
+	if have := (ocispec.Platform{OS: found.Os, Architecture: found.Architecture}); !several && have.Architecture != "" {
+		if err := checkPlatform("the image "+found.ref, have, want, mend); err != nil {
+			return contents{}, nil, err
+		}
+	}
+	if known, ok := d.recall(a.key); ok {
+		return known, a, nil
+	}
+	saved, err := a.save(ctx)
+	if errdefs.IsNotFound(err) && several {
+		return contents{}, nil, fmt.Errorf("your Docker has the image %s, but not for %s; %s", found.ref, platform, mend)
+	} else if err != nil {
+		return contents{}, nil, fmt.Errorf("cannot save the image %s for %s: %w", found.ref, platform, err)
+	}
+	if err := checkPlatform("the image "+found.ref, saved.Platform, want, mend); err != nil {
+		return contents{}, nil, err
+	}
+	d.remember(a.key, saved)
+	return saved, a, nil
+}
+
+func isIndex(mediaType string) bool {
+	return mediaType == ocispec.MediaTypeImageIndex || mediaType == "application/vnd.docker.distribution.manifest.list.v2+json"
+}
+
 // Export describes a local image as a Delivery, and adds its config and layers to
 // a set, which parallel calls may share. An image that has been exported before is
 // not saved until one of its blobs is opened, so ctx must last as long as the set is read.
 func (d *Docker) Export(ctx context.Context, ref, platform string, into blob.Set) (*tugv1.Delivery, error) {
-	api, err := d.connect(ctx)
+	found, err := d.inspect(ctx, ref)
 	if err != nil {
 		return nil, err
 	}
-	found, err := api.ImageInspect(ctx, ref)
-	if errdefs.IsNotFound(err) {
-		return nil, fmt.Errorf("your Docker has no image %s", ref)
-	} else if err != nil {
-		return nil, fmt.Errorf("image %s: %w", ref, err)
+	whole, a, err := d.contents(ctx, found, platform)
+	if err != nil {
+		return nil, err
 	}
-	want := parsePlatform(platform)
-	key := digest.FromString(found.ID + " " + platform).Encoded()
-	a := &archive{api: api, id: found.ID, dir: d.env.cacheDir()}
-	// Only the containerd store has a descriptor, and there an image can have several platforms.
-	if found.Descriptor != nil {
-		a.platforms = []ocispec.Platform{want}
-	}
-	d.mu.Lock()
-	if d.archives[key] == nil {
-		d.archives[key] = a
-	}
-	a = d.archives[key]
-	d.mu.Unlock()
-
-	mend := "build or pull it with --platform " + platform
-	if have := (ocispec.Platform{OS: found.Os, Architecture: found.Architecture}); found.Descriptor == nil && have.Architecture != "" {
-		if err := checkPlatform("the image "+ref, have, want, mend); err != nil {
-			return nil, err
-		}
-	}
-	image, known := d.recall(key)
-	if !known {
-		if image, err = a.save(ctx); err != nil {
-			return nil, fmt.Errorf("cannot save the image %s for %s: %w", ref, platform, err)
-		}
-		if err := checkPlatform("the image "+ref, image.Platform, want, mend); err != nil {
-			return nil, err
-		}
-		d.remember(key, image)
-	}
+	_, saved := a.open(whole.Blobs[0].Digest)
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var digests []string
-	for _, p := range image.Blobs {
+	for _, p := range whole.Blobs {
 		digests = append(digests, p.Digest)
 		// Of two images with one layer, the one that is saved already serves it.
-		if _, offered := into[p.Digest]; offered && known {
+		if _, offered := into[p.Digest]; offered && !saved {
 			continue
 		}
 		into[p.Digest] = blob.Source{Size: p.Size, Name: "the image " + ref, Open: func() (io.ReadCloser, error) {
-			saved, err := a.save(ctx)
+			now, err := a.save(ctx)
 			if err != nil {
 				return nil, fmt.Errorf("cannot save the image %s: %w", ref, err)
 			}
 			content, ok := a.open(p.Digest)
 			if !ok {
-				d.remember(key, saved)
+				d.remember(a.key, now)
 				return nil, fmt.Errorf("your Docker now saves the image %s differently; deploy again", ref)
 			}
 			return io.NopCloser(content), nil
 		}}
 	}
-	return &tugv1.Delivery{Platform: platformName(want), ConfigDigest: digests[0], Layers: digests[1:]}, nil
-}
-
-func (d *Docker) recall(key string) (image contents, ok bool) {
-	dir := d.env.cacheDir()
-	if dir == "" {
-		return contents{}, false
-	}
-	text, err := os.ReadFile(filepath.Join(dir, key+".json"))
-	if err != nil || json.Unmarshal(text, &image) != nil {
-		return contents{}, false
-	}
-	for _, p := range image.Blobs {
-		if blob.CheckDigest(p.Digest) != nil {
-			return contents{}, false
-		}
-	}
-	return image, len(image.Blobs) > 0
-}
-
-// remember writes to the cache, and drops what is old. A failure only costs the next deploy a save.
-func (d *Docker) remember(key string, image contents) {
-	dir := d.env.cacheDir()
-	text, err := json.Marshal(image)
-	if dir == "" || err != nil {
-		return
-	}
-	_ = maybe.WriteFile(filepath.Join(dir, key+".json"), text, 0o600)
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > remembered {
-			_ = os.Remove(filepath.Join(dir, entry.Name()))
-		}
-	}
+	return &tugv1.Delivery{Platform: platformName(parsePlatform(platform)), ConfigDigest: digests[0], Layers: digests[1:]}, nil
 }

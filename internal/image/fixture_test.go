@@ -2,6 +2,7 @@ package image
 
 import (
 	"archive/tar"
+	"compress/gzip"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -91,7 +92,13 @@ func filesOf(t *testing.T, d *Docker, ref string) map[string]string {
 	delivery, err := d.Export(t.Context(), ref, native, set)
 	must(t, err)
 	for _, layer := range delivery.Layers {
-		for entries := tar.NewReader(strings.NewReader(read(t, set, layer))); ; {
+		saved := read(t, set, layer)
+		var unpacked io.Reader = strings.NewReader(saved)
+		// The containerd store saves layers as they travel to a registry.
+		if packed, err := gzip.NewReader(strings.NewReader(saved)); err == nil {
+			unpacked = packed
+		}
+		for entries := tar.NewReader(unpacked); ; {
 			header, err := entries.Next()
 			if errors.Is(err, io.EOF) {
 				break

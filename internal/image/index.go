@@ -25,7 +25,7 @@ func (i manifestList) MediaType() (types.MediaType, error) {
 // index puts an index of pushed manifests at the target. Docker's API cannot
 // make one, so this alone goes to the registry from the user's machine.
 func (p push) index(ctx context.Context, manifests []ocispec.Descriptor) (digest.Digest, error) {
-	tag, err := name.NewTag(p.target.String())
+	repository, err := name.NewRepository(p.target.repository.Name())
 	if err != nil {
 		return "", err
 	}
@@ -33,13 +33,13 @@ func (p push) index(ctx context.Context, manifests []ocispec.Descriptor) (digest
 	if p.login != nil {
 		login = authn.FromConfig(authn.AuthConfig{Username: p.login.Username, Password: p.login.Password, IdentityToken: p.login.IdentityToken})
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience*time.Duration(1+len(manifests)))
+	ctx, cancel := context.WithTimeout(ctx, patience*time.Duration(2+len(manifests)))
 	defer cancel()
 	options := []remote.Option{remote.WithContext(ctx), remote.WithAuth(login)}
 
 	list := manifestList{ocispec.Index{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: string(types.DockerManifestList), Manifests: manifests}}
 	for i, manifest := range manifests {
-		found, err := remote.Head(tag.Digest(manifest.Digest.String()), options...)
+		found, err := remote.Head(repository.Digest(manifest.Digest.String()), options...)
 		if err != nil {
 			return "", err
 		}
@@ -51,5 +51,13 @@ func (p push) index(ctx context.Context, manifests []ocispec.Descriptor) (digest
 	if err != nil {
 		return "", err
 	}
-	return digest.FromBytes(body), remote.Put(tag, list, options...)
+	whole := digest.FromBytes(body)
+	tag, err := name.NewTag(p.target.tag(whole))
+	if err != nil {
+		return "", err
+	}
+	if there, err := remote.Head(tag, options...); err == nil && there.Digest.String() == whole.String() {
+		return whole, nil
+	}
+	return whole, remote.Put(tag, list, options...)
 }

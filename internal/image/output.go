@@ -128,6 +128,9 @@ func (o *output) failure(cause, platform string) error {
 	if strings.Contains(text, "exec format error") {
 		text += "\nif your Docker cannot run programs for " + platform + ", install QEMU's emulators, or cross-compile in a stage FROM --platform=$BUILDPLATFORM"
 	}
+	if strings.Contains(text, "unknown scheme git") {
+		text += "\nyour Docker finds no git program; install git where the daemon runs, and restart Docker"
+	}
 	return errors.New(text)
 }
 

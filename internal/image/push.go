@@ -2,6 +2,7 @@ package image
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,43 +21,71 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
-// Push pushes local images as target, with the user's login, and returns REPOSITORY@DIGEST.
-// Several images, one for each platform, are pushed as TAG-ARCHITECTURE, and target
-// is then an index of them. progress may be nil.
-func (d *Docker) Push(ctx context.Context, refs []string, target string, progress func(line string)) (string, error) {
-	named, err := reference.ParseNormalizedNamed(target)
-	if err != nil || !isTag(target) {
-		return "", fmt.Errorf("cannot push as %q, which is not of the form HOST/NAME:TAG, in lower case", target)
+// CheckPush returns why a push to the target's registry is bound to fail, so that no build is made for it.
+// With a wrong password, Docker would also try a push again for most of a minute.
+func (d *Docker) CheckPush(ctx context.Context, target Target) error {
+	p, err := d.newPush(ctx, target, nil)
+	if err != nil {
+		return err
 	}
-	if len(refs) == 0 {
-		return "", fmt.Errorf("there is no image to push as %s", target)
+	if p.login == nil && reference.Domain(target.repository) == dockerHub {
+		return p.explain(errors.New("there are no credentials for Docker Hub"))
 	}
-	api, err := d.connect(ctx)
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	// A login takes another way through Docker than a push, so other failures prove nothing.
+	if _, err := p.api.RegistryLogin(ctx, p.auth()); err != nil && hopeless.MatchString(err.Error()) {
+		return p.explain(err)
+	}
+	return nil
+}
+
+// Push pushes images by their IDs, with the user's login, and returns REPOSITORY@DIGEST.
+// With several images, one for each platform, that is an index of them. progress may be nil.
+func (d *Docker) Push(ctx context.Context, ids []string, target Target, progress func(line string)) (string, error) {
+	if len(ids) == 0 {
+		return "", fmt.Errorf("there is no image to push to %s", target)
+	}
+	p, err := d.newPush(ctx, target, progress)
 	if err != nil {
 		return "", err
 	}
-	p := push{api: api, target: reference.TagNameOnly(named), say: newOutput(progress).say}
-	p.login = d.env.login(ctx, reference.Domain(named), p.say)
-	pushed, err := p.all(ctx, refs)
+	pushed, err := p.all(ctx, ids)
 	if err != nil {
-		var mend string
-		if refused.MatchString(err.Error()) {
-			mend = "; check your login with docker login " + reference.Domain(named)
-		}
-		return "", fmt.Errorf("cannot push %s: %w%s", target, err, mend)
+		return "", p.explain(err)
 	}
-	return reference.FamiliarName(named) + "@" + pushed.String(), nil
+	return target.String() + "@" + pushed.String(), nil
+}
+
+func (d *Docker) newPush(ctx context.Context, target Target, progress func(string)) (push, error) {
+	api, err := d.connect(ctx)
+	if err != nil {
+		return push{}, err
+	}
+	p := push{docker: d, api: api, target: target, say: newOutput(progress).say}
+	p.login = d.env.login(ctx, reference.Domain(target.repository), p.say)
+	return p, nil
+}
+
+func (p push) explain(err error) error {
+	var mend string
+	if refused.MatchString(err.Error()) {
+		mend = "; check your login with docker login " + reference.Domain(p.target.repository)
+	}
+	return fmt.Errorf("cannot push to %s: %w%s", p.target, err, mend)
 }
 
 var (
-	refused = regexp.MustCompile(`(?i)unauthorized|denied|credentials|authenticat|authoriz`)
+	refused  = regexp.MustCompile(`(?i)unauthorized|denied|forbidden|credentials|authenticat|authoriz`)
+	hopeless = regexp.MustCompile(`(?i)unauthorized|no basic auth credentials|no such host|connection refused`)
 	// receipt is the one account of a push that both image stores give.
 	receipt = regexp.MustCompile(`: digest: (sha256:[0-9a-f]{64}) size: (\d+)$`)
 )
 
 type push struct {
 	api    *client.Client
-	target reference.Named
+	docker *Docker
+	target Target
 	login  *tugv1.Login
 	say    func(string)
 }
@@ -64,30 +93,20 @@ type push struct {
 func (p push) auth() registry.AuthConfig {
 	return registry.AuthConfig{
 		Username: p.login.GetUsername(), Password: p.login.GetPassword(), IdentityToken: p.login.GetIdentityToken(),
-		ServerAddress: reference.Domain(p.target),
+		ServerAddress: reference.Domain(p.target.repository),
 	}
 }
 
-func (p push) all(ctx context.Context, refs []string) (digest.Digest, error) {
-	if p.login.GetPassword() != "" {
-		// With a wrong password, Docker would try the push again for most of a minute.
-		if _, err := p.api.RegistryLogin(ctx, p.auth()); err != nil && strings.Contains(strings.ToLower(err.Error()), "unauthorized") {
-			return "", err
-		}
-	}
-	if len(refs) == 1 {
-		manifest, err := p.one(ctx, refs[0], p.target.String())
-		return manifest.Digest, err
-	}
+func (p push) all(ctx context.Context, ids []string) (digest.Digest, error) {
 	var manifests []ocispec.Descriptor
-	for _, ref := range refs {
-		found, err := p.api.ImageInspect(ctx, ref)
+	for _, id := range ids {
+		found, err := p.api.ImageInspect(ctx, id)
 		if err != nil {
 			return "", err
 		}
-		manifest, err := p.one(ctx, ref, p.target.String()+"-"+found.Architecture+found.Variant)
-		if err != nil {
-			return "", err
+		manifest, err := p.one(ctx, digest.Digest(found.ID))
+		if err != nil || len(ids) == 1 {
+			return manifest.Digest, err
 		}
 		manifest.Platform = &ocispec.Platform{OS: found.Os, Architecture: found.Architecture, Variant: found.Variant}
 		manifests = append(manifests, manifest)
@@ -95,12 +114,30 @@ func (p push) all(ctx context.Context, refs []string) (digest.Digest, error) {
 	return p.index(ctx, manifests)
 }
 
-// one has Docker push an image, and returns the digest and size of its manifest.
-func (p push) one(ctx context.Context, ref, tag string) (manifest ocispec.Descriptor, err error) {
+// one returns the digest and size of an image's manifest, once the registry has it. It never writes to a tag twice.
+func (p push) one(ctx context.Context, id digest.Digest) (ocispec.Descriptor, error) {
 	auth, err := registry.EncodeAuthConfig(p.auth())
 	if err != nil {
-		return manifest, err
+		return ocispec.Descriptor{}, err
 	}
+	tag := p.target.tag(id)
+	if there, err := p.api.DistributionInspect(ctx, tag, auth); err == nil {
+		// The classic store forgets which manifest it has made of an image.
+		if d := there.Descriptor; d.Digest == id || p.docker.noted("pushed", id.String(), d.Digest.String()) {
+			p.say("the registry has this image already")
+			return ocispec.Descriptor{Digest: d.Digest, Size: d.Size}, nil
+		}
+		tag += "-" + strings.ToLower(rand.Text()[:8])
+	}
+	manifest, err := p.send(ctx, id.String(), tag, auth)
+	if err == nil {
+		p.docker.note("pushed", id.String(), manifest.Digest.String())
+	}
+	return manifest, err
+}
+
+// send has Docker push an image under a tag.
+func (p push) send(ctx context.Context, ref, tag, auth string) (manifest ocispec.Descriptor, err error) {
 	if _, absent := p.api.ImageInspect(ctx, tag); absent != nil {
 		// Left in place, the tag would keep each release's image for ever.
 		defer p.untag(ctx, tag)

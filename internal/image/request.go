@@ -13,6 +13,7 @@ import (
 	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/docker/docker/api/types/versions"
 	control "github.com/moby/buildkit/api/services/control"
+	policy "github.com/moby/buildkit/sourcepolicy/pb"
 )
 
 // refusals names each key that cannot be honoured by a daemon of that API version.
@@ -94,7 +95,11 @@ func (b build) request(ctx context.Context) (*control.SolveRequest, error) {
 	}
 	exporter := &control.Exporter{Type: "moby", Attrs: map[string]string{"name": strings.Join(tags, ",")}}
 	return &control.SolveRequest{
-		Frontend:      "dockerfile.v0",
+		Frontend: "dockerfile.v0",
+		SourcePolicy: &policy.Policy{Version: 1, Rules: []*policy.Rule{
+			// Anyone could publish under that name on Docker Hub.
+			{Action: policy.PolicyAction_DENY, Selector: &policy.Selector{Identifier: "docker-image://docker.io/" + builtPrefix + "*"}},
+		}},
 		FrontendAttrs: attrs,
 		Cache:         &control.CacheOptions{Imports: imports, Exports: exports},
 		Entitlements:  slices.Compact(slices.Sorted(slices.Values(entitlements))),
@@ -179,6 +184,9 @@ func caches(key string, entries []string, kinds ...string) (caches []*control.Ca
 		}
 		if kind == "registry" && attrs["ref"] == "" {
 			return nil, fmt.Errorf("build.%s: a registry cache needs ref=IMAGE", key)
+		}
+		if isOwnName(attrs["ref"]) {
+			return nil, fmt.Errorf("build.%s: %s is one of Tug's own names, which no registry has; remove the entry", key, attrs["ref"])
 		}
 		delete(attrs, "type")
 		caches = append(caches, &control.CacheOptionsEntry{Type: kind, Attrs: attrs})

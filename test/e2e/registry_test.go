@@ -52,7 +52,7 @@ func moveTag(t *testing.T, c *cluster.Cluster, from, to string) {
 	options := []remote.Option{
 		remote.WithTransport(c.Nodes[0].HTTPClient().Transport), remote.WithAuth(&authn.Basic{Username: "ci", Password: registryPassword}),
 	}
-	source, err := name.NewTag(from, name.Insecure)
+	source, err := name.ParseReference(from, name.Insecure)
 	must(t, err)
 	target, err := name.NewTag(to, name.Insecure)
 	must(t, err)
@@ -67,13 +67,15 @@ func TestAPrivateImageIsPinnedToItsDigest(t *testing.T) {
 	server := startRegistry(t, c)
 	dockerLogin(c, registryPassword)
 	// Two builds go through the registry, to be the images that the tag moves between.
+	pushed := map[string]string{}
 	for _, version := range []string{"one", "two"} {
 		c.Write("maker", "Dockerfile", "FROM app:1\nENV VERSION="+version)
 		c.Deploy("maker", "services: {web: {build: ., ports: ['8081:80'], x-tug: {placement: {nodes: [host1]}}}}", "--registry", registryHost)
 		c.Answers("http://10.77.0.1:8081/", `"version":"`+version+`"`)
+		pushed[version] = c.Status("maker").GetRelease().GetImages()["web"]
 	}
 	const latest = registryHost + "/app:latest"
-	moveTag(t, c, registryHost+"/maker/web:1", latest)
+	moveTag(t, c, pushed["one"], latest)
 
 	file := edit(built, "build: .", "image: "+latest, "host2, host3", "host2")
 	c.Deploy("app", file)
@@ -83,7 +85,7 @@ func TestAPrivateImageIsPinnedToItsDigest(t *testing.T) {
 	}
 	runs := c.Runs("app")
 
-	moveTag(t, c, registryHost+"/maker/web:2", latest)
+	moveTag(t, c, pushed["two"], latest)
 	c.Deploy("app", file)
 	dockerLogin(c, "wrong")
 	c.Fails(c.TryDeploy("app", file, "--pull"), latest, "unauthorized")

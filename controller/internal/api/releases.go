@@ -83,7 +83,12 @@ func (s operatorService) GetInputs(ctx context.Context, request *tugv1.GetInputs
 	if err := checkAdoption(callerOf(ctx), request.Adopt); err != nil {
 		return nil, err
 	}
-	return s.leader.Inputs(request.Project, request.Adopt)
+	inputs, err := s.leader.Inputs(request.Project, request.Adopt)
+	if err != nil {
+		return nil, err
+	}
+	inputs.ImagesCreated = s.imagesCreated(inputs.Delivered)
+	return inputs, nil
 }
 
 func (s operatorService) Rollback(ctx context.Context, request *tugv1.RollbackRequest) (*tugv1.RollbackResponse, error) {

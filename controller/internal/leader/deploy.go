@@ -12,7 +12,6 @@ import (
 	"github.com/tugctl/tug/controller/internal/store"
 	"github.com/tugctl/tug/controller/internal/variables"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
-	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/placement"
 )
 
@@ -146,21 +145,11 @@ func (l *Leader) draftRelease(p *project, request rollout.Request, dryRun bool) 
 		return nil, nil, err
 	}
 	response.Notices = append(response.Notices, secretNotices(request.Project, l.secretsOf(p.State.Name), l.restore)...)
-	response.Release, response.Platforms = draft.Newest(), l.platforms(draft.State.Wanted)
+	response.Release, response.Platforms = draft.Newest(), l.imagePlatforms(request.Project, draft.State.Wanted)
 	if same && len(response.Changes) == 0 && p.Draft(world).Serving() {
 		response.Release, response.Unchanged, draft = p.Newest(), true, nil
 	}
 	return response, draft, nil
-}
-
-// platforms lists, for each service, the platforms of the nodes that it is placed on.
-func (l *Leader) platforms(layout *tugv1.Layout) []*tugv1.ServicePlatform {
-	found := map[string]*tugv1.ServicePlatform{}
-	for _, r := range layout.Replicas {
-		platform := model.Platform(l.nodes[r.Node].record.Node)
-		found[r.Service+" "+platform] = &tugv1.ServicePlatform{Service: r.Service, Platform: platform}
-	}
-	return model.InKeyOrder(found)
 }
 
 func (l *Leader) place(project *tugv1.Project, state *tugv1.ProjectState, open placement.OpenPorts) (*tugv1.Layout, []string, error) {

@@ -29,45 +29,58 @@ type attachment struct {
 // attach runs a command. It is never tried twice, since the first may have run.
 func (a *app) attach(ctx context.Context, flags *commandFlags, request *tugv1.ExecRequest) error {
 	return a.inProject(ctx, &flags.project, func(c *client, project string) error {
-		call, end := context.WithCancelCause(ctx)
-		defer end(nil)
-		stream, err := tugv1.NewExecServiceClient(c.conn).Exec(call)
-		if err != nil {
-			return c.explain(ctx, err)
-		}
 		request.Project = project
-		if err := stream.Send(request); err != nil && !errors.Is(err, io.EOF) {
-			return c.explain(ctx, err)
+		err := a.command(ctx, c, flags, request)
+		if _, ok := errors.AsType[notDeployedError](err); ok && request.Slot == 0 {
+			return a.runFromFile(ctx, c, flags, request, err)
 		}
-		var stdin io.Reader = os.Stdin
-		if !flags.interactive {
-			stdin = bytes.NewReader(nil)
-		}
-		at := &attachment{stream: stream, project: project, window: make(chan struct{}, link.InputWindow)}
-		restore := func() {}
-		err = at.receive(a.log, func() (err error) {
-			if request.Command.Terminal != nil {
-				if restore, err = takeTerminal(call, end, at.resize); err != nil {
-					return err
-				}
-			}
-			go func() {
-				// Input that breaks off must not pass for the whole of it.
-				if err := at.feed(call, stdin); err != nil {
-					end(fmt.Errorf("cannot read standard input: %w", err))
-				}
-			}()
-			return nil
-		})
-		restore()
-		switch code := status.Code(err); {
-		case code == codes.Canceled && call.Err() != nil && ctx.Err() == nil:
-			return context.Cause(call)
-		case code == codes.Unavailable && at.started:
-			return errors.New("lost the connection to the controller before the command's end; its output may be incomplete")
-		}
-		return c.explain(ctx, err)
+		return err
 	})
+}
+
+// notDeployedError means that nothing has run, since the cluster has no such service.
+type notDeployedError struct{ error }
+
+func (a *app) command(ctx context.Context, c *client, flags *commandFlags, request *tugv1.ExecRequest) error {
+	call, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	stream, err := tugv1.NewExecServiceClient(c.conn).Exec(call)
+	if err != nil {
+		return c.explain(ctx, err)
+	}
+	if err := stream.Send(request); err != nil && !errors.Is(err, io.EOF) {
+		return c.explain(ctx, err)
+	}
+	var stdin io.Reader = os.Stdin
+	if !flags.interactive {
+		stdin = bytes.NewReader(nil)
+	}
+	at := &attachment{stream: stream, project: request.Project, window: make(chan struct{}, link.InputWindow)}
+	restore := func() {}
+	err = at.receive(a.log, func() (err error) {
+		if request.Command.Terminal != nil {
+			if restore, err = takeTerminal(call, end, at.resize); err != nil {
+				return err
+			}
+		}
+		go func() {
+			// Input that breaks off must not pass for the whole of it.
+			if err := at.feed(call, stdin); err != nil {
+				end(fmt.Errorf("cannot read standard input: %w", err))
+			}
+		}()
+		return nil
+	})
+	restore()
+	switch code := status.Code(err); {
+	case code == codes.Canceled && call.Err() != nil && ctx.Err() == nil:
+		return context.Cause(call)
+	case code == codes.NotFound && request.OneOff && request.Definition == nil && !at.started:
+		return notDeployedError{c.explain(ctx, err)}
+	case code == codes.Unavailable && at.started:
+		return errors.New("lost the connection to the controller before the command's end; its output may be incomplete")
+	}
+	return c.explain(ctx, err)
 }
 
 // receive prints the output, and returns the verdict. It calls begin when the command has started.

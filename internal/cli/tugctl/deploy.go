@@ -104,7 +104,7 @@ func (d *deployment) run(ctx context.Context) error {
 
 	images := &supplier{app: d.app, client: c, docker: image.New(os.Environ()), loaded: loaded, request: d.request, registry: d.registry}
 	defer images.docker.Close()
-	if err := images.supply(ctx, inputs.Delivered); err != nil {
+	if err := images.supply(ctx, inputs); err != nil {
 		return err
 	}
 	for written := loaded.Project.Logins; ; {
@@ -136,7 +136,8 @@ func (d *deployment) send(ctx context.Context, c *client, blobs blob.Set) error 
 	if err := d.upload(ctx, c, blobs); err != nil {
 		return fmt.Errorf("nothing was deployed, since the upload did not finish: %w", err)
 	}
-	response, err := call(ctx, c, c.Deploy, d.request)
+	// The answer waits until a second controller has the files and images, perhaps over a slow link.
+	response, err := callWithin(ctx, max(callTimeout, d.how.timeout), c, c.Deploy, d.request)
 	if err != nil {
 		return unanswered(name, err)
 	}

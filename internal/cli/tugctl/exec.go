@@ -63,7 +63,10 @@ func (a *app) runCommand() *cobra.Command {
 It has the service's image, variables, secrets, mounts and networks, and runs on the node that has
 the service's data, even if the service is scaled to zero. It publishes no port and takes no
 traffic. Arguments replace the service's command. It is attached as by exec, and is removed
-when it ends or the connection does.`,
+when it ends or the connection does.
+
+A service that is not deployed, such as one behind a profile, is taken from the file, and built
+if it has a build.`,
 		Example: `  tugctl run web -- ./manage.py migrate
   tugctl run -e VERBOSE=1 worker
   tugctl run --entrypoint sh db`,
@@ -72,6 +75,7 @@ when it ends or the connection does.`,
 			if err != nil {
 				return err
 			}
+			flags.project.oneOff = request.Service
 			if request.OneOff = true; cmd.Flags().Changed("entrypoint") {
 				request.Command.Entrypoint = &entrypoint
 			}

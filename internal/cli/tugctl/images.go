@@ -30,38 +30,46 @@ type supplier struct {
 	request *tugv1.DeployRequest
 	// registry is where built images are pushed. With none they travel through the controller.
 	registry string
+	// targets are the places in that registry, by service.
+	targets map[string]image.Target
+	inputs  *tugv1.GetInputsResponse
 
-	// placed is a dry run's answer, which tells the platforms and the release's number.
+	// placed is a dry run's answer, which tells the platforms.
 	placed *tugv1.DeployResponse
 	// mu guards the log while builds run.
 	mu sync.Mutex
 }
 
-// supply builds what the file asks for, and sends again the images that travelled
-// last time.
-func (s *supplier) supply(ctx context.Context, delivered []*tugv1.Service) error {
+// supply builds what the file asks for, and decides anew on the images that travelled last time.
+func (s *supplier) supply(ctx context.Context, inputs *tugv1.GetInputsResponse) error {
+	s.inputs = inputs
 	if err := s.buildAll(ctx); err != nil {
 		return err
 	}
-	for _, last := range delivered {
-		service := model.Service(s.request.Project, last.Name)
-		if s.request.Pull || service.GetContainer().GetImage() != last.Container.Image || len(service.Deliveries) > 0 || slices.Contains(s.loaded.Built, last.Name) {
-			continue
+	return s.renewDeliveries(ctx)
+}
+
+// checkRegistry refuses a push that cannot work, before minutes go into a build.
+func (s *supplier) checkRegistry(ctx context.Context) error {
+	s.targets = map[string]image.Target{}
+	for _, name := range s.loaded.Built {
+		target, err := image.NewTarget(s.registry, s.request.Project.Name, name)
+		if err != nil {
+			return fmt.Errorf("--registry: %w", err)
 		}
-		// Whoever lacks the image, as CI may, leaves the service with the one that it has.
-		service.Deliveries = last.Deliveries
-		if present, _ := s.docker.Local(ctx, last.Container.Image); present {
-			if err := s.send(ctx, service); err != nil {
-				return err
-			}
-		}
+		s.targets[name] = target
 	}
-	return nil
+	return s.docker.CheckPush(ctx, s.targets[s.loaded.Built[0]])
 }
 
 func (s *supplier) buildAll(ctx context.Context) error {
 	if len(s.loaded.Built) == 0 {
 		return nil
+	}
+	if s.registry != "" {
+		if err := s.checkRegistry(ctx); err != nil {
+			return err
+		}
 	}
 	if err := s.place(ctx); err != nil {
 		return err
@@ -79,7 +87,7 @@ func (s *supplier) buildAll(ctx context.Context) error {
 	builds.SetLimit(parallelBuilds)
 	for _, name := range s.loaded.Built {
 		builds.Go(func() error {
-			if err := s.build(ctx, building, model.Service(s.request.Project, name)); err != nil {
+			if err := s.build(ctx, building, model.Service(s.request.Project, name), sharers[name]); err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
 			return nil
@@ -108,25 +116,27 @@ func (s *supplier) place(ctx context.Context) (err error) {
 	return err
 }
 
-// platforms returns those that a service's image is needed for. A service with no replica needs none.
-func (s *supplier) platforms(service *tugv1.Service) (platforms []string) {
+// platforms returns those that a service's image is needed for, by it and by the services that share it.
+func (s *supplier) platforms(service *tugv1.Service, sharers ...*tugv1.Service) (platforms []string) {
 	for _, placed := range s.placed.Platforms {
-		if placed.Service == service.Name {
+		shares := slices.ContainsFunc(sharers, func(other *tugv1.Service) bool { return other.Name == placed.Service })
+		if placed.Service == service.Name || shares {
 			platforms = append(platforms, cmp.Or(service.Container.Platform, placed.Platform))
 		}
 	}
+	slices.Sort(platforms)
 	return slices.Compact(platforms)
 }
 
 // build stops when building ends. What it exports is read later, under ctx.
-func (s *supplier) build(ctx, building context.Context, service *tugv1.Service) error {
+func (s *supplier) build(ctx, building context.Context, service *tugv1.Service, sharers []*tugv1.Service) error {
 	progress := func(line string) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.log.linef("  %s | %s", service.Name, line)
 	}
 	var built []string
-	for _, platform := range s.platforms(service) {
+	for _, platform := range s.platforms(service, sharers...) {
 		progress("building for " + platform)
 		ref, err := s.docker.Build(building, s.loaded.Source, s.loaded.Source.Services[service.Name], platform, s.request.Pull, progress)
 		if err == nil && s.registry == "" {
@@ -140,12 +150,7 @@ func (s *supplier) build(ctx, building context.Context, service *tugv1.Service) 
 	if s.registry == "" || s.request.DryRun || len(built) == 0 {
 		return nil
 	}
-	revision := s.placed.Release.Number
-	if s.placed.Unchanged {
-		revision++
-	}
-	target := fmt.Sprintf("%s/%s/%s:%d", s.registry, s.request.Project.Name, strings.ToLower(service.Name), revision)
-	pinned, err := s.docker.Push(building, built, target, progress)
+	pinned, err := s.docker.Push(building, built, s.targets[service.Name], progress)
 	service.Container.Image, service.PullPolicy = pinned, tugv1.PullPolicy_PULL_POLICY_UNSPECIFIED
 	return err
 }
@@ -156,43 +161,6 @@ func (s *supplier) export(ctx context.Context, service *tugv1.Service, ref, plat
 		service.Deliveries = append(service.Deliveries, delivery)
 	}
 	return err
-}
-
-// send makes a service's image travel from the user's Docker.
-func (s *supplier) send(ctx context.Context, service *tugv1.Service) error {
-	if err := s.place(ctx); err != nil {
-		return err
-	}
-	service.Deliveries = nil
-	for _, platform := range s.platforms(service) {
-		if err := s.export(ctx, service, service.Container.Image, platform); err != nil {
-			return fmt.Errorf("%s: %w", service.Name, err)
-		}
-	}
-	return nil
-}
-
-// sendMissing answers a release that failed for want of an image, if the user's
-// Docker is the only place that has it. An image that came from a named registry
-// is not sent: the node's trouble with that registry is what the user must hear of.
-func (s *supplier) sendMissing(ctx context.Context, failure *tugv1.Failure) (sent bool, err error) {
-	failed := model.Service(s.request.Project, failure.GetService())
-	if !failure.GetImageMissing() || failed == nil || len(failed.Deliveries) > 0 {
-		return false, nil
-	}
-	ref := failed.Container.Image
-	if present, pulled := s.docker.Local(ctx, ref); !present || (pulled && model.Registry(ref) != "docker.io") {
-		return false, nil
-	}
-	s.log.linef("%s cannot get %s (%s), so it is sent from this machine's Docker", failure.Node, ref, failure.Diagnosis.GetMessage())
-	for _, service := range s.request.Project.Services {
-		if service.Container.Image == ref && len(service.Deliveries) == 0 {
-			if err := s.send(ctx, service); err != nil {
-				return false, err
-			}
-		}
-	}
-	return len(failed.Deliveries) > 0, nil
 }
 
 // addLogins attaches the user's Docker logins for the registries that nodes will pull from.

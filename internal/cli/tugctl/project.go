@@ -21,9 +21,11 @@ import (
 type projectFlags struct {
 	name                      string
 	files, envFiles, profiles []string
-	format                    formatFlag
-	endpoints                 endpointsFlag
-	source                    *manifest.Source
+	// oneOff is as in compose.Options.
+	oneOff    string
+	format    formatFlag
+	endpoints endpointsFlag
+	source    *manifest.Source
 }
 
 type formatFlag manifest.Format
@@ -101,7 +103,7 @@ func (p *projectFlags) open(format manifest.Format) (*manifest.Source, error) {
 		return nil, err
 	}
 	p.source, err = manifest.Open(compose.Options{
-		Files: p.files, ProjectName: p.name, Dir: dir, EnvFiles: p.envFiles, Profiles: p.profiles,
+		Files: p.files, ProjectName: p.name, Dir: dir, EnvFiles: p.envFiles, Profiles: p.profiles, OneOff: p.oneOff,
 		Environ: os.Environ(), Stdin: os.Stdin,
 	}, cmp.Or(manifest.Format(p.format), format))
 	return p.source, err

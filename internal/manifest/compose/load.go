@@ -42,6 +42,8 @@ type Options struct {
 	EnvFiles []string
 	// Profiles replace COMPOSE_PROFILES.
 	Profiles []string
+	// OneOff names a service that is loaded whatever its profiles, to be run by itself.
+	OneOff string
 	// Environ is the whole environment, in the form of os.Environ.
 	Environ []string
 	// Stdin is read only for the file "-".

@@ -126,7 +126,7 @@ func (c *converter) removeDisabled(services mapping) {
 			config.Profiles = append(config.Profiles, fmt.Sprint(profile))
 		}
 		// A stored secret is no profile, and is reported with the service's other keys.
-		if !config.HasProfile(enabled) && c.src.secrets.find(config.Profiles...) == "" {
+		if name != c.src.opts.OneOff && !config.HasProfile(enabled) && c.src.secrets.find(config.Profiles...) == "" {
 			c.disabled[name] = config.Profiles
 			delete(services, name)
 		}

@@ -54,7 +54,9 @@ func (c *converter) dependencies(p place, config types.DependsOnConfig) (depende
 	for _, name := range slices.Sorted(maps.Keys(config)) {
 		d := config[name]
 		if profiles, disabled := c.disabled[name]; disabled {
-			if d.Required {
+			if d.Required && c.src.opts.OneOff != "" {
+				p.noticef("%q is behind a profile, and a run does not start it", name)
+			} else if d.Required {
 				p.failf("%q is not enabled; enable its profile %s, or set required to false", name, strings.Join(profiles, " or "))
 			}
 			continue

@@ -7,13 +7,11 @@ import (
 	"errors"
 	"io"
 	"slices"
-	"strings"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-)
 
-// sourceAnnotation, followed by a registry's host, lists the repositories there that have had an image.
-const sourceAnnotation = "containerd.io/distribution.source."
+	"github.com/tugctl/tug/internal/imagesource"
+)
 
 // UsesContainerdStore reports whether Docker keeps its images in containerd, and not in its classic store.
 func (e *Engine) UsesContainerdStore(ctx context.Context) (bool, error) {
@@ -41,21 +39,7 @@ func (e *Engine) ImageSources(ctx context.Context, img Image) ([]string, error) 
 		case header.Name == ocispec.ImageIndexFile:
 			var index ocispec.Index
 			err := json.NewDecoder(archive).Decode(&index)
-			return sourcesIn(index), explain(err)
+			return imagesource.InIndex(index), explain(err)
 		}
 	}
-}
-
-func sourcesIn(index ocispec.Index) (sources []string) {
-	for _, manifest := range index.Manifests {
-		for key, paths := range manifest.Annotations {
-			if host, ok := strings.CutPrefix(key, sourceAnnotation); ok {
-				for path := range strings.SplitSeq(paths, ",") {
-					sources = append(sources, host+"/"+path)
-				}
-			}
-		}
-	}
-	slices.Sort(sources)
-	return sources
 }
