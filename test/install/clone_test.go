@@ -28,4 +28,9 @@ func TestAClone(t *testing.T) {
 
 	m.checkDockerStaysStopped()
 	m.await(visit + " | grep 'visitor number'")
+
+	t.Log("It is back after a reboot, even if Docker is not set to start.")
+	m.run("systemctl disable docker.service docker.socket")
+	m.RebootCleanly(t)
+	m.await(visit + " | grep 'visitor number'")
 }

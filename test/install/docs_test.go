@@ -14,10 +14,10 @@ var (
 	onTestHosts = strings.NewReplacer("10.0.0.", "10.77.0.", "app1", "host1", "app2", "host2", "app3", "host3")
 )
 
-// followGettingStarted runs each of the page's blocks on the machines that its first line names, with the last
-// token printed. No other command opens a port.
-func followGettingStarted(t *testing.T, c cluster) {
-	page, err := os.ReadFile("../../docs/getting-started.md")
+// follow runs each block of a page of the docs on the machines that its first line names, with the last token printed.
+// The trial opens no port that these blocks do not.
+func follow(t *testing.T, c cluster, file string) {
+	page, err := os.ReadFile("../../docs/" + file)
 	if err != nil {
 		t.Fatal(err)
 	}

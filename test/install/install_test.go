@@ -27,6 +27,12 @@ services:
     volumes: ["data:/data"]
     x-tug:
       placement: {nodes: [host2]}
+  exporter:
+    image: nginx:1.27
+    network_mode: host
+    environment: {PORTS: "9000"}
+    x-tug:
+      placement: {nodes: [host1]}
 volumes:
   data:
 `
@@ -58,7 +64,7 @@ func TestThePackageFromGettingStartedToItsPurge(t *testing.T) {
 	c.laptop.run("sha256sum --check SHA256SUMS")
 	c.laptop.run("tar -C /usr/local --strip-components 1 --no-overwrite-dir -xf tug_*_linux_" + runtime.GOARCH + ".tar.gz")
 
-	followGettingStarted(t, c)
+	follow(t, c, "getting-started.md")
 	checkInstalling(t, c)
 	checkUnits(t, c)
 	checkAppsBehindTheFirewall(t, c)
@@ -112,6 +118,12 @@ func checkAppsBehindTheFirewall(t *testing.T, c cluster) {
 		c.laptop.run(readNote(m) + "\n" + visitShop(m))
 	}
 	c.laptop.run(curl(c.app3, "notes.example.com", "/get?url=http://db/bytes?n=1000000")+" | wc -c", "1000000")
+
+	t.Log("A container reaches its own node once the firewall page has been followed.")
+	callNode := curl(c.app1, "notes.example.com", "/get?url=http://10.77.0.1:9000/")
+	c.laptop.run(callNode+" || true", "502")
+	follow(t, c, "firewall.md")
+	c.laptop.run(callNode, `"hostname":"host1"`)
 }
 
 func checkDoctor(t *testing.T, c cluster) {
@@ -167,10 +179,12 @@ func checkPurge(t *testing.T, c cluster) {
 	c.awaitHealth()
 }
 
-// checkDockerStaysStopped stops Docker for longer than the agent takes between two calls, and starts it again.
+// checkDockerStaysStopped stops Docker, leaves both a running and a restarted agent time to call it, and starts it again.
 func (m *machine) checkDockerStaysStopped() {
 	m.t.Log("The agent does not start a Docker that was stopped.")
-	m.run("systemctl stop docker; sleep 5; systemctl is-active docker.socket; systemctl is-active docker.service || true", "active\ninactive\n")
+	for _, command := range []string{"systemctl stop docker", "systemctl try-restart tug-controller tug-agent"} {
+		m.run(command + "; sleep 4; systemctl is-active docker.socket; test $(systemctl is-active docker.service) = inactive")
+	}
 	m.run("systemctl start docker")
 }
 
