@@ -71,7 +71,7 @@ func TestASecretCanBeSetBeforeARestoredProjectIsDeployed(t *testing.T) {
 	c := start(t, cfg)
 	connectNode(c)
 	plan := shopWithPassword()
-	plan.DryRun = true
+	plan.DryRun, plan.SkipNodes = true, true
 	warns := func() bool {
 		response, err := c.operator.Deploy(t.Context(), plan)
 		must(t, err)

@@ -149,6 +149,8 @@ func (s *session) obey(ctx context.Context, message *tugv1.SessionResponse) {
 		s.commands.Go(func() { s.runCommand(ctx, m.Exec) })
 	case *tugv1.SessionResponse_Checkup:
 		s.tasks.Go(func() { s.undergo(ctx, m.Checkup) })
+	case *tugv1.SessionResponse_Preview:
+		s.tasks.Go(func() { s.preview(ctx, m.Preview) })
 	case *tugv1.SessionResponse_Logs:
 		s.tasks.Go(func() { s.sendLogs(ctx, m.Logs) })
 	}

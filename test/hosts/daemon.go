@@ -15,6 +15,8 @@ const (
 	Current Daemon = "current"
 	// Machine is the machine's own Docker, as it chooses to run. On Debian 12 that is 20.10, with the classic image store.
 	Machine Daemon = "machine"
+	// Remapped is Machine with userns-remap: a container's IDs count from 200000.
+	Remapped Daemon = "remapped"
 	// Server is the Docker of Debian's stable release, on a host that boots that release with systemd and has files of
 	// its own. Use such a host through Shell, and restart its Docker there.
 	Server Daemon = "server"
@@ -50,7 +52,7 @@ func DaemonOf(t testing.TB) Daemon {
 // check says why the daemon cannot run here.
 func (d Daemon) check() error {
 	switch d {
-	case Machine:
+	case Machine, Remapped:
 		return nil
 	case Current:
 		if _, err := os.Stat(currentRoot + ".recipe"); err != nil {
@@ -78,6 +80,9 @@ func (d Daemon) programs() string {
 func (d Daemon) flags() []string {
 	if d == Current {
 		return []string{"--feature", "containerd-snapshotter=true"}
+	}
+	if d == Remapped {
+		return []string{"--userns-remap", "nobody:nogroup"}
 	}
 	return nil
 }

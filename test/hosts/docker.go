@@ -29,6 +29,11 @@ for dir in /run/docker /run/containerd /etc/docker; do
 done
 [ "$2" = /usr ] || mount --bind "$2" /usr
 shift 2
+case "$*" in *--userns-remap*)
+	printf 'nobody:200000:65536\nnogroup:200000:65536\n' > /etc/docker/ids
+	mount --bind /etc/docker/ids /etc/subuid
+	mount --bind /etc/docker/ids /etc/subgid
+esac
 dockerd "$@" &
 trap 'kill $!; wait $!; exit' TERM
 wait $!
@@ -38,6 +43,12 @@ wait $!
 func (h *Host) startDocker() error {
 	if h.Daemon == Server {
 		return h.bootServer()
+	}
+	if h.Daemon == Remapped {
+		// The remapped root must be able to reach Docker's data.
+		if err := os.Chmod(h.Dir, 0o711); err != nil {
+			return err
+		}
 	}
 	cmd := h.Command(context.Background(), "sh", "-c", dockerInit, "docker-init", h.Name, h.Daemon.programs(),
 		"--host", h.DockerHost,

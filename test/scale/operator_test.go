@@ -41,7 +41,7 @@ func (c *cluster) deploy(projects ...*tugv1.Project) time.Duration {
 func (c *cluster) awaitUnchanged(project *tugv1.Project) {
 	c.t.Helper()
 	hosts.Eventually(c.t, patience, "a deploy of "+project.Name+" to have nothing to do", func() error {
-		response, err := c.operator.Deploy(c.life, &tugv1.DeployRequest{Project: project, DryRun: true})
+		response, err := c.operator.Deploy(c.life, &tugv1.DeployRequest{Project: project, DryRun: true, SkipNodes: true})
 		if err == nil && !response.Unchanged {
 			return fmt.Errorf("it would begin a release, with the changes %v", response.Changes)
 		}

@@ -25,7 +25,7 @@ func (s operatorService) Scale(ctx context.Context, request *tugv1.ScaleRequest)
 		return nil, err
 	}
 	release.Scaled = request.Replicas
-	deploy, err := s.leader.Scale(request.Project, release, request.DryRun)
+	deploy, err := s.adjust(ctx, request.Project, release, request.DryRun, s.leader.Scale)
 	return &tugv1.ScaleResponse{Deploy: deploy}, err
 }
 
@@ -35,8 +35,18 @@ func (s operatorService) Restart(ctx context.Context, request *tugv1.RestartRequ
 		return nil, err
 	}
 	release.Restarted = request.Services
-	deploy, err := s.leader.Restart(request.Project, release, request.DryRun)
+	deploy, err := s.adjust(ctx, request.Project, release, request.DryRun, s.leader.Restart)
 	return &tugv1.RestartResponse{Deploy: deploy}, err
+}
+
+// adjuster is the leader's Scale or Restart.
+type adjuster func(project string, release rollout.Request, dryRun bool) (*tugv1.DeployResponse, error)
+
+func (b *backend) adjust(ctx context.Context, project string, release rollout.Request, dry bool, do adjuster) (*tugv1.DeployResponse, error) {
+	if !dry {
+		return do(project, release, false)
+	}
+	return b.preview(ctx, project, release, nil, func(release rollout.Request) (*tugv1.DeployResponse, error) { return do(project, release, true) })
 }
 
 // adjustment checks what a scale and a restart have in common.

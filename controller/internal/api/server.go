@@ -25,6 +25,7 @@ type backend struct {
 	blobs    *blobs.Store
 	roster   *roster.Roster
 	logs     orders[*logOrder]
+	previews orders[previewOrder]
 	commands commands
 	mirrors  *mirror.Hub
 	keyring  keyring

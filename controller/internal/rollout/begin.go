@@ -26,6 +26,10 @@ type Request struct {
 	OldValues bool
 	// Pull looks every image up again, and KeepImages none, whatever their pull policies.
 	Pull, KeepImages bool
+	// Overwrite is as in tugv1.Layout.
+	Overwrite bool
+	// Planned, if set, is given the plans with which the release would begin, by node.
+	Planned func(map[string]*tugv1.NodePlan)
 	// Adoption is what a project that runs nothing takes over, and AdoptedPins is where that data is.
 	Adoption    *tugv1.Adoption
 	AdoptedPins []*tugv1.Pin
@@ -68,6 +72,7 @@ func (d *Draft) Begin(request Request) ([]*tugv1.Change, error) {
 	state.Removed = false
 	state.Wanted = proto.CloneOf(layout)
 	state.Wanted.Releases, state.Wanted.Pull = map[string]uint64{}, request.Pull
+	state.Wanted.Overwrite = request.Overwrite
 	release := &tugv1.Release{
 		Project:    state.Name,
 		Number:     state.Release,

@@ -157,7 +157,7 @@ func (c *converter) track(ctx context.Context, l *localPath, known, declared map
 			l.Tracking, err = nil, errors.New("too many of them are untracked")
 		}
 	}
-	if err != nil && isFolder {
+	if err != nil && isFolder && !errors.Is(err, errNoWorkTree) {
 		c.report.notice(fmt.Sprintf("%s: nothing is deleted there on the node, since git cannot say which files it tracks: %v", spelled(l.Name), err))
 	}
 	return ctx.Err()

@@ -1,0 +1,189 @@
+package api
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tugctl/tug/controller/internal/rollout"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/blob"
+	"github.com/tugctl/tug/internal/tree"
+)
+
+// previewPatience is how long a node has to answer.
+const previewPatience = 10 * time.Second
+
+// previewOrder is one question for one node. answer has room for the answer.
+type previewOrder struct {
+	question *tugv1.PreviewResponse
+	answer   chan *tugv1.PreviewRequest
+}
+
+// dryRun is the leader's dry run of one kind of release.
+type dryRun func(rollout.Request) (*tugv1.DeployResponse, error)
+
+// preview makes a dry run, and asks the nodes what they would find. It fails if one would refuse the
+// release. sent has manifests that the controller may lack.
+func (b *backend) preview(ctx context.Context, project string, release rollout.Request, sent [][]byte, plan dryRun) (*tugv1.DeployResponse, error) {
+	response, answers, err := b.askNodes(ctx, project, release, sent, plan)
+	if err != nil {
+		return nil, err
+	}
+	if problems := answers.problems(); len(problems) > 0 {
+		return nil, status.Error(codes.FailedPrecondition, strings.Join(problems, "\n"))
+	}
+	response.Notices = append(response.Notices, answers.notices()...)
+	return response, nil
+}
+
+// fileNotices says what a release that is about to begin will do to lasting folders. It asks the nodes only
+// if a shipped one may change, and leaves every refusal to the release. release.Project is nil in a rollback.
+func (b *backend) fileNotices(ctx context.Context, project string, release rollout.Request, plan dryRun) []string {
+	if maps.Equal(lastingTrees(release.Project), lastingTrees(b.leader.Running(project))) {
+		return nil
+	}
+	_, answers, _ := b.askNodes(ctx, project, release, nil, plan)
+	return answers.notices()
+}
+
+// lastingTrees returns the tree of each shipped path that is a lasting folder.
+func lastingTrees(p *tugv1.Project) map[string]string {
+	trees := map[string]string{}
+	for _, s := range p.GetServices() {
+		for _, m := range s.GetContainer().GetMounts() {
+			if m.GetLasting() {
+				trees[m.GetSource()] = m.GetTree()
+			}
+		}
+	}
+	return trees
+}
+
+// previews holds the nodes' answers by their names.
+type previews map[string]*tugv1.PreviewRequest
+
+func (p previews) problems() (lines []string) {
+	for _, node := range slices.Sorted(maps.Keys(p)) {
+		if problem := p[node].GetProblem(); problem != "" {
+			lines = append(lines, node+" would refuse the release: "+problem)
+		}
+	}
+	return lines
+}
+
+func (p previews) notices() (lines []string) {
+	for _, node := range slices.Sorted(maps.Keys(p)) {
+		for _, notice := range p[node].GetNotices() {
+			lines = append(lines, node+": "+notice)
+		}
+	}
+	return lines
+}
+
+func (b *backend) askNodes(ctx context.Context, project string, release rollout.Request, sent [][]byte, plan dryRun) (*tugv1.DeployResponse, previews, error) {
+	var plans map[string]*tugv1.NodePlan
+	release.Planned = func(planned map[string]*tugv1.NodePlan) { plans = planned }
+	response, err := plan(release)
+	if err != nil {
+		return nil, nil, err
+	}
+	manifests := map[string][]byte{}
+	for _, manifest := range sent {
+		manifests[blob.Digest(manifest)] = manifest
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, previewPatience)
+	defer cancel()
+	var (
+		answers = previews{}
+		mu      sync.Mutex
+		asking  sync.WaitGroup
+	)
+	for node, nodePlan := range plans {
+		if nodePlan.GetPreparation() == nil {
+			continue
+		}
+		question := &tugv1.PreviewResponse{Project: project, Preparation: nodePlan.Preparation, Trees: b.manifestsFor(nodePlan.Preparation, manifests)}
+		asking.Go(func() {
+			answer, err := b.askNode(ctx, node, question)
+			if err != nil {
+				answer = &tugv1.PreviewRequest{Notices: []string{"not checked: " + status.Convert(err).Message()}}
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			answers[node] = answer
+		})
+	}
+	asking.Wait()
+	return response, answers, nil
+}
+
+// manifestsFor returns the manifests of a preparation's lasting mounts, and adds to known those that it reads.
+// The node says which it has had to do without.
+func (b *backend) manifestsFor(p *tugv1.Preparation, known map[string][]byte) [][]byte {
+	needed := map[string][]byte{}
+	for _, m := range p.GetMounts() {
+		if !m.GetLasting() {
+			continue
+		}
+		if known[m.Tree] == nil {
+			_ = b.blobs.Read(m.Tree, func(size int64, content io.Reader) error {
+				if size > tree.MaxManifest {
+					return tree.ErrInvalid
+				}
+				manifest, err := io.ReadAll(content)
+				if err == nil {
+					known[m.Tree] = manifest
+				}
+				return err
+			})
+		}
+		if known[m.Tree] != nil {
+			needed[m.Tree] = known[m.Tree]
+		}
+	}
+	return slices.Collect(maps.Values(needed))
+}
+
+func (b *backend) askNode(ctx context.Context, node string, question *tugv1.PreviewResponse) (*tugv1.PreviewRequest, error) {
+	order := previewOrder{question: question, answer: make(chan *tugv1.PreviewRequest, 1)}
+	message := &tugv1.SessionResponse_Preview{Preview: &tugv1.PreviewOrder{Id: b.previews.add(ctx, node, order)}}
+	if err := b.leader.Tell(node, &tugv1.SessionResponse{Message: message}); err != nil {
+		return nil, err
+	}
+	select {
+	case answer := <-order.answer:
+		return answer, nil
+	case <-ctx.Done():
+		return nil, fmt.Errorf("its agent did not answer in %v", previewPatience)
+	}
+}
+
+func (s agentService) Preview(stream grpc.BidiStreamingServer[tugv1.PreviewRequest, tugv1.PreviewResponse]) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	order, ok := s.previews.claim(first.Id, callerOf(stream.Context()).Name)
+	if !ok {
+		return status.Error(codes.NotFound, "no one is waiting for this preview")
+	}
+	if err := stream.Send(order.question); err != nil {
+		return err
+	}
+	answer, err := stream.Recv()
+	if err == nil {
+		order.answer <- answer
+	}
+	return err
+}

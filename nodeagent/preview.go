@@ -1,0 +1,34 @@
+package nodeagent
+
+import (
+	"context"
+	"strings"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/nodeagent/internal/engine"
+)
+
+// preview answers the controller's question about a release that has not begun. The controller reports any silence.
+func (s *session) preview(ctx context.Context, order *tugv1.PreviewOrder) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := s.client.Preview(ctx)
+	if err != nil || stream.Send(&tugv1.PreviewRequest{Id: order.GetId()}) != nil {
+		return
+	}
+	question, err := stream.Recv()
+	if err != nil {
+		return
+	}
+	answer := &tugv1.PreviewRequest{}
+	notices, err := s.projects.Preview(ctx, question)
+	if err != nil {
+		answer.Problem = engine.Excerpt(err.Error())
+	}
+	for _, notice := range notices {
+		answer.Notices = append(answer.Notices, strings.ToValidUTF8(notice, "\uFFFD"))
+	}
+	if stream.Send(answer) == nil {
+		_, _ = stream.Recv() // To end the stream sooner could lose the answer.
+	}
+}
