@@ -100,7 +100,7 @@ func (d *deployment) run(ctx context.Context) error {
 	if len(loaded.Unsupported) > 0 {
 		return errors.New(strings.Join(loaded.Unsupported, "\n"))
 	}
-	d.request.Project = loaded.Project
+	d.request.Project, d.request.EmptyVariables = loaded.Project, loaded.EmptyVariables
 
 	images := &supplier{app: d.app, client: c, docker: image.New(os.Environ()), loaded: loaded, request: d.request, registry: d.registry}
 	defer images.docker.Close()

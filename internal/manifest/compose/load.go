@@ -66,6 +66,8 @@ type Result struct {
 	Project *tugv1.Project
 	// Notices are what the user should know about the files, a line each.
 	Notices []string
+	// EmptyVariables are as in tugv1.DeployRequest, in order.
+	EmptyVariables []string
 	// Blobs hold all that the project ships.
 	Blobs blob.Set
 	// Built are the services that have a build, in name order.

@@ -92,13 +92,13 @@ func convert(ctx context.Context, m *merged, name string) (*Result, error) {
 	c.project.Volumes, c.project.Networks = model.InKeyOrder(c.mounted), model.InKeyOrder(c.joined)
 	c.addLinkAliases()
 	c.listSecrets()
-	c.listVariables()
+	empty := c.listVariables()
 	if err := c.settlePaths(ctx, top.at("x-tug.paths"), declaredKinds); err != nil {
 		return nil, err
 	}
 	c.rollWherePossible()
 	return &Result{
-		Project: c.project, Blobs: c.blobs, Unsupported: sortedSet(c.unsupported),
+		Project: c.project, Blobs: c.blobs, Unsupported: sortedSet(c.unsupported), EmptyVariables: empty,
 		Source: c.builds, Built: slices.Sorted(maps.Keys(c.builds.Services)),
 	}, nil
 }
