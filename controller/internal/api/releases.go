@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/tugctl/tug/controller/internal/leader"
+	"github.com/tugctl/tug/controller/internal/rollout"
 	"github.com/tugctl/tug/controller/internal/variables"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
@@ -48,8 +49,16 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 	release.Project, release.Pull = request.Project, request.Pull
 	options.Variables = variables.Intent{Empty: request.EmptyVariables, AllowUnset: request.AllowUnset}
 	release.Source, options.RemoveOrphans, options.LeaveData = request.Source, request.RemoveOrphans, request.LeaveData
-	if request.DryRun {
-		return s.leader.Deploy(release, options)
+	release.Overwrite = request.Overwrite
+	plan := func(release rollout.Request) (*tugv1.DeployResponse, error) {
+		dry := options
+		dry.DryRun = true
+		return s.leader.Deploy(release, dry)
+	}
+	if request.DryRun && request.SkipNodes {
+		return plan(release)
+	} else if request.DryRun {
+		return s.preview(ctx, request.Project.Name, release, request.Trees, plan)
 	}
 
 	cargo := model.CargoOf(request.Project)
@@ -69,6 +78,7 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 	if err != nil {
 		return nil, err
 	}
+	notices = append(notices, s.fileNotices(ctx, request.Project.Name, release, plan)...)
 	response, err := s.leader.Deploy(release, options)
 	if err != nil {
 		return nil, err
@@ -98,7 +108,24 @@ func (s operatorService) Rollback(ctx context.Context, request *tugv1.RollbackRe
 	}
 	release := s.releaseBy(ctx, timeout)
 	release.RollbackTo, release.OldValues = request.Release, request.OldValues
-	return s.leader.Rollback(request.Project, release, request.DryRun)
+	release.Overwrite = request.Overwrite
+	var response *tugv1.RollbackResponse
+	plan := func(release rollout.Request) (_ *tugv1.DeployResponse, err error) {
+		response, err = s.leader.Rollback(request.Project, release, true)
+		return response.GetDeploy(), err
+	}
+	switch {
+	case request.DryRun && request.SkipNodes:
+		_, err = plan(release)
+	case request.DryRun:
+		_, err = s.preview(ctx, request.Project, release, nil, plan)
+	default:
+		notices := s.fileNotices(ctx, request.Project, release, plan)
+		if response, err = s.leader.Rollback(request.Project, release, false); err == nil {
+			response.Deploy.Notices = append(response.Deploy.Notices, notices...)
+		}
+	}
+	return response, err
 }
 
 func (s operatorService) ListReleases(_ context.Context, request *tugv1.ListReleasesRequest) (*tugv1.ListReleasesResponse, error) {

@@ -115,7 +115,8 @@ func (l *Leader) draftRelease(p *project, request rollout.Request, dryRun bool) 
 	if adoption := p.State.Adoption; adoption != nil && !adoption.Begun && request.Adoption == nil {
 		same = false
 	}
-	if same && p.Deploying() && !dryRun && (!request.Pull || p.State.Wanted.Pull) && request.RollbackTo == p.Newest().RollbackTo {
+	asksMore := request.Pull && !p.State.Wanted.GetPull() || request.Overwrite && !p.State.Wanted.GetOverwrite()
+	if same && p.Deploying() && !dryRun && !asksMore && request.RollbackTo == p.Newest().RollbackTo {
 		draft := p.Draft(l.world(p))
 		draft.Extend(request.Timeout)
 		notice := fmt.Sprintf("release %d is this same project and is under way, so this deploy joins it", p.State.Release)
@@ -145,6 +146,9 @@ func (l *Leader) draftRelease(p *project, request rollout.Request, dryRun bool) 
 		return nil, nil, err
 	}
 	response.Notices = append(response.Notices, secretNotices(request.Project, l.secretsOf(p.State.Name), l.restore)...)
+	if request.Planned != nil {
+		request.Planned(placement.Plans(l.cluster, draft.State, draft.Definitions, draft.Reports))
+	}
 	response.Release, response.Platforms = draft.Newest(), l.imagePlatforms(request.Project, draft.State.Wanted)
 	if same && len(response.Changes) == 0 && p.Draft(world).Serving() {
 		response.Release, response.Unchanged, draft = p.Newest(), true, nil
