@@ -22,6 +22,9 @@ type Container struct {
 	ID, Name, Hostname string
 	State              container.ContainerState
 	StartedAt          time.Time
+	// StartTook is how long after StartedAt its process began, where that is known. Current Docker
+	// takes that time before it sets up the container's networks, which on a busy node takes seconds.
+	StartTook time.Duration
 	// Pid is its main process while it runs, as Docker sees it.
 	Pid int
 	// Check is nil if it has no Docker health check.
@@ -123,6 +126,9 @@ func (e *Engine) Inspect(ctx context.Context, id string, after time.Time) (*Cont
 		if m.Type == mount.TypeVolume {
 			c.Volumes = append(c.Volumes, m.Name)
 		}
+	}
+	if found.State.Running {
+		c.StartTook = e.journal.startTook(id, c.StartedAt, time.Now())
 	}
 	c.Exits = e.exitsOf(ctx, id, found.State, after)
 	// A wait that was cut short says nothing about how the container exited.

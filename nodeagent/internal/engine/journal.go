@@ -121,6 +121,20 @@ func (j *journal) announce() {
 	j.grown = make(chan struct{})
 }
 
+// startTook returns the time from a running container's StartedAt to its start event, or to now
+// if that event is still to come. It is zero for a start that the journal has missed.
+func (j *journal) startTook(id string, startedAt, now time.Time) time.Duration {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if r := j.runs[id]; r != nil && !r.started.Before(startedAt) {
+		return r.started.Sub(startedAt)
+	}
+	if j.liveSince.IsZero() || startedAt.Before(j.liveSince) {
+		return 0
+	}
+	return now.Sub(startedAt)
+}
+
 // exits returns a container's exits between after and the one that finished at
 // the given time, oldest first. Events trail the state, so it waits for that
 // one's; ok says whether it came.

@@ -57,3 +57,19 @@ func TestExitsWaitForTheirEvent(t *testing.T) {
 		}
 	})
 }
+
+func TestAStartLastsUntilItsEvent(t *testing.T) {
+	j, live := newJournal(), time.Unix(1e9, 0)
+	j.replay(nil, nil, live)
+	startedAt, now := live.Add(time.Second), live.Add(time.Minute)
+	if took := j.startTook("c", live.Add(-time.Hour), now); took != 0 {
+		t.Errorf("a start from before the journal took %v", took)
+	}
+	if took := j.startTook("c", startedAt, now); took != now.Sub(startedAt) {
+		t.Errorf("a start whose event is still to come took %v", took)
+	}
+	j.record(events.Message{Action: events.ActionStart, Actor: events.Actor{ID: "c"}, TimeNano: startedAt.Add(3 * time.Second).UnixNano()})
+	if took := j.startTook("c", startedAt, now); took != 3*time.Second {
+		t.Errorf("got %v", took)
+	}
+}

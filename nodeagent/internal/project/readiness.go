@@ -143,7 +143,7 @@ func (c *container) readyAt() time.Time {
 	if verdict, _ := c.verdict(); verdict != "" && c.history.Crashes == 0 {
 		return time.Time{}
 	}
-	return c.docker.StartedAt.Add(doubled(firstHold, lastHold, c.history.Crashes))
+	return c.docker.StartedAt.Add(c.docker.StartTook + doubled(firstHold, lastHold, c.history.Crashes))
 }
 
 // inspectAt is when an active container needs a look though no event has come,
