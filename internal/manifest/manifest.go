@@ -195,5 +195,5 @@ func (s *Source) Load(ctx context.Context, inputs Inputs) (*compose.Result, erro
 	if err != nil {
 		return nil, err
 	}
-	return &compose.Result{Project: project, Notices: notices, Blobs: blob.Set{}}, nil
+	return &compose.Result{Project: project, Origin: compose.Origin(s.opts.Dir, s.paths, nil), Notices: notices, Blobs: blob.Set{}}, nil
 }

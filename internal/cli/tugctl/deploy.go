@@ -49,6 +49,8 @@ interrupted or loses its connection.`,
 	flags.BoolVar(&d.request.Pull, "pull", false, "pull images, and the bases of builds, though their references are unchanged")
 	flags.StringVar(&d.registry, "registry", "", "push built images under this `HOST/PREFIX`, instead of sending them through the controller")
 	flags.StringSliceVar(&d.request.AllowUnset, "allow-unset", nil, "let the variables with these `NAMES`, separated by commas, lose the value that they have in the running release")
+	flags.StringSliceVar(&d.request.LeaveData, "leave-data", nil, "let the services with these `NAMES`, separated by commas, start without data that they have now; nothing is deleted")
+	flags.BoolVar(&d.request.RemoveOrphans, "remove-orphans", false, "remove the running services that the file lacks, though other files deployed them")
 	flags.BoolVar(&d.request.Adopt, "adopt", false, "at a first deploy, stop Docker Compose's project of this name on a node and use its data")
 	flags.BoolVar(&d.request.Fresh, "fresh", false, "at a first deploy, leave Docker Compose's project of this name and its data alone")
 	return cmd
@@ -101,6 +103,7 @@ func (d *deployment) run(ctx context.Context) error {
 		return errors.New(strings.Join(loaded.Unsupported, "\n"))
 	}
 	d.request.Project, d.request.EmptyVariables = loaded.Project, loaded.EmptyVariables
+	d.request.Source = loaded.Origin
 
 	images := &supplier{app: d.app, client: c, docker: image.New(os.Environ()), loaded: loaded, request: d.request, registry: d.registry}
 	defer images.docker.Close()

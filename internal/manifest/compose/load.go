@@ -64,6 +64,8 @@ type Options struct {
 type Result struct {
 	// Project is valid and canonical: equivalent files give equal projects.
 	Project *tugv1.Project
+	// Origin names the files that it was read from, by absolute path, and its profiles.
+	Origin string
 	// Notices are what the user should know about the files, a line each.
 	Notices []string
 	// EmptyVariables are as in tugv1.DeployRequest, in order.
@@ -127,7 +129,12 @@ func convertFiles(ctx context.Context, opts Options, secrets *placeholders, r *r
 	if err != nil {
 		return nil, err
 	}
-	return convert(ctx, m, name)
+	result, err := convert(ctx, m, name)
+	if err != nil {
+		return nil, err
+	}
+	result.Origin = Origin(src.cwd, src.paths, src.profiles())
+	return result, nil
 }
 
 // ProjectName returns the name that Load would give the project. It looks at no
