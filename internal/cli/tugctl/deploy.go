@@ -47,6 +47,7 @@ interrupted or loses its connection.`,
 	flags := cmd.Flags()
 	flags.BoolVar(&d.asJSON, "json", false, "with --dry-run, print protobuf JSON")
 	flags.BoolVar(&d.request.Pull, "pull", false, "pull images, and the bases of builds, though their references are unchanged")
+	flags.BoolVar(&d.request.Overwrite, "overwrite", false, overwriteUsage)
 	flags.StringVar(&d.registry, "registry", "", "push built images under this `HOST/PREFIX`, instead of sending them through the controller")
 	flags.StringSliceVar(&d.request.AllowUnset, "allow-unset", nil, "let the variables with these `NAMES`, separated by commas, lose the value that they have in the running release")
 	flags.StringSliceVar(&d.request.LeaveData, "leave-data", nil, "let the services with these `NAMES`, separated by commas, start without data that they have now; nothing is deleted")
@@ -127,6 +128,10 @@ func (d *deployment) run(ctx context.Context) error {
 func (d *deployment) send(ctx context.Context, c *client, blobs blob.Set) error {
 	name := d.request.Project.Name
 	if d.request.DryRun {
+		var err error
+		if d.request.Trees, err = lastingManifests(d.request.Project, blobs); err != nil {
+			return err
+		}
 		response, err := call(ctx, c, c.Deploy, d.request)
 		if err != nil {
 			return err

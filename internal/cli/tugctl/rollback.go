@@ -17,6 +17,7 @@ func (a *app) rollbackCommand() *cobra.Command {
 		flags     projectFlags
 		how       releaseFlags
 		oldValues bool
+		overwrite bool
 	)
 	cmd := &cobra.Command{
 		Use:   "rollback [RELEASE]",
@@ -35,13 +36,15 @@ the last good one that differs from it.`,
 				return err
 			}
 			return a.inProject(cmd.Context(), &flags, func(c *client, name string) error {
-				return a.rollback(cmd.Context(), c, &tugv1.RollbackRequest{Project: name, Release: target, OldValues: oldValues}, how)
+				request := &tugv1.RollbackRequest{Project: name, Release: target, OldValues: oldValues, Overwrite: overwrite}
+				return a.rollback(cmd.Context(), c, request, how)
 			})
 		},
 	}
 	flags.register(cmd)
 	how.register(cmd)
 	cmd.Flags().BoolVar(&oldValues, "old-values", false, "run the release's own values, even those that a stored secret has replaced since")
+	cmd.Flags().BoolVar(&overwrite, "overwrite", false, overwriteUsage)
 	return cmd
 }
 
@@ -62,7 +65,7 @@ func releaseNumber(args []string) (uint64, error) {
 // without one would roll back the rollback.
 func (a *app) rollback(ctx context.Context, c *client, request *tugv1.RollbackRequest, how releaseFlags) error {
 	name := request.Project
-	request.Timeout, request.DryRun = durationpb.New(how.timeout), true
+	request.Timeout, request.DryRun, request.SkipNodes = durationpb.New(how.timeout), true, !how.dryRun
 	plan, err := call(ctx, c, c.Rollback, request)
 	if err != nil {
 		return err
@@ -71,7 +74,7 @@ func (a *app) rollback(ctx context.Context, c *client, request *tugv1.RollbackRe
 		a.printDryRun(name, fmt.Sprintf("a rollback to release %d", plan.GetTarget()), plan.GetDeploy())
 		return nil
 	}
-	request.Release, request.DryRun = plan.GetTarget(), false
+	request.Release, request.DryRun, request.SkipNodes = plan.GetTarget(), false, false
 	accepted, err := call(ctx, c, c.Rollback, request)
 	if err != nil {
 		return unanswered(name, err)
