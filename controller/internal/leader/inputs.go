@@ -16,8 +16,9 @@ func (l *Leader) Inputs(name string, adopting bool) (*tugv1.GetInputsResponse, e
 		inputs.Secrets = slices.Sorted(maps.Keys(l.secrets[name]))
 		var state *tugv1.ProjectState
 		p := l.projects[name]
+		inputs.Source = new("")
 		if p != nil {
-			state = p.State
+			state, inputs.Source = p.State, new(p.Base().GetSource())
 		}
 		for _, s := range p.current().GetServices() {
 			if len(s.Deliveries) > 0 {

@@ -22,7 +22,7 @@ type ancestry struct {
 // has a file at hand in which to choose, to the deploy that its project comes from.
 func (p *Project) ancestryOf(request Request) ancestry {
 	if request.RollbackTo == 0 && !request.KeepImages {
-		return ancestry{request.Source, true, placement.RefuseOpenPorts}
+		return ancestry{cmp.Or(request.Source, p.Base().GetSource()), true, placement.RefuseOpenPorts}
 	}
 	from := cmp.Or(p.Releases[request.RollbackTo], p.Base())
 	a := ancestry{from.GetSource(), from.GetPortsClosedByDefault(), placement.KeepOpenPorts}

@@ -49,7 +49,7 @@ type DeployRequest struct {
 	// For a dry run, which uploads nothing: the manifests of the trees of lasting mounts, for the nodes to check.
 	Trees [][]byte `protobuf:"bytes,10,rep,name=trees,proto3" json:"trees,omitempty"`
 	// Which files the project was read from: their absolute paths, and any profiles. If it is set, and differs from the
-	// running release's, a deploy that would remove much of what runs is refused.
+	// running release's, a deploy that would remove much of what runs is refused. Empty means the running release's.
 	Source string `protobuf:"bytes,11,opt,name=source,proto3" json:"source,omitempty"`
 	// Remove the running services that the project lacks, whatever their source.
 	RemoveOrphans bool `protobuf:"varint,12,opt,name=remove_orphans,json=removeOrphans,proto3" json:"remove_orphans,omitempty"`
@@ -2136,6 +2136,8 @@ type GetInputsResponse struct {
 	UnwrittenPaths []string `protobuf:"bytes,5,rep,name=unwritten_paths,json=unwrittenPaths,proto3" json:"unwritten_paths,omitempty"`
 	// When the images in `delivered` were built, by the digest of the config.
 	ImagesCreated map[string]*timestamppb.Timestamp `protobuf:"bytes,6,rep,name=images_created,json=imagesCreated,proto3" json:"images_created,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The source of the running release, as in DeployRequest. It is set even if that is empty.
+	Source        *string `protobuf:"bytes,7,opt,name=source,proto3,oneof" json:"source,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2210,6 +2212,13 @@ func (x *GetInputsResponse) GetImagesCreated() map[string]*timestamppb.Timestamp
 		return x.ImagesCreated
 	}
 	return nil
+}
+
+func (x *GetInputsResponse) GetSource() string {
+	if x != nil && x.Source != nil {
+		return *x.Source
+	}
+	return ""
 }
 
 // FindMissingBlobsRequest names blobs.
@@ -3262,21 +3271,23 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\v2\x10.tug.v1.CapacityR\x05value:\x028\x01\"B\n" +
 	"\x10GetInputsRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x14\n" +
-	"\x05adopt\x18\x02 \x01(\bR\x05adopt\"\xf7\x03\n" +
+	"\x05adopt\x18\x02 \x01(\bR\x05adopt\"\xa7\x04\n" +
 	"\x11GetInputsResponse\x12:\n" +
 	"\x05paths\x18\x01 \x03(\v2$.tug.v1.GetInputsResponse.PathsEntryR\x05paths\x12\x18\n" +
 	"\asecrets\x18\x02 \x03(\tR\asecrets\x12-\n" +
 	"\tdelivered\x18\x03 \x03(\v2\x0f.tug.v1.ServiceR\tdelivered\x12%\n" +
 	"\x0eingress_domain\x18\x04 \x01(\tR\ringressDomain\x12/\n" +
 	"\x0funwritten_paths\x18\x05 \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\x0eunwrittenPaths\x12[\n" +
-	"\x0eimages_created\x18\x06 \x03(\v2,.tug.v1.GetInputsResponse.ImagesCreatedEntryB\x06\x82\xb5\x18\x02\b\x02R\rimagesCreated\x1aJ\n" +
+	"\x0eimages_created\x18\x06 \x03(\v2,.tug.v1.GetInputsResponse.ImagesCreatedEntryB\x06\x82\xb5\x18\x02\b\x02R\rimagesCreated\x12#\n" +
+	"\x06source\x18\a \x01(\tB\x06\x82\xb5\x18\x02\b\x02H\x00R\x06source\x88\x01\x01\x1aJ\n" +
 	"\n" +
 	"PathsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
 	"\x05value\x18\x02 \x01(\x0e2\x10.tug.v1.PathKindR\x05value:\x028\x01\x1a\\\n" +
 	"\x12ImagesCreatedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
-	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01\"3\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01B\t\n" +
+	"\a_source\"3\n" +
 	"\x17FindMissingBlobsRequest\x12\x18\n" +
 	"\adigests\x18\x01 \x03(\tR\adigests\"\xc1\x01\n" +
 	"\x18FindMissingBlobsResponse\x12\x18\n" +
@@ -3610,6 +3621,7 @@ func file_tug_v1_operator_proto_init() {
 	file_tug_v1_release_proto_init()
 	file_tug_v1_state_proto_init()
 	file_tug_v1_store_proto_init()
+	file_tug_v1_operator_proto_msgTypes[31].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -104,7 +104,10 @@ func (d *deployment) run(ctx context.Context) error {
 		return errors.New(strings.Join(loaded.Unsupported, "\n"))
 	}
 	d.request.Project, d.request.EmptyVariables = loaded.Project, loaded.EmptyVariables
-	d.request.Source = loaded.Origin
+	// A request with a source costs a call to learn the leader's version, so it has one only when that is news.
+	if inputs.Source != nil && inputs.GetSource() != loaded.Origin {
+		d.request.Source = loaded.Origin
+	}
 
 	images := &supplier{app: d.app, client: c, docker: image.New(os.Environ()), loaded: loaded, request: d.request, registry: d.registry}
 	defer images.docker.Close()
