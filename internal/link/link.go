@@ -28,12 +28,14 @@ const (
 	pingTimeout = 10 * time.Second
 )
 
-// The headers of every answer to an operator, by which tugctl keeps its credential's addresses current.
+// The headers of every answer to an operator, by which tugctl keeps up with the controllers.
 const (
 	// AddressesHeader lists every controller's addresses.
 	AddressesHeader = "tug-addresses"
 	// FormerHeader lists the addresses that only removed controllers had.
 	FormerHeader = "tug-former-addresses"
+	// LevelHeader is the protocol level that every controller has reached.
+	LevelHeader = "tug-level"
 )
 
 // Dial connects to the first of the credential's controllers that answers, and

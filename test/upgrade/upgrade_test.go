@@ -1,9 +1,13 @@
 package upgrade
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+
+	"github.com/tugctl/tug/test/internal/cluster"
 )
 
 const plainFile = `
@@ -27,6 +31,7 @@ func upgradeFrom(t *testing.T, commit string) {
 	shop.deploy("v1")
 	shop.writeData()
 	shop.deploy("v2")
+	startBlog(f)
 	backup := filepath.Join(f.Nodes[0].Dir, "old.backup")
 	f.Run("controller", "backup", "-o", backup)
 	runs := f.Runs("shop")
@@ -40,10 +45,18 @@ func upgradeFrom(t *testing.T, commit string) {
 
 	t.Log("The last controller is upgraded, and then the other agents.")
 	f.upgradeController(f.controllers[2])
+	f.Eventually("the refusal to pass from the controllers to the agents", func() error {
+		if refusal := tryNewRule(f); !strings.Contains(refusal.Stderr, "the agent of host2 is tugd "+f.oldVersion+", which cannot overwrite") {
+			return fmt.Errorf("%s", refusal)
+		}
+		return nil
+	})
 	f.upgradeAgent(f.Nodes[1])
 	f.upgradeAgent(f.Nodes[2])
 	shop.serves("v2")
 	f.Restarted("shop", runs)
+	must(t, tryNewRule(f).Err())
+	checkBlog(f)
 
 	t.Log("The same file restarts nothing, from either tugctl.")
 	shop.deploy("v2")
@@ -85,11 +98,20 @@ func anOldLeaderKeepsWhatANewOneStored(f *fleet) {
 		must(f.t, f.TryWith("second", "secret", "set", "-p", "plain", "KEY").Err())
 	})
 	runs := f.Runs("plain")
+	f.Fails(tryNewRule(f), "cannot overwrite", "upgrade host3 first")
 
 	f.handLeadTo(false)
+	f.Fails(tryNewRule(f), "the leader is tugd "+f.oldVersion+", which cannot overwrite")
 	f.withNew(func() { f.Deploy("plain", plainFile) })
 	f.Restarted("plain", runs)
 	f.Says(f.Run("exec", "-p", "plain", "plain", "/app", "get", "http://127.0.0.1/env?name=KEY").Stdout, "second")
+}
+
+// tryNewRule asks for something that the first release's controllers and agents would ignore.
+func tryNewRule(f *fleet) (result cluster.Result) {
+	f.t.Helper()
+	f.withNew(func() { result = f.TryDeploy("plain", plainFile, "--overwrite") })
+	return result
 }
 
 // restore replaces all the controllers with one of this checkout, from a backup.

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"fmt"
 	"path"
 	"strings"
 
@@ -77,7 +78,8 @@ func (b *backend) guardUnary(ctx context.Context, request any, info *grpc.UnaryS
 	}
 	if who.grant != nil {
 		view := b.roster.Now()
-		_ = grpc.SetHeader(ctx, metadata.MD{link.AddressesHeader: view.Addresses, link.FormerHeader: view.Former}) // Nothing has been sent yet.
+		header := metadata.MD{link.AddressesHeader: view.Addresses, link.FormerHeader: view.Former, link.LevelHeader: {fmt.Sprint(b.term.Schema())}}
+		_ = grpc.SetHeader(ctx, header) // Nothing has been sent yet.
 	}
 	return handler(ctx, request)
 }

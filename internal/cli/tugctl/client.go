@@ -53,7 +53,7 @@ func (a *app) connect(ctx context.Context) (*client, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	c := &client{credentialPath: path, addresses: credential.Addresses, ca: credential.CA, tls: config}
-	if c.conn, err = link.DialTLS(credential.Addresses, config, append(c.failoverOptions(), levelOptions()...)...); err != nil {
+	if c.conn, err = link.DialTLS(credential.Addresses, config, append(c.failoverOptions(), c.levelOptions()...)...); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	c.OperatorServiceClient = tugv1.NewOperatorServiceClient(c.conn)

@@ -2,6 +2,7 @@ package tugctl
 
 import (
 	"context"
+	"strconv"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -10,13 +11,14 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/compat"
+	"github.com/tugctl/tug/internal/link"
 )
 
 // levelOptions keep a request from an older leader that would ignore a part of it.
-func levelOptions() []grpc.DialOption {
+func (c *client) levelOptions() []grpc.DialOption {
 	return []grpc.DialOption{
 		grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, request, response any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-			fitted, err := fitToLeader(ctx, conn, request.(proto.Message))
+			fitted, err := c.fitToLeader(ctx, request.(proto.Message))
 			if err != nil {
 				return err
 			}
@@ -24,18 +26,18 @@ func levelOptions() []grpc.DialOption {
 		}),
 		grpc.WithChainStreamInterceptor(func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
 			stream, err := open(ctx, desc, conn, method, options...)
-			return fittedStream{stream, conn}, err
+			return fittedStream{stream, c}, err
 		}),
 	}
 }
 
 type fittedStream struct {
 	grpc.ClientStream
-	conn *grpc.ClientConn
+	client *client
 }
 
 func (s fittedStream) SendMsg(request any) error {
-	fitted, err := fitToLeader(s.Context(), s.conn, request.(proto.Message))
+	fitted, err := s.client.fitToLeader(s.Context(), request.(proto.Message))
 	if err != nil {
 		return err
 	}
@@ -43,11 +45,11 @@ func (s fittedStream) SendMsg(request any) error {
 }
 
 // fitToLeader returns a request without the hints that the leader does not know, or refuses it for such a rule.
-func fitToLeader(ctx context.Context, conn *grpc.ClientConn, request proto.Message) (proto.Message, error) {
-	if !compat.Exceeds(request, 1) {
+func (c *client) fitToLeader(ctx context.Context, request proto.Message) (proto.Message, error) {
+	if !compat.Exceeds(request, c.heardLevel()) {
 		return request, nil
 	}
-	leader, err := tugv1.NewDoctorServiceClient(conn).GetVersion(ctx, &tugv1.GetVersionRequest{})
+	leader, err := tugv1.NewDoctorServiceClient(c.conn).GetVersion(ctx, &tugv1.GetVersionRequest{})
 	if err != nil {
 		return nil, err
 	}
@@ -55,4 +57,14 @@ func fitToLeader(ctx context.Context, conn *grpc.ClientConn, request proto.Messa
 		return nil, status.Errorf(codes.FailedPrecondition, "the leader is tugd %s, which cannot %s; upgrade the controllers first", leader.Version, rule.Rule)
 	}
 	return compat.AtLevel(request, leader.Level), nil
+}
+
+// heardLevel returns the level that an earlier answer said every controller has, or 0.
+func (c *client) heardLevel() uint32 {
+	header := c.heard.Load()
+	if header == nil || len(header.Get(link.LevelHeader)) == 0 {
+		return 0
+	}
+	level, _ := strconv.ParseUint(header.Get(link.LevelHeader)[0], 10, 32)
+	return uint32(level)
 }
