@@ -1308,7 +1308,13 @@ type PreviewResponse struct {
 	// What to check.
 	Preparation *Preparation `protobuf:"bytes,2,opt,name=preparation,proto3" json:"preparation,omitempty"`
 	// The manifests of the trees of its lasting mounts.
-	Trees         [][]byte `protobuf:"bytes,3,rep,name=trees,proto3" json:"trees,omitempty"`
+	Trees [][]byte `protobuf:"bytes,3,rep,name=trees,proto3" json:"trees,omitempty"`
+	// The absolute paths that the new containers mount, and that Docker is not to create.
+	NodePaths []*Mount `protobuf:"bytes,4,rep,name=node_paths,json=nodePaths,proto3" json:"node_paths,omitempty"`
+	// The container_name of each new container that has one.
+	ContainerNames []string `protobuf:"bytes,5,rep,name=container_names,json=containerNames,proto3" json:"container_names,omitempty"`
+	// The project's paths and absolute paths of which to say whether they hold data.
+	Places        []string `protobuf:"bytes,6,rep,name=places,proto3" json:"places,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1364,6 +1370,27 @@ func (x *PreviewResponse) GetTrees() [][]byte {
 	return nil
 }
 
+func (x *PreviewResponse) GetNodePaths() []*Mount {
+	if x != nil {
+		return x.NodePaths
+	}
+	return nil
+}
+
+func (x *PreviewResponse) GetContainerNames() []string {
+	if x != nil {
+		return x.ContainerNames
+	}
+	return nil
+}
+
+func (x *PreviewResponse) GetPlaces() []string {
+	if x != nil {
+		return x.Places
+	}
+	return nil
+}
+
 // PreviewRequest is the ID of a PreviewOrder, and then the answer.
 type PreviewRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1372,7 +1399,14 @@ type PreviewRequest struct {
 	// Why the node would refuse the release, if it would.
 	Problem string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
 	// What the release would do to the files in lasting folders, a line each.
-	Notices       []string `protobuf:"bytes,3,rep,name=notices,proto3" json:"notices,omitempty"`
+	Notices []string `protobuf:"bytes,3,rep,name=notices,proto3" json:"notices,omitempty"`
+	// The places that hold data: an absolute path that is not empty, or a project's path in which
+	// containers have written, outside the other places.
+	Filled []string `protobuf:"bytes,4,rep,name=filled,proto3" json:"filled,omitempty"`
+	// The VOLUMEs of those images that the node would use without a pull or a delivery.
+	ImageVolumes []*ImageVolume `protobuf:"bytes,5,rep,name=image_volumes,json=imageVolumes,proto3" json:"image_volumes,omitempty"`
+	// Why the node cannot have an image that it lacks and may not pull, by service.
+	MissingImages map[string]string `protobuf:"bytes,6,rep,name=missing_images,json=missingImages,proto3" json:"missing_images,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1424,6 +1458,27 @@ func (x *PreviewRequest) GetProblem() string {
 func (x *PreviewRequest) GetNotices() []string {
 	if x != nil {
 		return x.Notices
+	}
+	return nil
+}
+
+func (x *PreviewRequest) GetFilled() []string {
+	if x != nil {
+		return x.Filled
+	}
+	return nil
+}
+
+func (x *PreviewRequest) GetImageVolumes() []*ImageVolume {
+	if x != nil {
+		return x.ImageVolumes
+	}
+	return nil
+}
+
+func (x *PreviewRequest) GetMissingImages() map[string]string {
+	if x != nil {
+		return x.MissingImages
 	}
 	return nil
 }
@@ -1694,15 +1749,25 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\x10GetBlobsResponse\x12$\n" +
 	"\x04part\x18\x01 \x01(\v2\x10.tug.v1.BlobPartR\x04part\"\x1e\n" +
 	"\fPreviewOrder\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"x\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\xe7\x01\n" +
 	"\x0fPreviewResponse\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x125\n" +
 	"\vpreparation\x18\x02 \x01(\v2\x13.tug.v1.PreparationR\vpreparation\x12\x14\n" +
-	"\x05trees\x18\x03 \x03(\fR\x05trees\"T\n" +
+	"\x05trees\x18\x03 \x03(\fR\x05trees\x12,\n" +
+	"\n" +
+	"node_paths\x18\x04 \x03(\v2\r.tug.v1.MountR\tnodePaths\x12'\n" +
+	"\x0fcontainer_names\x18\x05 \x03(\tR\x0econtainerNames\x12\x16\n" +
+	"\x06places\x18\x06 \x03(\tR\x06places\"\xba\x02\n" +
 	"\x0ePreviewRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x18\n" +
-	"\anotices\x18\x03 \x03(\tR\anotices\"F\n" +
+	"\anotices\x18\x03 \x03(\tR\anotices\x12\x16\n" +
+	"\x06filled\x18\x04 \x03(\tR\x06filled\x128\n" +
+	"\rimage_volumes\x18\x05 \x03(\v2\x13.tug.v1.ImageVolumeR\fimageVolumes\x12P\n" +
+	"\x0emissing_images\x18\x06 \x03(\v2).tug.v1.PreviewRequest.MissingImagesEntryR\rmissingImages\x1a@\n" +
+	"\x12MissingImagesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"F\n" +
 	"\x10ComposeInventory\x122\n" +
 	"\bprojects\x18\x01 \x03(\v2\x16.tug.v1.ComposeProjectR\bprojects\"\xd9\x01\n" +
 	"\x0eComposeProject\x12\x12\n" +
@@ -1740,7 +1805,7 @@ func file_tug_v1_agent_proto_rawDescGZIP() []byte {
 	return file_tug_v1_agent_proto_rawDescData
 }
 
-var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_tug_v1_agent_proto_goTypes = []any{
 	(*JoinRequest)(nil),           // 0: tug.v1.JoinRequest
 	(*JoinResponse)(nil),          // 1: tug.v1.JoinResponse
@@ -1767,65 +1832,70 @@ var file_tug_v1_agent_proto_goTypes = []any{
 	(*ComposeProject)(nil),        // 22: tug.v1.ComposeProject
 	(*ComposeContainer)(nil),      // 23: tug.v1.ComposeContainer
 	nil,                           // 24: tug.v1.GetBlobsRequest.OffsetsEntry
-	nil,                           // 25: tug.v1.ComposeProject.VolumesEntry
-	(*Node)(nil),                  // 26: tug.v1.Node
-	(*Report)(nil),                // 27: tug.v1.Report
-	(*ContainerKey)(nil),          // 28: tug.v1.ContainerKey
-	(*Pin)(nil),                   // 29: tug.v1.Pin
-	(*NodePlan)(nil),              // 30: tug.v1.NodePlan
-	(*ExecOrder)(nil),             // 31: tug.v1.ExecOrder
-	(*CheckupOrder)(nil),          // 32: tug.v1.CheckupOrder
-	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
-	(*BlobPart)(nil),              // 34: tug.v1.BlobPart
-	(*Preparation)(nil),           // 35: tug.v1.Preparation
-	(*Mount)(nil),                 // 36: tug.v1.Mount
+	nil,                           // 25: tug.v1.PreviewRequest.MissingImagesEntry
+	nil,                           // 26: tug.v1.ComposeProject.VolumesEntry
+	(*Node)(nil),                  // 27: tug.v1.Node
+	(*Report)(nil),                // 28: tug.v1.Report
+	(*ContainerKey)(nil),          // 29: tug.v1.ContainerKey
+	(*Pin)(nil),                   // 30: tug.v1.Pin
+	(*NodePlan)(nil),              // 31: tug.v1.NodePlan
+	(*ExecOrder)(nil),             // 32: tug.v1.ExecOrder
+	(*CheckupOrder)(nil),          // 33: tug.v1.CheckupOrder
+	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
+	(*BlobPart)(nil),              // 35: tug.v1.BlobPart
+	(*Preparation)(nil),           // 36: tug.v1.Preparation
+	(*Mount)(nil),                 // 37: tug.v1.Mount
+	(*ImageVolume)(nil),           // 38: tug.v1.ImageVolume
 }
 var file_tug_v1_agent_proto_depIdxs = []int32{
-	26, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
-	27, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
+	27, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
+	28, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
 	5,  // 2: tug.v1.SessionRequest.heartbeat:type_name -> tug.v1.Heartbeat
 	21, // 3: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
 	6,  // 4: tug.v1.SessionRequest.saved:type_name -> tug.v1.SavedPlan
-	28, // 5: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
-	29, // 6: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
+	29, // 5: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
+	30, // 6: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
 	8,  // 7: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
-	30, // 8: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
+	31, // 8: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
 	10, // 9: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
 	11, // 10: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
 	5,  // 11: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
-	31, // 12: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
-	32, // 13: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
+	32, // 12: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
+	33, // 13: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
 	18, // 14: tug.v1.SessionResponse.preview:type_name -> tug.v1.PreviewOrder
 	9,  // 15: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
-	28, // 16: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
+	29, // 16: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
 	12, // 17: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
-	33, // 18: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
+	34, // 18: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
 	15, // 19: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
-	33, // 20: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	34, // 20: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
 	24, // 21: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
-	34, // 22: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
-	35, // 23: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
-	22, // 24: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
-	25, // 25: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
-	23, // 26: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
-	36, // 27: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
-	0,  // 28: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
-	2,  // 29: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
-	4,  // 30: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
-	13, // 31: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
-	16, // 32: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
-	20, // 33: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
-	1,  // 34: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
-	3,  // 35: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
-	7,  // 36: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
-	14, // 37: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
-	17, // 38: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
-	19, // 39: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
-	34, // [34:40] is the sub-list for method output_type
-	28, // [28:34] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	35, // 22: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
+	36, // 23: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
+	37, // 24: tug.v1.PreviewResponse.node_paths:type_name -> tug.v1.Mount
+	38, // 25: tug.v1.PreviewRequest.image_volumes:type_name -> tug.v1.ImageVolume
+	25, // 26: tug.v1.PreviewRequest.missing_images:type_name -> tug.v1.PreviewRequest.MissingImagesEntry
+	22, // 27: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
+	26, // 28: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
+	23, // 29: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
+	37, // 30: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
+	0,  // 31: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
+	2,  // 32: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
+	4,  // 33: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
+	13, // 34: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
+	16, // 35: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
+	20, // 36: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
+	1,  // 37: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
+	3,  // 38: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
+	7,  // 39: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
+	14, // 40: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
+	17, // 41: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
+	19, // 42: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
+	37, // [37:43] is the sub-list for method output_type
+	31, // [31:37] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_agent_proto_init() }
@@ -1863,7 +1933,7 @@ func file_tug_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_agent_proto_rawDesc), len(file_tug_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -201,7 +201,9 @@ type DeployResponse struct {
 	// What the release does, in order of service.
 	Changes []*Change `protobuf:"bytes,4,rep,name=changes,proto3" json:"changes,omitempty"`
 	// The platforms of the nodes on which each service is placed, in order. One with no replica has that of its likely node.
-	Platforms     []*ServicePlatform `protobuf:"bytes,5,rep,name=platforms,proto3" json:"platforms,omitempty"`
+	Platforms []*ServicePlatform `protobuf:"bytes,5,rep,name=platforms,proto3" json:"platforms,omitempty"`
+	// In a dry run: how the release would fail for an image that a node lacks and may not pull, unless the client sends it.
+	MissingImage  *Failure `protobuf:"bytes,6,opt,name=missing_image,json=missingImage,proto3" json:"missing_image,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -267,6 +269,13 @@ func (x *DeployResponse) GetChanges() []*Change {
 func (x *DeployResponse) GetPlatforms() []*ServicePlatform {
 	if x != nil {
 		return x.Platforms
+	}
+	return nil
+}
+
+func (x *DeployResponse) GetMissingImage() *Failure {
+	if x != nil {
+		return x.MissingImage
 	}
 	return nil
 }
@@ -3135,13 +3144,14 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\n" +
 	"leave_data\x18\r \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\tleaveData\x12%\n" +
 	"\n" +
-	"skip_nodes\x18\x0e \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\tskipNodes\"\xd4\x01\n" +
+	"skip_nodes\x18\x0e \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\tskipNodes\"\x92\x02\n" +
 	"\x0eDeployResponse\x12)\n" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x01(\bR\tunchanged\x12\x18\n" +
 	"\anotices\x18\x03 \x03(\tR\anotices\x12(\n" +
 	"\achanges\x18\x04 \x03(\v2\x0e.tug.v1.ChangeR\achanges\x125\n" +
-	"\tplatforms\x18\x05 \x03(\v2\x17.tug.v1.ServicePlatformR\tplatforms\"\xb5\x02\n" +
+	"\tplatforms\x18\x05 \x03(\v2\x17.tug.v1.ServicePlatformR\tplatforms\x12<\n" +
+	"\rmissing_image\x18\x06 \x01(\v2\x0f.tug.v1.FailureB\x06\x82\xb5\x18\x02\b\x02R\fmissingImage\"\xb5\x02\n" +
 	"\x0fRollbackRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x123\n" +
@@ -3453,36 +3463,37 @@ var file_tug_v1_operator_proto_goTypes = []any{
 	(*durationpb.Duration)(nil),      // 58: google.protobuf.Duration
 	(*Release)(nil),                  // 59: tug.v1.Release
 	(*Change)(nil),                   // 60: tug.v1.Change
-	(*Held)(nil),                     // 61: tug.v1.Held
-	(*Pin)(nil),                      // 62: tug.v1.Pin
-	(*timestamppb.Timestamp)(nil),    // 63: google.protobuf.Timestamp
-	(Phase)(0),                       // 64: tug.v1.Phase
-	(*ContainerStatus)(nil),          // 65: tug.v1.ContainerStatus
-	(*LogsOptions)(nil),              // 66: tug.v1.LogsOptions
-	(*LogLine)(nil),                  // 67: tug.v1.LogLine
-	(*NodeGrant)(nil),                // 68: tug.v1.NodeGrant
-	(*Node)(nil),                     // 69: tug.v1.Node
-	(*Service)(nil),                  // 70: tug.v1.Service
-	(*BlobPart)(nil),                 // 71: tug.v1.BlobPart
-	(*Login)(nil),                    // 72: tug.v1.Login
-	(*Capacity)(nil),                 // 73: tug.v1.Capacity
-	(PathKind)(0),                    // 74: tug.v1.PathKind
-	(*LabelNodeRequest)(nil),         // 75: tug.v1.LabelNodeRequest
-	(*DrainNodeRequest)(nil),         // 76: tug.v1.DrainNodeRequest
-	(*ResumeNodeRequest)(nil),        // 77: tug.v1.ResumeNodeRequest
-	(*RemoveNodeRequest)(nil),        // 78: tug.v1.RemoveNodeRequest
-	(*ListVolumesRequest)(nil),       // 79: tug.v1.ListVolumesRequest
-	(*RemoveVolumeRequest)(nil),      // 80: tug.v1.RemoveVolumeRequest
-	(*ConfirmRestoreRequest)(nil),    // 81: tug.v1.ConfirmRestoreRequest
-	(*BackupRequest)(nil),            // 82: tug.v1.BackupRequest
-	(*LabelNodeResponse)(nil),        // 83: tug.v1.LabelNodeResponse
-	(*DrainNodeResponse)(nil),        // 84: tug.v1.DrainNodeResponse
-	(*ResumeNodeResponse)(nil),       // 85: tug.v1.ResumeNodeResponse
-	(*RemoveNodeResponse)(nil),       // 86: tug.v1.RemoveNodeResponse
-	(*ListVolumesResponse)(nil),      // 87: tug.v1.ListVolumesResponse
-	(*RemoveVolumeResponse)(nil),     // 88: tug.v1.RemoveVolumeResponse
-	(*ConfirmRestoreResponse)(nil),   // 89: tug.v1.ConfirmRestoreResponse
-	(*BackupResponse)(nil),           // 90: tug.v1.BackupResponse
+	(*Failure)(nil),                  // 61: tug.v1.Failure
+	(*Held)(nil),                     // 62: tug.v1.Held
+	(*Pin)(nil),                      // 63: tug.v1.Pin
+	(*timestamppb.Timestamp)(nil),    // 64: google.protobuf.Timestamp
+	(Phase)(0),                       // 65: tug.v1.Phase
+	(*ContainerStatus)(nil),          // 66: tug.v1.ContainerStatus
+	(*LogsOptions)(nil),              // 67: tug.v1.LogsOptions
+	(*LogLine)(nil),                  // 68: tug.v1.LogLine
+	(*NodeGrant)(nil),                // 69: tug.v1.NodeGrant
+	(*Node)(nil),                     // 70: tug.v1.Node
+	(*Service)(nil),                  // 71: tug.v1.Service
+	(*BlobPart)(nil),                 // 72: tug.v1.BlobPart
+	(*Login)(nil),                    // 73: tug.v1.Login
+	(*Capacity)(nil),                 // 74: tug.v1.Capacity
+	(PathKind)(0),                    // 75: tug.v1.PathKind
+	(*LabelNodeRequest)(nil),         // 76: tug.v1.LabelNodeRequest
+	(*DrainNodeRequest)(nil),         // 77: tug.v1.DrainNodeRequest
+	(*ResumeNodeRequest)(nil),        // 78: tug.v1.ResumeNodeRequest
+	(*RemoveNodeRequest)(nil),        // 79: tug.v1.RemoveNodeRequest
+	(*ListVolumesRequest)(nil),       // 80: tug.v1.ListVolumesRequest
+	(*RemoveVolumeRequest)(nil),      // 81: tug.v1.RemoveVolumeRequest
+	(*ConfirmRestoreRequest)(nil),    // 82: tug.v1.ConfirmRestoreRequest
+	(*BackupRequest)(nil),            // 83: tug.v1.BackupRequest
+	(*LabelNodeResponse)(nil),        // 84: tug.v1.LabelNodeResponse
+	(*DrainNodeResponse)(nil),        // 85: tug.v1.DrainNodeResponse
+	(*ResumeNodeResponse)(nil),       // 86: tug.v1.ResumeNodeResponse
+	(*RemoveNodeResponse)(nil),       // 87: tug.v1.RemoveNodeResponse
+	(*ListVolumesResponse)(nil),      // 88: tug.v1.ListVolumesResponse
+	(*RemoveVolumeResponse)(nil),     // 89: tug.v1.RemoveVolumeResponse
+	(*ConfirmRestoreResponse)(nil),   // 90: tug.v1.ConfirmRestoreResponse
+	(*BackupResponse)(nil),           // 91: tug.v1.BackupResponse
 }
 var file_tug_v1_operator_proto_depIdxs = []int32{
 	57, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
@@ -3490,120 +3501,121 @@ var file_tug_v1_operator_proto_depIdxs = []int32{
 	59, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
 	60, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
 	36, // 4: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
-	58, // 5: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 6: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
-	50, // 7: tug.v1.ScaleRequest.replicas:type_name -> tug.v1.ScaleRequest.ReplicasEntry
-	58, // 8: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 9: tug.v1.ScaleResponse.deploy:type_name -> tug.v1.DeployResponse
-	58, // 10: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 11: tug.v1.RestartResponse.deploy:type_name -> tug.v1.DeployResponse
-	59, // 12: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
-	59, // 13: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
-	18, // 14: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
-	18, // 15: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
-	18, // 16: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	61, // 17: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
-	18, // 18: tug.v1.WatchProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	61, // 19: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
-	59, // 20: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
-	21, // 21: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
-	62, // 22: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
-	19, // 23: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
-	20, // 24: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
-	63, // 25: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
-	63, // 26: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
-	64, // 27: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	65, // 28: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	62, // 29: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	66, // 30: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	67, // 31: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	58, // 32: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	68, // 33: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	63, // 34: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	69, // 35: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
-	51, // 36: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
-	52, // 37: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
-	70, // 38: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
-	53, // 39: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
-	54, // 40: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
-	71, // 41: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
-	55, // 42: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
-	58, // 43: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
-	56, // 44: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
-	39, // 45: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	1,  // 46: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
-	63, // 47: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
-	39, // 48: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	72, // 49: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
-	72, // 50: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
-	73, // 51: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
-	74, // 52: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	63, // 53: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
-	0,  // 54: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	30, // 55: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
-	32, // 56: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	34, // 57: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	2,  // 58: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	4,  // 59: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
-	6,  // 60: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
-	8,  // 61: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	10, // 62: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	12, // 63: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	14, // 64: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	16, // 65: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
-	22, // 66: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	24, // 67: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	26, // 68: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	28, // 69: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	75, // 70: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
-	76, // 71: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
-	77, // 72: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
-	78, // 73: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
-	79, // 74: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
-	80, // 75: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
-	81, // 76: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
-	82, // 77: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
-	37, // 78: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
-	40, // 79: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
-	42, // 80: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
-	44, // 81: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
-	46, // 82: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
-	48, // 83: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
-	1,  // 84: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	31, // 85: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
-	33, // 86: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	35, // 87: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	3,  // 88: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	5,  // 89: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
-	7,  // 90: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
-	9,  // 91: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	11, // 92: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	13, // 93: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	15, // 94: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	17, // 95: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
-	23, // 96: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	25, // 97: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	27, // 98: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	29, // 99: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	83, // 100: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
-	84, // 101: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
-	85, // 102: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
-	86, // 103: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
-	87, // 104: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
-	88, // 105: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
-	89, // 106: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
-	90, // 107: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
-	38, // 108: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
-	41, // 109: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
-	43, // 110: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
-	45, // 111: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
-	47, // 112: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
-	49, // 113: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
-	84, // [84:114] is the sub-list for method output_type
-	54, // [54:84] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	61, // 5: tug.v1.DeployResponse.missing_image:type_name -> tug.v1.Failure
+	58, // 6: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 7: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
+	50, // 8: tug.v1.ScaleRequest.replicas:type_name -> tug.v1.ScaleRequest.ReplicasEntry
+	58, // 9: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 10: tug.v1.ScaleResponse.deploy:type_name -> tug.v1.DeployResponse
+	58, // 11: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 12: tug.v1.RestartResponse.deploy:type_name -> tug.v1.DeployResponse
+	59, // 13: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
+	59, // 14: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
+	18, // 15: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
+	18, // 16: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
+	18, // 17: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
+	62, // 18: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
+	18, // 19: tug.v1.WatchProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
+	62, // 20: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
+	59, // 21: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
+	21, // 22: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
+	63, // 23: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
+	19, // 24: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
+	20, // 25: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
+	64, // 26: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
+	64, // 27: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
+	65, // 28: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	66, // 29: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	63, // 30: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	67, // 31: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	68, // 32: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	58, // 33: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	69, // 34: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	64, // 35: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	70, // 36: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	51, // 37: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
+	52, // 38: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
+	71, // 39: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
+	53, // 40: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
+	54, // 41: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	72, // 42: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	55, // 43: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
+	58, // 44: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	56, // 45: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
+	39, // 46: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,  // 47: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	64, // 48: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	39, // 49: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	73, // 50: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	73, // 51: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	74, // 52: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
+	75, // 53: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	64, // 54: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
+	0,  // 55: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	30, // 56: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	32, // 57: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	34, // 58: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	2,  // 59: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	4,  // 60: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
+	6,  // 61: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
+	8,  // 62: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	10, // 63: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	12, // 64: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	14, // 65: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	16, // 66: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
+	22, // 67: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	24, // 68: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	26, // 69: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	28, // 70: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	76, // 71: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
+	77, // 72: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
+	78, // 73: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
+	79, // 74: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
+	80, // 75: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
+	81, // 76: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
+	82, // 77: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
+	83, // 78: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
+	37, // 79: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	40, // 80: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	42, // 81: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	44, // 82: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	46, // 83: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	48, // 84: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,  // 85: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	31, // 86: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	33, // 87: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	35, // 88: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	3,  // 89: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	5,  // 90: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
+	7,  // 91: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
+	9,  // 92: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	11, // 93: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	13, // 94: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	15, // 95: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	17, // 96: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
+	23, // 97: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	25, // 98: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	27, // 99: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	29, // 100: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	84, // 101: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
+	85, // 102: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
+	86, // 103: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
+	87, // 104: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
+	88, // 105: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
+	89, // 106: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
+	90, // 107: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
+	91, // 108: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
+	38, // 109: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	41, // 110: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	43, // 111: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	45, // 112: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	47, // 113: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	49, // 114: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	85, // [85:115] is the sub-list for method output_type
+	55, // [55:85] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }
