@@ -31,14 +31,29 @@ func (p *Project) RollbackTarget(number uint64) (uint64, error) {
 	if p.State.LastGood != 0 && (p.State.LastGood != newest.Number || p.State.Removed) {
 		return p.State.LastGood, nil
 	}
+	running := whatRuns(p.Definitions[newest.Number])
 	for _, number := range slices.Backward(slices.Sorted(maps.Keys(p.Releases))) {
 		release := p.Releases[number]
-		same := proto.Equal(p.Definitions[number], p.Definitions[newest.Number]) && maps.Equal(release.ImageIds, newest.ImageIds)
+		same := proto.Equal(whatRuns(p.Definitions[number]), running) && maps.Equal(release.ImageIds, newest.ImageIds)
 		if release.State == tugv1.ReleaseState_RELEASE_STATE_SUCCEEDED && !same {
 			return number, nil
 		}
 	}
 	return 0, fmt.Errorf("%s has no earlier good release to return to", name)
+}
+
+// whatRuns returns a project without what changes no container: its logins, and what it says of the files that it was
+// read from. Those differ between machines, and between versions of tugctl.
+func whatRuns(project *tugv1.Project) *tugv1.Project {
+	project = proto.CloneOf(project)
+	project.Logins, project.SetVariables, project.BlankVariables = nil, nil, nil
+	for _, service := range project.Services {
+		service.EnvFiles = nil
+	}
+	for _, path := range project.Paths {
+		path.Tracking, path.KeepUntracked = nil, false
+	}
+	return project
 }
 
 // rollbackTo returns the release to which the one under way returns, or zero.
