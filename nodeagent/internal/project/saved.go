@@ -11,14 +11,21 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/compat"
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
 )
 
+// planLevel is the protocol level that every reader of the folder's format knows. An agent cannot read a plan with a
+// newer field, and after a downgrade would neither bring back that project's containers nor tell a controller of them.
+const planLevel = 1
+
 // planFile is a project as it is saved.
 type planFile struct {
-	// Plan is a NodePlan in protobuf's JSON.
+	// Plan is a NodePlan in protobuf's JSON, with only the fields of planLevel.
 	Plan json.RawMessage `json:"plan"`
+	// FullPlan is the same with every field, if it has others.
+	FullPlan json.RawMessage `json:"fullPlan,omitempty"`
 	// Histories are those of the plan's containers, in its order.
 	Histories []history `json:"histories"`
 }
@@ -37,8 +44,13 @@ func (w *worker) save() error {
 	plan.Preparation = nil
 	var file planFile
 	var err error
-	if file.Plan, err = protojson.Marshal(plan); err != nil {
+	if file.Plan, err = protojson.Marshal(compat.AtLevel(plan, planLevel)); err != nil {
 		return err
+	}
+	if compat.Exceeds(plan, planLevel) {
+		if file.FullPlan, err = protojson.Marshal(plan); err != nil {
+			return err
+		}
 	}
 	for _, c := range plan.GetContainers() {
 		file.Histories = append(file.Histories, w.containers[model.KeyOf(c.GetKey())].history)
@@ -59,6 +71,9 @@ func load(path string) (*tugv1.NodePlan, map[model.Key]*container, error) {
 	var file planFile
 	if err := datadir.ReadJSON(path, &file); err != nil {
 		return nil, nil, err
+	}
+	if file.FullPlan != nil {
+		file.Plan = file.FullPlan
 	}
 	plan := &tugv1.NodePlan{}
 	// The parser's error is left out because it can quote a password.
