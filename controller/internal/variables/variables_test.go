@@ -45,6 +45,7 @@ func TestADeployLosesNoValueUnasked(t *testing.T) {
 		optional = "env_file: [{path: app.env, required: false}]"
 		layered  = "env_file: [base.env, {path: app.env, required: false}]"
 		asFile   = "secrets: [pw]\nsecrets: {pw: {file: pw.txt}}"
+		off      = "\n  tool: {image: a, profiles: [dev], command: a $A, environment: [A], user: '${A:-a}'}"
 	)
 	dotEnv, appEnv := files{".env": "A=hunter2"}, files{"app.env": "B=b\nA=hunter2"}
 	both := files{"base.env": "A=dev", "app.env": "A=hunter2"}
@@ -68,6 +69,9 @@ func TestADeployLosesNoValueUnasked(t *testing.T) {
 		"blank in env_file": {keys: optional, before: appEnv, after: files{"app.env": "B=b\nA="}, lost: "A: "},
 		"an earlier file's": {keys: layered, before: both, after: files{"base.env": "A=dev"}, lost: "A: app.env is absent or empty"},
 		"empty secret":      {keys: asFile, before: files{"pw.txt": "hunter2"}, after: files{"pw.txt": ""}, lost: "pw: an empty secret"},
+		"on and off":        {keys: "command: a $A" + off, before: dotEnv, lost: "A: not set here"},
+		"extends one off":   {keys: "extends: tool\n    profiles: !reset []" + off, before: dotEnv, lost: "A: not set here"},
+		"names a profile":   {keys: "\n  tool: {image: a, profiles: ['${A:-dev}']}", before: dotEnv, lost: "A: empty here"},
 
 		"blank is written":     {keys: "command: a $A", newKeys: "command: a ${A:-}", before: dotEnv},
 		"was the default":      {keys: "command: a ${A:-hunter2}", before: dotEnv},
@@ -77,6 +81,10 @@ func TestADeployLosesNoValueUnasked(t *testing.T) {
 		"env_file is dropped":  {keys: optional, newKeys: "init: true", before: appEnv},
 		"key is dropped":       {keys: "environment: {A: a}", newKeys: "init: true"},
 		"moved to environment": {keys: optional, newKeys: "environment: {A: '', B: c}\n    " + optional, before: appEnv},
+		"its service is off":   {keys: off, before: dotEnv},
+		"is switched off":      {keys: strings.Replace(off, "[dev]", "[]", 1), newKeys: off, before: dotEnv},
+		"variable is deleted":  {keys: "command: a $A", newKeys: "command: a", before: dotEnv},
+		"becomes a literal":    {keys: "environment: {A: $A}", newKeys: "environment: {A: a}", before: dotEnv},
 		"always empty secret":  {keys: asFile, before: files{"pw.txt": ""}, after: files{"pw.txt": ""}},
 	} {
 		t.Run(name, func(t *testing.T) {

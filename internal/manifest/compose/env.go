@@ -66,19 +66,20 @@ func (s *source) lookup(name string) (string, bool) {
 // and returns those that are empty. One that is unset in one file and set in another counts as set.
 func (c *converter) listVariables() (empty []string) {
 	usage := c.src.usage
-	c.report.wantsSecrets = c.report.wantsSecrets || len(usage.used)+len(c.stored) > 0
+	idle := usage.settle(disabledTexts(slices.Concat(c.src.outlines, c.src.referred), c.disabled))
+	c.report.wantsSecrets = c.report.wantsSecrets || len(usage.used)+len(idle)+len(c.stored) > 0
 	blank := slices.Clone(c.report.unset)
 	for _, service := range c.project.Services {
 		blank = append(blank, service.Container.UnsetEnvironment...)
 	}
 	c.project.BlankVariables = slices.DeleteFunc(sortedSet(blank), func(name string) bool {
-		return usage.valued[name] || !validate.IsVariable(name)
+		return usage.valued[name] || idle[name] || !validate.IsVariable(name)
 	})
 	empty = slices.DeleteFunc(slices.Sorted(maps.Keys(usage.empty)), func(name string) bool {
 		_, isBlank := slices.BinarySearch(c.project.BlankVariables, name)
 		return isBlank || usage.valued[name]
 	})
-	// A stored secret that no container gets, as in a service that is switched off, must not pass for a plain variable.
+	// A stored secret that no container gets, as in an unused line of .env, must not pass for a plain variable.
 	for name := range c.src.secrets.variables {
 		if c.stored[name] == nil {
 			delete(usage.valued, name)

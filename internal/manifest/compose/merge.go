@@ -88,7 +88,7 @@ func (m *merged) load(ctx context.Context, src *source, name string, checkSchema
 			if err := ctx.Err(); err != nil {
 				return "", err
 			}
-			m.written, m.lookup = text, src.usage.watch(text, lookup)
+			m.written, m.lookup = text, src.usage.watchValue(text, lookup)
 			return src.text.substitute(text, m.lookup)
 		}
 		// A cast is the one hook that sees a value as written, in included files too.

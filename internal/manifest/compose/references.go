@@ -37,6 +37,7 @@ type outline struct {
 	services map[string]serviceOutline
 	// misreadings are notices of variables that do not get what they seem to.
 	misreadings []string
+	owners      owners
 }
 
 type serviceOutline struct {
@@ -51,6 +52,7 @@ func (o *outline) add(top *yaml.Node) {
 	if top.Decode(&document) != nil {
 		return
 	}
+	o.owners.add(document)
 	entries, _ := document["include"].([]any)
 	for _, entry := range entries {
 		if path, ok := entry.(string); ok {
@@ -105,6 +107,7 @@ func (s *source) checkReferences() error {
 			return errors.New(validate.Line(err.Error()))
 		}
 	}
+	s.referred = slices.Collect(maps.Values(v.outlines))
 	return nil
 }
 

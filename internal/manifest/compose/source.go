@@ -37,6 +37,8 @@ type source struct {
 	nameKey string
 	// outlines are those of files, in the same order.
 	outlines []*outline
+	// referred are those of the files that are included or extended. checkReferences sets them.
+	referred []*outline
 }
 
 // findSource follows the order of `docker compose`: a .env can name the files,

@@ -34,7 +34,12 @@ type usage struct {
 	hidden, hiddenKeys map[precedence][]string
 	// misreadings are notices of lines that do not give what they seem to.
 	misreadings []string
+	// readings are the lookups for the values of Compose files, by the value as written, until settle records them.
+	readings map[string][]reading
 }
+
+// A reading is a variable, and what a lookup found.
+type reading struct{ name, value string }
 
 // A precedence is two sources that give a variable different values.
 type precedence struct{ winner, loser string }
@@ -42,7 +47,7 @@ type precedence struct{ winner, loser string }
 func newUsage() *usage {
 	return &usage{
 		used: map[string]bool{}, valued: map[string]bool{}, empty: map[string]bool{}, origins: map[string]string{},
-		hidden: map[precedence][]string{}, hiddenKeys: map[precedence][]string{},
+		hidden: map[precedence][]string{}, hiddenKeys: map[precedence][]string{}, readings: map[string][]reading{},
 	}
 }
 
@@ -51,12 +56,42 @@ func (u *usage) watch(text string, lookup template.Mapping) func(string) (string
 	defaults := plainDefaults(text)
 	return func(name string) (string, bool) {
 		value, ok := lookup(name)
-		if fallback, has := defaults[name]; has && value == fallback {
-			u.used[name] = true
-		} else {
-			u.record(name, value)
-		}
+		u.recordUnlessDefault(name, value, defaults)
 		return value, ok
+	}
+}
+
+// watchValue is watch for a value of a Compose file, whose service may prove to be disabled.
+func (u *usage) watchValue(text string, lookup template.Mapping) func(string) (string, bool) {
+	return func(name string) (string, bool) {
+		value, ok := lookup(name)
+		u.readings[text] = append(u.readings[text], reading{name, value})
+		return value, ok
+	}
+}
+
+// settle records what watchValue saw outside the disabled texts, and returns the variables that only those use.
+func (u *usage) settle(disabled map[string]bool) (idle map[string]bool) {
+	idle = map[string]bool{}
+	for text, readings := range u.readings {
+		defaults := plainDefaults(text)
+		for _, r := range readings {
+			if disabled[text] {
+				idle[r.name] = true
+			} else {
+				u.recordUnlessDefault(r.name, r.value, defaults)
+			}
+		}
+	}
+	maps.DeleteFunc(idle, func(name string, _ bool) bool { return u.used[name] })
+	return idle
+}
+
+func (u *usage) recordUnlessDefault(name, value string, defaults map[string]string) {
+	if fallback, has := defaults[name]; has && value == fallback {
+		u.used[name] = true
+	} else {
+		u.record(name, value)
 	}
 }
 
