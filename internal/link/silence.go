@@ -5,7 +5,7 @@ import (
 	"errors"
 	"net"
 	"os"
-	"sync/atomic"
+	"sync"
 	"time"
 )
 
@@ -19,7 +19,11 @@ const (
 	firstBeats = 5
 	// An upload can fill a slow link's queue, where a lost packet then holds up everything for seconds.
 	uploadBeats = 30
-	uploadSize  = 1 << 20
+	// A connection is uploading while a link of drainRate bytes a second would need longer than minBacklog for what
+	// has been written. No queue holds more than maxBacklog, so an upload is forgotten a minute after its end.
+	drainRate  = 16 << 10
+	minBacklog = 15 * time.Second
+	maxBacklog = minBacklog + time.Minute
 )
 
 var errSilent = errors.New("the controller has fallen silent")
@@ -35,17 +39,29 @@ func dial(ctx context.Context, address string) (net.Conn, error) {
 // watchedConn ends when the server is frozen or cut off, which gRPC's own pings take 20 seconds to find.
 type watchedConn struct {
 	net.Conn
-	beats   int
-	written atomic.Int64
+	beats int
+
+	mu sync.Mutex
+	// drained is when a slow link would have carried all that has been written.
+	drained time.Time
 }
 
 func (c *watchedConn) Write(p []byte) (int, error) {
-	c.written.Add(int64(len(p)))
+	c.mu.Lock()
+	backlog := max(time.Until(c.drained), 0) + time.Duration(len(p))*time.Second/drainRate
+	c.drained = time.Now().Add(min(backlog, maxBacklog))
+	c.mu.Unlock()
 	return c.Conn.Write(p)
 }
 
+func (c *watchedConn) uploading() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Until(c.drained) > minBacklog
+}
+
 func (c *watchedConn) Read(p []byte) (int, error) {
-	for silent := 0; silent < c.beats || silent < uploadBeats && c.written.Load() > uploadSize; silent++ {
+	for silent := 0; silent < c.beats || silent < uploadBeats && c.uploading(); silent++ {
 		if err := c.SetReadDeadline(time.Now().Add(beat)); err != nil {
 			return 0, err
 		}
