@@ -281,9 +281,7 @@ func (m machine) interruption(t *testing.T) {
 
 func (m machine) git(t *testing.T) {
 	git, err := exec.LookPath("git")
-	if err != nil {
-		t.Skip(err)
-	}
+	hosts.Require(t, err)
 	root := write(t, t.TempDir(), "app.git/sub/Dockerfile", "FROM scratch\nCOPY sub/file /", "app.git/sub/file", "from git")
 	commit := exec.Command("sh", "-c", "git init -qb main && git add . && git -c user.name=test -c user.email=test@example.com commit -qm first")
 	commit.Dir, commit.Env, commit.Stderr = filepath.Join(root, "app.git"), []string{"PATH=" + os.Getenv("PATH")}, t.Output()
@@ -298,8 +296,8 @@ func (m machine) git(t *testing.T) {
 		"inline": {Context: url, DockerfileInline: "FROM scratch\nCOPY sub/file /inline"},
 	} {
 		ref, err := d.Build(t.Context(), shop(t), service(name, config), native, false, nil)
-		if err != nil && strings.Contains(err.Error(), "your Docker finds no git program") {
-			t.Skip(err)
+		if err != nil && hosts.DaemonOf(t) == hosts.Current && strings.Contains(err.Error(), "your Docker finds no git program") {
+			t.Skip("the current Docker's root has no git; TUG_TEST_DOCKER=machine runs this")
 		}
 		must(t, err)
 		if files := filesOf(t, d, ref); files[name] != "from git" {

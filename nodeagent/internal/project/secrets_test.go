@@ -41,10 +41,12 @@ func secretsArriveAndLeave(r *rig) {
 	if got, want := fmt.Sprintf("%q", got), fmt.Sprintf("%q", []string{"<" + one + ">", one, "check " + one, one, two}); got != want {
 		r.Errorf("got %s, want %s", got, want)
 	}
+	sources := map[string]string{}
 	for _, m := range r.inspect(other).Mounts {
-		if info, err := os.Stat(m.Source); m.Destination == "/conf/key" && (err != nil || info.Mode() != 0o444) {
-			r.Errorf("got %v, %v, %v", m, info, err)
-		}
+		sources[m.Destination] = m.Source
+	}
+	if info, err := os.Stat(sources["/conf/key"]); err != nil || info.Mode() != 0o444 {
+		r.Errorf("got %v, %v", info, err)
 	}
 	for _, m := range r.inspect(web).Mounts {
 		if info, err := os.Stat(m.Source); m.Destination == "/run/secrets/key" && (err != nil || m.RW || info.Mode() != 0o400) {
