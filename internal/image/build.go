@@ -17,6 +17,8 @@ import (
 	control "github.com/moby/buildkit/api/services/control"
 	"github.com/moby/buildkit/identity"
 	"google.golang.org/grpc/status"
+
+	"github.com/tugctl/tug/internal/imagesource"
 )
 
 // lastWords is how long a build's output may go on after its result.
@@ -155,7 +157,7 @@ func plainName(name string) string {
 // tag names the service's latest build for the platform. No registry can have that host,
 // and on a machine that is also a node the name is clear of the agent's.
 func (b build) tag() string {
-	return fmt.Sprintf("%s%s/%s:%s", ownDomain, plainName(b.project.Name), plainName(b.service.Name), plainName(b.platform))
+	return fmt.Sprintf("%s%s/%s:%s", imagesource.OwnDomain, plainName(b.project.Name), plainName(b.service.Name), plainName(b.platform))
 }
 
 // latest returns the ID of the image that has that tag, if any.
@@ -173,7 +175,7 @@ func (b build) tags() ([]string, error) {
 		}
 		tags = append(tags, tag)
 	}
-	if name := b.service.Image; isTag(name) && !isOwnName(name) {
+	if name := b.service.Image; isTag(name) && !imagesource.IsOwnName(name) {
 		tags = append(tags, name)
 	}
 	return slices.Compact(slices.Sorted(slices.Values(tags))), nil

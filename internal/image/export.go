@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -15,6 +14,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/blob"
+	"github.com/tugctl/tug/internal/imagesource"
 )
 
 // descriptorsSince is the API version from which an image in the containerd store has a descriptor.
@@ -58,7 +58,7 @@ func (d *Docker) inspect(ctx context.Context, ref string) (inspected, error) {
 		return inspected{found, ref, found.Descriptor != nil}, nil
 	}
 	info, err := api.Info(ctx)
-	return inspected{found, ref, slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"})}, err
+	return inspected{found, ref, imagesource.UsesContainerd(info)}, err
 }
 
 // contents returns what an image consists of for a platform, and its archive, which is not saved if the cache knows.
@@ -66,7 +66,7 @@ func (d *Docker) contents(ctx context.Context, found inspected, platform string)
 	want := parsePlatform(platform)
 	a := &archive{api: d.api, id: found.ID, dir: d.env.cacheDir(), key: digest.FromString("2 " + found.ID + " " + platform).Encoded()}
 	// An index can have several platforms, of which an inspection shows only one.
-	several := found.containerd && (found.Descriptor == nil || isIndex(found.Descriptor.MediaType))
+	several := found.containerd && (found.Descriptor == nil || imagesource.IsIndex(found.Descriptor.MediaType))
 	if several && found.Descriptor != nil {
 		a.platforms = []ocispec.Platform{want}
 	}
@@ -97,10 +97,6 @@ func (d *Docker) contents(ctx context.Context, found inspected, platform string)
 	}
 	d.remember(a.key, saved)
 	return saved, a, nil
-}
-
-func isIndex(mediaType string) bool {
-	return mediaType == ocispec.MediaTypeImageIndex || mediaType == "application/vnd.docker.distribution.manifest.list.v2+json"
 }
 
 // Export describes a local image as a Delivery, and adds its config and layers to

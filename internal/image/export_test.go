@@ -71,6 +71,10 @@ func (m machine) lazyExport(t *testing.T) {
 	if saves.Load() != 2 {
 		t.Errorf("%d saves after every blob was read, want 2", saves.Load())
 	}
+	must(t, m.Docker.ImageTag(t.Context(), ref, "large"))
+	if local, err := open(t, environ...).Describe(t.Context(), "large", native); err != nil || local.InRegistry || saves.Load() != 2 {
+		t.Errorf("after %d saves, want no more than 2: %+v, %v", saves.Load(), local, err)
+	}
 	_, err = d.Export(t.Context(), "base", foreign, set)
 	wantError(t, err, "the image base is for "+native+", but "+foreign)
 	_, err = d.Export(t.Context(), "absent", native, set)

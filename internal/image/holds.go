@@ -11,12 +11,14 @@ import (
 
 	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/image"
+
+	"github.com/tugctl/tug/internal/imagesource"
 )
 
 // Each build gets a tag of its own until Close. Another tugctl may build the same service meanwhile and
 // take its usual tag, and the containerd store deletes an image when that loses its last tag.
 const (
-	holdRepository = ownDomain + "held"
+	holdRepository = imagesource.OwnDomain + "held"
 	// holdLife is the age at which a hold counts as left by a tugctl that was killed.
 	holdLife = 24 * time.Hour
 )

@@ -3,15 +3,10 @@ package image
 import (
 	"context"
 	"fmt"
-	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/distribution/reference"
-	"github.com/docker/docker/api/types/image"
-	"github.com/docker/docker/client"
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/tugctl/tug/internal/imagesource"
 )
@@ -47,15 +42,15 @@ func (d *Docker) ConfigDigest(ctx context.Context, ref, platform string) (string
 	return whole.Blobs[0].Digest, nil
 }
 
-// Describe describes an image for a platform. In the containerd store that takes a save, which Export then shares.
+// Describe describes an image for a platform. In the containerd store that may take a save, which Export then shares.
 func (d *Docker) Describe(ctx context.Context, ref, platform string) (Local, error) {
 	found, err := d.inspect(ctx, ref)
 	if err != nil {
 		return Local{}, err
 	}
-	named, _ := reference.ParseNormalizedNamed(ref) // An ID has no repository.
 	local := Local{ID: found.ID, Tagged: found.Metadata.LastTagTime}
 	if !found.containerd {
+		named, _ := reference.ParseNormalizedNamed(ref) // An ID has no repository.
 		local.Created, _ = time.Parse(time.RFC3339Nano, found.Created)
 		local.InRegistry = named != nil && slices.ContainsFunc(found.RepoDigests, func(origin string) bool {
 			other, err := reference.ParseNormalizedNamed(origin)
@@ -64,39 +59,22 @@ func (d *Docker) Describe(ctx context.Context, ref, platform string) (Local, err
 		return local, nil
 	}
 	// This store makes up a RepoDigest for every tag. Only its archives name the repositories that have had an image.
-	_, saved, err := d.contents(ctx, found, platform)
+	whole, saved, err := d.contents(ctx, found, platform)
 	if err != nil {
 		return Local{}, err
 	}
-	// The cache will not do, since a push or a pull adds a repository and leaves the ID as it is.
-	whole, err := saved.save(ctx)
-	if err != nil {
-		return Local{}, fmt.Errorf("cannot save the image %s: %w", ref, err)
-	}
 	local.Created = whole.Created
-	if named != nil {
-		host := url.URL{Host: reference.Domain(named)}
-		local.InRegistry = slices.Contains(whole.Sources, host.Hostname()+"/"+reference.Path(named))
+	if made, err := imagesource.MadeLocally(ctx, d.api, found.ID, ref); made || err != nil {
+		return local, err
 	}
-	// BuildKit notes the same of an image that it uses as a base, wherever that came from.
-	if local.InRegistry && !strings.Contains(reference.FamiliarName(named), "/") {
-		local.InRegistry = !d.madeHere(ctx, found)
+	// The cache may lack the repository, since a push or a pull adds one and leaves the ID as it is.
+	if !imagesource.Include(whole.Sources, ref) {
+		if whole, err = saved.save(ctx); err != nil {
+			return Local{}, fmt.Errorf("cannot save the image %s: %w", ref, err)
+		}
 	}
+	local.InRegistry = imagesource.Include(whole.Sources, ref)
 	return local, nil
-}
-
-// madeHere tells an image that was built or loaded from one of Docker's official ones, to whose names no user can
-// push. A pull gives a descriptor no annotations, and fetches only one of the platforms that an index lists.
-func (d *Docker) madeHere(ctx context.Context, found inspected) bool {
-	if found.Descriptor == nil {
-		return false
-	}
-	if !isIndex(found.Descriptor.MediaType) {
-		own := ocispec.Index{Manifests: []ocispec.Descriptor{*found.Descriptor}}
-		return len(found.Descriptor.Annotations) > 0 && len(imagesource.InIndex(own)) == 0
-	}
-	listed, err := d.api.ImageInspect(ctx, found.ID, client.ImageInspectWithManifests(true))
-	return err == nil && !slices.ContainsFunc(listed.Manifests, func(m image.ManifestSummary) bool { return !m.Available })
 }
 
 // NoteSent records that this Docker has had an image under a name, and a cluster has been sent it.

@@ -8,13 +8,8 @@ import (
 	"github.com/distribution/reference"
 	"github.com/opencontainers/go-digest"
 
+	"github.com/tugctl/tug/internal/imagesource"
 	"github.com/tugctl/tug/internal/model"
-)
-
-// Tug's own image names start with one of these, and never go to a registry.
-const (
-	ownDomain   = "tug.invalid/"
-	builtPrefix = "tug-build/"
 )
 
 const (
@@ -22,15 +17,6 @@ const (
 	// maxLabel leaves room in a tag's 128 characters for two digests.
 	maxLabel = 64
 )
-
-func isOwnName(ref string) bool {
-	named, err := reference.ParseNormalizedNamed(ref)
-	if err != nil {
-		return false
-	}
-	name := reference.FamiliarName(named)
-	return strings.HasPrefix(name, ownDomain) || strings.HasPrefix(name, builtPrefix)
-}
 
 // Target is where a service's images are pushed.
 type Target struct {
@@ -47,7 +33,7 @@ func NewTarget(prefix, project, service string) (Target, error) {
 	if err != nil {
 		return Target{}, fmt.Errorf(form, prefix)
 	}
-	if isOwnName(prefix + "/x") {
+	if imagesource.IsOwnName(prefix + "/x") {
 		return Target{}, fmt.Errorf("%s is one of Tug's own names; name a registry of yours", prefix)
 	}
 	project, service = namePart(project), namePart(strings.ToLower(service))

@@ -14,6 +14,8 @@ import (
 	"github.com/docker/docker/api/types/versions"
 	control "github.com/moby/buildkit/api/services/control"
 	policy "github.com/moby/buildkit/sourcepolicy/pb"
+
+	"github.com/tugctl/tug/internal/imagesource"
 )
 
 // refusals names each key that cannot be honoured by a daemon of that API version.
@@ -98,7 +100,7 @@ func (b build) request(ctx context.Context) (*control.SolveRequest, error) {
 		Frontend: "dockerfile.v0",
 		SourcePolicy: &policy.Policy{Version: 1, Rules: []*policy.Rule{
 			// Anyone could publish under that name on Docker Hub.
-			{Action: policy.PolicyAction_DENY, Selector: &policy.Selector{Identifier: "docker-image://docker.io/" + builtPrefix + "*"}},
+			{Action: policy.PolicyAction_DENY, Selector: &policy.Selector{Identifier: "docker-image://docker.io/" + imagesource.BuiltPrefix + "*"}},
 		}},
 		FrontendAttrs: attrs,
 		Cache:         &control.CacheOptions{Imports: imports, Exports: exports},
@@ -185,7 +187,7 @@ func caches(key string, entries []string, kinds ...string) (caches []*control.Ca
 		if kind == "registry" && attrs["ref"] == "" {
 			return nil, fmt.Errorf("build.%s: a registry cache needs ref=IMAGE", key)
 		}
-		if isOwnName(attrs["ref"]) {
+		if imagesource.IsOwnName(attrs["ref"]) {
 			return nil, fmt.Errorf("build.%s: %s is one of Tug's own names, which no registry has; remove the entry", key, attrs["ref"])
 		}
 		delete(attrs, "type")

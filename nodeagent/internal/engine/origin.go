@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"slices"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
@@ -18,7 +17,15 @@ func (e *Engine) UsesContainerdStore(ctx context.Context) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	info, err := e.docker().Info(ctx)
-	return slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"}), explain(err)
+	return imagesource.UsesContainerd(info), explain(err)
+}
+
+// MadeLocally is imagesource.MadeLocally for an image on the node.
+func (e *Engine) MadeLocally(ctx context.Context, img Image, ref string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	made, err := imagesource.MadeLocally(ctx, e.docker(), img.ID, ref)
+	return made, explain(err)
 }
 
 // ImageSources returns the repositories that an image in the containerd store was pulled from or pushed to, each as

@@ -4,9 +4,10 @@ import (
 	"context"
 	"os"
 	"regexp"
-	"slices"
 
 	"github.com/docker/docker/api/types/system"
+
+	"github.com/tugctl/tug/internal/imagesource"
 )
 
 const (
@@ -31,8 +32,7 @@ func (e *Engine) DataRoots(ctx context.Context) ([]string, error) {
 
 // dataRoots adds containerd's folder to Docker's if the images and the containers' layers are there, which the API does not name.
 func dataRoots(info system.Info, config []byte) []string {
-	containerdStore := slices.Contains(info.DriverStatus, [2]string{"driver-type", "io.containerd.snapshotter.v1"})
-	if !containerdStore || info.Containerd == nil || info.Containerd.Address != containerdSocket {
+	if !imagesource.UsesContainerd(info) || info.Containerd == nil || info.Containerd.Address != containerdSocket {
 		return []string{info.DockerRootDir}
 	}
 	if match := rootSetting.FindSubmatch(config); match != nil {

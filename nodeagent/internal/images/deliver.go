@@ -16,16 +16,12 @@ import (
 	"strings"
 
 	"github.com/tugctl/tug/internal/blob"
+	"github.com/tugctl/tug/internal/imagesource"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 )
 
-const (
-	// ownDomain starts the tags that tugctl and the agent keep for themselves. No registry can have its name.
-	ownDomain = "tug.invalid/"
-	// identityRepository has a tag for each loaded image: its config's digest.
-	identityRepository = ownDomain + "delivered"
-	builtPrefix        = "tug-build/"
-)
+// identityRepository has a tag for each loaded image: its config's digest.
+const identityRepository = imagesource.OwnDomain + "delivered"
 
 var (
 	validComponent = regexp.MustCompile(`^[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*$`)
@@ -38,7 +34,7 @@ func identityTag(identity string) string { return identityRepository + ":" + hex
 
 // releaseTag is what a delivered image's containers are created from.
 func releaseTag(r Request) string {
-	return fmt.Sprintf("%s%s/%s:%d", builtPrefix, component(r.Project), component(r.Service), r.Release)
+	return fmt.Sprintf("%s%s/%s:%d", imagesource.BuiltPrefix, component(r.Project), component(r.Service), r.Release)
 }
 
 // component makes a name fit for a repository's. One that has to change gets a hash, to stay unlike every other.
@@ -74,7 +70,7 @@ func (s *Store) deliver(ctx context.Context, r Request) (Image, error) {
 		return Image{}, err
 	}
 	// Where tugctl builds with the node's own Docker nothing is loaded, yet the image is Tug's.
-	ours := slices.ContainsFunc(img.Tags, func(name string) bool { return strings.HasPrefix(name, ownDomain) })
+	ours := slices.ContainsFunc(img.Tags, func(name string) bool { return strings.HasPrefix(name, imagesource.OwnDomain) })
 	s.record(func(l *ledger) { l.add(identity, entry{ID: img.ID, Names: []string{tag}, Brought: ours}) })
 	s.save()
 	if img, err = s.engine.TagImage(ctx, img, tag); err != nil {

@@ -4,31 +4,20 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/distribution/reference"
-
+	"github.com/tugctl/tug/internal/imagesource"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 )
 
 // origin is what the containerd store has told of where an image came from.
 type origin struct {
-	// Sources are as engine.ImageSources gives them. An image that was built or loaded on the node has none.
+	// Sources are as engine.ImageSources gives them. Most images that were made on the node have none.
 	Sources []string `json:"sources,omitempty"`
 	// TaggedAt is the image's at that time. A later pull of the same image changes it, and may add a source.
 	TaggedAt time.Time `json:"tagged_at"`
-}
-
-// sourceOf returns a reference's repository in the form of origin.Sources.
-func sourceOf(ref string) string {
-	named, err := reference.ParseNormalizedNamed(ref)
-	if err != nil {
-		return ref
-	}
-	return (&url.URL{Host: reference.Domain(named)}).Hostname() + "/" + reference.Path(named)
 }
 
 // digestsIn returns the digests that Docker shows for an image in a reference's repository, in order.
@@ -64,9 +53,15 @@ func (s *Store) registryDigest(ctx context.Context, img engine.Image, ref, likel
 func (s *Store) cameFrom(ctx context.Context, img engine.Image, ref string) (bool, error) {
 	var known origin
 	var found, pulled bool
+	if s.record(func(l *ledger) { pulled = l.Images[img.ID].namedIn(ref) }); pulled {
+		return true, nil
+	}
+	if made, err := s.engine.MadeLocally(ctx, img, ref); made || err != nil {
+		return false, err
+	}
 	lookUp := func(l *ledger) {
 		known, found = l.Origins[img.ID]
-		pulled = l.Images[img.ID].namedIn(ref) || slices.Contains(known.Sources, sourceOf(ref))
+		pulled = imagesource.Include(known.Sources, ref)
 	}
 	if s.record(lookUp); pulled {
 		return true, nil
@@ -96,7 +91,7 @@ func (s *Store) cameFrom(ctx context.Context, img engine.Image, ref string) (boo
 		l.Origins[img.ID] = origin{Sources: sources, TaggedAt: img.TaggedAt}
 	})
 	s.save()
-	return slices.Contains(sources, sourceOf(ref)), nil
+	return imagesource.Include(sources, ref), nil
 }
 
 // CheckPin reports whether the image that has a pinned digest as its ID came from the reference's registry.

@@ -11,6 +11,7 @@ import (
 	"github.com/distribution/reference"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/imagesource"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 )
 
@@ -153,7 +154,7 @@ func (s *Store) pull(ctx context.Context, r Request) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
-	if name := reference.FamiliarName(named); strings.HasPrefix(name, builtPrefix) || strings.HasPrefix(name, ownDomain) {
+	if imagesource.IsOwnName(target) {
 		return Image{}, pullError{absent, errors.New("only a deploy that builds it can bring it, since no registry has Tug's own images")}
 	}
 	before, err := s.engine.ImageIDs(ctx)

@@ -64,6 +64,7 @@ func TestOnDocker(t *testing.T) {
 		"digests":                             digests,
 		"logins":                              logins,
 		"an image made on the node":           localImage,
+		"a base image made on the node":       localBase,
 		"an image pulled by hand":             pulledByHand,
 		"another platform changes":            otherPlatformChanges,
 		"an image for another platform":       foreignImage,

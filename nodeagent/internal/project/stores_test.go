@@ -1,6 +1,8 @@
 package project
 
 import (
+	"archive/tar"
+	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -10,7 +12,9 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/docker/docker/api/types/build"
 	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/pkg/jsonmessage"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
@@ -106,6 +110,34 @@ func localImage(r *rig) {
 	own := r.prepared(fetching("tug-build/other/web:1", 0, ""))
 	if !own.ImageMissing || strings.Contains(r.log.String(), "image=tug-build/other") {
 		r.Errorf("a name of Tug's own went to a registry: %v", own)
+	}
+}
+
+// buildByHand builds on a base image with BuildKit, as a user of the node would.
+func (r *rig) buildByHand(ref, base string) {
+	r.Helper()
+	dockerfile := "FROM " + base + "\nCOPY Dockerfile /" + ref
+	var context bytes.Buffer
+	w := tar.NewWriter(&context)
+	r.must(w.WriteHeader(&tar.Header{Name: "Dockerfile", Mode: 0o644, Size: int64(len(dockerfile))}))
+	_, err := io.WriteString(w, dockerfile)
+	r.must(err)
+	r.must(w.Close())
+	progress, err := r.host.Docker.ImageBuild(r.Context(), &context, build.ImageBuildOptions{Tags: []string{ref}, Version: build.BuilderBuildKit})
+	r.must(err)
+	defer progress.Body.Close()
+	r.must(jsonmessage.DisplayJSONMessagesStream(progress.Body, io.Discard, 0, false, nil))
+}
+
+// localBase has BuildKit use images that were made on the node, which it then marks as it does a registry's.
+func localBase(r *rig) {
+	committed, built := r.derive(nil, "ENV BASE=1"), "built-"+r.plan.Project
+	r.buildByHand(built, committed)
+	r.buildByHand("above-"+r.plan.Project, built)
+	for _, ref := range []string{committed, built} {
+		if p := r.prepared(fetching(ref, 0, "")); p.ImageIds["web"] != r.imageID(ref) || len(p.ImageDigests) > 0 {
+			r.Errorf("%s came from no registry, but got %v", ref, p)
+		}
 	}
 }
 
