@@ -239,6 +239,7 @@ func pullFailures(r *rig) {
 		{registry + "/private:2", "expired good", "missing"},
 		{"only-on-the-laptop", "", "missing"},
 		{"registry.invalid/app", "", "missing"},
+		{"localhost/app", "", "missing"},
 		{registry + "/limited:1", "", "passing"},
 		{registry + "/forbidden:1", "", "passing"},
 		{registry + "/gateway:1", "good", "passing"},
