@@ -195,5 +195,6 @@ func (s *Source) Load(ctx context.Context, inputs Inputs) (*compose.Result, erro
 	if err != nil {
 		return nil, err
 	}
-	return &compose.Result{Project: project, Origin: compose.Origin(s.opts.Dir, s.paths, nil), Notices: notices, Blobs: blob.Set{}}, nil
+	origin := compose.Origin(ctx, s.opts.Environ, s.opts.Dir, s.paths, nil)
+	return &compose.Result{Project: project, Origin: origin, Notices: notices, Blobs: blob.Set{}}, nil
 }

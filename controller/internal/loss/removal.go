@@ -8,20 +8,23 @@ import (
 )
 
 // CheckRemovals refuses what looks like another project of the same name: files other than those of the running
-// release, which lack half of its services or one with data. A deploy that gives no source is not checked.
+// release, which lack a service with data, or lack half of the services and do not run
+// the other half's images. A deploy that gives no source is not checked.
 func (c Change) CheckRemovals(wasSource, source string) error {
 	if source == "" || source == wasSource {
 		return nil
 	}
 	var removed []string
-	hasData := false
+	hasData, alike := false, 0
 	for _, was := range c.Was.GetServices() {
-		if model.Service(c.Now, was.GetName()) == nil {
+		if now := model.Service(c.Now, was.GetName()); now == nil {
 			removed = append(removed, was.GetName())
 			hasData = hasData || len(c.stores(was)) > 0
+		} else if repository(now) == repository(was) {
+			alike++
 		}
 	}
-	if len(removed) == 0 || !hasData && 2*len(removed) < len(c.Was.GetServices()) {
+	if len(removed) == 0 || !hasData && (2*len(removed) < len(c.Was.GetServices()) || alike >= len(removed)) {
 		return nil
 	}
 	origin := "may have been deployed from other files"

@@ -131,3 +131,17 @@ func TestAMissingReadOnlyPathShipsWhenItAppears(t *testing.T) {
 	recorded.UnwrittenPaths = nil
 	equal(t, described(t, mustLoad(t, recorded))["/conf"], "DATA app.conf")
 }
+
+func TestClonesOfARepositoryHaveOneOrigin(t *testing.T) {
+	for remote, want := range map[string]string{
+		"git@git.example.com:team/shop.git":                "git.example.com/team/shop:compose.yaml",
+		"https://ci:token@git.example.com/team/shop":       "git.example.com/team/shop:compose.yaml",
+		"ssh://git@git.example.com:2222/team/shop.git/":    "git.example.com/team/shop:compose.yaml",
+		"https://git.example.com/team/blog.git?key=secret": "git.example.com/team/blog:compose.yaml",
+	} {
+		dir := repository(t, files{"compose.yaml": "services: {web: {image: app}}"})
+		equal(t, mustLoad(t, Options{Dir: dir}).Origin, filepath.Join(dir, "compose.yaml"))
+		runGit(t, dir, "remote", "add", "origin", remote)
+		equal(t, mustLoad(t, Options{Dir: dir}).Origin, want)
+	}
+}

@@ -133,7 +133,7 @@ func convertFiles(ctx context.Context, opts Options, secrets *placeholders, r *r
 	if err != nil {
 		return nil, err
 	}
-	result.Origin = Origin(src.cwd, src.paths, src.profiles())
+	result.Origin = Origin(ctx, src.opts.Environ, src.cwd, src.paths, src.profiles())
 	return result, nil
 }
 
