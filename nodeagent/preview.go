@@ -20,13 +20,12 @@ func (s *session) preview(ctx context.Context, order *tugv1.PreviewOrder) {
 	if err != nil {
 		return
 	}
-	answer := &tugv1.PreviewRequest{}
-	notices, err := s.projects.Preview(ctx, question)
+	answer, err := s.projects.Preview(ctx, question)
 	if err != nil {
-		answer.Problem = engine.Excerpt(err.Error())
+		answer = &tugv1.PreviewRequest{Problem: engine.Excerpt(err.Error())}
 	}
-	for _, notice := range notices {
-		answer.Notices = append(answer.Notices, strings.ToValidUTF8(notice, "\uFFFD"))
+	for i, notice := range answer.Notices {
+		answer.Notices[i] = strings.ToValidUTF8(notice, "\uFFFD")
 	}
 	if stream.Send(answer) == nil {
 		_, _ = stream.Recv() // To end the stream sooner could lose the answer.

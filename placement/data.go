@@ -95,7 +95,9 @@ func (s *service) slotData(target string) data {
 		return data{what: fmt.Sprintf("its volume %q", target)}
 	}
 	d := data{what: fmt.Sprintf("the anonymous volume at %q", target), ofImage: !slices.Contains(s.anonymous, target), splitFix: perNodeService}
-	if d.ofImage {
+	if d.ofImage && model.IsScratch(target) {
+		d.splitFix = ""
+	} else if d.ofImage {
 		d.splitFix = "mount a `tmpfs` there if it keeps nothing in its image's VOLUME, or " + perNodeService
 	}
 	return d

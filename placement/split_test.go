@@ -56,3 +56,21 @@ func TestDataIsNotSplitUnasked(t *testing.T) {
 		}
 	}
 }
+
+func TestAnImagesScratchVolumeKeepsNoServiceFromSpreading(t *testing.T) {
+	for target, allowed := range map[string]bool{"/tmp": true, "/var/cache/nginx": true, "/data": false} {
+		w := newWorld("10.208.0.0/12")
+		w.setNode(parseNode("a address=10.0.0.1"))
+		w.setNode(parseNode("b address=10.0.0.2"))
+		before := parseProject("shop", "web nodes=a")
+		layout, _, err := placement.Place(w.cluster, before, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		layout.Pins = append(layout.Pins, &tugv1.Pin{Volume: "v", Service: "web", Slot: 1, Target: target, Node: "a", Used: true})
+		w.settle(before, layout)
+		if _, _, err = placement.Place(w.cluster, parseProject("shop", "web nodes=a,b"), w.states["shop"]); (err == nil) != allowed {
+			t.Errorf("%s: got %v", target, err)
+		}
+	}
+}

@@ -60,6 +60,14 @@ func HoldsData(m *tugv1.Mount) bool {
 	return !m.GetReadOnly() && !isSocket && m.GetType() != tugv1.MountType_MOUNT_TYPE_TMPFS
 }
 
+// scratchPaths hold nothing that has to last, though images declare volumes there.
+var scratchPaths = []string{"/run", "/tmp", "/var/cache", "/var/log", "/var/run", "/var/tmp"}
+
+// IsScratch reports whether an image's VOLUME at a path may start empty, and go with its container.
+func IsScratch(target string) bool {
+	return slices.ContainsFunc(scratchPaths, func(path string) bool { return Within(target, path) })
+}
+
 // InLastingFolder reports whether the mount's source is one of the project's lasting folders on its node.
 func InLastingFolder(m *tugv1.Mount) bool {
 	return m.GetType() == tugv1.MountType_MOUNT_TYPE_DATA || m.GetLasting()

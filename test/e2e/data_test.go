@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/docker/docker/api/types/container"
+
 	"github.com/tugctl/tug/test/hosts"
 	"github.com/tugctl/tug/test/internal/cluster"
 )
@@ -87,6 +89,13 @@ func TestNoGuessDestroysData(t *testing.T) {
 	wider := strings.Replace(guessing, "[host2]}", "[host1, host2]}", 1)
 	c.Fails(c.TryDeploy("app", wider), `"uploads"`, "empty on host1", "per_node")
 	c.Deploy("app", edit(wider, "x-tug: {", "x-tug: {per_node: true, "), "--dry-run")
+
+	readOnly := edit(guessing, "./site:/site", "./site:/site:ro")
+	c.Fails(c.TryDeploy("app", readOnly), "without its data at /site", "--leave-data web")
+	c.Deploy("app", readOnly, "--leave-data", "web")
+	for service, refusal := range foreseeable(t, c.Nodes[1]) {
+		c.Fails(c.TryDeploy("other", "services: {job: {"+service+"}}", "--dry-run"), refusal)
+	}
 }
 
 func TestFilesUnderUsernsRemap(t *testing.T) {
@@ -104,5 +113,21 @@ secrets:
 `)
 		c.Put("http://10.77.0.1:8080/file?path=/data/"+user, "written")
 		c.Answers("http://10.77.0.1:8080/file?path=/run/secrets/token", "private")
+	}
+}
+
+// foreseeable returns the keys of services that cannot run on a node, each with a part of its refusal.
+func foreseeable(t *testing.T, n *cluster.Node) map[string]string {
+	t.Helper()
+	_, err := n.Docker.ContainerCreate(t.Context(), &container.Config{Image: cluster.Image}, nil, nil, nil, "taken")
+	must(t, err)
+	_, err = n.Docker.ContainerCommit(t.Context(), "taken", container.CommitOptions{Reference: "rows:1", Changes: []string{"VOLUME /rows"}})
+	must(t, err)
+	placed := "x-tug: {placement: {nodes: [" + n.Name + "]}}, "
+	return map[string]string{
+		placed + "image: 'absent:1', pull_policy: never":                                                                  "pull_policy is never",
+		placed + "image: 'app:1', container_name: taken":                                                                  "the name taken is taken",
+		placed + "image: 'rows:1', deploy: {update_config: {order: start-first}}":                                         "VOLUME at /rows",
+		placed + "image: 'app:1', volumes: [{type: bind, source: /no/such, target: /x, bind: {create_host_path: false}}]": "/no/such does not exist",
 	}
 }

@@ -14,14 +14,18 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/tugctl/tug/controller/internal/loss"
 	"github.com/tugctl/tug/controller/internal/rollout"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/blob"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/tree"
 )
 
 // previewPatience is how long a node has to answer.
 const previewPatience = 10 * time.Second
+
+const wouldRefuse = " would refuse the release: "
 
 // previewOrder is one question for one node. answer has room for the answer.
 type previewOrder struct {
@@ -35,13 +39,24 @@ type dryRun func(rollout.Request) (*tugv1.DeployResponse, error)
 // preview makes a dry run, and asks the nodes what they would find. It fails if one would refuse the
 // release. sent has manifests that the controller may lack.
 func (b *backend) preview(ctx context.Context, project string, release rollout.Request, sent [][]byte, plan dryRun) (*tugv1.DeployResponse, error) {
-	response, answers, err := b.askNodes(ctx, project, release, sent, plan)
+	response, answers, err := b.askNodes(ctx, release, plan, b.aboutPreparation(project, sent))
 	if err != nil {
 		return nil, err
 	}
-	if problems := answers.problems(); len(problems) > 0 {
+	problems, missing := answers.problems(), answers.missingImage()
+	// Only a deploy has a client that may send the image.
+	if missing != nil && release.Project == nil {
+		problems = append(problems, missing.Node+wouldRefuse+missing.Diagnosis.Message)
+	}
+	if len(problems) > 0 {
 		return nil, status.Error(codes.FailedPrecondition, strings.Join(problems, "\n"))
 	}
+	if release.ImageVolumes = answers.imageVolumes(); len(release.ImageVolumes) > 0 {
+		if response, err = plan(release); err != nil {
+			return nil, err
+		}
+	}
+	response.MissingImage = missing
 	response.Notices = append(response.Notices, answers.notices()...)
 	return response, nil
 }
@@ -52,8 +67,23 @@ func (b *backend) fileNotices(ctx context.Context, project string, release rollo
 	if maps.Equal(lastingTrees(release.Project), lastingTrees(b.leader.Running(project))) {
 		return nil
 	}
-	_, answers, _ := b.askNodes(ctx, project, release, nil, plan)
+	_, answers, _ := b.askNodes(ctx, release, plan, b.aboutPreparation(project, nil))
 	return answers.notices()
+}
+
+// filledPlaces returns what a deploy needs for loss.Change.Filled. It asks the nodes only if the deploy
+// has places to look at and is otherwise allowed, and leaves every refusal to the deploy.
+func (b *backend) filledPlaces(ctx context.Context, release rollout.Request, plan dryRun) (filled []string) {
+	change := loss.Change{Was: b.leader.Running(release.Project.Name), Now: release.Project}
+	question := &tugv1.PreviewResponse{Project: release.Project.Name, Places: change.Places()}
+	if len(question.Places) == 0 {
+		return nil
+	}
+	_, answers, _ := b.askNodes(ctx, release, plan, func(*tugv1.Project, *tugv1.NodePlan) *tugv1.PreviewResponse { return question })
+	for _, answer := range answers {
+		filled = append(filled, answer.GetFilled()...)
+	}
+	return filled
 }
 
 // lastingTrees returns the tree of each shipped path that is a lasting folder.
@@ -75,7 +105,7 @@ type previews map[string]*tugv1.PreviewRequest
 func (p previews) problems() (lines []string) {
 	for _, node := range slices.Sorted(maps.Keys(p)) {
 		if problem := p[node].GetProblem(); problem != "" {
-			lines = append(lines, node+" would refuse the release: "+problem)
+			lines = append(lines, node+wouldRefuse+problem)
 		}
 	}
 	return lines
@@ -90,16 +120,66 @@ func (p previews) notices() (lines []string) {
 	return lines
 }
 
-func (b *backend) askNodes(ctx context.Context, project string, release rollout.Request, sent [][]byte, plan dryRun) (*tugv1.DeployResponse, previews, error) {
-	var plans map[string]*tugv1.NodePlan
-	release.Planned = func(planned map[string]*tugv1.NodePlan) { plans = planned }
-	response, err := plan(release)
-	if err != nil {
-		return nil, nil, err
+// missingImage returns the first image that a node lacks and may not pull, or nil.
+func (p previews) missingImage() *tugv1.Failure {
+	for _, node := range slices.Sorted(maps.Keys(p)) {
+		if missing := p[node].GetMissingImages(); len(missing) > 0 {
+			service := slices.Min(slices.Collect(maps.Keys(missing)))
+			return &tugv1.Failure{Service: service, Node: node, Diagnosis: &tugv1.Diagnosis{Message: missing[service]}, ImageMissing: true}
+		}
 	}
+	return nil
+}
+
+func (p previews) imageVolumes() map[string][]*tugv1.ImageVolume {
+	byNode := map[string][]*tugv1.ImageVolume{}
+	for node, answer := range p {
+		if len(answer.GetImageVolumes()) > 0 {
+			byNode[node] = answer.ImageVolumes
+		}
+	}
+	return byNode
+}
+
+// inquiry returns the question for the node that would have a plan, or nil if there is none.
+type inquiry func(*tugv1.Project, *tugv1.NodePlan) *tugv1.PreviewResponse
+
+// aboutPreparation asks the nodes that would get new containers. sent has manifests that the controller may lack.
+func (b *backend) aboutPreparation(name string, sent [][]byte) inquiry {
 	manifests := map[string][]byte{}
 	for _, manifest := range sent {
 		manifests[blob.Digest(manifest)] = manifest
+	}
+	return func(project *tugv1.Project, plan *tugv1.NodePlan) *tugv1.PreviewResponse {
+		preparation := plan.GetPreparation()
+		if preparation == nil {
+			return nil
+		}
+		question := &tugv1.PreviewResponse{Project: name, Preparation: preparation, Trees: b.manifestsFor(preparation, manifests)}
+		for _, fetch := range preparation.Fetches {
+			spec := model.Service(project, fetch.Service).GetContainer()
+			if spec.GetContainerName() != "" {
+				question.ContainerNames = append(question.ContainerNames, spec.ContainerName)
+			}
+			for _, m := range spec.GetMounts() {
+				if m.Type == tugv1.MountType_MOUNT_TYPE_BIND && !m.CreateHostPath {
+					question.NodePaths = append(question.NodePaths, m)
+				}
+			}
+		}
+		return question
+	}
+}
+
+func (b *backend) askNodes(ctx context.Context, release rollout.Request, plan dryRun, ask inquiry) (*tugv1.DeployResponse, previews, error) {
+	var (
+		project *tugv1.Project
+		plans   map[string]*tugv1.NodePlan
+	)
+	release.Planned = func(p *tugv1.Project, planned map[string]*tugv1.NodePlan) { project, plans = p, planned }
+	response, err := plan(release)
+	if err != nil {
+		return nil, nil, err
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, previewPatience)
@@ -110,10 +190,10 @@ func (b *backend) askNodes(ctx context.Context, project string, release rollout.
 		asking  sync.WaitGroup
 	)
 	for node, nodePlan := range plans {
-		if nodePlan.GetPreparation() == nil {
+		question := ask(project, nodePlan)
+		if question == nil {
 			continue
 		}
-		question := &tugv1.PreviewResponse{Project: project, Preparation: nodePlan.Preparation, Trees: b.manifestsFor(nodePlan.Preparation, manifests)}
 		asking.Go(func() {
 			answer, err := b.askNode(ctx, node, question)
 			if err != nil {

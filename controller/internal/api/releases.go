@@ -57,7 +57,9 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 	}
 	if request.DryRun && request.SkipNodes {
 		return plan(release)
-	} else if request.DryRun {
+	}
+	options.Filled = s.filledPlaces(ctx, release, plan)
+	if request.DryRun {
 		return s.preview(ctx, request.Project.Name, release, request.Trees, plan)
 	}
 

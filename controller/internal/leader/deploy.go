@@ -21,6 +21,8 @@ type Options struct {
 	RemoveOrphans        bool
 	LeaveData            []string
 	Variables            variables.Intent
+	// Filled is as in loss.Change.
+	Filled []string
 }
 
 // Deploy starts a release of a validated project. When it returns, the release
@@ -139,6 +141,11 @@ func (l *Leader) draftRelease(p *project, request rollout.Request, dryRun bool) 
 	if response.Changes, err = draft.Begin(request); err != nil {
 		return nil, nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
+	if len(request.ImageVolumes) > 0 {
+		if failure := draft.ForeseeDiscardedVolume(request.ImageVolumes); failure != nil {
+			return nil, nil, status.Errorf(codes.FailedPrecondition, "%s: %s", failure.Service, failure.Diagnosis.Message)
+		}
+	}
 	if err := placement.CheckOverlap(l.cluster, draft.State); err != nil {
 		return nil, nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
@@ -147,7 +154,7 @@ func (l *Leader) draftRelease(p *project, request rollout.Request, dryRun bool) 
 	}
 	response.Notices = append(response.Notices, secretNotices(request.Project, l.secretsOf(p.State.Name), l.restore)...)
 	if request.Planned != nil {
-		request.Planned(placement.Plans(l.cluster, draft.State, draft.Definitions, draft.Reports))
+		request.Planned(request.Project, placement.Plans(l.cluster, draft.State, draft.Definitions, draft.Reports))
 	}
 	response.Release, response.Platforms = draft.Newest(), l.imagePlatforms(request.Project, draft.State.Wanted)
 	if same && len(response.Changes) == 0 && p.Draft(world).Serving() {

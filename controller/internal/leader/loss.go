@@ -16,7 +16,8 @@ func checkLoss(p *project, request rollout.Request, options Options) error {
 	if request.Adoption != nil {
 		return nil
 	}
-	change := loss.Change{Was: p.current(), Now: request.Project, Pins: slices.Concat(p.State.Settled.GetPins(), p.State.Wanted.GetPins())}
+	pins := slices.Concat(p.State.Settled.GetPins(), p.State.Wanted.GetPins())
+	change := loss.Change{Was: p.current(), Now: request.Project, Pins: pins, Filled: options.Filled}
 	if !options.RemoveOrphans {
 		if err := change.CheckRemovals(p.Base().GetSource(), request.Source); err != nil {
 			return status.Error(codes.FailedPrecondition, err.Error())

@@ -22,6 +22,37 @@ type Change struct {
 	Was, Now *tugv1.Project
 	// Pins record the project's data.
 	Pins []*tugv1.Pin
+	// Filled has those of the Places in which a node has found data.
+	Filled []string
+}
+
+// Places returns the paths of which only the nodes can say whether they hold data that the change would leave:
+// a writable shipped path that is so no longer, and both sides of a changed absolute path. Most changes have none.
+func (c Change) Places() (places []string) {
+	for _, was := range c.Was.GetServices() {
+		for _, now := range c.successors(was) {
+			for _, m := range was.GetContainer().GetMounts() {
+				switch s, next := (store{mount: m}), mountAt(now, m.GetTarget()); {
+				case !model.HoldsData(m) || s.mountedBy(now):
+				case m.GetType() == tugv1.MountType_MOUNT_TYPE_SHIPPED:
+					// What is written in an inner path is that one's.
+					for _, path := range c.Was.GetPaths() {
+						if model.Within(path.GetName(), m.GetSource()) {
+							places = append(places, path.GetName())
+						}
+					}
+				case isNodePath(m) && isNodePath(next):
+					places = append(places, m.GetSource(), next.GetSource())
+				}
+			}
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(places)))
+}
+
+// isNodePath reports whether a mount is of an absolute path that may hold a service's data.
+func isNodePath(m *tugv1.Mount) bool {
+	return m.GetType() == tugv1.MountType_MOUNT_TYPE_BIND && model.HoldsData(m) && !isSystemPath(m.GetSource())
 }
 
 // store is a place in which a service has data.
@@ -95,6 +126,8 @@ func (c Change) stores(s *tugv1.Service) (stores []store) {
 		path := pin.GetTarget()
 		if i := slices.IndexFunc(mounts, func(m *tugv1.Mount) bool { return model.PinTarget(m) == path }); i >= 0 {
 			path = mounts[i].GetTarget()
+		} else if model.IsScratch(path) {
+			continue
 		}
 		stores = append(stores, store{path: path, pin: pin})
 	}
@@ -104,6 +137,9 @@ func (c Change) stores(s *tugv1.Service) (stores []store) {
 // used reports whether a container has started with what a mount of the service shows.
 func (c Change) used(s *tugv1.Service, m *tugv1.Mount) bool {
 	source := m.GetSource()
+	if m.GetType() == tugv1.MountType_MOUNT_TYPE_SHIPPED {
+		return slices.Contains(c.Filled, source)
+	}
 	return slices.ContainsFunc(c.Pins, func(pin *tugv1.Pin) bool {
 		if !pin.GetUsed() || pin.GetDeleting() {
 			return false
@@ -144,8 +180,15 @@ func (c Change) loses(now *tugv1.Service, s store) bool {
 	case tugv1.MountType_MOUNT_TYPE_DATA:
 		return !c.used(now, m)
 	case tugv1.MountType_MOUNT_TYPE_BIND:
-		// What moves between a node's own paths is moved by hand, out of Tug's sight.
-		return s.mount.GetType() != tugv1.MountType_MOUNT_TYPE_BIND && model.HoldsData(m)
+		if s.mount.GetType() != tugv1.MountType_MOUNT_TYPE_BIND {
+			return model.HoldsData(m)
+		}
+		// What moves between a node's own paths is moved by hand, before the deploy.
+		return isNodePath(m) && slices.Contains(c.Filled, s.mount.GetSource()) && !slices.Contains(c.Filled, m.GetSource())
+	case tugv1.MountType_MOUNT_TYPE_SHIPPED:
+		// A writable one may be a laptop's copy of the data, and shipped only by a guess.
+		was := s.mount.GetType()
+		return was == tugv1.MountType_MOUNT_TYPE_SHIPPED || was != tugv1.MountType_MOUNT_TYPE_BIND && model.HoldsData(m)
 	default:
 		return m.GetType() == tugv1.MountType_MOUNT_TYPE_ANONYMOUS
 	}
@@ -192,6 +235,8 @@ func (c Change) refusal(was, now *tugv1.Service, s store) error {
 		what, fix = fmt.Sprintf("the volume %s of %s", s.pin.GetVolume(), was.GetName()), "keep the service's name"
 	case s.pin != nil:
 		what, fix = "the volume "+s.pin.GetVolume(), "leave the service as it was"
+	case s.mount.GetType() == tugv1.MountType_MOUNT_TYPE_SHIPPED:
+		what, fix = what+", where containers have written", "mount it writable again"
 	case s.mount.GetType() == tugv1.MountType_MOUNT_TYPE_VOLUME:
 		what = "the volume " + s.mount.GetSource()
 		fix = fmt.Sprintf("mount it again, with `name: %s` if its key has changed", s.mount.GetSource())

@@ -2,6 +2,7 @@ package loss
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,6 +29,9 @@ func project(text string) *tugv1.Project {
 			if m.Type == tugv1.MountType_MOUNT_TYPE_VOLUME {
 				volumes[m.Source] = &tugv1.Volume{Name: m.Source, External: f[0] == "external"}
 			}
+			if f[0] == "ship" || f[0] == "data" {
+				p.Paths = append(p.Paths, &tugv1.Path{Name: m.Source})
+			}
 			spec.Mounts = append(spec.Mounts, m)
 		}
 		p.Services = append(p.Services, &tugv1.Service{Name: words[0], Container: spec})
@@ -44,6 +48,7 @@ var pins = []*tugv1.Pin{
 	{Path: "src", Used: true},
 	{Service: "db", Slot: 1, Used: true},
 	{Service: "cache", Slot: 1, Target: "/data", Volume: "tug_shop_cache_1", Used: true},
+	{Service: "java", Slot: 1, Target: "/tmp", Volume: "tug_shop_java_1", Used: true},
 	{Service: "sdl", Slot: 1, Target: "disk", Volume: "tug_shop_sdl_1_disk", Used: true},
 }
 
@@ -66,7 +71,15 @@ func TestAServiceDoesNotStartWithoutItsDataUnasked(t *testing.T) {
 		"a renamed build":          {"db tug-build/shop/db volume:pg:/pg", "main tug-build/shop/main", "the volume pg"},
 		"a swap beside a sidecar":  {db, "backup cron volume:pg:/pg; db postgres:17 volume:new:/pg", "the volume pg"},
 		"a drop beside its reader": {db, "backup cron volume:pg:/pg:ro; db postgres:17", "the volume pg"},
+		"a folder made a laptop's": {"db pg data:state/pg:/pg", "db pg ship:pgdata:/pg", "the path state/pg"},
+		"written, and read-only":   {"web app ship:site:/site", "web app ship:site:/site:ro", "the path site, where containers have written"},
+		"written, and dropped":     {"web app ship:site:/site", "web app", "--leave-data web"},
+		"a path made an empty one": {"db pg bind:/srv/pg:/pg", "db pg bind:/srv/typo:/pg", "the path /srv/pg"},
 
+		"unwritten, and read-only":  {"web app ship:src:/app", "web app ship:src:/app:ro", ""},
+		"written, and moved":        {"web app ship:site:/site", "web app ship:site:/www", ""},
+		"an empty path changed":     {"db pg bind:/srv/empty:/pg", "db pg bind:/srv/typo:/pg", ""},
+		"an image's scratch volume": {"java app", "api app", ""},
 		"no change":                 {db, db, ""},
 		"another mount path":        {db, "db postgres:18 volume:pg:/var/pg", ""},
 		"a renamed service":         {db, "main postgres:17 volume:pg:/pg", ""},
@@ -87,11 +100,14 @@ func TestAServiceDoesNotStartWithoutItsDataUnasked(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			change := Change{Was: project(c.was), Now: project(c.now), Pins: pins}
+			change.Filled = slices.DeleteFunc(change.Places(), func(place string) bool {
+				return !slices.Contains([]string{"site", "/srv/pg", "/mnt/pg"}, place)
+			})
 			err := change.CheckData([]string{"other"})
 			if (err == nil) != (c.refusal == "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
 				t.Errorf("got %v, want %q", err, c.refusal)
 			}
-			if err := change.CheckData([]string{"db", "main", "cache", "sdl"}); err != nil {
+			if err := change.CheckData([]string{"db", "main", "cache", "sdl", "web"}); err != nil {
 				t.Errorf("with leave: %v", err)
 			}
 		})
@@ -116,5 +132,14 @@ func TestOtherFilesDoNotRemoveAProjectUnasked(t *testing.T) {
 				t.Errorf("got %v, want %q", err, c.refusal)
 			}
 		})
+	}
+}
+
+func TestACloneRemovesOneOfTwoServices(t *testing.T) {
+	for now, allowed := range map[string]bool{"web app:2": true, "web ghost": false} {
+		err := Change{Was: project("web app:1; worker app:1"), Now: project(now)}.CheckRemovals("/ci/1/compose.yaml", "/ci/2/compose.yaml")
+		if (err == nil) != allowed {
+			t.Errorf("%s: got %v", now, err)
+		}
 	}
 }

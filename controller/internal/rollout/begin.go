@@ -28,8 +28,10 @@ type Request struct {
 	Pull, KeepImages bool
 	// Overwrite is as in tugv1.Layout.
 	Overwrite bool
-	// Planned, if set, is given the plans with which the release would begin, by node.
-	Planned func(map[string]*tugv1.NodePlan)
+	// Planned, if set, is given the release's project, and the plans with which it would begin, by node.
+	Planned func(*tugv1.Project, map[string]*tugv1.NodePlan)
+	// ImageVolumes are those that nodes have told a dry run of, by node.
+	ImageVolumes map[string][]*tugv1.ImageVolume
 	// Adoption is what a project that runs nothing takes over, and AdoptedPins is where that data is.
 	Adoption    *tugv1.Adoption
 	AdoptedPins []*tugv1.Pin

@@ -5,26 +5,46 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
 )
 
-// scratchPaths hold nothing that has to last, though images declare volumes there.
-var scratchPaths = []string{"/run", "/tmp", "/var/cache", "/var/log", "/var/run", "/var/tmp"}
-
 // discardedVolume returns why a deploy fails whose new containers would write to a VOLUME of their image that goes with
 // them, or nil. Only a node knows an image's volumes, and it tells of them before anything stops.
 func (d *Draft) discardedVolume() *tugv1.Failure {
+	return d.firstDiscarded(func(r *tugv1.Replica) []*tugv1.ImageVolume {
+		if !prepared(r) {
+			return nil
+		}
+		return d.preparation(r.Node).GetImageVolumes()
+	})
+}
+
+// ForeseeDiscardedVolume is discardedVolume for a release that has just begun, given what each node knows of its images.
+func (d *Draft) ForeseeDiscardedVolume(byNode map[string][]*tugv1.ImageVolume) *tugv1.Failure {
+	return d.firstDiscarded(func(r *tugv1.Replica) []*tugv1.ImageVolume {
+		was, now := d.service(d.State.Settled, r.Service), d.service(d.State.Wanted, r.Service)
+		// Its image is only looked up again, and its container may well stay.
+		if !prepared(r) && proto.Equal(was.GetContainer(), now.GetContainer()) {
+			return nil
+		}
+		return byNode[r.Node]
+	})
+}
+
+func (d *Draft) firstDiscarded(volumesFor func(*tugv1.Replica) []*tugv1.ImageVolume) *tugv1.Failure {
 	if release := d.Newest(); !d.Deploying() || release.RollbackTo != 0 || len(release.Scaled)+len(release.Restarted)+len(release.NewSecrets) > 0 {
 		return nil
 	}
 	existing := d.serving()
 	for _, r := range d.State.Wanted.Replicas {
-		if !prepared(r) || existing[placeOf(r)] != nil {
+		if existing[placeOf(r)] != nil {
 			continue
 		}
 		service := d.service(d.State.Wanted, r.Service)
-		for _, volume := range d.preparation(r.Node).GetImageVolumes() {
+		for _, volume := range volumesFor(r) {
 			if volume.Service != r.Service || d.onlyMoves(r.Service, []*tugv1.Replica{r}) {
 				continue
 			}
@@ -42,7 +62,7 @@ func (d *Draft) whyDiscarded(service *tugv1.Service, target string) string {
 	const orTmpfs = ", or a tmpfs if it keeps nothing there"
 	spec := service.Container
 	switch {
-	case mountsAt(spec, target), slices.ContainsFunc(scratchPaths, func(path string) bool { return model.Within(target, path) }):
+	case mountsAt(spec, target), model.IsScratch(target):
 		return ""
 	case slices.ContainsFunc(spec.VolumesFrom, func(from string) bool { return d.mayLend(from, target) }):
 		return ""

@@ -138,6 +138,8 @@ func (d *deployment) send(ctx context.Context, c *client, blobs blob.Set) error 
 		response, err := call(ctx, c, c.Deploy, d.request)
 		if err != nil {
 			return err
+		} else if response.MissingImage != nil {
+			return failedError{title: "the dry run", failure: response.MissingImage}
 		} else if d.asJSON {
 			return d.out.json(response)
 		}

@@ -25,7 +25,7 @@ func (e *Engine) Create(ctx context.Context, project *tugv1.NodePlan, r Recipe) 
 		return "", err
 	}
 	if plan.GetSpec().GetContainerName() != "" {
-		if err := e.checkName(ctx, project, name); err != nil {
+		if err := e.CheckName(ctx, project, name); err != nil {
 			return "", err
 		}
 		name = generatedName(project.GetProject(), plan.GetKey())
@@ -66,8 +66,8 @@ func (e *Engine) provide(ctx context.Context, project *tugv1.NodePlan, plan *tug
 	return e.daemon.Load().createHostPaths(mounts)
 }
 
-// checkName refuses a name whose holder will not make way.
-func (e *Engine) checkName(ctx context.Context, project *tugv1.NodePlan, name string) error {
+// CheckName refuses a name whose holder will not make way.
+func (e *Engine) CheckName(ctx context.Context, project *tugv1.NodePlan, name string) error {
 	holder, err := e.docker().ContainerInspect(ctx, name)
 	// Docker also finds a container by the start of its ID.
 	if err != nil || holder.Name != "/"+name {

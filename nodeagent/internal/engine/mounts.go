@@ -92,15 +92,24 @@ func (d *Daemon) mounts(r Recipe) (short []string, long []mount.Mount, err error
 			long = append(long, converted)
 			continue
 		}
-		if m.GetType() == tugv1.MountType_MOUNT_TYPE_BIND && !m.GetCreateHostPath() {
-			// This notation would create it.
-			if _, err := os.Stat(m.GetSource()); os.IsNotExist(err) {
-				return nil, nil, fmt.Errorf("mount %s: %s does not exist on the node", m.GetTarget(), m.GetSource())
-			}
+		// This notation would create it.
+		if err := CheckSource(m); err != nil {
+			return nil, nil, err
 		}
 		short = append(short, shortMount(m))
 	}
 	return short, long, err
+}
+
+// CheckSource refuses a mount of an absolute path that is missing, and is not to be created.
+func CheckSource(m *tugv1.Mount) error {
+	if m.GetType() != tugv1.MountType_MOUNT_TYPE_BIND || m.GetCreateHostPath() {
+		return nil
+	}
+	if _, err := os.Stat(m.GetSource()); os.IsNotExist(err) {
+		return fmt.Errorf("mount %s: %s does not exist on the node", m.GetTarget(), m.GetSource())
+	}
+	return nil
 }
 
 func fitsShortNotation(m *tugv1.Mount) bool {

@@ -2,8 +2,12 @@ package files
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"maps"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -56,6 +60,47 @@ func (s *Store) Preview(ctx context.Context, project string, p *tugv1.Preparatio
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(notices))), nil
+}
+
+// Filled returns the places that hold data: an absolute path that is not empty, or one of the project's
+// paths in which containers have written, outside the other places. One that cannot be read counts.
+func (s *Store) Filled(project string, places []string) ([]string, error) {
+	if len(places) == 0 {
+		return nil, nil
+	}
+	defer s.lock(project)()
+	defer s.tidy(project)
+	mirror, err := s.openMirror(project, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer mirror.close()
+	return slices.DeleteFunc(slices.Clone(places), func(place string) bool {
+		if path.IsAbs(place) {
+			return isEmpty(place)
+		}
+		others, disk := subtrees{}, newView(mirror.root)
+		for _, other := range places {
+			if other != place && !path.IsAbs(other) {
+				others[inMirror(other)] = true
+			}
+		}
+		return !newWrites(disk, mirror.shipped, others).under(inMirror(place)) && disk.err == nil
+	}), nil
+}
+
+// isEmpty reports whether a path of the node is known to be missing, or a folder with nothing in it.
+func isEmpty(name string) bool {
+	if info, err := os.Stat(name); err != nil || !info.IsDir() {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	folder, err := os.Open(name)
+	if err != nil {
+		return false
+	}
+	defer folder.Close()
+	_, err = folder.Readdirnames(1)
+	return errors.Is(err, io.EOF)
 }
 
 // describe names each file that a merge deletes or sets aside, and sums up those that it keeps.

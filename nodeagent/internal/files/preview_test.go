@@ -2,6 +2,7 @@ package files
 
 import (
 	"io"
+	"slices"
 	"strings"
 	"testing"
 
@@ -58,4 +59,23 @@ func TestACopyHidesNoDataInSilence(t *testing.T) {
 	if lines, err := r.preview(copied); !strings.Contains(lines, "lacks what containers wrote") || err != nil {
 		t.Errorf("got %q, %v", lines, err)
 	}
+}
+
+func TestANodeSaysWhichPlacesHoldData(t *testing.T) {
+	r := newRig(t)
+	dir := r.start("1", r.ignoring(layout{"main.cf": "one"}))
+	node := t.TempDir()
+	r.write(node, layout{"full/rows": "1", "empty": "/"})
+	expect := func(want ...string) {
+		t.Helper()
+		got, err := r.Filled(project, []string{"app", "app/uploads", node + "/empty", node + "/missing", node + "/full"})
+		if want = append(want, node+"/full"); err != nil || !slices.Equal(got, want) {
+			t.Errorf("got %q, %v, want %q", got, err, want)
+		}
+	}
+	expect()
+	r.write(dir, layout{"uploads/photo": "jpeg"})
+	expect("app/uploads")
+	r.write(dir, layout{"main.cf": "own"})
+	expect("app", "app/uploads")
 }

@@ -127,6 +127,20 @@ func (s *Store) Fetch(ctx context.Context, r Request) (Image, error) {
 	}
 }
 
+// Look is Fetch without a pull or a delivery. Where one is due, it returns the zero Image.
+func (s *Store) Look(ctx context.Context, r Request) (Image, error) {
+	if r.Delivery != nil || r.Policy == tugv1.PullPolicy_PULL_POLICY_ALWAYS {
+		return Image{}, nil
+	}
+	mayPull := r.Policy != tugv1.PullPolicy_PULL_POLICY_NEVER
+	r.Policy = tugv1.PullPolicy_PULL_POLICY_NEVER
+	img, err := s.obtain(ctx, r)
+	if _, missing := errors.AsType[MissingError](err); missing && mayPull {
+		return Image{}, nil
+	}
+	return img, err
+}
+
 // IdentityFor returns the identity to report for a service's fetched image. If one of the service's containers in the
 // plan already runs the same thing under another ID, it is that ID, so that nothing restarts for it.
 func (s *Store) IdentityFor(ctx context.Context, img Image, r Request, plan *tugv1.NodePlan) (string, error) {

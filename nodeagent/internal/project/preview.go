@@ -2,16 +2,41 @@ package project
 
 import (
 	"context"
+	"errors"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/nodeagent/internal/images"
 )
 
-// Preview makes the checks of a preparation, and says what its release would do to the project's
-// lasting folders. It blocks, and changes and fetches nothing.
-func (s *Set) Preview(ctx context.Context, question *tugv1.PreviewResponse) (notices []string, err error) {
-	name, plan := question.GetProject(), question.GetPreparation()
-	if err := newWorker(s.node, name, nil).check(ctx, plan); err != nil {
-		return nil, err
+// Preview makes the checks of a preparation and of its containers' creation, and says what its release
+// would do to the project's lasting folders. It blocks, and changes and fetches nothing.
+func (s *Set) Preview(ctx context.Context, question *tugv1.PreviewResponse) (answer *tugv1.PreviewRequest, err error) {
+	name, preparation := question.GetProject(), question.GetPreparation()
+	answer = &tugv1.PreviewRequest{MissingImages: map[string]string{}}
+	if answer.Filled, err = s.node.Files.Filled(name, question.GetPlaces()); err != nil || preparation == nil {
+		return answer, err
 	}
-	return s.node.Files.Preview(ctx, name, plan, question.GetTrees())
+
+	plan := &tugv1.NodePlan{Project: name, StopCompose: preparation.GetAdopting()}
+	problems := []error{newWorker(s.node, name, nil).check(ctx, preparation)}
+	for _, m := range question.GetNodePaths() {
+		problems = append(problems, engine.CheckSource(m))
+	}
+	for _, containerName := range question.GetContainerNames() {
+		problems = append(problems, s.node.Engine.CheckName(ctx, plan, containerName))
+	}
+	for _, fetch := range preparation.GetFetches() {
+		image, err := s.node.Images.Look(ctx, images.ForFetch(plan, fetch))
+		if missing, ok := errors.AsType[images.MissingError](err); ok {
+			answer.MissingImages[fetch.GetService()] = engine.Excerpt(missing.Error())
+			continue
+		}
+		problems = append(problems, err)
+		for _, target := range image.Volumes {
+			answer.ImageVolumes = append(answer.ImageVolumes, &tugv1.ImageVolume{Service: fetch.GetService(), Target: target})
+		}
+	}
+	answer.Notices, err = s.node.Files.Preview(ctx, name, preparation, question.GetTrees())
+	return answer, errors.Join(append(problems, err)...)
 }
