@@ -2611,7 +2611,9 @@ type SecretStatus struct {
 	// The versions that can be brought back, the most recent first.
 	EarlierVersions []uint64 `protobuf:"varint,5,rep,packed,name=earlier_versions,json=earlierVersions,proto3" json:"earlier_versions,omitempty"`
 	// The project runs with another value: an earlier version, or a variable of this name.
-	Pending       bool `protobuf:"varint,6,opt,name=pending,proto3" json:"pending,omitempty"`
+	Pending bool `protobuf:"varint,6,opt,name=pending,proto3" json:"pending,omitempty"`
+	// The last release with this value failed, and the last good one has another.
+	Failed        bool `protobuf:"varint,7,opt,name=failed,proto3" json:"failed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2684,6 +2686,13 @@ func (x *SecretStatus) GetEarlierVersions() []uint64 {
 func (x *SecretStatus) GetPending() bool {
 	if x != nil {
 		return x.Pending
+	}
+	return false
+}
+
+func (x *SecretStatus) GetFailed() bool {
+	if x != nil {
+		return x.Failed
 	}
 	return false
 }
@@ -3325,7 +3334,7 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"t\n" +
 	"\x12SetSecretsResponse\x12.\n" +
 	"\asecrets\x18\x01 \x03(\v2\x14.tug.v1.SecretStatusR\asecrets\x12.\n" +
-	"\x06deploy\x18\x02 \x01(\v2\x16.tug.v1.DeployResponseR\x06deploy\"\xe8\x01\n" +
+	"\x06deploy\x18\x02 \x01(\v2\x16.tug.v1.DeployResponseR\x06deploy\"\x88\x02\n" +
 	"\fSecretStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x129\n" +
@@ -3333,7 +3342,8 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"updated_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tupdatedAt\x12\x1a\n" +
 	"\bservices\x18\x04 \x03(\tR\bservices\x121\n" +
 	"\x10earlier_versions\x18\x05 \x03(\x04B\x06\x82\xb5\x18\x02\b\x02R\x0fearlierVersions\x12 \n" +
-	"\apending\x18\x06 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\apending\".\n" +
+	"\apending\x18\x06 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\apending\x12\x1e\n" +
+	"\x06failed\x18\a \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x06failed\".\n" +
 	"\x12ListSecretsRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\"E\n" +
 	"\x13ListSecretsResponse\x12.\n" +
