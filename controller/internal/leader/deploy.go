@@ -3,6 +3,7 @@ package leader
 import (
 	"fmt"
 	"strings"
+	"sync"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -149,12 +150,15 @@ func (l *Leader) draftRelease(p *project, request rollout.Request, dryRun bool) 
 	if err := placement.CheckOverlap(l.cluster, draft.State); err != nil {
 		return nil, nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
-	if err := l.checkLevels(request.Project, draft.Newest(), draft.State.Wanted); err != nil {
+	plans := sync.OnceValue(func() map[string]*tugv1.NodePlan {
+		return placement.Plans(l.cluster, draft.State, draft.Definitions, draft.Reports)
+	})
+	if err := l.checkLevels(request.Project, draft.Newest(), draft.State.Wanted, plans); err != nil {
 		return nil, nil, err
 	}
 	response.Notices = append(response.Notices, secretNotices(request.Project, l.secretsOf(p.State.Name), l.restore)...)
 	if request.Planned != nil {
-		request.Planned(request.Project, placement.Plans(l.cluster, draft.State, draft.Definitions, draft.Reports))
+		request.Planned(request.Project, plans())
 	}
 	response.Release, response.Platforms = draft.Newest(), l.imagePlatforms(request.Project, draft.State.Wanted)
 	if same && len(response.Changes) == 0 && p.Draft(world).Serving() {

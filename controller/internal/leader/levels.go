@@ -14,7 +14,8 @@ import (
 )
 
 // checkLevels refuses a release that has a rule which one of its nodes would ignore.
-func (l *Leader) checkLevels(project *tugv1.Project, release *tugv1.Release, layout *tugv1.Layout) error {
+// plans returns those with which it would begin, by node, and is called only if a node is outdated.
+func (l *Leader) checkLevels(project *tugv1.Project, release *tugv1.Release, layout *tugv1.Layout, plans func() map[string]*tugv1.NodePlan) error {
 	var outdated []string
 	for name, n := range l.nodes {
 		if compat.Outdated(n.record.Node) {
@@ -25,6 +26,9 @@ func (l *Leader) checkLevels(project *tugv1.Project, release *tugv1.Release, lay
 	code := codes.FailedPrecondition
 	for _, name := range slices.Sorted(slices.Values(outdated)) {
 		err := checkLevel(l.facts(name), project, release, layout)
+		if err == nil {
+			err = compat.CheckAgent(l.facts(name), plans()[name].GetPreparation())
+		}
 		problems = append(problems, err)
 		// Schema 1 stores no levels, so until the agent has reached this leader the call is worth repeating.
 		if err != nil && !l.nodes[name].seen {

@@ -47,7 +47,8 @@ func (l *Leader) UndeployedOneOff(name, service string, request rollout.Request,
 		}
 		o.Notices, platform = append(notices, o.Notices...), model.Platform(l.nodes[o.Node].record.Node)
 		l.addLogins(o.Plan, logins)
-		return l.checkLevels(request.Project, p.Newest(), &tugv1.Layout{Replicas: []*tugv1.Replica{{Service: service, Node: o.Node}}})
+		layout := &tugv1.Layout{Replicas: []*tugv1.Replica{{Service: service, Node: o.Node}}}
+		return l.checkLevels(request.Project, p.Newest(), layout, func() map[string]*tugv1.NodePlan { return nil })
 	})
 	return o, platform, err
 }

@@ -2135,14 +2135,14 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\tNeighbour\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x1f\n" +
 	"\vmac_address\x18\x02 \x01(\tR\n" +
-	"macAddress\"\xf5\x01\n" +
+	"macAddress\"\xb9\x02\n" +
 	"\bPathPlan\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
 	"must_exist\x18\x02 \x01(\bR\tmustExist\x124\n" +
 	"\btracking\x18\x03 \x03(\v2\x10.tug.v1.TrackingB\x06\x82\xb5\x18\x02\b\x02R\btracking\x12T\n" +
-	"\toverwrite\x18\x04 \x01(\bB6\x82\xb5\x182\b\x02\x12,overwrite files that a container has changed\x18\x01R\toverwrite\x12*\n" +
-	"\rmust_be_empty\x18\x05 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\vmustBeEmpty*\xb7\x02\n" +
+	"\toverwrite\x18\x04 \x01(\bB6\x82\xb5\x182\b\x02\x12,overwrite files that a container has changed\x18\x01R\toverwrite\x12n\n" +
+	"\rmust_be_empty\x18\x05 \x01(\bBJ\x82\xb5\x18F\b\x02\x12@check that a path is empty before files are shipped in its place\x18\x01R\vmustBeEmpty*\xb7\x02\n" +
 	"\x0eContainerState\x12\x1f\n" +
 	"\x1bCONTAINER_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17CONTAINER_STATE_PENDING\x10\x01\x12\x1c\n" +
