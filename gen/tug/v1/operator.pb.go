@@ -48,8 +48,9 @@ type DeployRequest struct {
 	Overwrite bool `protobuf:"varint,9,opt,name=overwrite,proto3" json:"overwrite,omitempty"`
 	// For a dry run, which uploads nothing: the manifests of the trees of lasting mounts, for the nodes to check.
 	Trees [][]byte `protobuf:"bytes,10,rep,name=trees,proto3" json:"trees,omitempty"`
-	// Which files the project was read from: their absolute paths, and any profiles. If it is set, and differs from the
-	// running release's, a deploy that would remove much of what runs is refused. Empty means the running release's.
+	// Which files the project was read from: their paths, in their git remote if they have one, and any profiles.
+	// If it is set, and differs from the running release's, a deploy that would remove much of what runs is refused.
+	// Empty means the running release's.
 	Source string `protobuf:"bytes,11,opt,name=source,proto3" json:"source,omitempty"`
 	// Remove the running services that the project lacks, whatever their source.
 	RemoveOrphans bool `protobuf:"varint,12,opt,name=remove_orphans,json=removeOrphans,proto3" json:"remove_orphans,omitempty"`
