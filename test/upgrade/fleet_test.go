@@ -80,6 +80,13 @@ func (f *fleet) upgradeAgent(n *cluster.Node) {
 	f.awaitNode(n, "to be back, upgraded", func(node *tugv1.Node) bool { return node.Online && node.Version != f.oldVersion })
 }
 
+func (f *fleet) downgradeAgent(n *cluster.Node) {
+	f.t.Helper()
+	n.Agent.Stop()
+	f.StartAgent(n)
+	f.awaitNode(n, "to be back, as it was", func(node *tugv1.Node) bool { return node.Online && node.Version == f.oldVersion })
+}
+
 // replaceIngress ends a node's ingress as docs/upgrades.md says.
 func (f *fleet) replaceIngress(n *cluster.Node) {
 	f.t.Helper()

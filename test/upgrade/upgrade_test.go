@@ -63,6 +63,15 @@ func upgradeFrom(t *testing.T, commit string) {
 	f.Restarted("shop", runs)
 	f.withNew(func() { shop.deploy("v2") })
 	f.Restarted("shop", runs)
+	f.Says(f.Run("rollback", "-p", "shop", "--dry-run").String(), "a rollback to release 1")
+
+	t.Log("An agent can go back, since the old one reads the folder that the new one wrote.")
+	f.downgradeAgent(f.Nodes[2])
+	if output := f.Nodes[2].Agent.Output(); strings.Contains(output, "damaged") {
+		t.Errorf("the old agent says:\n%s", output)
+	}
+	f.upgradeAgent(f.Nodes[2])
+	f.Restarted("shop", runs)
 
 	t.Log("The old tugctl deploys, and the new one rolls back to a release of the old programs.")
 	shop.deploy("v3")
