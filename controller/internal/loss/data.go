@@ -74,12 +74,20 @@ func (c Change) CheckData(mayLeave []string) error {
 			continue
 		}
 		for _, s := range c.stores(was) {
-			if !slices.ContainsFunc(successors, func(now *tugv1.Service) bool { return !c.loses(now, s) }) {
-				problems = append(problems, c.refusal(was, successors[0], s))
+			if !slices.ContainsFunc(successors, func(now *tugv1.Service) bool { return c.check(was, now, s) == nil }) {
+				problems = append(problems, c.check(was, successors[0], s))
 			}
 		}
 	}
 	return errors.Join(problems...)
+}
+
+// check returns why a service would start without the data that it has in a store, or nil.
+func (c Change) check(was, now *tugv1.Service, s store) error {
+	if c.loses(now, s) {
+		return c.refusal(was, now, s)
+	}
+	return c.misplaced(was, now, s)
 }
 
 // successors returns the service of the same name or, if there is none, the new ones that it may have been renamed to.

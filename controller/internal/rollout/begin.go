@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/tugctl/tug/controller/internal/loss"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
@@ -66,6 +67,10 @@ func (d *Draft) Begin(request Request) ([]*tugv1.Change, error) {
 	from := d.ancestryOf(request)
 	layout, err := d.world.Place(request.Project, unpinned, from.openPorts)
 	if err != nil {
+		return nil, err
+	}
+	change := loss.Change{Was: d.Running(), Now: request.Project}
+	if err := change.CheckWriters(state.Settled, layout); err != nil {
 		return nil, err
 	}
 

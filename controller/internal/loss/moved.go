@@ -1,0 +1,98 @@
+package loss
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// misplaced returns why a service that keeps a store, or has another in its place, would still not find its data, or nil.
+func (c Change) misplaced(was, now *tugv1.Service, s store) error {
+	cause := cmp.Or(c.borrowed(was, now, s), c.movedDatabase(was, now, s))
+	if cause == "" {
+		return nil
+	}
+	return fmt.Errorf("%s: it would start without its data at %s, since %s; undo that, or deploy with --leave-data %[1]s, which deletes nothing",
+		now.GetName(), s.path, cause)
+}
+
+// borrowed returns the cause if another service's data takes a store's place, or "".
+func (c Change) borrowed(was, now *tugv1.Service, s store) string {
+	m := mountAt(now, s.path)
+	if m == nil || s.mountedBy(now) || m.GetType() != tugv1.MountType_MOUNT_TYPE_VOLUME && m.GetType() != tugv1.MountType_MOUNT_TYPE_DATA {
+		return ""
+	}
+	for _, other := range c.Was.GetServices() {
+		if other != was && writesTo(other, m) {
+			return fmt.Sprintf("%s, which holds the data of %s, would be mounted there", describe(m), other.GetName())
+		}
+	}
+	return ""
+}
+
+// movedDatabase returns the cause if a store holds a database's data directory, and the server would look elsewhere, or "".
+func (c Change) movedDatabase(was, now *tugv1.Service, s store) string {
+	db := databaseOf(was)
+	if db == nil || c.onlyAssists(was, s) {
+		return ""
+	}
+	next := cmp.Or(databaseOf(now), db)
+	wasDir, dir := db.dataDir(was), next.dataDir(now)
+	// A tag such as "latest" may be the other tag's version.
+	if next == db && db.chosenDir(was)+db.chosenDir(now) == "" && (postgresMajor(was) == 0 || postgresMajor(now) == 0) {
+		dir = wasDir
+	}
+	inner := func(other store) bool { return model.Within(wasDir, other.path) && len(other.path) > len(s.path) }
+	if !model.Within(wasDir, s.path) || slices.ContainsFunc(c.stores(was), inner) {
+		return ""
+	}
+
+	m := mountAround(now, dir)
+	_, tmpfs := now.GetContainer().GetTmpfs()[dir]
+	moved := fmt.Sprintf("its data directory would change from %s to %s", wasDir, dir)
+	switch {
+	case tmpfs || m.GetType() == tugv1.MountType_MOUNT_TYPE_TMPFS:
+		return ""
+	case s.mount == nil && dir == wasDir:
+		return ""
+	case s.mount == nil:
+		return moved
+	case m == nil || m.GetType() == tugv1.MountType_MOUNT_TYPE_ANONYMOUS:
+		return fmt.Sprintf("%s would not be mounted at its data directory, %s", describe(s.mount), dir)
+	case locate(m, dir) == locate(s.mount, wasDir):
+		if dir == db.dir && m.GetTarget() != dir && s.path == dir {
+			return fmt.Sprintf("its image's VOLUME at %s would hide the mount at %s", dir, m.GetTarget())
+		}
+		return ""
+	case !s.mountedBy(now) && m.GetTarget() == s.path && dir == wasDir && !writesTo(was, m):
+		// The file has put other data in the store's place, which loses and borrowed judge.
+		return ""
+	case dir != wasDir:
+		return moved
+	}
+	return fmt.Sprintf("its data directory would be in %s, and not in %s", locate(m, dir).path, locate(s.mount, wasDir).path)
+}
+
+// onlyAssists reports whether a service, such as one for backups, mounts the store of another that has a database's image.
+func (c Change) onlyAssists(service *tugv1.Service, s store) bool {
+	return databaseByImage(service) == nil && slices.ContainsFunc(c.Was.GetServices(), func(other *tugv1.Service) bool {
+		return databaseByImage(other) != nil && s.writtenBy(other)
+	})
+}
+
+// writesTo reports whether a service has a writable mount of the very directory that m shows.
+func writesTo(s *tugv1.Service, m *tugv1.Mount) bool {
+	return slices.ContainsFunc(s.GetContainer().GetMounts(), func(own *tugv1.Mount) bool {
+		return model.HoldsData(own) && locate(own, own.GetTarget()) == locate(m, m.GetTarget())
+	})
+}
+
+func describe(m *tugv1.Mount) string {
+	if m.GetType() == tugv1.MountType_MOUNT_TYPE_VOLUME {
+		return "the volume " + m.GetSource()
+	}
+	return "the path " + m.GetSource()
+}
