@@ -59,8 +59,13 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 		return plan(release)
 	}
 	options.Filled = s.filledPlaces(ctx, release, plan)
+	running := s.leader.Running(request.Project.Name)
 	if request.DryRun {
-		return s.preview(ctx, request.Project.Name, release, request.Trees, plan)
+		response, err := s.preview(ctx, request.Project.Name, release, request.Trees, plan)
+		if err == nil {
+			response.Notices = append(response.Notices, s.droppedFiles(running, request.Project, request.Trees)...)
+		}
+		return response, err
 	}
 
 	cargo := model.CargoOf(request.Project)
@@ -87,7 +92,7 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 	}
 	// A standby that has come meanwhile caught up with a state that lacked this release.
 	s.mirrors.Offer(cargo)
-	response.Notices = append(response.Notices, notices...)
+	response.Notices = slices.Concat(response.Notices, notices, s.droppedFiles(running, request.Project, nil))
 	return response, nil
 }
 
@@ -116,6 +121,7 @@ func (s operatorService) Rollback(ctx context.Context, request *tugv1.RollbackRe
 		response, err = s.leader.Rollback(request.Project, release, true)
 		return response.GetDeploy(), err
 	}
+	running := s.leader.Running(request.Project)
 	switch {
 	case request.DryRun && request.SkipNodes:
 		_, err = plan(release)
@@ -126,6 +132,10 @@ func (s operatorService) Rollback(ctx context.Context, request *tugv1.RollbackRe
 		if response, err = s.leader.Rollback(request.Project, release, false); err == nil {
 			response.Deploy.Notices = append(response.Deploy.Notices, notices...)
 		}
+	}
+	if err == nil {
+		target := s.leader.Definition(request.Project, response.Target)
+		response.Deploy.Notices = append(response.Deploy.Notices, s.droppedFiles(running, target, nil)...)
 	}
 	return response, err
 }

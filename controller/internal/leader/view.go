@@ -30,6 +30,15 @@ func (l *Leader) View(name string) (view View, err error) {
 	return view, err
 }
 
+// Definition returns the project of a release, or nil. Nothing in it may be changed.
+func (l *Leader) Definition(name string, release uint64) (definition *tugv1.Project) {
+	_ = l.withProject(name, func(p *project) error {
+		definition = p.Definitions[release]
+		return nil
+	})
+	return definition
+}
+
 // NextChange returns a channel that is closed when the named project may have changed or, if there is no such project, any.
 func (l *Leader) NextChange(name string) (changed <-chan struct{}, err error) {
 	err = l.locked(func() error {

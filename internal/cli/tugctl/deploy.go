@@ -132,7 +132,7 @@ func (d *deployment) send(ctx context.Context, c *client, blobs blob.Set) error 
 	name := d.request.Project.Name
 	if d.request.DryRun {
 		var err error
-		if d.request.Trees, err = lastingManifests(d.request.Project, blobs); err != nil {
+		if d.request.Trees, err = shippedManifests(d.request.Project, blobs); err != nil {
 			return err
 		}
 		response, err := call(ctx, c, c.Deploy, d.request)
