@@ -130,8 +130,12 @@ func (s *source) environment(p place, service *types.ServiceConfig) environment 
 	for _, name := range slices.Sorted(maps.Keys(origins)) {
 		file, written := origins[name], env.vars[name]
 		if value, isOwn := own[name]; isOwn {
+			winner := fromEnvironment
+			if placeholder, stored := s.secrets.variables[name]; stored && value != nil && *value == placeholder {
+				winner = fromStore
+			}
 			if written != "" && (value == nil || *value != written) {
-				s.usage.hideKey(name, fromEnvironment, file.Path)
+				s.usage.hideKey(name, winner, file.Path)
 			}
 			continue
 		}

@@ -25,6 +25,10 @@ func TestANoticeSaysWhichValueWins(t *testing.T) {
 			keys: "env_file: a.env", files: files{"a.env": "PW=hunter2\nTOKEN="},
 			want: []string{"PW: the stored secret wins over a.env" + set},
 		},
+		"stored, by a bare key, over an env_file": {
+			keys: "env_file: a.env\n    environment: [PW, TOKEN=own]", files: files{"a.env": "PW=hunter2\nTOKEN=hunter2"},
+			want: []string{"PW: the stored secret wins over a.env" + set, "TOKEN: the service's environment wins over a.env"},
+		},
 		"stored over an included .env": {
 			keys: "\ninclude: [sub/a.yaml]", files: files{"sub/a.yaml": "services: {a: {image: a, command: $PW}}", "sub/.env": "PW=hunter2"},
 			want: []string{"PW: the stored secret wins over sub/.env" + set},
