@@ -9,7 +9,8 @@ import (
 
 // CheckRemovals refuses what looks like another project of the same name: files other than those of the running
 // release, which lack a service with data, or lack half of the services and do not run
-// the other half's images. A deploy that gives no source is not checked.
+// the other half's images. The same files with other profiles are refused only if a service with data would go.
+// A deploy that gives no source is not checked.
 func (c Change) CheckRemovals(wasSource, source string) error {
 	if source == "" || source == wasSource {
 		return nil
@@ -27,6 +28,13 @@ func (c Change) CheckRemovals(wasSource, source string) error {
 	if len(removed) == 0 || !hasData && (2*len(removed) < len(c.Was.GetServices()) || alike >= len(removed)) {
 		return nil
 	}
+	if filesOf(source) == filesOf(wasSource) {
+		if !hasData {
+			return nil
+		}
+		return fmt.Errorf("%s was deployed from %s; with these profiles, %s would be removed, one or more with data; deploy with "+
+			"the same profiles or, if that is meant, with --remove-orphans, which keeps the data", c.Now.GetName(), wasSource, strings.Join(removed, ", "))
+	}
 	origin := "may have been deployed from other files"
 	if wasSource != "" {
 		origin = "was deployed from " + wasSource
@@ -34,4 +42,10 @@ func (c Change) CheckRemovals(wasSource, source string) error {
 	return fmt.Errorf("%s %s, and %s would remove %s; if this is another project, name it with -p, "+
 		"and if they are meant to go, deploy with --remove-orphans, which keeps their data",
 		c.Now.GetName(), origin, source, strings.Join(removed, ", "))
+}
+
+// filesOf returns a source without its profiles.
+func filesOf(source string) string {
+	files, _, _ := strings.Cut(source, " (profiles: ")
+	return files
 }
