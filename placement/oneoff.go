@@ -16,7 +16,7 @@ import (
 var (
 	// ErrNoService means that a project has no deployed service of a name.
 	ErrNoService = errors.New("has no service")
-	// ErrNeverRan means that a service's data has no node yet.
+	// ErrNeverRan means that a service has data which only a replica can be the first to use.
 	ErrNeverRan = errors.New("has never run")
 )
 
@@ -28,12 +28,14 @@ type OneOff struct {
 	Plan *tugv1.NodePlan
 	// Notices are what the user should know, a sentence each.
 	Notices []string
+	// Pins are the volumes and data folders that it is the first to use on the node. The caller records them when it starts.
+	Pins []*tugv1.Pin
 	// Twin means that the service's only container on the node is up, and writes to data that this one mounts too.
 	Twin bool
 }
 
 // PlaceOneOff plans a one-off container of the named service: beside the replica in a slot or, with slot 0, beside any
-// or where one would run. It changes no state, so it takes no port or pin, and no network that its node lacks.
+// or where one would run. It changes no state, so it takes no port, and no network that its node lacks.
 // Docker gives it an address from the node's own block. releases and reports are as for [Plans].
 func PlaceOneOff(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tugv1.Project, reports map[string]*tugv1.Report, name string, slot uint32) (OneOff, error) {
 	layout := state.GetSettled()
@@ -47,8 +49,12 @@ func PlaceOneOff(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tug
 	}
 	plans := Plans(c, state, releases, reports)
 	replica, err := besideReplica(c, layout, name, slot)
+	var pins []*tugv1.Pin
 	if replica == nil && err == nil {
-		replica, err = withoutReplica(c, layout, newService(c, releases[release], def), plans)
+		s := newService(c, releases[release], def)
+		if replica, err = withoutReplica(c, layout, s, plans); err == nil {
+			pins, err = firstUses(state, s, replica.GetNode())
+		}
 	}
 	if err != nil {
 		return OneOff{}, err
@@ -56,7 +62,7 @@ func PlaceOneOff(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tug
 
 	pr, container := newProjection(c, state, releases), &tugv1.Container{Replica: replica, Release: release}
 	pr.addContainer(container, newDirectory(pr, onOverlay(releases[release]), readiness(reports)).extraHosts(container))
-	o := OneOff{Node: replica.GetNode(), Plan: proto.CloneOf(pr.planOf(replica.GetNode()))}
+	o := OneOff{Node: replica.GetNode(), Plan: proto.CloneOf(pr.planOf(replica.GetNode())), Pins: pins}
 	o.Twin = hasSoleWriter(state, releases[release], def, o.Node)
 	o.Plan.Volumes, o.Plan.Paths = uniqueVolumes(o.Plan.Volumes), unique(o.Plan.Paths, (*tugv1.PathPlan).GetName)
 	cp := o.Plan.Containers[0]
@@ -77,6 +83,39 @@ func PlaceOneOff(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tug
 		}
 	}
 	return o, nil
+}
+
+// firstUses returns a pin for each of a service's volumes and data folders that no container has used on a node.
+func firstUses(state *tugv1.ProjectState, s *service, node string) (pins []*tugv1.Pin, err error) {
+	st := indexStorage(state)
+	for _, v := range s.volumes {
+		deleting := func(pin *tugv1.Pin) bool {
+			return pin.GetDeleting() && pin.GetVolume() == v.GetName() && pin.GetNode() == node
+		}
+		if slices.ContainsFunc(state.GetSettled().GetPins(), deleting) {
+			return nil, fmt.Errorf("%s is being deleted on %s; try again when `tugctl volume ls` no longer lists it", describeVolume(v), node)
+		}
+		if !v.GetExternal() && !st.usedVolumes[onNode{v.GetName(), node}] {
+			pins = append(pins, &tugv1.Pin{Volume: v.GetName(), Node: node, Used: true})
+		}
+	}
+	for _, folder := range s.folders {
+		if s.isData(folder) && !st.usedFolders[onNode{folder, node}] {
+			pins = append(pins, &tugv1.Pin{Path: folder, Node: node, Used: true})
+		}
+	}
+	if len(pins) > 0 && state.GetWanted() != nil {
+		// The release may be starting the same data on another node.
+		return nil, fmt.Errorf("%s would be the first to use its data, and a release is under way; try again when that has ended", s.GetName())
+	}
+	return pins, nil
+}
+
+// isData reports whether one of the service's lasting folders gets no files from a release.
+func (s *service) isData(folder string) bool {
+	return slices.ContainsFunc(s.GetContainer().GetMounts(), func(m *tugv1.Mount) bool {
+		return m.GetSource() == folder && m.GetType() == tugv1.MountType_MOUNT_TYPE_DATA
+	})
 }
 
 // hasSoleWriter reports whether one container of a service is up on a node, with data that nothing says two may write to.
@@ -141,22 +180,22 @@ func besideReplica(c *Cluster, layout *tugv1.Layout, name string, slot uint32) (
 func withoutReplica(c *Cluster, layout *tugv1.Layout, s *service, plans map[string]*tugv1.NodePlan) (*tugv1.Replica, error) {
 	pins := indexPins(slices.DeleteFunc(slices.Clone(layout.GetPins()), (*tugv1.Pin).GetDeleting))
 	var unpinned string
-	need := func(what string, nodes []string, tugs bool) {
+	need := func(what string, nodes []string, needsReplica bool) {
 		if len(nodes) > 0 {
 			s.rules = append(s.rules, rule{func(n *node) bool { return slices.Contains(nodes, n.GetName()) }, "does not have " + what})
-		} else if tugs {
+		} else if needsReplica {
 			unpinned = what
 		}
 	}
 	for _, v := range s.volumes {
-		need(describeVolume(v), pins.volumes[v.GetName()], !v.GetExternal())
+		need(describeVolume(v), pins.volumes[v.GetName()], false)
 	}
 	for _, folder := range s.folders {
 		var nodes []string
 		for _, name := range pins.foldersUnder(folder) {
 			nodes = append(nodes, pins.folders[name]...)
 		}
-		need(folderTie(folder).what, nodes, true)
+		need(folderTie(folder).what, nodes, !s.isData(folder))
 	}
 	slots := pins.slotsOf(s)
 	var holders []string
@@ -165,7 +204,7 @@ func withoutReplica(c *Cluster, layout *tugv1.Layout, s *service, plans map[stri
 	}
 	need("the data of its replicas", holders, slices.ContainsFunc(s.anonymous, model.IsVolumeName))
 	if unpinned != "" {
-		// Nothing would record where the data went, and a later replica could start without it.
+		// Only a release keeps a shipped folder up to date, or gives a slot its volume.
 		return nil, fmt.Errorf("%s %w, so %s has no node yet; scale it to 1 once", s.GetName(), ErrNeverRan, unpinned)
 	}
 

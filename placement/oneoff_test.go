@@ -38,5 +38,8 @@ func (w *world) oneOff(project string, args []string) []string {
 	for _, v := range o.Plan.GetVolumes() {
 		lines = append(lines, fmt.Sprintf("volume %s, must exist: %t", v.GetVolume().GetName(), v.GetMustExist()))
 	}
+	for _, pin := range o.Pins {
+		lines = append(lines, fmt.Sprintf("first use of %s%s on %s", pin.GetVolume(), pin.GetPath(), pin.GetNode()))
+	}
 	return append(lines, prefixed("notice: ", o.Notices)...)
 }

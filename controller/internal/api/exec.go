@@ -42,6 +42,7 @@ func (s execService) Exec(stream tugv1.ExecService_ExecServer) error {
 	order := &tugv1.ExecOrder{Project: request.Project, Command: request.Command}
 	event := &tugv1.Event{Author: callerOf(ctx).Name, Project: request.Project, Service: request.Service}
 	var subject string
+	started := func() error { return nil }
 	if request.OneOff {
 		oneOff, platform, err := s.planOneOff(ctx, request)
 		if err != nil {
@@ -61,6 +62,10 @@ func (s execService) Exec(stream tugv1.ExecService_ExecServer) error {
 		}
 		subject, order.Target = "a one-off container of "+request.Service, &tugv1.ExecOrder_OneOff{OneOff: oneOff.Plan}
 		event.Kind, event.Node, event.Message = tugv1.EventKind_EVENT_KIND_RUN, oneOff.Node, "ran "+subject
+		if len(oneOff.Pins) > 0 {
+			// Not earlier: recorded data must exist, and a container that fails to start may have made none.
+			started = func() error { return s.leader.RecordData(request.Project, oneOff.Pins) }
+		}
 		go func() { end(s.awaitRemoval(ctx, request.Project)) }()
 	} else {
 		view, err := s.leader.View(request.Project)
@@ -92,7 +97,7 @@ func (s execService) Exec(stream tugv1.ExecService_ExecServer) error {
 			end(err)
 		}
 	}()
-	go func() { end(cmp.Or(passOutput(agent, stream, subject, event.Node), io.EOF)) }()
+	go func() { end(cmp.Or(passOutput(agent, stream, subject, event.Node, started), io.EOF)) }()
 	<-ctx.Done()
 	if err := context.Cause(ctx); !errors.Is(err, io.EOF) {
 		return err
@@ -225,11 +230,18 @@ func passInput(operator tugv1.ExecService_ExecServer, agent tugv1.AttachService_
 }
 
 // passOutput returns nil only after the exit code. It holds one message at a time, so a slow reader slows the agent.
-func passOutput(agent tugv1.AttachService_AttachServer, operator tugv1.ExecService_ExecServer, subject, node string) error {
+// It calls started when the command runs.
+func passOutput(agent tugv1.AttachService_AttachServer, operator tugv1.ExecService_ExecServer, subject, node string, started func() error) error {
 	for {
 		message, err := agent.Recv()
 		if err != nil {
 			return status.Errorf(codes.Aborted, "lost the connection to %s before the command's end; its output may be incomplete", node)
+		}
+		if message.GetOutput().GetStarted() {
+			if err := started(); err != nil {
+				return status.Errorf(codes.Aborted, "%s was stopped, since its data on %s could not be recorded: %s; run it again",
+					subject, node, status.Convert(err).Message())
+			}
 		}
 		if problem, ok := message.GetOutput().GetOutput().(*tugv1.CommandOutput_Problem); ok {
 			problem.Problem = fmt.Sprintf("%s on %s: %s", subject, node, problem.Problem)

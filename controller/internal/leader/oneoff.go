@@ -6,6 +6,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/placement"
 )
 
@@ -27,4 +28,13 @@ func (l *Leader) OneOff(name, service string, slot uint32) (o placement.OneOff, 
 		return nil
 	})
 	return o, err
+}
+
+// RecordData stores the pins of a one-off container that has started. When it returns, they are in etcd.
+func (l *Leader) RecordData(name string, pins []*tugv1.Pin) error {
+	return l.withProject(name, func(p *project) error {
+		draft := p.Draft(l.world(p))
+		draft.RecordData(pins)
+		return l.apply(p, draft)
+	})
 }

@@ -1,7 +1,6 @@
 package leader
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -40,9 +39,7 @@ func (l *Leader) UndeployedOneOff(name, service string, request rollout.Request,
 		// It is placed as if the next release had added it with no replica.
 		state, definitions, next := proto.CloneOf(p.State), maps.Clone(p.Definitions), p.State.Release+1
 		state.Settled.Releases[service], definitions[next] = next, request.Project
-		if o, err = placement.PlaceOneOff(l.cluster, state, definitions, p.Reports, service, 0); errors.Is(err, placement.ErrNeverRan) {
-			return status.Error(codes.FailedPrecondition, errOwnData(service, "a volume").Error())
-		} else if err != nil {
+		if o, err = placement.PlaceOneOff(l.cluster, state, definitions, p.Reports, service, 0); err != nil {
 			return status.Error(codes.FailedPrecondition, err.Error())
 		}
 		o.Notices, platform = append(notices, o.Notices...), model.Platform(l.nodes[o.Node].record.Node)
@@ -51,11 +48,6 @@ func (l *Leader) UndeployedOneOff(name, service string, request rollout.Request,
 		return l.checkLevels(request.Project, p.Newest(), layout, func() map[string]*tugv1.NodePlan { return nil })
 	})
 	return o, platform, err
-}
-
-func errOwnData(service, what string) error {
-	return fmt.Errorf("%s mounts %s that no deployed service has, so nothing would record where its data went; "+
-		"deploy it once, with --profile if it has one", service, what)
 }
 
 // withService returns what runs, with one more service from a file. Whatever they share stays as it is deployed, so
@@ -76,14 +68,14 @@ func withService(running, file *tugv1.Project, name string) (joined *tugv1.Proje
 		return !slices.Contains(model.SharesWith(s.Container), d.Service)
 	})
 	joined = proto.CloneOf(running)
-	for i, m := range s.Container.Mounts {
+	for _, m := range s.Container.Mounts {
 		if m.Type == tugv1.MountType_MOUNT_TYPE_VOLUME {
 			joined.Volumes = withNamed(joined.Volumes, file.Volumes, m.Source)
 			continue
 		}
 		if model.InLastingFolder(m) {
-			if s.Container.Mounts[i] = asDeployed(running, m); s.Container.Mounts[i] == nil {
-				return nil, nil, errOwnData(name, "the writable path "+m.Source)
+			if err := fitFolder(running, m); err != nil {
+				return nil, nil, fmt.Errorf("%s: %w", name, err)
 			}
 		}
 		joined.Paths = withNamed(joined.Paths, file.Paths, m.Source)
@@ -98,17 +90,27 @@ func withService(running, file *tugv1.Project, name string) (joined *tugv1.Proje
 	return joined, notices, nil
 }
 
-// asDeployed returns a mount of a lasting folder with the content that runs, or nil if no service has that folder.
-func asDeployed(running *tugv1.Project, m *tugv1.Mount) *tugv1.Mount {
+// fitFolder gives a mount of a lasting folder the content that runs. A folder that no deployed service has must be data,
+// since only a release keeps shipped files up to date.
+func fitFolder(running *tugv1.Project, m *tugv1.Mount) error {
+	var conflict error
 	for _, s := range running.Services {
 		for _, other := range s.Container.Mounts {
-			if other.Source == m.Source && model.InLastingFolder(other) {
+			switch lasting := model.InLastingFolder(other); {
+			case lasting && other.Source == m.Source:
 				m.Type, m.Tree, m.Lasting = other.Type, other.Tree, other.Lasting
-				return m
+				return nil
+			case !lasting && other.Type == tugv1.MountType_MOUNT_TYPE_SHIPPED && model.Overlap(other.Source, m.Source):
+				conflict = fmt.Errorf("%s runs with a read-only copy of %s, and would not see what is written to %s; "+
+					"mark %[3]s as data in x-tug.paths, and deploy", s.Name, other.Source, m.Source)
 			}
 		}
 	}
-	return nil
+	if conflict == nil && m.Type != tugv1.MountType_MOUNT_TYPE_DATA {
+		return fmt.Errorf("the path %s is writable and has files to ship, which only a deploy keeps up to date; "+
+			"mount it read-only or, if the node needs none of its files, mark it as data in x-tug.paths", m.Source)
+	}
+	return conflict
 }
 
 // withNamed adds the item of a name, if from has it, to a list in name order that lacks it.

@@ -21,7 +21,20 @@ func TestAnUndeployedServiceChangesNoLastingFolder(t *testing.T) {
 	if m := model.Service(joined, "tools").Container.Mounts[0]; m.Tree != "deployed" || m.Target != "/tools" || len(running.Services) != 1 {
 		t.Errorf("it mounts %v beside %v", m, running)
 	}
-	if _, _, err := withService(running, mounting("tools", "other", ""), "tools"); err == nil || !strings.Contains(err.Error(), "--profile") {
+	if _, _, err := withService(running, mounting("tools", "other", ""), "tools"); err == nil || !strings.Contains(err.Error(), "mount it read-only") {
 		t.Errorf("with a folder of its own: %v", err)
+	}
+}
+
+func TestAnUndeployedServiceMayHaveADataFolderOfItsOwn(t *testing.T) {
+	mounting := func(name string, m *tugv1.Mount) *tugv1.Project {
+		return &tugv1.Project{Services: []*tugv1.Service{{Name: name, Container: &tugv1.ContainerSpec{Mounts: []*tugv1.Mount{m}}}}}
+	}
+	file := mounting("backup", &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_DATA, Source: "backups", Target: "/backups"})
+	for copied, refused := range map[string]bool{"conf": false, "backups": true, ".": true} {
+		running := mounting("web", &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_SHIPPED, Source: copied, ReadOnly: true})
+		if _, _, err := withService(running, file, "backup"); (err != nil) != refused || refused && !strings.Contains(err.Error(), "x-tug.paths") {
+			t.Errorf("beside a copy of %s: %v", copied, err)
+		}
 	}
 }
