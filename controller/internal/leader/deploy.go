@@ -55,7 +55,7 @@ func (l *Leader) complete(request *rollout.Request, options Options) (p *project
 	if p = l.projects[request.Project.Name]; p == nil {
 		p = newProject(rollout.New(request.Project.Name))
 	}
-	if err := variables.CheckDeploy(p.current(), request.Project, options.Variables); err != nil {
+	if err := variables.CheckDeploy(p.current(), request.Project, l.secretsOf(p.State.Name).Current(), options.Variables); err != nil {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
 	if request.Project, err = bind(request.Project, l.secrets[p.State.Name]); err != nil {

@@ -73,7 +73,7 @@ func usersOf(project *tugv1.Project, secret string) (users []string) {
 func (l *Leader) secretsOf(name string) secrets.Set {
 	set := secrets.Set{Stored: l.secrets[name], Restored: l.held(name)}
 	if p := l.projects[name]; p != nil {
-		set.Definitions = p.Definitions
+		set.Definitions, set.Releases = p.Definitions, p.Releases
 	}
 	return set
 }
@@ -85,12 +85,13 @@ func describeSecrets(p *project, set secrets.Set, names ...string) (all []*tugv1
 		running = p.Running()
 	}
 	current := p.current()
-	pending := variables.Pending(current, set.Current())
+	pending, failed := set.Pending(current), set.Failed()
 	for _, name := range names {
 		secret, users := set.Stored[name], append(usersOf(current, name), usersOf(running, name)...)
 		described := &tugv1.SecretStatus{
 			Name: name, Version: secret.Version, UpdatedAt: secret.UpdatedAt,
 			Services: slices.Compact(slices.Sorted(slices.Values(users))), Pending: slices.Contains(pending, name),
+			Failed: slices.Contains(failed, name),
 		}
 		for _, old := range set.Earlier(name) {
 			described.EarlierVersions = append(described.EarlierVersions, old.Version)

@@ -40,19 +40,37 @@ func checkOneVersion(current *tugv1.Project) error {
 		"give all the stored value with `tugctl deploy`, or the one before with `tugctl secret rollback`", strings.Join(names, ", "))
 }
 
-// pendingNotices names the stored secrets for which a project, which may be nil, has another value.
-func pendingNotices(project *tugv1.Project, set secrets.Set) []string {
-	names := variables.Pending(project, set.Current())
-	if len(names) == 0 {
-		return nil
+// pendingNotices names the stored secrets for which a project, which may be nil, has another value,
+// and those with whose value a release has failed.
+func pendingNotices(project *tugv1.Project, set secrets.Set) (notices []string) {
+	pending, failed, used := set.Pending(project), set.Failed(), variables.UsedBy(project)
+	var taken, avoided []string
+	for _, name := range failed {
+		if slices.Contains(pending, name) {
+			avoided = append(avoided, name)
+		} else if used[name] != nil {
+			taken = append(taken, name)
+		}
 	}
-	return []string{fmt.Sprintf("%s does not run with the stored value of %s; `tugctl deploy` rolls that out", project.Name, strings.Join(names, ", "))}
+	if len(taken) > 0 {
+		notices = append(notices, fmt.Sprintf("this uses the stored value of %s, with which a release has failed; %s",
+			strings.Join(taken, ", "), variables.RollbackAdvice(taken)))
+	}
+	if len(avoided) > 0 {
+		notices = append(notices, fmt.Sprintf("%s does not run with the stored value of %s, with which a release has failed; %s",
+			project.Name, strings.Join(avoided, ", "), variables.RollbackAdvice(avoided)))
+	}
+	if pending = slices.DeleteFunc(pending, func(name string) bool { return slices.Contains(failed, name) }); len(pending) > 0 {
+		notices = append(notices, fmt.Sprintf("%s does not run with the stored value of %s; `tugctl deploy` rolls that out",
+			project.Name, strings.Join(pending, ", ")))
+	}
+	return notices
 }
 
 // secretNotices says where a release of a project does not take the value that was set last.
 func secretNotices(project *tugv1.Project, set secrets.Set, restore *tugv1.RestoreRecord) []string {
 	notices, stored := pendingNotices(project, set), set.Current()
-	pending := variables.Pending(project, stored)
+	pending := set.Pending(project)
 	own := slices.DeleteFunc(variables.Overridden(project, stored), func(name string) bool { return slices.Contains(pending, name) })
 	if len(own) > 0 {
 		notices = append(notices, strings.Join(own, ", ")+": the value that the file gives wins over the stored secret")

@@ -41,6 +41,7 @@ func (d *Draft) fail(failure *tugv1.Failure) {
 	release := d.end(tugv1.ReleaseState_RELEASE_STATE_FAILED, failure)
 	d.State.Attempt++
 	d.rollBackAfter(release)
+	failure.Outcome = append(failure.Outcome, d.newSecretsAdvice(release)...)
 	d.world.LimitOverlap(d.State)
 	d.converge()
 }

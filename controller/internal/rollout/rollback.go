@@ -90,6 +90,16 @@ func (d *Draft) rollBackAfter(failed *tugv1.Release) {
 	}
 }
 
+// newSecretsAdvice names the stored secrets for which a failed release has another value than the last good one.
+func (p *Project) newSecretsAdvice(failed *tugv1.Release) []string {
+	names := variables.OtherVersions(p.Definitions[p.State.LastGood], variables.UsedBy(p.Definitions[failed.Number]))
+	if len(names) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("Release %d had a new value of %s, which a deploy or `tugctl rollback` would use again; %s.",
+		failed.Number, strings.Join(names, ", "), variables.RollbackAdvice(names))}
+}
+
 // strayedFrom reports whether a later release has reached any container.
 func (d *Draft) strayedFrom(release uint64) bool {
 	return slices.ContainsFunc(d.State.Containers, func(c *tugv1.Container) bool { return c.Release > release })

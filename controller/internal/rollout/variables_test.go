@@ -42,3 +42,23 @@ func TestAnAutomaticRollbackNamesTheSecretsThatGoBack(t *testing.T) {
 		t.Errorf("the outcome is %s", got)
 	}
 }
+
+func TestAFailureSaysHowToTakeBackANewSecret(t *testing.T) {
+	for _, auto := range []bool{false, true} {
+		for version, want := range map[uint64]bool{1: false, 2: true} {
+			s := newSim(t)
+			release := func(image string, version uint64) {
+				p := projectOf(svc("web", image))
+				p.AutoRollback = auto
+				p.Secrets = []*tugv1.Secret{{Name: "PW", Stored: true, Version: version}, {Name: "SAME", Stored: true, Version: 1}}
+				s.release(Request{Project: p})
+			}
+			release("v1", 1)
+			release("crash", version)
+			got := fmt.Sprint(s.project.Releases[2].GetFailure().GetOutcome())
+			if strings.Contains(got, "`tugctl secret rollback PW`") != want || strings.Contains(got, "SAME") {
+				t.Errorf("with version %d and auto_rollback %t, the outcome is %s", version, auto, got)
+			}
+		}
+	}
+}

@@ -28,6 +28,8 @@ type Set struct {
 	Stored map[string]store.Secret
 	// Definitions are those of the project's releases, which hold the values that they ran.
 	Definitions map[uint64]*tugv1.Project
+	// Releases say how those releases ended.
+	Releases map[uint64]*tugv1.Release
 	// Restored means that nodes may run versions which were set after the backup that this state comes from.
 	Restored bool
 }
@@ -50,6 +52,32 @@ func (s Set) Current() variables.Stored {
 		current[name] = secret.Secret
 	}
 	return current
+}
+
+// Pending returns, in order, the secrets for which a project, which may be nil, has another value than today's.
+func (s Set) Pending(project *tugv1.Project) []string {
+	return variables.Pending(project, slices.Collect(maps.Values(s.Definitions)), s.Current())
+}
+
+// Failed returns, in order, the secrets whose value may be a mistake: the last release with it failed,
+// and the last good release has another.
+func (s Set) Failed() []string {
+	var lastGood *tugv1.Project
+	failed := map[string]bool{}
+	for _, number := range slices.Sorted(maps.Keys(s.Releases)) {
+		state := s.Releases[number].State
+		if state == tugv1.ReleaseState_RELEASE_STATE_SUCCEEDED {
+			lastGood = s.Definitions[number]
+		} else if state != tugv1.ReleaseState_RELEASE_STATE_FAILED {
+			continue
+		}
+		for name, secret := range variables.UsedBy(s.Definitions[number]) {
+			if secret.Version == s.Stored[name].GetVersion() {
+				failed[name] = state == tugv1.ReleaseState_RELEASE_STATE_FAILED
+			}
+		}
+	}
+	return slices.DeleteFunc(variables.OtherVersions(lastGood, s.Current()), func(name string) bool { return !failed[name] })
 }
 
 // Earlier returns the values that a secret can go back to, the most recent first.

@@ -22,12 +22,14 @@ type Intent struct {
 
 // CheckDeploy refuses a project in which something has lost the value that it has in the running one,
 // as when CI lacks the laptop's files. running may be nil.
-func CheckDeploy(running, next *tugv1.Project, intent Intent) error {
+func CheckDeploy(running, next *tugv1.Project, stored Stored, intent Intent) error {
 	allowed, hadValue := setOf(intent.AllowUnset), setOf(running.GetSetVariables())
 	byCause := map[string][]string{}
-	var all []string
-	lose := func(name, cause string) {
+	var all, unnamed []string
+	needsValue := false
+	lose := func(name, cause string, hasValue bool) {
 		if !allowed[name] {
+			needsValue = needsValue || !hasValue
 			name = validate.Line(name)
 			byCause[cause], all = append(byCause[cause], name), append(all, name)
 		}
@@ -35,17 +37,20 @@ func CheckDeploy(running, next *tugv1.Project, intent Intent) error {
 	for cause, names := range map[string][]string{"not set here": next.BlankVariables, "empty here, or left to a default": intent.Empty} {
 		for _, name := range names {
 			if hadValue[name] {
-				lose(name, cause)
+				lose(name, cause, false)
 			}
 		}
 	}
 	for _, now := range next.Services {
 		if was := model.Service(running, now.Name); was != nil {
 			for name, cause := range lostFromFiles(was, now) {
-				lose(name, cause)
+				lose(name, cause, stored[name] != nil)
+				if stored[name] != nil && !allowed[name] {
+					unnamed = append(unnamed, name+" in "+now.Name)
+				}
 			}
 			for _, name := range emptiedSecrets(was.Container, now.Container) {
-				lose(name, "an empty secret here")
+				lose(name, "an empty secret here", false)
 			}
 		}
 	}
@@ -56,8 +61,15 @@ func CheckDeploy(running, next *tugv1.Project, intent Intent) error {
 	for _, cause := range slices.Sorted(maps.Keys(byCause)) {
 		fmt.Fprintf(&lines, "  %s: %s\n", strings.Join(sortedSet(byCause[cause]), ", "), validate.Line(cause))
 	}
-	return fmt.Errorf("these have a value in the running release, and would lose it:\n%s"+
-		"Set each, or store it with `tugctl secret set` and name it in the Compose file. If this is meant, deploy with --allow-unset %s",
+	each := "each"
+	if len(unnamed) > 0 {
+		fmt.Fprintf(&lines, "Stored already, and lacking only a bare key under `environment`: %s\n", strings.Join(sortedSet(unnamed), ", "))
+		each = "each of the others"
+	}
+	if needsValue {
+		fmt.Fprintf(&lines, "Set %s, or store it with `tugctl secret set` and name it in the Compose file. ", each)
+	}
+	return fmt.Errorf("these have a value in the running release, and would lose it:\n%sIf this is meant, deploy with --allow-unset %s",
 		&lines, strings.Join(sortedSet(all), ","))
 }
 

@@ -2,6 +2,7 @@ package variables
 
 import (
 	"slices"
+	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
@@ -11,9 +12,20 @@ import (
 type Stored map[string]*tugv1.Secret
 
 // Pending returns, in order, the stored secrets for which a project has another value: another version,
-// or a variable of that name from before it was stored. project may be nil.
-func Pending(project *tugv1.Project, stored Stored) []string {
-	return sortedSet(append(OtherVersions(project, stored), unusedNamesakes(project, stored)...))
+// or a variable of that name from before it was stored, unless that plainly has the stored value.
+// releases are projects that show where each secret stands. project may be nil.
+func Pending(project *tugv1.Project, releases []*tugv1.Project, stored Stored) []string {
+	names := unusedNamesakes(project, stored)
+	if len(names) > 0 {
+		superseded := Superseded(project, nil, releases, stored)
+		names = slices.DeleteFunc(names, func(name string) bool { return !slices.Contains(superseded, name) })
+	}
+	return sortedSet(append(OtherVersions(project, stored), names...))
+}
+
+// RollbackAdvice says how to take back the stored values of some secrets, with which a release has failed.
+func RollbackAdvice(names []string) string {
+	return "if it is wrong, `tugctl secret rollback " + strings.Join(names, " ") + "` brings back the one before"
 }
 
 // OtherVersions returns, in order, the secrets of which some part of a project uses another version than is given.
@@ -57,11 +69,11 @@ func unusedNamesakes(project *tugv1.Project, stored Stored) []string {
 	return slices.DeleteFunc(names, func(name string) bool { return stored[name] == nil || used[name] != nil })
 }
 
-// Overridden returns, in order, the stored secrets for which a service sets a variable of the same name to a text of its own.
+// Overridden returns, in order, the stored secrets for which a service sets a variable of the same name to another text.
 func Overridden(project *tugv1.Project, stored Stored) (names []string) {
 	for _, service := range project.Services {
 		for name, value := range service.Container.Environment {
-			if stored[name] != nil && !model.HasReference(value) {
+			if secret := stored[name]; secret != nil && !model.HasReference(value) && value != string(secret.Value) {
 				names = append(names, name)
 			}
 		}

@@ -93,7 +93,7 @@ func TestADeployLosesNoValueUnasked(t *testing.T) {
 			}
 			running, next := load(t, c.keys, c.before).Project, load(t, c.newKeys, c.after)
 			for _, running := range []*tugv1.Project{running, asFirstReleased(running)} {
-				err := CheckDeploy(running, next.Project, Intent{Empty: next.EmptyVariables})
+				err := CheckDeploy(running, next.Project, nil, Intent{Empty: next.EmptyVariables})
 				if text := fmt.Sprint(err); (err == nil) != (c.lost == "") || !strings.Contains(text, c.lost) || strings.Contains(text, "hunter2") {
 					t.Fatalf("got %v, want %q", err, c.lost)
 				}
@@ -101,7 +101,7 @@ func TestADeployLosesNoValueUnasked(t *testing.T) {
 					continue
 				}
 				_, names, _ := strings.Cut(err.Error(), "--allow-unset ")
-				if err := CheckDeploy(running, next.Project, Intent{next.EmptyVariables, strings.Split(names, ",")}); err != nil {
+				if err := CheckDeploy(running, next.Project, nil, Intent{next.EmptyVariables, strings.Split(names, ",")}); err != nil {
 					t.Errorf("with the flag that it suggests: %v", err)
 				}
 			}
@@ -112,8 +112,27 @@ func TestADeployLosesNoValueUnasked(t *testing.T) {
 func TestAKeyOfTheComposeFileMayGoBesideAnEnvFile(t *testing.T) {
 	appEnv := files{"app.env": "B=b"}
 	running, next := load(t, "env_file: app.env\n    environment: {A: a}", appEnv), load(t, "env_file: app.env", appEnv)
-	if err := CheckDeploy(running.Project, next.Project, Intent{}); err != nil {
+	if err := CheckDeploy(running.Project, next.Project, nil, Intent{}); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestAStoredSecretThatAnEnvFileNamedNeedsOnlyAKey(t *testing.T) {
+	const keys = "env_file: [{path: app.env, required: false}]"
+	const addKey, store = "Stored already, and lacking only a bare key under `environment`: PW in web\n", "`tugctl secret set`"
+	for content, othersLost := range map[string]bool{"PW=hunter2": false, "PW=hunter2\nOTHER=a": true} {
+		// The secret was stored after the running release, or before it.
+		for _, known := range [][]string{nil, {"PW"}} {
+			running := load(t, keys, files{"app.env": content}, known...).Project
+			got := fmt.Sprint(CheckDeploy(running, load(t, keys, nil, "PW").Project, storing("hunter2"), Intent{}))
+			if !strings.Contains(got, addKey) || strings.Contains(got, store) != othersLost {
+				t.Errorf("after %q, got %s", content, got)
+			}
+			mended := load(t, keys+"\n    environment: [PW]", nil, "PW").Project
+			if err := CheckDeploy(running, mended, storing("hunter2"), Intent{AllowUnset: []string{"OTHER"}}); err != nil {
+				t.Errorf("with the key: %v", err)
+			}
+		}
 	}
 }
 
@@ -196,13 +215,13 @@ func TestPendingAndOverridden(t *testing.T) {
 		"init: true":             "[] []",
 	} {
 		project := load(t, keys, files{".env": "PW=old"}).Project
-		if got := fmt.Sprint(Pending(project, stored), Overridden(project, stored)); got != want {
+		if got := fmt.Sprint(Pending(project, nil, stored), Overridden(project, stored)); got != want {
 			t.Errorf("%s: got %s, want %s", keys, got, want)
 		}
 	}
 	mixed := load(t, "environment: [PW]", nil, "PW").Project
 	mixed.Secrets[0].Version, mixed.Services[0].Container.Secrets["PW"] = 1, 2
-	if got := Pending(mixed, stored); !slices.Equal(got, []string{"PW"}) {
+	if got := Pending(mixed, nil, stored); !slices.Equal(got, []string{"PW"}) {
 		t.Errorf("with one service on another version, got %v", got)
 	}
 }

@@ -73,7 +73,7 @@ func (a *app) secretListCommand() *cobra.Command {
 
 func (a *app) printSecrets(project string, secrets []*tugv1.SecretStatus) {
 	rows := [][]string{{"NAME", "VERSION", "UPDATED", "USED BY", "EARLIER"}}
-	var pending []string
+	var pending, failed []string
 	for _, s := range secrets {
 		var earlier []string
 		for _, version := range s.GetEarlierVersions() {
@@ -82,11 +82,17 @@ func (a *app) printSecrets(project string, secrets []*tugv1.SecretStatus) {
 		rows = append(rows, []string{
 			s.GetName(), fmt.Sprint(s.GetVersion()), localTime(s.GetUpdatedAt()), abridge(s.GetServices(), maxUsers), strings.Join(earlier, ", "),
 		})
-		if s.GetPending() {
+		if s.GetFailed() {
+			failed = append(failed, s.GetName())
+		} else if s.GetPending() {
 			pending = append(pending, s.GetName())
 		}
 	}
 	a.out.table("", rows)
+	if len(failed) > 0 {
+		a.log.linef("Note: a release with the stored value of %s failed; if it is wrong, `tugctl secret rollback %s` brings back the one before",
+			strings.Join(failed, ", "), strings.Join(failed, " "))
+	}
 	if len(pending) > 0 {
 		a.log.linef("Note: %s does not run with the stored value of %s; `tugctl deploy` rolls that out", project, strings.Join(pending, ", "))
 	}
