@@ -49,7 +49,7 @@ func (s operatorService) Deploy(ctx context.Context, request *tugv1.DeployReques
 	release.Project, release.Pull = request.Project, request.Pull
 	options.Variables = variables.Intent{Empty: request.EmptyVariables, AllowUnset: request.AllowUnset}
 	release.Source, options.RemoveOrphans, options.LeaveData = request.Source, request.RemoveOrphans, request.LeaveData
-	release.Overwrite = request.Overwrite
+	release.Overwrite, release.LeaveData = request.Overwrite, request.LeaveData
 	plan := func(release rollout.Request) (*tugv1.DeployResponse, error) {
 		dry := options
 		dry.DryRun = true

@@ -3,7 +3,9 @@ package loss
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
@@ -17,6 +19,38 @@ func (c Change) misplaced(was, now *tugv1.Service, s store) error {
 	}
 	return fmt.Errorf("%s: it would start without its data at %s, since %s; undo that, or deploy with --leave-data %[1]s, which deletes nothing",
 		now.GetName(), s.path, cause)
+}
+
+// VacatedPaths returns the paths from which a service's mount with data moves, with no sign that the service has been
+// told of the new path. That is harmless unless its image has a VOLUME at the old one, which only a node knows.
+func (c Change) VacatedPaths(mayLeave []string) (paths []*tugv1.ImageVolume) {
+	for _, was := range c.Was.GetServices() {
+		for _, now := range c.successors(was) {
+			if slices.Contains(mayLeave, was.GetName()) || slices.Contains(mayLeave, now.GetName()) {
+				continue
+			}
+			spec := now.GetContainer()
+			for _, s := range c.stores(was) {
+				if s.mount == nil || !s.mountedBy(now) || model.Covers(spec, s.path) || model.IsScratch(s.path) {
+					continue
+				}
+				told := func(m *tugv1.Mount) bool {
+					// A parent of the old path is a part of every setting that still names the old path.
+					return s.shownBy(m) && !model.Within(s.path, m.GetTarget()) && mentions(spec, m.GetTarget())
+				}
+				if !slices.ContainsFunc(spec.GetMounts(), told) {
+					paths = append(paths, &tugv1.ImageVolume{Service: now.GetName(), Target: s.path})
+				}
+			}
+		}
+	}
+	return paths
+}
+
+// mentions reports whether a container's command or environment has a path in it.
+func mentions(spec *tugv1.ContainerSpec, path string) bool {
+	texts := slices.Concat(slices.Collect(maps.Values(spec.GetEnvironment())), spec.GetCommand().GetValues(), spec.GetEntrypoint().GetValues())
+	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, path) })
 }
 
 // borrowed returns the cause if another service's data takes a store's place, or "".

@@ -29,6 +29,8 @@ type Request struct {
 	Pull, KeepImages bool
 	// Overwrite is as in tugv1.Layout.
 	Overwrite bool
+	// LeaveData is as in tugv1.DeployRequest.
+	LeaveData []string
 	// Planned, if set, is given the release's project, and the plans with which it would begin, by node.
 	Planned func(*tugv1.Project, map[string]*tugv1.NodePlan)
 	// ImageVolumes are those that nodes have told a dry run of, by node.
@@ -69,7 +71,11 @@ func (d *Draft) Begin(request Request) ([]*tugv1.Change, error) {
 	if err != nil {
 		return nil, err
 	}
-	change := loss.Change{Was: d.Running(), Now: request.Project}
+	change := loss.Change{Was: d.Running(), Now: request.Project, Pins: state.Settled.GetPins()}
+	if state.Removed {
+		// It runs nothing, and still has its data.
+		change.Was = d.Definitions[state.LastGood]
+	}
 	if err := change.CheckWriters(state.Settled, layout); err != nil {
 		return nil, err
 	}
@@ -96,6 +102,7 @@ func (d *Draft) Begin(request Request) ([]*tugv1.Change, error) {
 		Source:     from.source,
 
 		PortsClosedByDefault: from.portsClosedByDefault,
+		VacatedPaths:         change.VacatedPaths(request.LeaveData),
 	}
 	for _, service := range request.Project.Services {
 		state.Wanted.Releases[service.Name] = state.Release

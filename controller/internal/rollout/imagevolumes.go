@@ -12,7 +12,8 @@ import (
 )
 
 // discardedVolume returns why a deploy fails whose new containers would write to a VOLUME of their image that goes with
-// them, or nil. Only a node knows an image's volumes, and it tells of them before anything stops.
+// them, or that is empty where a mount with data was, or nil. Only a node knows an image's volumes, and it tells of
+// them before anything stops.
 func (d *Draft) discardedVolume() *tugv1.Failure {
 	return d.firstDiscarded(func(r *tugv1.Replica) []*tugv1.ImageVolume {
 		if !prepared(r) {
@@ -47,6 +48,11 @@ func (d *Draft) firstDiscarded(volumesFor func(*tugv1.Replica) []*tugv1.ImageVol
 		for _, volume := range volumesFor(r) {
 			if volume.Service != r.Service || d.onlyMoves(r.Service, []*tugv1.Replica{r}) {
 				continue
+			}
+			if slices.ContainsFunc(d.Newest().VacatedPaths, func(path *tugv1.ImageVolume) bool { return proto.Equal(path, volume) }) {
+				message := fmt.Sprintf("it would start without its data at %s, where its image's VOLUME would be empty; "+
+					"mount the data there again, or deploy with --leave-data %s, which deletes nothing", volume.Target, r.Service)
+				return &tugv1.Failure{Service: r.Service, Node: r.Node, Diagnosis: &tugv1.Diagnosis{Message: message}}
 			}
 			if why := d.whyDiscarded(service, volume.Target); why != "" {
 				message := fmt.Sprintf("its image has a VOLUME at %s, which would be lost with each container, since %s", volume.Target, why)

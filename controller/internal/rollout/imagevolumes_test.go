@@ -34,3 +34,39 @@ func TestADeployFailsBeforeItStartsAContainerThatWouldLoseItsImagesVolume(t *tes
 		})
 	}
 }
+
+func TestADeployFailsBeforeAnImagesVolumeTakesThePlaceOfAMovedMount(t *testing.T) {
+	at := func(target string) option {
+		return func(s *tugv1.Service) {
+			withData(s)
+			s.Container.Mounts[0].Target = target
+		}
+	}
+	told := func(s *tugv1.Service) { s.Container.Environment = map[string]string{"STORE": "/srv/db/files"} }
+	for name, c := range map[string]struct {
+		db        *tugv1.Service
+		leaveData []string
+		fails     bool
+	}{
+		"a mistyped target":       {svc("db", "volume1", at("/var/lib/bd")), nil, true},
+		"the parent as target":    {svc("db", "volume1", at("/var/lib")), nil, true},
+		"with leave":              {svc("db", "volume1", at("/var/lib/bd")), []string{"db"}, false},
+		"a variable that follows": {svc("db", "volume1", at("/srv/db"), told), nil, false},
+		"an image with no VOLUME": {svc("db", "v2", at("/srv/db")), nil, false},
+		"the same target":         {svc("db", "volume2", at("/var/lib/db")), nil, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSim(t)
+			s.deploy(svc("db", "volume1", at("/var/lib/db")))
+			before := s.project.State.Containers[0]
+			s.release(Request{Project: projectOf(c.db), LeaveData: c.leaveData})
+			got := s.project.Newest().GetFailure().GetDiagnosis().GetMessage()
+			if (got != "") != c.fails || c.fails && !strings.Contains(got, "--leave-data db") {
+				t.Fatalf("the failure is %q", got)
+			}
+			if now := s.project.State.Containers[0]; c.fails && (now.Release != 1 || !now.Since.AsTime().Equal(before.Since.AsTime())) {
+				t.Errorf("it ran %v, and now runs %v", before, now)
+			}
+		})
+	}
+}

@@ -206,8 +206,10 @@ type Release struct {
 	// Its project was deployed under the rule that a port which names no IP is not public, so a rollback to it
 	// closes such a port.
 	PortsClosedByDefault bool `protobuf:"varint,20,opt,name=ports_closed_by_default,json=portsClosedByDefault,proto3" json:"ports_closed_by_default,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// The paths from which it moves a mount with data. It fails if the service's image has a VOLUME at such a path.
+	VacatedPaths  []*ImageVolume `protobuf:"bytes,21,rep,name=vacated_paths,json=vacatedPaths,proto3" json:"vacated_paths,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Release) Reset() {
@@ -378,6 +380,13 @@ func (x *Release) GetPortsClosedByDefault() bool {
 		return x.PortsClosedByDefault
 	}
 	return false
+}
+
+func (x *Release) GetVacatedPaths() []*ImageVolume {
+	if x != nil {
+		return x.VacatedPaths
+	}
+	return nil
 }
 
 // Failure is why a release failed.
@@ -593,7 +602,7 @@ var File_tug_v1_release_proto protoreflect.FileDescriptor
 
 const file_tug_v1_release_proto_rawDesc = "" +
 	"\n" +
-	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/plan.proto\"\xda\b\n" +
+	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/plan.proto\"\x9c\t\n" +
 	"\aRelease\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12*\n" +
@@ -620,7 +629,8 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"\vnew_secrets\x18\x12 \x03(\tR\n" +
 	"newSecrets\x12\x1e\n" +
 	"\x06source\x18\x13 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\x06source\x12=\n" +
-	"\x17ports_closed_by_default\x18\x14 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x14portsClosedByDefault\x1a9\n" +
+	"\x17ports_closed_by_default\x18\x14 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x14portsClosedByDefault\x12@\n" +
+	"\rvacated_paths\x18\x15 \x03(\v2\x13.tug.v1.ImageVolumeB\x06\x82\xb5\x18\x02\b\x02R\fvacatedPaths\x1a9\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
@@ -695,7 +705,8 @@ var file_tug_v1_release_proto_goTypes = []any{
 	nil,                           // 7: tug.v1.Release.ImageDigestsEntry
 	nil,                           // 8: tug.v1.Release.ScaledEntry
 	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(*Diagnosis)(nil),             // 10: tug.v1.Diagnosis
+	(*ImageVolume)(nil),           // 10: tug.v1.ImageVolume
+	(*Diagnosis)(nil),             // 11: tug.v1.Diagnosis
 }
 var file_tug_v1_release_proto_depIdxs = []int32{
 	0,  // 0: tug.v1.Release.state:type_name -> tug.v1.ReleaseState
@@ -707,13 +718,14 @@ var file_tug_v1_release_proto_depIdxs = []int32{
 	6,  // 6: tug.v1.Release.image_ids:type_name -> tug.v1.Release.ImageIdsEntry
 	7,  // 7: tug.v1.Release.image_digests:type_name -> tug.v1.Release.ImageDigestsEntry
 	8,  // 8: tug.v1.Release.scaled:type_name -> tug.v1.Release.ScaledEntry
-	10, // 9: tug.v1.Failure.diagnosis:type_name -> tug.v1.Diagnosis
-	1,  // 10: tug.v1.Change.action:type_name -> tug.v1.Action
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	10, // 9: tug.v1.Release.vacated_paths:type_name -> tug.v1.ImageVolume
+	11, // 10: tug.v1.Failure.diagnosis:type_name -> tug.v1.Diagnosis
+	1,  // 11: tug.v1.Change.action:type_name -> tug.v1.Action
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_release_proto_init() }
