@@ -92,10 +92,22 @@ func TestNoGuessDestroysData(t *testing.T) {
 
 	readOnly := edit(guessing, "./site:/site", "./site:/site:ro")
 	c.Fails(c.TryDeploy("app", readOnly), "without its data at /site", "--leave-data web")
+	key := c.Write("app", "site/site.key", "only on the laptop")
 	c.Deploy("app", readOnly, "--leave-data", "web")
+	must(t, os.Remove(key))
+	c.Says(c.Deploy("app", readOnly, "--dry-run").Stderr, `read-only folder "site": "site.key"`)
 	for service, refusal := range foreseeable(t, c.Nodes[1]) {
 		c.Fails(c.TryDeploy("other", "services: {job: {"+service+"}}", "--dry-run"), refusal)
 	}
+
+	const rows = "{services: {db: {image: 'rows:1', volumes: ['rows:/rows'], x-tug: {placement: {nodes: [host2]}}}}, volumes: {rows: {}}}"
+	c.Deploy("other", rows)
+	runs, mistyped := c.Runs("other"), edit(rows, ":/rows", ":/row")
+	for _, flags := range [][]string{{"--dry-run"}, nil} {
+		c.Fails(c.TryDeploy("other", mistyped, flags...), "without its data at /rows", "--leave-data db")
+	}
+	c.Restarted("other", runs)
+	c.Deploy("other", mistyped, "--leave-data", "db")
 }
 
 func TestFilesUnderUsernsRemap(t *testing.T) {

@@ -102,8 +102,15 @@ func TestNginxABuiltAppAndPostgreSQLOnThreeHosts(t *testing.T) {
 	}
 	book.serves("v1")
 
-	t.Log("A new build rolls.")
+	t.Log("Nothing starts a second server on the database's files, or one without them.")
 	runs := c.Runs("stack")
+	c.Fails(c.Try("scale", "-p", "stack", "db=2"), "2 replicas on host3", "x-tug.shared")
+	c.Fails(c.TryDeploy("stack", edit(realStack, "postgresql/data", "postgres/data")), "--leave-data db")
+	subfolder := edit(realStack, "POSTGRES_PASSWORD:", "PGDATA: /var/lib/postgresql/data/pgdata, POSTGRES_PASSWORD:")
+	c.Fails(c.TryDeploy("stack", subfolder, "--dry-run"), "--leave-data db")
+	c.Restarted("stack", runs)
+
+	t.Log("A new build rolls.")
 	c.Write("stack", "Dockerfile", "FROM guestbook:base\nENV VERSION=v2\n")
 	book.writeDuring(c.DeployArgs("stack", realStack)...)
 	book.serves("v2")
