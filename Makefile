@@ -26,7 +26,7 @@ VERSION ?= $(shell git describe --tags --exact-match --match 'v[0-9]*' 2>/dev/nu
 LAST_RELEASE = $(lastword $(shell cat test/upgrade/releases.txt))
 STAMP = -X github.com/tugctl/tug/internal/version.stamped=$(VERSION)
 
-.PHONY: build install dist docs test race simulate generate lint lint-go lint-proto lint-platforms demo demo-stop bench chaos saturation install-trial
+.PHONY: build install dist docs test race-build simulate generate lint lint-go lint-proto lint-platforms demo demo-stop bench chaos saturation install-trial
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/ $(PROGRAMS:%=./cmd/%)
@@ -44,10 +44,24 @@ dist: bin/tugctl bin/tugd
 docs:
 	page=$$(go run ./internal/cli/reference) && printf '%s\n' "$$page" >docs/cli.md
 
+# RACE=1 puts every test under the race detector, the daemons on test hosts included.
+# RACE=concurrent puts only these packages there, which are the ones that run goroutines.
+CONCURRENT := ./controller/... ./nodeagent/... ./internal/blob/... ./internal/cli/... ./internal/dockerconfig/... ./internal/image/... ./internal/link/...
+RACED = $(if $(filter concurrent,$(RACE)),$(shell go list $(CONCURRENT)))
+RACED_ENV = $(if $(RACE),$(WITH_RACE))
+GO_TEST = TUG_TEST_FULL=$(FULL) go test -vet=off -parallel 3 -timeout 30m
+CURRENT_DOCKER := /var/cache/tug-test/docker.recipe
+
 # Three tests on real hosts at once suit two cores, and their longest package starts first.
+# The two image stores differ most in what the agent and the builder do, so those tests run on both.
 # The closing note asks the same questions as test/hosts does before it skips.
 test: $(TOOLS)/etcdctl $(TOOLS)/docker-compose
-	$(CHECK_ENV) TUG_TEST_FULL=$(FULL) go test -vet=off -parallel 3 -timeout 30m ./test/e2e ./...
+	@failed=; \
+	$(CHECK_ENV) $(GO_TEST) ./test/e2e $(filter-out $(RACED),$(shell go list ./...)) || failed=1; \
+	$(if $(RACED),$(WITH_RACE) $(GO_TEST) $(CONCURRENT) || failed=1;) \
+	if [ -e $(CURRENT_DOCKER) ]; then echo "On the machine's own Docker:"; \
+	$(RACED_ENV) TUG_TEST_DOCKER=machine $(GO_TEST) -run '^TestOn(Real)?Docker$$' ./nodeagent/internal/project ./internal/image || failed=1; fi; \
+	[ -z "$$failed" ]
 	@skipped() { echo "SKIPPED: every test that needs real Docker hosts, because $$1."; }; \
 	if [ "$$(id -u)" != 0 ]; then skipped 'they need root (sudo env "PATH=$$PATH:/usr/sbin" make test)'; \
 	elif ! command -v dockerd >/dev/null; then skipped "dockerd is not on the PATH"; \
@@ -55,15 +69,14 @@ test: $(TOOLS)/etcdctl $(TOOLS)/docker-compose
 	elif ! unshare --net true 2>/dev/null; then skipped "namespaces cannot be made here"; \
 	elif ! ls /usr/sbin/nginx /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1; then \
 	echo "SKIPPED: the tests with real nginx or PostgreSQL, because they need Debian's packages nginx and postgresql."; fi
-	@test -e /var/cache/tug-test/docker.recipe || \
+	@test -e $(CURRENT_DOCKER) || \
 	echo "SKIPPED: the current Docker and its containerd image store, because they need: sudo scripts/debian-root docker"
 	@git cat-file -e $(LAST_RELEASE) 2>/dev/null || \
 	echo "SKIPPED: the upgrade tests, because they need the whole history: git fetch --unshallow"
 
-# The packages that run goroutines. RACE=1 with `make test` covers all, the daemons on test hosts included.
-CONCURRENT := ./controller/... ./nodeagent/... ./internal/blob/... ./internal/cli/... ./internal/image/... ./internal/link/...
-race:
-	$(WITH_RACE) go test -vet=off -parallel 3 -timeout 30m $(CONCURRENT)
+# It compiles what RACE=concurrent needs, so that CI can do so while other tests wait.
+race-build:
+	$(WITH_RACE) go list -export -deps -test $(CONCURRENT) >/dev/null
 
 # SEED=n runs that seed alone, and prints its history.
 SEEDS := 1000
