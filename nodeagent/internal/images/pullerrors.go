@@ -50,8 +50,8 @@ var (
 		`authorization failed|authentication required`)
 	noRoute = regexp.MustCompile(`(?i)dial tcp: lookup |network is unreachable|no route to host|dial tcp \S+ i/o timeout|` +
 		`while waiting for connection|connect: (permission denied|operation not permitted)`)
-	// A name such as localhost/app, which Podman gives its builds, has no registry behind it. One with a port has.
-	noLocalRegistry = regexp.MustCompile(`dial tcp (127\.0\.0\.1|\[::1\]):(80|443): connect: connection refused`)
+	// A name such as localhost/app, which Podman gives its builds, or localhost:5000/app, means the user's machine.
+	noLocalRegistry = regexp.MustCompile(`dial tcp (127\.0\.0\.1|\[::1\]):\d+: connect: connection refused`)
 	// Docker Hub is never down in these ways: it is a firewall or a proxy that keeps the node in.
 	blocked = regexp.MustCompile(`(?i)dial tcp|proxyconnect|Get "https://registry-1\.docker\.io/v2/": |failed to do request: .*: Forbidden$`)
 )

@@ -23,10 +23,15 @@ import (
 // serveRegistry returns the address of a registry on the host's loopback.
 // intercept, if it returns true, has answered a request of Docker's.
 func (r *rig) serveRegistry(intercept func(http.ResponseWriter, *http.Request) bool) string {
+	address, _ := r.startRegistry(intercept)
+	return address
+}
+
+func (r *rig) startRegistry(intercept func(http.ResponseWriter, *http.Request) bool) (address string, server *http.Server) {
 	listener, err := r.host.Listen("tcp", "127.0.0.1:0")
 	r.must(err)
 	handler := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
-	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+	server = &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		// The containerd store asks for tokens under its own name.
 		fromDocker := strings.HasPrefix(req.UserAgent(), "docker/") || strings.HasPrefix(req.UserAgent(), "containerd/")
 		if !fromDocker || !intercept(w, req) {
@@ -35,7 +40,7 @@ func (r *rig) serveRegistry(intercept func(http.ResponseWriter, *http.Request) b
 	})}
 	go func() { _ = server.Serve(listener) }()
 	r.Cleanup(func() { server.Close() })
-	return listener.Addr().String()
+	return listener.Addr().String(), server
 }
 
 func forBlob(req *http.Request) bool { return strings.Contains(req.URL.Path, "/blobs/") }

@@ -231,6 +231,12 @@ func pullFailures(r *rig) {
 	})
 	r.push(registry + "/private:1")
 	r.pushIndex(registry+"/foreign:1", r.imageFor("s390x"))
+	stopped, server := r.startRegistry(func(http.ResponseWriter, *http.Request) bool { return false })
+	r.push(stopped + "/app:1")
+	if p := r.prepared(fetching(stopped+"/app:1", 0, "")); p.Problem != "" {
+		r.Fatal(p.Problem)
+	}
+	r.must(server.Close())
 	for _, c := range []struct{ ref, passwords, want string }{
 		{registry + "/none:1", "", "missing"},
 		{registry + "/foreign:1", "", "missing"},
@@ -240,12 +246,13 @@ func pullFailures(r *rig) {
 		{"only-on-the-laptop", "", "missing"},
 		{"registry.invalid/app", "", "missing"},
 		{"localhost/app", "", "missing"},
+		{"localhost:1/app", "", "missing"},
 		{registry + "/limited:1", "", "passing"},
 		{registry + "/forbidden:1", "", "passing"},
 		{registry + "/gateway:1", "good", "passing"},
 		{registry + "/private:1", "expired", "passing"},
 		{registry + "/private:1", "lapsed", "passing"},
-		{"127.0.0.1:1/app", "", "passing"},
+		{stopped + "/app:2", "", "passing"},
 		{registry + "/private:1", "expired lapsed odd good", "pulled"},
 	} {
 		r.plan.Logins = nil
