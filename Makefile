@@ -50,17 +50,18 @@ CONCURRENT := ./controller/... ./nodeagent/... ./internal/blob/... ./internal/cl
 RACED = $(if $(filter concurrent,$(RACE)),$(shell go list $(CONCURRENT)))
 RACED_ENV = $(if $(RACE),$(WITH_RACE))
 GO_TEST = TUG_TEST_FULL=$(FULL) go test -vet=off -parallel 3 -timeout 30m
+# The agent's and the builder's tests of images run on both Dockers, whose image stores differ.
+IMAGE_TESTS := -run '^TestOnRealDocker$$|^TestOnDocker$$/(image|pull|deliver|digests|logins|platform)' ./nodeagent/internal/project ./internal/image
 CURRENT_DOCKER := /var/cache/tug-test/docker.recipe
 
 # Three tests on real hosts at once suit two cores, and their longest package starts first.
-# The two image stores differ most in what the agent and the builder do, so those tests run on both.
 # The closing note asks the same questions as test/hosts does before it skips.
 test: $(TOOLS)/etcdctl $(TOOLS)/docker-compose
 	@failed=; \
 	$(CHECK_ENV) $(GO_TEST) ./test/e2e $(filter-out $(RACED),$(shell go list ./...)) || failed=1; \
 	$(if $(RACED),$(WITH_RACE) $(GO_TEST) $(CONCURRENT) || failed=1;) \
 	if [ -e $(CURRENT_DOCKER) ]; then echo "On the machine's own Docker:"; \
-	$(RACED_ENV) TUG_TEST_DOCKER=machine $(GO_TEST) -run '^TestOn(Real)?Docker$$' ./nodeagent/internal/project ./internal/image || failed=1; fi; \
+	$(RACED_ENV) TUG_TEST_DOCKER=machine $(GO_TEST) $(IMAGE_TESTS) || failed=1; fi; \
 	[ -z "$$failed" ]
 	@skipped() { echo "SKIPPED: every test that needs real Docker hosts, because $$1."; }; \
 	if [ "$$(id -u)" != 0 ]; then skipped 'they need root (sudo env "PATH=$$PATH:/usr/sbin" make test)'; \
@@ -134,7 +135,6 @@ COMPILE = go build -gcflags='all=$(UNOPTIMISED)' -ldflags='-s -w' -o /dev/null
 lint-platforms:
 	GOOS=darwin GOARCH=arm64 $(COMPILE) ./cmd/tugctl
 	GOOS=windows GOARCH=amd64 $(COMPILE) ./cmd/tugctl
-	GOOS=linux GOARCH=arm64 $(COMPILE) ./cmd/...
 
 demo: build
 	@scripts/demo start

@@ -136,11 +136,12 @@ func (d *deployment) send(ctx context.Context, c *client, blobs blob.Set) error 
 			return err
 		}
 		response, err := call(ctx, c, c.Deploy, d.request)
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
-		} else if response.MissingImage != nil {
+		case response.MissingImage != nil:
 			return failedError{title: "the dry run", failure: response.MissingImage}
-		} else if d.asJSON {
+		case d.asJSON:
 			return d.out.json(response)
 		}
 		d.printDryRun(name, "a deploy", response)
