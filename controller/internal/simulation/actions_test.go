@@ -12,6 +12,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/leader"
 	"github.com/tugctl/tug/controller/internal/rollout"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/validate"
 )
 
@@ -149,8 +150,13 @@ func (w *world) deploy(c *controller, file *tugv1.Project) (response *tugv1.Depl
 	if w.healed {
 		request.Timeout = time.Minute
 	}
+	// All services here have one image, so one that is added as db is removed looks like db under a new name.
+	var options leader.Options
+	if model.Service(file, "db") == nil {
+		options.LeaveData = []string{"db"}
+	}
 	err := w.ask(c, "deploy "+file.Name+": "+describeFile(file), func() (err error) {
-		response, err = c.Deploy(request, leader.Options{})
+		response, err = c.Deploy(request, options)
 		return err
 	})
 	if err != nil {
