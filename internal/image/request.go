@@ -16,6 +16,7 @@ import (
 	policy "github.com/moby/buildkit/sourcepolicy/pb"
 
 	"github.com/tugctl/tug/internal/imagesource"
+	"github.com/tugctl/tug/internal/model"
 )
 
 // refusals names each key that cannot be honoured by a daemon of that API version.
@@ -100,7 +101,7 @@ func (b build) request(ctx context.Context) (*control.SolveRequest, error) {
 		Frontend: "dockerfile.v0",
 		SourcePolicy: &policy.Policy{Version: 1, Rules: []*policy.Rule{
 			// Anyone could publish under that name on Docker Hub.
-			{Action: policy.PolicyAction_DENY, Selector: &policy.Selector{Identifier: "docker-image://docker.io/" + imagesource.BuiltPrefix + "*"}},
+			{Action: policy.PolicyAction_DENY, Selector: &policy.Selector{Identifier: "docker-image://docker.io/" + model.BuiltPrefix + "*"}},
 		}},
 		FrontendAttrs: attrs,
 		Cache:         &control.CacheOptions{Imports: imports, Exports: exports},

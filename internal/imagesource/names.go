@@ -4,14 +4,12 @@ import (
 	"strings"
 
 	"github.com/distribution/reference"
+
+	"github.com/tugctl/tug/internal/model"
 )
 
-const (
-	// OwnDomain starts the tags that tugctl and the agent keep for themselves. No registry can have its name.
-	OwnDomain = "tug.invalid/"
-	// BuiltPrefix starts the name under which a built image runs on a node.
-	BuiltPrefix = "tug-build/"
-)
+// OwnDomain starts the tags that tugctl and the agent keep for themselves. No registry can have its name.
+const OwnDomain = "tug.invalid/"
 
 // IsOwnName reports whether a reference is one of Tug's own, which must never go to a registry.
 func IsOwnName(ref string) bool {
@@ -20,5 +18,5 @@ func IsOwnName(ref string) bool {
 		return false
 	}
 	name := reference.FamiliarName(named)
-	return strings.HasPrefix(name, OwnDomain) || strings.HasPrefix(name, BuiltPrefix)
+	return strings.HasPrefix(name, OwnDomain) || strings.HasPrefix(name, model.BuiltPrefix)
 }

@@ -9,6 +9,9 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
+// BuiltPrefix starts the name under which a built image runs on a node.
+const BuiltPrefix = "tug-build/"
+
 // Registry returns the host from which an image is pulled, as Login.registry has it.
 func Registry(image string) string {
 	named, err := reference.ParseNormalizedNamed(image)

@@ -202,7 +202,7 @@ func (f *finder) image(s *tugv1.Service) {
 	official := !strings.Contains(repository, "/") && !imageID.MatchString(image) && repository != danglingRepository &&
 		s.PullPolicy != tugv1.PullPolicy_PULL_POLICY_NEVER
 	switch {
-	case len(s.Deliveries) > 0, strings.HasPrefix(repository, "tug-build/"+f.project+"/"):
+	case len(s.Deliveries) > 0, strings.HasPrefix(repository, model.BuiltPrefix+f.project+"/"):
 	case !official || f.taken[Need{Key: keyImage, Value: repository}]:
 		f.need(s.Name, keyImage, repository)
 	}

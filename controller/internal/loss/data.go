@@ -105,10 +105,9 @@ func (c Change) successors(was *tugv1.Service) (found []*tugv1.Service) {
 
 // repository returns a service's image without its version. A built image is named after its service, so all count as one.
 func repository(s *tugv1.Service) string {
-	const built = "tug-build/"
 	image := s.GetContainer().GetImage()
-	if strings.HasPrefix(image, built) {
-		return built
+	if strings.HasPrefix(image, model.BuiltPrefix) {
+		return model.BuiltPrefix
 	}
 	named, err := reference.ParseNormalizedNamed(image)
 	if err != nil {

@@ -11,7 +11,6 @@ import (
 	"github.com/distribution/reference"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
-	"github.com/tugctl/tug/internal/imagesource"
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 )
@@ -92,7 +91,7 @@ func (e entry) removals(img engine.Image) []string {
 	case len(own) < len(img.Tags) || slices.ContainsFunc(img.Digests, foreignDigest):
 		// Someone else's reference holds the image, which loses only the tags that mean nothing without Tug.
 		return slices.DeleteFunc(own, func(tag string) bool {
-			return !strings.HasPrefix(tag, imagesource.BuiltPrefix) && repositoryOf(tag) != identityRepository
+			return !strings.HasPrefix(tag, model.BuiltPrefix) && repositoryOf(tag) != identityRepository
 		})
 	case e.Brought:
 		return slices.Concat(own, img.Digests, []string{img.ID})

@@ -17,6 +17,7 @@ import (
 
 	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/internal/imagesource"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 )
 
@@ -34,7 +35,7 @@ func identityTag(identity string) string { return identityRepository + ":" + hex
 
 // releaseTag is what a delivered image's containers are created from.
 func releaseTag(r Request) string {
-	return fmt.Sprintf("%s%s/%s:%d", imagesource.BuiltPrefix, component(r.Project), component(r.Service), r.Release)
+	return fmt.Sprintf("%s%s/%s:%d", model.BuiltPrefix, component(r.Project), component(r.Service), r.Release)
 }
 
 // component makes a name fit for a repository's. One that has to change gets a hash, to stay unlike every other.
