@@ -468,7 +468,9 @@ func (x *ListVolumesRequest) GetProject() string {
 type ListVolumesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order of project, name and node.
-	Volumes       []*VolumeStatus `protobuf:"bytes,1,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	Volumes []*VolumeStatus `protobuf:"bytes,1,rep,name=volumes,proto3" json:"volumes,omitempty"`
+	// The copies that moves and restores have replaced, in order of project and age.
+	Kept          []*KeptStatus `protobuf:"bytes,2,rep,name=kept,proto3" json:"kept,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -506,6 +508,13 @@ func (*ListVolumesResponse) Descriptor() ([]byte, []int) {
 func (x *ListVolumesResponse) GetVolumes() []*VolumeStatus {
 	if x != nil {
 		return x.Volumes
+	}
+	return nil
+}
+
+func (x *ListVolumesResponse) GetKept() []*KeptStatus {
+	if x != nil {
+		return x.Kept
 	}
 	return nil
 }
@@ -597,7 +606,7 @@ type RemoveVolumeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The project's name. Needed only if several have data of that name.
 	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
-	// As in VolumeStatus.
+	// As in VolumeStatus, or "NAME@ID" for a kept copy.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// The node. Needed only if several hold data of that name.
 	Node string `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
@@ -858,11 +867,66 @@ func (x *Held) GetReason() string {
 	return ""
 }
 
+// KeptStatus is a kept copy of a project's data.
+type KeptStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// The copy.
+	Copy          *KeptCopy `protobuf:"bytes,2,opt,name=copy,proto3" json:"copy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeptStatus) Reset() {
+	*x = KeptStatus{}
+	mi := &file_tug_v1_maintenance_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeptStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeptStatus) ProtoMessage() {}
+
+func (x *KeptStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_maintenance_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeptStatus.ProtoReflect.Descriptor instead.
+func (*KeptStatus) Descriptor() ([]byte, []int) {
+	return file_tug_v1_maintenance_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *KeptStatus) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *KeptStatus) GetCopy() *KeptCopy {
+	if x != nil {
+		return x.Copy
+	}
+	return nil
+}
+
 var File_tug_v1_maintenance_proto protoreflect.FileDescriptor
 
 const file_tug_v1_maintenance_proto_rawDesc = "" +
 	"\n" +
-	"\x18tug/v1/maintenance.proto\x12\x06tug.v1\x1a\x12tug/v1/state.proto\"P\n" +
+	"\x18tug/v1/maintenance.proto\x12\x06tug.v1\x1a\x13tug/v1/compat.proto\x1a\x12tug/v1/state.proto\"P\n" +
 	"\x10LabelNodeRequest\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x10\n" +
 	"\x03add\x18\x02 \x03(\tR\x03add\x12\x16\n" +
@@ -884,9 +948,10 @@ const file_tug_v1_maintenance_proto_rawDesc = "" +
 	"\x12RemoveNodeResponse\x120\n" +
 	"\borphaned\x18\x01 \x03(\v2\x14.tug.v1.VolumeStatusR\borphaned\".\n" +
 	"\x12ListVolumesRequest\x12\x18\n" +
-	"\aproject\x18\x01 \x01(\tR\aproject\"E\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\"u\n" +
 	"\x13ListVolumesResponse\x12.\n" +
-	"\avolumes\x18\x01 \x03(\v2\x14.tug.v1.VolumeStatusR\avolumes\"\x9a\x01\n" +
+	"\avolumes\x18\x01 \x03(\v2\x14.tug.v1.VolumeStatusR\avolumes\x12.\n" +
+	"\x04kept\x18\x02 \x03(\v2\x12.tug.v1.KeptStatusB\x06\x82\xb5\x18\x02\b\x02R\x04kept\"\x9a\x01\n" +
 	"\fVolumeStatus\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1d\n" +
@@ -906,7 +971,11 @@ const file_tug_v1_maintenance_proto_rawDesc = "" +
 	"\x04held\x18\x01 \x03(\v2\f.tug.v1.HeldR\x04held\"8\n" +
 	"\x04Held\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reasonB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"L\n" +
+	"\n" +
+	"KeptStatus\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x12$\n" +
+	"\x04copy\x18\x02 \x01(\v2\x10.tug.v1.KeptCopyR\x04copyB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_maintenance_proto_rawDescOnce sync.Once
@@ -920,7 +989,7 @@ func file_tug_v1_maintenance_proto_rawDescGZIP() []byte {
 	return file_tug_v1_maintenance_proto_rawDescData
 }
 
-var file_tug_v1_maintenance_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_tug_v1_maintenance_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_tug_v1_maintenance_proto_goTypes = []any{
 	(*LabelNodeRequest)(nil),       // 0: tug.v1.LabelNodeRequest
 	(*LabelNodeResponse)(nil),      // 1: tug.v1.LabelNodeResponse
@@ -938,21 +1007,25 @@ var file_tug_v1_maintenance_proto_goTypes = []any{
 	(*ConfirmRestoreRequest)(nil),  // 13: tug.v1.ConfirmRestoreRequest
 	(*ConfirmRestoreResponse)(nil), // 14: tug.v1.ConfirmRestoreResponse
 	(*Held)(nil),                   // 15: tug.v1.Held
-	(*Node)(nil),                   // 16: tug.v1.Node
-	(*Pin)(nil),                    // 17: tug.v1.Pin
+	(*KeptStatus)(nil),             // 16: tug.v1.KeptStatus
+	(*Node)(nil),                   // 17: tug.v1.Node
+	(*Pin)(nil),                    // 18: tug.v1.Pin
+	(*KeptCopy)(nil),               // 19: tug.v1.KeptCopy
 }
 var file_tug_v1_maintenance_proto_depIdxs = []int32{
-	16, // 0: tug.v1.LabelNodeResponse.node:type_name -> tug.v1.Node
+	17, // 0: tug.v1.LabelNodeResponse.node:type_name -> tug.v1.Node
 	10, // 1: tug.v1.RemoveNodeResponse.orphaned:type_name -> tug.v1.VolumeStatus
 	10, // 2: tug.v1.ListVolumesResponse.volumes:type_name -> tug.v1.VolumeStatus
-	17, // 3: tug.v1.VolumeStatus.pin:type_name -> tug.v1.Pin
-	10, // 4: tug.v1.RemoveVolumeResponse.volume:type_name -> tug.v1.VolumeStatus
-	15, // 5: tug.v1.ConfirmRestoreResponse.held:type_name -> tug.v1.Held
-	6,  // [6:6] is the sub-list for method output_type
-	6,  // [6:6] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	16, // 3: tug.v1.ListVolumesResponse.kept:type_name -> tug.v1.KeptStatus
+	18, // 4: tug.v1.VolumeStatus.pin:type_name -> tug.v1.Pin
+	10, // 5: tug.v1.RemoveVolumeResponse.volume:type_name -> tug.v1.VolumeStatus
+	15, // 6: tug.v1.ConfirmRestoreResponse.held:type_name -> tug.v1.Held
+	19, // 7: tug.v1.KeptStatus.copy:type_name -> tug.v1.KeptCopy
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_maintenance_proto_init() }
@@ -960,6 +1033,7 @@ func file_tug_v1_maintenance_proto_init() {
 	if File_tug_v1_maintenance_proto != nil {
 		return
 	}
+	file_tug_v1_compat_proto_init()
 	file_tug_v1_state_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -967,7 +1041,7 @@ func file_tug_v1_maintenance_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_maintenance_proto_rawDesc), len(file_tug_v1_maintenance_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

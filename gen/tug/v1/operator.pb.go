@@ -57,7 +57,9 @@ type DeployRequest struct {
 	// The services that may start without the data that they have now. The data stays on its node.
 	LeaveData []string `protobuf:"bytes,13,rep,name=leave_data,json=leaveData,proto3" json:"leave_data,omitempty"`
 	// In a dry run, ask no node what it would find.
-	SkipNodes     bool `protobuf:"varint,14,opt,name=skip_nodes,json=skipNodes,proto3" json:"skip_nodes,omitempty"`
+	SkipNodes bool `protobuf:"varint,14,opt,name=skip_nodes,json=skipNodes,proto3" json:"skip_nodes,omitempty"`
+	// Move data to wherever the file now places its services.
+	MoveData      bool `protobuf:"varint,15,opt,name=move_data,json=moveData,proto3" json:"move_data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -186,6 +188,13 @@ func (x *DeployRequest) GetLeaveData() []string {
 func (x *DeployRequest) GetSkipNodes() bool {
 	if x != nil {
 		return x.SkipNodes
+	}
+	return false
+}
+
+func (x *DeployRequest) GetMoveData() bool {
+	if x != nil {
+		return x.MoveData
 	}
 	return false
 }
@@ -1207,7 +1216,13 @@ type ProjectStatus struct {
 	// Which of its nodes do not reach each other, in order.
 	BlockedPaths []*BlockedPath `protobuf:"bytes,20,rep,name=blocked_paths,json=blockedPaths,proto3" json:"blocked_paths,omitempty"`
 	// Where callers may not see what its replicas' states say, a sentence each. They cover the blocked paths.
-	Warnings      []string `protobuf:"bytes,21,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,21,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// The copies that its release is filling.
+	Transfers []*TransferProgress `protobuf:"bytes,30,rep,name=transfers,proto3" json:"transfers,omitempty"`
+	// The copies that moves and restores have replaced, the oldest first.
+	Kept []*KeptCopy `protobuf:"bytes,31,rep,name=kept,proto3" json:"kept,omitempty"`
+	// Which of its data has no good second copy and why, a sentence each.
+	BackupNotes   []string `protobuf:"bytes,32,rep,name=backup_notes,json=backupNotes,proto3" json:"backup_notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1315,6 +1330,27 @@ func (x *ProjectStatus) GetBlockedPaths() []*BlockedPath {
 func (x *ProjectStatus) GetWarnings() []string {
 	if x != nil {
 		return x.Warnings
+	}
+	return nil
+}
+
+func (x *ProjectStatus) GetTransfers() []*TransferProgress {
+	if x != nil {
+		return x.Transfers
+	}
+	return nil
+}
+
+func (x *ProjectStatus) GetKept() []*KeptCopy {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
+func (x *ProjectStatus) GetBackupNotes() []string {
+	if x != nil {
+		return x.BackupNotes
 	}
 	return nil
 }
@@ -3161,11 +3197,93 @@ func (*RemoveLoginResponse) Descriptor() ([]byte, []int) {
 	return file_tug_v1_operator_proto_rawDescGZIP(), []int{49}
 }
 
+// TransferProgress is how far one node has filled some new copies.
+type TransferProgress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What users call the data, in order.
+	Names []string `protobuf:"bytes,1,rep,name=names,proto3" json:"names,omitempty"`
+	// The node that sends it. Empty for a restore.
+	From string `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
+	// The node that gets it.
+	To string `protobuf:"bytes,3,opt,name=to,proto3" json:"to,omitempty"`
+	// The bytes that have arrived.
+	Done uint64 `protobuf:"varint,4,opt,name=done,proto3" json:"done,omitempty"`
+	// The bytes in all, or zero until they are known.
+	Total         uint64 `protobuf:"varint,5,opt,name=total,proto3" json:"total,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TransferProgress) Reset() {
+	*x = TransferProgress{}
+	mi := &file_tug_v1_operator_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TransferProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TransferProgress) ProtoMessage() {}
+
+func (x *TransferProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TransferProgress.ProtoReflect.Descriptor instead.
+func (*TransferProgress) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *TransferProgress) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *TransferProgress) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *TransferProgress) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+func (x *TransferProgress) GetDone() uint64 {
+	if x != nil {
+		return x.Done
+	}
+	return 0
+}
+
+func (x *TransferProgress) GetTotal() uint64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
 var File_tug_v1_operator_proto protoreflect.FileDescriptor
 
 const file_tug_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x18tug/v1/maintenance.proto\x1a\x14tug/v1/network.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xb1\x04\n" +
+	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x18tug/v1/maintenance.proto\x1a\x14tug/v1/network.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xe1\x04\n" +
 	"\rDeployRequest\x12)\n" +
 	"\aproject\x18\x01 \x01(\v2\x0f.tug.v1.ProjectR\aproject\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
@@ -3184,7 +3302,8 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\n" +
 	"leave_data\x18\r \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\tleaveData\x12%\n" +
 	"\n" +
-	"skip_nodes\x18\x0e \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\tskipNodes\"\x92\x02\n" +
+	"skip_nodes\x18\x0e \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\tskipNodes\x12.\n" +
+	"\tmove_data\x18\x0f \x01(\bB\x11\x82\xb5\x18\r\b\x02\x12\tmove dataR\bmoveData\"\x92\x02\n" +
 	"\x0eDeployResponse\x12)\n" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x01(\bR\tunchanged\x12\x18\n" +
@@ -3248,7 +3367,7 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\aproject\x18\x01 \x01(\tR\aproject\"l\n" +
 	"\x15WatchProjectsResponse\x121\n" +
 	"\bprojects\x18\x01 \x03(\v2\x15.tug.v1.ProjectStatusR\bprojects\x12 \n" +
-	"\x04held\x18\x02 \x03(\v2\f.tug.v1.HeldR\x04held\"\xd4\x03\n" +
+	"\x04held\x18\x02 \x03(\v2\f.tug.v1.HeldR\x04held\"\xed\x04\n" +
 	"\rProjectStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\arelease\x18\x02 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x121\n" +
@@ -3261,7 +3380,10 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\fcertificates\x18\b \x03(\v2\x19.tug.v1.CertificateStatusR\fcertificates\x12#\n" +
 	"\ridle_services\x18\t \x03(\tR\fidleServices\x12@\n" +
 	"\rblocked_paths\x18\x14 \x03(\v2\x13.tug.v1.BlockedPathB\x06\x82\xb5\x18\x02\b\x02R\fblockedPaths\x12\"\n" +
-	"\bwarnings\x18\x15 \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\bwarnings\"\xa3\x01\n" +
+	"\bwarnings\x18\x15 \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\bwarnings\x12>\n" +
+	"\ttransfers\x18\x1e \x03(\v2\x18.tug.v1.TransferProgressB\x06\x82\xb5\x18\x02\b\x02R\ttransfers\x12,\n" +
+	"\x04kept\x18\x1f \x03(\v2\x10.tug.v1.KeptCopyB\x06\x82\xb5\x18\x02\b\x02R\x04kept\x12)\n" +
+	"\fbackup_notes\x18  \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\vbackupNotes\"\xa3\x01\n" +
 	"\vRouteStatus\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12\x14\n" +
@@ -3395,7 +3517,13 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x06logins\x18\x01 \x03(\v2\r.tug.v1.LoginR\x06logins\"0\n" +
 	"\x12RemoveLoginRequest\x12\x1a\n" +
 	"\bregistry\x18\x01 \x01(\tR\bregistry\"\x15\n" +
-	"\x13RemoveLoginResponse2\xbb\x10\n" +
+	"\x13RemoveLoginResponse\"v\n" +
+	"\x10TransferProgress\x12\x14\n" +
+	"\x05names\x18\x01 \x03(\tR\x05names\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\tR\x04from\x12\x0e\n" +
+	"\x02to\x18\x03 \x01(\tR\x02to\x12\x12\n" +
+	"\x04done\x18\x04 \x01(\x04R\x04done\x12\x14\n" +
+	"\x05total\x18\x05 \x01(\x04R\x05total2\xbb\x10\n" +
 	"\x0fOperatorService\x127\n" +
 	"\x06Deploy\x12\x15.tug.v1.DeployRequest\x1a\x16.tug.v1.DeployResponse\x12@\n" +
 	"\tGetInputs\x12\x18.tug.v1.GetInputsRequest\x1a\x19.tug.v1.GetInputsResponse\x12U\n" +
@@ -3445,7 +3573,7 @@ func file_tug_v1_operator_proto_rawDescGZIP() []byte {
 	return file_tug_v1_operator_proto_rawDescData
 }
 
-var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 57)
+var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
 var file_tug_v1_operator_proto_goTypes = []any{
 	(*DeployRequest)(nil),            // 0: tug.v1.DeployRequest
 	(*DeployResponse)(nil),           // 1: tug.v1.DeployResponse
@@ -3497,172 +3625,176 @@ var file_tug_v1_operator_proto_goTypes = []any{
 	(*ListLoginsResponse)(nil),       // 47: tug.v1.ListLoginsResponse
 	(*RemoveLoginRequest)(nil),       // 48: tug.v1.RemoveLoginRequest
 	(*RemoveLoginResponse)(nil),      // 49: tug.v1.RemoveLoginResponse
-	nil,                              // 50: tug.v1.ScaleRequest.ReplicasEntry
-	nil,                              // 51: tug.v1.ListNodesResponse.ReservedEntry
-	nil,                              // 52: tug.v1.GetInputsResponse.PathsEntry
-	nil,                              // 53: tug.v1.GetInputsResponse.ImagesCreatedEntry
-	nil,                              // 54: tug.v1.FindMissingBlobsResponse.OffsetsEntry
-	nil,                              // 55: tug.v1.SetSecretsRequest.ValuesEntry
-	nil,                              // 56: tug.v1.SetSecretsRequest.VersionsEntry
-	(*Project)(nil),                  // 57: tug.v1.Project
-	(*durationpb.Duration)(nil),      // 58: google.protobuf.Duration
-	(*Release)(nil),                  // 59: tug.v1.Release
-	(*Change)(nil),                   // 60: tug.v1.Change
-	(*Failure)(nil),                  // 61: tug.v1.Failure
-	(*Held)(nil),                     // 62: tug.v1.Held
-	(*Pin)(nil),                      // 63: tug.v1.Pin
-	(*BlockedPath)(nil),              // 64: tug.v1.BlockedPath
-	(*timestamppb.Timestamp)(nil),    // 65: google.protobuf.Timestamp
-	(Phase)(0),                       // 66: tug.v1.Phase
-	(*ContainerStatus)(nil),          // 67: tug.v1.ContainerStatus
-	(*LogsOptions)(nil),              // 68: tug.v1.LogsOptions
-	(*LogLine)(nil),                  // 69: tug.v1.LogLine
-	(*NodeGrant)(nil),                // 70: tug.v1.NodeGrant
-	(*Node)(nil),                     // 71: tug.v1.Node
-	(*Service)(nil),                  // 72: tug.v1.Service
-	(*BlobPart)(nil),                 // 73: tug.v1.BlobPart
-	(*Login)(nil),                    // 74: tug.v1.Login
-	(*Capacity)(nil),                 // 75: tug.v1.Capacity
-	(PathKind)(0),                    // 76: tug.v1.PathKind
-	(*LabelNodeRequest)(nil),         // 77: tug.v1.LabelNodeRequest
-	(*DrainNodeRequest)(nil),         // 78: tug.v1.DrainNodeRequest
-	(*ResumeNodeRequest)(nil),        // 79: tug.v1.ResumeNodeRequest
-	(*RemoveNodeRequest)(nil),        // 80: tug.v1.RemoveNodeRequest
-	(*ListVolumesRequest)(nil),       // 81: tug.v1.ListVolumesRequest
-	(*RemoveVolumeRequest)(nil),      // 82: tug.v1.RemoveVolumeRequest
-	(*ConfirmRestoreRequest)(nil),    // 83: tug.v1.ConfirmRestoreRequest
-	(*BackupRequest)(nil),            // 84: tug.v1.BackupRequest
-	(*LabelNodeResponse)(nil),        // 85: tug.v1.LabelNodeResponse
-	(*DrainNodeResponse)(nil),        // 86: tug.v1.DrainNodeResponse
-	(*ResumeNodeResponse)(nil),       // 87: tug.v1.ResumeNodeResponse
-	(*RemoveNodeResponse)(nil),       // 88: tug.v1.RemoveNodeResponse
-	(*ListVolumesResponse)(nil),      // 89: tug.v1.ListVolumesResponse
-	(*RemoveVolumeResponse)(nil),     // 90: tug.v1.RemoveVolumeResponse
-	(*ConfirmRestoreResponse)(nil),   // 91: tug.v1.ConfirmRestoreResponse
-	(*BackupResponse)(nil),           // 92: tug.v1.BackupResponse
+	(*TransferProgress)(nil),         // 50: tug.v1.TransferProgress
+	nil,                              // 51: tug.v1.ScaleRequest.ReplicasEntry
+	nil,                              // 52: tug.v1.ListNodesResponse.ReservedEntry
+	nil,                              // 53: tug.v1.GetInputsResponse.PathsEntry
+	nil,                              // 54: tug.v1.GetInputsResponse.ImagesCreatedEntry
+	nil,                              // 55: tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	nil,                              // 56: tug.v1.SetSecretsRequest.ValuesEntry
+	nil,                              // 57: tug.v1.SetSecretsRequest.VersionsEntry
+	(*Project)(nil),                  // 58: tug.v1.Project
+	(*durationpb.Duration)(nil),      // 59: google.protobuf.Duration
+	(*Release)(nil),                  // 60: tug.v1.Release
+	(*Change)(nil),                   // 61: tug.v1.Change
+	(*Failure)(nil),                  // 62: tug.v1.Failure
+	(*Held)(nil),                     // 63: tug.v1.Held
+	(*Pin)(nil),                      // 64: tug.v1.Pin
+	(*BlockedPath)(nil),              // 65: tug.v1.BlockedPath
+	(*KeptCopy)(nil),                 // 66: tug.v1.KeptCopy
+	(*timestamppb.Timestamp)(nil),    // 67: google.protobuf.Timestamp
+	(Phase)(0),                       // 68: tug.v1.Phase
+	(*ContainerStatus)(nil),          // 69: tug.v1.ContainerStatus
+	(*LogsOptions)(nil),              // 70: tug.v1.LogsOptions
+	(*LogLine)(nil),                  // 71: tug.v1.LogLine
+	(*NodeGrant)(nil),                // 72: tug.v1.NodeGrant
+	(*Node)(nil),                     // 73: tug.v1.Node
+	(*Service)(nil),                  // 74: tug.v1.Service
+	(*BlobPart)(nil),                 // 75: tug.v1.BlobPart
+	(*Login)(nil),                    // 76: tug.v1.Login
+	(*Capacity)(nil),                 // 77: tug.v1.Capacity
+	(PathKind)(0),                    // 78: tug.v1.PathKind
+	(*LabelNodeRequest)(nil),         // 79: tug.v1.LabelNodeRequest
+	(*DrainNodeRequest)(nil),         // 80: tug.v1.DrainNodeRequest
+	(*ResumeNodeRequest)(nil),        // 81: tug.v1.ResumeNodeRequest
+	(*RemoveNodeRequest)(nil),        // 82: tug.v1.RemoveNodeRequest
+	(*ListVolumesRequest)(nil),       // 83: tug.v1.ListVolumesRequest
+	(*RemoveVolumeRequest)(nil),      // 84: tug.v1.RemoveVolumeRequest
+	(*ConfirmRestoreRequest)(nil),    // 85: tug.v1.ConfirmRestoreRequest
+	(*BackupRequest)(nil),            // 86: tug.v1.BackupRequest
+	(*LabelNodeResponse)(nil),        // 87: tug.v1.LabelNodeResponse
+	(*DrainNodeResponse)(nil),        // 88: tug.v1.DrainNodeResponse
+	(*ResumeNodeResponse)(nil),       // 89: tug.v1.ResumeNodeResponse
+	(*RemoveNodeResponse)(nil),       // 90: tug.v1.RemoveNodeResponse
+	(*ListVolumesResponse)(nil),      // 91: tug.v1.ListVolumesResponse
+	(*RemoveVolumeResponse)(nil),     // 92: tug.v1.RemoveVolumeResponse
+	(*ConfirmRestoreResponse)(nil),   // 93: tug.v1.ConfirmRestoreResponse
+	(*BackupResponse)(nil),           // 94: tug.v1.BackupResponse
 }
 var file_tug_v1_operator_proto_depIdxs = []int32{
-	57, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
-	58, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
-	59, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
-	60, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
+	58, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
+	59, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
+	60, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
+	61, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
 	36, // 4: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
-	61, // 5: tug.v1.DeployResponse.missing_image:type_name -> tug.v1.Failure
-	58, // 6: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
+	62, // 5: tug.v1.DeployResponse.missing_image:type_name -> tug.v1.Failure
+	59, // 6: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 7: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
-	50, // 8: tug.v1.ScaleRequest.replicas:type_name -> tug.v1.ScaleRequest.ReplicasEntry
-	58, // 9: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
+	51, // 8: tug.v1.ScaleRequest.replicas:type_name -> tug.v1.ScaleRequest.ReplicasEntry
+	59, // 9: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 10: tug.v1.ScaleResponse.deploy:type_name -> tug.v1.DeployResponse
-	58, // 11: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
+	59, // 11: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
 	1,  // 12: tug.v1.RestartResponse.deploy:type_name -> tug.v1.DeployResponse
-	59, // 13: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
-	59, // 14: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
+	60, // 13: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
+	60, // 14: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
 	18, // 15: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
 	18, // 16: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
 	18, // 17: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	62, // 18: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
+	63, // 18: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
 	18, // 19: tug.v1.WatchProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	62, // 20: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
-	59, // 21: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
+	63, // 20: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
+	60, // 21: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
 	21, // 22: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
-	63, // 23: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
+	64, // 23: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
 	19, // 24: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
 	20, // 25: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
-	64, // 26: tug.v1.ProjectStatus.blocked_paths:type_name -> tug.v1.BlockedPath
-	65, // 27: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
-	65, // 28: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
-	66, // 29: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	67, // 30: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	63, // 31: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	68, // 32: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	69, // 33: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	58, // 34: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	70, // 35: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	65, // 36: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	71, // 37: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
-	51, // 38: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
-	52, // 39: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
-	72, // 40: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
-	53, // 41: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
-	54, // 42: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
-	73, // 43: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
-	55, // 44: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
-	58, // 45: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
-	56, // 46: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
-	39, // 47: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	1,  // 48: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
-	65, // 49: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
-	39, // 50: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	74, // 51: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
-	74, // 52: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
-	75, // 53: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
-	76, // 54: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	65, // 55: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
-	0,  // 56: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	30, // 57: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
-	32, // 58: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	34, // 59: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	2,  // 60: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	4,  // 61: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
-	6,  // 62: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
-	8,  // 63: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	10, // 64: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	12, // 65: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	14, // 66: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	16, // 67: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
-	22, // 68: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	24, // 69: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	26, // 70: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	28, // 71: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	77, // 72: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
-	78, // 73: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
-	79, // 74: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
-	80, // 75: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
-	81, // 76: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
-	82, // 77: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
-	83, // 78: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
-	84, // 79: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
-	37, // 80: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
-	40, // 81: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
-	42, // 82: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
-	44, // 83: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
-	46, // 84: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
-	48, // 85: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
-	1,  // 86: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	31, // 87: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
-	33, // 88: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	35, // 89: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	3,  // 90: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	5,  // 91: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
-	7,  // 92: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
-	9,  // 93: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	11, // 94: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	13, // 95: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	15, // 96: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	17, // 97: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
-	23, // 98: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	25, // 99: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	27, // 100: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	29, // 101: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	85, // 102: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
-	86, // 103: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
-	87, // 104: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
-	88, // 105: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
-	89, // 106: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
-	90, // 107: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
-	91, // 108: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
-	92, // 109: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
-	38, // 110: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
-	41, // 111: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
-	43, // 112: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
-	45, // 113: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
-	47, // 114: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
-	49, // 115: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
-	86, // [86:116] is the sub-list for method output_type
-	56, // [56:86] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	65, // 26: tug.v1.ProjectStatus.blocked_paths:type_name -> tug.v1.BlockedPath
+	50, // 27: tug.v1.ProjectStatus.transfers:type_name -> tug.v1.TransferProgress
+	66, // 28: tug.v1.ProjectStatus.kept:type_name -> tug.v1.KeptCopy
+	67, // 29: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
+	67, // 30: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
+	68, // 31: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	69, // 32: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	64, // 33: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	70, // 34: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	71, // 35: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	59, // 36: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	72, // 37: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	67, // 38: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	73, // 39: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	52, // 40: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
+	53, // 41: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
+	74, // 42: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
+	54, // 43: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
+	55, // 44: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	75, // 45: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	56, // 46: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
+	59, // 47: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	57, // 48: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
+	39, // 49: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,  // 50: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	67, // 51: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	39, // 52: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	76, // 53: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	76, // 54: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	77, // 55: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
+	78, // 56: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	67, // 57: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
+	0,  // 58: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	30, // 59: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	32, // 60: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	34, // 61: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	2,  // 62: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	4,  // 63: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
+	6,  // 64: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
+	8,  // 65: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	10, // 66: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	12, // 67: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	14, // 68: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	16, // 69: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
+	22, // 70: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	24, // 71: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	26, // 72: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	28, // 73: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	79, // 74: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
+	80, // 75: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
+	81, // 76: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
+	82, // 77: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
+	83, // 78: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
+	84, // 79: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
+	85, // 80: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
+	86, // 81: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
+	37, // 82: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	40, // 83: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	42, // 84: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	44, // 85: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	46, // 86: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	48, // 87: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,  // 88: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	31, // 89: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	33, // 90: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	35, // 91: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	3,  // 92: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	5,  // 93: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
+	7,  // 94: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
+	9,  // 95: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	11, // 96: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	13, // 97: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	15, // 98: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	17, // 99: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
+	23, // 100: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	25, // 101: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	27, // 102: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	29, // 103: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	87, // 104: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
+	88, // 105: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
+	89, // 106: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
+	90, // 107: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
+	91, // 108: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
+	92, // 109: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
+	93, // 110: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
+	94, // 111: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
+	38, // 112: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	41, // 113: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	43, // 114: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	45, // 115: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	47, // 116: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	49, // 117: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	88, // [88:118] is the sub-list for method output_type
+	58, // [58:88] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }
@@ -3688,7 +3820,7 @@ func file_tug_v1_operator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_operator_proto_rawDesc), len(file_tug_v1_operator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   57,
+			NumMessages:   58,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -142,7 +142,11 @@ type NodePlan struct {
 	// The controller was restored from a backup, and may know less than the node, or the node is too old for
 	// the real plan. The node goes on with the plan that it has saved, if any, and takes from this one only
 	// `preparation`, `logins` and `serial`.
-	Hold          bool `protobuf:"varint,16,opt,name=hold,proto3" json:"hold,omitempty"`
+	Hold bool `protobuf:"varint,16,opt,name=hold,proto3" json:"hold,omitempty"`
+	// Its part in moves, restores and backups.
+	Data *DataPlan `protobuf:"bytes,17,opt,name=data,proto3" json:"data,omitempty"`
+	// For each slot that `data` has the node start on a spare copy: a plan with just that container, and what it needs.
+	Scratch       []*NodePlan `protobuf:"bytes,18,rep,name=scratch,proto3" json:"scratch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -287,6 +291,20 @@ func (x *NodePlan) GetHold() bool {
 		return x.Hold
 	}
 	return false
+}
+
+func (x *NodePlan) GetData() *DataPlan {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *NodePlan) GetScratch() []*NodePlan {
+	if x != nil {
+		return x.Scratch
+	}
+	return nil
 }
 
 // RoutePlan is one host and path as an ingress node serves it.
@@ -1442,7 +1460,9 @@ type Report struct {
 	PinsFromRegistry map[string]bool `protobuf:"bytes,13,rep,name=pins_from_registry,json=pinsFromRegistry,proto3" json:"pins_from_registry,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// Which peers the node does not reach. It covers every peer of the plan that `serial` names. Unset means that
 	// the node does not probe, or has no peers.
-	Reachability  *Reachability `protobuf:"bytes,14,opt,name=reachability,proto3" json:"reachability,omitempty"`
+	Reachability *Reachability `protobuf:"bytes,14,opt,name=reachability,proto3" json:"reachability,omitempty"`
+	// The answer to the plan's `data`.
+	Data          *DataReport `protobuf:"bytes,15,opt,name=data,proto3" json:"data,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1571,6 +1591,13 @@ func (x *Report) GetPinsFromRegistry() map[string]bool {
 func (x *Report) GetReachability() *Reachability {
 	if x != nil {
 		return x.Reachability
+	}
+	return nil
+}
+
+func (x *Report) GetData() *DataReport {
+	if x != nil {
+		return x.Data
 	}
 	return nil
 }
@@ -2175,7 +2202,7 @@ var File_tug_v1_plan_proto protoreflect.FileDescriptor
 
 const file_tug_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x14tug/v1/network.proto\x1a\x14tug/v1/project.proto\x1a\x12tug/v1/state.proto\"\x9a\x05\n" +
+	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x14tug/v1/network.proto\x1a\x14tug/v1/project.proto\x1a\x12tug/v1/state.proto\"\x9d\x06\n" +
 	"\bNodePlan\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x125\n" +
 	"\n" +
@@ -2197,7 +2224,9 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\fstop_compose\x18\r \x01(\bR\vstopCompose\x12(\n" +
 	"\asecrets\x18\x0e \x03(\v2\x0e.tug.v1.SecretR\asecrets\x12%\n" +
 	"\x06logins\x18\x0f \x03(\v2\r.tug.v1.LoginR\x06logins\x12\x12\n" +
-	"\x04hold\x18\x10 \x01(\bR\x04hold\"z\n" +
+	"\x04hold\x18\x10 \x01(\bR\x04hold\x12M\n" +
+	"\x04data\x18\x11 \x01(\v2\x10.tug.v1.DataPlanB'\x82\xb5\x18#\b\x02\x12\x1dmove, restore or back up data\x18\x01R\x04data\x122\n" +
+	"\ascratch\x18\x12 \x03(\v2\x10.tug.v1.NodePlanB\x06\x82\xb5\x18\x02\b\x02R\ascratch\"z\n" +
 	"\tRoutePlan\x12#\n" +
 	"\x05route\x18\x01 \x01(\v2\r.tug.v1.RouteR\x05route\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12.\n" +
@@ -2295,7 +2324,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\bplatform\x18\x05 \x01(\tR\bplatform\x12\x16\n" +
 	"\x06digest\x18\x06 \x01(\tR\x06digest\x12,\n" +
 	"\bdelivery\x18\a \x01(\v2\x10.tug.v1.DeliveryR\bdelivery\x12\x18\n" +
-	"\arelease\x18\b \x01(\x04R\arelease\"\x8d\x05\n" +
+	"\arelease\x18\b \x01(\x04R\arelease\"\xbd\x05\n" +
 	"\x06Report\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x127\n" +
 	"\n" +
@@ -2313,7 +2342,8 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\rpaths_deleted\x18\v \x01(\bR\fpathsDeleted\x12+\n" +
 	"\ringress_level\x18\f \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\fingressLevel\x12Z\n" +
 	"\x12pins_from_registry\x18\r \x03(\v2$.tug.v1.Report.PinsFromRegistryEntryB\x06\x82\xb5\x18\x02\b\x02R\x10pinsFromRegistry\x12@\n" +
-	"\freachability\x18\x0e \x01(\v2\x14.tug.v1.ReachabilityB\x06\x82\xb5\x18\x02\b\x02R\freachability\x1aC\n" +
+	"\freachability\x18\x0e \x01(\v2\x14.tug.v1.ReachabilityB\x06\x82\xb5\x18\x02\b\x02R\freachability\x12.\n" +
+	"\x04data\x18\x0f \x01(\v2\x12.tug.v1.DataReportB\x06\x82\xb5\x18\x02\b\x02R\x04data\x1aC\n" +
 	"\x15PinsFromRegistryEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\bR\x05value:\x028\x01\"\xe7\x03\n" +
@@ -2434,24 +2464,26 @@ var file_tug_v1_plan_proto_goTypes = []any{
 	nil,                           // 25: tug.v1.ContainerStatus.DockerAddressesEntry
 	(*Secret)(nil),                // 26: tug.v1.Secret
 	(*Login)(nil),                 // 27: tug.v1.Login
-	(*Route)(nil),                 // 28: tug.v1.Route
-	(*ContainerSpec)(nil),         // 29: tug.v1.ContainerSpec
-	(PullPolicy)(0),               // 30: tug.v1.PullPolicy
-	(*Port)(nil),                  // 31: tug.v1.Port
-	(*HostEntry)(nil),             // 32: tug.v1.HostEntry
-	(*Dependency)(nil),            // 33: tug.v1.Dependency
-	(*Health)(nil),                // 34: tug.v1.Health
-	(*Mount)(nil),                 // 35: tug.v1.Mount
-	(*Delivery)(nil),              // 36: tug.v1.Delivery
-	(*Gpu)(nil),                   // 37: tug.v1.Gpu
-	(*Network)(nil),               // 38: tug.v1.Network
-	(*VirtualAddress)(nil),        // 39: tug.v1.VirtualAddress
-	(*NameRecord)(nil),            // 40: tug.v1.NameRecord
-	(*Fence)(nil),                 // 41: tug.v1.Fence
-	(*Volume)(nil),                // 42: tug.v1.Volume
-	(*Reachability)(nil),          // 43: tug.v1.Reachability
-	(*timestamppb.Timestamp)(nil), // 44: google.protobuf.Timestamp
-	(*Tracking)(nil),              // 45: tug.v1.Tracking
+	(*DataPlan)(nil),              // 28: tug.v1.DataPlan
+	(*Route)(nil),                 // 29: tug.v1.Route
+	(*ContainerSpec)(nil),         // 30: tug.v1.ContainerSpec
+	(PullPolicy)(0),               // 31: tug.v1.PullPolicy
+	(*Port)(nil),                  // 32: tug.v1.Port
+	(*HostEntry)(nil),             // 33: tug.v1.HostEntry
+	(*Dependency)(nil),            // 34: tug.v1.Dependency
+	(*Health)(nil),                // 35: tug.v1.Health
+	(*Mount)(nil),                 // 36: tug.v1.Mount
+	(*Delivery)(nil),              // 37: tug.v1.Delivery
+	(*Gpu)(nil),                   // 38: tug.v1.Gpu
+	(*Network)(nil),               // 39: tug.v1.Network
+	(*VirtualAddress)(nil),        // 40: tug.v1.VirtualAddress
+	(*NameRecord)(nil),            // 41: tug.v1.NameRecord
+	(*Fence)(nil),                 // 42: tug.v1.Fence
+	(*Volume)(nil),                // 43: tug.v1.Volume
+	(*Reachability)(nil),          // 44: tug.v1.Reachability
+	(*DataReport)(nil),            // 45: tug.v1.DataReport
+	(*timestamppb.Timestamp)(nil), // 46: google.protobuf.Timestamp
+	(*Tracking)(nil),              // 47: tug.v1.Tracking
 }
 var file_tug_v1_plan_proto_depIdxs = []int32{
 	7,  // 0: tug.v1.NodePlan.containers:type_name -> tug.v1.ContainerPlan
@@ -2464,55 +2496,58 @@ var file_tug_v1_plan_proto_depIdxs = []int32{
 	21, // 7: tug.v1.NodePlan.paths:type_name -> tug.v1.PathPlan
 	26, // 8: tug.v1.NodePlan.secrets:type_name -> tug.v1.Secret
 	27, // 9: tug.v1.NodePlan.logins:type_name -> tug.v1.Login
-	28, // 10: tug.v1.RoutePlan.route:type_name -> tug.v1.Route
-	3,  // 11: tug.v1.RoutePlan.upstreams:type_name -> tug.v1.Upstream
-	6,  // 12: tug.v1.ContainerPlan.key:type_name -> tug.v1.ContainerKey
-	29, // 13: tug.v1.ContainerPlan.spec:type_name -> tug.v1.ContainerSpec
-	30, // 14: tug.v1.ContainerPlan.pull_policy:type_name -> tug.v1.PullPolicy
-	31, // 15: tug.v1.ContainerPlan.ports:type_name -> tug.v1.Port
-	8,  // 16: tug.v1.ContainerPlan.endpoints:type_name -> tug.v1.Endpoint
-	32, // 17: tug.v1.ContainerPlan.extra_hosts:type_name -> tug.v1.HostEntry
-	33, // 18: tug.v1.ContainerPlan.depends_on:type_name -> tug.v1.Dependency
-	34, // 19: tug.v1.ContainerPlan.health:type_name -> tug.v1.Health
-	35, // 20: tug.v1.ContainerPlan.anonymous:type_name -> tug.v1.Mount
-	36, // 21: tug.v1.ContainerPlan.delivery:type_name -> tug.v1.Delivery
-	37, // 22: tug.v1.ContainerPlan.gpus:type_name -> tug.v1.Gpu
-	31, // 23: tug.v1.ContainerPlan.local_ports:type_name -> tug.v1.Port
-	38, // 24: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
-	19, // 25: tug.v1.NetworkPlan.peers:type_name -> tug.v1.Peer
-	39, // 26: tug.v1.NetworkPlan.virtual_addresses:type_name -> tug.v1.VirtualAddress
-	40, // 27: tug.v1.NetworkPlan.names:type_name -> tug.v1.NameRecord
-	41, // 28: tug.v1.NetworkPlan.fences:type_name -> tug.v1.Fence
-	42, // 29: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
-	13, // 30: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
-	10, // 31: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
-	9,  // 32: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
-	35, // 33: tug.v1.Preparation.mounts:type_name -> tug.v1.Mount
-	21, // 34: tug.v1.Preparation.paths:type_name -> tug.v1.PathPlan
-	12, // 35: tug.v1.Preparation.requirements:type_name -> tug.v1.Requirements
-	31, // 36: tug.v1.Requirements.ports:type_name -> tug.v1.Port
-	30, // 37: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
-	36, // 38: tug.v1.Fetch.delivery:type_name -> tug.v1.Delivery
-	16, // 39: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
-	15, // 40: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
-	22, // 41: tug.v1.Report.pins_from_registry:type_name -> tug.v1.Report.PinsFromRegistryEntry
-	43, // 42: tug.v1.Report.reachability:type_name -> tug.v1.Reachability
-	23, // 43: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
-	18, // 44: tug.v1.Prepared.image_volumes:type_name -> tug.v1.ImageVolume
-	24, // 45: tug.v1.Prepared.image_digests:type_name -> tug.v1.Prepared.ImageDigestsEntry
-	6,  // 46: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
-	0,  // 47: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
-	31, // 48: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
-	44, // 49: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
-	17, // 50: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
-	25, // 51: tug.v1.ContainerStatus.docker_addresses:type_name -> tug.v1.ContainerStatus.DockerAddressesEntry
-	20, // 52: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
-	45, // 53: tug.v1.PathPlan.tracking:type_name -> tug.v1.Tracking
-	54, // [54:54] is the sub-list for method output_type
-	54, // [54:54] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	28, // 10: tug.v1.NodePlan.data:type_name -> tug.v1.DataPlan
+	1,  // 11: tug.v1.NodePlan.scratch:type_name -> tug.v1.NodePlan
+	29, // 12: tug.v1.RoutePlan.route:type_name -> tug.v1.Route
+	3,  // 13: tug.v1.RoutePlan.upstreams:type_name -> tug.v1.Upstream
+	6,  // 14: tug.v1.ContainerPlan.key:type_name -> tug.v1.ContainerKey
+	30, // 15: tug.v1.ContainerPlan.spec:type_name -> tug.v1.ContainerSpec
+	31, // 16: tug.v1.ContainerPlan.pull_policy:type_name -> tug.v1.PullPolicy
+	32, // 17: tug.v1.ContainerPlan.ports:type_name -> tug.v1.Port
+	8,  // 18: tug.v1.ContainerPlan.endpoints:type_name -> tug.v1.Endpoint
+	33, // 19: tug.v1.ContainerPlan.extra_hosts:type_name -> tug.v1.HostEntry
+	34, // 20: tug.v1.ContainerPlan.depends_on:type_name -> tug.v1.Dependency
+	35, // 21: tug.v1.ContainerPlan.health:type_name -> tug.v1.Health
+	36, // 22: tug.v1.ContainerPlan.anonymous:type_name -> tug.v1.Mount
+	37, // 23: tug.v1.ContainerPlan.delivery:type_name -> tug.v1.Delivery
+	38, // 24: tug.v1.ContainerPlan.gpus:type_name -> tug.v1.Gpu
+	32, // 25: tug.v1.ContainerPlan.local_ports:type_name -> tug.v1.Port
+	39, // 26: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
+	19, // 27: tug.v1.NetworkPlan.peers:type_name -> tug.v1.Peer
+	40, // 28: tug.v1.NetworkPlan.virtual_addresses:type_name -> tug.v1.VirtualAddress
+	41, // 29: tug.v1.NetworkPlan.names:type_name -> tug.v1.NameRecord
+	42, // 30: tug.v1.NetworkPlan.fences:type_name -> tug.v1.Fence
+	43, // 31: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
+	13, // 32: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
+	10, // 33: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
+	9,  // 34: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
+	36, // 35: tug.v1.Preparation.mounts:type_name -> tug.v1.Mount
+	21, // 36: tug.v1.Preparation.paths:type_name -> tug.v1.PathPlan
+	12, // 37: tug.v1.Preparation.requirements:type_name -> tug.v1.Requirements
+	32, // 38: tug.v1.Requirements.ports:type_name -> tug.v1.Port
+	31, // 39: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
+	37, // 40: tug.v1.Fetch.delivery:type_name -> tug.v1.Delivery
+	16, // 41: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
+	15, // 42: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
+	22, // 43: tug.v1.Report.pins_from_registry:type_name -> tug.v1.Report.PinsFromRegistryEntry
+	44, // 44: tug.v1.Report.reachability:type_name -> tug.v1.Reachability
+	45, // 45: tug.v1.Report.data:type_name -> tug.v1.DataReport
+	23, // 46: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
+	18, // 47: tug.v1.Prepared.image_volumes:type_name -> tug.v1.ImageVolume
+	24, // 48: tug.v1.Prepared.image_digests:type_name -> tug.v1.Prepared.ImageDigestsEntry
+	6,  // 49: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
+	0,  // 50: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
+	32, // 51: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
+	46, // 52: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
+	17, // 53: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
+	25, // 54: tug.v1.ContainerStatus.docker_addresses:type_name -> tug.v1.ContainerStatus.DockerAddressesEntry
+	20, // 55: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
+	47, // 56: tug.v1.PathPlan.tracking:type_name -> tug.v1.Tracking
+	57, // [57:57] is the sub-list for method output_type
+	57, // [57:57] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_plan_proto_init() }
@@ -2522,6 +2557,7 @@ func file_tug_v1_plan_proto_init() {
 	}
 	file_tug_v1_compat_proto_init()
 	file_tug_v1_container_proto_init()
+	file_tug_v1_data_proto_init()
 	file_tug_v1_network_proto_init()
 	file_tug_v1_project_proto_init()
 	file_tug_v1_state_proto_init()

@@ -431,8 +431,10 @@ type Project struct {
 	// In a request: the project has a job that no service waits for. An older controller knows a job only by
 	// CONDITION_COMPLETED, and would run this one as a server. It is never stored.
 	StandaloneJobs bool `protobuf:"varint,12,opt,name=standalone_jobs,json=standaloneJobs,proto3" json:"standalone_jobs,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The defaults for the backups of all its data.
+	Backup        *BackupPolicy `protobuf:"bytes,13,opt,name=backup,proto3" json:"backup,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Project) Reset() {
@@ -549,6 +551,13 @@ func (x *Project) GetStandaloneJobs() bool {
 	return false
 }
 
+func (x *Project) GetBackup() *BackupPolicy {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
+}
+
 // Secret is a named value that is never shown.
 type Secret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -654,6 +663,8 @@ type Service struct {
 	Kind ServiceKind `protobuf:"varint,12,opt,name=kind,proto3,enum=tug.v1.ServiceKind" json:"kind,omitempty"`
 	// Its names lead to its replicas' own addresses, and not to a service address.
 	DnsRoundRobin bool `protobuf:"varint,13,opt,name=dns_round_robin,json=dnsRoundRobin,proto3" json:"dns_round_robin,omitempty"`
+	// How its data is backed up.
+	Backup        *BackupPolicy `protobuf:"bytes,14,opt,name=backup,proto3" json:"backup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -777,6 +788,13 @@ func (x *Service) GetDnsRoundRobin() bool {
 		return x.DnsRoundRobin
 	}
 	return false
+}
+
+func (x *Service) GetBackup() *BackupPolicy {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
 }
 
 // EnvFile is what one entry of a service's `env_file` gave.
@@ -1716,7 +1734,9 @@ type Volume struct {
 	// Old and new containers may write to it at once.
 	Shared bool `protobuf:"varint,8,opt,name=shared,proto3" json:"shared,omitempty"`
 	// Each node has its own copy, so a service may spread to a node where it starts empty.
-	PerNode       bool `protobuf:"varint,9,opt,name=per_node,json=perNode,proto3" json:"per_node,omitempty"`
+	PerNode bool `protobuf:"varint,9,opt,name=per_node,json=perNode,proto3" json:"per_node,omitempty"`
+	// How it is backed up.
+	Backup        *BackupPolicy `protobuf:"bytes,10,opt,name=backup,proto3" json:"backup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1812,6 +1832,13 @@ func (x *Volume) GetPerNode() bool {
 		return x.PerNode
 	}
 	return false
+}
+
+func (x *Volume) GetBackup() *BackupPolicy {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
 }
 
 // Network is a Docker bridge with the same subnet on every node that needs it.
@@ -2324,7 +2351,7 @@ var File_tug_v1_project_proto protoreflect.FileDescriptor
 
 const file_tug_v1_project_proto_rawDesc = "" +
 	"\n" +
-	"\x14tug/v1/project.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\"\x97\x04\n" +
+	"\x14tug/v1/project.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\"\xe2\x04\n" +
 	"\aProject\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\bservices\x18\x02 \x03(\v2\x0f.tug.v1.ServiceR\bservices\x12(\n" +
@@ -2338,12 +2365,13 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\rset_variables\x18\n" +
 	" \x03(\tR\fsetVariables\x12'\n" +
 	"\x0fblank_variables\x18\v \x03(\tR\x0eblankVariables\x12T\n" +
-	"\x0fstandalone_jobs\x18\f \x01(\bB+\x82\xb5\x18'\b\x02\x12#run a job that no service waits forR\x0estandaloneJobs\"d\n" +
+	"\x0fstandalone_jobs\x18\f \x01(\bB+\x82\xb5\x18'\b\x02\x12#run a job that no service waits forR\x0estandaloneJobs\x12I\n" +
+	"\x06backup\x18\r \x01(\v2\x14.tug.v1.BackupPolicyB\x1b\x82\xb5\x18\x17\b\x02\x12\x13follow x-tug.backupR\x06backup\"d\n" +
 	"\x06Secret\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x16\n" +
 	"\x06stored\x18\x03 \x01(\bR\x06stored\x12\x18\n" +
-	"\aversion\x18\x04 \x01(\x04R\aversion\"\xd2\x04\n" +
+	"\aversion\x18\x04 \x01(\x04R\aversion\"\x9d\x05\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
 	"\tcontainer\x18\x02 \x01(\v2\x15.tug.v1.ContainerSpecR\tcontainer\x12\"\n" +
@@ -2362,7 +2390,8 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"deliveries\x124\n" +
 	"\tenv_files\x18\v \x03(\v2\x0f.tug.v1.EnvFileB\x06\x82\xb5\x18\x02\b\x02R\benvFiles\x12/\n" +
 	"\x04kind\x18\f \x01(\x0e2\x13.tug.v1.ServiceKindB\x06\x82\xb5\x18\x02\b\x02R\x04kind\x12.\n" +
-	"\x0fdns_round_robin\x18\r \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\rdnsRoundRobin\"Q\n" +
+	"\x0fdns_round_robin\x18\r \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\rdnsRoundRobin\x12I\n" +
+	"\x06backup\x18\x0e \x01(\v2\x14.tug.v1.BackupPolicyB\x1b\x82\xb5\x18\x17\b\x02\x12\x13follow x-tug.backupR\x06backup\"Q\n" +
 	"\aEnvFile\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1c\n" +
 	"\tvariables\x18\x02 \x03(\tR\tvariables\x12\x14\n" +
@@ -2444,7 +2473,7 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\aRollout\x12\x18\n" +
 	"\arolling\x18\x01 \x01(\bR\arolling\x12/\n" +
 	"\x05drain\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05drain\x12 \n" +
-	"\vparallelism\x18\x03 \x01(\rR\vparallelism\"\xa2\x03\n" +
+	"\vparallelism\x18\x03 \x01(\rR\vparallelism\"\xed\x03\n" +
 	"\x06Volume\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x16\n" +
@@ -2455,7 +2484,9 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\bexternal\x18\x06 \x01(\bR\bexternal\x12\x14\n" +
 	"\x05nodes\x18\a \x03(\tR\x05nodes\x12\x16\n" +
 	"\x06shared\x18\b \x01(\bR\x06shared\x12!\n" +
-	"\bper_node\x18\t \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\aperNode\x1a=\n" +
+	"\bper_node\x18\t \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\aperNode\x12I\n" +
+	"\x06backup\x18\n" +
+	" \x01(\v2\x14.tug.v1.BackupPolicyB\x1b\x82\xb5\x18\x17\b\x02\x12\x13follow x-tug.backupR\x06backup\x1a=\n" +
 	"\x0fDriverOptsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
@@ -2597,8 +2628,9 @@ var file_tug_v1_project_proto_goTypes = []any{
 	nil,                         // 30: tug.v1.Network.LabelsEntry
 	nil,                         // 31: tug.v1.Network.IpamOptionsEntry
 	nil,                         // 32: tug.v1.AddressPool.AuxAddressesEntry
-	(*ContainerSpec)(nil),       // 33: tug.v1.ContainerSpec
-	(*durationpb.Duration)(nil), // 34: google.protobuf.Duration
+	(*BackupPolicy)(nil),        // 33: tug.v1.BackupPolicy
+	(*ContainerSpec)(nil),       // 34: tug.v1.ContainerSpec
+	(*durationpb.Duration)(nil), // 35: google.protobuf.Duration
 }
 var file_tug_v1_project_proto_depIdxs = []int32{
 	9,  // 0: tug.v1.Project.services:type_name -> tug.v1.Service
@@ -2608,44 +2640,47 @@ var file_tug_v1_project_proto_depIdxs = []int32{
 	8,  // 4: tug.v1.Project.secrets:type_name -> tug.v1.Secret
 	23, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
 	26, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
-	33, // 7: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
-	11, // 8: tug.v1.Service.ports:type_name -> tug.v1.Port
-	2,  // 9: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
-	12, // 10: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
-	13, // 11: tug.v1.Service.placement:type_name -> tug.v1.Placement
-	16, // 12: tug.v1.Service.health:type_name -> tug.v1.Health
-	17, // 13: tug.v1.Service.routes:type_name -> tug.v1.Route
-	19, // 14: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
-	25, // 15: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
-	10, // 16: tug.v1.Service.env_files:type_name -> tug.v1.EnvFile
-	1,  // 17: tug.v1.Service.kind:type_name -> tug.v1.ServiceKind
-	3,  // 18: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
-	14, // 19: tug.v1.Placement.reservation:type_name -> tug.v1.Reservation
-	15, // 20: tug.v1.Reservation.gpu_kinds:type_name -> tug.v1.GpuKind
-	4,  // 21: tug.v1.Health.type:type_name -> tug.v1.HealthType
-	34, // 22: tug.v1.Health.interval:type_name -> google.protobuf.Duration
-	34, // 23: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
-	34, // 24: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
-	5,  // 25: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
-	18, // 26: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
-	34, // 27: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
-	34, // 28: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
-	34, // 29: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
-	34, // 30: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
-	27, // 31: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
-	28, // 32: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
-	29, // 33: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
-	30, // 34: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
-	22, // 35: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
-	31, // 36: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
-	32, // 37: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
-	6,  // 38: tug.v1.Path.kind:type_name -> tug.v1.PathKind
-	24, // 39: tug.v1.Path.tracking:type_name -> tug.v1.Tracking
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	33, // 7: tug.v1.Project.backup:type_name -> tug.v1.BackupPolicy
+	34, // 8: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
+	11, // 9: tug.v1.Service.ports:type_name -> tug.v1.Port
+	2,  // 10: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
+	12, // 11: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
+	13, // 12: tug.v1.Service.placement:type_name -> tug.v1.Placement
+	16, // 13: tug.v1.Service.health:type_name -> tug.v1.Health
+	17, // 14: tug.v1.Service.routes:type_name -> tug.v1.Route
+	19, // 15: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
+	25, // 16: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
+	10, // 17: tug.v1.Service.env_files:type_name -> tug.v1.EnvFile
+	1,  // 18: tug.v1.Service.kind:type_name -> tug.v1.ServiceKind
+	33, // 19: tug.v1.Service.backup:type_name -> tug.v1.BackupPolicy
+	3,  // 20: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
+	14, // 21: tug.v1.Placement.reservation:type_name -> tug.v1.Reservation
+	15, // 22: tug.v1.Reservation.gpu_kinds:type_name -> tug.v1.GpuKind
+	4,  // 23: tug.v1.Health.type:type_name -> tug.v1.HealthType
+	35, // 24: tug.v1.Health.interval:type_name -> google.protobuf.Duration
+	35, // 25: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
+	35, // 26: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
+	5,  // 27: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
+	18, // 28: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
+	35, // 29: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
+	35, // 30: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
+	35, // 31: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
+	35, // 32: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
+	27, // 33: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
+	28, // 34: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
+	33, // 35: tug.v1.Volume.backup:type_name -> tug.v1.BackupPolicy
+	29, // 36: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
+	30, // 37: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
+	22, // 38: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
+	31, // 39: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
+	32, // 40: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
+	6,  // 41: tug.v1.Path.kind:type_name -> tug.v1.PathKind
+	24, // 42: tug.v1.Path.tracking:type_name -> tug.v1.Tracking
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_project_proto_init() }
@@ -2655,6 +2690,7 @@ func file_tug_v1_project_proto_init() {
 	}
 	file_tug_v1_compat_proto_init()
 	file_tug_v1_container_proto_init()
+	file_tug_v1_data_proto_init()
 	file_tug_v1_project_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -207,7 +207,11 @@ type Release struct {
 	// closes such a port.
 	PortsClosedByDefault bool `protobuf:"varint,20,opt,name=ports_closed_by_default,json=portsClosedByDefault,proto3" json:"ports_closed_by_default,omitempty"`
 	// The paths from which it moves a mount with data. It fails if the service's image has a VOLUME at such a path.
-	VacatedPaths  []*ImageVolume `protobuf:"bytes,21,rep,name=vacated_paths,json=vacatedPaths,proto3" json:"vacated_paths,omitempty"`
+	VacatedPaths []*ImageVolume `protobuf:"bytes,21,rep,name=vacated_paths,json=vacatedPaths,proto3" json:"vacated_paths,omitempty"`
+	// The data that it moves or restores, in order of name and node.
+	Data []*DataChange `protobuf:"bytes,22,rep,name=data,proto3" json:"data,omitempty"`
+	// It comes from `tugctl volume move`, `node drain --move-data` or `restore`, and not from a file.
+	DataOnly      bool `protobuf:"varint,23,opt,name=data_only,json=dataOnly,proto3" json:"data_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -387,6 +391,20 @@ func (x *Release) GetVacatedPaths() []*ImageVolume {
 		return x.VacatedPaths
 	}
 	return nil
+}
+
+func (x *Release) GetData() []*DataChange {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *Release) GetDataOnly() bool {
+	if x != nil {
+		return x.DataOnly
+	}
+	return false
 }
 
 // Failure is why a release failed.
@@ -607,11 +625,102 @@ func (x *Change) GetNoneLeft() bool {
 	return false
 }
 
+// DataChange is what a release does to one piece of data.
+type DataChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What users call the data.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The node of the old copy, which is kept.
+	From string `protobuf:"bytes,2,opt,name=from,proto3" json:"from,omitempty"`
+	// The node of the new copy.
+	To string `protobuf:"bytes,3,opt,name=to,proto3" json:"to,omitempty"`
+	// For a restore from a backup: that backup, without its remarks. With neither this nor `kept`, it is a move.
+	Backup *Backup `protobuf:"bytes,4,opt,name=backup,proto3" json:"backup,omitempty"`
+	// For a return to a kept copy: its ID.
+	Kept string `protobuf:"bytes,5,opt,name=kept,proto3" json:"kept,omitempty"`
+	// The services that stop for the switch, in name order.
+	Services      []string `protobuf:"bytes,6,rep,name=services,proto3" json:"services,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DataChange) Reset() {
+	*x = DataChange{}
+	mi := &file_tug_v1_release_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DataChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DataChange) ProtoMessage() {}
+
+func (x *DataChange) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_release_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DataChange.ProtoReflect.Descriptor instead.
+func (*DataChange) Descriptor() ([]byte, []int) {
+	return file_tug_v1_release_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *DataChange) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *DataChange) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *DataChange) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+func (x *DataChange) GetBackup() *Backup {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
+}
+
+func (x *DataChange) GetKept() string {
+	if x != nil {
+		return x.Kept
+	}
+	return ""
+}
+
+func (x *DataChange) GetServices() []string {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
 var File_tug_v1_release_proto protoreflect.FileDescriptor
 
 const file_tug_v1_release_proto_rawDesc = "" +
 	"\n" +
-	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/plan.proto\"\x9c\t\n" +
+	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/data.proto\x1a\x11tug/v1/plan.proto\"\xf1\t\n" +
 	"\aRelease\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12*\n" +
@@ -639,7 +748,9 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"newSecrets\x12\x1e\n" +
 	"\x06source\x18\x13 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\x06source\x12=\n" +
 	"\x17ports_closed_by_default\x18\x14 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x14portsClosedByDefault\x12@\n" +
-	"\rvacated_paths\x18\x15 \x03(\v2\x13.tug.v1.ImageVolumeB\x06\x82\xb5\x18\x02\b\x02R\fvacatedPaths\x1a9\n" +
+	"\rvacated_paths\x18\x15 \x03(\v2\x13.tug.v1.ImageVolumeB\x06\x82\xb5\x18\x02\b\x02R\fvacatedPaths\x12.\n" +
+	"\x04data\x18\x16 \x03(\v2\x12.tug.v1.DataChangeB\x06\x82\xb5\x18\x02\b\x02R\x04data\x12#\n" +
+	"\tdata_only\x18\x17 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\bdataOnly\x1a9\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
@@ -671,7 +782,15 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"\x0eremoved_fields\x18\t \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\rremovedFields\x12)\n" +
 	"\fblank_fields\x18\n" +
 	" \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\vblankFields\x12#\n" +
-	"\tnone_left\x18\v \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\bnoneLeft*\x9f\x01\n" +
+	"\tnone_left\x18\v \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\bnoneLeft\"\x9c\x01\n" +
+	"\n" +
+	"DataChange\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04from\x18\x02 \x01(\tR\x04from\x12\x0e\n" +
+	"\x02to\x18\x03 \x01(\tR\x02to\x12&\n" +
+	"\x06backup\x18\x04 \x01(\v2\x0e.tug.v1.BackupR\x06backup\x12\x12\n" +
+	"\x04kept\x18\x05 \x01(\tR\x04kept\x12\x1a\n" +
+	"\bservices\x18\x06 \x03(\tR\bservices*\x9f\x01\n" +
 	"\fReleaseState\x12\x1d\n" +
 	"\x19RELEASE_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17RELEASE_STATE_DEPLOYING\x10\x01\x12\x1b\n" +
@@ -703,39 +822,43 @@ func file_tug_v1_release_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_release_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_tug_v1_release_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_tug_v1_release_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_tug_v1_release_proto_goTypes = []any{
 	(ReleaseState)(0),             // 0: tug.v1.ReleaseState
 	(Action)(0),                   // 1: tug.v1.Action
 	(*Release)(nil),               // 2: tug.v1.Release
 	(*Failure)(nil),               // 3: tug.v1.Failure
 	(*Change)(nil),                // 4: tug.v1.Change
-	nil,                           // 5: tug.v1.Release.ImagesEntry
-	nil,                           // 6: tug.v1.Release.ImageIdsEntry
-	nil,                           // 7: tug.v1.Release.ImageDigestsEntry
-	nil,                           // 8: tug.v1.Release.ScaledEntry
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(*ImageVolume)(nil),           // 10: tug.v1.ImageVolume
-	(*Diagnosis)(nil),             // 11: tug.v1.Diagnosis
+	(*DataChange)(nil),            // 5: tug.v1.DataChange
+	nil,                           // 6: tug.v1.Release.ImagesEntry
+	nil,                           // 7: tug.v1.Release.ImageIdsEntry
+	nil,                           // 8: tug.v1.Release.ImageDigestsEntry
+	nil,                           // 9: tug.v1.Release.ScaledEntry
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*ImageVolume)(nil),           // 11: tug.v1.ImageVolume
+	(*Diagnosis)(nil),             // 12: tug.v1.Diagnosis
+	(*Backup)(nil),                // 13: tug.v1.Backup
 }
 var file_tug_v1_release_proto_depIdxs = []int32{
 	0,  // 0: tug.v1.Release.state:type_name -> tug.v1.ReleaseState
-	9,  // 1: tug.v1.Release.created_at:type_name -> google.protobuf.Timestamp
-	9,  // 2: tug.v1.Release.deadline:type_name -> google.protobuf.Timestamp
-	9,  // 3: tug.v1.Release.finished_at:type_name -> google.protobuf.Timestamp
-	5,  // 4: tug.v1.Release.images:type_name -> tug.v1.Release.ImagesEntry
+	10, // 1: tug.v1.Release.created_at:type_name -> google.protobuf.Timestamp
+	10, // 2: tug.v1.Release.deadline:type_name -> google.protobuf.Timestamp
+	10, // 3: tug.v1.Release.finished_at:type_name -> google.protobuf.Timestamp
+	6,  // 4: tug.v1.Release.images:type_name -> tug.v1.Release.ImagesEntry
 	3,  // 5: tug.v1.Release.failure:type_name -> tug.v1.Failure
-	6,  // 6: tug.v1.Release.image_ids:type_name -> tug.v1.Release.ImageIdsEntry
-	7,  // 7: tug.v1.Release.image_digests:type_name -> tug.v1.Release.ImageDigestsEntry
-	8,  // 8: tug.v1.Release.scaled:type_name -> tug.v1.Release.ScaledEntry
-	10, // 9: tug.v1.Release.vacated_paths:type_name -> tug.v1.ImageVolume
-	11, // 10: tug.v1.Failure.diagnosis:type_name -> tug.v1.Diagnosis
-	1,  // 11: tug.v1.Change.action:type_name -> tug.v1.Action
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	7,  // 6: tug.v1.Release.image_ids:type_name -> tug.v1.Release.ImageIdsEntry
+	8,  // 7: tug.v1.Release.image_digests:type_name -> tug.v1.Release.ImageDigestsEntry
+	9,  // 8: tug.v1.Release.scaled:type_name -> tug.v1.Release.ScaledEntry
+	11, // 9: tug.v1.Release.vacated_paths:type_name -> tug.v1.ImageVolume
+	5,  // 10: tug.v1.Release.data:type_name -> tug.v1.DataChange
+	12, // 11: tug.v1.Failure.diagnosis:type_name -> tug.v1.Diagnosis
+	1,  // 12: tug.v1.Change.action:type_name -> tug.v1.Action
+	13, // 13: tug.v1.DataChange.backup:type_name -> tug.v1.Backup
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_release_proto_init() }
@@ -744,6 +867,7 @@ func file_tug_v1_release_proto_init() {
 		return
 	}
 	file_tug_v1_compat_proto_init()
+	file_tug_v1_data_proto_init()
 	file_tug_v1_plan_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -751,7 +875,7 @@ func file_tug_v1_release_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_release_proto_rawDesc), len(file_tug_v1_release_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -204,6 +204,67 @@ func (Phase) EnumDescriptor() ([]byte, []int) {
 	return file_tug_v1_state_proto_rawDescGZIP(), []int{2}
 }
 
+// TransferPhase is how far a transfer has come.
+type TransferPhase int32
+
+const (
+	// The new copies are being filled. The release changes nothing, and its clock stands still.
+	TransferPhase_TRANSFER_PHASE_UNSPECIFIED TransferPhase = 0
+	// They need at most a last pass. The release goes ahead, up to the first service that mounts the data.
+	TransferPhase_TRANSFER_PHASE_COPIED TransferPhase = 1
+	// The containers that mount the data stop, and the last pass follows.
+	TransferPhase_TRANSFER_PHASE_STOPPING TransferPhase = 2
+	// The pins are on the new copies. The old copies stay sealed until a container has started.
+	TransferPhase_TRANSFER_PHASE_SWITCHED TransferPhase = 3
+	// No container could start, so the nodes are asked to undo their swaps. The release then fails.
+	TransferPhase_TRANSFER_PHASE_UNDOING TransferPhase = 4
+)
+
+// Enum value maps for TransferPhase.
+var (
+	TransferPhase_name = map[int32]string{
+		0: "TRANSFER_PHASE_UNSPECIFIED",
+		1: "TRANSFER_PHASE_COPIED",
+		2: "TRANSFER_PHASE_STOPPING",
+		3: "TRANSFER_PHASE_SWITCHED",
+		4: "TRANSFER_PHASE_UNDOING",
+	}
+	TransferPhase_value = map[string]int32{
+		"TRANSFER_PHASE_UNSPECIFIED": 0,
+		"TRANSFER_PHASE_COPIED":      1,
+		"TRANSFER_PHASE_STOPPING":    2,
+		"TRANSFER_PHASE_SWITCHED":    3,
+		"TRANSFER_PHASE_UNDOING":     4,
+	}
+)
+
+func (x TransferPhase) Enum() *TransferPhase {
+	p := new(TransferPhase)
+	*p = x
+	return p
+}
+
+func (x TransferPhase) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (TransferPhase) Descriptor() protoreflect.EnumDescriptor {
+	return file_tug_v1_state_proto_enumTypes[3].Descriptor()
+}
+
+func (TransferPhase) Type() protoreflect.EnumType {
+	return &file_tug_v1_state_proto_enumTypes[3]
+}
+
+func (x TransferPhase) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use TransferPhase.Descriptor instead.
+func (TransferPhase) EnumDescriptor() ([]byte, []int) {
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{3}
+}
+
 // Node is one machine with an agent.
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -269,6 +330,12 @@ type Node struct {
 	ClearPeers []string `protobuf:"bytes,33,rep,name=clear_peers,json=clearPeers,proto3" json:"clear_peers,omitempty"`
 	// Why its WireGuard tunnel is down, if it needs one.
 	TunnelProblem string `protobuf:"bytes,34,opt,name=tunnel_problem,json=tunnelProblem,proto3" json:"tunnel_problem,omitempty"`
+	// The TCP port at its address on which it sends data to other nodes, and takes their backups.
+	DataPort uint32 `protobuf:"varint,50,opt,name=data_port,json=dataPort,proto3" json:"data_port,omitempty"`
+	// Why it cannot run restic, if it cannot, in words that follow its name.
+	ResticProblem string `protobuf:"bytes,51,opt,name=restic_problem,json=resticProblem,proto3" json:"restic_problem,omitempty"`
+	// Why it cannot run rsync, likewise.
+	RsyncProblem  string `protobuf:"bytes,52,opt,name=rsync_problem,json=rsyncProblem,proto3" json:"rsync_problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -509,6 +576,27 @@ func (x *Node) GetClearPeers() []string {
 func (x *Node) GetTunnelProblem() string {
 	if x != nil {
 		return x.TunnelProblem
+	}
+	return ""
+}
+
+func (x *Node) GetDataPort() uint32 {
+	if x != nil {
+		return x.DataPort
+	}
+	return 0
+}
+
+func (x *Node) GetResticProblem() string {
+	if x != nil {
+		return x.ResticProblem
+	}
+	return ""
+}
+
+func (x *Node) GetRsyncProblem() string {
+	if x != nil {
+		return x.RsyncProblem
 	}
 	return ""
 }
@@ -1336,7 +1424,9 @@ type Container struct {
 	// The slot's other containers that it is to replace. An entry goes when that container has been taken out of service.
 	Replaces []*Replacement `protobuf:"bytes,8,rep,name=replaces,proto3" json:"replaces,omitempty"`
 	// It has been replaced, and its node has not been seen to stop it, so the other nodes refuse its traffic.
-	Fenced        bool `protobuf:"varint,20,opt,name=fenced,proto3" json:"fenced,omitempty"`
+	Fenced bool `protobuf:"varint,20,opt,name=fenced,proto3" json:"fenced,omitempty"`
+	// It is a job that a move or a restore has recorded as done though it had not succeeded, so the next deploy runs it.
+	Owed          bool `protobuf:"varint,21,opt,name=owed,proto3" json:"owed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1430,6 +1520,13 @@ func (x *Container) GetReplaces() []*Replacement {
 func (x *Container) GetFenced() bool {
 	if x != nil {
 		return x.Fenced
+	}
+	return false
+}
+
+func (x *Container) GetOwed() bool {
+	if x != nil {
+		return x.Owed
 	}
 	return false
 }
@@ -1591,7 +1688,9 @@ type ActiveRelease struct {
 	// It is as for `deploy --overwrite`.
 	Overwrite bool `protobuf:"varint,7,opt,name=overwrite,proto3" json:"overwrite,omitempty"`
 	// All its targets have been ready, so what has left the file is being removed.
-	Finishing     bool `protobuf:"varint,8,opt,name=finishing,proto3" json:"finishing,omitempty"`
+	Finishing bool `protobuf:"varint,8,opt,name=finishing,proto3" json:"finishing,omitempty"`
+	// The data that it moves or restores, until the new copies are in use for good.
+	Transfer      *Transfer `protobuf:"bytes,9,opt,name=transfer,proto3" json:"transfer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1682,6 +1781,13 @@ func (x *ActiveRelease) GetFinishing() bool {
 	return false
 }
 
+func (x *ActiveRelease) GetTransfer() *Transfer {
+	if x != nil {
+		return x.Transfer
+	}
+	return nil
+}
+
 // ProjectState is all that the controller has decided about a project. It is
 // stored as one key, so every step of a release is atomic.
 type ProjectState struct {
@@ -1733,7 +1839,15 @@ type ProjectState struct {
 	// Its names on shared networks that another project there had first, in order of network and name.
 	YieldedNames []*NetworkName `protobuf:"bytes,22,rep,name=yielded_names,json=yieldedNames,proto3" json:"yielded_names,omitempty"`
 	// The silent nodes that its replicas are to leave, as in a drain, in order.
-	StaleNodes    []string `protobuf:"bytes,30,rep,name=stale_nodes,json=staleNodes,proto3" json:"stale_nodes,omitempty"`
+	StaleNodes []string `protobuf:"bytes,30,rep,name=stale_nodes,json=staleNodes,proto3" json:"stale_nodes,omitempty"`
+	// The swaps that nodes have yet to confirm, and those of the transfer under way, in order of serial.
+	Swaps []*PendingSwap `protobuf:"bytes,40,rep,name=swaps,proto3" json:"swaps,omitempty"`
+	// The copies that moves and restores have replaced, the oldest first.
+	Kept []*KeptCopy `protobuf:"bytes,41,rep,name=kept,proto3" json:"kept,omitempty"`
+	// The last number that was used for a swap's serial, or for the ID of a copy or a backup.
+	DataSerial uint64 `protobuf:"varint,42,opt,name=data_serial,json=dataSerial,proto3" json:"data_serial,omitempty"`
+	// Set while it has data to back up, and backups have a destination.
+	Backups       *BackupSchedule `protobuf:"bytes,43,opt,name=backups,proto3" json:"backups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1925,6 +2039,34 @@ func (x *ProjectState) GetYieldedNames() []*NetworkName {
 func (x *ProjectState) GetStaleNodes() []string {
 	if x != nil {
 		return x.StaleNodes
+	}
+	return nil
+}
+
+func (x *ProjectState) GetSwaps() []*PendingSwap {
+	if x != nil {
+		return x.Swaps
+	}
+	return nil
+}
+
+func (x *ProjectState) GetKept() []*KeptCopy {
+	if x != nil {
+		return x.Kept
+	}
+	return nil
+}
+
+func (x *ProjectState) GetDataSerial() uint64 {
+	if x != nil {
+		return x.DataSerial
+	}
+	return 0
+}
+
+func (x *ProjectState) GetBackups() *BackupSchedule {
+	if x != nil {
+		return x.Backups
 	}
 	return nil
 }
@@ -2285,11 +2427,331 @@ func (x *NetworkName) GetName() string {
 	return ""
 }
 
+// Transfer fills new copies of some data while the old ones are in use, and then switches to them.
+type Transfer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Also the ID of the staged copies.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// How far it has come.
+	Phase TransferPhase `protobuf:"varint,2,opt,name=phase,proto3,enum=tug.v1.TransferPhase" json:"phase,omitempty"`
+	// When it entered that phase.
+	Since *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
+	// The data.
+	Items []*TransferItem `protobuf:"bytes,4,rep,name=items,proto3" json:"items,omitempty"`
+	// The slots that change nodes with the data, as they were before.
+	Carried       []*Replica `protobuf:"bytes,5,rep,name=carried,proto3" json:"carried,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Transfer) Reset() {
+	*x = Transfer{}
+	mi := &file_tug_v1_state_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Transfer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Transfer) ProtoMessage() {}
+
+func (x *Transfer) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_state_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Transfer.ProtoReflect.Descriptor instead.
+func (*Transfer) Descriptor() ([]byte, []int) {
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Transfer) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Transfer) GetPhase() TransferPhase {
+	if x != nil {
+		return x.Phase
+	}
+	return TransferPhase_TRANSFER_PHASE_UNSPECIFIED
+}
+
+func (x *Transfer) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *Transfer) GetItems() []*TransferItem {
+	if x != nil {
+		return x.Items
+	}
+	return nil
+}
+
+func (x *Transfer) GetCarried() []*Replica {
+	if x != nil {
+		return x.Carried
+	}
+	return nil
+}
+
+// TransferItem is one place of a transfer.
+type TransferItem struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The place.
+	Place *DataPlace `protobuf:"bytes,1,opt,name=place,proto3" json:"place,omitempty"`
+	// The pins whose data is at the place, as they were. Their node has the old copy.
+	Pins []*Pin `protobuf:"bytes,2,rep,name=pins,proto3" json:"pins,omitempty"`
+	// The node of the new copy.
+	To string `protobuf:"bytes,3,opt,name=to,proto3" json:"to,omitempty"`
+	// For a restore from a backup: that backup, without its remarks.
+	Backup *Backup `protobuf:"bytes,4,opt,name=backup,proto3" json:"backup,omitempty"`
+	// For a return to a kept copy: its ID.
+	Kept          string `protobuf:"bytes,5,opt,name=kept,proto3" json:"kept,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TransferItem) Reset() {
+	*x = TransferItem{}
+	mi := &file_tug_v1_state_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TransferItem) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TransferItem) ProtoMessage() {}
+
+func (x *TransferItem) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_state_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TransferItem.ProtoReflect.Descriptor instead.
+func (*TransferItem) Descriptor() ([]byte, []int) {
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *TransferItem) GetPlace() *DataPlace {
+	if x != nil {
+		return x.Place
+	}
+	return nil
+}
+
+func (x *TransferItem) GetPins() []*Pin {
+	if x != nil {
+		return x.Pins
+	}
+	return nil
+}
+
+func (x *TransferItem) GetTo() string {
+	if x != nil {
+		return x.To
+	}
+	return ""
+}
+
+func (x *TransferItem) GetBackup() *Backup {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
+}
+
+func (x *TransferItem) GetKept() string {
+	if x != nil {
+		return x.Kept
+	}
+	return ""
+}
+
+// PendingSwap is a swap for one node.
+type PendingSwap struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node.
+	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// The swap.
+	Swap *Swap `protobuf:"bytes,2,opt,name=swap,proto3" json:"swap,omitempty"`
+	// What users call the data.
+	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PendingSwap) Reset() {
+	*x = PendingSwap{}
+	mi := &file_tug_v1_state_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PendingSwap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PendingSwap) ProtoMessage() {}
+
+func (x *PendingSwap) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_state_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PendingSwap.ProtoReflect.Descriptor instead.
+func (*PendingSwap) Descriptor() ([]byte, []int) {
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *PendingSwap) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *PendingSwap) GetSwap() *Swap {
+	if x != nil {
+		return x.Swap
+	}
+	return nil
+}
+
+func (x *PendingSwap) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// KeptCopy is data that a move or a restore has replaced. It is never started, backed up or deleted unasked.
+type KeptCopy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The copy.
+	Spare *Spare `protobuf:"bytes,1,opt,name=spare,proto3" json:"spare,omitempty"`
+	// The node that has it.
+	Node string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	// What users call the data. They call the copy "NAME@ID".
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// When it was replaced.
+	Since *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=since,proto3" json:"since,omitempty"`
+	// In bytes, once its node has measured it.
+	Size *uint64 `protobuf:"varint,5,opt,name=size,proto3,oneof" json:"size,omitempty"`
+	// An operator has asked for it to be deleted.
+	Deleting      bool `protobuf:"varint,6,opt,name=deleting,proto3" json:"deleting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeptCopy) Reset() {
+	*x = KeptCopy{}
+	mi := &file_tug_v1_state_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeptCopy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeptCopy) ProtoMessage() {}
+
+func (x *KeptCopy) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_state_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeptCopy.ProtoReflect.Descriptor instead.
+func (*KeptCopy) Descriptor() ([]byte, []int) {
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *KeptCopy) GetSpare() *Spare {
+	if x != nil {
+		return x.Spare
+	}
+	return nil
+}
+
+func (x *KeptCopy) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *KeptCopy) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *KeptCopy) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *KeptCopy) GetSize() uint64 {
+	if x != nil && x.Size != nil {
+		return *x.Size
+	}
+	return 0
+}
+
+func (x *KeptCopy) GetDeleting() bool {
+	if x != nil {
+		return x.Deleting
+	}
+	return false
+}
+
 var File_tug_v1_state_proto protoreflect.FileDescriptor
 
 const file_tug_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x14tug/v1/project.proto\"\x84\t\n" +
+	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/data.proto\x1a\x17tug/v1/databackup.proto\x1a\x14tug/v1/project.proto\"\x85\n" +
+	"\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
@@ -2324,7 +2786,10 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x10always_encrypted\x18  \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x0falwaysEncrypted\x12'\n" +
 	"\vclear_peers\x18! \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\n" +
 	"clearPeers\x12-\n" +
-	"\x0etunnel_problem\x18\" \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\rtunnelProblem\"c\n" +
+	"\x0etunnel_problem\x18\" \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\rtunnelProblem\x12#\n" +
+	"\tdata_port\x182 \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\bdataPort\x12-\n" +
+	"\x0erestic_problem\x183 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\rresticProblem\x12+\n" +
+	"\rrsync_problem\x184 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\frsyncProblem\"c\n" +
 	"\bCapacity\x12\x1e\n" +
 	"\n" +
 	"millicores\x18\x01 \x01(\x04R\n" +
@@ -2395,7 +2860,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x04path\x18\b \x01(\tR\x04path\x12\x1a\n" +
 	"\borphaned\x18\t \x01(\bR\borphaned\x12\x1a\n" +
 	"\bdeleting\x18\n" +
-	" \x01(\bR\bdeleting\"\xf5\x02\n" +
+	" \x01(\bR\bdeleting\"\x91\x03\n" +
 	"\tContainer\x12)\n" +
 	"\areplica\x18\x01 \x01(\v2\x0f.tug.v1.ReplicaR\areplica\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x12\x1c\n" +
@@ -2406,7 +2871,8 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\vswitched_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"switchedAt\x127\n" +
 	"\breplaces\x18\b \x03(\v2\x13.tug.v1.ReplacementB\x06\x82\xb5\x18\x02\b\x02R\breplaces\x12\x1e\n" +
-	"\x06fenced\x18\x14 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x06fenced\"n\n" +
+	"\x06fenced\x18\x14 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x06fenced\x12\x1a\n" +
+	"\x04owed\x18\x15 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x04owed\"n\n" +
 	"\vReplacement\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1f\n" +
 	"\vconfig_hash\x18\x02 \x01(\tR\n" +
@@ -2417,7 +2883,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\areplica\x18\x02 \x01(\v2\x0f.tug.v1.ReplicaR\areplica\x12\x16\n" +
 	"\x06paused\x18\x03 \x01(\bR\x06paused\x129\n" +
 	"\n" +
-	"changed_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tchangedAt\"\xfe\x02\n" +
+	"changed_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tchangedAt\"\xac\x03\n" +
 	"\rActiveRelease\x12\x18\n" +
 	"\apending\x18\x01 \x03(\tR\apending\x12#\n" +
 	"\x04next\x18\x02 \x03(\v2\x0f.tug.v1.ReplicaR\x04next\x12+\n" +
@@ -2426,10 +2892,12 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x04home\x18\x05 \x01(\tR\x04home\x12\x12\n" +
 	"\x04pull\x18\x06 \x01(\bR\x04pull\x12\x1c\n" +
 	"\toverwrite\x18\a \x01(\bR\toverwrite\x12\x1c\n" +
-	"\tfinishing\x18\b \x01(\bR\tfinishing\x1aC\n" +
+	"\tfinishing\x18\b \x01(\bR\tfinishing\x12,\n" +
+	"\btransfer\x18\t \x01(\v2\x10.tug.v1.TransferR\btransfer\x1aC\n" +
 	"\x15PreviousServicesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x93\t\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xd7\n" +
+	"\n" +
 	"\fProjectState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x12\x1b\n" +
@@ -2457,7 +2925,12 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x10stable_addresses\x18\x15 \x03(\v2\x17.tug.v1.StableAddressesB\x06\x82\xb5\x18\x02\b\x02R\x0fstableAddresses\x12@\n" +
 	"\ryielded_names\x18\x16 \x03(\v2\x13.tug.v1.NetworkNameB\x06\x82\xb5\x18\x02\b\x02R\fyieldedNames\x12'\n" +
 	"\vstale_nodes\x18\x1e \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\n" +
-	"staleNodes\x1aJ\n" +
+	"staleNodes\x121\n" +
+	"\x05swaps\x18( \x03(\v2\x13.tug.v1.PendingSwapB\x06\x82\xb5\x18\x02\b\x02R\x05swaps\x12,\n" +
+	"\x04kept\x18) \x03(\v2\x10.tug.v1.KeptCopyB\x06\x82\xb5\x18\x02\b\x02R\x04kept\x12'\n" +
+	"\vdata_serial\x18* \x01(\x04B\x06\x82\xb5\x18\x02\b\x02R\n" +
+	"dataSerial\x128\n" +
+	"\abackups\x18+ \x01(\v2\x16.tug.v1.BackupScheduleB\x06\x82\xb5\x18\x02\b\x02R\abackups\x1aJ\n" +
 	"\n" +
 	"PathsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
@@ -2504,7 +2977,31 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\";\n" +
 	"\vNetworkName\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name*b\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xd0\x01\n" +
+	"\bTransfer\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
+	"\x05phase\x18\x02 \x01(\x0e2\x15.tug.v1.TransferPhaseR\x05phase\x120\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12*\n" +
+	"\x05items\x18\x04 \x03(\v2\x14.tug.v1.TransferItemR\x05items\x12)\n" +
+	"\acarried\x18\x05 \x03(\v2\x0f.tug.v1.ReplicaR\acarried\"\xa4\x01\n" +
+	"\fTransferItem\x12'\n" +
+	"\x05place\x18\x01 \x01(\v2\x11.tug.v1.DataPlaceR\x05place\x12\x1f\n" +
+	"\x04pins\x18\x02 \x03(\v2\v.tug.v1.PinR\x04pins\x12\x0e\n" +
+	"\x02to\x18\x03 \x01(\tR\x02to\x12&\n" +
+	"\x06backup\x18\x04 \x01(\v2\x0e.tug.v1.BackupR\x06backup\x12\x12\n" +
+	"\x04kept\x18\x05 \x01(\tR\x04kept\"W\n" +
+	"\vPendingSwap\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12 \n" +
+	"\x04swap\x18\x02 \x01(\v2\f.tug.v1.SwapR\x04swap\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\xc7\x01\n" +
+	"\bKeptCopy\x12#\n" +
+	"\x05spare\x18\x01 \x01(\v2\r.tug.v1.SpareR\x05spare\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x120\n" +
+	"\x05since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x17\n" +
+	"\x04size\x18\x05 \x01(\x04H\x00R\x04size\x88\x01\x01\x12\x1a\n" +
+	"\bdeleting\x18\x06 \x01(\bR\bdeletingB\a\n" +
+	"\x05_size*b\n" +
 	"\aSilence\x12\x17\n" +
 	"\x13SILENCE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSILENCE_BRIEF\x10\x01\x12\x16\n" +
@@ -2522,7 +3019,13 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\n" +
 	"PHASE_DONE\x10\x03\x12\x12\n" +
 	"\x0ePHASE_DRAINING\x10\x04\x12\x12\n" +
-	"\x0ePHASE_STOPPING\x10\x05B(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"\x0ePHASE_STOPPING\x10\x05*\xa0\x01\n" +
+	"\rTransferPhase\x12\x1e\n" +
+	"\x1aTRANSFER_PHASE_UNSPECIFIED\x10\x00\x12\x19\n" +
+	"\x15TRANSFER_PHASE_COPIED\x10\x01\x12\x1b\n" +
+	"\x17TRANSFER_PHASE_STOPPING\x10\x02\x12\x1b\n" +
+	"\x17TRANSFER_PHASE_SWITCHED\x10\x03\x12\x1a\n" +
+	"\x16TRANSFER_PHASE_UNDOING\x10\x04B(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_state_proto_rawDescOnce sync.Once
@@ -2536,101 +3039,125 @@ func file_tug_v1_state_proto_rawDescGZIP() []byte {
 	return file_tug_v1_state_proto_rawDescData
 }
 
-var file_tug_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_tug_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_tug_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_tug_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_tug_v1_state_proto_goTypes = []any{
 	(Silence)(0),                  // 0: tug.v1.Silence
 	(ReplaceOrder)(0),             // 1: tug.v1.ReplaceOrder
 	(Phase)(0),                    // 2: tug.v1.Phase
-	(*Node)(nil),                  // 3: tug.v1.Node
-	(*Capacity)(nil),              // 4: tug.v1.Capacity
-	(*Gpu)(nil),                   // 5: tug.v1.Gpu
-	(*Layout)(nil),                // 6: tug.v1.Layout
-	(*Stranded)(nil),              // 7: tug.v1.Stranded
-	(*Replica)(nil),               // 8: tug.v1.Replica
-	(*Binding)(nil),               // 9: tug.v1.Binding
-	(*SlotAddress)(nil),           // 10: tug.v1.SlotAddress
-	(*Subnet)(nil),                // 11: tug.v1.Subnet
-	(*Pin)(nil),                   // 12: tug.v1.Pin
-	(*Container)(nil),             // 13: tug.v1.Container
-	(*Replacement)(nil),           // 14: tug.v1.Replacement
-	(*Target)(nil),                // 15: tug.v1.Target
-	(*ActiveRelease)(nil),         // 16: tug.v1.ActiveRelease
-	(*ProjectState)(nil),          // 17: tug.v1.ProjectState
-	(*StableAddresses)(nil),       // 18: tug.v1.StableAddresses
-	(*LentAddress)(nil),           // 19: tug.v1.LentAddress
-	(*IdleSlot)(nil),              // 20: tug.v1.IdleSlot
-	(*Adoption)(nil),              // 21: tug.v1.Adoption
-	(*NetworkName)(nil),           // 22: tug.v1.NetworkName
-	nil,                           // 23: tug.v1.Layout.ReleasesEntry
-	nil,                           // 24: tug.v1.Subnet.BlocksEntry
-	nil,                           // 25: tug.v1.ActiveRelease.PreviousServicesEntry
-	nil,                           // 26: tug.v1.ProjectState.PathsEntry
-	nil,                           // 27: tug.v1.ProjectState.ServicesEntry
-	nil,                           // 28: tug.v1.StableAddresses.ServicesEntry
-	nil,                           // 29: tug.v1.StableAddresses.ResolversEntry
-	nil,                           // 30: tug.v1.StableAddresses.IdleEntry
-	nil,                           // 31: tug.v1.Adoption.VolumesEntry
-	nil,                           // 32: tug.v1.Adoption.PathsEntry
-	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
-	(*GpuKind)(nil),               // 34: tug.v1.GpuKind
-	(*Port)(nil),                  // 35: tug.v1.Port
-	(PathKind)(0),                 // 36: tug.v1.PathKind
+	(TransferPhase)(0),            // 3: tug.v1.TransferPhase
+	(*Node)(nil),                  // 4: tug.v1.Node
+	(*Capacity)(nil),              // 5: tug.v1.Capacity
+	(*Gpu)(nil),                   // 6: tug.v1.Gpu
+	(*Layout)(nil),                // 7: tug.v1.Layout
+	(*Stranded)(nil),              // 8: tug.v1.Stranded
+	(*Replica)(nil),               // 9: tug.v1.Replica
+	(*Binding)(nil),               // 10: tug.v1.Binding
+	(*SlotAddress)(nil),           // 11: tug.v1.SlotAddress
+	(*Subnet)(nil),                // 12: tug.v1.Subnet
+	(*Pin)(nil),                   // 13: tug.v1.Pin
+	(*Container)(nil),             // 14: tug.v1.Container
+	(*Replacement)(nil),           // 15: tug.v1.Replacement
+	(*Target)(nil),                // 16: tug.v1.Target
+	(*ActiveRelease)(nil),         // 17: tug.v1.ActiveRelease
+	(*ProjectState)(nil),          // 18: tug.v1.ProjectState
+	(*StableAddresses)(nil),       // 19: tug.v1.StableAddresses
+	(*LentAddress)(nil),           // 20: tug.v1.LentAddress
+	(*IdleSlot)(nil),              // 21: tug.v1.IdleSlot
+	(*Adoption)(nil),              // 22: tug.v1.Adoption
+	(*NetworkName)(nil),           // 23: tug.v1.NetworkName
+	(*Transfer)(nil),              // 24: tug.v1.Transfer
+	(*TransferItem)(nil),          // 25: tug.v1.TransferItem
+	(*PendingSwap)(nil),           // 26: tug.v1.PendingSwap
+	(*KeptCopy)(nil),              // 27: tug.v1.KeptCopy
+	nil,                           // 28: tug.v1.Layout.ReleasesEntry
+	nil,                           // 29: tug.v1.Subnet.BlocksEntry
+	nil,                           // 30: tug.v1.ActiveRelease.PreviousServicesEntry
+	nil,                           // 31: tug.v1.ProjectState.PathsEntry
+	nil,                           // 32: tug.v1.ProjectState.ServicesEntry
+	nil,                           // 33: tug.v1.StableAddresses.ServicesEntry
+	nil,                           // 34: tug.v1.StableAddresses.ResolversEntry
+	nil,                           // 35: tug.v1.StableAddresses.IdleEntry
+	nil,                           // 36: tug.v1.Adoption.VolumesEntry
+	nil,                           // 37: tug.v1.Adoption.PathsEntry
+	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
+	(*GpuKind)(nil),               // 39: tug.v1.GpuKind
+	(*Port)(nil),                  // 40: tug.v1.Port
+	(*BackupSchedule)(nil),        // 41: tug.v1.BackupSchedule
+	(*DataPlace)(nil),             // 42: tug.v1.DataPlace
+	(*Backup)(nil),                // 43: tug.v1.Backup
+	(*Swap)(nil),                  // 44: tug.v1.Swap
+	(*Spare)(nil),                 // 45: tug.v1.Spare
+	(PathKind)(0),                 // 46: tug.v1.PathKind
 }
 var file_tug_v1_state_proto_depIdxs = []int32{
-	33, // 0: tug.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
-	4,  // 1: tug.v1.Node.capacity:type_name -> tug.v1.Capacity
+	38, // 0: tug.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
+	5,  // 1: tug.v1.Node.capacity:type_name -> tug.v1.Capacity
 	0,  // 2: tug.v1.Node.silence:type_name -> tug.v1.Silence
-	33, // 3: tug.v1.Node.silent_since:type_name -> google.protobuf.Timestamp
-	5,  // 4: tug.v1.Capacity.gpus:type_name -> tug.v1.Gpu
-	34, // 5: tug.v1.Gpu.kind:type_name -> tug.v1.GpuKind
-	8,  // 6: tug.v1.Layout.replicas:type_name -> tug.v1.Replica
-	11, // 7: tug.v1.Layout.subnets:type_name -> tug.v1.Subnet
-	12, // 8: tug.v1.Layout.pins:type_name -> tug.v1.Pin
-	23, // 9: tug.v1.Layout.releases:type_name -> tug.v1.Layout.ReleasesEntry
-	7,  // 10: tug.v1.Layout.stranded:type_name -> tug.v1.Stranded
-	9,  // 11: tug.v1.Replica.bindings:type_name -> tug.v1.Binding
-	10, // 12: tug.v1.Replica.addresses:type_name -> tug.v1.SlotAddress
-	4,  // 13: tug.v1.Replica.reserved:type_name -> tug.v1.Capacity
-	35, // 14: tug.v1.Binding.port:type_name -> tug.v1.Port
-	24, // 15: tug.v1.Subnet.blocks:type_name -> tug.v1.Subnet.BlocksEntry
-	8,  // 16: tug.v1.Container.replica:type_name -> tug.v1.Replica
+	38, // 3: tug.v1.Node.silent_since:type_name -> google.protobuf.Timestamp
+	6,  // 4: tug.v1.Capacity.gpus:type_name -> tug.v1.Gpu
+	39, // 5: tug.v1.Gpu.kind:type_name -> tug.v1.GpuKind
+	9,  // 6: tug.v1.Layout.replicas:type_name -> tug.v1.Replica
+	12, // 7: tug.v1.Layout.subnets:type_name -> tug.v1.Subnet
+	13, // 8: tug.v1.Layout.pins:type_name -> tug.v1.Pin
+	28, // 9: tug.v1.Layout.releases:type_name -> tug.v1.Layout.ReleasesEntry
+	8,  // 10: tug.v1.Layout.stranded:type_name -> tug.v1.Stranded
+	10, // 11: tug.v1.Replica.bindings:type_name -> tug.v1.Binding
+	11, // 12: tug.v1.Replica.addresses:type_name -> tug.v1.SlotAddress
+	5,  // 13: tug.v1.Replica.reserved:type_name -> tug.v1.Capacity
+	40, // 14: tug.v1.Binding.port:type_name -> tug.v1.Port
+	29, // 15: tug.v1.Subnet.blocks:type_name -> tug.v1.Subnet.BlocksEntry
+	9,  // 16: tug.v1.Container.replica:type_name -> tug.v1.Replica
 	2,  // 17: tug.v1.Container.phase:type_name -> tug.v1.Phase
-	33, // 18: tug.v1.Container.since:type_name -> google.protobuf.Timestamp
-	33, // 19: tug.v1.Container.switched_at:type_name -> google.protobuf.Timestamp
-	14, // 20: tug.v1.Container.replaces:type_name -> tug.v1.Replacement
+	38, // 18: tug.v1.Container.since:type_name -> google.protobuf.Timestamp
+	38, // 19: tug.v1.Container.switched_at:type_name -> google.protobuf.Timestamp
+	15, // 20: tug.v1.Container.replaces:type_name -> tug.v1.Replacement
 	1,  // 21: tug.v1.Replacement.order:type_name -> tug.v1.ReplaceOrder
-	8,  // 22: tug.v1.Target.replica:type_name -> tug.v1.Replica
-	33, // 23: tug.v1.Target.changed_at:type_name -> google.protobuf.Timestamp
-	8,  // 24: tug.v1.ActiveRelease.next:type_name -> tug.v1.Replica
-	8,  // 25: tug.v1.ActiveRelease.previous:type_name -> tug.v1.Replica
-	25, // 26: tug.v1.ActiveRelease.previous_services:type_name -> tug.v1.ActiveRelease.PreviousServicesEntry
-	6,  // 27: tug.v1.ProjectState.settled:type_name -> tug.v1.Layout
-	6,  // 28: tug.v1.ProjectState.wanted:type_name -> tug.v1.Layout
-	13, // 29: tug.v1.ProjectState.containers:type_name -> tug.v1.Container
-	26, // 30: tug.v1.ProjectState.paths:type_name -> tug.v1.ProjectState.PathsEntry
-	21, // 31: tug.v1.ProjectState.adoption:type_name -> tug.v1.Adoption
-	15, // 32: tug.v1.ProjectState.targets:type_name -> tug.v1.Target
-	27, // 33: tug.v1.ProjectState.services:type_name -> tug.v1.ProjectState.ServicesEntry
-	16, // 34: tug.v1.ProjectState.active:type_name -> tug.v1.ActiveRelease
-	11, // 35: tug.v1.ProjectState.subnets:type_name -> tug.v1.Subnet
-	12, // 36: tug.v1.ProjectState.pins:type_name -> tug.v1.Pin
-	7,  // 37: tug.v1.ProjectState.unschedulable:type_name -> tug.v1.Stranded
-	18, // 38: tug.v1.ProjectState.stable_addresses:type_name -> tug.v1.StableAddresses
-	22, // 39: tug.v1.ProjectState.yielded_names:type_name -> tug.v1.NetworkName
-	28, // 40: tug.v1.StableAddresses.services:type_name -> tug.v1.StableAddresses.ServicesEntry
-	29, // 41: tug.v1.StableAddresses.resolvers:type_name -> tug.v1.StableAddresses.ResolversEntry
-	30, // 42: tug.v1.StableAddresses.idle:type_name -> tug.v1.StableAddresses.IdleEntry
-	19, // 43: tug.v1.StableAddresses.lent:type_name -> tug.v1.LentAddress
-	31, // 44: tug.v1.Adoption.volumes:type_name -> tug.v1.Adoption.VolumesEntry
-	32, // 45: tug.v1.Adoption.paths:type_name -> tug.v1.Adoption.PathsEntry
-	36, // 46: tug.v1.ProjectState.PathsEntry.value:type_name -> tug.v1.PathKind
-	20, // 47: tug.v1.StableAddresses.IdleEntry.value:type_name -> tug.v1.IdleSlot
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	9,  // 22: tug.v1.Target.replica:type_name -> tug.v1.Replica
+	38, // 23: tug.v1.Target.changed_at:type_name -> google.protobuf.Timestamp
+	9,  // 24: tug.v1.ActiveRelease.next:type_name -> tug.v1.Replica
+	9,  // 25: tug.v1.ActiveRelease.previous:type_name -> tug.v1.Replica
+	30, // 26: tug.v1.ActiveRelease.previous_services:type_name -> tug.v1.ActiveRelease.PreviousServicesEntry
+	24, // 27: tug.v1.ActiveRelease.transfer:type_name -> tug.v1.Transfer
+	7,  // 28: tug.v1.ProjectState.settled:type_name -> tug.v1.Layout
+	7,  // 29: tug.v1.ProjectState.wanted:type_name -> tug.v1.Layout
+	14, // 30: tug.v1.ProjectState.containers:type_name -> tug.v1.Container
+	31, // 31: tug.v1.ProjectState.paths:type_name -> tug.v1.ProjectState.PathsEntry
+	22, // 32: tug.v1.ProjectState.adoption:type_name -> tug.v1.Adoption
+	16, // 33: tug.v1.ProjectState.targets:type_name -> tug.v1.Target
+	32, // 34: tug.v1.ProjectState.services:type_name -> tug.v1.ProjectState.ServicesEntry
+	17, // 35: tug.v1.ProjectState.active:type_name -> tug.v1.ActiveRelease
+	12, // 36: tug.v1.ProjectState.subnets:type_name -> tug.v1.Subnet
+	13, // 37: tug.v1.ProjectState.pins:type_name -> tug.v1.Pin
+	8,  // 38: tug.v1.ProjectState.unschedulable:type_name -> tug.v1.Stranded
+	19, // 39: tug.v1.ProjectState.stable_addresses:type_name -> tug.v1.StableAddresses
+	23, // 40: tug.v1.ProjectState.yielded_names:type_name -> tug.v1.NetworkName
+	26, // 41: tug.v1.ProjectState.swaps:type_name -> tug.v1.PendingSwap
+	27, // 42: tug.v1.ProjectState.kept:type_name -> tug.v1.KeptCopy
+	41, // 43: tug.v1.ProjectState.backups:type_name -> tug.v1.BackupSchedule
+	33, // 44: tug.v1.StableAddresses.services:type_name -> tug.v1.StableAddresses.ServicesEntry
+	34, // 45: tug.v1.StableAddresses.resolvers:type_name -> tug.v1.StableAddresses.ResolversEntry
+	35, // 46: tug.v1.StableAddresses.idle:type_name -> tug.v1.StableAddresses.IdleEntry
+	20, // 47: tug.v1.StableAddresses.lent:type_name -> tug.v1.LentAddress
+	36, // 48: tug.v1.Adoption.volumes:type_name -> tug.v1.Adoption.VolumesEntry
+	37, // 49: tug.v1.Adoption.paths:type_name -> tug.v1.Adoption.PathsEntry
+	3,  // 50: tug.v1.Transfer.phase:type_name -> tug.v1.TransferPhase
+	38, // 51: tug.v1.Transfer.since:type_name -> google.protobuf.Timestamp
+	25, // 52: tug.v1.Transfer.items:type_name -> tug.v1.TransferItem
+	9,  // 53: tug.v1.Transfer.carried:type_name -> tug.v1.Replica
+	42, // 54: tug.v1.TransferItem.place:type_name -> tug.v1.DataPlace
+	13, // 55: tug.v1.TransferItem.pins:type_name -> tug.v1.Pin
+	43, // 56: tug.v1.TransferItem.backup:type_name -> tug.v1.Backup
+	44, // 57: tug.v1.PendingSwap.swap:type_name -> tug.v1.Swap
+	45, // 58: tug.v1.KeptCopy.spare:type_name -> tug.v1.Spare
+	38, // 59: tug.v1.KeptCopy.since:type_name -> google.protobuf.Timestamp
+	46, // 60: tug.v1.ProjectState.PathsEntry.value:type_name -> tug.v1.PathKind
+	21, // 61: tug.v1.StableAddresses.IdleEntry.value:type_name -> tug.v1.IdleSlot
+	62, // [62:62] is the sub-list for method output_type
+	62, // [62:62] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_state_proto_init() }
@@ -2639,14 +3166,17 @@ func file_tug_v1_state_proto_init() {
 		return
 	}
 	file_tug_v1_compat_proto_init()
+	file_tug_v1_data_proto_init()
+	file_tug_v1_databackup_proto_init()
 	file_tug_v1_project_proto_init()
+	file_tug_v1_state_proto_msgTypes[23].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_state_proto_rawDesc), len(file_tug_v1_state_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   30,
+			NumEnums:      4,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
