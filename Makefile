@@ -69,8 +69,11 @@ test: $(TOOLS)/etcdctl $(TOOLS)/docker-compose
 	elif ! command -v dockerd >/dev/null; then skipped "dockerd is not on the PATH"; \
 	elif ! command -v nsenter >/dev/null; then skipped "nsenter is not on the PATH"; \
 	elif ! unshare --net true 2>/dev/null; then skipped "namespaces cannot be made here"; \
-	elif ! ls /usr/sbin/nginx /usr/bin/python3 /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1; then \
-	echo "SKIPPED: the tests with real nginx, Python or PostgreSQL, because they need Debian's packages nginx, python3 and postgresql."; fi
+	elif ! ls /usr/sbin/nginx /usr/bin/python3 /usr/lib/postgresql/*/bin/postgres /usr/sbin/mariadbd /usr/bin/sqlite3 >/dev/null 2>&1; then \
+	echo "SKIPPED: the tests with real nginx, Python or databases, because they need Debian's packages" \
+	"nginx, python3, postgresql, mariadb-server and sqlite3."; fi
+	@for program in restic rsync mkfs.xfs setfattr setfacl; do command -v $$program >/dev/null || { \
+	echo "SKIPPED: some tests of backups and moves, because they need Debian's packages restic, rsync, xfsprogs, attr and acl."; break; }; done
 	@test -e $(CURRENT_DOCKER) || \
 	echo "SKIPPED: the current Docker and its containerd image store, because they need: sudo scripts/debian-root docker"
 	@git cat-file -e $(LAST_RELEASE) 2>/dev/null || \
