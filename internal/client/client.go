@@ -41,6 +41,8 @@ type Client struct {
 	Doctor      tugv1.DoctorServiceClient
 	Events      tugv1.EventServiceClient
 	Commands    tugv1.ExecServiceClient
+	Transfers   tugv1.TransferServiceClient
+	Backups     tugv1.BackupServiceClient
 
 	credential Credential
 	prober     *prober
@@ -66,6 +68,8 @@ func Connect(ctx context.Context, credential Credential) (*Client, error) {
 	c.Doctor = tugv1.NewDoctorServiceClient(c.conn)
 	c.Events = tugv1.NewEventServiceClient(c.conn)
 	c.Commands = tugv1.NewExecServiceClient(c.conn)
+	c.Transfers = tugv1.NewTransferServiceClient(c.conn)
+	c.Backups = tugv1.NewBackupServiceClient(c.conn)
 
 	soon, cancel := context.WithTimeout(ctx, RetryWindow)
 	defer cancel()

@@ -18,7 +18,7 @@ var areas = []area{
 		".",
 		"command",
 		`command/controllers command/credential command/doctor command/exec command/node command/project
-		 command/registry command/release command/secret command/volumes`,
+		 command/registry command/release command/secret command/volumes command/backup`,
 		"session",
 		"view",
 		"terminal",
@@ -63,7 +63,7 @@ var areas = []area{
 		"client/describe manifest",
 		"client image manifest/compose manifest/sdl",
 		"archive imagesource link metrics targets tree validate volume",
-		"blob compat dirlock disk dockerconfig english manifest/yamlfile model pki placeholder statedir version wait wireguard",
+		"blob compat dirlock disk dockerconfig english manifest/yamlfile model pki placeholder schedule statedir version wait wireguard",
 	}},
 	{root: "gen", layers: []string{
 		"tug/v1",

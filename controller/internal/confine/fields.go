@@ -13,8 +13,9 @@ import (
 // free lists the fields that may have any value, by message. Those of the messages in them are looked at in turn.
 var free = map[protoreflect.Name]string{
 	"Project": "name services volumes networks network_mode auto_rollback secrets paths logins " +
-		"set_variables blank_variables standalone_jobs",
-	"Service": "name container ports depends_on placement health routes rollout deliveries env_files kind dns_round_robin",
+		"set_variables blank_variables standalone_jobs backup",
+	"Service": "name container ports depends_on placement health routes rollout deliveries env_files kind " +
+		"dns_round_robin backup",
 	"ContainerSpec": "command entrypoint environment expose mounts healthcheck restart max_restarts extra_hosts user working_dir " +
 		"hostname init read_only shm_size resources cap_drop ulimits logging stop_grace_period stop_signal networks group_add " +
 		"dns dns_opt dns_search domainname platform stdin_open tty unset_environment post_start pre_stop secrets forwards placeholders",
@@ -34,7 +35,7 @@ var free = map[protoreflect.Name]string{
 	"Route":       "path port tls cert_secret key_secret nodes maintenance http pooled",
 	"HttpOptions": "max_body_size read_timeout send_timeout next_tries next_timeout next_cases",
 	"Rollout":     "rolling drain parallelism",
-	"Volume":      "key nodes shared per_node",
+	"Volume":      "key nodes shared per_node backup",
 	"Network":     "key internal enable_ipv6",
 	"Forward":     "port target protocol optional",
 	"Arguments":   "values",
@@ -47,6 +48,9 @@ var free = map[protoreflect.Name]string{
 	"Attachment": "network aliases ipv4_address ipv6_address gw_priority interface_name",
 	"Hook":       "command user working_dir environment",
 	"Duration":   "seconds nanos",
+
+	"BackupPolicy": "enabled schedule retention timeout verify exclude command restore preset max_pause",
+	"Retention":    "last hourly daily weekly monthly yearly",
 }
 
 // A restriction admits only some values of a field: each of a list, and each key of a map.
