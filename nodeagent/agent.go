@@ -23,6 +23,7 @@ import (
 	"github.com/tugctl/tug/internal/wait"
 	"github.com/tugctl/tug/nodeagent/internal/balancer"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
+	"github.com/tugctl/tug/nodeagent/internal/dataport"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/files"
 	"github.com/tugctl/tug/nodeagent/internal/images"
@@ -48,6 +49,8 @@ type Config struct {
 	// Address, if set, is where other nodes reach this one. It must be one of
 	// this machine's addresses.
 	Address netip.Addr
+	// DataPort is the TCP port at that address for moves and backups. Zero means 7445.
+	DataPort uint16
 	// Labels are what placement rules match.
 	Labels []string
 	// DockerConfig, if set, is a folder with the docker command's config.json. The agent pulls with its logins and
@@ -89,6 +92,7 @@ type agent struct {
 	overlay  *overlay.Overlay
 	balancer *balancer.Balancer
 	peers    *reach.Prober
+	dataPort *dataport.Port
 	projects *reconciler.Set
 	facts    *factSheet
 }
@@ -126,6 +130,7 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	a.log = a.log.With("node", id.Name)
 	member := newMembership(a.dir.CredentialFile(), credential, a.cfg.Controllers, a.log)
+	a.dataPort = dataport.New(a.cfg.Address, a.cfg.DataPort, member.current, a.log)
 	daemon, err := engine.Unreached(client.FromEnv)
 	if err != nil {
 		return err
@@ -191,6 +196,7 @@ func (a *agent) serve(ctx context.Context, sessions sessionConfig) {
 	running.Go(func() { keepRules(ctx, a.log, restoreGuard, a.overlay.RestoreFences, a.balancer.Restore) })
 	running.Go(func() { sessions.member.maintain(ctx) })
 	running.Go(func() { a.overlay.Run(ctx) })
+	running.Go(func() { a.dataPort.Run(ctx) })
 	if !a.awaitDocker(ctx) {
 		return
 	}

@@ -1,6 +1,7 @@
 package nodeagent
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"runtime"
@@ -13,6 +14,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/compat"
+	"github.com/tugctl/tug/internal/datalink"
 	"github.com/tugctl/tug/internal/version"
 	"github.com/tugctl/tug/internal/wait"
 	"github.com/tugctl/tug/nodeagent/internal/balancer"
@@ -153,6 +155,7 @@ func (f *factSheet) hello(ctx context.Context) (hello *tugv1.Node, trusted bool)
 		Architecture:   runtime.GOARCH,
 		Capacity:       f.capacity(),
 		Mtu:            uint32(overlay.LinkMTU(f.cfg.Address)),
+		DataPort:       uint32(cmp.Or(f.cfg.DataPort, datalink.DefaultPort)),
 		OverlayProblem: overlay.Problem(f.cfg.Address),
 
 		ServiceAddressProblem: serviceAddressProblem(f.engine),

@@ -67,7 +67,7 @@ func (ca *CA) Hash() []byte {
 }
 
 // Sign returns a certificate in PEM for the holder of a public key. Only a
-// controller's can be used by a server. It also names loopback, for clients
+// controller's has a server's usage. It also names loopback, for clients
 // such as etcdctl that check a host name.
 func (ca *CA) Sign(id Identity, public crypto.PublicKey) (string, error) {
 	lifetime := memberLifetime

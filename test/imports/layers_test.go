@@ -48,7 +48,7 @@ var areas = []area{
 		"container images ingress reach resolver",
 		"balancer engine health files forward hostsfile ingress/proxy nvidia overlay resolver/answer",
 		"wgdevice",
-		"child datadir nft procfs redact resolvconf sever",
+		"child datadir dataport nft procfs redact resolvconf sever",
 	}},
 	{root: "placement", uses: "internal gen", layers: []string{
 		".",
@@ -62,7 +62,7 @@ var areas = []area{
 		"client/deploy",
 		"client/describe manifest",
 		"client image manifest/compose manifest/sdl",
-		"archive imagesource link metrics targets tree validate volume",
+		"archive datalink imagesource link metrics targets tree validate volume",
 		"blob compat dirlock disk dockerconfig english manifest/yamlfile model pki placeholder schedule statedir version wait wireguard",
 	}},
 	{root: "gen", layers: []string{

@@ -19,6 +19,7 @@ import (
 // nodeFlags describe a node, whether its agent runs alone or beside a controller.
 type nodeFlags struct {
 	name, address string
+	dataPort      uint16
 	labels        []string
 	dockerConfig  string
 	withIngress   bool
@@ -32,6 +33,8 @@ func (n *nodeFlags) flagSet() *pflag.FlagSet {
 	flags.StringVar(&n.name, "name", "", "the node's `name` (default: the token's, else the host's)")
 	flags.StringVar(&n.address, "address", "",
 		"the `IP` at which other nodes reach this one; published ports bind to it (default: none, so to 127.0.0.1)")
+	flags.Uint16Var(&n.dataPort, "data-port", 0,
+		"the TCP `port` on --address for moving data and for backups to this node (default: 7445)")
 	flags.StringSliceVar(&n.labels, "label", nil, "a `label` for placement rules, such as ssd or zone=a; repeatable")
 	flags.StringVar(&n.dockerConfig, "docker-config", "",
 		"also pull with the logins and credential helpers of the config.json in this `folder`, such as /root/.docker")
@@ -44,6 +47,7 @@ func (n *nodeFlags) flagSet() *pflag.FlagSet {
 
 func (n *nodeFlags) config() (nodeagent.Config, error) {
 	config := nodeagent.Config{Name: n.name, Labels: slices.Compact(slices.Sorted(slices.Values(n.labels)))}
+	config.DataPort = n.dataPort
 	if n.address != "" {
 		ip, err := netip.ParseAddr(n.address)
 		config.Address = ip.Unmap()
@@ -90,7 +94,8 @@ func (d *daemon) agentCommand() *cobra.Command {
 		Use:   "agent",
 		Short: "Run a node of a cluster",
 		Long: `Run the containers that the cluster places on this machine, in the Docker that
-DOCKER_HOST names or the local one. The agent dials the controller, and needs no open port.
+DOCKER_HOST names or the local one. The agent dials the controller, and opens its data port
+only while data moves from it, or backups are kept on it.
 With --ingress it also keeps a proxy running, which outlives it.`,
 		Example: `  tugd agent --service --join TOKEN --address 10.0.0.2    # under systemd
   tugd agent --join TOKEN --address 10.0.0.4 --ingress

@@ -20,7 +20,7 @@ func (d *daemon) devCommand() *cobra.Command {
 default data folder, tugctl finds it by itself. Its ingress stops with it, and takes
 every certificate from the cluster's local CA.`,
 		Example: `  tugd dev
-  tugd dev --data-dir .tug --listen 127.0.0.1:7445    # then: export TUG_CONFIG=.tug/admin.yaml`,
+  tugd dev --data-dir .tug --listen 127.0.0.1:7450    # then: export TUG_CONFIG=.tug/admin.yaml`,
 	}
 	dataDir := dataDirFlag(cmd, statedir.Dev)
 	listen := cmd.Flags().String("listen", defaultListen, "the loopback `HOST:PORT` to serve tugctl on")
