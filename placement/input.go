@@ -41,3 +41,14 @@ func (x exclusions) addNew(rejected []replica.Rejection) (added bool) {
 	}
 	return added
 }
+
+// excludeLeaving keeps services off the nodes that their data is leaving.
+func excludeLeaving(byNode map[string][]string) exclusions {
+	excluded := exclusions{}
+	for node, services := range byNode {
+		for _, name := range services {
+			excluded[replica.ServiceOnNode{Service: name, Node: node}] = "is the node that its data is to leave"
+		}
+	}
+	return excluded
+}

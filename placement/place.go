@@ -35,11 +35,19 @@ const (
 // left empty. The notices are a sentence each. The error has a line for each
 // problem. Services of which the same is to be said share a line.
 func Place(c *Cluster, p *tugv1.Project, state *tugv1.ProjectState) (layout *tugv1.Layout, notices []string, err error) {
-	return PlaceWith(c, p, state, RefuseOpenPorts)
+	return PlaceWith(c, p, state, Options{})
 }
 
-// PlaceWith is [Place] for a project that may come from an earlier release, and not from a file.
-func PlaceWith(c *Cluster, p *tugv1.Project, record *tugv1.ProjectState, open OpenPorts) (*tugv1.Layout, []string, error) {
+// Options vary [Place]. The zero value is for a file that moves no data.
+type Options struct {
+	// OpenPorts is for a project that comes from an earlier release, and not from a file.
+	OpenPorts OpenPorts
+	// Leaving has, by node, the services whose data is moving off it.
+	Leaving map[string][]string
+}
+
+// PlaceWith is [Place] with options.
+func PlaceWith(c *Cluster, p *tugv1.Project, record *tugv1.ProjectState, options Options) (*tugv1.Layout, []string, error) {
 	if len(c.nodes.All()) == 0 {
 		return nil, nil, errNoNodes
 	}
@@ -56,9 +64,9 @@ func PlaceWith(c *Cluster, p *tugv1.Project, record *tugv1.ProjectState, open Op
 		usage:     capacity.UsageOf(state),
 		base:      &state.Before,
 		running:   state.Running(),
-		openPorts: open,
+		openPorts: options.OpenPorts,
 		others:    c.besides(p.GetName()),
-	})
+	}, excludeLeaving(options.Leaving))
 	if err := phrase.Join(append(refused, problems...)); err != nil {
 		return nil, nil, err
 	}
@@ -66,8 +74,7 @@ func PlaceWith(c *Cluster, p *tugv1.Project, record *tugv1.ProjectState, open Op
 }
 
 // place plans in rounds, until one excludes no further node.
-func place(in *input) (layout *tugv1.Layout, notices []string, problems []error) {
-	excluded := exclusions{}
+func place(in *input, excluded exclusions) (layout *tugv1.Layout, notices []string, problems []error) {
 	for {
 		a := newAssignment(in, excluded)
 		home, problems := chooseNodes(a, in.base)

@@ -16,3 +16,8 @@ func Plans(
 ) map[string]*tugv1.NodePlan {
 	return nodeplan.Build(c.planInput(Project{State: state, Releases: releases, Reports: reports}))
 }
+
+// ScratchPlan returns an entry of NodePlan.scratch for a container, whose node must be in the cluster.
+func ScratchPlan(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tugv1.Project, like *tugv1.Container) *tugv1.NodePlan {
+	return nodeplan.Scratch(c.planInput(Project{State: state, Releases: releases}), like)
+}

@@ -37,7 +37,7 @@ var areas = []area{
 		"admission status step",
 		"reschedule restore secrets certs events",
 		"release store",
-		"reconcile volumes images nodes blobs confighash schema1",
+		"reconcile dataplan volumes images nodes blobs confighash schema1",
 		"calls",
 		"state adopt confine loss variables errdefs seal etcd",
 		"reach",

@@ -51,7 +51,7 @@ func Begin(d *state.Draft, cluster *placement.Cluster, request Request) (plan Pl
 	from := originOf(&d.Project, request)
 	unpinned := proto.CloneOf(d.State)
 	unpinned.Pins = volumes.Written(d)
-	if plan.Layout, plan.Notices, err = placement.PlaceWith(cluster, request.Project, unpinned, from.openPorts); err != nil {
+	if plan.Layout, plan.Notices, err = placement.PlaceWith(cluster, request.Project, unpinned, placement.Options{OpenPorts: from.openPorts}); err != nil {
 		return plan, err
 	}
 	plan.Notices = append(plan.Notices, addressNotices(d, request.Project)...)

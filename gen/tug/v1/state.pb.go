@@ -1424,9 +1424,7 @@ type Container struct {
 	// The slot's other containers that it is to replace. An entry goes when that container has been taken out of service.
 	Replaces []*Replacement `protobuf:"bytes,8,rep,name=replaces,proto3" json:"replaces,omitempty"`
 	// It has been replaced, and its node has not been seen to stop it, so the other nodes refuse its traffic.
-	Fenced bool `protobuf:"varint,20,opt,name=fenced,proto3" json:"fenced,omitempty"`
-	// It is a job that a move or a restore has recorded as done though it had not succeeded, so the next deploy runs it.
-	Owed          bool `protobuf:"varint,21,opt,name=owed,proto3" json:"owed,omitempty"`
+	Fenced        bool `protobuf:"varint,20,opt,name=fenced,proto3" json:"fenced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1520,13 +1518,6 @@ func (x *Container) GetReplaces() []*Replacement {
 func (x *Container) GetFenced() bool {
 	if x != nil {
 		return x.Fenced
-	}
-	return false
-}
-
-func (x *Container) GetOwed() bool {
-	if x != nil {
-		return x.Owed
 	}
 	return false
 }
@@ -1847,7 +1838,9 @@ type ProjectState struct {
 	// The last number that was used for a swap's serial, or for the ID of a copy or a backup.
 	DataSerial uint64 `protobuf:"varint,42,opt,name=data_serial,json=dataSerial,proto3" json:"data_serial,omitempty"`
 	// Set while it has data to back up, and backups have a destination.
-	Backups       *BackupSchedule `protobuf:"bytes,43,opt,name=backups,proto3" json:"backups,omitempty"`
+	Backups *BackupSchedule `protobuf:"bytes,43,opt,name=backups,proto3" json:"backups,omitempty"`
+	// The jobs that a move or a restore has recorded as done though they had not succeeded, in order. The next deploy runs them.
+	OwedJobs      []string `protobuf:"bytes,44,rep,name=owed_jobs,json=owedJobs,proto3" json:"owed_jobs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2067,6 +2060,13 @@ func (x *ProjectState) GetDataSerial() uint64 {
 func (x *ProjectState) GetBackups() *BackupSchedule {
 	if x != nil {
 		return x.Backups
+	}
+	return nil
+}
+
+func (x *ProjectState) GetOwedJobs() []string {
+	if x != nil {
+		return x.OwedJobs
 	}
 	return nil
 }
@@ -2430,16 +2430,14 @@ func (x *NetworkName) GetName() string {
 // Transfer fills new copies of some data while the old ones are in use, and then switches to them.
 type Transfer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Also the ID of the staged copies.
+	// Also the ID of the copies that it keeps.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// How far it has come.
 	Phase TransferPhase `protobuf:"varint,2,opt,name=phase,proto3,enum=tug.v1.TransferPhase" json:"phase,omitempty"`
 	// When it entered that phase.
 	Since *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
 	// The data.
-	Items []*TransferItem `protobuf:"bytes,4,rep,name=items,proto3" json:"items,omitempty"`
-	// The slots that change nodes with the data, as they were before.
-	Carried       []*Replica `protobuf:"bytes,5,rep,name=carried,proto3" json:"carried,omitempty"`
+	Items         []*TransferItem `protobuf:"bytes,4,rep,name=items,proto3" json:"items,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2502,17 +2500,10 @@ func (x *Transfer) GetItems() []*TransferItem {
 	return nil
 }
 
-func (x *Transfer) GetCarried() []*Replica {
-	if x != nil {
-		return x.Carried
-	}
-	return nil
-}
-
 // TransferItem is one place of a transfer.
 type TransferItem struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The place.
+	// The place. Unset for pins that have no data to copy, and only follow the rest.
 	Place *DataPlace `protobuf:"bytes,1,opt,name=place,proto3" json:"place,omitempty"`
 	// The pins whose data is at the place, as they were. Their node has the old copy.
 	Pins []*Pin `protobuf:"bytes,2,rep,name=pins,proto3" json:"pins,omitempty"`
@@ -2521,7 +2512,11 @@ type TransferItem struct {
 	// For a restore from a backup: that backup, without its remarks.
 	Backup *Backup `protobuf:"bytes,4,opt,name=backup,proto3" json:"backup,omitempty"`
 	// For a return to a kept copy: its ID.
-	Kept          string `protobuf:"bytes,5,opt,name=kept,proto3" json:"kept,omitempty"`
+	Kept string `protobuf:"bytes,5,opt,name=kept,proto3" json:"kept,omitempty"`
+	// The services that stop on the old node and start on the new one, in name order.
+	Services []string `protobuf:"bytes,6,rep,name=services,proto3" json:"services,omitempty"`
+	// From the switch on: those of their slots whose older targets it has given to the new node.
+	Carried       []*Replica `protobuf:"bytes,7,rep,name=carried,proto3" json:"carried,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2589,6 +2584,20 @@ func (x *TransferItem) GetKept() string {
 		return x.Kept
 	}
 	return ""
+}
+
+func (x *TransferItem) GetServices() []string {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *TransferItem) GetCarried() []*Replica {
+	if x != nil {
+		return x.Carried
+	}
+	return nil
 }
 
 // PendingSwap is a swap for one node.
@@ -2860,7 +2869,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x04path\x18\b \x01(\tR\x04path\x12\x1a\n" +
 	"\borphaned\x18\t \x01(\bR\borphaned\x12\x1a\n" +
 	"\bdeleting\x18\n" +
-	" \x01(\bR\bdeleting\"\x91\x03\n" +
+	" \x01(\bR\bdeleting\"\xf5\x02\n" +
 	"\tContainer\x12)\n" +
 	"\areplica\x18\x01 \x01(\v2\x0f.tug.v1.ReplicaR\areplica\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x12\x1c\n" +
@@ -2871,8 +2880,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\vswitched_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"switchedAt\x127\n" +
 	"\breplaces\x18\b \x03(\v2\x13.tug.v1.ReplacementB\x06\x82\xb5\x18\x02\b\x02R\breplaces\x12\x1e\n" +
-	"\x06fenced\x18\x14 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x06fenced\x12\x1a\n" +
-	"\x04owed\x18\x15 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x04owed\"n\n" +
+	"\x06fenced\x18\x14 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x06fenced\"n\n" +
 	"\vReplacement\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1f\n" +
 	"\vconfig_hash\x18\x02 \x01(\tR\n" +
@@ -2896,7 +2904,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\btransfer\x18\t \x01(\v2\x10.tug.v1.TransferR\btransfer\x1aC\n" +
 	"\x15PreviousServicesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xd7\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xfc\n" +
 	"\n" +
 	"\fProjectState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -2930,7 +2938,8 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x04kept\x18) \x03(\v2\x10.tug.v1.KeptCopyB\x06\x82\xb5\x18\x02\b\x02R\x04kept\x12'\n" +
 	"\vdata_serial\x18* \x01(\x04B\x06\x82\xb5\x18\x02\b\x02R\n" +
 	"dataSerial\x128\n" +
-	"\abackups\x18+ \x01(\v2\x16.tug.v1.BackupScheduleB\x06\x82\xb5\x18\x02\b\x02R\abackups\x1aJ\n" +
+	"\abackups\x18+ \x01(\v2\x16.tug.v1.BackupScheduleB\x06\x82\xb5\x18\x02\b\x02R\abackups\x12#\n" +
+	"\towed_jobs\x18, \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\bowedJobs\x1aJ\n" +
 	"\n" +
 	"PathsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
@@ -2977,19 +2986,20 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\";\n" +
 	"\vNetworkName\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\xd0\x01\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xa5\x01\n" +
 	"\bTransfer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x15.tug.v1.TransferPhaseR\x05phase\x120\n" +
 	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12*\n" +
-	"\x05items\x18\x04 \x03(\v2\x14.tug.v1.TransferItemR\x05items\x12)\n" +
-	"\acarried\x18\x05 \x03(\v2\x0f.tug.v1.ReplicaR\acarried\"\xa4\x01\n" +
+	"\x05items\x18\x04 \x03(\v2\x14.tug.v1.TransferItemR\x05items\"\xeb\x01\n" +
 	"\fTransferItem\x12'\n" +
 	"\x05place\x18\x01 \x01(\v2\x11.tug.v1.DataPlaceR\x05place\x12\x1f\n" +
 	"\x04pins\x18\x02 \x03(\v2\v.tug.v1.PinR\x04pins\x12\x0e\n" +
 	"\x02to\x18\x03 \x01(\tR\x02to\x12&\n" +
 	"\x06backup\x18\x04 \x01(\v2\x0e.tug.v1.BackupR\x06backup\x12\x12\n" +
-	"\x04kept\x18\x05 \x01(\tR\x04kept\"W\n" +
+	"\x04kept\x18\x05 \x01(\tR\x04kept\x12\x1a\n" +
+	"\bservices\x18\x06 \x03(\tR\bservices\x12)\n" +
+	"\acarried\x18\a \x03(\v2\x0f.tug.v1.ReplicaR\acarried\"W\n" +
 	"\vPendingSwap\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12 \n" +
 	"\x04swap\x18\x02 \x01(\v2\f.tug.v1.SwapR\x04swap\x12\x12\n" +
@@ -3144,10 +3154,10 @@ var file_tug_v1_state_proto_depIdxs = []int32{
 	3,  // 50: tug.v1.Transfer.phase:type_name -> tug.v1.TransferPhase
 	38, // 51: tug.v1.Transfer.since:type_name -> google.protobuf.Timestamp
 	25, // 52: tug.v1.Transfer.items:type_name -> tug.v1.TransferItem
-	9,  // 53: tug.v1.Transfer.carried:type_name -> tug.v1.Replica
-	42, // 54: tug.v1.TransferItem.place:type_name -> tug.v1.DataPlace
-	13, // 55: tug.v1.TransferItem.pins:type_name -> tug.v1.Pin
-	43, // 56: tug.v1.TransferItem.backup:type_name -> tug.v1.Backup
+	42, // 53: tug.v1.TransferItem.place:type_name -> tug.v1.DataPlace
+	13, // 54: tug.v1.TransferItem.pins:type_name -> tug.v1.Pin
+	43, // 55: tug.v1.TransferItem.backup:type_name -> tug.v1.Backup
+	9,  // 56: tug.v1.TransferItem.carried:type_name -> tug.v1.Replica
 	44, // 57: tug.v1.PendingSwap.swap:type_name -> tug.v1.Swap
 	45, // 58: tug.v1.KeptCopy.spare:type_name -> tug.v1.Spare
 	38, // 59: tug.v1.KeptCopy.since:type_name -> google.protobuf.Timestamp
