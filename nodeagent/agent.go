@@ -66,6 +66,8 @@ type Config struct {
 	ResolverCommand []string
 	// WireGuardCommand, with a folder as one more argument, must call ServeWireGuard with that folder.
 	WireGuardCommand []string
+	// PauseCommand must call HoldPause. Without it no backup pauses anything.
+	PauseCommand []string
 	// Controllers are addresses, as HOST:PORT, to try besides the saved ones.
 	Controllers []string
 	// Token returns a join token. It is called only if the node has not joined, or
@@ -140,6 +142,8 @@ func (a *agent) run(ctx context.Context) error {
 		Cluster: id.Cluster, Name: id.Name, MTU: mtu, KeepsBridges: a.cfg.Ingress != nil,
 	}, a.log)
 	defer a.engine.Close()
+	pauser := a.openPauser()
+	defer pauser.Close()
 	cache, err := blob.OpenCache(a.dir.BlobsFolder())
 	if err != nil {
 		return err

@@ -45,7 +45,7 @@ var areas = []area{
 	{root: "nodeagent", uses: "internal gen", layers: []string{
 		".",
 		"reconciler",
-		"container images ingress reach resolver",
+		"container images pause ingress reach resolver",
 		"balancer engine health files forward hostsfile ingress/proxy nvidia overlay resolver/answer",
 		"wgdevice",
 		"child datadir dataport nft procfs redact resolvconf sever",

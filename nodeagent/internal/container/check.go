@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/health"
 )
 
@@ -66,19 +67,35 @@ func checkOf(c *Container) check {
 }
 
 func dockerVerdict(c *Container) health.Verdict {
-	switch found := c.Docker.Check; {
-	case found.Status == docker.Unhealthy && found.Failure != "":
+	found := c.Docker.Check
+	status := found.Status
+	if found.Interrupted && c.History.ReadyRun.Equal(c.Docker.StartedAt) {
+		status = docker.Healthy
+	}
+	switch {
+	case status == docker.Unhealthy && found.Failure != "":
 		if c.Inspected.Before(graceEnd(c)) && (c.History.EverReady || !found.CannotRun) {
 			return health.Starting
 		}
 		return health.Unhealthy
-	case found.Status != docker.Healthy:
-		// After a pause Docker says "unhealthy" until its next probe.
+	case status != docker.Healthy:
 		return health.Starting
 	case found.Failures >= health.UnreadyAfter:
 		return health.Unready
 	default:
 		return health.Ready
+	}
+}
+
+// excuse keeps what Docker's check said before a failure that a backup's pause may have caused.
+func excuse(before, now *engine.Container) {
+	if now == nil || now.Check == nil || !now.Check.Excused {
+		return
+	}
+	if before != nil && before.Check != nil && before.StartedAt.Equal(now.StartedAt) {
+		kept := *before.Check
+		kept.Next = now.Check.Next
+		now.Check = &kept
 	}
 }
 

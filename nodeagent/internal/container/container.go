@@ -111,6 +111,7 @@ func (c *Container) Observe(in Inspection, log *slog.Logger) (changed bool) {
 	if in.Docker == nil || c.Docker == nil || !in.Docker.StartedAt.Equal(c.Docker.StartedAt) {
 		c.killBy = time.Time{}
 	}
+	excuse(c.Docker, in.Docker)
 	c.Docker, c.Inspected, c.unconfirmed = in.Docker, in.At, in.Unconfirmed
 	if in.Docker == nil {
 		if c.ID == in.ID {

@@ -106,6 +106,12 @@ func (c *Container) EndProbe(p *Probe, at time.Time, failure error, lines []stri
 	return record.Verdict != before.Verdict || record.Passed != before.Passed
 }
 
+// ExcuseProbe is EndProbe for a failure that does not count, because a backup had something paused meanwhile.
+func (c *Container) ExcuseProbe(at time.Time) {
+	c.probes.inFlight = false
+	c.History.Health.Skip(at)
+}
+
 // AwaitsFirstProbe reports whether a report should wait, because the container
 // may be serving and its check has said nothing yet.
 func (c *Container) AwaitsFirstProbe(now time.Time) bool {

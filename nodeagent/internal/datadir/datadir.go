@@ -179,6 +179,9 @@ func (d *Dir) ImagesFile() string { return filepath.Join(d.path, "images.json") 
 // UnreachableFile records which peers the node does not reach.
 func (d *Dir) UnreachableFile() string { return filepath.Join(d.path, "unreachable.json") }
 
+// PauseFile lists the containers that a backup has paused, while it has.
+func (d *Dir) PauseFile() string { return filepath.Join(d.path, "pause.json") }
+
 // BlobsFolder holds the content from which shipped files and delivered images are made.
 func (d *Dir) BlobsFolder() string { return filepath.Join(d.path, "blobs") }
 

@@ -15,6 +15,7 @@ import (
 // Docker's defaults.
 const (
 	defaultCheckInterval = 30 * time.Second
+	defaultCheckRetries  = 3
 	defaultGrace         = 10 * time.Second
 )
 
@@ -34,6 +35,10 @@ type Check struct {
 	Failure string
 	// CannotRun says that it failed because its command is missing or not executable.
 	CannotRun bool
+	// Excused says that it failed while the agent had some of the project's containers paused.
+	Excused bool
+	// Interrupted says that Status is "unhealthy" with retries left. Docker says so from a pause until a probe passes.
+	Interrupted bool
 	// Next is when Docker begins its next probe.
 	Next time.Time
 }
@@ -46,6 +51,7 @@ func checkOf(config *container.HealthConfig, state *container.State) *Check {
 	check, last := &Check{}, parseTime(state.StartedAt)
 	if health := state.Health; health != nil {
 		check.Status, check.Failures = health.Status, health.FailingStreak
+		check.Interrupted = check.Status == container.Unhealthy && check.Failures < cmp.Or(config.Retries, defaultCheckRetries)
 		// The log keeps the probes of earlier runs.
 		if n := len(health.Log); n > 0 && health.Log[n-1].End.After(last) {
 			probe := health.Log[n-1]

@@ -22,6 +22,7 @@ type Containers struct {
 	journal  *journal
 	networks *Networks
 	volumes  *Volumes
+	pauses   *Pauses
 }
 
 // Create makes one of a project's containers, and the volumes that it is first
@@ -154,6 +155,7 @@ func (cs *Containers) Start(
 // Stop runs a container's pre_stop hooks, signals it, and kills it after its
 // grace period. A hook's failure keeps nothing running.
 func (cs *Containers) Stop(ctx context.Context, c *Container) error {
+	cs.pauses.Await(ctx, c.ID)
 	if err := cs.preStop(ctx, c); err != nil {
 		cs.log.Warn("pre_stop failed; stopping the container all the same", "container", c.Name, "error", err)
 	}

@@ -54,6 +54,7 @@ type Engine struct {
 	Compose    *Compose
 	Events     *Events
 	Preflight  *Preflight
+	Pauses     *Pauses
 
 	conn *connection
 	node Node
@@ -63,11 +64,13 @@ type Engine struct {
 func New(d *Daemon, node Node, log *slog.Logger) *Engine {
 	conn, journal := &connection{}, newJournal()
 	conn.daemon.Store(d)
-	e := &Engine{conn: conn, node: node}
+	e := &Engine{Pauses: &Pauses{}, conn: conn, node: node}
 	e.Networks = &Networks{conn: conn, node: node, creating: make(chan struct{}, networksAtOnce)}
 	e.Volumes = &Volumes{conn: conn, node: node, log: log}
 	e.Images = &Images{conn: conn, node: node}
-	e.Containers = &Containers{conn: conn, node: node, log: log, journal: journal, networks: e.Networks, volumes: e.Volumes}
+	e.Containers = &Containers{
+		conn: conn, node: node, log: log, journal: journal, networks: e.Networks, volumes: e.Volumes, pauses: e.Pauses,
+	}
 	e.OneOffs = &OneOffs{conn: conn, node: node, containers: e.Containers}
 	e.Compose = &Compose{conn: conn, node: node, networks: e.Networks, changed: make(chan struct{}, 1)}
 	e.Events = &Events{conn: conn, node: node, log: log, journal: journal, composeChanged: e.Compose.changed}

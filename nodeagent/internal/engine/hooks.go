@@ -37,6 +37,7 @@ func (cs *Containers) RunHooks(ctx context.Context, id string, hooks []*tugv1.Ho
 }
 
 func (cs *Containers) runHook(ctx context.Context, id string, hook *tugv1.Hook) error {
+	cs.pauses.Await(ctx, id)
 	exec, err := cs.conn.client().ContainerExecCreate(ctx, id, container.ExecOptions{
 		Cmd: hook.GetCommand(), User: hook.GetUser(), Privileged: hook.GetPrivileged(), WorkingDir: hook.GetWorkingDir(),
 		Env: environment(hook.GetEnvironment()), AttachStdout: true, AttachStderr: true,

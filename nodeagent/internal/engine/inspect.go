@@ -105,6 +105,7 @@ func (cs *Containers) List(ctx context.Context, project string) ([]Listed, error
 func (cs *Containers) Inspect(ctx context.Context, id string, after time.Time) (*Container, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	began := time.Now()
 	found, err := cs.conn.client().ContainerInspect(ctx, id)
 	if errdefs.IsNotFound(err) {
 		return nil, nil
@@ -115,7 +116,7 @@ func (cs *Containers) Inspect(ctx context.Context, id string, after time.Time) (
 		ID:        found.ID,
 		Name:      strings.TrimPrefix(found.Name, "/"),
 		Hostname:  found.Config.Hostname,
-		State:     found.State.Status,
+		State:     cs.pauses.hide(found.ID, found.State.Status, began),
 		StartedAt: parseTime(found.State.StartedAt),
 		Pid:       found.State.Pid,
 		Check:     checkOf(found.Config.Healthcheck, found.State),
@@ -128,6 +129,10 @@ func (cs *Containers) Inspect(ctx context.Context, id string, after time.Time) (
 		scratch:   found.Config.Labels[labelScratch] != "",
 
 		startFailed: found.State.Error != "",
+	}
+	if c.Check != nil && c.Check.Failure != "" {
+		last := found.State.Health.Log[len(found.State.Health.Log)-1]
+		c.Check.Excused = cs.pauses.Overlap(found.Config.Labels[labelProject], last.Start, last.End)
 	}
 	for label, id := range found.Config.Labels {
 		if service, ok := strings.CutPrefix(label, labelShares); ok {

@@ -32,14 +32,18 @@ type Process struct {
 
 // Exec starts a command in a replica's container.
 func (cs *Containers) Exec(ctx context.Context, project string, key model.Key, command *tugv1.Command) (*Process, error) {
+	began := time.Now()
 	containers, err := cs.List(ctx, project)
 	if err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(containers, func(c Listed) bool { return c.Key == key && c.State == container.StateRunning })
+	i := slices.IndexFunc(containers, func(c Listed) bool {
+		return c.Key == key && cs.pauses.hide(c.ID, c.State, began) == container.StateRunning
+	})
 	if i < 0 {
 		return nil, errors.New("its container is not running; see `tugctl status`")
 	}
+	cs.pauses.Await(ctx, containers[i].ID)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	docker, terminal := cs.conn.client(), command.GetTerminal() != nil

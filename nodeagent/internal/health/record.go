@@ -114,6 +114,9 @@ func (r *Record) Take(check *tugv1.Health, at time.Time, failure error) {
 	}
 }
 
+// Skip accounts for a probe that ended at the given time, and says nothing about the container.
+func (r *Record) Skip(at time.Time) { r.probed = at }
+
 // ResetRetries gives a failing container its retries back, and makes a probe due.
 func (r *Record) ResetRetries() {
 	r.Failures, r.probed, r.counted = 0, time.Time{}, time.Time{}

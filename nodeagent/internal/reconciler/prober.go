@@ -17,6 +17,8 @@ import (
 
 // prober runs the agent's own health checks. They are not steps, so that Docker holds none of them up.
 type prober struct {
+	project    string
+	pauses     *engine.Pauses
 	background *background
 	dial       health.Dial
 	docker     *engine.Containers
@@ -33,8 +35,12 @@ func (p *prober) launch(ctx context.Context, s *state) {
 		}
 		address, id, ready := probeAddress(s.containers.networkOwner(c)), c.ID, c.WasReady
 		p.background.spawn(ctx, func() func() {
+			began := time.Now()
 			failure := health.Probe(ctx, p.dial, probe.Check, address)
 			at := time.Now()
+			if failure != nil && p.pauses.Overlap(p.project, began, at) {
+				return func() { c.ExcuseProbe(at) }
+			}
 			var lines []string
 			if failure != nil && probe.WantsLines(at) {
 				lines = lastLines(ctx, p.docker, id, ready)

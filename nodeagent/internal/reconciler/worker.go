@@ -79,7 +79,10 @@ func newWorker(node Node, name string, oneOffs *oneOffRegistry, collect chan<- s
 			state: s, background: bg, taskFor: executor.taskFor, secrets: secrets, log: log,
 			running: map[step]context.CancelFunc{},
 		},
-		prober:   &prober{background: bg, dial: node.Dial, docker: node.Engine.Containers, secrets: secrets, log: log},
+		prober: &prober{
+			project: name, pauses: node.Engine.Pauses, background: bg, dial: node.Dial, docker: node.Engine.Containers,
+			secrets: secrets, log: log,
+		},
 		preparer: newPreparer(node, bg),
 		pins:     newPinChecks(node.Images, bg, log),
 		names:    &names{project: name, resolver: node.Resolver},

@@ -33,5 +33,6 @@ func runWithResolver(ctx context.Context, config nodeagent.Config) error {
 		return fmt.Errorf("cannot find this program, to start the resolver with: %w", err)
 	}
 	config.ResolverCommand = []string{self, "resolver"}
+	config.PauseCommand = pauseProcess
 	return nodeagent.Run(ctx, config)
 }

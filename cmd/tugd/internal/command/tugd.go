@@ -62,7 +62,7 @@ over its variable, and commas separate the values of a repeatable one.`,
 		root.AddCommand(cmd)
 	}
 	root.AddCommand(ingressCommand(), resolverCommand(), restoreCommand(), versionCommand(), cli.CompletionCommand("tugd"))
-	root.AddCommand(wireGuardCommand())
+	root.AddCommand(pauseCommand(), wireGuardCommand())
 	return root
 }
 
