@@ -62,8 +62,8 @@ var areas = []area{
 		"client/deploy",
 		"client/describe manifest",
 		"client image manifest/compose manifest/sdl",
-		"archive datalink imagesource link metrics targets tree validate volume",
-		"blob compat dirlock disk dockerconfig english manifest/yamlfile model pki placeholder schedule statedir version wait wireguard",
+		"archive datalink imagesource link metrics restic targets tree validate volume",
+		"blob compat destination dirlock disk dockerconfig english manifest/yamlfile model pki placeholder schedule statedir version wait wireguard",
 	}},
 	{root: "gen", layers: []string{
 		"tug/v1",

@@ -24,6 +24,594 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// InitBackupsRequest names a destination.
+type InitBackupsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The destination.
+	Destination   *Destination `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InitBackupsRequest) Reset() {
+	*x = InitBackupsRequest{}
+	mi := &file_tug_v1_repository_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InitBackupsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InitBackupsRequest) ProtoMessage() {}
+
+func (x *InitBackupsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_repository_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InitBackupsRequest.ProtoReflect.Descriptor instead.
+func (*InitBackupsRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *InitBackupsRequest) GetDestination() *Destination {
+	if x != nil {
+		return x.Destination
+	}
+	return nil
+}
+
+// InitBackupsResponse says that backups have a destination.
+type InitBackupsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The recovery key.
+	RecoveryKey string `protobuf:"bytes,1,opt,name=recovery_key,json=recoveryKey,proto3" json:"recovery_key,omitempty"`
+	// The key existed before.
+	KeyExisted bool `protobuf:"varint,2,opt,name=key_existed,json=keyExisted,proto3" json:"key_existed,omitempty"`
+	// What the user should know, such as what will be paused, a sentence each.
+	Notices       []string `protobuf:"bytes,3,rep,name=notices,proto3" json:"notices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InitBackupsResponse) Reset() {
+	*x = InitBackupsResponse{}
+	mi := &file_tug_v1_repository_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InitBackupsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InitBackupsResponse) ProtoMessage() {}
+
+func (x *InitBackupsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_repository_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InitBackupsResponse.ProtoReflect.Descriptor instead.
+func (*InitBackupsResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *InitBackupsResponse) GetRecoveryKey() string {
+	if x != nil {
+		return x.RecoveryKey
+	}
+	return ""
+}
+
+func (x *InitBackupsResponse) GetKeyExisted() bool {
+	if x != nil {
+		return x.KeyExisted
+	}
+	return false
+}
+
+func (x *InitBackupsResponse) GetNotices() []string {
+	if x != nil {
+		return x.Notices
+	}
+	return nil
+}
+
+// GetRecoveryKeyRequest asks for the recovery key.
+type GetRecoveryKeyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRecoveryKeyRequest) Reset() {
+	*x = GetRecoveryKeyRequest{}
+	mi := &file_tug_v1_repository_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRecoveryKeyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRecoveryKeyRequest) ProtoMessage() {}
+
+func (x *GetRecoveryKeyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_repository_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRecoveryKeyRequest.ProtoReflect.Descriptor instead.
+func (*GetRecoveryKeyRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{2}
+}
+
+// GetRecoveryKeyResponse has the recovery key.
+type GetRecoveryKeyResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An age identity.
+	RecoveryKey   string `protobuf:"bytes,1,opt,name=recovery_key,json=recoveryKey,proto3" json:"recovery_key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRecoveryKeyResponse) Reset() {
+	*x = GetRecoveryKeyResponse{}
+	mi := &file_tug_v1_repository_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRecoveryKeyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRecoveryKeyResponse) ProtoMessage() {}
+
+func (x *GetRecoveryKeyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_repository_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRecoveryKeyResponse.ProtoReflect.Descriptor instead.
+func (*GetRecoveryKeyResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *GetRecoveryKeyResponse) GetRecoveryKey() string {
+	if x != nil {
+		return x.RecoveryKey
+	}
+	return ""
+}
+
+// GetRecipientRequest asks for the public half of the recovery key.
+type GetRecipientRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRecipientRequest) Reset() {
+	*x = GetRecipientRequest{}
+	mi := &file_tug_v1_repository_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRecipientRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRecipientRequest) ProtoMessage() {}
+
+func (x *GetRecipientRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_repository_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRecipientRequest.ProtoReflect.Descriptor instead.
+func (*GetRecipientRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{4}
+}
+
+// GetRecipientResponse has the public half of the recovery key.
+type GetRecipientResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An age recipient. Empty if there is no key yet.
+	Recipient     string `protobuf:"bytes,1,opt,name=recipient,proto3" json:"recipient,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRecipientResponse) Reset() {
+	*x = GetRecipientResponse{}
+	mi := &file_tug_v1_repository_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRecipientResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRecipientResponse) ProtoMessage() {}
+
+func (x *GetRecipientResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_repository_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRecipientResponse.ProtoReflect.Descriptor instead.
+func (*GetRecipientResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *GetRecipientResponse) GetRecipient() string {
+	if x != nil {
+		return x.Recipient
+	}
+	return ""
+}
+
+// GetRepositoryPasswordRequest chooses a repository.
+type GetRepositoryPasswordRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name. It may have been removed.
+	Project       string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRepositoryPasswordRequest) Reset() {
+	*x = GetRepositoryPasswordRequest{}
+	mi := &file_tug_v1_repository_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRepositoryPasswordRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRepositoryPasswordRequest) ProtoMessage() {}
+
+func (x *GetRepositoryPasswordRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_repository_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRepositoryPasswordRequest.ProtoReflect.Descriptor instead.
+func (*GetRepositoryPasswordRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *GetRepositoryPasswordRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+// GetRepositoryPasswordResponse opens a repository.
+type GetRepositoryPasswordResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The repository, without any password of the destination's. On a node it is a path within the agent's data folder.
+	Repository string `protobuf:"bytes,1,opt,name=repository,proto3" json:"repository,omitempty"`
+	// Its password.
+	Password string `protobuf:"bytes,2,opt,name=password,proto3" json:"password,omitempty"`
+	// The node that stores it, if one does.
+	Node          string `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRepositoryPasswordResponse) Reset() {
+	*x = GetRepositoryPasswordResponse{}
+	mi := &file_tug_v1_repository_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRepositoryPasswordResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRepositoryPasswordResponse) ProtoMessage() {}
+
+func (x *GetRepositoryPasswordResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_repository_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRepositoryPasswordResponse.ProtoReflect.Descriptor instead.
+func (*GetRepositoryPasswordResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *GetRepositoryPasswordResponse) GetRepository() string {
+	if x != nil {
+		return x.Repository
+	}
+	return ""
+}
+
+func (x *GetRepositoryPasswordResponse) GetPassword() string {
+	if x != nil {
+		return x.Password
+	}
+	return ""
+}
+
+func (x *GetRepositoryPasswordResponse) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+// OpenRepositoryRequest chooses a repository.
+type OpenRepositoryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name.
+	Project       string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenRepositoryRequest) Reset() {
+	*x = OpenRepositoryRequest{}
+	mi := &file_tug_v1_repository_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenRepositoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenRepositoryRequest) ProtoMessage() {}
+
+func (x *OpenRepositoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_repository_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenRepositoryRequest.ProtoReflect.Descriptor instead.
+func (*OpenRepositoryRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *OpenRepositoryRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+// OpenRepositoryResponse is for one run, and is never saved.
+type OpenRepositoryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The destination.
+	Destination *Destination `protobuf:"bytes,1,opt,name=destination,proto3" json:"destination,omitempty"`
+	// The password of the project's repository.
+	Password string `protobuf:"bytes,2,opt,name=password,proto3" json:"password,omitempty"`
+	// The node that stores the backups, if one does.
+	Store         *DataPeer `protobuf:"bytes,3,opt,name=store,proto3" json:"store,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OpenRepositoryResponse) Reset() {
+	*x = OpenRepositoryResponse{}
+	mi := &file_tug_v1_repository_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenRepositoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenRepositoryResponse) ProtoMessage() {}
+
+func (x *OpenRepositoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_repository_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenRepositoryResponse.ProtoReflect.Descriptor instead.
+func (*OpenRepositoryResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *OpenRepositoryResponse) GetDestination() *Destination {
+	if x != nil {
+		return x.Destination
+	}
+	return nil
+}
+
+func (x *OpenRepositoryResponse) GetPassword() string {
+	if x != nil {
+		return x.Password
+	}
+	return ""
+}
+
+func (x *OpenRepositoryResponse) GetStore() *DataPeer {
+	if x != nil {
+		return x.Store
+	}
+	return nil
+}
+
+// CheckRepositoryAccessRequest describes a caller of the node that stores the backups.
+type CheckRepositoryAccessRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project whose repository it wants.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// The caller. It has no address.
+	Caller        *DataPeer `protobuf:"bytes,2,opt,name=caller,proto3" json:"caller,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckRepositoryAccessRequest) Reset() {
+	*x = CheckRepositoryAccessRequest{}
+	mi := &file_tug_v1_repository_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckRepositoryAccessRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckRepositoryAccessRequest) ProtoMessage() {}
+
+func (x *CheckRepositoryAccessRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_repository_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckRepositoryAccessRequest.ProtoReflect.Descriptor instead.
+func (*CheckRepositoryAccessRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CheckRepositoryAccessRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *CheckRepositoryAccessRequest) GetCaller() *DataPeer {
+	if x != nil {
+		return x.Caller
+	}
+	return nil
+}
+
+// CheckRepositoryAccessResponse says that the caller may read the repository, and add to it.
+type CheckRepositoryAccessResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckRepositoryAccessResponse) Reset() {
+	*x = CheckRepositoryAccessResponse{}
+	mi := &file_tug_v1_repository_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckRepositoryAccessResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckRepositoryAccessResponse) ProtoMessage() {}
+
+func (x *CheckRepositoryAccessResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_repository_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckRepositoryAccessResponse.ProtoReflect.Descriptor instead.
+func (*CheckRepositoryAccessResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{11}
+}
+
 // BackupSettings is the cluster's recovery key and destination. It is stored sealed.
 type BackupSettings struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -39,7 +627,7 @@ type BackupSettings struct {
 
 func (x *BackupSettings) Reset() {
 	*x = BackupSettings{}
-	mi := &file_tug_v1_repository_proto_msgTypes[0]
+	mi := &file_tug_v1_repository_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -51,7 +639,7 @@ func (x *BackupSettings) String() string {
 func (*BackupSettings) ProtoMessage() {}
 
 func (x *BackupSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_repository_proto_msgTypes[0]
+	mi := &file_tug_v1_repository_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -64,7 +652,7 @@ func (x *BackupSettings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupSettings.ProtoReflect.Descriptor instead.
 func (*BackupSettings) Descriptor() ([]byte, []int) {
-	return file_tug_v1_repository_proto_rawDescGZIP(), []int{0}
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *BackupSettings) GetRecoveryKey() string {
@@ -96,14 +684,22 @@ type Destination struct {
 	// The node that stores them.
 	Node string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
 	// restic's variables for its backend, such as AWS_ACCESS_KEY_ID.
-	Environment   map[string]string `protobuf:"bytes,3,rep,name=environment,proto3" json:"environment,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Environment map[string]string `protobuf:"bytes,3,rep,name=environment,proto3" json:"environment,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The certificates, in PEM, that the backend's own is checked against. Empty means the machine's.
+	CaCertificate string `protobuf:"bytes,4,opt,name=ca_certificate,json=caCertificate,proto3" json:"ca_certificate,omitempty"`
+	// For SFTP: the private key, as ssh reads it.
+	SshKey string `protobuf:"bytes,5,opt,name=ssh_key,json=sshKey,proto3" json:"ssh_key,omitempty"`
+	// For SFTP: the server's keys, as lines of known_hosts.
+	SshKnownHosts string `protobuf:"bytes,6,opt,name=ssh_known_hosts,json=sshKnownHosts,proto3" json:"ssh_known_hosts,omitempty"`
+	// For Google Cloud Storage: the content of a service account's file.
+	GoogleCredentials string `protobuf:"bytes,7,opt,name=google_credentials,json=googleCredentials,proto3" json:"google_credentials,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Destination) Reset() {
 	*x = Destination{}
-	mi := &file_tug_v1_repository_proto_msgTypes[1]
+	mi := &file_tug_v1_repository_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -115,7 +711,7 @@ func (x *Destination) String() string {
 func (*Destination) ProtoMessage() {}
 
 func (x *Destination) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_repository_proto_msgTypes[1]
+	mi := &file_tug_v1_repository_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -128,7 +724,7 @@ func (x *Destination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Destination.ProtoReflect.Descriptor instead.
 func (*Destination) Descriptor() ([]byte, []int) {
-	return file_tug_v1_repository_proto_rawDescGZIP(), []int{1}
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Destination) GetUrl() string {
@@ -152,22 +748,92 @@ func (x *Destination) GetEnvironment() map[string]string {
 	return nil
 }
 
+func (x *Destination) GetCaCertificate() string {
+	if x != nil {
+		return x.CaCertificate
+	}
+	return ""
+}
+
+func (x *Destination) GetSshKey() string {
+	if x != nil {
+		return x.SshKey
+	}
+	return ""
+}
+
+func (x *Destination) GetSshKnownHosts() string {
+	if x != nil {
+		return x.SshKnownHosts
+	}
+	return ""
+}
+
+func (x *Destination) GetGoogleCredentials() string {
+	if x != nil {
+		return x.GoogleCredentials
+	}
+	return ""
+}
+
 var File_tug_v1_repository_proto protoreflect.FileDescriptor
 
 const file_tug_v1_repository_proto_rawDesc = "" +
 	"\n" +
-	"\x17tug/v1/repository.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9d\x01\n" +
+	"\x17tug/v1/repository.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/data.proto\"K\n" +
+	"\x12InitBackupsRequest\x125\n" +
+	"\vdestination\x18\x01 \x01(\v2\x13.tug.v1.DestinationR\vdestination\"s\n" +
+	"\x13InitBackupsResponse\x12!\n" +
+	"\frecovery_key\x18\x01 \x01(\tR\vrecoveryKey\x12\x1f\n" +
+	"\vkey_existed\x18\x02 \x01(\bR\n" +
+	"keyExisted\x12\x18\n" +
+	"\anotices\x18\x03 \x03(\tR\anotices\"\x17\n" +
+	"\x15GetRecoveryKeyRequest\";\n" +
+	"\x16GetRecoveryKeyResponse\x12!\n" +
+	"\frecovery_key\x18\x01 \x01(\tR\vrecoveryKey\"\x15\n" +
+	"\x13GetRecipientRequest\"4\n" +
+	"\x14GetRecipientResponse\x12\x1c\n" +
+	"\trecipient\x18\x01 \x01(\tR\trecipient\"8\n" +
+	"\x1cGetRepositoryPasswordRequest\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\"o\n" +
+	"\x1dGetRepositoryPasswordResponse\x12\x1e\n" +
+	"\n" +
+	"repository\x18\x01 \x01(\tR\n" +
+	"repository\x12\x1a\n" +
+	"\bpassword\x18\x02 \x01(\tR\bpassword\x12\x12\n" +
+	"\x04node\x18\x03 \x01(\tR\x04node\"1\n" +
+	"\x15OpenRepositoryRequest\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\"\x93\x01\n" +
+	"\x16OpenRepositoryResponse\x125\n" +
+	"\vdestination\x18\x01 \x01(\v2\x13.tug.v1.DestinationR\vdestination\x12\x1a\n" +
+	"\bpassword\x18\x02 \x01(\tR\bpassword\x12&\n" +
+	"\x05store\x18\x03 \x01(\v2\x10.tug.v1.DataPeerR\x05store\"b\n" +
+	"\x1cCheckRepositoryAccessRequest\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x12(\n" +
+	"\x06caller\x18\x02 \x01(\v2\x10.tug.v1.DataPeerR\x06caller\"\x1f\n" +
+	"\x1dCheckRepositoryAccessResponse\"\x9d\x01\n" +
 	"\x0eBackupSettings\x12!\n" +
 	"\frecovery_key\x18\x01 \x01(\tR\vrecoveryKey\x125\n" +
 	"\vdestination\x18\x02 \x01(\v2\x13.tug.v1.DestinationR\vdestination\x121\n" +
-	"\x06set_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05setAt\"\xbb\x01\n" +
+	"\x06set_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05setAt\"\xd2\x02\n" +
 	"\vDestination\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12F\n" +
-	"\venvironment\x18\x03 \x03(\v2$.tug.v1.Destination.EnvironmentEntryR\venvironment\x1a>\n" +
+	"\venvironment\x18\x03 \x03(\v2$.tug.v1.Destination.EnvironmentEntryR\venvironment\x12%\n" +
+	"\x0eca_certificate\x18\x04 \x01(\tR\rcaCertificate\x12\x17\n" +
+	"\assh_key\x18\x05 \x01(\tR\x06sshKey\x12&\n" +
+	"\x0fssh_known_hosts\x18\x06 \x01(\tR\rsshKnownHosts\x12-\n" +
+	"\x12google_credentials\x18\a \x01(\tR\x11googleCredentials\x1a>\n" +
 	"\x10EnvironmentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\x94\x04\n" +
+	"\x11RepositoryService\x12F\n" +
+	"\vInitBackups\x12\x1a.tug.v1.InitBackupsRequest\x1a\x1b.tug.v1.InitBackupsResponse\x12O\n" +
+	"\x0eGetRecoveryKey\x12\x1d.tug.v1.GetRecoveryKeyRequest\x1a\x1e.tug.v1.GetRecoveryKeyResponse\x12I\n" +
+	"\fGetRecipient\x12\x1b.tug.v1.GetRecipientRequest\x1a\x1c.tug.v1.GetRecipientResponse\x12d\n" +
+	"\x15GetRepositoryPassword\x12$.tug.v1.GetRepositoryPasswordRequest\x1a%.tug.v1.GetRepositoryPasswordResponse\x12O\n" +
+	"\x0eOpenRepository\x12\x1d.tug.v1.OpenRepositoryRequest\x1a\x1e.tug.v1.OpenRepositoryResponse\x12d\n" +
+	"\x15CheckRepositoryAccess\x12$.tug.v1.CheckRepositoryAccessRequest\x1a%.tug.v1.CheckRepositoryAccessResponseB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_repository_proto_rawDescOnce sync.Once
@@ -181,22 +847,51 @@ func file_tug_v1_repository_proto_rawDescGZIP() []byte {
 	return file_tug_v1_repository_proto_rawDescData
 }
 
-var file_tug_v1_repository_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_tug_v1_repository_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_tug_v1_repository_proto_goTypes = []any{
-	(*BackupSettings)(nil),        // 0: tug.v1.BackupSettings
-	(*Destination)(nil),           // 1: tug.v1.Destination
-	nil,                           // 2: tug.v1.Destination.EnvironmentEntry
-	(*timestamppb.Timestamp)(nil), // 3: google.protobuf.Timestamp
+	(*InitBackupsRequest)(nil),            // 0: tug.v1.InitBackupsRequest
+	(*InitBackupsResponse)(nil),           // 1: tug.v1.InitBackupsResponse
+	(*GetRecoveryKeyRequest)(nil),         // 2: tug.v1.GetRecoveryKeyRequest
+	(*GetRecoveryKeyResponse)(nil),        // 3: tug.v1.GetRecoveryKeyResponse
+	(*GetRecipientRequest)(nil),           // 4: tug.v1.GetRecipientRequest
+	(*GetRecipientResponse)(nil),          // 5: tug.v1.GetRecipientResponse
+	(*GetRepositoryPasswordRequest)(nil),  // 6: tug.v1.GetRepositoryPasswordRequest
+	(*GetRepositoryPasswordResponse)(nil), // 7: tug.v1.GetRepositoryPasswordResponse
+	(*OpenRepositoryRequest)(nil),         // 8: tug.v1.OpenRepositoryRequest
+	(*OpenRepositoryResponse)(nil),        // 9: tug.v1.OpenRepositoryResponse
+	(*CheckRepositoryAccessRequest)(nil),  // 10: tug.v1.CheckRepositoryAccessRequest
+	(*CheckRepositoryAccessResponse)(nil), // 11: tug.v1.CheckRepositoryAccessResponse
+	(*BackupSettings)(nil),                // 12: tug.v1.BackupSettings
+	(*Destination)(nil),                   // 13: tug.v1.Destination
+	nil,                                   // 14: tug.v1.Destination.EnvironmentEntry
+	(*DataPeer)(nil),                      // 15: tug.v1.DataPeer
+	(*timestamppb.Timestamp)(nil),         // 16: google.protobuf.Timestamp
 }
 var file_tug_v1_repository_proto_depIdxs = []int32{
-	1, // 0: tug.v1.BackupSettings.destination:type_name -> tug.v1.Destination
-	3, // 1: tug.v1.BackupSettings.set_at:type_name -> google.protobuf.Timestamp
-	2, // 2: tug.v1.Destination.environment:type_name -> tug.v1.Destination.EnvironmentEntry
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	13, // 0: tug.v1.InitBackupsRequest.destination:type_name -> tug.v1.Destination
+	13, // 1: tug.v1.OpenRepositoryResponse.destination:type_name -> tug.v1.Destination
+	15, // 2: tug.v1.OpenRepositoryResponse.store:type_name -> tug.v1.DataPeer
+	15, // 3: tug.v1.CheckRepositoryAccessRequest.caller:type_name -> tug.v1.DataPeer
+	13, // 4: tug.v1.BackupSettings.destination:type_name -> tug.v1.Destination
+	16, // 5: tug.v1.BackupSettings.set_at:type_name -> google.protobuf.Timestamp
+	14, // 6: tug.v1.Destination.environment:type_name -> tug.v1.Destination.EnvironmentEntry
+	0,  // 7: tug.v1.RepositoryService.InitBackups:input_type -> tug.v1.InitBackupsRequest
+	2,  // 8: tug.v1.RepositoryService.GetRecoveryKey:input_type -> tug.v1.GetRecoveryKeyRequest
+	4,  // 9: tug.v1.RepositoryService.GetRecipient:input_type -> tug.v1.GetRecipientRequest
+	6,  // 10: tug.v1.RepositoryService.GetRepositoryPassword:input_type -> tug.v1.GetRepositoryPasswordRequest
+	8,  // 11: tug.v1.RepositoryService.OpenRepository:input_type -> tug.v1.OpenRepositoryRequest
+	10, // 12: tug.v1.RepositoryService.CheckRepositoryAccess:input_type -> tug.v1.CheckRepositoryAccessRequest
+	1,  // 13: tug.v1.RepositoryService.InitBackups:output_type -> tug.v1.InitBackupsResponse
+	3,  // 14: tug.v1.RepositoryService.GetRecoveryKey:output_type -> tug.v1.GetRecoveryKeyResponse
+	5,  // 15: tug.v1.RepositoryService.GetRecipient:output_type -> tug.v1.GetRecipientResponse
+	7,  // 16: tug.v1.RepositoryService.GetRepositoryPassword:output_type -> tug.v1.GetRepositoryPasswordResponse
+	9,  // 17: tug.v1.RepositoryService.OpenRepository:output_type -> tug.v1.OpenRepositoryResponse
+	11, // 18: tug.v1.RepositoryService.CheckRepositoryAccess:output_type -> tug.v1.CheckRepositoryAccessResponse
+	13, // [13:19] is the sub-list for method output_type
+	7,  // [7:13] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_repository_proto_init() }
@@ -204,15 +899,16 @@ func file_tug_v1_repository_proto_init() {
 	if File_tug_v1_repository_proto != nil {
 		return
 	}
+	file_tug_v1_data_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_repository_proto_rawDesc), len(file_tug_v1_repository_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   15,
 			NumExtensions: 0,
-			NumServices:   0,
+			NumServices:   1,
 		},
 		GoTypes:           file_tug_v1_repository_proto_goTypes,
 		DependencyIndexes: file_tug_v1_repository_proto_depIdxs,
