@@ -21,6 +21,7 @@ var fileKeys = map[protoreflect.Name]string{
 	"health":    "x-tug.health",
 	"routes":    "x-tug.ingress",
 	"rollout":   "x-tug.rollout",
+	"backup":    backupKey,
 }
 
 // checkFields checks what holds for every field of its type, so that a new field

@@ -120,6 +120,7 @@ func checkProject(s scope, p *tugv1.Project) {
 	checkCycles(s, p.GetServices(), all)
 	checkRouteClashes(s, p.GetServices())
 	checkSecrets(s, p)
+	checkProjectBackup(s, p.GetBackup())
 	for _, v := range p.GetVolumes() {
 		checkVolume(s.of(volumeOwner(v)), v, mounted[v.GetName()])
 	}
@@ -151,4 +152,5 @@ func checkVolume(s scope, v *tugv1.Volume, mounted bool) {
 	}
 	checkLabels(s.at("labels"), v.GetLabels())
 	s.at("x-tug.placement.nodes").set(nodeName, v.GetNodes())
+	checkVolumeBackup(s, v.GetBackup())
 }

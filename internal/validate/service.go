@@ -19,6 +19,7 @@ func checkService(s scope, service *tugv1.Service, all index) {
 	checkPorts(s.at("ports"), service.GetPorts())
 	checkPlacement(s.at("x-tug"), service.GetPlacement())
 	checkNeeds(s, service.GetPlacement())
+	checkServiceBackup(s, service.GetBackup())
 
 	ordered(s.at("depends_on"), service.GetDependsOn(), (*tugv1.Dependency).GetService)
 	for _, d := range service.GetDependsOn() {

@@ -110,6 +110,9 @@ func compare(d *state.Draft, change *tugv1.Change, old *tugv1.Container, r *tugv
 			settings = append(settings, fileKeys["routes"]+".cert")
 		}
 	}
+	if inheritedBackupDiffers(d.Definitions[old.Release], d.Definitions[d.State.Release], now) {
+		settings = append(settings, fileKeys["backup"])
+	}
 	change.Fields = state.Union(fixed, settings)
 
 	switch {

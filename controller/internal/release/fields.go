@@ -6,9 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 )
 
 // lostVariables returns the fields of the variables that are gone, and of those that have become empty.
@@ -40,6 +42,20 @@ func changedSecretFiles(was, now *tugv1.ContainerSpec) (fields []string) {
 var fileKeys = map[protoreflect.Name]string{
 	"mounts": "volumes", "max_restarts": "restart", "dns_round_robin": "deploy.endpoint_mode",
 	"routes": "x-tug.ingress", "health": "x-tug.health", "rollout": "x-tug.rollout", "placement": "x-tug.placement",
+	"backup": "x-tug.backup",
+}
+
+// inheritedBackupDiffers reports whether the x-tug.backup of the project, or of a volume, changes for a service's data.
+func inheritedBackupDiffers(was, now *tugv1.Project, service *tugv1.Service) bool {
+	hasData := len(service.GetBackup().GetCommand()) > 0
+	for _, m := range service.Container.Mounts {
+		isVolume := m.Type == tugv1.MountType_MOUNT_TYPE_VOLUME
+		if isVolume && !proto.Equal(model.Volume(was, m.Source).GetBackup(), model.Volume(now, m.Source).GetBackup()) {
+			return true
+		}
+		hasData = hasData || model.HoldsData(m)
+	}
+	return hasData && !proto.Equal(was.Backup, now.Backup)
 }
 
 // differing names the fields in which two messages differ, and for a map the keys. It never gives a value.

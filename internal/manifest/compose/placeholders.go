@@ -97,6 +97,7 @@ func checkSlotVolume(p place, v *tugv1.Volume, m *tugv1.Mount) {
 		"remove them, or give each service a volume with a fixed name")
 	refuse(len(v.Labels) > 0, "labels", "remove them")
 	refuse(len(v.Nodes) > 0 || v.Shared, "x-tug.placement or x-tug.shared", "remove them, and place the service")
+	refuse(v.Backup != nil, "x-tug.backup", "move it to the service")
 	refuse(m.Subpath != "", "subpath", "mount all of it")
 	m.Subpath = ""
 }

@@ -113,6 +113,12 @@ func (v value) set() (names []string) {
 
 var booleans = map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}
 
+// asBoolean is for a value that may have other forms too. It reports no problem.
+func (v value) asBoolean() (b, ok bool) {
+	b, ok = booleans[strings.ToLower(fmt.Sprint(v.raw))]
+	return b, ok
+}
+
 func (v value) boolean() bool {
 	return scalar(v, "true or false", func(s string) (bool, bool) {
 		b, ok := booleans[strings.ToLower(s)]

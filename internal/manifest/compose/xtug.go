@@ -17,34 +17,24 @@ const (
 	defaultHealthRetries  = 10
 )
 
-// extension reads an x-tug mapping. It refuses backup wherever it stands, since
-// nobody may believe in a backup that is not taken.
-func extension(v value, keys ...string) map[string]value {
-	if m, ok := v.raw.(mapping); ok {
-		if _, found := m["backup"]; found {
-			v.at("backup").failf("not supported yet, so no backup would be taken; remove it, and back the data up another way")
-			delete(m, "backup")
-		}
-	}
-	return v.fields(keys...)
-}
-
 // projectExtension returns the kinds that the file gives its paths, by name.
 func (c *converter) projectExtension(v value) map[string]tugv1.PathKind {
-	f := extension(v, "network", "paths", "rollback")
+	f := v.fields("backup", "network", "paths", "rollback")
 	c.project.NetworkMode = cmp.Or(choice(f["network"], map[string]tugv1.NetworkMode{
 		"published": tugv1.NetworkMode_NETWORK_MODE_PUBLISHED,
 		"overlay":   tugv1.NetworkMode_NETWORK_MODE_OVERLAY,
 	}), tugv1.NetworkMode_NETWORK_MODE_OVERLAY)
 	c.project.AutoRollback = choice(f["rollback"], map[string]bool{"manual": false, "auto": true})
 	c.manualRollback = f["rollback"].raw == "manual"
+	c.project.Backup = backupPolicy(f["backup"], onProject)
 	return c.paths.declaredKinds(f["paths"])
 }
 
 func volumeExtension(v value, volume *tugv1.Volume) {
-	f := extension(v, "per_node", "persistent", "placement", "shared", "type")
+	f := v.fields("backup", "per_node", "persistent", "placement", "shared", "type")
 	volume.Nodes = f["placement"].fields("nodes")["nodes"].set()
 	volume.Shared, volume.PerNode = f["shared"].boolean(), f["per_node"].boolean()
+	volume.Backup = backupPolicy(f["backup"], onVolume)
 	// These two can only say what holds for every volume.
 	choice(f["type"], map[string]struct{}{"local": {}})
 	if persistent := f["persistent"]; persistent.isSet() && !persistent.boolean() {
@@ -55,7 +45,7 @@ func volumeExtension(v value, volume *tugv1.Volume) {
 // serviceExtension needs the service's container and its single ports. It
 // reports whether the file chooses a rollout strategy.
 func serviceExtension(v value, service *tugv1.Service) (hasStrategy bool) {
-	f := extension(v, "global", "health", "ingress", "per_node", "placement", "replicas", "rollout")
+	f := v.fields("backup", "global", "health", "ingress", "per_node", "placement", "replicas", "rollout")
 	service.Placement = placement(f)
 	ports := newPortGuide(service)
 	if f["health"].raw != nil {
@@ -63,6 +53,7 @@ func serviceExtension(v value, service *tugv1.Service) (hasStrategy bool) {
 	}
 	service.Routes = routes(f["ingress"], ports)
 	service.Rollout, hasStrategy = rollout(f["rollout"])
+	service.Backup = backupPolicy(f["backup"], onService)
 	return hasStrategy
 }
 

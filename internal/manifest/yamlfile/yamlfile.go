@@ -103,6 +103,8 @@ func SyntaxError(err error, text []byte) error {
 			return fmt.Errorf("line %d: invalid YAML: indented with a tab; use spaces", n)
 		} else if strings.Contains(line, "\u00a0") {
 			cause += fmt.Sprintf("; line %d has a no-break space, so retype its spaces", n)
+		} else if n == e.Mark.Line && strings.Contains(line, ": @") {
+			cause += `; put a value such as "@daily" in quotes`
 		}
 	}
 	return fmt.Errorf("line %d: invalid YAML: %s", e.Mark.Line, cause)
