@@ -107,12 +107,22 @@ func keep(role keeperRole, dir string) error {
 	var errs []error
 	if role == hostKeeper {
 		errs = append(errs,
-			poll(sweepTimeout, func() error { return killHostProcesses(os.Getpid()) }),
+			poll(sweepTimeout, func() error { return killHost(os.Getpid(), dir) }),
 			poll(sweepTimeout, func() error { return removeCgroups(cgroup(dir)) }))
 		unmountDisks(dir)
 	}
 	errs = append(errs, poll(sweepTimeout, func() error { return os.RemoveAll(dir) }))
 	return errors.Join(errs...)
+}
+
+// killHost is killHostProcesses, after which it thaws the paused containers, since under cgroup v1 they cannot die.
+func killHost(keeper int, dir string) error {
+	err := killHostProcesses(keeper)
+	states, _ := filepath.Glob("/sys/fs/cgroup/freezer" + cgroup(dir) + "/*/freezer.state")
+	for _, state := range states {
+		_ = os.WriteFile(state, []byte("THAWED"), 0)
+	}
+	return err
 }
 
 // killHostProcesses kills the other processes in a host keeper's UTS namespace,

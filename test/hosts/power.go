@@ -30,7 +30,7 @@ func (h *Host) powerOff() error {
 	if err := h.bridge.disconnect(h); err != nil {
 		return err
 	}
-	if err := poll(sweepTimeout, func() error { return killHostProcesses(h.keeper.pid()) }); err != nil {
+	if err := poll(sweepTimeout, func() error { return killHost(h.keeper.pid(), h.keeper.dir) }); err != nil {
 		return err
 	}
 	<-h.dockerd.Done()

@@ -57,6 +57,7 @@ func TestOnDocker(t *testing.T) {
 		"a ready port":                          readyPort,
 		"an unhealthy container":                unhealthyIsReplaced,
 		"a stop from outside":                   stopFromOutside,
+		"a backup's pause":                      backupPause,
 		"a slow start":                          slowStart,
 		"a check that cannot run":               checkCannotRun,
 		"Docker hears of an exit late":          lateExit,
