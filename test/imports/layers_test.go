@@ -45,7 +45,9 @@ var areas = []area{
 	{root: "nodeagent", uses: "internal gen", layers: []string{
 		".",
 		"reconciler",
+		"dataops",
 		"container images pause ingress reach resolver",
+		"copies",
 		"balancer engine health files forward hostsfile ingress/proxy nvidia overlay resolver/answer",
 		"wgdevice",
 		"child datadir dataport nft procfs redact resolvconf sever",

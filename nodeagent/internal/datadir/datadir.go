@@ -173,6 +173,14 @@ func (d *Dir) HostsFolder(project string) string {
 // FilesFolder holds projects' shipped files and persistent directories.
 func (d *Dir) FilesFolder() string { return filepath.Join(d.path, "files") }
 
+// CopiesFolder records the spare copies of data on the node, and the swaps that have been done.
+func (d *Dir) CopiesFolder() string { return filepath.Join(d.path, "copies") }
+
+// OutcomesFile holds the results of a project's fills and backup orders that have ended.
+func (d *Dir) OutcomesFile(project string) string {
+	return filepath.Join(d.plans(), FileName(project)+".outcomes")
+}
+
 // ImagesFile records which images the agent has brought to the node, and for whom.
 func (d *Dir) ImagesFile() string { return filepath.Join(d.path, "images.json") }
 
@@ -226,4 +234,14 @@ func WriteJSON[T any](path string, value T) error {
 // WriteFile replaces a file atomically, for its owner's eyes only.
 func WriteFile(path string, data []byte) error {
 	return renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path)))
+}
+
+// SyncFolder makes the names in a folder survive a power cut.
+func SyncFolder(path string) error {
+	folder, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return folder.Sync()
 }

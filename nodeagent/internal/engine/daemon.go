@@ -36,6 +36,8 @@ type Daemon struct {
 	version string
 	cpus    int
 	memory  int64
+	// root is the folder of its images, containers and volumes.
+	root string
 	// needsRotation is set if its log driver would let files grow for ever.
 	needsRotation bool
 	// hostGateway is what "host-gateway" stands for.
@@ -90,7 +92,7 @@ func (d *Daemon) learn(ctx context.Context) error {
 			d.version, d.client.ClientVersion(), oldestAPI)
 	}
 
-	d.security = securityOf(info)
+	d.security, d.root = securityOf(info), info.DockerRootDir
 	d.apart = slices.Contains(info.SecurityOptions, "name=rootless") || info.OperatingSystem == "Docker Desktop"
 	settings := readSettings(daemonConfig, info.DockerRootDir)
 	d.needsRotation = info.LoggingDriver == "json-file" && settings.LogOpts["max-size"] == ""

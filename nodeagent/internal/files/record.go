@@ -60,18 +60,26 @@ func sameContent(a, b tree.Entry) bool {
 }
 
 func readRecord(path string) (record, error) {
-	r := record{}
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return r, nil
+		return record{}, nil
 	} else if err != nil {
 		return nil, err
 	}
-	var stored map[string]storedEntry
-	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&stored); err != nil {
+	r, err := decodeRecord(data)
+	if err != nil {
 		return nil, fmt.Errorf("%s on the node is damaged (%w); "+
 			"delete it, and files that differ from the release will count as changed on the node", path, err)
 	}
+	return r, nil
+}
+
+func decodeRecord(data []byte) (record, error) {
+	var stored map[string]storedEntry
+	if err := gob.NewDecoder(bytes.NewReader(data)).Decode(&stored); err != nil {
+		return nil, err
+	}
+	r := record{}
 	for name, e := range stored {
 		content := tree.Entry{Kind: e.Kind, Mode: e.Mode, Size: e.Size, Digest: e.Digest, Target: e.Target}
 		r[name] = entry{Entry: content, tracked: e.Tracked, origin: e.Origin}
@@ -79,16 +87,22 @@ func readRecord(path string) (record, error) {
 	return r, nil
 }
 
-func (r record) save(path string) error {
+func (r record) encode() ([]byte, error) {
 	stored := map[string]storedEntry{}
 	for name, e := range r {
 		stored[name] = storedEntry{e.Kind, e.Mode, e.Size, e.Digest, e.Target, e.tracked, e.origin}
 	}
 	var data bytes.Buffer
-	if err := gob.NewEncoder(&data).Encode(stored); err != nil {
+	err := gob.NewEncoder(&data).Encode(stored)
+	return data.Bytes(), err
+}
+
+func (r record) save(path string) error {
+	data, err := r.encode()
+	if err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(path, data.Bytes(), 0o600, renameio.WithTempDir(filepath.Dir(path))); err != nil {
+	if err := renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(filepath.Dir(path))); err != nil {
 		return err
 	}
 	dir, err := os.Open(filepath.Dir(path))

@@ -1,0 +1,82 @@
+// Package copies keeps the copies of projects' data on a node. Each place has at most one copy in use, and any number of
+// spare copies, which no container of the project mounts. The package finds them, swaps them, and decides whether
+// a container may start with a place. docs/internals/data.md has the layout on disk.
+package copies
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/tugctl/tug/nodeagent/internal/datadir"
+	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/nodeagent/internal/files"
+)
+
+// Volumes are Docker's volumes.
+type Volumes interface {
+	Find(ctx context.Context, name string) (v engine.Volume, exists bool, err error)
+	Create(ctx context.Context, project, name string, labels map[string]string) error
+	RemoveShell(ctx context.Context, name string) error
+}
+
+// Containers are Docker's containers.
+type Containers interface {
+	Holders(ctx context.Context) ([]engine.Holder, error)
+	ReturnsWithDocker(ctx context.Context, id string) (bool, error)
+}
+
+// Config is what a Store works with.
+type Config struct {
+	// Dir holds the Store's records.
+	Dir        string
+	Volumes    Volumes
+	Containers Containers
+	Files      *files.Store
+	Log        *slog.Logger
+}
+
+// Store is the copies of every project on a node. It is safe for concurrent use.
+type Store struct {
+	dir        string
+	volumes    Volumes
+	containers Containers
+	files      *files.Store
+	log        *slog.Logger
+
+	// changing is held while a record changes, and for the whole of a swap. It comes before mu.
+	changing sync.Mutex
+
+	// mu is never held during I/O.
+	mu sync.Mutex
+	// records never change: a new one replaces the old.
+	records map[key]*record
+	// scratches has the names of the scratch directories that are in use.
+	scratches map[string]bool
+}
+
+// Open reads the records. It calls Docker for nothing.
+func Open(cfg Config) (*Store, error) {
+	s := &Store{
+		dir: cfg.Dir, volumes: cfg.Volumes, containers: cfg.Containers, files: cfg.Files, log: cfg.Log,
+		records: map[key]*record{}, scratches: map[string]bool{},
+	}
+	entries, err := os.ReadDir(s.dir)
+	if err != nil && !os.IsNotExist(err) {
+		return nil, err
+	}
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) != ".json" || entry.Name()[0] == '.' {
+			continue
+		}
+		r := &record{}
+		if err := datadir.ReadJSON(filepath.Join(s.dir, entry.Name()), r); err != nil {
+			return nil, fmt.Errorf("%w; it says which copy of some data may be started, so repair it, or move it away", err)
+		}
+		s.records[r.Key] = r
+	}
+	return s, nil
+}
