@@ -31,6 +31,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/overlay"
 	"github.com/tugctl/tug/nodeagent/internal/reach"
 	"github.com/tugctl/tug/nodeagent/internal/reconciler"
+	"github.com/tugctl/tug/nodeagent/internal/repoaccess"
 	"github.com/tugctl/tug/nodeagent/internal/resolver"
 )
 
@@ -95,8 +96,10 @@ type agent struct {
 	balancer *balancer.Balancer
 	peers    *reach.Prober
 	dataPort *dataport.Port
-	projects *reconciler.Set
-	facts    *factSheet
+
+	repositories *repoaccess.Opener
+	projects     *reconciler.Set
+	facts        *factSheet
 }
 
 // Run runs the agent until ctx ends, and then returns nil. It leaves every
@@ -149,6 +152,7 @@ func (a *agent) run(ctx context.Context) error {
 		return err
 	}
 	controller := &controllerClient{cache: cache}
+	a.repositories = a.newOpener(id.Name, controller)
 	network := overlay.New(id.Cluster+"/"+id.Name, a.cfg.Address, a.log)
 	a.overlay, a.balancer = network, balancer.New(id.Cluster+"/"+id.Name, a.log)
 	node := reconciler.Node{
@@ -184,7 +188,10 @@ func (a *agent) run(ctx context.Context) error {
 	a.serve(ctx, sessionConfig{
 		log: a.log, member: member, epochs: &epochGuard{dir: a.dir, log: a.log}, docker: &dockerWatch{log: a.log},
 		facts: a.facts, projects: a.projects, controller: controller,
-		orders: &orders{cfg: a.cfg, node: node, oneOffs: a.projects.OneOffs, overlay: network, member: member},
+		orders: &orders{
+			cfg: a.cfg, node: node, oneOffs: a.projects.OneOffs, overlay: network, member: member,
+			serveRepositories: a.newRepositoryServer(controller),
+		},
 	})
 	return nil
 }

@@ -18,6 +18,8 @@ type controllerClient struct {
 	cache *blob.Cache
 	// current is nil unless a controller has welcomed the node.
 	current atomic.Pointer[tugv1.AgentServiceClient]
+	// repositories is set and cleared with current.
+	repositories atomic.Pointer[tugv1.RepositoryServiceClient]
 }
 
 func (c *controllerClient) connected() bool { return c.current.Load() != nil }

@@ -37,6 +37,8 @@ type orders struct {
 	oneOffs *reconciler.OneOffs
 	overlay *overlay.Overlay
 	member  *membership
+	// serveRepositories may be called any number of times.
+	serveRepositories func()
 	// commands may outlast their sessions.
 	commands sync.WaitGroup
 }
@@ -48,6 +50,8 @@ type session struct {
 	client   tugv1.AgentServiceClient
 	attach   tugv1.AttachServiceClient
 	stream   tugv1.AgentService_SessionClient
+
+	repositories tugv1.RepositoryServiceClient
 	// silence is how long the controller may say nothing before the end marker.
 	silence  time.Duration
 	watchdog watchdog
@@ -72,6 +76,7 @@ func (s *session) run(ctx context.Context, attempt int) error {
 	s.client = tugv1.NewAgentServiceClient(conn)
 	s.attach = tugv1.NewAttachServiceClient(conn)
 	s.checkups = tugv1.NewCheckupServiceClient(conn)
+	s.repositories = tugv1.NewRepositoryServiceClient(conn)
 	defer s.tasks.Wait()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
@@ -103,6 +108,7 @@ func (s *session) run(ctx context.Context, attempt int) error {
 
 func (s *session) listen(ctx context.Context) error {
 	defer s.controller.current.Store(nil)
+	defer s.controller.repositories.Store(nil)
 	for {
 		if s.watchdog.arm(silenceLimit); s.welcomed && s.plans != nil {
 			s.watchdog.arm(s.silence)
@@ -137,6 +143,7 @@ func (s *session) accept(ctx context.Context, welcome *tugv1.Welcome) error {
 	s.member.learn(ctx, welcome.GetAddresses(), remote)
 	s.welcomed = true
 	s.controller.current.Store(&s.client)
+	s.controller.repositories.Store(&s.repositories)
 	return nil
 }
 
@@ -168,6 +175,8 @@ func (s *session) handle(ctx context.Context, message *tugv1.SessionResponse) {
 		s.tasks.Go(func() { s.orders.checkup(ctx, s.checkups, m.Checkup) })
 	case *tugv1.SessionResponse_Preview:
 		s.tasks.Go(func() { s.orders.preview(ctx, s.client, m.Preview) })
+	case *tugv1.SessionResponse_Store:
+		s.tasks.Go(s.orders.serveRepositories)
 	case *tugv1.SessionResponse_Logs:
 		s.tasks.Go(func() { s.orders.sendLogs(ctx, s.client, m.Logs) })
 	}

@@ -37,6 +37,8 @@ type Repository struct {
 	// CacheDir is a folder for restic's cache and temporary files, which repositories may share. It is created, and
 	// is emptied when it has grown large. Without it restic keeps no cache.
 	CacheDir string
+	// Explain, if set, is asked after a failure for what restic cannot know of its cause. It may return "".
+	Explain func() string
 }
 
 // Init creates the repository, unless it exists and has this password.

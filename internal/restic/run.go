@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -68,7 +69,13 @@ func (r *Repository) run(ctx context.Context, c call) error {
 	err = cmd.Run()
 	runtime.UnlockOSThread()
 
-	switch text := said.text(r.secrets()); {
+	text := said.text(r.secrets())
+	if err != nil && r.Explain != nil {
+		if cause := r.Explain(); cause != "" {
+			text = strings.Map(printable, cause) + "; " + text
+		}
+	}
+	switch {
 	case err == nil && (!c.strict || !said.skipped):
 		return nil
 	case errors.Is(err, exec.ErrNotFound):

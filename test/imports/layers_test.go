@@ -50,7 +50,7 @@ var areas = []area{
 		"copies",
 		"balancer engine health files forward hostsfile ingress/proxy nvidia overlay resolver/answer",
 		"wgdevice",
-		"child datadir dataport nft procfs redact resolvconf sever",
+		"child datadir dataport nft procfs redact repoaccess reposerver resolvconf sever",
 	}},
 	{root: "placement", uses: "internal gen", layers: []string{
 		".",
@@ -64,6 +64,7 @@ var areas = []area{
 		"client/deploy",
 		"client/describe manifest",
 		"client image manifest/compose manifest/sdl",
+		"nodestore",
 		"archive datalink imagesource link metrics restic targets tree validate volume",
 		"blob compat destination dirlock disk dockerconfig english manifest/yamlfile model pki placeholder schedule statedir version wait wireguard",
 	}},

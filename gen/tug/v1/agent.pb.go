@@ -504,6 +504,7 @@ type SessionResponse struct {
 	//	*SessionResponse_Exec
 	//	*SessionResponse_Checkup
 	//	*SessionResponse_Preview
+	//	*SessionResponse_Store
 	Message       isSessionResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -627,6 +628,15 @@ func (x *SessionResponse) GetPreview() *PreviewOrder {
 	return nil
 }
 
+func (x *SessionResponse) GetStore() *StoreOrder {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_Store); ok {
+			return x.Store
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Message interface {
 	isSessionResponse_Message()
 }
@@ -676,6 +686,11 @@ type SessionResponse_Preview struct {
 	Preview *PreviewOrder `protobuf:"bytes,9,opt,name=preview,proto3,oneof"`
 }
 
+type SessionResponse_Store struct {
+	// A request to serve the repositories of a `node:` destination.
+	Store *StoreOrder `protobuf:"bytes,10,opt,name=store,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Message() {}
 
 func (*SessionResponse_Plan) isSessionResponse_Message() {}
@@ -693,6 +708,8 @@ func (*SessionResponse_Exec) isSessionResponse_Message() {}
 func (*SessionResponse_Checkup) isSessionResponse_Message() {}
 
 func (*SessionResponse_Preview) isSessionResponse_Message() {}
+
+func (*SessionResponse_Store) isSessionResponse_Message() {}
 
 // Welcome opens a session.
 type Welcome struct {
@@ -842,6 +859,43 @@ func (*EndMarker) Descriptor() ([]byte, []int) {
 	return file_tug_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
+// StoreOrder asks an agent to serve repositories of backups on its data port, from now on.
+type StoreOrder struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoreOrder) Reset() {
+	*x = StoreOrder{}
+	mi := &file_tug_v1_agent_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoreOrder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoreOrder) ProtoMessage() {}
+
+func (x *StoreOrder) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoreOrder.ProtoReflect.Descriptor instead.
+func (*StoreOrder) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{11}
+}
+
 // LogsOrder asks an agent to call SendLogs.
 type LogsOrder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -859,7 +913,7 @@ type LogsOrder struct {
 
 func (x *LogsOrder) Reset() {
 	*x = LogsOrder{}
-	mi := &file_tug_v1_agent_proto_msgTypes[11]
+	mi := &file_tug_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -871,7 +925,7 @@ func (x *LogsOrder) String() string {
 func (*LogsOrder) ProtoMessage() {}
 
 func (x *LogsOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[11]
+	mi := &file_tug_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -884,7 +938,7 @@ func (x *LogsOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsOrder.ProtoReflect.Descriptor instead.
 func (*LogsOrder) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LogsOrder) GetId() string {
@@ -930,7 +984,7 @@ type LogsOptions struct {
 
 func (x *LogsOptions) Reset() {
 	*x = LogsOptions{}
-	mi := &file_tug_v1_agent_proto_msgTypes[12]
+	mi := &file_tug_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -942,7 +996,7 @@ func (x *LogsOptions) String() string {
 func (*LogsOptions) ProtoMessage() {}
 
 func (x *LogsOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[12]
+	mi := &file_tug_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -955,7 +1009,7 @@ func (x *LogsOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsOptions.ProtoReflect.Descriptor instead.
 func (*LogsOptions) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LogsOptions) GetFollow() bool {
@@ -994,7 +1048,7 @@ type SendLogsRequest struct {
 
 func (x *SendLogsRequest) Reset() {
 	*x = SendLogsRequest{}
-	mi := &file_tug_v1_agent_proto_msgTypes[13]
+	mi := &file_tug_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1006,7 +1060,7 @@ func (x *SendLogsRequest) String() string {
 func (*SendLogsRequest) ProtoMessage() {}
 
 func (x *SendLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[13]
+	mi := &file_tug_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1019,7 +1073,7 @@ func (x *SendLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendLogsRequest.ProtoReflect.Descriptor instead.
 func (*SendLogsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SendLogsRequest) GetId() string {
@@ -1052,7 +1106,7 @@ type SendLogsResponse struct {
 
 func (x *SendLogsResponse) Reset() {
 	*x = SendLogsResponse{}
-	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	mi := &file_tug_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1064,7 +1118,7 @@ func (x *SendLogsResponse) String() string {
 func (*SendLogsResponse) ProtoMessage() {}
 
 func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	mi := &file_tug_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1077,7 +1131,7 @@ func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendLogsResponse.ProtoReflect.Descriptor instead.
 func (*SendLogsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 // LogLine is one line of a container's output.
@@ -1095,7 +1149,7 @@ type LogLine struct {
 
 func (x *LogLine) Reset() {
 	*x = LogLine{}
-	mi := &file_tug_v1_agent_proto_msgTypes[15]
+	mi := &file_tug_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1161,7 @@ func (x *LogLine) String() string {
 func (*LogLine) ProtoMessage() {}
 
 func (x *LogLine) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[15]
+	mi := &file_tug_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1174,7 @@ func (x *LogLine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogLine.ProtoReflect.Descriptor instead.
 func (*LogLine) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *LogLine) GetTime() *timestamppb.Timestamp {
@@ -1159,7 +1213,7 @@ type GetBlobsRequest struct {
 
 func (x *GetBlobsRequest) Reset() {
 	*x = GetBlobsRequest{}
-	mi := &file_tug_v1_agent_proto_msgTypes[16]
+	mi := &file_tug_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1171,7 +1225,7 @@ func (x *GetBlobsRequest) String() string {
 func (*GetBlobsRequest) ProtoMessage() {}
 
 func (x *GetBlobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[16]
+	mi := &file_tug_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1184,7 +1238,7 @@ func (x *GetBlobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBlobsRequest.ProtoReflect.Descriptor instead.
 func (*GetBlobsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetBlobsRequest) GetProject() string {
@@ -1219,7 +1273,7 @@ type GetBlobsResponse struct {
 
 func (x *GetBlobsResponse) Reset() {
 	*x = GetBlobsResponse{}
-	mi := &file_tug_v1_agent_proto_msgTypes[17]
+	mi := &file_tug_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1231,7 +1285,7 @@ func (x *GetBlobsResponse) String() string {
 func (*GetBlobsResponse) ProtoMessage() {}
 
 func (x *GetBlobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[17]
+	mi := &file_tug_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1244,7 +1298,7 @@ func (x *GetBlobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBlobsResponse.ProtoReflect.Descriptor instead.
 func (*GetBlobsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetBlobsResponse) GetPart() *BlobPart {
@@ -1265,7 +1319,7 @@ type PreviewOrder struct {
 
 func (x *PreviewOrder) Reset() {
 	*x = PreviewOrder{}
-	mi := &file_tug_v1_agent_proto_msgTypes[18]
+	mi := &file_tug_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1277,7 +1331,7 @@ func (x *PreviewOrder) String() string {
 func (*PreviewOrder) ProtoMessage() {}
 
 func (x *PreviewOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[18]
+	mi := &file_tug_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1290,7 +1344,7 @@ func (x *PreviewOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewOrder.ProtoReflect.Descriptor instead.
 func (*PreviewOrder) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *PreviewOrder) GetId() string {
@@ -1321,7 +1375,7 @@ type PreviewResponse struct {
 
 func (x *PreviewResponse) Reset() {
 	*x = PreviewResponse{}
-	mi := &file_tug_v1_agent_proto_msgTypes[19]
+	mi := &file_tug_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1333,7 +1387,7 @@ func (x *PreviewResponse) String() string {
 func (*PreviewResponse) ProtoMessage() {}
 
 func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[19]
+	mi := &file_tug_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1346,7 +1400,7 @@ func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewResponse.ProtoReflect.Descriptor instead.
 func (*PreviewResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *PreviewResponse) GetProject() string {
@@ -1413,7 +1467,7 @@ type PreviewRequest struct {
 
 func (x *PreviewRequest) Reset() {
 	*x = PreviewRequest{}
-	mi := &file_tug_v1_agent_proto_msgTypes[20]
+	mi := &file_tug_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1425,7 +1479,7 @@ func (x *PreviewRequest) String() string {
 func (*PreviewRequest) ProtoMessage() {}
 
 func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[20]
+	mi := &file_tug_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1438,7 +1492,7 @@ func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewRequest.ProtoReflect.Descriptor instead.
 func (*PreviewRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *PreviewRequest) GetId() string {
@@ -1494,7 +1548,7 @@ type ComposeInventory struct {
 
 func (x *ComposeInventory) Reset() {
 	*x = ComposeInventory{}
-	mi := &file_tug_v1_agent_proto_msgTypes[21]
+	mi := &file_tug_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1506,7 +1560,7 @@ func (x *ComposeInventory) String() string {
 func (*ComposeInventory) ProtoMessage() {}
 
 func (x *ComposeInventory) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[21]
+	mi := &file_tug_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1519,7 +1573,7 @@ func (x *ComposeInventory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeInventory.ProtoReflect.Descriptor instead.
 func (*ComposeInventory) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ComposeInventory) GetProjects() []*ComposeProject {
@@ -1544,7 +1598,7 @@ type ComposeProject struct {
 
 func (x *ComposeProject) Reset() {
 	*x = ComposeProject{}
-	mi := &file_tug_v1_agent_proto_msgTypes[22]
+	mi := &file_tug_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1556,7 +1610,7 @@ func (x *ComposeProject) String() string {
 func (*ComposeProject) ProtoMessage() {}
 
 func (x *ComposeProject) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[22]
+	mi := &file_tug_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1569,7 +1623,7 @@ func (x *ComposeProject) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeProject.ProtoReflect.Descriptor instead.
 func (*ComposeProject) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ComposeProject) GetName() string {
@@ -1610,7 +1664,7 @@ type ComposeContainer struct {
 
 func (x *ComposeContainer) Reset() {
 	*x = ComposeContainer{}
-	mi := &file_tug_v1_agent_proto_msgTypes[23]
+	mi := &file_tug_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1622,7 +1676,7 @@ func (x *ComposeContainer) String() string {
 func (*ComposeContainer) ProtoMessage() {}
 
 func (x *ComposeContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[23]
+	mi := &file_tug_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1635,7 +1689,7 @@ func (x *ComposeContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeContainer.ProtoReflect.Descriptor instead.
 func (*ComposeContainer) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ComposeContainer) GetService() string {
@@ -1698,7 +1752,7 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"containers\x18\x02 \x03(\v2\x14.tug.v1.ContainerKeyR\n" +
 	"containers\x12\x18\n" +
 	"\arelease\x18\x03 \x01(\x04R\arelease\x12\x1f\n" +
-	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xac\x03\n" +
+	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xe0\x03\n" +
 	"\x0fSessionResponse\x12+\n" +
 	"\awelcome\x18\x01 \x01(\v2\x0f.tug.v1.WelcomeH\x00R\awelcome\x12&\n" +
 	"\x04plan\x18\x02 \x01(\v2\x10.tug.v1.NodePlanH\x00R\x04plan\x12\x14\n" +
@@ -1709,7 +1763,9 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\theartbeat\x18\x06 \x01(\v2\x11.tug.v1.HeartbeatH\x00R\theartbeat\x12'\n" +
 	"\x04exec\x18\a \x01(\v2\x11.tug.v1.ExecOrderH\x00R\x04exec\x120\n" +
 	"\acheckup\x18\b \x01(\v2\x14.tug.v1.CheckupOrderH\x00R\acheckup\x128\n" +
-	"\apreview\x18\t \x01(\v2\x14.tug.v1.PreviewOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\apreviewB\t\n" +
+	"\apreview\x18\t \x01(\v2\x14.tug.v1.PreviewOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\apreview\x122\n" +
+	"\x05store\x18\n" +
+	" \x01(\v2\x12.tug.v1.StoreOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\x05storeB\t\n" +
 	"\amessage\"L\n" +
 	"\aWelcome\x12#\n" +
 	"\x05epoch\x18\x01 \x01(\v2\r.tug.v1.EpochR\x05epoch\x12\x1c\n" +
@@ -1719,7 +1775,9 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"generation\x18\x01 \x01(\x04R\n" +
 	"generation\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\"\v\n" +
-	"\tEndMarker\"\x98\x01\n" +
+	"\tEndMarker\"\f\n" +
+	"\n" +
+	"StoreOrder\"\x98\x01\n" +
 	"\tLogsOrder\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aproject\x18\x02 \x01(\tR\aproject\x122\n" +
@@ -1805,7 +1863,7 @@ func file_tug_v1_agent_proto_rawDescGZIP() []byte {
 	return file_tug_v1_agent_proto_rawDescData
 }
 
-var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_tug_v1_agent_proto_goTypes = []any{
 	(*JoinRequest)(nil),           // 0: tug.v1.JoinRequest
 	(*JoinResponse)(nil),          // 1: tug.v1.JoinResponse
@@ -1818,84 +1876,86 @@ var file_tug_v1_agent_proto_goTypes = []any{
 	(*Welcome)(nil),               // 8: tug.v1.Welcome
 	(*Epoch)(nil),                 // 9: tug.v1.Epoch
 	(*EndMarker)(nil),             // 10: tug.v1.EndMarker
-	(*LogsOrder)(nil),             // 11: tug.v1.LogsOrder
-	(*LogsOptions)(nil),           // 12: tug.v1.LogsOptions
-	(*SendLogsRequest)(nil),       // 13: tug.v1.SendLogsRequest
-	(*SendLogsResponse)(nil),      // 14: tug.v1.SendLogsResponse
-	(*LogLine)(nil),               // 15: tug.v1.LogLine
-	(*GetBlobsRequest)(nil),       // 16: tug.v1.GetBlobsRequest
-	(*GetBlobsResponse)(nil),      // 17: tug.v1.GetBlobsResponse
-	(*PreviewOrder)(nil),          // 18: tug.v1.PreviewOrder
-	(*PreviewResponse)(nil),       // 19: tug.v1.PreviewResponse
-	(*PreviewRequest)(nil),        // 20: tug.v1.PreviewRequest
-	(*ComposeInventory)(nil),      // 21: tug.v1.ComposeInventory
-	(*ComposeProject)(nil),        // 22: tug.v1.ComposeProject
-	(*ComposeContainer)(nil),      // 23: tug.v1.ComposeContainer
-	nil,                           // 24: tug.v1.GetBlobsRequest.OffsetsEntry
-	nil,                           // 25: tug.v1.PreviewRequest.MissingImagesEntry
-	nil,                           // 26: tug.v1.ComposeProject.VolumesEntry
-	(*Node)(nil),                  // 27: tug.v1.Node
-	(*Report)(nil),                // 28: tug.v1.Report
-	(*ContainerKey)(nil),          // 29: tug.v1.ContainerKey
-	(*Pin)(nil),                   // 30: tug.v1.Pin
-	(*NodePlan)(nil),              // 31: tug.v1.NodePlan
-	(*ExecOrder)(nil),             // 32: tug.v1.ExecOrder
-	(*CheckupOrder)(nil),          // 33: tug.v1.CheckupOrder
-	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
-	(*BlobPart)(nil),              // 35: tug.v1.BlobPart
-	(*Preparation)(nil),           // 36: tug.v1.Preparation
-	(*Mount)(nil),                 // 37: tug.v1.Mount
-	(*ImageVolume)(nil),           // 38: tug.v1.ImageVolume
+	(*StoreOrder)(nil),            // 11: tug.v1.StoreOrder
+	(*LogsOrder)(nil),             // 12: tug.v1.LogsOrder
+	(*LogsOptions)(nil),           // 13: tug.v1.LogsOptions
+	(*SendLogsRequest)(nil),       // 14: tug.v1.SendLogsRequest
+	(*SendLogsResponse)(nil),      // 15: tug.v1.SendLogsResponse
+	(*LogLine)(nil),               // 16: tug.v1.LogLine
+	(*GetBlobsRequest)(nil),       // 17: tug.v1.GetBlobsRequest
+	(*GetBlobsResponse)(nil),      // 18: tug.v1.GetBlobsResponse
+	(*PreviewOrder)(nil),          // 19: tug.v1.PreviewOrder
+	(*PreviewResponse)(nil),       // 20: tug.v1.PreviewResponse
+	(*PreviewRequest)(nil),        // 21: tug.v1.PreviewRequest
+	(*ComposeInventory)(nil),      // 22: tug.v1.ComposeInventory
+	(*ComposeProject)(nil),        // 23: tug.v1.ComposeProject
+	(*ComposeContainer)(nil),      // 24: tug.v1.ComposeContainer
+	nil,                           // 25: tug.v1.GetBlobsRequest.OffsetsEntry
+	nil,                           // 26: tug.v1.PreviewRequest.MissingImagesEntry
+	nil,                           // 27: tug.v1.ComposeProject.VolumesEntry
+	(*Node)(nil),                  // 28: tug.v1.Node
+	(*Report)(nil),                // 29: tug.v1.Report
+	(*ContainerKey)(nil),          // 30: tug.v1.ContainerKey
+	(*Pin)(nil),                   // 31: tug.v1.Pin
+	(*NodePlan)(nil),              // 32: tug.v1.NodePlan
+	(*ExecOrder)(nil),             // 33: tug.v1.ExecOrder
+	(*CheckupOrder)(nil),          // 34: tug.v1.CheckupOrder
+	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
+	(*BlobPart)(nil),              // 36: tug.v1.BlobPart
+	(*Preparation)(nil),           // 37: tug.v1.Preparation
+	(*Mount)(nil),                 // 38: tug.v1.Mount
+	(*ImageVolume)(nil),           // 39: tug.v1.ImageVolume
 }
 var file_tug_v1_agent_proto_depIdxs = []int32{
-	27, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
-	28, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
+	28, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
+	29, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
 	5,  // 2: tug.v1.SessionRequest.heartbeat:type_name -> tug.v1.Heartbeat
-	21, // 3: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
+	22, // 3: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
 	6,  // 4: tug.v1.SessionRequest.saved:type_name -> tug.v1.SavedPlan
-	29, // 5: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
-	30, // 6: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
+	30, // 5: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
+	31, // 6: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
 	8,  // 7: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
-	31, // 8: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
+	32, // 8: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
 	10, // 9: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
-	11, // 10: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
+	12, // 10: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
 	5,  // 11: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
-	32, // 12: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
-	33, // 13: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
-	18, // 14: tug.v1.SessionResponse.preview:type_name -> tug.v1.PreviewOrder
-	9,  // 15: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
-	29, // 16: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
-	12, // 17: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
-	34, // 18: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
-	15, // 19: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
-	34, // 20: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	24, // 21: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
-	35, // 22: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
-	36, // 23: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
-	37, // 24: tug.v1.PreviewResponse.node_paths:type_name -> tug.v1.Mount
-	38, // 25: tug.v1.PreviewRequest.image_volumes:type_name -> tug.v1.ImageVolume
-	25, // 26: tug.v1.PreviewRequest.missing_images:type_name -> tug.v1.PreviewRequest.MissingImagesEntry
-	22, // 27: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
-	26, // 28: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
-	23, // 29: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
-	37, // 30: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
-	0,  // 31: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
-	2,  // 32: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
-	4,  // 33: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
-	13, // 34: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
-	16, // 35: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
-	20, // 36: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
-	1,  // 37: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
-	3,  // 38: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
-	7,  // 39: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
-	14, // 40: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
-	17, // 41: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
-	19, // 42: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
-	37, // [37:43] is the sub-list for method output_type
-	31, // [31:37] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	33, // 12: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
+	34, // 13: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
+	19, // 14: tug.v1.SessionResponse.preview:type_name -> tug.v1.PreviewOrder
+	11, // 15: tug.v1.SessionResponse.store:type_name -> tug.v1.StoreOrder
+	9,  // 16: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
+	30, // 17: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
+	13, // 18: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
+	35, // 19: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
+	16, // 20: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
+	35, // 21: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	25, // 22: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
+	36, // 23: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
+	37, // 24: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
+	38, // 25: tug.v1.PreviewResponse.node_paths:type_name -> tug.v1.Mount
+	39, // 26: tug.v1.PreviewRequest.image_volumes:type_name -> tug.v1.ImageVolume
+	26, // 27: tug.v1.PreviewRequest.missing_images:type_name -> tug.v1.PreviewRequest.MissingImagesEntry
+	23, // 28: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
+	27, // 29: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
+	24, // 30: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
+	38, // 31: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
+	0,  // 32: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
+	2,  // 33: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
+	4,  // 34: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
+	14, // 35: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
+	17, // 36: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
+	21, // 37: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
+	1,  // 38: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
+	3,  // 39: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
+	7,  // 40: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
+	15, // 41: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
+	18, // 42: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
+	20, // 43: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
+	38, // [38:44] is the sub-list for method output_type
+	32, // [32:38] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_agent_proto_init() }
@@ -1925,15 +1985,16 @@ func file_tug_v1_agent_proto_init() {
 		(*SessionResponse_Exec)(nil),
 		(*SessionResponse_Checkup)(nil),
 		(*SessionResponse_Preview)(nil),
+		(*SessionResponse_Store)(nil),
 	}
-	file_tug_v1_agent_proto_msgTypes[12].OneofWrappers = []any{}
+	file_tug_v1_agent_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_agent_proto_rawDesc), len(file_tug_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

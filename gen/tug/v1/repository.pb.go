@@ -620,7 +620,11 @@ type BackupSettings struct {
 	// Unset until `tugctl backup init`.
 	Destination *Destination `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
 	// When the destination was set.
-	SetAt         *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=set_at,json=setAt,proto3" json:"set_at,omitempty"`
+	SetAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=set_at,json=setAt,proto3" json:"set_at,omitempty"`
+	// A key that a failed `tugctl backup init` may have used for a repository. It becomes the recovery key when first shown.
+	UnshownKey string `protobuf:"bytes,4,opt,name=unshown_key,json=unshownKey,proto3" json:"unshown_key,omitempty"`
+	// Set while a controller forgets or prunes, so that the next leader can remove the lock if that one is killed.
+	Lock          *RepositoryLock `protobuf:"bytes,5,opt,name=lock,proto3" json:"lock,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -676,6 +680,75 @@ func (x *BackupSettings) GetSetAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *BackupSettings) GetUnshownKey() string {
+	if x != nil {
+		return x.UnshownKey
+	}
+	return ""
+}
+
+func (x *BackupSettings) GetLock() *RepositoryLock {
+	if x != nil {
+		return x.Lock
+	}
+	return nil
+}
+
+// RepositoryLock says where a controller's restic may hold a repository's exclusive lock.
+type RepositoryLock struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name. Empty for the cluster's own repository.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// The controller's host name.
+	Host          string `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RepositoryLock) Reset() {
+	*x = RepositoryLock{}
+	mi := &file_tug_v1_repository_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RepositoryLock) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RepositoryLock) ProtoMessage() {}
+
+func (x *RepositoryLock) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_repository_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RepositoryLock.ProtoReflect.Descriptor instead.
+func (*RepositoryLock) Descriptor() ([]byte, []int) {
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *RepositoryLock) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *RepositoryLock) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
 // Destination is where all backups go.
 type Destination struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -699,7 +772,7 @@ type Destination struct {
 
 func (x *Destination) Reset() {
 	*x = Destination{}
-	mi := &file_tug_v1_repository_proto_msgTypes[13]
+	mi := &file_tug_v1_repository_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -711,7 +784,7 @@ func (x *Destination) String() string {
 func (*Destination) ProtoMessage() {}
 
 func (x *Destination) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_repository_proto_msgTypes[13]
+	mi := &file_tug_v1_repository_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -724,7 +797,7 @@ func (x *Destination) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Destination.ProtoReflect.Descriptor instead.
 func (*Destination) Descriptor() ([]byte, []int) {
-	return file_tug_v1_repository_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_repository_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Destination) GetUrl() string {
@@ -811,11 +884,17 @@ const file_tug_v1_repository_proto_rawDesc = "" +
 	"\x1cCheckRepositoryAccessRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12(\n" +
 	"\x06caller\x18\x02 \x01(\v2\x10.tug.v1.DataPeerR\x06caller\"\x1f\n" +
-	"\x1dCheckRepositoryAccessResponse\"\x9d\x01\n" +
+	"\x1dCheckRepositoryAccessResponse\"\xea\x01\n" +
 	"\x0eBackupSettings\x12!\n" +
 	"\frecovery_key\x18\x01 \x01(\tR\vrecoveryKey\x125\n" +
 	"\vdestination\x18\x02 \x01(\v2\x13.tug.v1.DestinationR\vdestination\x121\n" +
-	"\x06set_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05setAt\"\xd2\x02\n" +
+	"\x06set_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05setAt\x12\x1f\n" +
+	"\vunshown_key\x18\x04 \x01(\tR\n" +
+	"unshownKey\x12*\n" +
+	"\x04lock\x18\x05 \x01(\v2\x16.tug.v1.RepositoryLockR\x04lock\">\n" +
+	"\x0eRepositoryLock\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x12\x12\n" +
+	"\x04host\x18\x02 \x01(\tR\x04host\"\xd2\x02\n" +
 	"\vDestination\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12F\n" +
@@ -847,7 +926,7 @@ func file_tug_v1_repository_proto_rawDescGZIP() []byte {
 	return file_tug_v1_repository_proto_rawDescData
 }
 
-var file_tug_v1_repository_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_tug_v1_repository_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_tug_v1_repository_proto_goTypes = []any{
 	(*InitBackupsRequest)(nil),            // 0: tug.v1.InitBackupsRequest
 	(*InitBackupsResponse)(nil),           // 1: tug.v1.InitBackupsResponse
@@ -862,36 +941,38 @@ var file_tug_v1_repository_proto_goTypes = []any{
 	(*CheckRepositoryAccessRequest)(nil),  // 10: tug.v1.CheckRepositoryAccessRequest
 	(*CheckRepositoryAccessResponse)(nil), // 11: tug.v1.CheckRepositoryAccessResponse
 	(*BackupSettings)(nil),                // 12: tug.v1.BackupSettings
-	(*Destination)(nil),                   // 13: tug.v1.Destination
-	nil,                                   // 14: tug.v1.Destination.EnvironmentEntry
-	(*DataPeer)(nil),                      // 15: tug.v1.DataPeer
-	(*timestamppb.Timestamp)(nil),         // 16: google.protobuf.Timestamp
+	(*RepositoryLock)(nil),                // 13: tug.v1.RepositoryLock
+	(*Destination)(nil),                   // 14: tug.v1.Destination
+	nil,                                   // 15: tug.v1.Destination.EnvironmentEntry
+	(*DataPeer)(nil),                      // 16: tug.v1.DataPeer
+	(*timestamppb.Timestamp)(nil),         // 17: google.protobuf.Timestamp
 }
 var file_tug_v1_repository_proto_depIdxs = []int32{
-	13, // 0: tug.v1.InitBackupsRequest.destination:type_name -> tug.v1.Destination
-	13, // 1: tug.v1.OpenRepositoryResponse.destination:type_name -> tug.v1.Destination
-	15, // 2: tug.v1.OpenRepositoryResponse.store:type_name -> tug.v1.DataPeer
-	15, // 3: tug.v1.CheckRepositoryAccessRequest.caller:type_name -> tug.v1.DataPeer
-	13, // 4: tug.v1.BackupSettings.destination:type_name -> tug.v1.Destination
-	16, // 5: tug.v1.BackupSettings.set_at:type_name -> google.protobuf.Timestamp
-	14, // 6: tug.v1.Destination.environment:type_name -> tug.v1.Destination.EnvironmentEntry
-	0,  // 7: tug.v1.RepositoryService.InitBackups:input_type -> tug.v1.InitBackupsRequest
-	2,  // 8: tug.v1.RepositoryService.GetRecoveryKey:input_type -> tug.v1.GetRecoveryKeyRequest
-	4,  // 9: tug.v1.RepositoryService.GetRecipient:input_type -> tug.v1.GetRecipientRequest
-	6,  // 10: tug.v1.RepositoryService.GetRepositoryPassword:input_type -> tug.v1.GetRepositoryPasswordRequest
-	8,  // 11: tug.v1.RepositoryService.OpenRepository:input_type -> tug.v1.OpenRepositoryRequest
-	10, // 12: tug.v1.RepositoryService.CheckRepositoryAccess:input_type -> tug.v1.CheckRepositoryAccessRequest
-	1,  // 13: tug.v1.RepositoryService.InitBackups:output_type -> tug.v1.InitBackupsResponse
-	3,  // 14: tug.v1.RepositoryService.GetRecoveryKey:output_type -> tug.v1.GetRecoveryKeyResponse
-	5,  // 15: tug.v1.RepositoryService.GetRecipient:output_type -> tug.v1.GetRecipientResponse
-	7,  // 16: tug.v1.RepositoryService.GetRepositoryPassword:output_type -> tug.v1.GetRepositoryPasswordResponse
-	9,  // 17: tug.v1.RepositoryService.OpenRepository:output_type -> tug.v1.OpenRepositoryResponse
-	11, // 18: tug.v1.RepositoryService.CheckRepositoryAccess:output_type -> tug.v1.CheckRepositoryAccessResponse
-	13, // [13:19] is the sub-list for method output_type
-	7,  // [7:13] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	14, // 0: tug.v1.InitBackupsRequest.destination:type_name -> tug.v1.Destination
+	14, // 1: tug.v1.OpenRepositoryResponse.destination:type_name -> tug.v1.Destination
+	16, // 2: tug.v1.OpenRepositoryResponse.store:type_name -> tug.v1.DataPeer
+	16, // 3: tug.v1.CheckRepositoryAccessRequest.caller:type_name -> tug.v1.DataPeer
+	14, // 4: tug.v1.BackupSettings.destination:type_name -> tug.v1.Destination
+	17, // 5: tug.v1.BackupSettings.set_at:type_name -> google.protobuf.Timestamp
+	13, // 6: tug.v1.BackupSettings.lock:type_name -> tug.v1.RepositoryLock
+	15, // 7: tug.v1.Destination.environment:type_name -> tug.v1.Destination.EnvironmentEntry
+	0,  // 8: tug.v1.RepositoryService.InitBackups:input_type -> tug.v1.InitBackupsRequest
+	2,  // 9: tug.v1.RepositoryService.GetRecoveryKey:input_type -> tug.v1.GetRecoveryKeyRequest
+	4,  // 10: tug.v1.RepositoryService.GetRecipient:input_type -> tug.v1.GetRecipientRequest
+	6,  // 11: tug.v1.RepositoryService.GetRepositoryPassword:input_type -> tug.v1.GetRepositoryPasswordRequest
+	8,  // 12: tug.v1.RepositoryService.OpenRepository:input_type -> tug.v1.OpenRepositoryRequest
+	10, // 13: tug.v1.RepositoryService.CheckRepositoryAccess:input_type -> tug.v1.CheckRepositoryAccessRequest
+	1,  // 14: tug.v1.RepositoryService.InitBackups:output_type -> tug.v1.InitBackupsResponse
+	3,  // 15: tug.v1.RepositoryService.GetRecoveryKey:output_type -> tug.v1.GetRecoveryKeyResponse
+	5,  // 16: tug.v1.RepositoryService.GetRecipient:output_type -> tug.v1.GetRecipientResponse
+	7,  // 17: tug.v1.RepositoryService.GetRepositoryPassword:output_type -> tug.v1.GetRepositoryPasswordResponse
+	9,  // 18: tug.v1.RepositoryService.OpenRepository:output_type -> tug.v1.OpenRepositoryResponse
+	11, // 19: tug.v1.RepositoryService.CheckRepositoryAccess:output_type -> tug.v1.CheckRepositoryAccessResponse
+	14, // [14:20] is the sub-list for method output_type
+	8,  // [8:14] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_repository_proto_init() }
@@ -906,7 +987,7 @@ func file_tug_v1_repository_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_repository_proto_rawDesc), len(file_tug_v1_repository_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -17,6 +17,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/dirlock"
+	"github.com/tugctl/tug/internal/nodestore"
 )
 
 // The version of everything in the folder is firstFormat, until the node encrypts its overlay.
@@ -189,6 +190,12 @@ func (d *Dir) UnreachableFile() string { return filepath.Join(d.path, "unreachab
 
 // PauseFile lists the containers that a backup has paused, while it has.
 func (d *Dir) PauseFile() string { return filepath.Join(d.path, "pause.json") }
+
+// RepositoriesFolder holds the backups of a node that is their destination.
+func (d *Dir) RepositoriesFolder() string { return filepath.Join(d.path, nodestore.Folder) }
+
+// ResticFolder holds restic's cache and temporary files.
+func (d *Dir) ResticFolder() string { return filepath.Join(d.path, "restic") }
 
 // BlobsFolder holds the content from which shipped files and delivered images are made.
 func (d *Dir) BlobsFolder() string { return filepath.Join(d.path, "blobs") }
