@@ -36,7 +36,7 @@ var areas = []area{
 		"leader authz blobsync membership leaderproxy nodecall doctor etcd/etcdtest",
 		"admission status step",
 		"reschedule restore secrets certs events",
-		"release store",
+		"backups release store",
 		"reconcile dataplan volumes images nodes blobs confighash schema1",
 		"calls",
 		"state adopt confine loss variables errdefs seal etcd",
@@ -111,6 +111,7 @@ var neverImports = map[string][]string{
 var decidesOnly = []string{
 	"placement",
 	"controller/internal/state",
+	"controller/internal/backups",
 	"controller/internal/calls",
 	"controller/internal/reconcile",
 	"controller/internal/release",

@@ -37,6 +37,7 @@ type Leader struct {
 	Agents   *Agents
 	Restore  *Restore
 	Events   *Events
+	Backups  *Backups
 
 	loop    *loop
 	certs   *certs.Provisioner
@@ -70,6 +71,7 @@ func New(
 	}
 	holds := restore.NewHolds(stored.Restore, registry)
 	secretStore, logins := secrets.NewStore(stored.Secrets, holds), secrets.Logins(stored.Logins)
+	catalog := newBackupCatalog(stored)
 
 	// What acts on it. Each uses only those above it.
 	checks := &admission.Checker{
@@ -132,6 +134,9 @@ func New(
 			term: t, projects: projects, nodes: registry, holds: holds, drafts: drafts, stepper: steps, holdEnder: unholder,
 		},
 		Events: &Events{term: t},
+		Backups: &Backups{
+			term: t, catalog: catalog, projects: projects, queue: queue, holds: holds, drafts: drafts, stepper: steps,
+		},
 
 		loop: &loop{
 			term: t, log: log, queue: queue, nodes: registry, holds: holds,

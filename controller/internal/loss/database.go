@@ -1,6 +1,7 @@
 package loss
 
 import (
+	"cmp"
 	"path"
 	"regexp"
 	"slices"
@@ -59,12 +60,22 @@ func databaseOf(s *tugv1.Service) *database {
 	return databaseByImage(s)
 }
 
+// DatabaseDir returns the data directory of the well-known database that a service runs, or "" if it runs none.
+// If neither its image nor its mounts tell of one, it is taken to run that of the official image, if any.
+func DatabaseDir(s *tugv1.Service, image string) string {
+	if db := cmp.Or(databaseOf(s), databaseNamed(image)); db != nil {
+		return db.dataDir(s)
+	}
+	return ""
+}
+
 func (db *database) mountedAt(m *tugv1.Mount) bool {
 	return model.HoldsData(m) && (model.Within(m.GetTarget(), db.dir) || slices.Contains(db.mountPoints, m.GetTarget()))
 }
 
-func databaseByImage(s *tugv1.Service) *database {
-	name := path.Base(repository(s))
+func databaseByImage(s *tugv1.Service) *database { return databaseNamed(path.Base(repository(s))) }
+
+func databaseNamed(name string) *database {
 	for _, db := range databases {
 		if slices.Contains(db.images, name) {
 			return db

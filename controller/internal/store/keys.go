@@ -21,9 +21,12 @@ const (
 	certificatesPrefix = root + "certificates/"
 	issuersPrefix      = root + "issuers/"
 	loginsPrefix       = root + "logins/"
-	// Secrets and events are not under their project's prefix, because they can precede and outlive it.
-	secretsPrefix = root + "secrets/"
-	eventsPrefix  = root + "events/"
+	backupSettingsKey  = root + "backups/settings"
+	stateBackupsPrefix = root + "backups/cluster/"
+	// Secrets, events and backups are not under their project's prefix, because they can precede or outlive it.
+	dataBackupsPrefix = root + "backups/projects/"
+	secretsPrefix     = root + "secrets/"
+	eventsPrefix      = root + "events/"
 )
 
 // The kinds of key under a project.

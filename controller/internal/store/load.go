@@ -45,12 +45,17 @@ type Snapshot struct {
 	HasSchema1Records bool
 	// Events is in order of ID.
 	Events []*tugv1.Event
+	// BackupSettings is empty until there is a recovery key.
+	BackupSettings *tugv1.BackupSettings
+	// Backups is by project, in no order. The cluster's own are under "".
+	Backups map[string][]*tugv1.Backup
 }
 
 func newSnapshot() *Snapshot {
 	return &Snapshot{
 		Nodes: map[string]*tugv1.NodeRecord{}, Projects: map[string]*state.Project{},
 		Secrets: map[string]map[string]Secret{}, Logins: map[string]*tugv1.Login{}, Revoked: map[string]bool{},
+		BackupSettings: &tugv1.BackupSettings{}, Backups: map[string][]*tugv1.Backup{},
 	}
 }
 
@@ -121,6 +126,12 @@ func (t *Term) load(snapshot *Snapshot, key string, value []byte) error {
 	}
 	if strings.HasPrefix(key, loginsPrefix) {
 		return t.loadLogin(snapshot, key, value)
+	}
+	if key == backupSettingsKey {
+		return t.loadBackupSettings(snapshot, value)
+	}
+	if strings.HasPrefix(key, dataBackupsPrefix) || strings.HasPrefix(key, stateBackupsPrefix) {
+		return t.loadBackup(snapshot, key, value)
 	}
 	if path, ok := strings.CutPrefix(key, projectsPrefix); ok {
 		name, _, _ := strings.Cut(path, "/")

@@ -1955,8 +1955,10 @@ type BackupRemarks struct {
 	Note string `protobuf:"bytes,2,opt,name=note,proto3" json:"note,omitempty"`
 	// Why its last verification failed.
 	VerifyProblem string `protobuf:"bytes,3,opt,name=verify_problem,json=verifyProblem,proto3" json:"verify_problem,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Why the last attempt to verify it came to no result.
+	VerifyObstacle string `protobuf:"bytes,4,opt,name=verify_obstacle,json=verifyObstacle,proto3" json:"verify_obstacle,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *BackupRemarks) Reset() {
@@ -2006,6 +2008,13 @@ func (x *BackupRemarks) GetNote() string {
 func (x *BackupRemarks) GetVerifyProblem() string {
 	if x != nil {
 		return x.VerifyProblem
+	}
+	return ""
+}
+
+func (x *BackupRemarks) GetVerifyObstacle() string {
+	if x != nil {
+		return x.VerifyObstacle
 	}
 	return ""
 }
@@ -2160,11 +2169,12 @@ const file_tug_v1_data_proto_rawDesc = "" +
 	"\vverified_at\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"verifiedAt\x12\x1a\n" +
 	"\borphaned\x18\x11 \x01(\bR\borphaned\x12/\n" +
-	"\aremarks\x18\x12 \x01(\v2\x15.tug.v1.BackupRemarksR\aremarks\"d\n" +
+	"\aremarks\x18\x12 \x01(\v2\x15.tug.v1.BackupRemarksR\aremarks\"\x8d\x01\n" +
 	"\rBackupRemarks\x12\x18\n" +
 	"\aproblem\x18\x01 \x01(\tR\aproblem\x12\x12\n" +
 	"\x04note\x18\x02 \x01(\tR\x04note\x12%\n" +
-	"\x0everify_problem\x18\x03 \x01(\tR\rverifyProblem*n\n" +
+	"\x0everify_problem\x18\x03 \x01(\tR\rverifyProblem\x12'\n" +
+	"\x0fverify_obstacle\x18\x04 \x01(\tR\x0everifyObstacle*n\n" +
 	"\tFillState\x12\x1a\n" +
 	"\x16FILL_STATE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FILL_STATE_CAUGHT_UP\x10\x01\x12\x14\n" +

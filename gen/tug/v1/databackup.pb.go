@@ -413,7 +413,11 @@ func (x *ListBackupsResponse) GetDestination() string {
 type BackupSchedule struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Every backup that was due up to this time has been begun.
-	CheckedAt     *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=checked_at,json=checkedAt,proto3" json:"checked_at,omitempty"`
+	CheckedAt *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=checked_at,json=checkedAt,proto3" json:"checked_at,omitempty"`
+	// The cluster's generation. A restored cluster begins anew, since its runs may have ended long ago.
+	Generation uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	// The oldest first.
+	Runs          []*BackupRun `protobuf:"bytes,3,rep,name=runs,proto3" json:"runs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -455,6 +459,239 @@ func (x *BackupSchedule) GetCheckedAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *BackupSchedule) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *BackupSchedule) GetRuns() []*BackupRun {
+	if x != nil {
+		return x.Runs
+	}
+	return nil
+}
+
+// BackupRun is a backup or a verification that has been begun and has not ended.
+type BackupRun struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ID of the backups to take. A verification has an ID too. The runs that were begun together share it.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The node of the data.
+	Node string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	// What users call the data.
+	Names []string `protobuf:"bytes,3,rep,name=names,proto3" json:"names,omitempty"`
+	// For a verification: the backups, without their remarks.
+	Verify []*Backup `protobuf:"bytes,4,rep,name=verify,proto3" json:"verify,omitempty"`
+	// What the node's plan has, but without commands. Unset while the run waits.
+	Order *BackupOrder `protobuf:"bytes,5,opt,name=order,proto3" json:"order,omitempty"`
+	// An operator waits for it, so a failure is not retried.
+	Asked bool `protobuf:"varint,6,opt,name=asked,proto3" json:"asked,omitempty"`
+	// How many runs have failed before it.
+	Failures uint32 `protobuf:"varint,7,opt,name=failures,proto3" json:"failures,omitempty"`
+	// When it is to be tried again.
+	NotBefore *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=not_before,json=notBefore,proto3" json:"not_before,omitempty"`
+	// Set while the node does not report on the order: since when.
+	UnansweredSince *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=unanswered_since,json=unansweredSince,proto3" json:"unanswered_since,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *BackupRun) Reset() {
+	*x = BackupRun{}
+	mi := &file_tug_v1_databackup_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRun) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRun) ProtoMessage() {}
+
+func (x *BackupRun) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_databackup_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRun.ProtoReflect.Descriptor instead.
+func (*BackupRun) Descriptor() ([]byte, []int) {
+	return file_tug_v1_databackup_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *BackupRun) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *BackupRun) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *BackupRun) GetNames() []string {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *BackupRun) GetVerify() []*Backup {
+	if x != nil {
+		return x.Verify
+	}
+	return nil
+}
+
+func (x *BackupRun) GetOrder() *BackupOrder {
+	if x != nil {
+		return x.Order
+	}
+	return nil
+}
+
+func (x *BackupRun) GetAsked() bool {
+	if x != nil {
+		return x.Asked
+	}
+	return false
+}
+
+func (x *BackupRun) GetFailures() uint32 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
+}
+
+func (x *BackupRun) GetNotBefore() *timestamppb.Timestamp {
+	if x != nil {
+		return x.NotBefore
+	}
+	return nil
+}
+
+func (x *BackupRun) GetUnansweredSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UnansweredSince
+	}
+	return nil
+}
+
+// CatalogRecord is a stored Backup.
+type CatalogRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The backup, without its remarks.
+	Backup *Backup `protobuf:"bytes,1,opt,name=backup,proto3" json:"backup,omitempty"`
+	// The BackupRemarks, sealed.
+	SealedRemarks []byte `protobuf:"bytes,2,opt,name=sealed_remarks,json=sealedRemarks,proto3" json:"sealed_remarks,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CatalogRecord) Reset() {
+	*x = CatalogRecord{}
+	mi := &file_tug_v1_databackup_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CatalogRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CatalogRecord) ProtoMessage() {}
+
+func (x *CatalogRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_databackup_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CatalogRecord.ProtoReflect.Descriptor instead.
+func (*CatalogRecord) Descriptor() ([]byte, []int) {
+	return file_tug_v1_databackup_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *CatalogRecord) GetBackup() *Backup {
+	if x != nil {
+		return x.Backup
+	}
+	return nil
+}
+
+func (x *CatalogRecord) GetSealedRemarks() []byte {
+	if x != nil {
+		return x.SealedRemarks
+	}
+	return nil
+}
+
+// BackupSettingsRecord is the stored recovery key and destination.
+type BackupSettingsRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The BackupSettings, sealed.
+	SealedSettings []byte `protobuf:"bytes,1,opt,name=sealed_settings,json=sealedSettings,proto3" json:"sealed_settings,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *BackupSettingsRecord) Reset() {
+	*x = BackupSettingsRecord{}
+	mi := &file_tug_v1_databackup_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupSettingsRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupSettingsRecord) ProtoMessage() {}
+
+func (x *BackupSettingsRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_databackup_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupSettingsRecord.ProtoReflect.Descriptor instead.
+func (*BackupSettingsRecord) Descriptor() ([]byte, []int) {
+	return file_tug_v1_databackup_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *BackupSettingsRecord) GetSealedSettings() []byte {
+	if x != nil {
+		return x.SealedSettings
+	}
+	return nil
+}
+
 var File_tug_v1_databackup_proto protoreflect.FileDescriptor
 
 const file_tug_v1_databackup_proto_rawDesc = "" +
@@ -482,10 +719,30 @@ const file_tug_v1_databackup_proto_rawDesc = "" +
 	"\aproject\x18\x01 \x01(\tR\aproject\"a\n" +
 	"\x13ListBackupsResponse\x12(\n" +
 	"\abackups\x18\x01 \x03(\v2\x0e.tug.v1.BackupR\abackups\x12 \n" +
-	"\vdestination\x18\x02 \x01(\tR\vdestination\"K\n" +
+	"\vdestination\x18\x02 \x01(\tR\vdestination\"\x92\x01\n" +
 	"\x0eBackupSchedule\x129\n" +
 	"\n" +
-	"checked_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tcheckedAt2\xe8\x01\n" +
+	"checked_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tcheckedAt\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x04R\n" +
+	"generation\x12%\n" +
+	"\x04runs\x18\x03 \x03(\v2\x11.tug.v1.BackupRunR\x04runs\"\xcc\x02\n" +
+	"\tBackupRun\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x14\n" +
+	"\x05names\x18\x03 \x03(\tR\x05names\x12&\n" +
+	"\x06verify\x18\x04 \x03(\v2\x0e.tug.v1.BackupR\x06verify\x12)\n" +
+	"\x05order\x18\x05 \x01(\v2\x13.tug.v1.BackupOrderR\x05order\x12\x14\n" +
+	"\x05asked\x18\x06 \x01(\bR\x05asked\x12\x1a\n" +
+	"\bfailures\x18\a \x01(\rR\bfailures\x129\n" +
+	"\n" +
+	"not_before\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\tnotBefore\x12E\n" +
+	"\x10unanswered_since\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x0funansweredSince\"^\n" +
+	"\rCatalogRecord\x12&\n" +
+	"\x06backup\x18\x01 \x01(\v2\x0e.tug.v1.BackupR\x06backup\x12%\n" +
+	"\x0esealed_remarks\x18\x02 \x01(\fR\rsealedRemarks\"?\n" +
+	"\x14BackupSettingsRecord\x12'\n" +
+	"\x0fsealed_settings\x18\x01 \x01(\fR\x0esealedSettings2\xe8\x01\n" +
 	"\rBackupService\x12B\n" +
 	"\tRunBackup\x12\x18.tug.v1.RunBackupRequest\x1a\x19.tug.v1.RunBackupResponse0\x01\x12K\n" +
 	"\fVerifyBackup\x12\x1b.tug.v1.VerifyBackupRequest\x1a\x1c.tug.v1.VerifyBackupResponse0\x01\x12F\n" +
@@ -503,7 +760,7 @@ func file_tug_v1_databackup_proto_rawDescGZIP() []byte {
 	return file_tug_v1_databackup_proto_rawDescData
 }
 
-var file_tug_v1_databackup_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_tug_v1_databackup_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_tug_v1_databackup_proto_goTypes = []any{
 	(*RunBackupRequest)(nil),      // 0: tug.v1.RunBackupRequest
 	(*RunBackupResponse)(nil),     // 1: tug.v1.RunBackupResponse
@@ -513,26 +770,36 @@ var file_tug_v1_databackup_proto_goTypes = []any{
 	(*ListBackupsRequest)(nil),    // 5: tug.v1.ListBackupsRequest
 	(*ListBackupsResponse)(nil),   // 6: tug.v1.ListBackupsResponse
 	(*BackupSchedule)(nil),        // 7: tug.v1.BackupSchedule
-	(*Backup)(nil),                // 8: tug.v1.Backup
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
+	(*BackupRun)(nil),             // 8: tug.v1.BackupRun
+	(*CatalogRecord)(nil),         // 9: tug.v1.CatalogRecord
+	(*BackupSettingsRecord)(nil),  // 10: tug.v1.BackupSettingsRecord
+	(*Backup)(nil),                // 11: tug.v1.Backup
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*BackupOrder)(nil),           // 13: tug.v1.BackupOrder
 }
 var file_tug_v1_databackup_proto_depIdxs = []int32{
-	4, // 0: tug.v1.RunBackupResponse.news:type_name -> tug.v1.BackupNews
-	4, // 1: tug.v1.VerifyBackupResponse.news:type_name -> tug.v1.BackupNews
-	8, // 2: tug.v1.BackupNews.backups:type_name -> tug.v1.Backup
-	8, // 3: tug.v1.ListBackupsResponse.backups:type_name -> tug.v1.Backup
-	9, // 4: tug.v1.BackupSchedule.checked_at:type_name -> google.protobuf.Timestamp
-	0, // 5: tug.v1.BackupService.RunBackup:input_type -> tug.v1.RunBackupRequest
-	2, // 6: tug.v1.BackupService.VerifyBackup:input_type -> tug.v1.VerifyBackupRequest
-	5, // 7: tug.v1.BackupService.ListBackups:input_type -> tug.v1.ListBackupsRequest
-	1, // 8: tug.v1.BackupService.RunBackup:output_type -> tug.v1.RunBackupResponse
-	3, // 9: tug.v1.BackupService.VerifyBackup:output_type -> tug.v1.VerifyBackupResponse
-	6, // 10: tug.v1.BackupService.ListBackups:output_type -> tug.v1.ListBackupsResponse
-	8, // [8:11] is the sub-list for method output_type
-	5, // [5:8] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	4,  // 0: tug.v1.RunBackupResponse.news:type_name -> tug.v1.BackupNews
+	4,  // 1: tug.v1.VerifyBackupResponse.news:type_name -> tug.v1.BackupNews
+	11, // 2: tug.v1.BackupNews.backups:type_name -> tug.v1.Backup
+	11, // 3: tug.v1.ListBackupsResponse.backups:type_name -> tug.v1.Backup
+	12, // 4: tug.v1.BackupSchedule.checked_at:type_name -> google.protobuf.Timestamp
+	8,  // 5: tug.v1.BackupSchedule.runs:type_name -> tug.v1.BackupRun
+	11, // 6: tug.v1.BackupRun.verify:type_name -> tug.v1.Backup
+	13, // 7: tug.v1.BackupRun.order:type_name -> tug.v1.BackupOrder
+	12, // 8: tug.v1.BackupRun.not_before:type_name -> google.protobuf.Timestamp
+	12, // 9: tug.v1.BackupRun.unanswered_since:type_name -> google.protobuf.Timestamp
+	11, // 10: tug.v1.CatalogRecord.backup:type_name -> tug.v1.Backup
+	0,  // 11: tug.v1.BackupService.RunBackup:input_type -> tug.v1.RunBackupRequest
+	2,  // 12: tug.v1.BackupService.VerifyBackup:input_type -> tug.v1.VerifyBackupRequest
+	5,  // 13: tug.v1.BackupService.ListBackups:input_type -> tug.v1.ListBackupsRequest
+	1,  // 14: tug.v1.BackupService.RunBackup:output_type -> tug.v1.RunBackupResponse
+	3,  // 15: tug.v1.BackupService.VerifyBackup:output_type -> tug.v1.VerifyBackupResponse
+	6,  // 16: tug.v1.BackupService.ListBackups:output_type -> tug.v1.ListBackupsResponse
+	14, // [14:17] is the sub-list for method output_type
+	11, // [11:14] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_databackup_proto_init() }
@@ -547,7 +814,7 @@ func file_tug_v1_databackup_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_databackup_proto_rawDesc), len(file_tug_v1_databackup_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
