@@ -63,17 +63,33 @@ func Reconnect(ctx context.Context, limit time.Duration,
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	return Retry(ctx, limit, func() error {
-		err := stream(ctx)
-		if finished() {
-			return nil
-		}
-		// A controller that is shutting down may cancel its calls.
-		if err == nil || status.Code(err) == codes.Canceled && ctx.Err() == nil {
-			err = status.Error(codes.Unavailable, "it stopped reporting")
-		}
-		if status.Code(err) == codes.Unavailable {
-			lost()
-		}
-		return err
+		return classifyEnd(ctx, stream(ctx), finished, lost)
 	})
+}
+
+// Follow is Reconnect for work that takes as long as it needs. It gives up only when no controller has answered for
+// as long as patience. stream reports whether it has had a message.
+func Follow(ctx context.Context, patience time.Duration,
+	stream func(context.Context) (answered bool, err error), finished func() bool, lost func(),
+) error {
+	return RetryWithProgress(ctx, patience, func() (bool, error) {
+		answered, err := stream(ctx)
+		return answered, classifyEnd(ctx, err, finished, lost)
+	})
+}
+
+// classifyEnd takes the error with which a stream has ended. It returns nil if the work is finished, and UNAVAILABLE if
+// the stream is to be opened again.
+func classifyEnd(ctx context.Context, err error, finished func() bool, lost func()) error {
+	if finished() {
+		return nil
+	}
+	// A controller that is shutting down may cancel its calls.
+	if err == nil || status.Code(err) == codes.Canceled && ctx.Err() == nil {
+		err = status.Error(codes.Unavailable, "it stopped reporting")
+	}
+	if status.Code(err) == codes.Unavailable {
+		lost()
+	}
+	return err
 }

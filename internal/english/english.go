@@ -21,3 +21,12 @@ func Plural[N int | uint32](n N, thing string) string {
 	}
 	return fmt.Sprintf("%d %ss", n, thing)
 }
+
+// Size gives a number of bytes to three digits, as in "1.25GB".
+func Size(bytes uint64) string {
+	size, units := float64(bytes), []string{"B", "kB", "MB", "GB", "TB", "PB", "EB"}
+	for size >= 999.5 {
+		size, units = size/1000, units[1:]
+	}
+	return fmt.Sprintf("%.3g%s", size, units[0])
+}

@@ -17,3 +17,13 @@ func TestListsAndCounts(t *testing.T) {
 		}
 	}
 }
+
+func TestSize(t *testing.T) {
+	for bytes, want := range map[uint64]string{
+		0: "0B", 999: "999B", 1000: "1kB", 999_499: "999kB", 999_500: "1MB", 1_254_000_000: "1.25GB", 1<<64 - 1: "18.4EB",
+	} {
+		if got := Size(bytes); got != want {
+			t.Errorf("Size(%d) = %s, want %s", bytes, got, want)
+		}
+	}
+}

@@ -33,6 +33,9 @@ type SecretsStored struct {
 	Response *tugv1.SetSecretsResponse
 }
 
+// Proposed is the plan of a release that waits to be confirmed.
+type Proposed struct{ Plan *tugv1.DeployResponse }
+
 // Accepted says that the controller has stored a release. Detached means that the release is not followed.
 type Accepted struct {
 	Response *tugv1.DeployResponse
@@ -84,6 +87,7 @@ func (ImageFallback) event()        {}
 func (UploadProgress) event()       {}
 func (Uploaded) event()             {}
 func (SecretsStored) event()        {}
+func (Proposed) event()             {}
 func (Accepted) event()             {}
 func (Progress) event()             {}
 func (ControllerLost) event()       {}

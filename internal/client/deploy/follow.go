@@ -135,10 +135,22 @@ func (f follower) watch(ctx context.Context, release *tugv1.Release) (last *tugv
 			f.report(Progress{message.GetProject()})
 		}
 	}
-	err = client.Reconnect(ctx, timeoutOf(release)+f.limits.Verdict,
-		func(ctx context.Context) error { return client.Receive(ctx, f.client.WatchRelease, request, update) },
-		func() bool { return hasEnded(last.GetRelease()) },
-		func() { f.report(ControllerLost{}) })
+	stream := func(ctx context.Context) (answered bool, err error) {
+		before := last
+		err = client.Receive(ctx, f.client.WatchRelease, request, update)
+		return last != before, err
+	}
+	limit := timeoutOf(release) + f.limits.Verdict
+	finished, lost := func() bool { return hasEnded(last.GetRelease()) }, func() { f.report(ControllerLost{}) }
+	if len(release.GetData()) > 0 {
+		// Its deadline stands still while it copies.
+		err = client.Follow(ctx, limit, stream, finished, lost)
+	} else {
+		err = client.Reconnect(ctx, limit, func(ctx context.Context) error {
+			_, err := stream(ctx)
+			return err
+		}, finished, lost)
+	}
 	return last, f.client.Explain(ctx, err)
 }
 

@@ -127,11 +127,19 @@ func Release(release *tugv1.Release) string {
 	return fmt.Sprintf("release %d of %s", release.GetNumber(), release.GetProject())
 }
 
-// StatusCommand returns the quoted command that shows a project.
-func StatusCommand(project string) string { return "`tugctl status -p " + project + "`" }
+// StatusCommand returns the quoted command that shows a project, or with "" all of them.
+func StatusCommand(project string) string {
+	if project == "" {
+		return "`tugctl status --all`"
+	}
+	return "`tugctl status -p " + project + "`"
+}
 
-// Adjustment names a release that scales or restarts, as in "scale web=3". It is empty for any other.
+// Adjustment names a release that scales, restarts, moves or restores, as in "scale web=3". It is empty for any other.
 func Adjustment(r *tugv1.Release) string {
+	if r.GetDataOnly() {
+		return DataChanges(r.GetData())
+	}
 	if names := r.GetRestarted(); len(names) > 0 {
 		return "restart " + english.List(names, ShortList)
 	}

@@ -18,8 +18,8 @@ const longWait = 2 * time.Second
 
 // Progress shows work that is under way.
 type Progress interface {
-	// Show replaces what is known: a row for each part, and what the work waits for.
-	Show(rows, waits []string)
+	// Show replaces what is known: a row for each part, what the work waits for, and how far its copies have come.
+	Show(rows, waits []string, meters ...Meter)
 	// Stop ends all output, and leaves the rows.
 	Stop()
 }
@@ -43,16 +43,17 @@ func (p *Printer) canRedraw() bool {
 // WaitLine is how progress shows something that it waits for.
 func WaitLine(wait string) string { return "Waiting: " + wait }
 
-// plainProgress prints each row when it changes, and each wait once it has lasted.
+// plainProgress prints each row when it changes, each wait once it has lasted, and each meter now and then.
 type plainProgress struct {
 	w io.Writer
 
-	mu    sync.Mutex
-	rows  map[string]bool
-	waits map[string]*time.Timer
+	mu     sync.Mutex
+	rows   map[string]bool
+	waits  map[string]*time.Timer
+	gauges []*gauge
 }
 
-func (p *plainProgress) Show(rows, waits []string) {
+func (p *plainProgress) Show(rows, waits []string, meters ...Meter) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	shown := map[string]bool{}
@@ -76,6 +77,18 @@ func (p *plainProgress) Show(rows, waits []string) {
 		}
 	}
 	p.rows, p.waits = shown, timers
+	p.logMeters(meters)
+}
+
+func (p *plainProgress) logMeters(meters []Meter) {
+	now := time.Now()
+	p.gauges = measure(p.gauges, meters, now)
+	for _, g := range p.gauges {
+		if g.isDue(now) {
+			fmt.Fprintln(p.w, cli.Line(g.Label+": "+g.figures()))
+			g.logged, g.loggedFull = now, g.isFull()
+		}
+	}
 }
 
 func (p *plainProgress) lasted(wait string) {
@@ -93,8 +106,9 @@ type liveProgress struct {
 	w      io.Writer
 	height func() int
 
-	rows  []string
-	drawn int
+	rows   []string
+	gauges []*gauge
+	drawn  int
 }
 
 const (
@@ -106,11 +120,14 @@ const (
 
 // Show draws only what the cursor can climb back over: no wrapped line, and no
 // more than a screen.
-func (p *liveProgress) Show(rows, waits []string) {
-	p.rows = rows
+func (p *liveProgress) Show(rows, waits []string, meters ...Meter) {
+	p.rows, p.gauges = rows, measure(p.gauges, meters, time.Now())
 	lines := append([]string{}, rows...)
 	for _, wait := range waits {
 		lines = append(lines, WaitLine(wait))
+	}
+	for _, g := range p.gauges {
+		lines = append(lines, g.Label, "  "+g.bar()+"  "+g.figures())
 	}
 	if available := p.height() - 1; len(lines) > available {
 		hidden := len(lines) - available + 1

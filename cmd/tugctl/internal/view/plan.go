@@ -17,8 +17,8 @@ import (
 // DryRun prints the plan of what, such as "a deploy", as a command's result.
 func DryRun(out, log *terminal.Printer, project, what string, response *tugv1.DeployResponse) {
 	switch {
-	case len(response.GetChanges()) > 0:
-		printPlan(out, what+" of "+project, response.GetChanges())
+	case hasPlan(response):
+		printPlan(out, what+" of "+project, response)
 	case response.GetUnchanged():
 		out.Linef("%s: %s would change nothing", project, what)
 	default:
@@ -27,7 +27,20 @@ func DryRun(out, log *terminal.Printer, project, what string, response *tugv1.De
 	log.Notes(response.GetNotices())
 }
 
-func printPlan(p *terminal.Printer, subject string, changes []*tugv1.Change) {
+// hasPlan is false for a release that had ended before the call, though it may once have moved data.
+func hasPlan(response *tugv1.DeployResponse) bool {
+	return len(response.GetChanges()) > 0 || len(response.GetRelease().GetData()) > 0 && !response.GetUnchanged()
+}
+
+func printPlan(p *terminal.Printer, subject string, response *tugv1.DeployResponse) {
+	p.Linef("Plan for %s:", subject)
+	if changes := response.GetChanges(); len(changes) > 0 {
+		printChanges(p, changes)
+	}
+	printDataPlan(p, response.GetRelease().GetData())
+}
+
+func printChanges(p *terminal.Printer, changes []*tugv1.Change) {
 	var (
 		rows          [][]string
 		down, stopped []string
@@ -44,7 +57,6 @@ func printPlan(p *terminal.Printer, subject string, changes []*tugv1.Change) {
 			down = append(down, fmt.Sprintf("%s (%s)", service, replicas))
 		}
 	}
-	p.Linef("Plan for %s:", subject)
 	p.Table("  ", rows)
 	if len(down) > 0 || len(stopped) == 0 {
 		p.Linef("Briefly down: %s", cmp.Or(strings.Join(down, ", "), "nothing"))

@@ -17,6 +17,8 @@ type Release struct {
 	// progress is nil except while a release is watched.
 	progress terminal.Progress
 	rows     []string
+	// proposed is whether the plan has been shown before the release was accepted.
+	proposed bool
 }
 
 // NewRelease returns a view whose Show can be given to deploy.New.
@@ -38,11 +40,15 @@ func (r *Release) Show(event deploy.Event) {
 		r.log.Linef("Uploaded %s", units.HumanSize(float64(e.Total)))
 	case deploy.SecretsStored:
 		r.secretsStored(e)
+	case deploy.Proposed:
+		printPlan(r.log, "a restore of "+e.Plan.GetRelease().GetProject(), e.Plan)
+		r.log.Notes(e.Plan.GetNotices())
+		r.proposed = true
 	case deploy.Accepted:
 		r.accepted(e)
 	case deploy.Progress:
 		r.rows = progressRows(e.Project)
-		r.showProgress(e.Project.GetWaitingFor())
+		r.showProgress(e.Project.GetWaitingFor(), meters(e.Project)...)
 	case deploy.ControllerLost:
 		r.showProgress([]string{ControllerLost})
 	case deploy.WatchEnded:
@@ -82,10 +88,12 @@ func (r *Release) secretsStored(e deploy.SecretsStored) {
 
 func (r *Release) accepted(e deploy.Accepted) {
 	release := e.Response.GetRelease()
-	if changes := e.Response.GetChanges(); len(changes) > 0 {
-		printPlan(r.log, describe.Release(release), changes)
+	if !r.proposed {
+		if hasPlan(e.Response) {
+			printPlan(r.log, describe.Release(release), e.Response)
+		}
+		r.log.Notes(e.Response.GetNotices())
 	}
-	r.log.Notes(e.Response.GetNotices())
 	switch {
 	case e.Detached:
 		r.out.Linef("Accepted: %s is under way. Follow it with %s.",
@@ -102,11 +110,11 @@ func (r *Release) accepted(e deploy.Accepted) {
 	}
 }
 
-func (r *Release) showProgress(waits []string) {
+func (r *Release) showProgress(waits []string, meters ...terminal.Meter) {
 	if r.progress == nil {
 		r.progress = terminal.NewProgress(r.log)
 	}
-	r.progress.Show(r.rows, waits)
+	r.progress.Show(r.rows, waits, meters...)
 }
 
 func (r *Release) serving(e deploy.Serving) {
@@ -115,6 +123,9 @@ func (r *Release) serving(e deploy.Serving) {
 		unchanged = "nothing changed; "
 	}
 	r.out.Linef("%s: %srelease %d is serving", e.Release.GetProject(), unchanged, e.Release.GetNumber())
+	if !e.Unchanged {
+		printDataOutcome(r.out, r.log, e.Release, e.Project)
+	}
 	printRoutes(r.out, e.Project)
 	printPorts(r.out, r.log, e.Project, e.File)
 	r.log.Notes(e.Project.GetWarnings())

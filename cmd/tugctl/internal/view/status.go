@@ -63,6 +63,7 @@ func Status(out *terminal.Printer, project *tugv1.ProjectStatus) {
 	}
 	section("Certificates:", certificates)
 	section("Warnings:", project.GetWarnings())
+	section("Under way:", transferLines(project))
 	section("Waiting for:", project.GetWaitingFor())
 	if !project.GetRemoved() {
 		section("Why the release failed:", describe.Failure(project.GetRelease().GetFailure()))
@@ -75,6 +76,8 @@ func Status(out *terminal.Printer, project *tugv1.ProjectStatus) {
 		data = append(data, describe.Pin(pin))
 	}
 	section("Data kept:", data)
+	section("Old copies, which a move or a restore has replaced:", keptLines(project))
+	section("Backups:", project.GetBackupNotes())
 }
 
 func releaseSummary(project *tugv1.ProjectStatus) string {

@@ -9,7 +9,7 @@ import (
 
 // Commands returns the top-level commands of this package.
 func Commands(s *session.Session) []*cobra.Command {
-	return []*cobra.Command{backupCommand(s)}
+	return []*cobra.Command{backupCommand(s), restoreCommand(s)}
 }
 
 func backupCommand(s *session.Session) *cobra.Command {
@@ -25,4 +25,6 @@ func backupCommand(s *session.Session) *cobra.Command {
 	return cmd
 }
 
-var subcommands = []func(*session.Session) *cobra.Command{}
+var subcommands = []func(*session.Session) *cobra.Command{
+	runCommand, listCommand, verifyCommand,
+}

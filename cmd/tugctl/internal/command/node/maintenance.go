@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -62,24 +63,44 @@ now matches at once; nothing else moves before its project's next deploy.`,
 }
 
 func nodeDrainCommand(s *session.Session) *cobra.Command {
-	var timeout time.Duration
+	var (
+		timeout  time.Duration
+		moveData bool
+	)
 	cmd := &cobra.Command{
 		Use:   "drain NODE",
 		Short: "Move a node's replicas elsewhere",
 		Long: `Close a node to new replicas, and move away those that can move. Each replacement
 starts before the old container stops. Replicas with data, or with nowhere to go,
-stay and are listed with the reason. Draining a silent node gives it up for lost at once.`,
-		Example: `  tugctl node drain app2`,
-		Args:    oneNode,
+stay and are listed with the reason. Draining a silent node gives it up for lost at once.
+
+With --move-data, replicas with data move too, as with "tugctl volume move". Their
+old copies stay on the node until you delete them. It exits with 1 if a move fails.`,
+		Example: `  tugctl node drain app2
+  tugctl node drain db1 --move-data`,
+		Args: oneNode,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return s.WithClient(cmd.Context(), func(c *client.Client) error {
+				if moveData {
+					return drainWithData(cmd.Context(), s, c, args[0], timeout)
+				}
 				return drain(cmd.Context(), s, c, args[0], timeout)
 			})
 		},
 	}
 	cli.DurationVar(cmd.Flags(), &timeout, "timeout", session.DefaultTimeout,
-		"stop waiting after this long; the drain goes on")
+		"stop waiting after this long, and fail a move that takes longer after its first copy; the drain goes on")
+	cmd.Flags().BoolVar(&moveData, "move-data", false, "move the node's data too, with the services that mount it")
 	return cmd
+}
+
+// drainWithData drains what it can after a move has failed, too.
+func drainWithData(ctx context.Context, s *session.Session, c *client.Client, node string, timeout time.Duration) error {
+	moves, err := s.Deployer(c, session.ReleaseFlags{Timeout: timeout}).MoveOffNode(ctx, node)
+	if err == nil {
+		err = drain(ctx, s, c, node, timeout)
+	}
+	return errors.Join(moves, err)
 }
 
 func drain(ctx context.Context, s *session.Session, c *client.Client, node string, timeout time.Duration) error {

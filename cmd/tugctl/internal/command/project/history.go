@@ -61,6 +61,8 @@ func releaseNote(r *tugv1.Release) string {
 	}
 	if what := describe.Adjustment(r); what != "" {
 		parts = append(parts, what)
+	} else if what := describe.DataChanges(r.GetData()); what != "" {
+		parts = append(parts, "deploy, and "+what)
 	}
 	if names := r.GetNewSecrets(); len(names) > 0 {
 		parts = append(parts, "changed secret "+english.List(names, describe.ShortList))

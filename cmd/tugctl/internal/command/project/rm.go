@@ -33,7 +33,8 @@ func rmCommand(s *session.Session) *cobra.Command {
 		Use:   "rm",
 		Short: "Remove a project, and keep its data",
 		Long: `Remove a project's containers and networks. Its volumes stay for the next deploy,
-unless --volumes is given. External volumes and host paths always stay.`,
+unless --volumes is given. External volumes and host paths always stay.
+So do its backups.`,
 		Example: `  tugctl rm
   tugctl rm -p shop --volumes --yes`,
 		Args:       cli.NoArgs,
@@ -52,7 +53,11 @@ unless --volumes is given. External volumes and host paths always stay.`,
 				if ask && !confirmDeletion(ctx, s, project) {
 					return errors.New("nothing was removed")
 				}
-				return remove(ctx, s, c, &tugv1.RemoveProjectRequest{Project: name, Volumes: volumes}, timeout)
+				err = remove(ctx, s, c, &tugv1.RemoveProjectRequest{Project: name, Volumes: volumes}, timeout)
+				if err == nil && len(project.GetKept()) > 0 {
+					err = listOldCopies(ctx, s, c, name)
+				}
+				return err
 			})
 		},
 	}
@@ -69,6 +74,9 @@ func confirmDeletion(ctx context.Context, s *session.Session, project *tugv1.Pro
 		if volume.Deletable(pin) {
 			s.Log.Linef("To be deleted: %s", describe.Pin(pin))
 		}
+	}
+	for _, kept := range project.GetKept() {
+		s.Log.Linef("To be deleted: old copy %s", describe.Kept(kept))
 	}
 	return terminal.Confirm(ctx, s.Log, "Remove "+project.GetName()+" and delete its volumes for good?")
 }
@@ -105,4 +113,18 @@ func remove(
 		s.Log.Linef("The next deploy uses this data again. To delete the volumes: tugctl rm -p %s --volumes", name)
 	}
 	return nil
+}
+
+// listOldCopies prints the kept copies that a removed project still has.
+func listOldCopies(ctx context.Context, s *session.Session, c *client.Client, project string) error {
+	// A project that has left nothing is unknown, so asking for its name would fail.
+	list, err := client.Call(ctx, c, c.ListVolumes, &tugv1.ListVolumesRequest{})
+	stay := slices.DeleteFunc(list.GetKept(), func(k *tugv1.KeptStatus) bool { return k.GetProject() != project })
+	for _, k := range stay {
+		s.Out.Linef("  Kept: old copy %s", describe.Kept(k.GetCopy()))
+	}
+	if len(stay) > 0 {
+		s.Log.Linef("To delete an old copy: tugctl volume rm -p %s NAME@ID", project)
+	}
+	return err
 }

@@ -38,6 +38,7 @@ the old containers serve again, says whether they do, and exits with 1.`,
   tugctl deploy --dry-run
   tugctl deploy -f compose.yaml -f production.yaml -p shop
   tugctl deploy --env-file production.env --timeout 15m
+  tugctl deploy --move-data    # the file places a database on another node
   tugctl deploy -f deploy.yaml --endpoint edge=203.0.113.7`,
 		Args:       cli.NoArgs,
 		SuggestFor: []string{"up", "apply"},
@@ -62,6 +63,8 @@ the old containers serve again, says whether they do, and exits with 1.`,
 	flags.StringSliceVar(&d.request.LeaveData, "leave-data", nil,
 		"let the services with these `NAMES`, separated by commas, start without data that they have now; "+
 			"nothing is deleted")
+	flags.BoolVar(&d.request.MoveData, "move-data", false,
+		"move data to the nodes on which the file now places its services; the old copies are kept")
 	flags.BoolVar(&d.request.RemoveOrphans, "remove-orphans", false,
 		"remove the running services that the file lacks, though other files deployed them")
 	flags.BoolVar(&d.request.Adopt, "adopt", false,

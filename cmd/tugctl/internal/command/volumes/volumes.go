@@ -22,11 +22,12 @@ func Commands(s *session.Session) []*cobra.Command {
 func volumeCommand(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "volume",
-		Short: "List and remove the data that projects have on nodes",
+		Short: "List, move and remove the data that projects have on nodes",
 		Example: `  tugctl volume ls
+  tugctl volume move tug_shop_db app2
   tugctl volume rm tug_shop_cache`,
 	}
-	cmd.AddCommand(volumeListCommand(s), volumeRemoveCommand(s))
+	cmd.AddCommand(volumeListCommand(s), volumeMoveCommand(s), volumeRemoveCommand(s))
 	return cmd
 }
 
@@ -38,7 +39,7 @@ func volumeListCommand(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "ls",
 		Aliases: []string{"list"},
-		Short:   "List volumes, persistent paths and written host paths",
+		Short:   "List volumes, persistent paths, written host paths and old copies",
 		Example: `  tugctl volume ls
   tugctl volume ls -p shop --json`,
 		Args: cli.NoArgs,
@@ -56,6 +57,10 @@ func volumeListCommand(s *session.Session) *cobra.Command {
 					rows = append(rows, []string{
 						v.GetName(), kindOf(v.GetPin()), v.GetProject(), whereIs(v), strings.Join(v.GetServices(), ", "),
 					})
+				}
+				for _, k := range list.GetKept() {
+					kept := k.GetCopy()
+					rows = append(rows, []string{describe.KeptName(kept), describe.KeptKind(kept), k.GetProject(), kept.GetNode(), ""})
 				}
 				s.Out.Table("", rows)
 				return nil
@@ -110,11 +115,13 @@ func volumeRemoveCommand(s *session.Session) *cobra.Command {
 		Use:     "rm NAME...",
 		Aliases: []string{"remove"},
 		Short:   "Delete volumes that nothing mounts, or give up lost data",
-		Long: `Delete volumes for good. One that a service mounts is refused.
+		Long: `Delete volumes for good. One that a service mounts is refused. NAME@ID deletes
+an old copy that a move or a restore has replaced.
 
 With --forget nothing is deleted: Tug stops waiting for data that is lost, and the
 services that mount it start empty, on any node.`,
 		Example: `  tugctl volume rm tug_shop_cache
+  tugctl volume rm tug_shop_db@myi0x3k2
   tugctl volume rm --forget tug_shop_db    # its node is gone`,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			if len(names) == 0 {
