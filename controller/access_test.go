@@ -91,13 +91,13 @@ func TestEveryRoleAgainstEveryRPC(t *testing.T) {
 	c := start(t, Config{DataDir: t.TempDir()})
 	inProject := map[tugv1.Role]string{
 		tugv1.Role_ROLE_READ:   "GetProject WatchProjects ListReleases WatchRelease Logs ListSecrets ListVolumes WatchEvents",
-		tugv1.Role_ROLE_DEPLOY: "GetInputs Deploy Rollback Scale Restart SetSecrets RemoveSecret RemoveProject Exec",
+		tugv1.Role_ROLE_DEPLOY: "GetInputs Deploy Rollback Scale Restart MoveVolume RestoreData SetSecrets RemoveSecret RemoveProject Exec",
 		tugv1.Role_ROLE_ADMIN:  "RemoveVolume",
 	}
 	anywhere := map[tugv1.Role]string{tugv1.Role_ROLE_READ: "ListProjects ListNodes GetVersion", tugv1.Role_ROLE_DEPLOY: "FindMissingBlobs PutBlobs"}
 	inCluster := map[tugv1.Role]string{
 		tugv1.Role_ROLE_READ: "ListLogins ListControllers Diagnose",
-		tugv1.Role_ROLE_ADMIN: "CreateNodeToken LabelNode DrainNode ResumeNode RemoveNode ConfirmRestore Backup SetLogin RemoveLogin " +
+		tugv1.Role_ROLE_ADMIN: "CreateNodeToken LabelNode DrainNode MoveOffNode ResumeNode RemoveNode ConfirmRestore Backup SetLogin RemoveLogin " +
 			"CreateControllerToken RemoveController CreateCredential ListCredentials RevokeCredential",
 	}
 	for role := tugv1.Role_ROLE_READ; role <= tugv1.Role_ROLE_ADMIN; role++ {

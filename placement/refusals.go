@@ -32,7 +32,7 @@ func gpuFix(g group) string {
 	return ""
 }
 
-// moveByHand is how to keep data that has to leave its node.
+// moveByHand is how to keep data that has to leave its node, and that Tug does not move.
 const moveByHand = "move the data by hand (scale the services that mount it to 0, copy it to the same name on the new node, " +
 	"run `tugctl volume rm --forget` for it, which deletes nothing, and deploy again)"
 
@@ -43,7 +43,7 @@ func cannotLeave(s *service, d *data, nodes []*inventory.Node, why string) error
 	for _, n := range nodes {
 		names = append(names, n.GetName())
 		if !n.GetOnline() && s.allowed.Mismatch(n) == "" {
-			fix = "bring the node back, give up its data with `tugctl volume rm --forget`"
+			fix = "bring the node back, restore a backup with `tugctl restore --node`, give up its data with `tugctl volume rm --forget`"
 		} else if n.GetDraining() && s.allowed.Mismatch(n) == "" {
 			fix = "end the drain with `tugctl node resume`"
 		}
@@ -56,7 +56,11 @@ func cannotLeave(s *service, d *data, nodes []*inventory.Node, why string) error
 		fix += ", free the service with a `tmpfs` at that path"
 	}
 	if !slices.ContainsFunc(nodes, func(n *inventory.Node) bool { return !n.GetOnline() }) {
-		fix += ", " + moveByHand
+		if d.foreign {
+			fix += ", " + moveByHand
+		} else {
+			fix += ", take the data along with `tugctl deploy --move-data`"
+		}
 	}
 	effect := "deletes the project's volumes"
 	if d.foreign {

@@ -101,7 +101,7 @@ func replay(t *testing.T, script string) string {
 				open = map[string]placement.OpenPorts{"keep": placement.KeepOpenPorts, "close": placement.CloseOpenPorts}[args[1]]
 				args = args[:1]
 			}
-			layout, notices, err := placement.PlaceWith(w.cluster, p, w.states[args[0]].record(), open)
+			layout, notices, err := placement.PlaceWith(w.cluster, p, w.states[args[0]].record(), placement.Options{OpenPorts: open})
 			if err = firstError(w.checkGuests(args[0], p), err); err != nil {
 				result = prefixed("error: ", strings.Split(err.Error(), "\n"))
 				break

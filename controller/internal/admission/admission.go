@@ -103,5 +103,8 @@ func (c *Checker) Placed(p *state.Project, project *tugv1.Project, plans func() 
 	if err := placement.CheckOverlap(c.Placement, p.State); err != nil {
 		return errdefs.Refused.Wrap(err)
 	}
+	if err := c.checkBorrowers(p); err != nil {
+		return err
+	}
 	return c.checkLevels(project, p.Newest(), p.Goal(), plans)
 }

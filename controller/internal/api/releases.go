@@ -68,7 +68,7 @@ func (h *releaseHandler) Deploy(ctx context.Context, request *tugv1.DeployReques
 	}
 	asked := releaseRequest(ctx, h.members, timeout)
 	asked.Project, asked.Source, asked.Pull = request.Project, request.Source, request.Pull
-	asked.Overwrite, asked.LeaveData = request.Overwrite, request.LeaveData
+	asked.Overwrite, asked.LeaveData, asked.MoveData = request.Overwrite, request.LeaveData, request.MoveData
 	options := admission.Options{
 		DryRun: request.DryRun, Adopt: request.Adopt, Fresh: request.Fresh,
 		RemoveOrphans: request.RemoveOrphans, LeaveData: request.LeaveData,

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/tugctl/tug/controller/internal/membership"
 	"github.com/tugctl/tug/controller/internal/release"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
@@ -20,7 +21,7 @@ func (h *releaseHandler) Scale(ctx context.Context, request *tugv1.ScaleRequest)
 	if len(request.Replicas) == 0 {
 		return nil, status.Error(codes.InvalidArgument, "name a service to scale")
 	}
-	asked, err := h.scaleOrRestartRequest(ctx, request.Timeout, request.RequestId, len(request.Replicas))
+	asked, err := adjustmentRequest(ctx, h.members, request.Timeout, request.RequestId, len(request.Replicas))
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +31,7 @@ func (h *releaseHandler) Scale(ctx context.Context, request *tugv1.ScaleRequest)
 }
 
 func (h *releaseHandler) Restart(ctx context.Context, request *tugv1.RestartRequest) (*tugv1.RestartResponse, error) {
-	asked, err := h.scaleOrRestartRequest(ctx, request.Timeout, request.RequestId, len(request.Services))
+	asked, err := adjustmentRequest(ctx, h.members, request.Timeout, request.RequestId, len(request.Services))
 	if err != nil {
 		return nil, err
 	}
@@ -53,16 +54,16 @@ func (h *releaseHandler) scaleOrRestart(
 	})
 }
 
-// scaleOrRestartRequest checks what a scale and a restart have in common.
-func (h *releaseHandler) scaleOrRestartRequest(
-	ctx context.Context, limit *durationpb.Duration, id string, services int,
+// adjustmentRequest checks what the requests for a release of what runs have in common.
+func adjustmentRequest(
+	ctx context.Context, members *membership.Members, limit *durationpb.Duration, id string, services int,
 ) (release.Request, error) {
 	if len(id) > maxRequestID || services > maxNamed {
 		return release.Request{}, status.Errorf(codes.InvalidArgument,
 			"a request has an ID of at most %d bytes, and names at most %d services", maxRequestID, maxNamed)
 	}
 	timeout, err := durationOr("the timeout", limit, defaultTimeout, maxTimeout)
-	asked := releaseRequest(ctx, h.members, timeout)
+	asked := releaseRequest(ctx, members, timeout)
 	asked.ID = id
 	return asked, err
 }

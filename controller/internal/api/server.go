@@ -121,6 +121,9 @@ func NewServer(
 		previewHandler: previews,
 		sessionHandler: &sessionHandler{agents: l.Agents, term: term, members: members},
 	})
+	tugv1.RegisterTransferServiceServer(server, &transferHandler{
+		transfers: l.Transfers, members: members, schema: schema, awaitCatalog: func(context.Context) error { return nil },
+	})
 	tugv1.RegisterExecServiceServer(server, exec)
 	tugv1.RegisterAttachServiceServer(server, exec)
 	tugv1.RegisterDoctorServiceServer(server, doctor)

@@ -11,6 +11,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/authz"
 	"github.com/tugctl/tug/controller/internal/errdefs"
 	"github.com/tugctl/tug/controller/internal/leader"
+	"github.com/tugctl/tug/controller/internal/transfer"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/volume"
 )
@@ -25,7 +26,12 @@ func (h *volumeHandler) ListVolumes(
 	ctx context.Context, request *tugv1.ListVolumesRequest,
 ) (*tugv1.ListVolumesResponse, error) {
 	volumes, err := h.volumes.List(request.Project)
+	if err != nil {
+		return nil, err
+	}
+	kept, err := h.volumes.Kept(request.Project)
 	return &tugv1.ListVolumesResponse{
+		Kept:    authz.Visible(authz.CallerOf(ctx), kept, (*tugv1.KeptStatus).GetProject),
 		Volumes: authz.Visible(authz.CallerOf(ctx), volumes, (*tugv1.VolumeStatus).GetProject),
 	}, err
 }
@@ -44,7 +50,9 @@ func (h *volumeHandler) RemoveVolume(
 		})
 		switch {
 		case i < 0:
-			return true, nil
+			return !slices.ContainsFunc(view.Status.Kept, func(kept *tugv1.KeptCopy) bool {
+				return kept.Deleting && kept.Node == target.Pin.Node && transfer.KeptName(kept) == target.Name
+			}), nil
 		case pins[i].External:
 			return true, status.Errorf(codes.FailedPrecondition, "%s stays on %s, because Tug did not create it",
 				target.Name, target.Pin.Node)

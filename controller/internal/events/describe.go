@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/english"
 	"github.com/tugctl/tug/internal/model"
 )
 
@@ -101,6 +102,8 @@ func releaseBegan(release *tugv1.Release) *tugv1.Event {
 	event := &tugv1.Event{Author: release.Author, Project: release.Project, Release: release.Number}
 	var what string
 	switch {
+	case release.DataOnly:
+		event.Kind, what = tugv1.EventKind_EVENT_KIND_VOLUME, describeData(release.Data)
 	case release.RollbackTo != 0:
 		event.Kind, what = tugv1.EventKind_EVENT_KIND_ROLLBACK, fmt.Sprintf("a rollback to release %d", release.RollbackTo)
 	case len(release.Scaled) > 0:
@@ -228,4 +231,18 @@ func OfReport(node string, before, after *tugv1.Report, stored bool) (events []*
 		})
 	}
 	return events
+}
+
+// describeData says what a release that only moves or restores data is.
+func describeData(changes []*tugv1.DataChange) string {
+	const maxNames = 3
+	var names []string
+	kind := "a move"
+	for _, change := range changes {
+		names = append(names, change.Name+" to "+change.To)
+		if change.Backup != nil || change.Kept != "" {
+			kind = "a restore"
+		}
+	}
+	return kind + " of " + english.List(names, maxNames)
 }

@@ -27,17 +27,18 @@ import (
 
 // Leader is the cluster's state, with its operations by subject.
 type Leader struct {
-	Projects *Projects
-	Releases *Releases
-	OneOffs  *OneOffs
-	Volumes  *Volumes
-	Secrets  *Secrets
-	Logins   *Logins
-	Nodes    *Nodes
-	Agents   *Agents
-	Restore  *Restore
-	Events   *Events
-	Backups  *Backups
+	Projects  *Projects
+	Releases  *Releases
+	Transfers *Transfers
+	OneOffs   *OneOffs
+	Volumes   *Volumes
+	Secrets   *Secrets
+	Logins    *Logins
+	Nodes     *Nodes
+	Agents    *Agents
+	Restore   *Restore
+	Events    *Events
+	Backups   *Backups
 
 	loop    *loop
 	certs   *certs.Provisioner
@@ -109,7 +110,7 @@ func New(
 	}
 	queue.invalidate(projects.all()...)
 
-	return &Leader{
+	l := &Leader{
 		Projects: &Projects{
 			term: t, projects: projects, holds: holds, checks: checks,
 			drafts: drafts, status: status, publisher: plans, stepper: steps, holdEnder: unholder,
@@ -146,6 +147,10 @@ func New(
 		certs:   certificates,
 		ingress: &ingress{term: t, projects: projects, nodes: registry, publisher: plans},
 	}
+	l.Transfers = &Transfers{
+		term: t, projects: projects, drafts: drafts, catalog: catalog, releases: l.Releases, volumes: l.Volumes, nodes: l.Nodes,
+	}
+	return l
 }
 
 // Run decides until ctx or the term ends, and returns the cause.

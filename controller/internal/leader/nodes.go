@@ -111,16 +111,19 @@ func (n *Nodes) Label(author, name string, add, remove []string) (node *tugv1.No
 
 // SetDraining starts or ends a node's drain. When it returns, every project has been placed anew.
 func (n *Nodes) SetDraining(author, name string, draining bool) error {
-	return n.onNode(name, func(record *tugv1.NodeRecord) error {
-		event := events.OfNode(author, name, "resumed %s", name)
-		if draining {
-			event = events.OfNode(author, name, "began to drain %s", name)
-		}
-		if err := n.writer.save(nodes.WithDraining(record, draining), event); err != nil {
-			return err
-		}
-		return n.stepper.flush()
-	})
+	return n.onNode(name, func(record *tugv1.NodeRecord) error { return n.setDraining(author, record, draining) })
+}
+
+func (n *Nodes) setDraining(author string, record *tugv1.NodeRecord, draining bool) error {
+	name := record.Node.Name
+	event := events.OfNode(author, name, "resumed %s", name)
+	if draining {
+		event = events.OfNode(author, name, "began to drain %s", name)
+	}
+	if err := n.writer.save(nodes.WithDraining(record, draining), event); err != nil {
+		return err
+	}
+	return n.stepper.flush()
 }
 
 // DrainProgress describes a node's drain. changed is closed when a project that the drain waits for has changed.

@@ -10,6 +10,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/release"
 	"github.com/tugctl/tug/controller/internal/restore"
 	"github.com/tugctl/tug/controller/internal/secrets"
+	"github.com/tugctl/tug/controller/internal/transfer"
 	"github.com/tugctl/tug/controller/internal/volumes"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
@@ -45,6 +46,9 @@ func (o *OneOffs) Plan(name, service string, slot uint32) (placement.OneOff, err
 		} else if err != nil {
 			return oneOff, errdefs.Refused.Wrap(err)
 		}
+		if err := transfer.CheckOneOff(&p.Project, oneOff.Plan); err != nil {
+			return oneOff, errdefs.Refused.Wrap(err)
+		}
 		oneOff.Notices = append(oneOff.Notices, o.secrets.Of(name, &p.Project).PendingNotices(p.Current())...)
 		o.logins.AddTo(oneOff.Plan, p.Logins())
 		return oneOff, nil
@@ -64,6 +68,9 @@ func (o *OneOffs) PlanUndeployed(
 		}
 		if oneOff, err = o.checks.Undeployed(&p.Project, request.Project, service, callerOf(request), dryRun); err != nil {
 			return err
+		}
+		if err := transfer.CheckOneOff(&p.Project, oneOff.Plan); err != nil {
+			return errdefs.Refused.Wrap(err)
 		}
 		platform = model.Platform(o.nodes.Node(oneOff.Node))
 		o.logins.AddTo(oneOff.Plan, slices.Concat(request.Project.Logins, p.Logins()))

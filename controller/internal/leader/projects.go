@@ -123,6 +123,9 @@ func (ps *Projects) Remove(author string, limited *tugv1.Credential, name string
 		if err := ps.checks.Guests(&p.Project, nil, admission.Caller{Limited: limited}); err != nil {
 			return err
 		}
+		if err := checkMaySupersede(p, true); err != nil {
+			return err
+		}
 		draft, held := ps.drafts.of(p), ps.holds.Held(name)
 		if held {
 			ps.drafts.mergeSaved(draft)

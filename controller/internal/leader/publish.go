@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tugctl/tug/controller/internal/certs"
+	"github.com/tugctl/tug/controller/internal/dataplan"
 	"github.com/tugctl/tug/controller/internal/nodes"
 	"github.com/tugctl/tug/controller/internal/restore"
 	"github.com/tugctl/tug/controller/internal/secrets"
@@ -36,12 +37,19 @@ type publisher struct {
 // plansOf returns a project's plans, by node. Each has the serial of the sent plan, so that the two can be compared.
 func (pub *publisher) plansOf(p *state.Project, sent map[string]*tugv1.NodePlan) map[string]*tugv1.NodePlan {
 	plans := placement.Plans(pub.cluster, p.State, p.Definitions, p.Reports)
+	dataplan.Transfers{Project: p, Cluster: pub.cluster, Record: pub.recordOf, Plans: plans}.Add()
 	for node, plan := range plans {
 		plan.Serial = sent[node].GetSerial()
 		pub.addCertificates(plan)
 		pub.logins.AddTo(plan, p.Logins())
 	}
 	return plans
+}
+
+// recordOf returns nil for a node that has been removed.
+func (pub *publisher) recordOf(node string) *tugv1.NodeRecord {
+	record, _ := pub.nodes.Record(node)
+	return record
 }
 
 func (pub *publisher) addCertificates(plan *tugv1.NodePlan) {

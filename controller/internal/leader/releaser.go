@@ -59,8 +59,11 @@ func (r *releaser) draft(p *project, request release.Request, dryRun bool) (*tug
 		notice := fmt.Sprintf("release %d is this same project and is under way, so this deploy joins it", p.State.Release)
 		return &tugv1.DeployResponse{Release: draft.Newest(), Notices: []string{notice}}, draft, nil
 	}
+	if err := checkMaySupersede(p, request.RollbackTo != 0 || request.MoveData); err != nil {
+		return nil, nil, err
+	}
 	response, draft, err := r.begin(p, request)
-	if err != nil || !same || len(response.Changes) > 0 {
+	if err != nil || !same || len(response.Changes)+len(response.Release.Data) > 0 {
 		return response, draft, err
 	}
 	progress := release.Measure(r.drafts.of(p))
@@ -90,6 +93,19 @@ func (r *releaser) checkMayBegin(p *project, request release.Request, dryRun boo
 		return r.holds.CheckNotPaused(&p.Project)
 	case r.holds.Paused(&p.Project):
 		return r.nodes.CheckAllSeen()
+	}
+	return nil
+}
+
+// checkMaySupersede keeps a release from calling off a move or a restore, which may have been copying for hours,
+// unless that is meant. Nothing may end one whose nodes are being asked which copy is in use.
+func checkMaySupersede(p *project, meant bool) error {
+	switch t := p.Transfer(); {
+	case t.GetPhase() == tugv1.TransferPhase_TRANSFER_PHASE_UNDOING:
+		return errdefs.Unavailable.Errorf("release %d of %s is putting its old data back; try again", p.State.Release, p.State.Name)
+	case t != nil && !meant:
+		return errdefs.Refused.Errorf("release %d of %s is moving or restoring data; wait for it with `tugctl status --watch`, "+
+			"or end it with `tugctl rollback`", p.State.Release, p.State.Name)
 	}
 	return nil
 }

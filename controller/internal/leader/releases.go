@@ -1,7 +1,7 @@
 package leader
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -154,43 +154,62 @@ func (rs *Releases) adjust(
 	name string, request *release.Request, dryRun bool, complete func(p *project, current *tugv1.Project) error,
 ) (*tugv1.DeployResponse, error) {
 	return withProject(rs.term, rs.projects, name, func(p *project) (*tugv1.DeployResponse, error) {
-		for _, release := range p.Releases {
-			if request.ID != "" && release.RequestId == request.ID {
-				return &tugv1.DeployResponse{Release: release}, nil
-			}
-		}
-		current := p.Current()
-		if current == nil {
-			return nil, errRunsNothing(name)
-		}
-		if err := secrets.CheckOneVersion(current); err != nil {
-			return nil, err
-		}
-		if err := complete(p, current); err != nil {
-			return nil, errdefs.Refused.Wrap(err)
-		}
-		request.KeepImages = true
-		planned, err := rs.releaser.release(p, *request, true)
-		if err != nil {
-			return nil, err
-		}
-		err = cmp.Or(admission.CheckPlatforms(request.Project, planned), checkNoJobDue(p, current, planned))
-		advice := release.RollbackAdvice(&p.Project)
-		planned.Notices = append(planned.Notices, advice...)
-		if err != nil || dryRun {
-			return planned, err
-		}
-		deploying, number := p.Deploying(), p.State.Release
-		response, err := rs.releaser.release(p, *request, false)
-		if err != nil {
-			return nil, err
-		}
-		if deploying && response.Release.Number == number {
-			response.Notices = []string{fmt.Sprintf("release %d is under way and does this already", number)}
-		}
-		response.Notices = append(response.Notices, advice...)
-		return response, nil
+		return rs.adjustProject(p, request, dryRun, complete)
 	})
+}
+
+// releaseOf returns the answer that a request with an ID has had before, or nil.
+func releaseOf(p *project, id string) *tugv1.DeployResponse {
+	for _, release := range p.Releases {
+		if id != "" && release.RequestId == id {
+			return &tugv1.DeployResponse{Release: release}
+		}
+	}
+	return nil
+}
+
+// adjustProject is adjust with the lock held.
+func (rs *Releases) adjustProject(
+	p *project, request *release.Request, dryRun bool, complete func(p *project, current *tugv1.Project) error,
+) (*tugv1.DeployResponse, error) {
+	if repeated := releaseOf(p, request.ID); repeated != nil {
+		return repeated, nil
+	}
+	current := p.Current()
+	if current == nil {
+		return nil, errRunsNothing(p.State.Name)
+	}
+	if err := secrets.CheckOneVersion(current); err != nil {
+		return nil, err
+	}
+	if err := complete(p, current); errors.Is(err, errdefs.Aborted) {
+		return nil, err
+	} else if err != nil {
+		return nil, errdefs.Refused.Wrap(err)
+	}
+	request.KeepImages = true
+	planned, err := rs.releaser.release(p, *request, true)
+	if err != nil {
+		return nil, err
+	}
+	if err = admission.CheckPlatforms(request.Project, planned); err == nil && !request.DataOnly {
+		err = checkNoJobDue(p, current, planned)
+	}
+	advice := release.RollbackAdvice(&p.Project)
+	planned.Notices = append(planned.Notices, advice...)
+	if err != nil || dryRun {
+		return planned, err
+	}
+	deploying, number := p.Deploying(), p.State.Release
+	response, err := rs.releaser.release(p, *request, false)
+	if err != nil {
+		return nil, err
+	}
+	if deploying && response.Release.Number == number {
+		response.Notices = []string{fmt.Sprintf("release %d is under way and does this already", number)}
+	}
+	response.Notices = append(response.Notices, advice...)
+	return response, nil
 }
 
 func errRunsNothing(name string) error {

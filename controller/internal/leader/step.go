@@ -89,7 +89,7 @@ func (s *stepper) step(batch *store.Batch, p *project, draft *state.Draft) {
 	s.queue.setTimer(p, state.Earliest(verdictAt, s.advance(p, draft)))
 	before := p.Project
 	p.Project = draft.Project
-	if p.Vacated() && len(p.State.Pins) == 0 {
+	if p.Vacated() && len(p.State.Pins)+len(p.State.Kept) == 0 {
 		s.remove(batch, p)
 	} else {
 		s.save(batch, p, &before)

@@ -2,6 +2,7 @@ package leader
 
 import (
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -10,8 +11,10 @@ import (
 	"github.com/tugctl/tug/controller/internal/events"
 	"github.com/tugctl/tug/controller/internal/restore"
 	"github.com/tugctl/tug/controller/internal/step"
+	"github.com/tugctl/tug/controller/internal/transfer"
 	"github.com/tugctl/tug/controller/internal/volumes"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 )
 
 // Volumes describes and removes the projects' data.
@@ -37,7 +40,10 @@ func (vs *Volumes) list(name string) []*tugv1.VolumeStatus {
 // Remove forgets some data, or starts its deletion. When it returns, that is in etcd.
 func (vs *Volumes) Remove(author string, request *tugv1.RemoveVolumeRequest) (*tugv1.VolumeStatus, error) {
 	return locked(vs.term, func() (*tugv1.VolumeStatus, error) {
-		found, err := vs.find(request)
+		if found, kept := vs.findKept(request); kept != nil {
+			return found, vs.removeKept(author, found, kept, request.Forget)
+		}
+		found, err := vs.find(request.Project, request.Name, request.Node, "--node")
 		if err != nil {
 			return nil, err
 		}
@@ -59,20 +65,64 @@ func (vs *Volumes) Remove(author string, request *tugv1.RemoveVolumeRequest) (*t
 	})
 }
 
-func (vs *Volumes) find(request *tugv1.RemoveVolumeRequest) (*tugv1.VolumeStatus, error) {
-	found := slices.DeleteFunc(vs.list(request.Project), func(v *tugv1.VolumeStatus) bool {
-		return path.Clean(v.Name) != path.Clean(request.Name) || (request.Node != "" && v.Pin.Node != request.Node)
+// find returns the data of a name, which may be a volume's key in the file. project and node may be empty.
+func (vs *Volumes) find(project, name, node, nodeFlag string) (*tugv1.VolumeStatus, error) {
+	found := slices.DeleteFunc(vs.list(project), func(v *tugv1.VolumeStatus) bool {
+		key := model.Volume(vs.projects.get(v.Project).Current(), v.Pin.Volume).GetKey()
+		return path.Clean(v.Name) != path.Clean(name) && (key == "" || key != name) || (node != "" && v.Pin.Node != node)
 	})
 	switch len(found) {
 	case 0:
-		return nil, errdefs.NotFound.Errorf("there is no such volume %q; `tugctl volume ls` lists them", request.Name)
+		return nil, errdefs.NotFound.Errorf("there is no such volume %q; `tugctl volume ls` lists them", name)
 	case 1:
 		return found[0], nil
 	}
 	var choices []string
 	for _, v := range found {
-		choices = append(choices, fmt.Sprintf("-p %s --node %s", v.Project, v.Pin.Node))
+		choices = append(choices, fmt.Sprintf("-p %s %s %s", v.Project, nodeFlag, v.Pin.Node))
 	}
 	return nil, errdefs.Refused.Errorf("there are several of the name %q; choose one with %s",
-		request.Name, strings.Join(choices, ", or "))
+		name, strings.Join(choices, ", or "))
+}
+
+// Kept describes the kept copies of a project, or with "" of every project.
+func (vs *Volumes) Kept(project string) ([]*tugv1.KeptStatus, error) {
+	return locked(vs.term, func() ([]*tugv1.KeptStatus, error) { return vs.kept(project), nil })
+}
+
+func (vs *Volumes) kept(project string) (all []*tugv1.KeptStatus) {
+	for _, p := range slices.SortedFunc(maps.Values(vs.projects.byName), byName) {
+		for _, kept := range p.State.Kept {
+			if project == "" || project == p.State.Name {
+				all = append(all, &tugv1.KeptStatus{Project: p.State.Name, Copy: kept})
+			}
+		}
+	}
+	return all
+}
+
+// findKept returns the first kept copy that a request names, or nil.
+func (vs *Volumes) findKept(request *tugv1.RemoveVolumeRequest) (*tugv1.VolumeStatus, *tugv1.KeptCopy) {
+	for _, kept := range vs.kept(request.Project) {
+		name, node := transfer.KeptName(kept.Copy), kept.Copy.Node
+		if path.Clean(name) == path.Clean(request.Name) && (request.Node == "" || request.Node == node) {
+			return &tugv1.VolumeStatus{Project: kept.Project, Name: name, Pin: &tugv1.Pin{Node: node}}, kept.Copy
+		}
+	}
+	return nil, nil
+}
+
+func (vs *Volumes) removeKept(author string, found *tugv1.VolumeStatus, kept *tugv1.KeptCopy, forget bool) error {
+	p := vs.projects.get(found.Project)
+	if err := vs.holds.CheckNotPaused(&p.Project); err != nil {
+		return err
+	}
+	draft, did := vs.drafts.of(p), "deleted"
+	if forget {
+		did = "gave up"
+	}
+	if err := transfer.DeleteKept(draft, kept, forget); err != nil {
+		return errdefs.Refused.Errorf("%s on %s: %v", found.Name, kept.Node, err)
+	}
+	return vs.stepper.apply(p, draft, events.OfVolume(author, did, found))
 }

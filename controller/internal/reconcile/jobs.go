@@ -15,7 +15,7 @@ import (
 // stops a run, and only one that has outlasted the timeout of its own release and can be told to stop.
 func (s *slot) awaitedRun() (run *tugv1.Container, until time.Time) {
 	for _, old := range s.old {
-		if !model.IsJob(s.d.DefinitionOf(old)) || !s.mayBeRunning(old) {
+		if !model.IsJob(s.d.DefinitionOf(old)) || !s.d.MayBeRunning(old) {
 			continue
 		}
 		switch deadline := s.d.Releases[old.Release].GetDeadline().AsTime(); {
@@ -25,7 +25,7 @@ func (s *slot) awaitedRun() (run *tugv1.Container, until time.Time) {
 				return old, time.Time{}
 			}
 		case targets.Leaving(old):
-		case s.d.RollingBackTo() != 0:
+		case s.d.SkipsJobs():
 			return old, time.Time{}
 		case s.d.World.Now.Before(deadline):
 			return old, deadline
@@ -34,15 +34,10 @@ func (s *slot) awaitedRun() (run *tugv1.Container, until time.Time) {
 	return nil, time.Time{}
 }
 
-func (s *slot) mayBeRunning(c *tugv1.Container) bool {
-	status := s.d.LastStatus(c)
-	return c.Phase != tugv1.Phase_PHASE_DONE && (isRunning(status) || status == nil && !s.d.World.Heard(c.Replica.Node))
-}
-
 // skipsJob reports whether the target is a job whose new container is not to be started. Only a deploy runs a
-// job: not a rebound port, and not a rollback, whose old migration may not know today's schema.
+// job: not a rebound port, a rollback or a restore.
 func (s *slot) skipsJob() bool {
-	return model.IsJob(s.service.definition) && (!s.d.Deploying() || s.d.RollingBackTo() != 0)
+	return model.IsJob(s.service.definition) && (!s.d.Deploying() || s.d.SkipsJobs())
 }
 
 // finishedElsewhere reports whether a container on another node has done what the target is to do.
@@ -50,9 +45,4 @@ func (s *slot) finishedElsewhere(old *tugv1.Container) bool {
 	r := s.target.Replica
 	same := old.Release == s.target.Release || (old.Replica.ConfigHash == r.ConfigHash && !s.d.ExitedEarly(old))
 	return old.Phase == tugv1.Phase_PHASE_DONE && old.Replica.Node != r.Node && same
-}
-
-func isRunning(status *tugv1.ContainerStatus) bool {
-	return status.GetState() == tugv1.ContainerState_CONTAINER_STATE_STARTING ||
-		status.GetState() == tugv1.ContainerState_CONTAINER_STATE_READY
 }

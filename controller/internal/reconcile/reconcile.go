@@ -21,6 +21,7 @@ import (
 func Slots(d *state.Draft) (changed bool, again time.Time) {
 	p := newPass(d, d.State.Targets)
 	for _, s := range p.slots {
+		s.stopSealed()
 		s.handOver()
 	}
 	for _, service := range p.services {

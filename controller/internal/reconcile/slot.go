@@ -27,7 +27,7 @@ type slot struct {
 
 // active reports whether the slot has a target for which a container may be launched.
 func (s *slot) active() bool {
-	return s.target != nil && !s.target.Paused && state.Prepared(s.target.Replica)
+	return s.target != nil && !s.target.Paused && state.Prepared(s.target.Replica) && !s.d.Sealed(s.target.Replica)
 }
 
 func (s *slot) add(c *tugv1.Container) {
@@ -135,8 +135,8 @@ func (s *slot) keepCurrent() {
 	if c.Phase == tugv1.Phase_PHASE_DRAINING {
 		s.d.SetPhase(c, tugv1.Phase_PHASE_RUNNING)
 	}
-	if model.IsJob(s.service.definition) && s.d.RollingBackTo() != 0 {
-		if !isRunning(s.d.Status(c)) {
+	if model.IsJob(s.service.definition) && s.d.SkipsJobs() {
+		if !state.IsRunning(s.d.Status(c)) {
 			s.d.SetPhase(c, tugv1.Phase_PHASE_DONE)
 		}
 	} else if s.target.Release > c.Release && s.d.Deploying() && !s.d.Healthy(c) {
@@ -227,6 +227,17 @@ func (s *slot) stop(old *tugv1.Container, anotherServes bool) {
 		s.retire(old)
 	} else {
 		s.d.SetPhase(old, tugv1.Phase_PHASE_STOPPING)
+	}
+}
+
+// stopSealed takes out the containers whose data is being switched to another copy. The record of a finished run
+// stays, unless it is on a node that the data is not going to after all.
+func (s *slot) stopSealed() {
+	for _, c := range s.old {
+		undone := s.d.Transfer().GetPhase() == tugv1.TransferPhase_TRANSFER_PHASE_UNDOING && c.Release == s.d.State.Release
+		if s.d.Sealed(c.Replica) && !targets.Leaving(c) && (c.Phase != tugv1.Phase_PHASE_DONE || undone) {
+			s.stop(c, false)
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tugctl/tug/controller/internal/state"
+	"github.com/tugctl/tug/controller/internal/transfer"
 	"github.com/tugctl/tug/controller/internal/volumes"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
@@ -21,19 +22,26 @@ func Advance(d *state.Draft, cluster *placement.Cluster) (advanced bool) {
 	}
 	markReruns(d)
 	active, progress := d.State.Active, Measure(d)
-	if len(active.Pending) > 0 && state.AllPrepared(active.Next) && len(progress.calls.Moves()) == 0 {
-		due := slices.DeleteFunc(slices.Clone(active.Pending), func(name string) bool { return progress.unmetDependency(name) != nil })
-		if advanced = len(due) > 0; advanced {
-			// An eviction may have taken the capacity that a roll was to have.
-			placement.LimitOverlap(cluster, d.State)
-			targets.Reach(d.State, due)
-		}
+	var due []string
+	prepared := len(active.Pending) == 0 || state.AllPrepared(active.Next) && len(progress.calls.Moves()) == 0
+	if prepared && !transfer.Copying(d) {
+		due = slices.DeleteFunc(slices.Clone(active.Pending), func(name string) bool { return progress.unmetDependency(name) != nil })
+	}
+	if advanceTransfer(d, due, prepared) {
+		pauseTargets(d)
+		return true
+	}
+	due = slices.DeleteFunc(due, func(name string) bool { return transfer.Holds(d, name) })
+	if advanced = len(due) > 0; advanced {
+		// An eviction may have taken the capacity that a roll was to have.
+		placement.LimitOverlap(cluster, d.State)
+		targets.Reach(d.State, due)
 	}
 	// A release that may yet fail for a blocked path stops nothing more that its failure would want back.
 	if active.Finishing && progress.calls.AnyBlocked() && progress.unserved().Exists() {
 		active.Finishing = false
 	}
-	if !advanced && !active.Finishing && progress.allReady() && !progress.unserved().Exists() {
+	if !advanced && !active.Finishing && d.Transfer() == nil && progress.allReady() && !progress.unserved().Exists() {
 		active.Finishing, advanced = true, true
 		inFile := func(name string) bool { return d.GoalService(name) != nil }
 		removed := slices.DeleteFunc(slices.Collect(maps.Keys(d.State.Services)), inFile)
@@ -84,5 +92,6 @@ func pauseTargets(d *state.Draft) {
 
 // Anchored reports whether a target is to be neither launched nor moved until the release under way reaches it or ends.
 func Anchored(p *state.Project, t *tugv1.Target) bool {
-	return p.Deploying() && t.Release != p.State.Release && (model.IsJob(p.DefinitionOf(t)) || volumes.HasData(p, t))
+	return p.Deploying() && t.Release != p.State.Release &&
+		(model.IsJob(p.DefinitionOf(t)) || volumes.HasData(p, t) || p.InTransfer(t.Replica.Service))
 }

@@ -49,9 +49,8 @@ func Begin(d *state.Draft, cluster *placement.Cluster, request Request) (plan Pl
 		return plan, err
 	}
 	from := originOf(&d.Project, request)
-	unpinned := proto.CloneOf(d.State)
-	unpinned.Pins = volumes.Written(d)
-	if plan.Layout, plan.Notices, err = placement.PlaceWith(cluster, request.Project, unpinned, placement.Options{OpenPorts: from.openPorts}); err != nil {
+	plan, items, err := place(d, cluster, request, from.openPorts)
+	if err != nil {
 		return plan, err
 	}
 	plan.Notices = append(plan.Notices, addressNotices(d, request.Project)...)
@@ -66,7 +65,7 @@ func Begin(d *state.Draft, cluster *placement.Cluster, request Request) (plan Pl
 	release := newRelease(d, request, from)
 	release.VacatedPaths = change.VacatedPaths(request.LeaveData)
 	d.Releases[release.Number], d.Definitions[release.Number] = release, request.Project
-	activate(d, request, proto.CloneOf(plan.Layout))
+	activate(d, request, proto.CloneOf(plan.Layout), items)
 	plan.Changes = changes(d)
 	for _, change := range plan.Changes {
 		if change.Action != tugv1.Action_ACTION_CHECK_IMAGE {
@@ -103,6 +102,7 @@ func newRelease(d *state.Draft, request Request, from origin) *tugv1.Release {
 		RequestId:  request.ID,
 		NewSecrets: request.NewSecrets,
 		Source:     from.source,
+		DataOnly:   request.DataOnly,
 
 		PortsClosedByDefault: from.portsClosedByDefault,
 	}
@@ -114,7 +114,7 @@ func newRelease(d *state.Draft, request Request, from origin) *tugv1.Release {
 
 // activate makes a layout the next targets. Each replica gets what its slot already has,
 // so one that comes out the same as a container that exists needs no preparation.
-func activate(d *state.Draft, request Request, layout *tugv1.Layout) {
+func activate(d *state.Draft, request Request, layout *tugv1.Layout, items []*tugv1.TransferItem) {
 	s := d.State
 	s.Release++
 	s.Attempt++
@@ -136,6 +136,12 @@ func activate(d *state.Draft, request Request, layout *tugv1.Layout) {
 		if _, restarted := slices.BinarySearch(request.Restarted, r.Service); restarted {
 			rerun(d, r)
 		}
+	}
+	if request.DataOnly {
+		oweJobs(d)
+	}
+	if len(items) > 0 {
+		beginTransfer(d, items)
 	}
 	pauseTargets(d)
 }

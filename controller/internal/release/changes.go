@@ -70,12 +70,12 @@ func slotChange(d *state.Draft, old *tugv1.Container, r *tugv1.Replica, overlaps
 	newContainer := slices.Contains(launching, change.Action)
 	due := model.IsJob(d.GoalService(r.Service)) && (newContainer || old.Phase != tugv1.Phase_PHASE_DONE)
 	switch {
-	case due && d.RollingBackTo() != 0:
+	case due && d.SkipsJobs():
 		change.Action = tugv1.Action_ACTION_SKIP
 	case due:
 		change.Action = tugv1.Action_ACTION_RUN
 	case old != nil && newContainer:
-		change.Rolling = overlaps(old, r)
+		change.Rolling = overlaps(old, r) && !d.InTransfer(r.Service)
 		change.Downtime = !change.Rolling && old.Phase == tugv1.Phase_PHASE_RUNNING
 	}
 	return change

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/images"
 	"github.com/tugctl/tug/controller/internal/state"
+	"github.com/tugctl/tug/controller/internal/transfer"
 	"github.com/tugctl/tug/controller/internal/volumes"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/placement"
@@ -19,6 +20,9 @@ func succeed(d *state.Draft) {
 	changed := slices.Collect(maps.Keys(changedServices(d)))
 	s, goal, previous := d.State, d.Goal(), d.Releases[d.State.LastGood]
 	s.LastGood, s.Home, s.Subnets = s.Release, goal.Home, goal.Subnets
+	if runsJobs(d) {
+		s.OwedJobs = nil
+	}
 	if s.Adoption != nil {
 		s.Adoption.Complete = true
 	}
@@ -29,7 +33,11 @@ func succeed(d *state.Draft) {
 
 // Fail ends the release under way, sets targets back, and begins the rollback that its file may ask for.
 func Fail(d *state.Draft, cluster *placement.Cluster, failure *tugv1.Failure) {
+	data := transfer.Settle(d)
 	failure.Outcome = slices.Concat(revert(d, failure), abandonAdoption(d))
+	if len(data) > 0 {
+		failure.Outcome = append(data, slices.DeleteFunc(failure.Outcome, func(line string) bool { return line == nothingChanged })...)
+	}
 	release := end(d, tugv1.ReleaseState_RELEASE_STATE_FAILED, failure)
 	d.State.Attempt++
 	rollBackAfter(d, cluster, release)
@@ -40,6 +48,7 @@ func Fail(d *state.Draft, cluster *placement.Cluster, failure *tugv1.Failure) {
 // Supersede ends the release under way, if there is one, and sets targets back as a failure does.
 func Supersede(d *state.Draft) {
 	if d.Deploying() {
+		transfer.Settle(d)
 		revert(d, nil)
 		abandonAdoption(d)
 		end(d, tugv1.ReleaseState_RELEASE_STATE_SUPERSEDED, nil)

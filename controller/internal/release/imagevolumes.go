@@ -14,7 +14,7 @@ import (
 // image, or nil. Only a node knows an image's volumes, and it tells of them before anything stops.
 func DiscardedVolume(d *state.Draft, fetched []images.Fetched) *tugv1.Failure {
 	release := d.Newest()
-	fromFile := release.GetRollbackTo() == 0 && len(release.GetScaled())+len(release.GetRestarted())+len(release.GetNewSecrets()) == 0
+	fromFile := !d.SkipsJobs() && len(release.GetScaled())+len(release.GetRestarted())+len(release.GetNewSecrets()) == 0
 	if len(fetched) == 0 || !d.Deploying() || !fromFile {
 		return nil
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/reach"
 	"github.com/tugctl/tug/controller/internal/reconcile"
 	"github.com/tugctl/tug/controller/internal/state"
+	"github.com/tugctl/tug/controller/internal/transfer"
 	"github.com/tugctl/tug/controller/internal/volumes"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
@@ -28,19 +29,22 @@ const (
 	WarmUp = time.Minute
 )
 
-// Judge ends the release under way if it is decided. Otherwise it returns the next time at which it might be.
+// Judge ends the release under way if it is decided, or begins to undo its transfer. Otherwise it returns the next time
+// at which it might.
 func Judge(d *state.Draft, cluster *placement.Cluster) (ended bool, again time.Time) {
-	if !d.Deploying() {
+	if !d.Deploying() || transfer.Undoing(d) {
 		return false, again
 	}
 	j := judge{Measure(d), state.IDs(d.Baseline().Replicas)}
 	deadline := d.Newest().Deadline.AsTime()
-	late := !d.World.Now.Before(deadline)
-	again = deadline
+	late := !d.World.Now.Before(deadline) && !transfer.Copying(d)
+	if !transfer.Copying(d) {
+		again = deadline
+	}
 	var gap calls.Gap
 	if j.allReady() {
 		gap = j.unserved()
-		if d.State.Active.Finishing && !gap.Exists() && (late || !j.awaitsOld()) && len(j.lagging()) == 0 {
+		if d.State.Active.Finishing && !gap.Exists() && (late || !j.awaitsOld() && !transfer.Swapping(d)) && len(j.lagging()) == 0 {
 			until := j.neighboursAwaitedUntil()
 			if late || !d.World.Now.Before(until) {
 				succeed(d)
@@ -56,9 +60,9 @@ func Judge(d *state.Draft, cluster *placement.Cluster) (ended bool, again time.T
 	}
 	switch {
 	case failure != nil && (late || !d.World.Now.Before(due)):
-		Fail(d, cluster, failure)
+		failOrUndo(d, cluster, failure)
 	case late:
-		Fail(d, cluster, j.timeout())
+		failOrUndo(d, cluster, j.timeout())
 	case failure != nil:
 		return false, state.Earliest(again, due)
 	default:
@@ -108,7 +112,8 @@ func (j judge) firstFailure() (first *tugv1.Failure, due time.Time) {
 			return &tugv1.Failure{Service: outcome.Service, Node: r.Node, Diagnosis: diagnosis, ImageMissing: outcome.ImageMissing}, now
 		}
 		c := j.inService[state.IDOf(r)]
-		if c.GetRelease() != j.d.State.Release {
+		// What runs as it did may well fail for want of the data that is being moved or restored.
+		if c.GetRelease() != j.d.State.Release || j.d.Transfer() != nil && j.unchanged[state.IDOf(r)] {
 			continue
 		}
 		diagnosis, mayPass := j.diagnose(c)

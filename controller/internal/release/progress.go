@@ -10,6 +10,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/calls"
 	"github.com/tugctl/tug/controller/internal/reconcile"
 	"github.com/tugctl/tug/controller/internal/state"
+	"github.com/tugctl/tug/controller/internal/transfer"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/targets"
 	"github.com/tugctl/tug/internal/volume"
@@ -99,11 +100,12 @@ func (p *Progress) lagging() (lines []string) {
 func (p *Progress) WaitingFor() []string {
 	d := p.d
 	preparing, held := !state.AllPrepared(d.State.Active.GetNext()), reconcile.Waits(d)
-	var lines []string
+	lines := transfer.Waits(d)
+	switching := len(lines) > 0 && d.Transfer() != nil && d.Transfer().Phase != tugv1.TransferPhase_TRANSFER_PHASE_SWITCHED
 	for _, r := range p.goal.Replicas {
 		var wait string
 		switch c, dependency := p.inService[state.IDOf(r)], p.unmetDependency(r.Service); {
-		case p.ready(r), preparing && state.Prepared(r):
+		case p.ready(r), (preparing || switching) && state.Prepared(r):
 		case !d.World.Online(r.Node):
 			wait = p.absence(r)
 		case !state.Prepared(r):
@@ -157,7 +159,7 @@ func (p *Progress) absence(r *tugv1.Replica) string {
 	}
 	for _, pin := range p.d.State.Pins {
 		if p.d.World.Lost(r.Node) && volume.MountedBy(pin, p.d.GoalService(r.Service), r) {
-			return wait + "; bring it back, or start without that data: `tugctl volume rm --forget " + volume.Name(pin) + "`"
+			return wait + "; bring it back, restore a backup with `tugctl restore --node`, or start without that data: `tugctl volume rm --forget " + volume.Name(pin) + "`"
 		}
 	}
 	return wait

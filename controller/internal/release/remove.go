@@ -2,6 +2,7 @@ package release
 
 import (
 	"github.com/tugctl/tug/controller/internal/state"
+	"github.com/tugctl/tug/controller/internal/transfer"
 	"github.com/tugctl/tug/controller/internal/volumes"
 )
 
@@ -17,6 +18,7 @@ func Remove(d *state.Draft, withVolumes bool) {
 	}
 	if withVolumes {
 		volumes.DeleteAll(d)
+		transfer.DeleteAllKept(d)
 		s.Adoption = nil
 	}
 }

@@ -21,8 +21,12 @@ type Request struct {
 	Pull, KeepImages bool
 	// Overwrite is as in tugv1.ActiveRelease.
 	Overwrite bool
-	// LeaveData is as in tugv1.DeployRequest.
+	// LeaveData and MoveData are as in tugv1.DeployRequest.
 	LeaveData []string
+	MoveData  bool
+	// DataOnly is as in tugv1.Release, and Transfer is what such a release moves and restores.
+	DataOnly bool
+	Transfer []*tugv1.TransferItem
 	// Planned, if set, is given the release's project, and the plans with which it would begin, by node.
 	Planned func(*tugv1.Project, map[string]*tugv1.NodePlan)
 	// ImageVolumes are those that nodes have told a dry run of, by node.

@@ -14,7 +14,7 @@ import (
 )
 
 // markReruns gives new containers to the replicas that must run again though they are unchanged:
-//   - a job whose dependents a deploy changes;
+//   - a job whose dependents a deploy changes, or that is owed;
 //   - a dependent that asks to restart with its dependency;
 //   - a server that has exited;
 //   - a service with a new health check, which if wrong would take the serving containers out of the routes.
@@ -35,15 +35,19 @@ func markReruns(d *state.Draft) {
 		// A run that was under way when the release began counts for it, and is not cut short.
 		follows := following[r.Service] && !(model.IsJob(now) && unfinished[state.SlotOf(r)])
 		exited := c.GetPhase() == tugv1.Phase_PHASE_DONE && state.IsServer(now)
-		if follows || exited || (was != nil && !proto.Equal(was.Health, now.Health)) {
+		owed := runsJobs(d) && model.IsJob(now) && slices.Contains(d.State.OwedJobs, r.Service)
+		if follows || owed || exited || (was != nil && !proto.Equal(was.Health, now.Health)) {
 			rerun(d, r)
 		}
 	}
 }
 
+// runsJobs reports whether the release under way runs jobs again though they are unchanged.
+func runsJobs(d *state.Draft) bool { return !d.SkipsJobs() && len(d.Newest().NewSecrets) == 0 }
+
 // followers returns the unchanged services that get new containers because of those that the release changes.
 func followers(d *state.Draft) map[string]bool {
-	direct, isDeploy := map[string][]string{}, d.RollingBackTo() == 0 && len(d.Newest().NewSecrets) == 0
+	direct, isDeploy := map[string][]string{}, runsJobs(d)
 	for _, service := range d.Definitions[d.State.Release].Services {
 		for _, dependency := range service.DependsOn {
 			if dependency.Condition == tugv1.Condition_CONDITION_COMPLETED && isDeploy {

@@ -17,6 +17,8 @@ import (
 	"github.com/tugctl/tug/internal/targets"
 )
 
+const nothingChanged = "Nothing was changed."
+
 // fate is what becomes of a service when its release ends early.
 type fate int
 
@@ -233,7 +235,7 @@ func (v *reversal) leftovers() (sentences []string) {
 		}
 	}
 	if len(sentences) == 0 {
-		return []string{"Nothing was changed."}
+		return []string{nothingChanged}
 	}
 	return slices.Compact(sentences)
 }

@@ -129,7 +129,7 @@ func (h *Holds) Names(projects iter.Seq[*state.Project]) (names []string) {
 type Expected struct {
 	Name    string
 	Release uint64
-	// Deleting means that the state has data to delete. Newer data may have taken its name, so only an operator ends the hold.
+	// Deleting means that the state has data to delete or replace. Newer data may have taken its name, so only an operator ends the hold.
 	Deleting bool
 	// Plans is by node.
 	Plans map[string]*tugv1.NodePlan
@@ -158,7 +158,7 @@ func (h *Holds) Difference(want Expected) string {
 		}
 	}
 	if want.Deleting && h.Held(want.Name) {
-		return "the backup was taken while some of its data was being deleted"
+		return "the backup was taken while some of its data was being deleted, moved or restored"
 	}
 	if h.waited < gatherTime || h.nodes.Outage() {
 		return "its nodes are still being compared with the restored state"

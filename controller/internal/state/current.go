@@ -57,6 +57,15 @@ func (p *Project) Nodes() map[string]bool {
 	for _, pin := range p.State.Pins {
 		nodes[pin.Node] = true
 	}
+	for _, kept := range p.State.Kept {
+		nodes[kept.Node] = true
+	}
+	for _, swap := range p.State.Swaps {
+		nodes[swap.Node] = true
+	}
+	for _, item := range p.Transfer().GetItems() {
+		nodes[item.To] = true
+	}
 	for _, r := range targets.Replicas(p.State) {
 		nodes[r.Node] = true
 	}

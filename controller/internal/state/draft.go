@@ -135,6 +135,23 @@ func (d *Draft) MayHaveStarted(c *tugv1.Container) bool {
 	return !d.World.Heard(c.Replica.Node) || status.GetState() != tugv1.ContainerState_CONTAINER_STATE_FAILED || status.StartedAt != nil
 }
 
+// MayBeRunning reports whether a container was running at its last report, or its node has yet to say.
+func (d *Draft) MayBeRunning(c *tugv1.Container) bool {
+	status := d.LastStatus(c)
+	return c.Phase != tugv1.Phase_PHASE_DONE && (IsRunning(status) || status == nil && !d.World.Heard(c.Replica.Node))
+}
+
+// IsRunning reports whether a container runs, and is not known to be failing.
+func IsRunning(status *tugv1.ContainerStatus) bool {
+	return status.GetState() == tugv1.ContainerState_CONTAINER_STATE_STARTING ||
+		status.GetState() == tugv1.ContainerState_CONTAINER_STATE_READY
+}
+
+// JobRuns reports whether a container is a job's that may be running now.
+func (d *Draft) JobRuns(c *tugv1.Container) bool {
+	return model.IsJob(d.DefinitionOf(c)) && d.MayBeRunning(c) && !d.World.Lost(c.Replica.Node)
+}
+
 // Gone reports whether a stopped container's node has confirmed its removal, or has been removed itself.
 func (d *Draft) Gone(c *tugv1.Container) bool {
 	node := c.Replica.Node

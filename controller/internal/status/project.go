@@ -10,6 +10,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/release"
 	"github.com/tugctl/tug/controller/internal/state"
+	"github.com/tugctl/tug/controller/internal/transfer"
 	"github.com/tugctl/tug/controller/internal/volumes"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
@@ -28,6 +29,8 @@ func Project(d *state.Draft) *tugv1.ProjectStatus {
 		Removed:      d.State.Removed,
 		IdleServices: state.IdleServices(goal),
 		BlockedPaths: blockedPaths(d),
+		Transfers:    transfer.Progress(d),
+		Kept:         d.State.Kept,
 	}
 	status.Warnings = warnings(d, status.BlockedPaths)
 	addRow := func(r *tugv1.Replica, release uint64) *tugv1.ReplicaStatus {
@@ -88,7 +91,7 @@ func Volumes(d *state.Draft) (all []*tugv1.VolumeStatus) {
 func Drain(d *state.Draft, node string) (waiting, staying []string) {
 	stays, wanted := map[string]bool{}, state.IDs(d.Goal().Replicas)
 	for _, s := range d.State.Unschedulable {
-		if s.Node == node {
+		if s.Node == node && !d.InTransfer(s.Service) {
 			stays[s.Service], staying = true, append(staying, s.Service+": "+s.Reason)
 		}
 	}

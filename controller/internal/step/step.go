@@ -10,6 +10,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/release"
 	"github.com/tugctl/tug/controller/internal/reschedule"
 	"github.com/tugctl/tug/controller/internal/state"
+	"github.com/tugctl/tug/controller/internal/transfer"
 	"github.com/tugctl/tug/controller/internal/volumes"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/targets"
@@ -30,10 +31,12 @@ func Run(d *state.Draft, cluster *placement.Cluster, nodesChanged bool) (again t
 		nodesChanged = true
 	}
 	for {
-		if staleChanged := reschedule.MarkStale(d); nodesChanged || staleChanged {
+		staleChanged := reschedule.MarkStale(d)
+		failed, transferAt := release.JudgeTransfer(d, cluster)
+		if nodesChanged || staleChanged || failed {
 			reschedule.Run(d, cluster)
 		}
-		again = converge(d, cluster)
+		again = state.Earliest(transferAt, converge(d, cluster))
 		requested.Renew(d)
 		ended, verdictAt := release.Judge(d, cluster)
 		// A release follows the nodes only in part, and holds on to what its failure would need.
@@ -60,6 +63,7 @@ func updateAddresses(d *state.Draft, cluster *placement.Cluster) {
 
 func observe(d *state.Draft) {
 	volumes.Observe(d)
+	transfer.Observe(d)
 	reconcile.ForgetRemovedNodes(d)
 	reconcile.Observe(d)
 	// A node of the same name may join, and will not have the image.
@@ -106,6 +110,8 @@ func AfterRestore(d *state.Draft, found []*tugv1.Pin, gone func(*tugv1.Container
 	reconcile.Forget(d, gone)
 	volumes.CancelDeletions(d)
 	volumes.Learn(d, found)
+	volumes.FollowMoves(d, found)
+	volumes.CancelRetirements(d)
 	volumes.Rejoin(d)
 }
 

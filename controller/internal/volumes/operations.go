@@ -58,6 +58,7 @@ func Forget(d *state.Draft, listed *tugv1.Pin) (mounting []*tugv1.Container, err
 	if !isPerNode(d, pin) {
 		node = cmp.Or(unusedCopy(d, pin, Written(d)), node)
 	}
+	DropSwaps(d, pin.Node, volume.PlaceOf(pin))
 	retarget(d, pin, node)
 	return mounting, nil
 }
@@ -93,7 +94,7 @@ func ConfirmDeletions(d *state.Draft) {
 		}
 		return isDeleted(pin, report) || (all && d.World.Node(pin.Node) == nil)
 	})
-	d.State.RemoveVolumes = all && slices.ContainsFunc(d.State.Pins, volume.Deletable)
+	d.State.RemoveVolumes = all && (slices.ContainsFunc(d.State.Pins, volume.Deletable) || len(d.State.Kept) > 0)
 }
 
 // isDeleted reports whether a node says that it has deleted a pin's data.

@@ -33,6 +33,9 @@ func CancelDeletions(d *state.Draft) {
 	for _, pin := range d.State.Pins {
 		pin.Deleting = false
 	}
+	for _, kept := range d.State.Kept {
+		kept.Deleting = false
+	}
 }
 
 // Rejoin moves the targets that have yet to start with some data to the node on which
