@@ -52,7 +52,7 @@ var areas = []area{
 		"copies",
 		"balancer engine health files forward hostsfile ingress/proxy nvidia overlay resolver/answer",
 		"wgdevice",
-		"child datadir dataport nft procfs redact repoaccess reposerver resolvconf sever",
+		"child datadir dataport nft procfs redact repoaccess reposerver resolvconf rsync sever",
 	}},
 	{root: "placement", uses: "internal gen", layers: []string{
 		".",
