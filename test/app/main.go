@@ -7,6 +7,7 @@
 //	app get URL              the same, and print the body
 //	app append FILE TEXT     add TEXT to FILE as a line
 //	app cat [FILE]           copy FILE or standard input out, and say how much on standard error
+//	app tally DIR...         count in files of these folders, in a way that shows whether a copy is of one instant
 //	app terminal             print the terminal's size at each change, and echo lines until "exit"
 //	app sleep                do nothing until SIGTERM
 //
@@ -51,6 +52,8 @@ func run(ctx context.Context, args []string) error {
 		return appendLine(args)
 	case "cat":
 		return cat(args)
+	case "tally":
+		return tally(ctx, args)
 	case "terminal":
 		return terminal()
 	case "sleep":
