@@ -24,6 +24,10 @@ var (
 	releaseCount = metrics.Counter("tug_releases_total", "Releases that have ended under this leader.", "outcome")
 	hostExpiry   = metrics.Gauge("tug_certificate_expiry_timestamp_seconds",
 		"When a host's certificate ends, or 0 if it has no valid one.", "project", "host")
+	backupTime = metrics.Gauge("tug_backup_last_good_timestamp_seconds",
+		"When the newest good backup of some data was taken, or 0 if it has none.", "project", "data", "node")
+	backupFailed = metrics.Gauge("tug_backup_failed",
+		"Whether the newest backup of some data has failed, or has failed its verification.", "project", "data", "node")
 )
 
 // ready names no controller and no address, since its asker is not authenticated.
@@ -58,6 +62,23 @@ func (c *controller) measure(s metrics.Scrape) {
 	// It fails only if the term has just ended.
 	if snapshot, err := l.Snapshot(); err == nil {
 		measureCluster(s, snapshot)
+		measureBackups(s, l.Backups, "")
+		for _, p := range snapshot.Projects {
+			measureBackups(s, l.Backups, p.Name)
+		}
+	}
+}
+
+// measureBackups takes "" for the cluster's own state.
+func measureBackups(s metrics.Scrape, catalog *leader.Backups, project string) {
+	standings, _ := catalog.Standings(project) // It fails only if the term has just ended.
+	for _, data := range standings {
+		s.Add(backupTime, float64(data.Good.GetTakenAt().GetSeconds()), project, data.Name, data.Node)
+		failed := 0.0
+		if data.Last != nil && data.Last != data.Good {
+			failed = 1
+		}
+		s.Add(backupFailed, failed, project, data.Name, data.Node)
 	}
 }
 

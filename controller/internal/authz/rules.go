@@ -91,6 +91,10 @@ var rules = map[string]rule{
 	"/tug.v1.TransferService/RestoreData": {deployers, insideProject},
 	"/tug.v1.TransferService/MoveOffNode": {admins, wholeCluster},
 
+	"/tug.v1.BackupService/ListBackups":  {readers, filtered},
+	"/tug.v1.BackupService/RunBackup":    {deployers, insideProject},
+	"/tug.v1.BackupService/VerifyBackup": {deployers, insideProject},
+
 	"/tug.v1.ExecService/Exec":     {deployers, insideProject},
 	"/tug.v1.AttachService/Attach": {who: nodes},
 

@@ -94,6 +94,9 @@ func (inv *inventory) coveredBy(s slot, preset string) (covered []*unit, doubt s
 				list(namesOf(covered)))
 		}
 	}
+	if len(covered) > 0 && preset == "" && len(s.service.Backup.GetRestore()) == 0 {
+		return covered, "nothing could load the dump; set x-tug.backup.restore"
+	}
 	for _, u := range covered {
 		for _, m := range u.writers() {
 			switch {

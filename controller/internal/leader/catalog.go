@@ -14,13 +14,16 @@ type backupCatalog struct {
 	records map[string][]*tugv1.Backup
 	// expiring holds, by project, the backups that are being removed from their repository.
 	expiring map[string][]*tugv1.Backup
+	// generation is the cluster's.
+	generation uint64
 	// changed is notified when the settings or the records change.
 	changed wait.Broadcast
 }
 
-func newBackupCatalog(stored *store.Snapshot) *backupCatalog {
+func newBackupCatalog(stored *store.Snapshot, generation uint64) *backupCatalog {
 	c := &backupCatalog{
-		settings: stored.BackupSettings, records: map[string][]*tugv1.Backup{}, expiring: map[string][]*tugv1.Backup{},
+		generation: generation,
+		settings:   stored.BackupSettings, records: map[string][]*tugv1.Backup{}, expiring: map[string][]*tugv1.Backup{},
 	}
 	for project, records := range stored.Backups {
 		c.records[project] = backups.Sorted(records)
@@ -29,6 +32,10 @@ func newBackupCatalog(stored *store.Snapshot) *backupCatalog {
 }
 
 func (c *backupCatalog) hasDestination() bool { return c.settings.GetDestination() != nil }
+
+func (c *backupCatalog) input(project string) backups.Input {
+	return backups.Input{Catalog: c.records[project], Destination: c.settings.GetDestination(), Generation: c.generation}
+}
 
 // usable returns a project's records that a restore or a verification may begin to use.
 func (c *backupCatalog) usable(project string) []*tugv1.Backup {

@@ -72,7 +72,7 @@ func New(
 	}
 	holds := restore.NewHolds(stored.Restore, registry)
 	secretStore, logins := secrets.NewStore(stored.Secrets, holds), secrets.Logins(stored.Logins)
-	catalog := newBackupCatalog(stored)
+	catalog := newBackupCatalog(stored, etcd.Generation)
 
 	// What acts on it. Each uses only those above it.
 	checks := &admission.Checker{
@@ -86,15 +86,15 @@ func New(
 		neighbours: neighbours,
 	}
 	drafts := &drafter{etcd: etcd, cluster: cluster, nodes: registry, holds: holds, publisher: plans, neighbours: neighbours}
-	status := &statusReader{drafts: drafts, nodes: registry, holds: holds, certs: certificates}
+	status := &statusReader{drafts: drafts, nodes: registry, holds: holds, certs: certificates, catalog: catalog}
 	unholder := &holdEnder{term: t, holds: holds, nodes: registry, projects: projects, queue: queue, publisher: plans}
 	steps := &stepper{
 		term: t, log: log, projects: projects, queue: queue, inbox: reports, nodes: registry, holds: holds,
-		drafts: drafts, publisher: plans, holdEnder: unholder, neighbours: neighbours,
+		drafts: drafts, publisher: plans, holdEnder: unholder, neighbours: neighbours, catalog: catalog,
 	}
 	releases := &releaser{
 		cluster: cluster, nodes: registry, holds: holds, secrets: secretStore, certs: certificates,
-		checks: checks, drafts: drafts, status: status, stepper: steps,
+		checks: checks, drafts: drafts, status: status, stepper: steps, catalog: catalog,
 	}
 
 	for _, record := range stored.Nodes {

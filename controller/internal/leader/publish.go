@@ -38,6 +38,7 @@ type publisher struct {
 func (pub *publisher) plansOf(p *state.Project, sent map[string]*tugv1.NodePlan) map[string]*tugv1.NodePlan {
 	plans := placement.Plans(pub.cluster, p.State, p.Definitions, p.Reports)
 	dataplan.Transfers{Project: p, Cluster: pub.cluster, Record: pub.recordOf, Plans: plans}.Add()
+	dataplan.AddBackups(plans, pub.cluster, p, pub.nodes.Node)
 	for node, plan := range plans {
 		plan.Serial = sent[node].GetSerial()
 		pub.addCertificates(plan)

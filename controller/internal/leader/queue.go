@@ -18,6 +18,8 @@ type workQueue struct {
 	passes uint64
 	// timers maps a project to when it is next to be queued.
 	timers map[*project]time.Time
+	// alarms has the times of backups.
+	alarms alarms
 }
 
 func newWorkQueue() *workQueue {
@@ -61,6 +63,7 @@ func (q *workQueue) take(limit int) []*project {
 func (q *workQueue) remove(p *project) {
 	delete(q.dirty, p)
 	delete(q.timers, p)
+	q.alarms.set(p, time.Time{})
 }
 
 // setTimer has a project queued at a time. The zero time cancels its timer.
@@ -75,6 +78,9 @@ func (q *workQueue) setTimer(p *project, at time.Time) {
 
 // fireTimers queues the projects whose time has come.
 func (q *workQueue) fireTimers(now time.Time) {
+	for _, p := range q.alarms.take(now) {
+		q.add(p)
+	}
 	for p, at := range q.timers {
 		if !now.Before(at) {
 			delete(q.timers, p)

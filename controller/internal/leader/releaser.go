@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tugctl/tug/controller/internal/admission"
+	"github.com/tugctl/tug/controller/internal/backups"
 	"github.com/tugctl/tug/controller/internal/certs"
 	"github.com/tugctl/tug/controller/internal/errdefs"
 	"github.com/tugctl/tug/controller/internal/nodes"
@@ -33,6 +34,7 @@ type releaser struct {
 	drafts  *drafter
 	status  *statusReader
 	stepper *stepper
+	catalog *backupCatalog
 }
 
 func (r *releaser) release(p *project, request release.Request, dryRun bool) (*tugv1.DeployResponse, error) {
@@ -160,6 +162,7 @@ func (r *releaser) begin(p *project, request release.Request) (*tugv1.DeployResp
 		request.Planned(request.Project, plans())
 	}
 	response.Notices = append(response.Notices, r.secrets.Of(p.State.Name, &p.Project).ReleaseNotices(request.Project)...)
+	response.Notices = append(response.Notices, backups.Notices(draft, r.catalog.input(p.State.Name))...)
 	response.Release, response.Platforms = draft.Newest(), r.checks.Platforms(request.Project, draft.Goal())
 	return response, draft, nil
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tugctl/tug/controller/internal/backups"
 	"github.com/tugctl/tug/controller/internal/certs"
 	"github.com/tugctl/tug/controller/internal/nodes"
 	"github.com/tugctl/tug/controller/internal/restore"
@@ -19,16 +20,18 @@ import (
 
 // statusReader describes projects. It changes nothing.
 type statusReader struct {
-	drafts *drafter
-	nodes  *nodes.Registry
-	holds  *restore.Holds
-	certs  *certs.Provisioner
+	drafts  *drafter
+	nodes   *nodes.Registry
+	holds   *restore.Holds
+	certs   *certs.Provisioner
+	catalog *backupCatalog
 }
 
 func (r *statusReader) project(p *project) *tugv1.ProjectStatus {
 	described := status.Project(r.drafts.of(p))
 	described.Routes, described.Certificates = r.routes(p), r.certificates(p)
 	described.Warnings = append(described.Warnings, status.ClearLinks(p.plans, r.nodes.Node)...)
+	described.BackupNotes = backups.Notes(&p.Project, r.catalog.input(p.State.Name), time.Now())
 	if r.holds.Paused(&p.Project) {
 		described.WaitingFor = []string{"it is left as its nodes run it, because the cluster was restored and " +
 			r.holds.Difference(p.expected()) + "; deploy it, or run `tugctl controller confirm`"}

@@ -35,6 +35,7 @@ type stepper struct {
 	publisher  *publisher
 	holdEnder  *holdEnder
 	neighbours *neighbourhood
+	catalog    *backupCatalog
 }
 
 // pass takes in the reports, and steps up to limit of the queued projects.
@@ -86,7 +87,9 @@ func (s *stepper) step(batch *store.Batch, p *project, draft *state.Draft) {
 		s.neighbours.wake(p)
 	}
 	p.awaitsNeighbours = false
+	deletesData := draft.State.RemoveVolumes
 	s.queue.setTimer(p, state.Earliest(verdictAt, s.advance(p, draft)))
+	s.stepBackups(batch, p, draft, deletesData)
 	before := p.Project
 	p.Project = draft.Project
 	if p.Vacated() && len(p.State.Pins)+len(p.State.Kept) == 0 {
