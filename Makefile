@@ -69,9 +69,10 @@ test: $(TOOLS)/etcdctl $(TOOLS)/docker-compose
 	elif ! command -v dockerd >/dev/null; then skipped "dockerd is not on the PATH"; \
 	elif ! command -v nsenter >/dev/null; then skipped "nsenter is not on the PATH"; \
 	elif ! unshare --net true 2>/dev/null; then skipped "namespaces cannot be made here"; \
-	elif ! ls /usr/sbin/nginx /usr/bin/python3 /usr/lib/postgresql/*/bin/postgres /usr/sbin/mariadbd /usr/bin/sqlite3 >/dev/null 2>&1; then \
+	elif ! ls /usr/sbin/nginx /usr/bin/python3 /usr/lib/postgresql/*/bin/postgres /usr/sbin/mariadbd /usr/bin/sqlite3 \
+	/bin/busybox /usr/sbin/gosu /usr/lib/*/libnss_wrapper.so >/dev/null 2>&1; then \
 	echo "SKIPPED: the tests with real nginx, Python or databases, because they need Debian's packages" \
-	"nginx, python3, postgresql, mariadb-server and sqlite3."; fi
+	"nginx, python3, postgresql, mariadb-server, sqlite3, busybox, gosu and libnss-wrapper."; fi
 	@for program in restic rsync mkfs.xfs setfattr setfacl; do command -v $$program >/dev/null || { \
 	echo "SKIPPED: some tests of backups and moves, because they need Debian's packages restic, rsync, xfsprogs, attr and acl."; break; }; done
 	@test -e $(CURRENT_DOCKER) || \

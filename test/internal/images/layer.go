@@ -41,8 +41,9 @@ func newLayer() *layer {
 func baseLayer() *layer {
 	l := newLayer()
 	l.folder("/tmp", 0o1777)
-	l.file("/etc/passwd", 0o644, []byte("root:x:0:0::/:\npostgres:x:999:999::/:\nnobody:x:65534:65534::/:\n"))
-	l.file("/etc/group", 0o644, []byte("root:x:0:\npostgres:x:999:\nnogroup:x:65534:\n"))
+	l.file("/etc/passwd", 0o644,
+		[]byte("root:x:0:0::/:\npostgres:x:999:999::/:\nmysql:x:998:998::/:\nnobody:x:65534:65534::/:\n"))
+	l.file("/etc/group", 0o644, []byte("root:x:0:\npostgres:x:999:\nmysql:x:998:\nnogroup:x:65534:\n"))
 	l.file("/etc/nsswitch.conf", 0o644, []byte("hosts: files dns\n"))
 	return l
 }
@@ -68,6 +69,14 @@ func (l *layer) folder(name string, mode int64) { l.add(name, tar.TypeDir, mode,
 
 func (l *layer) file(name string, mode int64, content []byte) {
 	l.add(name, tar.TypeReg, mode, content)
+}
+
+func (l *layer) link(name, target string) {
+	if !l.has[name] {
+		l.has[name] = true
+		l.folder(path.Dir(name), 0o755)
+		l.ok(l.writer.WriteHeader(&tar.Header{Name: name[1:], Typeflag: tar.TypeSymlink, Linkname: target}))
+	}
 }
 
 // copy adds a file of the machine, following links.
