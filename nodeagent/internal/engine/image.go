@@ -38,6 +38,7 @@ type Image struct {
 	// name is what to create containers from.
 	name, user string
 	entrypoint []string
+	command    []string
 	platform   ocispec.Platform
 	// content is a digest of its layers and settings for that platform, or empty if Docker does not show them.
 	content string
@@ -72,6 +73,7 @@ func (is *Images) Find(ctx context.Context, name string) (Image, error) {
 	img.Digests = found.RepoDigests
 	if found.Config != nil && (found.RootFS.Type != "" || found.Os != "") {
 		img.entrypoint, img.user, img.Volumes = found.Config.Entrypoint, found.Config.User, volumePaths(found.Config.Volumes)
+		img.command = found.Config.Cmd
 		settings, err := json.Marshal(found.Config)
 		if err != nil {
 			return Image{}, err

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/container"
 	"google.golang.org/protobuf/proto"
 
@@ -68,19 +69,23 @@ func (oo *OneOffs) Start(ctx context.Context, project *tugv1.NodePlan, r Recipe,
 		stream.Close()
 		return nil, err
 	}
+	return d.mainProcess(c.ID, stream, request.Tty), nil
+}
+
+func (d *Daemon) mainProcess(id string, stream types.HijackedResponse, terminal bool) *Process {
 	return &Process{
-		Container: c.ID, stream: stream, terminal: request.Tty,
+		Container: id, stream: stream, terminal: terminal,
 		resize: func(ctx context.Context, size container.ResizeOptions) error {
-			return d.client.ContainerResize(ctx, c.ID, size)
+			return d.client.ContainerResize(ctx, id, size)
 		},
 		state: func(ctx context.Context) (bool, int, error) {
-			found, err := d.client.ContainerInspect(ctx, c.ID)
+			found, err := d.client.ContainerInspect(ctx, id)
 			if err != nil {
 				return false, 0, err
 			}
 			return found.State.Running, found.State.ExitCode, nil
 		},
-	}, nil
+	}
 }
 
 func (d *Daemon) oneOffRequest(r Recipe, labels map[string]string, command *tugv1.Command) (container.CreateRequest, error) {

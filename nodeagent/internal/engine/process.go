@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -11,13 +12,18 @@ import (
 	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/pkg/stdcopy"
+	"golang.org/x/sys/unix"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/nodeagent/internal/procfs"
 )
 
 // detachKeys stands in for Docker's Ctrl-P Ctrl-Q, which cannot be turned off, and keeps Ctrl-P from a shell.
 const detachKeys = "ctrl-^,ctrl-\\,ctrl-^,ctrl-_,ctrl-^,ctrl-]"
+
+// ErrNotRunning is why Exec cannot start a command.
+var ErrNotRunning = errors.New("its container is not running; see `tugctl status`")
 
 // Process is a command that has started, with its streams. It must be closed.
 type Process struct {
@@ -28,6 +34,8 @@ type Process struct {
 	terminal bool
 	resize   func(context.Context, container.ResizeOptions) error
 	state    func(context.Context) (running bool, code int, err error)
+	// find is set for a command in an existing container. It returns the command's folder in /proc, or "".
+	find func(context.Context) string
 }
 
 // Exec starts a command in a replica's container.
@@ -41,13 +49,17 @@ func (cs *Containers) Exec(ctx context.Context, project string, key model.Key, c
 		return c.Key == key && cs.pauses.hide(c.ID, c.State, began) == container.StateRunning
 	})
 	if i < 0 {
-		return nil, errors.New("its container is not running; see `tugctl status`")
+		return nil, ErrNotRunning
 	}
-	cs.pauses.Await(ctx, containers[i].ID)
+	return cs.exec(ctx, containers[i].ID, command)
+}
+
+func (cs *Containers) exec(ctx context.Context, id string, command *tugv1.Command) (*Process, error) {
+	cs.pauses.Await(ctx, id)
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	docker, terminal := cs.conn.client(), command.GetTerminal() != nil
-	exec, err := docker.ContainerExecCreate(ctx, containers[i].ID, container.ExecOptions{
+	exec, err := docker.ContainerExecCreate(ctx, id, container.ExecOptions{
 		Cmd: command.GetArguments(), User: command.GetUser(), WorkingDir: command.GetWorkingDir(),
 		Env: environment(command.GetEnvironment()),
 		Tty: terminal, ConsoleSize: consoleSize(command), DetachKeys: detachKeys, AttachStdin: true, AttachStdout: true, AttachStderr: true,
@@ -63,6 +75,12 @@ func (cs *Containers) Exec(ctx context.Context, project string, key model.Key, c
 		stream: stream, terminal: terminal,
 		resize: func(ctx context.Context, size container.ResizeOptions) error {
 			return docker.ContainerExecResize(ctx, exec.ID, size)
+		},
+		find: func(ctx context.Context) string {
+			if found, err := docker.ContainerExecInspect(ctx, exec.ID); err == nil && found.Running {
+				return procfs.Find(id, found.Pid)
+			}
+			return ""
 		},
 		state: func(ctx context.Context) (bool, int, error) {
 			found, err := docker.ContainerExecInspect(ctx, exec.ID)
@@ -98,6 +116,16 @@ func (p *Process) Resize(ctx context.Context, size *tugv1.TerminalSize) {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		_ = p.resize(ctx, container.ResizeOptions{Height: uint(size.GetRows()), Width: uint(size.GetColumns())})
+	}
+}
+
+// Kill kills a command that Exec has started, if the agent can see it. Its children live on.
+func (p *Process) Kill(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if folder, err := os.Open(p.find(ctx)); err == nil {
+		defer folder.Close()
+		_ = unix.PidfdSendSignal(int(folder.Fd()), unix.SIGKILL, nil, 0) // It fails if the command has gone.
 	}
 }
 
