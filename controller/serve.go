@@ -51,6 +51,7 @@ func (c *controller) serve(ctx context.Context, listener net.Listener) error {
 	defer c.startBlobGC(ctx)()
 	defer background(ctx, c.proxy.Serve)()
 	defer background(ctx, c.members.SpeedUpFailover)()
+	defer background(ctx, c.members.ReportPrograms)()
 	group.Go(func() error { return c.campaign(ctx) })
 	group.Go(func() error { return c.follow(ctx) })
 	group.Go(func() error {

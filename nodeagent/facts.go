@@ -15,6 +15,7 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/compat"
 	"github.com/tugctl/tug/internal/datalink"
+	"github.com/tugctl/tug/internal/programs"
 	"github.com/tugctl/tug/internal/version"
 	"github.com/tugctl/tug/internal/wait"
 	"github.com/tugctl/tug/nodeagent/internal/balancer"
@@ -54,6 +55,8 @@ type factSheet struct {
 	ingress *ingress.Supervisor
 	overlay *overlay.Overlay
 	log     *slog.Logger
+	// restic and rsync are the programs that backups and moves run.
+	restic, rsync *programs.Program
 	// gpus are those that were detected, if any.
 	gpus atomic.Pointer[[]*tugv1.Gpu]
 	// stale and changed are one-slot signals: that the hello may differ, and that the facts do.
@@ -65,7 +68,7 @@ type factSheet struct {
 
 func newFactSheet(cfg Config, e *engine.Engine, supervisor *ingress.Supervisor, log *slog.Logger) *factSheet {
 	return &factSheet{
-		cfg: cfg, engine: e, ingress: supervisor, log: log,
+		cfg: cfg, engine: e, ingress: supervisor, log: log, restic: programs.Restic(), rsync: programs.Rsync(),
 		stale: make(chan struct{}, 1), changed: make(chan struct{}, 1),
 	}
 }
@@ -157,6 +160,8 @@ func (f *factSheet) hello(ctx context.Context) (hello *tugv1.Node, trusted bool)
 		Mtu:            uint32(overlay.LinkMTU(f.cfg.Address)),
 		DataPort:       uint32(cmp.Or(f.cfg.DataPort, datalink.DefaultPort)),
 		OverlayProblem: overlay.Problem(f.cfg.Address),
+		ResticProblem:  engine.Excerpt(f.restic.Problem()),
+		RsyncProblem:   engine.Excerpt(f.rsync.Problem()),
 
 		ServiceAddressProblem: serviceAddressProblem(f.engine),
 	}

@@ -65,7 +65,7 @@ var areas = []area{
 	{root: "internal", uses: "gen", layers: []string{
 		"client/deploy",
 		"client/describe manifest",
-		"client image manifest/compose manifest/sdl",
+		"programs client image manifest/compose manifest/sdl",
 		"nodestore",
 		"archive datalink imagesource link metrics restic targets tree validate volume",
 		"blob compat destination dirlock disk dockerconfig english manifest/yamlfile model pki placeholder schedule statedir version wait wireguard",

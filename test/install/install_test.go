@@ -80,6 +80,7 @@ func TestThePackageFromGettingStartedToItsPurge(t *testing.T) {
 func checkInstalling(t *testing.T, c cluster) {
 	t.Log("Installing starts nothing, and a refused token is told at once.")
 	c.laptop.run("dpkg -i tug_*.deb; test ! -e /etc/tug; test ! -e /var/lib/tug; test $(systemctl is-enabled tug-agent.service) = disabled")
+	c.laptop.run("dpkg --status tug", "Depends: restic, rsync")
 	c.laptop.run("for prefix in /usr /usr/local; do systemd-analyze verify --man=no $prefix/lib/systemd/system/tug-*.service; done")
 	c.laptop.run(`token=$(TUG_CONFIG=admin.yaml tugctl node token --ttl 1ms)
 		tugd agent --service --join $token || echo "exit $?"`, "tug-agent.service has stopped", "expired", "exit 1")
@@ -128,7 +129,7 @@ func checkAppsBehindTheFirewall(t *testing.T, c cluster) {
 
 func checkDoctor(t *testing.T, c cluster) {
 	t.Log("The doctor passes the ports of the docs, and names the node that lacks one.")
-	c.app1.run("tugctl doctor | tee ~/findings; for check in controllers nodes overlay; do grep -q \"^ok *$check\" ~/findings; done")
+	c.app1.run("tugctl doctor | tee ~/findings; for check in controllers nodes programs overlay; do grep -q \"^ok *$check\" ~/findings; done")
 	const rule = "allow from 10.77.0.0/24 to any port 4790 proto udp"
 	c.app3.run("ufw delete " + rule)
 	c.app1.run(`tugctl doctor || echo "exit $?"`, "no VXLAN packet reaches host3", "4790", "exit 1")

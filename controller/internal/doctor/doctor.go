@@ -59,7 +59,8 @@ func Diagnose(e *Evidence) (findings []*tugv1.Finding) {
 		run func(*Evidence, *report) string
 	}{
 		{"controllers", checkControllers}, {"nodes", checkNodes}, {"versions", checkVersions}, {"clocks", checkClocks},
-		{"disk", checkDisks}, {"certificates", checkCertificates}, {"binds", checkBinds}, {"overlay", checkOverlay},
+		{"disk", checkDisks}, {"certificates", checkCertificates}, {"binds", checkBinds}, {"programs", checkPrograms},
+		{"overlay", checkOverlay},
 	} {
 		r := &report{check: check.name, shared: map[string]*sharedFinding{}}
 		if summary := check.run(e, r); len(r.findings) == 0 {

@@ -141,6 +141,15 @@ func TestEachFaultIsOneFinding(t *testing.T) {
 			w.last.Address = "192.0.2.3"
 			at(collect, func(_ context.Context, a answer) { a.Arrived = nil })(w)
 		}, "BROKEN overlay: blocked: no encrypted packet reaches n3 from"},
+		"old restic": {func(w *world) {
+			w.last.ResticProblem = "has restic 0.12, which is too old; install restic 0.14 or later"
+		}, "WARNING programs: n3 has restic 0.12, which is too old; a node needs restic"},
+		"no rsync": {func(w *world) {
+			w.Nodes[0].RsyncProblem, w.last.RsyncProblem = "has no rsync; install rsync", "has no rsync; install rsync"
+		}, "WARNING programs: each of n1, n3 has no rsync; a node needs rsync"},
+		"controller without restic": {func(w *world) {
+			w.Controllers[1].ResticProblem = "has no restic; install restic 0.14 or later"
+		}, "WARNING programs: c2 has no restic; no backup works"},
 		"no root":      {func(w *world) { w.last.OverlayProblem = "no root" }, "WARNING overlay: n3 cannot join an overlay: no root"},
 		"same address": {func(w *world) { w.last.Address = "10.0.0.1" }, "BROKEN overlay: n1 and n3 both have"},
 		"other family": {func(w *world) { w.last.Address = "fd00::3" }, "no network spans IPv4 and IPv6"},

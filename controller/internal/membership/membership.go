@@ -18,6 +18,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/etcd"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/programs"
 )
 
 // quorumTimeout outlasts an election in etcd.
@@ -32,6 +33,7 @@ type Members struct {
 	// member is nil with an external etcd.
 	member *etcd.Member
 	self   *tugv1.ControllerRecord
+	restic *programs.Program
 	view   atomic.Pointer[View]
 	// changing serializes joins and removals, since each counts the members first.
 	changing sync.Mutex
@@ -54,7 +56,7 @@ func New(ctx context.Context, s *store.Store, member *etcd.Member, self *tugv1.C
 	if err != nil {
 		return nil, err
 	}
-	m := &Members{store: s, member: member, self: self}
+	m := &Members{store: s, member: member, self: self, restic: programs.Restic()}
 	view := m.viewOf(current)
 	view.OtherLeader = "" // It may be from long ago.
 	m.view.Store(view)
@@ -167,7 +169,7 @@ func (m *Members) Register(ctx context.Context) error {
 	case known.Removed:
 		return ErrRemoved
 	default:
-		record.Name = known.Name
+		record.Name, record.ResticProblem = known.Name, known.ResticProblem
 	}
 	if !m.External() {
 		record.EtcdMember = m.member.ID()

@@ -30,13 +30,13 @@ func (m *Members) probe(ctx context.Context, current *store.Membership) []*tugv1
 	for _, record := range current.Controllers {
 		c := &tugv1.Controller{
 			Id: record.Id, Name: record.Name, Addresses: record.Addresses, PeerAddress: record.PeerAddress,
-			Version: record.Version,
+			Version: record.Version, ResticProblem: record.ResticProblem,
 		}
 		controllers = append(controllers, c)
 		asking.Go(func() {
 			switch {
 			case record.Id == m.self.Id:
-				c.State = tugv1.ControllerState_CONTROLLER_STATE_LEADER
+				c.State, c.ResticProblem = tugv1.ControllerState_CONTROLLER_STATE_LEADER, m.restic.Problem()
 			case !m.votes(record):
 				c.State = tugv1.ControllerState_CONTROLLER_STATE_JOINING
 			case current.IsCandidate(record.Id) && (m.External() || m.member.Answers(ctx, record.PeerAddress) == nil):

@@ -106,7 +106,9 @@ type ControllerRecord struct {
 	// Whether it has been removed. The record stays, so that its data folder cannot come back.
 	Removed bool `protobuf:"varint,8,opt,name=removed,proto3" json:"removed,omitempty"`
 	// The protocol level of the tugd that last ran it. Zero means 1.
-	Level         uint32 `protobuf:"varint,9,opt,name=level,proto3" json:"level,omitempty"`
+	Level uint32 `protobuf:"varint,9,opt,name=level,proto3" json:"level,omitempty"`
+	// Why it cannot run restic, if it cannot, in words that follow its name.
+	ResticProblem string `protobuf:"bytes,10,opt,name=restic_problem,json=resticProblem,proto3" json:"restic_problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -204,6 +206,13 @@ func (x *ControllerRecord) GetLevel() uint32 {
 	return 0
 }
 
+func (x *ControllerRecord) GetResticProblem() string {
+	if x != nil {
+		return x.ResticProblem
+	}
+	return ""
+}
+
 // Controller is a controller, as the leader sees it.
 type Controller struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -218,7 +227,9 @@ type Controller struct {
 	// As in ControllerRecord.
 	Version string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
 	// How it is doing.
-	State         ControllerState `protobuf:"varint,6,opt,name=state,proto3,enum=tug.v1.ControllerState" json:"state,omitempty"`
+	State ControllerState `protobuf:"varint,6,opt,name=state,proto3,enum=tug.v1.ControllerState" json:"state,omitempty"`
+	// As in ControllerRecord.
+	ResticProblem string `protobuf:"bytes,7,opt,name=restic_problem,json=resticProblem,proto3" json:"restic_problem,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -293,6 +304,13 @@ func (x *Controller) GetState() ControllerState {
 		return x.State
 	}
 	return ControllerState_CONTROLLER_STATE_UNSPECIFIED
+}
+
+func (x *Controller) GetResticProblem() string {
+	if x != nil {
+		return x.ResticProblem
+	}
+	return ""
 }
 
 // CreateControllerTokenRequest asks for a token.
@@ -942,7 +960,7 @@ var File_tug_v1_controller_proto protoreflect.FileDescriptor
 
 const file_tug_v1_controller_proto_rawDesc = "" +
 	"\n" +
-	"\x17tug/v1/controller.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\"\xab\x02\n" +
+	"\x17tug/v1/controller.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\"\xda\x02\n" +
 	"\x10ControllerRecord\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -953,7 +971,9 @@ const file_tug_v1_controller_proto_rawDesc = "" +
 	"\aversion\x18\x06 \x01(\tR\aversion\x12?\n" +
 	"\rjoining_since\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\fjoiningSince\x12\x18\n" +
 	"\aremoved\x18\b \x01(\bR\aremoved\x12\x1c\n" +
-	"\x05level\x18\t \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\x05level\"\xba\x01\n" +
+	"\x05level\x18\t \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\x05level\x12-\n" +
+	"\x0erestic_problem\x18\n" +
+	" \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\rresticProblem\"\xe9\x01\n" +
 	"\n" +
 	"Controller\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
@@ -961,7 +981,8 @@ const file_tug_v1_controller_proto_rawDesc = "" +
 	"\taddresses\x18\x03 \x03(\tR\taddresses\x12!\n" +
 	"\fpeer_address\x18\x04 \x01(\tR\vpeerAddress\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\tR\aversion\x12-\n" +
-	"\x05state\x18\x06 \x01(\x0e2\x17.tug.v1.ControllerStateR\x05state\"K\n" +
+	"\x05state\x18\x06 \x01(\x0e2\x17.tug.v1.ControllerStateR\x05state\x12-\n" +
+	"\x0erestic_problem\x18\a \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\rresticProblem\"K\n" +
 	"\x1cCreateControllerTokenRequest\x12+\n" +
 	"\x03ttl\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"\x95\x01\n" +
 	"\x1dCreateControllerTokenResponse\x12\x14\n" +

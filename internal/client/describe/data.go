@@ -34,10 +34,12 @@ func BackupResult(b *tugv1.Backup) string {
 // Verification says when a backup was last verified, and whether it passed. It is empty if it never was.
 func Verification(b *tugv1.Backup) string {
 	switch {
-	case b.GetVerifiedAt() == nil:
-		return ""
 	case b.GetRemarks().GetVerifyProblem() != "":
 		return "failed " + Ago(b.GetVerifiedAt())
+	case b.GetRemarks().GetVerifyObstacle() != "":
+		return "no result"
+	case b.GetVerifiedAt() == nil:
+		return ""
 	}
 	return "passed " + Ago(b.GetVerifiedAt())
 }

@@ -108,6 +108,9 @@ func printRemarks(out *terminal.Printer, backups []*tugv1.Backup) {
 		if problem := b.GetRemarks().GetVerifyProblem(); problem != "" {
 			texts = append(texts, "the verification failed: "+problem)
 		}
+		if obstacle := b.GetRemarks().GetVerifyObstacle(); obstacle != "" {
+			texts = append(texts, "the last verification came to no result: "+obstacle)
+		}
 		for _, text := range slices.DeleteFunc(texts, func(text string) bool { return text == "" }) {
 			r := remark{b.GetProject(), dataName(b), text}
 			if ids[r] == nil {

@@ -72,7 +72,9 @@ It exits with 1 unless every backup passes.`,
 				request := &tugv1.VerifyBackupRequest{Project: project, Names: names, From: from}
 				return task{
 					noun: "verification", project: project, asJSON: asJSON,
-					failed: func(b *tugv1.Backup) bool { return b.GetRemarks().GetVerifyProblem() != "" },
+					failed: func(b *tugv1.Backup) bool {
+						return b.GetRemarks().GetVerifyProblem() != "" || b.GetRemarks().GetVerifyObstacle() != ""
+					},
 					call: func(w client.BackupWatcher) (*tugv1.BackupNews, error) {
 						return c.VerifyBackup(cmd.Context(), request, w)
 					},
