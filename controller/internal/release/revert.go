@@ -178,6 +178,8 @@ func (v *reversal) displacer(old *tugv1.Replica) string {
 			return r.Service + " now has its host port"
 		case !model.IsJob(v.d.GoalService(r.Service)) && v.d.TakesData(&tugv1.Target{Release: v.d.State.Release, Replica: r}, was):
 			return r.Service + " now has its data"
+		case volumes.BegunElsewhere(v.d, was, &tugv1.Target{Release: v.d.State.Release, Replica: r}, v.goal.Replicas):
+			return r.Service + " now has its data on " + r.Node
 		}
 	}
 	return ""

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/tugctl/tug/controller/internal/dataplan"
 	"github.com/tugctl/tug/controller/internal/reach"
 	"github.com/tugctl/tug/controller/internal/release"
 	"github.com/tugctl/tug/controller/internal/state"
@@ -55,6 +56,9 @@ type sim struct {
 	changes []*tugv1.Change
 	// level is that of the nodes and of etcd's schema.
 	level uint32
+	// dataDone is what each node has done for its present data plan.
+	dataDone   map[string][]string
+	slowToCopy bool
 	// afterRound checks invariants.
 	afterRound func()
 }
@@ -68,7 +72,7 @@ func newSim(t tester) *sim {
 		running: map[string]map[model.Key]string{}, states: map[state.ContainerID]tugv1.ContainerState{},
 		applied: map[string]*tugv1.NodePlan{}, frozen: map[string]bool{}, moved: map[string]string{},
 		lost: map[string]bool{}, draining: map[string]bool{}, removed: map[string]bool{},
-		afterRound: func() {},
+		afterRound: func() {}, dataDone: map[string][]string{},
 	}
 	for _, name := range simNodes {
 		s.cluster.SetNode(s.node(name))
@@ -94,10 +98,10 @@ func (s *sim) draft() *state.Draft {
 }
 
 func (s *sim) node(name string) *tugv1.Node {
-	if s.removed[name] {
+	i := slices.Index(simNodes, name)
+	if s.removed[name] || i < 0 {
 		return nil
 	}
-	i := slices.Index(simNodes, name)
 	return &tugv1.Node{
 		Name: name, Address: fmt.Sprintf("10.0.0.%d", i+1), Ingress: i == 0, Level: s.level,
 		Online: !s.offline[name], Lost: s.lost[name], Draining: s.draining[name],
@@ -105,7 +109,10 @@ func (s *sim) node(name string) *tugv1.Node {
 }
 
 func (s *sim) plans(p *state.Project) map[string]*tugv1.NodePlan {
-	return placement.Plans(s.cluster, p.State, p.Definitions, p.Reports)
+	plans := placement.Plans(s.cluster, p.State, p.Definitions, p.Reports)
+	record := func(node string) *tugv1.NodeRecord { return &tugv1.NodeRecord{Node: s.node(node)} }
+	dataplan.Transfers{Project: p, Cluster: s.cluster, Record: record, Plans: plans}.Add()
+	return plans
 }
 
 func (s *sim) keep(d *state.Draft) {
@@ -190,7 +197,7 @@ func (s *sim) wait(d time.Duration) {
 }
 
 func (s *sim) obey(node string, plan *tugv1.NodePlan) *tugv1.Report {
-	report := &tugv1.Report{DeletedVolumes: plan.GetDeleteVolumes(), Busy: s.busy}
+	report := &tugv1.Report{DeletedVolumes: plan.GetDeleteVolumes(), Busy: s.busy, Data: s.obeyData(node, plan)}
 	if preparation := plan.GetPreparation(); preparation != nil {
 		report.Prepared = &tugv1.Prepared{Attempt: preparation.Attempt, ImageIds: map[string]string{}, ImageDigests: map[string]string{}}
 		for _, fetch := range preparation.Fetches {

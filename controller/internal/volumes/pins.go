@@ -138,3 +138,16 @@ func Users(p *state.Project, pin *tugv1.Pin) (services []string) {
 	}
 	return state.Union(services, nil)
 }
+
+// BegunElsewhere reports whether a target would start on an empty copy of data that another, on a different node, has
+// taken over. A release may place data anew that nothing has written to. goal are that release's replicas.
+func BegunElsewhere(d *state.Draft, old, taker *tugv1.Target, goal []*tugv1.Replica) bool {
+	if old.Replica.Node == taker.Replica.Node || old.Replica.Service == taker.Replica.Service {
+		return false
+	}
+	return slices.ContainsFunc(d.State.Pins, func(pin *tugv1.Pin) bool {
+		stillMounted := func(r *tugv1.Replica) bool { return volume.MountedBy(pin, d.GoalService(r.Service), r) }
+		return !pin.Used && volume.MountedBy(pin, d.DefinitionOf(old), old.Replica) &&
+			volume.MountedBySlot(pin, d.DefinitionOf(taker), taker.Replica.Slot) && !slices.ContainsFunc(goal, stillMounted)
+	})
+}

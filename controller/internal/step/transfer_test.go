@@ -1,0 +1,316 @@
+package step
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/tugctl/tug/controller/internal/release"
+	"github.com/tugctl/tug/controller/internal/transfer"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/internal/volume"
+)
+
+// obeyData does at once all that a plan asks for, except that copies stay empty while the sim is slow to copy.
+func (s *sim) obeyData(node string, plan *tugv1.NodePlan) *tugv1.DataReport {
+	data, was := plan.GetData(), s.dataDone[node]
+	if s.dataDone[node] = nil; data == nil {
+		return nil
+	}
+	once := func(format string, args ...any) {
+		line := fmt.Sprintf(format, args...)
+		if s.dataDone[node] = append(s.dataDone[node], line); !slices.Contains(was, line) {
+			s.log("%s", line)
+		}
+	}
+	report := &tugv1.DataReport{Deleted: data.Delete}
+	for _, fill := range data.Fills {
+		status := &tugv1.FillStatus{Id: fill.Id, State: tugv1.FillState_FILL_STATE_WHOLE}
+		if s.slowToCopy {
+			status.State = tugv1.FillState_FILL_STATE_UNSPECIFIED
+		} else if fill.From != nil && !fill.Final {
+			status.State = tugv1.FillState_FILL_STATE_CAUGHT_UP
+		}
+		report.Fills = append(report.Fills, status)
+	}
+	if seal := data.Seal; seal != nil {
+		report.Seal = &tugv1.SealStatus{Id: seal.Id, Quiet: seal.Closed}
+	}
+	for _, swap := range data.Swaps {
+		status := &tugv1.SwapStatus{Serial: swap.Serial, State: tugv1.SwapState_SWAP_STATE_DONE, Kept: swap.Take == "", KeptSize: new(uint64(1))}
+		switch name := volume.PlaceName(swap.Place); {
+		case swap.Undo:
+			once("undo %s on %s", name, node)
+			status.State = tugv1.SwapState_SWAP_STATE_UNDONE
+		case swap.Take == "":
+			once("retire %s on %s", name, node)
+		default:
+			once("swap in %s on %s", name, node)
+		}
+		report.Swaps = append(report.Swaps, status)
+	}
+	return report
+}
+
+func newDataSim(t tester) *sim {
+	s := newSim(t)
+	s.level = 2
+	for _, name := range simNodes {
+		s.cluster.SetNode(s.node(name))
+	}
+	return s
+}
+
+func mounting(names ...string) option {
+	return func(s *tugv1.Service) {
+		for _, name := range names {
+			s.Container.Mounts = append(s.Container.Mounts, &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_VOLUME, Source: name, Target: "/" + name})
+		}
+	}
+}
+
+// withVolumes is projectOf on the overlay, with every volume that the services mount.
+func withVolumes(services ...*tugv1.Service) *tugv1.Project {
+	p, volumes := projectOf(services...), map[string]*tugv1.Volume{}
+	for _, s := range services {
+		for _, m := range s.Container.Mounts {
+			if m.Type == tugv1.MountType_MOUNT_TYPE_VOLUME {
+				volumes[m.Source] = &tugv1.Volume{Name: m.Source, Key: m.Source}
+			}
+		}
+	}
+	p.Volumes, p.NetworkMode = model.InKeyOrder(volumes), tugv1.NetworkMode_NETWORK_MODE_OVERLAY
+	return p
+}
+
+func (s *sim) deployMoving(services ...*tugv1.Service) {
+	s.t.Helper()
+	s.release(release.Request{Project: withVolumes(services...), MoveData: true})
+}
+
+func (s *sim) dataOnly(items []*tugv1.TransferItem, project *tugv1.Project) release.Request {
+	return release.Request{Project: project, KeepImages: true, DataOnly: true, Transfer: items}
+}
+
+// moveRequest asks for the first pin of a name to move.
+func (s *sim) moveRequest(name, to string) (release.Request, error) {
+	pins := s.project.State.Pins
+	pin := pins[slices.IndexFunc(pins, func(pin *tugv1.Pin) bool { return volume.Name(pin) == name })]
+	items, err := release.NewPlacer(s.draft(), s.cluster, s.project.Current()).To(pin, to)
+	return s.dataOnly(items, s.project.Current()), err
+}
+
+func (s *sim) restoreRequest(request *tugv1.RestoreDataRequest, names ...string) (release.Request, error) {
+	var catalog []*tugv1.Backup
+	for _, name := range names {
+		catalog = append(catalog, &tugv1.Backup{
+			Project: "p", Id: "1", Name: name, Place: volume.AtVolume(name), Snapshot: "ab", Method: tugv1.BackupMethod_BACKUP_METHOD_INSTANT,
+		})
+	}
+	restore, err := transfer.ForRestore(s.draft(), s.project.Current(), catalog, request)
+	if err != nil {
+		return release.Request{}, err
+	}
+	return s.dataOnly(restore.Items, restore.Project), nil
+}
+
+func (s *sim) accepts(request release.Request, err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatalf("%v", err)
+	}
+	s.release(request)
+}
+
+func (s *sim) refuses(words string) func(release.Request, error) {
+	return func(request release.Request, err error) {
+		s.t.Helper()
+		if err == nil {
+			err = s.begin(request)
+		}
+		if err == nil || !strings.Contains(err.Error(), words) {
+			s.t.Fatalf("want a refusal with %q, got %v", words, err)
+		}
+	}
+}
+
+func (s *sim) hasData(want string) {
+	s.t.Helper()
+	var all []string
+	for _, pin := range s.project.State.Pins {
+		all = append(all, volume.Name(pin)+" on "+pin.Node)
+	}
+	for _, kept := range s.project.State.Kept {
+		all = append(all, "old "+kept.Name+" on "+kept.Node)
+	}
+	if got := strings.Join(all, ", "); got != want || len(s.project.State.Swaps) > 0 {
+		s.t.Fatalf("the data is %q, want %q; the swaps are %v", got, want, s.project.State.Swaps)
+	}
+}
+
+func TestADeployMovesOnlyTheDataThatItMust(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", on("a"), mounting("rows")), svc("cache", "v1", on("b"), mounting("keys")))
+	moved := []*tugv1.Service{svc("db", "v2", on("c"), mounting("rows")), svc("cache", "v1", mounting("keys"))}
+	s.refuses("--move-data")(release.Request{Project: withVolumes(moved...)}, nil)
+	s.deployMoving(moved...)
+	s.saw("stop db.1 v1 on a", "swap in rows on c", "start db.1 v2 on c", "retire rows on a", "release 2 succeeded")
+	s.hasData("keys on b, rows on c, old rows on a")
+}
+
+func TestDataMovesWithAllThatMustStayBesideIt(t *testing.T) {
+	s := newDataSim(t)
+	sidecar := func(s *tugv1.Service) { s.Container.Pid = "service:app" }
+	s.deployMoving(svc("app", "v1", mounting("logs", "rows")), svc("db", "v1", mounting("rows")), svc("spy", "v1", sidecar), svc("web", "v1"))
+	s.accepts(s.moveRequest("rows", "c"))
+	s.saw("stop app.1 v1 on a", "stop db.1 v1 on a", "stop spy.1 v1 on a", "swap in logs on c", "swap in rows on c",
+		"start app.1 v1 on c", "start db.1 v1 on c", "start spy.1 v1 on c", "retire logs on a", "retire rows on a", "release 2 succeeded")
+}
+
+func TestAnImagesVolumeMoves(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "volume1", on("a")))
+	name := s.project.State.Pins[0].Volume
+	s.deployMoving(svc("db", "volume1", on("b")))
+	s.hasData(fmt.Sprintf("%s on b, old %[1]s on a", name))
+	if plan := s.applied["b"]; plan.Volumes[0].Volume.Name != name || !plan.Volumes[0].MustExist {
+		t.Errorf("it mounts %v", plan.Volumes)
+	}
+}
+
+func TestOneOfSeveralNodesIsSwapped(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", on("a", "b"), mounting("rows")))
+	s.refuses("data of its own")(s.moveRequest("rows", "b"))
+	s.deployMoving(svc("db", "v1", on("a", "c"), mounting("rows")))
+	s.saw("stop db.2 v1 on b", "swap in rows on c", "start db.2 v1 on c", "retire rows on b", "release 2 succeeded")
+}
+
+func TestMovesThatAreRefused(t *testing.T) {
+	s := newDataSim(t)
+	bind := func(s *tugv1.Service) {
+		s.Container.Mounts = append(s.Container.Mounts, &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_BIND, Source: "/srv/files", Target: "/files"})
+	}
+	s.deployMoving(svc("db", "v1", on("a"), mounting("rows")), svc("app", "v1", mounting("logs"), bind))
+	s.refuses("not among its nodes")(s.moveRequest("rows", "b"))
+	s.refuses("/srv/files is an absolute path")(s.moveRequest("logs", "b"))
+	s.refuses("no node")(s.moveRequest("rows", "z"))
+
+	d := s.draft()
+	release.Remove(d, false)
+	s.keep(d)
+	s.settle()
+	s.refuses("/srv/files is an absolute path")(release.Request{
+		Project: withVolumes(svc("app", "v1", on("b"), mounting("logs"), bind)), MoveData: true,
+	}, nil)
+}
+
+func TestAServiceThatCannotStartStaysOnItsOldCopy(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", on("a"), mounting("rows")))
+	s.deployMoving(svc("db", "refused", on("b"), mounting("rows")))
+	s.saw("stop db.1 v1 on a", "swap in rows on b", "undo rows on b", "stop db.1 refused on b", "release 2 failed", "start db.1 v1 on a")
+	s.hasData("rows on a")
+}
+
+func TestAServiceThatHasStartedNeverReturnsToItsOldCopy(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", on("a"), mounting("rows")))
+	s.deployMoving(svc("db", "crash", on("b"), mounting("rows")))
+	s.hasData("rows on b, old rows on a")
+	s.refuses("cannot leave")(release.Request{Project: s.project.Definitions[1], RollbackTo: 1}, nil)
+}
+
+func TestTheClockStandsStillWhileDataIsCopied(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", mounting("rows")))
+	s.slowToCopy = true
+	s.accepts(s.moveRequest("rows", "b"))
+	s.wait(3 * time.Hour)
+	s.saw()
+	s.slowToCopy = false
+	s.wait(time.Second)
+	s.hasData("rows on b, old rows on a")
+}
+
+func TestARestoreAfterAFailedMigrationLeavesItToTheNextDeploy(t *testing.T) {
+	s := newDataSim(t)
+	db, migrate := svc("db", "v1", mounting("rows")), svc("migrate", "job", func(s *tugv1.Service) { s.Kind = tugv1.ServiceKind_SERVICE_KIND_JOB })
+	s.deployMoving(db)
+	s.failing = true
+	s.deployMoving(db, migrate)
+	s.failing = false
+	s.accepts(s.restoreRequest(&tugv1.RestoreDataRequest{}, "rows"))
+	s.saw("stop db.1 v1 on a", "swap in rows on a", "start db.1 v1 on a", "release 3 succeeded")
+	s.deployMoving(db, migrate)
+	s.saw("stop migrate.1 job on a", "start migrate.1 job on a", "release 4 succeeded")
+}
+
+func TestARestoreReplacesALostNode(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", on("b"), mounting("logs", "rows")))
+	s.offline["b"], s.lost["b"] = true, true
+	s.cluster.SetNode(s.node("b"))
+	s.refuses("--node")(s.restoreRequest(&tugv1.RestoreDataRequest{}, "logs", "rows"))
+	s.refuses("volume rm --forget logs")(s.restoreRequest(&tugv1.RestoreDataRequest{Node: "c"}, "rows"))
+	s.accepts(s.restoreRequest(&tugv1.RestoreDataRequest{Node: "c"}, "logs", "rows"))
+	s.saw("swap in logs on c", "swap in rows on c", "start db.1 v1 on c", "release 2 succeeded")
+
+	s.offline["b"], s.lost["b"] = false, false
+	s.cluster.SetNode(s.node("b"))
+	s.wait(time.Second)
+	s.saw("retire logs on b", "retire rows on b", "stop db.1 v1 on b")
+	s.hasData("logs on c, rows on c, old logs on b, old rows on b")
+}
+
+// Whatever files follow each other, a replica never mounts a volume on one node while its data is on another.
+func TestMovedDataIsNeverSplit(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := newDataSim(t)
+		s.afterRound = func() {
+			for _, c := range s.project.State.Containers {
+				// A release may place data anew while Docker refuses to start the container that was to write it.
+				if s.project.Deploying() && c.Release != s.project.State.Release && c.Replica.ImageId == "refused" {
+					continue
+				}
+				for _, m := range s.project.DefinitionOf(c).Container.Mounts {
+					elsewhere := func(pin *tugv1.Pin) bool { return pin.Used && pin.Volume == m.Source && pin.Node != c.Replica.Node }
+					if c.Phase != tugv1.Phase_PHASE_STOPPING && slices.ContainsFunc(s.project.State.Pins, elsewhere) {
+						t.Fatalf("%v mounts %s, and the pins are %v:\n%s", c.Replica, m.Source, s.project.State.Pins, strings.Join(s.transcript, "\n"))
+					}
+				}
+			}
+		}
+		for range 6 {
+			var services []*tugv1.Service
+			for _, name := range []string{"x", "y", "z"} {
+				volumes := rapid.SliceOfNDistinct(rapid.SampledFrom([]string{"k", "l", "m"}), 0, 2, rapid.ID).Draw(t, "volumes")
+				service := svc(name, rapid.SampledFrom([]string{"v1", "v1", "v1", "v2", "v2", "crash", "refused"}).Draw(t, "image"), mounting(volumes...))
+				if node := rapid.SampledFrom(append([]string{"", ""}, simNodes...)).Draw(t, "node"); node != "" {
+					on(node)(service)
+				}
+				services = append(services, service)
+			}
+			request, before := release.Request{Project: withVolumes(services...), MoveData: true}, s.project.State.Pins
+			if len(before) > 0 && s.project.Current() != nil && rapid.Bool().Draw(t, "volume move") {
+				request, _ = s.moveRequest(rapid.SampledFrom(before).Draw(t, "pin").Volume, rapid.SampledFrom(simNodes).Draw(t, "to"))
+			}
+			if s.begin(request) != nil {
+				continue
+			}
+			s.settle()
+			s.wait(10 * time.Minute)
+			for _, pin := range before {
+				stillThere := func(now *tugv1.Pin) bool { return now.Used && now.Volume == pin.Volume }
+				if s.project.Deploying() || pin.Used && !slices.ContainsFunc(s.project.State.Pins, stillThere) {
+					t.Fatalf("%s is lost, or the release never ends: %v", pin.Volume, s.project.State)
+				}
+			}
+		}
+	})
+}
