@@ -76,13 +76,23 @@ func unchanged(was, now fs.FileInfo) bool {
 }
 
 func rsyncProblem() string {
+	const fix = "install rsync 3.2 or later"
 	ctx, cancel := context.WithTimeout(context.Background(), runTimeout)
 	defer cancel()
-	switch err := exec.CommandContext(ctx, "rsync", "--version").Run(); {
-	case errors.Is(err, exec.ErrNotFound):
-		return "has no rsync; install rsync"
-	case err != nil:
-		return fmt.Sprintf("%s rsync (%v); install rsync again", cannotRun, err)
+	out, err := exec.CommandContext(ctx, "rsync", "--version").Output()
+	if errors.Is(err, exec.ErrNotFound) {
+		return "has no rsync; " + fix
+	} else if err != nil {
+		return fmt.Sprintf("%s rsync (%v); %s", cannotRun, err, fix)
+	}
+	var major, minor int
+	// Some builds put a "v" before the number.
+	banner := strings.Replace(string(out), "version v", "version ", 1)
+	if _, err := fmt.Sscanf(banner, "rsync version %d.%d", &major, &minor); err != nil {
+		return "has an rsync that does not give its version; " + fix
+	}
+	if major < 3 || major == 3 && minor < 2 {
+		return fmt.Sprintf("has rsync %d.%d, which is too old; %s", major, minor, fix)
 	}
 	return ""
 }

@@ -65,11 +65,24 @@ func TestAFailureToRunIsTriedAgainLater(t *testing.T) {
 	for name, p := range map[string]*Program{"restic": Restic(), "rsync": Rsync()} {
 		m := newMachine(t)
 		m.expect(p, "has no "+name, 0)
-		m.install(name, `test -e "${0%/*}/fixed" && echo restic 0.17.3`)
+		m.install(name, `test -e "${0%/*}/fixed" && echo `+map[string]string{"restic": "restic 0.17.3", "rsync": "rsync version 3.4.1"}[name])
 		m.expect(p, "cannot run "+name, 1)
 		m.install("fixed", "")
 		m.expect(p, "cannot run "+name, 1)
 		p.checkedAt = p.checkedAt.Add(-retryAfter)
 		m.expect(p, "", 2)
+	}
+}
+
+func TestRsyncsVersion(t *testing.T) {
+	for banner, want := range map[string]string{
+		"rsync  version 3.2.7  protocol version 32":  "",
+		"rsync  version v3.2.3  protocol version 31": "",
+		"rsync  version 3.1.3  protocol version 31":  "has rsync 3.1, which is too old; install rsync 3.2",
+		"openrsync: protocol version 29":             "has an rsync that does not give its version",
+	} {
+		m := newMachine(t)
+		m.install("rsync", "echo '"+banner+"'")
+		m.expect(Rsync(), want, 1)
 	}
 }

@@ -101,22 +101,26 @@ func DataChanges(changes []*tugv1.DataChange) string {
 	if len(changes) == 0 {
 		return ""
 	}
-	var names, nodes, sources []string
+	var names, nodes, sources, live []string
 	for _, c := range changes {
 		names, nodes = append(names, c.GetName()), append(nodes, c.GetTo())
-		switch b := c.GetBackup(); {
-		case b.GetMethod() == tugv1.BackupMethod_BACKUP_METHOD_LIVE:
-			sources = append(sources, "backup "+b.GetId()+" ("+notOfOneInstant+")")
-		case b != nil:
+		if b := c.GetBackup(); b != nil {
 			sources = append(sources, "backup "+b.GetId())
-		case c.GetKept() != "":
+		} else if c.GetKept() != "" {
 			sources = append(sources, "the old copy "+c.GetKept())
+		}
+		if c.GetBackup().GetMethod() == tugv1.BackupMethod_BACKUP_METHOD_LIVE {
+			live = append(live, c.GetName())
 		}
 	}
 	if len(sources) == 0 {
 		return "move " + shortSet(names) + " to " + shortSet(nodes)
 	}
-	return "restore " + shortSet(names) + " from " + shortSet(sources)
+	text := "restore " + shortSet(names) + " from " + shortSet(sources)
+	if len(live) > 0 {
+		text += " (" + notOfOneInstant + ": " + shortSet(live) + ")"
+	}
+	return text
 }
 
 func shortSet(names []string) string {

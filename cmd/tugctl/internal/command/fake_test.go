@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -19,6 +20,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
+	"github.com/tugctl/tug/internal/wait"
 )
 
 // fakeController serves the API from transcripts. A transcript is steps
@@ -27,6 +29,7 @@ import (
 //	error CODE MESSAGE   fail the call; the next one takes the next step
 //	drop                 cut every connection
 //	end                  end the stream; the next call takes the next step
+//	pause                say nothing for a second, which outlasts a short deadline
 //	hang                 wait for the caller to leave
 //
 // A last step of "error" answers every later call too.
@@ -127,6 +130,9 @@ func (f *fakeController) handle(_ any, stream grpc.ServerStream) error {
 		case step == "drop":
 			f.drop()
 			return nil
+		case step == "pause":
+			wait.Sleep(stream.Context(), time.Second)
+			continue
 		case step == "hang":
 			<-stream.Context().Done()
 			return stream.Context().Err()
