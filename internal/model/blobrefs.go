@@ -28,8 +28,10 @@ func BlobRefsOfPlan(plan *tugv1.NodePlan) (refs BlobRefs) {
 	for _, fetch := range plan.GetPreparation().GetFetches() {
 		refs.add(nil, fetch.GetDelivery())
 	}
-	for _, c := range plan.GetContainers() {
-		refs.add(c.GetSpec().GetMounts(), c.GetDelivery())
+	for _, part := range append([]*tugv1.NodePlan{plan}, plan.GetScratch()...) {
+		for _, c := range part.GetContainers() {
+			refs.add(c.GetSpec().GetMounts(), c.GetDelivery())
+		}
 	}
 	return refs
 }

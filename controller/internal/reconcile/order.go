@@ -155,7 +155,11 @@ func Waits(d *state.Draft) map[state.SlotID]string {
 	for _, service := range p.services {
 		dependency, _ := p.awaitedDependency(service)
 		for _, s := range service.slots {
-			id, writers := state.SlotOf(s.target.Replica), slices.Concat(p.formerWriters(s.target))
+			var writers []*tugv1.Container
+			if !s.launched() {
+				writers = slices.Concat(p.formerWriters(s.target))
+			}
+			id := state.SlotOf(s.target.Replica)
 			switch run, _ := s.awaitedRun(); {
 			case run != nil && d.World.Online(run.Replica.Node):
 				waits[id] = "waits for its run on " + run.Replica.Node + " to end"

@@ -57,7 +57,6 @@ func revert(d *state.Draft, failure *tugv1.Failure) (outcome []string) {
 	}
 	if v.decideFates(failure) {
 		v.settleRoutes()
-		v.keep()
 		outcome = v.outcome()
 	} else {
 		outcome = v.leftovers()

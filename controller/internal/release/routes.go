@@ -10,7 +10,7 @@ import (
 	"github.com/tugctl/tug/internal/targets"
 )
 
-// settleRoutes changes fates until each route that changes hands is left with a service. It would have none if only the
+// settleRoutes changes fates, and v.kept with them, until each route that changes hands has a service. It would have none if only the
 // service that gave it up stayed on the release. If only the one that took it stays, both serve it, unless the first
 // can give it up with the containers that it has.
 func (v *reversal) settleRoutes() {

@@ -195,8 +195,8 @@ func Failure(d *state.Draft) (failure *tugv1.Failure, again time.Time) {
 	if t == nil || t.Phase >= switched {
 		return nil, again
 	}
-	fail := func(node, format string, args ...string) (*tugv1.Failure, time.Time) {
-		return &tugv1.Failure{Node: node, Diagnosis: &tugv1.Diagnosis{Message: fmt.Sprintf(format, strings.Join(args, ": "))}}, time.Time{}
+	fail := func(node, cause string) (*tugv1.Failure, time.Time) {
+		return &tugv1.Failure{Node: node, Diagnosis: &tugv1.Diagnosis{Message: cause}}, time.Time{}
 	}
 	patience := copyPatience
 	if t.Phase == stopping {
@@ -206,19 +206,17 @@ func Failure(d *state.Draft) (failure *tugv1.Failure, again time.Time) {
 	for _, item := range t.Items {
 		needed[item.To] = true
 		if d.Vacating(item.To) && item.To != state.Source(item) && !d.World.Lost(item.To) {
-			return fail(item.To, "%s is being emptied, so it takes no data", item.To)
+			return fail(item.To, item.To+" is being emptied, so it takes no data")
 		}
 	}
 	for _, f := range state.Fills(t) {
 		status := fillStatus(d, f)
 		if status.GetState() == tugv1.FillState_FILL_STATE_FAILED {
-			return fail(f.Node(), "cannot copy %s", namesOf(f), status.Problem)
+			return fail(f.Node(), "cannot copy "+namesOf(f)+": "+status.Problem)
 		}
-		if from := state.Source(f.Items[0]); state.IsMove(f.Items[0]) && status.GetState() != tugv1.FillState_FILL_STATE_WHOLE {
-			// With its own node away, a service that is stopped gains nothing from a failure.
-			if d.World.Lost(from) {
-				return fail(from, "%s was lost before it had sent the data", from)
-			}
+		from, whole := state.Source(f.Items[0]), status.GetState() == tugv1.FillState_FILL_STATE_WHOLE
+		if state.IsMove(f.Items[0]) && !whole && d.World.Lost(from) {
+			return fail(from, from+" was lost before it had sent the data")
 		}
 	}
 	for _, node := range slices.Sorted(maps.Keys(needed)) {
@@ -227,7 +225,7 @@ func Failure(d *state.Draft) (failure *tugv1.Failure, again time.Time) {
 		}
 		until := d.World.Node(node).GetSilentSince().AsTime().Add(patience)
 		if d.World.Lost(node) || !d.World.Now.Before(until) {
-			return fail(node, "%s went offline before it had the data", node)
+			return fail(node, node+" went offline before it had the data")
 		}
 		again = state.Earliest(again, until)
 	}
