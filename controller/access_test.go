@@ -92,13 +92,14 @@ func TestEveryRoleAgainstEveryRPC(t *testing.T) {
 	inProject := map[tugv1.Role]string{
 		tugv1.Role_ROLE_READ:   "GetProject WatchProjects ListReleases WatchRelease Logs ListSecrets ListVolumes WatchEvents ListBackups",
 		tugv1.Role_ROLE_DEPLOY: "GetInputs Deploy Rollback Scale Restart MoveVolume RestoreData SetSecrets RemoveSecret RemoveProject Exec RunBackup VerifyBackup",
-		tugv1.Role_ROLE_ADMIN:  "RemoveVolume",
+		tugv1.Role_ROLE_ADMIN:  "RemoveVolume GetRepositoryPassword",
 	}
 	anywhere := map[tugv1.Role]string{tugv1.Role_ROLE_READ: "ListProjects ListNodes GetVersion", tugv1.Role_ROLE_DEPLOY: "FindMissingBlobs PutBlobs"}
 	inCluster := map[tugv1.Role]string{
 		tugv1.Role_ROLE_READ: "ListLogins ListControllers Diagnose",
 		tugv1.Role_ROLE_ADMIN: "CreateNodeToken LabelNode DrainNode MoveOffNode ResumeNode RemoveNode ConfirmRestore Backup SetLogin RemoveLogin " +
-			"CreateControllerToken RemoveController CreateCredential ListCredentials RevokeCredential",
+			"CreateControllerToken RemoveController CreateCredential ListCredentials RevokeCredential " +
+			"InitBackups GetRecoveryKey GetRecipient",
 	}
 	for role := tugv1.Role_ROLE_READ; role <= tugv1.Role_ROLE_ADMIN; role++ {
 		whole := dial(t, c.create(t, &tugv1.CreateCredentialRequest{Name: fmt.Sprint("whole", int(role)), Role: role}))

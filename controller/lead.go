@@ -6,8 +6,11 @@ import (
 	"time"
 
 	"github.com/tugctl/tug/controller/internal/api"
+	"github.com/tugctl/tug/controller/internal/blobsync"
 	"github.com/tugctl/tug/controller/internal/certs"
+	"github.com/tugctl/tug/controller/internal/keeper"
 	"github.com/tugctl/tug/controller/internal/leader"
+	"github.com/tugctl/tug/controller/internal/statearchive"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/wait"
@@ -66,7 +69,11 @@ func (c *controller) lead(ctx context.Context) error {
 	if err := l.Events.Record(event); err != nil {
 		return err
 	}
-	server, err := api.NewServer(l, term, c.blobs, c.members)
+	standbys := blobsync.NewHub(c.blobs, l.Projects.BlobRefs, term.Standbys)
+	state := statearchive.Source{Term: term, Blobs: c.blobs, Standbys: standbys}
+	repositories := keeper.New(l, state, c.folder.path("restic"), c.cfg.Logger)
+	defer background(ctx, repositories.Run)()
+	server, err := api.NewServer(l, term, c.blobs, c.members, standbys, repositories)
 	if err != nil {
 		return fatalError{err}
 	}

@@ -2,12 +2,16 @@ package client
 
 import (
 	"context"
+	"errors"
 	"io"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/archive"
+	"github.com/tugctl/tug/internal/recovery"
 )
 
 // DownloadBackup writes an archive of the cluster, and checks it as it passes, just as a restore will.
@@ -33,6 +37,37 @@ func (c *Client) DownloadBackup(ctx context.Context, to io.Writer, notify func(n
 		})
 	}
 	return source.size, c.Explain(ctx, err)
+}
+
+// DownloadEncryptedBackup is DownloadBackup, encrypted to the recovery key. It refuses until that key has been shown.
+func (c *Client) DownloadEncryptedBackup(
+	ctx context.Context, to io.Writer, notify func(notices []string),
+) (size int64, err error) {
+	var key *tugv1.GetRecipientResponse
+	err = Retry(ctx, RetryWindow, func() (err error) {
+		ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+		defer cancel()
+		key, err = c.Repositories.GetRecipient(ctx, &tugv1.GetRecipientRequest{})
+		return err
+	})
+	switch {
+	case status.Code(err) == codes.Unimplemented:
+		return 0, errors.New("the controller runs an older Tug, which has no recovery key to encrypt the backup with; " +
+			"add --unencrypted, and run `tugctl backup key` once it is upgraded")
+	case err != nil:
+		return 0, c.Explain(ctx, err)
+	case key.Recipient == "":
+		return 0, errors.New("the backup is encrypted with the recovery key, and nobody has been shown that key yet; " +
+			"run `tugctl backup key` and keep what it prints, or add --unencrypted")
+	}
+	encrypted, err := recovery.Encrypt(to, key.Recipient)
+	if err != nil {
+		return 0, err
+	}
+	if size, err = c.DownloadBackup(ctx, encrypted, notify); err != nil {
+		return size, err
+	}
+	return size, encrypted.Close()
 }
 
 // backupSource reads an archive from its stream, and passes on the notices that come with it.

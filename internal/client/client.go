@@ -36,13 +36,14 @@ var ErrInterrupted = errors.New("interrupted")
 // Client is a connection to a cluster's leader, through any of its controllers.
 type Client struct {
 	tugv1.OperatorServiceClient
-	Controllers tugv1.ControllerServiceClient
-	Credentials tugv1.CredentialServiceClient
-	Doctor      tugv1.DoctorServiceClient
-	Events      tugv1.EventServiceClient
-	Commands    tugv1.ExecServiceClient
-	Transfers   tugv1.TransferServiceClient
-	Backups     tugv1.BackupServiceClient
+	Controllers  tugv1.ControllerServiceClient
+	Credentials  tugv1.CredentialServiceClient
+	Doctor       tugv1.DoctorServiceClient
+	Events       tugv1.EventServiceClient
+	Commands     tugv1.ExecServiceClient
+	Transfers    tugv1.TransferServiceClient
+	Backups      tugv1.BackupServiceClient
+	Repositories tugv1.RepositoryServiceClient
 
 	credential Credential
 	prober     *prober
@@ -70,6 +71,7 @@ func Connect(ctx context.Context, credential Credential) (*Client, error) {
 	c.Commands = tugv1.NewExecServiceClient(c.conn)
 	c.Transfers = tugv1.NewTransferServiceClient(c.conn)
 	c.Backups = tugv1.NewBackupServiceClient(c.conn)
+	c.Repositories = tugv1.NewRepositoryServiceClient(c.conn)
 
 	soon, cancel := context.WithTimeout(ctx, RetryWindow)
 	defer cancel()

@@ -48,6 +48,11 @@ func String(d *tugv1.Destination) string {
 	return WithoutPassword(d.GetUrl())
 }
 
+// Same reports whether two destinations are the same place, whatever the keys that reach it.
+func Same(a, b *tugv1.Destination) bool {
+	return strings.TrimRight(String(a), "/") == strings.TrimRight(String(b), "/")
+}
+
 // Folder returns the path of a repository that is a local folder.
 func Folder(repository string) (folder string, isLocal bool) {
 	folder = strings.TrimPrefix(repository, "local:")

@@ -68,7 +68,7 @@ func (r *Repository) BackupStream(ctx context.Context, name string, from io.Read
 }
 
 func (r *Repository) backup(ctx context.Context, c call, o BackupOptions) (Summary, error) {
-	args := []string{"backup", "--json"}
+	args := []string{"backup", "--json", "--tag=" + ownTag}
 	if o.Host != "" {
 		args = append(args, "--host="+o.Host)
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -20,6 +21,9 @@ const (
 	exitLocked        = 11
 	exitWrongPassword = 12
 )
+
+// noConfig matches each backend's words for a missing repository, and not those for one that is out of reach.
+var noConfig = regexp.MustCompile(`(?i)unable to open (config file|repo).*(no such file|not exist|doesn't exist|not ?found|\b404\b)`)
 
 // failure is a run of restic that has failed, in restic's own words.
 type failure struct {
@@ -44,7 +48,7 @@ func newFailure(command string, cause error, said string) error {
 	switch {
 	case code == exitIncomplete:
 		f.kind = ErrIncomplete
-	case code == exitNoRepository || strings.Contains(said, "unable to open config file"):
+	case code == exitNoRepository || noConfig.MatchString(said):
 		f.kind = ErrNoRepository
 	case code == exitLocked || strings.Contains(said, "repository is already locked"):
 		f.kind = ErrLocked

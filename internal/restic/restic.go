@@ -16,7 +16,7 @@ const program = "restic"
 
 // Errors that callers tell apart with errors.Is.
 var (
-	// ErrNoRepository means that restic found no repository. It says the same of some destinations that it cannot reach.
+	// ErrNoRepository means that the destination answers, and has no such repository.
 	ErrNoRepository = errors.New("there is no repository")
 	// ErrWrongPassword means that the repository was made with another password.
 	ErrWrongPassword = errors.New("the repository has another password")

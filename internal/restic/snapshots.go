@@ -22,6 +22,12 @@ type Snapshot struct {
 // Is reports whether an ID, whole or shortened, is this snapshot's.
 func (s Snapshot) Is(id string) bool { return id != "" && strings.HasPrefix(s.ID, id) }
 
+// ownTag is on every snapshot that this package makes.
+const ownTag = "tug"
+
+// ByTug tells the snapshots that this package has made from those that someone has made by hand.
+func (s Snapshot) ByTug() bool { return slices.Contains(s.Tags, ownTag) }
+
 // Snapshots returns every snapshot, marks included, the oldest first. It fails if it cannot read them all.
 func (r *Repository) Snapshots(ctx context.Context) ([]Snapshot, error) {
 	var out bytes.Buffer

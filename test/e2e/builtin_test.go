@@ -22,7 +22,7 @@ func TestANodeBesideItsControllerThroughRemovalAndRestore(t *testing.T) {
 	c.StartController("--agent", "--address", node.Address.String())
 	c.AwaitNode(node, true)
 	c.Deploy("site", "services: {web: {image: 'app:1'}}")
-	c.Run("controller", "backup", "-o", file)
+	c.Run("controller", "backup", "--unencrypted", "-o", file)
 	runs := c.Runs("site")
 
 	t.Log("only the agent's folder survives: no new cluster is founded, and a restore restarts nothing")

@@ -33,6 +33,8 @@ var areas = []area{
 	{root: "controller", uses: "placement internal gen", layers: []string{
 		". simulation",
 		"api",
+		"keeper",
+		"statearchive",
 		"leader authz blobsync membership leaderproxy nodecall doctor etcd/etcdtest",
 		"admission status step",
 		"reschedule restore secrets certs events",
@@ -68,7 +70,7 @@ var areas = []area{
 		"programs client image manifest/compose manifest/sdl",
 		"nodestore",
 		"archive datalink imagesource link metrics restic targets tree validate volume",
-		"blob compat destination dirlock disk dockerconfig english manifest/yamlfile model pki placeholder schedule statedir version wait wireguard",
+		"blob compat destination dirlock disk dockerconfig english manifest/yamlfile model pki placeholder recovery schedule statedir version wait wireguard",
 	}},
 	{root: "gen", layers: []string{
 		"tug/v1",

@@ -18,9 +18,11 @@ import (
 	"github.com/tugctl/tug/controller/internal/authz"
 	"github.com/tugctl/tug/controller/internal/blobs"
 	"github.com/tugctl/tug/controller/internal/blobsync"
+	"github.com/tugctl/tug/controller/internal/keeper"
 	"github.com/tugctl/tug/controller/internal/leader"
 	"github.com/tugctl/tug/controller/internal/membership"
 	"github.com/tugctl/tug/controller/internal/nodecall"
+	"github.com/tugctl/tug/controller/internal/statearchive"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
@@ -55,6 +57,7 @@ type agentService struct {
 // NewServer returns the server for one term.
 func NewServer(
 	l *leader.Leader, term *store.Term, content *blobs.Store, members *membership.Members,
+	standbys *blobsync.Hub, repositories *keeper.Keeper,
 ) (*grpc.Server, error) {
 	config, err := term.CA.ServerTLS(pki.Identity{Cluster: term.ClusterID, Role: pki.RoleController, Name: "controller"})
 	if err != nil {
@@ -74,11 +77,10 @@ func NewServer(
 	)...)
 
 	var (
-		access   = &authz.BlobAccess{Store: content, UsedBy: l.Projects.BlobRefsOf}
-		standbys = blobsync.NewHub(content, l.Projects.BlobRefs, term.Standbys)
-		tokens   = tokenIssuer{events: l.Events, term: term, members: members}
-		running  = &commands{}
-		send     = nodecall.Sender(l.Agents.Send)
+		access  = &authz.BlobAccess{Store: content, UsedBy: l.Projects.BlobRefsOf}
+		tokens  = tokenIssuer{events: l.Events, term: term, members: members}
+		running = &commands{}
+		send    = nodecall.Sender(l.Agents.Send)
 	)
 	transfers := &blobHandler{projects: l.Projects, blobs: content, access: access, standbys: standbys, commands: running}
 	joins := &joinHandler{agents: l.Agents, term: term, tokens: tokens}
@@ -100,7 +102,7 @@ func NewServer(
 
 	tugv1.RegisterOperatorServiceServer(server, operatorService{
 		backupHandler: &backupHandler{
-			events: l.Events, restore: l.Restore, term: term, blobs: content, standbys: standbys,
+			events: l.Events, restore: l.Restore, source: statearchive.Source{Term: term, Blobs: content, Standbys: standbys},
 		},
 		blobHandler:    transfers,
 		joinHandler:    joins,
@@ -122,7 +124,7 @@ func NewServer(
 		sessionHandler: &sessionHandler{agents: l.Agents, term: term, members: members},
 	})
 	tugv1.RegisterTransferServiceServer(server, &transferHandler{
-		transfers: l.Transfers, members: members, schema: schema, awaitCatalog: func(context.Context) error { return nil },
+		transfers: l.Transfers, members: members, schema: schema, awaitCatalog: repositories.AwaitCatalog,
 	})
 	tugv1.RegisterExecServiceServer(server, exec)
 	tugv1.RegisterAttachServiceServer(server, exec)
@@ -135,6 +137,7 @@ func NewServer(
 	tugv1.RegisterControllerServiceServer(server, &controllerHandler{
 		events: l.Events, projects: l.Projects, term: term, members: members, tokens: tokens, standbys: standbys,
 	})
+	tugv1.RegisterRepositoryServiceServer(server, &repositoryHandler{agents: l.Agents, backups: l.Backups, keeper: repositories})
 	tugv1.RegisterMemberServiceServer(server, &memberHandler{events: l.Events, term: term, members: members})
 	tugv1.RegisterMirrorServiceServer(server, &blobSyncHandler{blobs: content, standbys: standbys})
 	grpc_health_v1.RegisterHealthServer(server, health.NewServer())

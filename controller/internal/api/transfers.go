@@ -21,7 +21,7 @@ type transferHandler struct {
 	members   *membership.Members
 	schema    schemaChecker
 	// awaitCatalog returns once a restored cluster knows of the backups that were taken after its own.
-	awaitCatalog func(context.Context) error
+	awaitCatalog func(ctx context.Context, project string) error
 }
 
 func (h *transferHandler) request(ctx context.Context, limit *durationpb.Duration, id string, names int) (release.Request, error) {
@@ -57,8 +57,8 @@ func (h *transferHandler) RestoreData(ctx context.Context, request *tugv1.Restor
 	if err != nil {
 		return nil, err
 	}
-	if err := h.awaitCatalog(ctx); err != nil {
-		return nil, err
+	if err := h.awaitCatalog(ctx, request.Project); err != nil && request.From == "" {
+		return nil, err // Only the newest backup is in doubt. A kept copy needs no destination at all.
 	}
 	deploy, err := h.transfers.Restore(request, asked)
 	return &tugv1.RestoreDataResponse{Deploy: deploy}, err

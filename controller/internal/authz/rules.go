@@ -95,6 +95,13 @@ var rules = map[string]rule{
 	"/tug.v1.BackupService/RunBackup":    {deployers, insideProject},
 	"/tug.v1.BackupService/VerifyBackup": {deployers, insideProject},
 
+	"/tug.v1.RepositoryService/InitBackups":           {admins, wholeCluster},
+	"/tug.v1.RepositoryService/GetRecoveryKey":        {admins, wholeCluster},
+	"/tug.v1.RepositoryService/GetRecipient":          {admins, wholeCluster},
+	"/tug.v1.RepositoryService/GetRepositoryPassword": {admins, insideProject},
+	"/tug.v1.RepositoryService/OpenRepository":        {who: nodes},
+	"/tug.v1.RepositoryService/CheckRepositoryAccess": {who: nodes},
+
 	"/tug.v1.ExecService/Exec":     {deployers, insideProject},
 	"/tug.v1.AttachService/Attach": {who: nodes},
 

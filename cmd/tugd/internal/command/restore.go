@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
 
@@ -31,55 +30,73 @@ Whatever the nodes run that is newer than the backup stays until you confirm:
 
 func restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "restore FILE",
+		Use:   "restore FILE | --from DESTINATION",
 		Short: "Make a controller's data folder from a backup",
-		Long: `Fill an empty data folder, and an empty etcd if it is external, from a file that
-"tugctl controller backup" wrote. "tugd controller" then starts from it. FILE may be -
-for standard input.`,
-		Example: `  tugd restore tug.backup
+		Long: `Fill an empty data folder, and an empty etcd if it is external. "tugd controller" then
+starts from it. FILE is one that "tugctl controller backup" wrote, or - for standard input.
+
+With --from, take the newest backup of the cluster's state from the destination that
+"tugctl backup init" was given. Export the same variables as then, and give the same flags.
+
+It asks for the recovery key. A script can pipe the key in, or set TUG_RECOVERY_KEY.`,
+		Example: `  tugd restore --from s3:s3.amazonaws.com/acme-backups/tug
+  tugd restore tug.backup < recovery-key.txt
   tugd restore tug.backup --etcd-endpoints https://10.0.0.9:2379`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return cli.Usagef("name one backup file")
-			}
-			return nil
-		},
 		PreRunE: readEnvironment,
 	}
-	var config controller.Config
+	var (
+		config controller.Config
+		from   fromFlags
+	)
 	dataDir := dataDirFlag(cmd, statedir.Controller)
 	flags := cmd.Flags()
 	externalEtcdFlags(flags, &config)
+	source := from.flagSet()
+	flags.AddFlagSet(source)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		switch {
+		case from.destination != "" && len(args) > 0:
+			return cli.Usagef("name a backup file or give --from, and not both")
+		case from.destination == "" && len(args) != 1:
+			return cli.Usagef("name one backup file, or a destination with --from")
+		case from.destination == "" && from != fromFlags{}:
+			return cli.Usagef("--backup, --cacert, --ssh-key and --ssh-known-hosts need --from")
+		}
 		if err := checkEtcd(config, false); err != nil {
 			return err
 		}
 		if config.DataDir, err = dataDir(); err != nil {
 			return err
 		}
-		file := os.Stdin
-		if args[0] != "-" {
-			if file, err = os.Open(args[0]); err != nil {
-				return err
-			}
-			defer file.Close()
+		var state *stateSource
+		if len(args) == 1 {
+			state, err = openBackupFile(cmd.Context(), args[0], cmd.ErrOrStderr())
+		} else {
+			state, err = from.open(cmd.Context(), config.DataDir, cmd.ErrOrStderr())
 		}
-		takenAt, err := controller.Restore(cmd.Context(), config, interruptible{cmd.Context(), file})
 		if err != nil {
-			return fmt.Errorf("%s was not restored: %w", file.Name(), err)
+			return err
+		}
+		defer state.close()
+		takenAt, err := controller.Restore(cmd.Context(), config, state)
+		if err != nil {
+			return fmt.Errorf("%s was not restored: %w%s", state.name, err, state.advice)
 		}
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), afterRestore, takenAt.Format(time.DateTime+" MST"),
-			cli.Line(config.DataDir), cli.Line(givenFlags(flags)))
+			cli.Line(config.DataDir), cli.Line(givenFlags(flags, source)))
 		return err
 	}
 	return cmd
 }
 
-// givenFlags repeats the flags that were set, for a shell.
-func givenFlags(flags *pflag.FlagSet) string {
+// givenFlags repeats the flags that were set, but for some, for a shell.
+func givenFlags(flags, except *pflag.FlagSet) string {
 	var words strings.Builder
 	flags.Visit(func(flag *pflag.Flag) {
+		if except.Lookup(flag.Name) != nil {
+			return
+		}
 		value := flag.Value.String()
 		if list, ok := flag.Value.(pflag.SliceValue); ok {
 			value = strings.Join(list.GetSlice(), ",")

@@ -26,5 +26,5 @@ func backupCommand(s *session.Session) *cobra.Command {
 }
 
 var subcommands = []func(*session.Session) *cobra.Command{
-	runCommand, listCommand, verifyCommand,
+	initCommand, keyCommand, runCommand, listCommand, verifyCommand, passwordCommand,
 }

@@ -20,16 +20,18 @@ import (
 
 func backupCommand(s *session.Session) *cobra.Command {
 	var (
-		path  string
-		force bool
+		path        string
+		force       bool
+		unencrypted bool
 	)
 	cmd := &cobra.Command{
 		Use:   "backup",
 		Short: "Save the cluster's state, keys, files and images",
 		Long: `Write one file from which "tugd restore" can make a new controller. It holds the
-cluster's keys and every secret, unencrypted. It does not hold the data in volumes.`,
+cluster's keys and every secret, encrypted with the recovery key that "tugctl backup key"
+prints. It does not hold the data in volumes.`,
 		Example: `  tugctl controller backup
-  tugctl controller backup -o - | age -r "$RECIPIENT" > tug.backup.age`,
+  tugctl controller backup --unencrypted -o - | gpg -e -r ops > tug.backup.gpg`,
 		Args: cli.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			path := cmp.Or(path, time.Now().UTC().Format("tug-20060102-150405.backup"))
@@ -40,7 +42,11 @@ cluster's keys and every secret, unencrypted. It does not hold the data in volum
 			var size int64
 			download := func(to io.Writer) error {
 				return s.WithClient(cmd.Context(), func(c *client.Client) (err error) {
-					size, err = c.DownloadBackup(cmd.Context(), to, s.Log.Notes)
+					if unencrypted {
+						size, err = c.DownloadBackup(cmd.Context(), to, s.Log.Notes)
+					} else {
+						size, err = c.DownloadEncryptedBackup(cmd.Context(), to, s.Log.Notes)
+					}
 					return err
 				})
 			}
@@ -54,15 +60,19 @@ cluster's keys and every secret, unencrypted. It does not hold the data in volum
 				}
 				s.Out.Linef("%s", path)
 			}
-			s.Log.Linef("Backed up %s. The backup holds every secret and key of the cluster, "+
-				"unencrypted: guard it as you would root on every node.",
-				units.HumanSize(float64(size)))
+			warning := "Only the recovery key opens the backup."
+			if unencrypted {
+				warning = "The backup holds every secret and key of the cluster, unencrypted: " +
+					"guard it as you would root on every node."
+			}
+			s.Log.Linef("Backed up %s. %s", units.HumanSize(float64(size)), warning)
 			return nil
 		},
 	}
 	cmd.Flags().StringVarP(&path, "output", "o", "",
 		"the `file` to write, or - for standard output (default: tug-DATE-TIME.backup)")
 	cmd.Flags().BoolVar(&force, "force", false, "replace the file if it exists")
+	cmd.Flags().BoolVar(&unencrypted, "unencrypted", false, "leave every secret and key readable in the file")
 	return cmd
 }
 
