@@ -103,9 +103,10 @@ func SyntaxError(err error, text []byte) error {
 			return fmt.Errorf("line %d: invalid YAML: indented with a tab; use spaces", n)
 		} else if strings.Contains(line, "\u00a0") {
 			cause += fmt.Sprintf("; line %d has a no-break space, so retype its spaces", n)
-		} else if n == e.Mark.Line && strings.Contains(line, ": @") {
-			cause += `; put a value such as "@daily" in quotes`
 		}
+	}
+	if e.Mark.Line <= len(lines) && strings.Contains(lines[e.Mark.Line-1], ": @") {
+		cause += `; put a value such as "@daily" in quotes`
 	}
 	return fmt.Errorf("line %d: invalid YAML: %s", e.Mark.Line, cause)
 }
