@@ -22,7 +22,9 @@ import (
 	"github.com/tugctl/tug/internal/pki"
 	"github.com/tugctl/tug/internal/wait"
 	"github.com/tugctl/tug/nodeagent/internal/balancer"
+	"github.com/tugctl/tug/nodeagent/internal/copies"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
+	"github.com/tugctl/tug/nodeagent/internal/dataops"
 	"github.com/tugctl/tug/nodeagent/internal/dataport"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/files"
@@ -99,6 +101,8 @@ type agent struct {
 
 	repositories *repoaccess.Opener
 	projects     *reconciler.Set
+	copies       *copies.Store
+	data         *dataops.Runner
 	facts        *factSheet
 }
 
@@ -177,7 +181,12 @@ func (a *agent) run(ctx context.Context) error {
 	a.facts = newFactSheet(a.cfg, a.engine, a.ingress, a.log)
 	a.facts.overlay = network
 	network.EnableEncryption(a.encryption(member))
+	if err := a.openData(node.Files); err != nil {
+		return err
+	}
+	node.Copies, node.Data = a.copies, a.data
 	a.projects = reconciler.NewSet(node)
+	a.data.Parts = a.dataParts(controller)
 	if err := a.projects.Load(); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package copies
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -123,3 +124,30 @@ func removeTree(path string) error {
 }
 
 func statOf(info fs.FileInfo) *syscall.Stat_t { return info.Sys().(*syscall.Stat_t) }
+
+// removeEmpty removes a folder that has nothing in it, and unlike os.Remove no file.
+func removeEmpty(path string) error {
+	if err := unix.Rmdir(path); err != nil {
+		return &fs.PathError{Op: "rmdir", Path: path, Err: err}
+	}
+	return nil
+}
+
+// diskUsage returns the bytes that a file, or a folder with all that is in it, takes up.
+func diskUsage(ctx context.Context, path string) (bytes uint64, err error) {
+	linked := map[uint64]bool{}
+	err = filepath.Walk(path, func(_ string, info fs.FileInfo, err error) error {
+		if err != nil {
+			return err
+		}
+		stat := statOf(info)
+		if !linked[stat.Ino] {
+			bytes += uint64(stat.Blocks) * 512
+		}
+		if stat.Nlink > 1 && !info.IsDir() {
+			linked[stat.Ino] = true
+		}
+		return ctx.Err()
+	})
+	return bytes, err
+}

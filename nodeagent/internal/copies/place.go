@@ -117,6 +117,9 @@ func (s *Store) Locate(ctx context.Context, project string, place *tugv1.DataPla
 	if mark := s.standingOf(k); mark.Retired {
 		return Location{}, retiredError(k, mark)
 	}
+	if s.record(k).Journal != nil {
+		return Location{}, fmt.Errorf("%v is being replaced; try again", k)
+	}
 	at, err := s.find(ctx, k)
 	if err != nil {
 		return Location{}, err

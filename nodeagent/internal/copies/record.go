@@ -29,6 +29,8 @@ type standing struct {
 	Serial  uint64 `json:"serial,omitempty"`
 	Retired bool   `json:"retired,omitempty"`
 	MovedTo string `json:"movedTo,omitempty"`
+	// InPlace means that the retired data could not be moved aside.
+	InPlace bool `json:"inPlace,omitempty"`
 }
 
 // spareState is what a spare copy is good for.
@@ -68,8 +70,9 @@ type swapRecord struct {
 	KeepAs string `json:"keepAs"`
 	// Left is what the place's old content became. It is empty if there was none.
 	Left spareState `json:"left,omitempty"`
-	// Before is the place's standing until the swap.
-	Before standing `json:"before"`
+	// Before and WasShell are the record's Standing and Shell until the swap.
+	Before   standing `json:"before"`
+	WasShell bool     `json:"wasShell,omitempty"`
 	// Starts counts the starts with the new copy that have begun, and that Docker has not refused.
 	Starts int `json:"starts,omitempty"`
 	// InUse means that it will never be undone.
@@ -128,6 +131,7 @@ func (s *Store) save(r *record) error {
 	if err != nil {
 		return err
 	}
+	s.checkpoint()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.records[r.Key] = r.clone(); blank {

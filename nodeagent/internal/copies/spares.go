@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -161,13 +160,18 @@ func (s *Store) IsWhole(project string, name *tugv1.Spare) bool {
 
 // Discard deletes a staged copy, if there is one. It never deletes a kept copy.
 func (s *Store) Discard(project string, name *tugv1.Spare) error {
-	return s.remove(keyOf(project, name.GetPlace()), name.GetId(), func(c spare) bool {
-		return c.Project == project && (c.staged() || c.State == doomed)
-	})
+	k := keyOf(project, name.GetPlace())
+	staged := func(c spare) bool { return c.Project == project && (c.staged() || c.State == doomed) }
+	if !staged(s.record(k).Spares[name.GetId()]) {
+		return nil
+	}
+	return s.remove(k, name.GetId(), staged)
 }
 
 // remove deletes a spare copy if may allows it. It dooms the copy first, so that no part of it is ever swapped in.
 func (s *Store) remove(k key, id string, may func(spare) bool) error {
+	s.removing.Lock()
+	defer s.removing.Unlock()
 	var dir string
 	err := s.update(k, func(r *record) error {
 		if c, known := r.Spares[id]; known && may(c) {
@@ -220,12 +224,4 @@ func (c spare) writeSideData(exported []byte) error {
 		return os.RemoveAll(c.sideData())
 	}
 	return datadir.WriteFile(c.sideData(), exported)
-}
-
-func (c spare) readSideData() ([]byte, error) {
-	exported, err := os.ReadFile(c.sideData())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	return exported, err
 }

@@ -47,6 +47,14 @@ type Store struct {
 	files      *files.Store
 	log        *slog.Logger
 
+	// changed is a one-slot signal.
+	changed chan struct{}
+	// exchangeNames is renameat2. checkpoint is called wherever a kill would leave another state on disk. Tests replace both.
+	exchangeNames func(a, b string) error
+	checkpoint    func()
+
+	// removing is held while a spare copy is deleted. It comes before changing.
+	removing sync.Mutex
 	// changing is held while a record changes, and for the whole of a swap. It comes before mu.
 	changing sync.Mutex
 
@@ -56,13 +64,19 @@ type Store struct {
 	records map[key]*record
 	// scratches has the names of the scratch directories that are in use.
 	scratches map[string]bool
+	// intents are by project, and problems say why its swaps are pending.
+	intents  map[string]intent
+	problems map[string]map[swapID]error
+	passes   map[*Pass]bool
 }
 
-// Open reads the records. It calls Docker for nothing.
+// Open reads the records, and concludes the swaps that were cut short. It calls Docker for nothing.
 func Open(cfg Config) (*Store, error) {
 	s := &Store{
 		dir: cfg.Dir, volumes: cfg.Volumes, containers: cfg.Containers, files: cfg.Files, log: cfg.Log,
+		changed: make(chan struct{}, 1), exchangeNames: exchangeNames, checkpoint: func() {},
 		records: map[key]*record{}, scratches: map[string]bool{},
+		intents: map[string]intent{}, problems: map[string]map[swapID]error{}, passes: map[*Pass]bool{},
 	}
 	entries, err := os.ReadDir(s.dir)
 	if err != nil && !os.IsNotExist(err) {
@@ -78,5 +92,13 @@ func Open(cfg Config) (*Store, error) {
 		}
 		s.records[r.Key] = r
 	}
+	for _, r := range s.allRecords() {
+		if _, err := s.settled(r.Key); err != nil {
+			s.log.Error("no container will start with some data", "error", err)
+		}
+	}
 	return s, nil
 }
+
+// Changed signals that the status of some swap may have changed.
+func (s *Store) Changed() <-chan struct{} { return s.changed }

@@ -56,6 +56,9 @@ func (u User) String() string {
 // onlyWatches reports whether the container neither changes the data nor would be left with an old copy by a swap.
 func (u User) onlyWatches() bool { return u.Around && !u.Writes }
 
+// holdsPlace reports whether the container keeps a place from being quiet, or from being swapped.
+func (u User) holdsPlace() bool { return u.Active && !u.onlyWatches() }
+
 // Users returns the running, paused and restarting containers that mount any of the places: by name, through
 // volumes_from, or by a path inside or around it.
 func (s *Store) Users(ctx context.Context, project string, places []*tugv1.DataPlace) ([]User, error) {

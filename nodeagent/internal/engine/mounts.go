@@ -44,13 +44,15 @@ func (r Recipe) nodeMounts(daemon security) ([]*tugv1.Mount, error) {
 			if i < 0 {
 				return nil, fmt.Errorf("mount %s: the plan names no volume for it", m.GetTarget())
 			}
-			m.Source = unmatched[i].GetSource()
+			m.Source, m.NoCopy = unmatched[i].GetSource(), m.GetNoCopy() || unmatched[i].GetNoCopy()
 			unmatched = slices.Delete(unmatched, i, i+1)
 		}
 		all = append(all, m)
 	}
 	for _, m := range unmatched {
-		all = append(all, &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_ANONYMOUS, Source: m.GetSource(), Target: m.GetTarget()})
+		all = append(all, &tugv1.Mount{
+			Type: tugv1.MountType_MOUNT_TYPE_ANONYMOUS, Source: m.GetSource(), Target: m.GetTarget(), NoCopy: m.GetNoCopy(),
+		})
 	}
 	if r.HostsFile != "" {
 		// Docker's own is writable too, and some entrypoints add to it.

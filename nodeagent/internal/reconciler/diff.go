@@ -84,6 +84,8 @@ func nextAction(s *state, c *container.Container) container.Action {
 		return container.Idle
 	case s.cutOff(c) || c.Docker == nil && (s.discarded[c.Key] || s.containers.missingTarget(c) != ""):
 		return container.Idle
+	case dataObstacle(s, c) != "":
+		return container.Idle
 	case c.Docker == nil:
 		return container.Create
 	case c.Docker.State == docker.StateDead:
@@ -102,7 +104,9 @@ func retire(s *state, c *container.Container) container.Action {
 		return container.Idle
 	}
 	awaited := s.containers.has(func(next *container.Container) bool {
-		return sameSlot(next.Key, c.Key) && s.notStartable(next)
+		// A successor cannot be created before its data has been swapped, nor can that be swapped under this one.
+		_, held := s.holdups[next.Key]
+		return sameSlot(next.Key, c.Key) && s.notStartable(next) && !held
 	})
 	// The successor cannot be created while this one keeps its network from being remade.
 	inTheWay := slices.ContainsFunc(s.plan.GetNetworks(), func(n *tugv1.NetworkPlan) bool {

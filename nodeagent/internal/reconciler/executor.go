@@ -11,6 +11,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/wait"
+	"github.com/tugctl/tug/nodeagent/internal/copies"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/images"
 	"github.com/tugctl/tug/nodeagent/internal/resolver"
@@ -24,6 +25,7 @@ type executor struct {
 	engine   *engine.Engine
 	images   *images.Store
 	files    containerFiles
+	copies   *copies.Store
 	hosts    *hostsFiles
 	resolver *resolver.Supervisor
 	oneOffs  *oneOffRegistry

@@ -64,7 +64,7 @@ func (gc *collector) runSweeps(ctx context.Context) {
 	}
 }
 
-// prune removes the overlay devices and virtual addresses that no project needs, once every plan is known.
+// prune removes the overlay devices, virtual addresses and staged copies that no project needs, once every plan is known.
 func (gc *collector) prune() {
 	snap := gc.projects.snapshot()
 	if !snap.complete {
@@ -76,6 +76,7 @@ func (gc *collector) prune() {
 	if err := gc.node.Balancer.Prune(snap.names); err != nil {
 		gc.node.Log.Warn("cannot remove the service addresses of old projects", "error", err)
 	}
+	gc.node.Data.Sweep(snap.names)
 	// A project that arrived meanwhile may have lost its own.
 	gc.projects.resyncAllBut(snap.names)
 }
@@ -130,12 +131,19 @@ func (gc *collector) cleanBlobs() error {
 	return gc.node.Blobs.Keep(keep)
 }
 
-// inUse is the projects' snapshot with the needs of one-off containers added.
+// inUse is the projects' snapshot with the needs of one-off and scratch containers added.
 func (gc *collector) inUse() snapshot {
 	snap := gc.projects.snapshot()
+	var others []*tugv1.NodePlan
+	for _, plan := range snap.plans {
+		others = append(others, plan.GetScratch()...)
+	}
 	for _, run := range gc.oneOffs.registry.all() {
-		for _, c := range run.plan.GetContainers() {
-			snap.plans, snap.mounts = append(snap.plans, run.plan), append(snap.mounts, c.GetSpec().GetMounts()...)
+		others = append(others, run.plan)
+	}
+	for _, plan := range others {
+		for _, c := range plan.GetContainers() {
+			snap.plans, snap.mounts = append(snap.plans, plan), append(snap.mounts, c.GetSpec().GetMounts()...)
 		}
 	}
 	return snap

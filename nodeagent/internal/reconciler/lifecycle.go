@@ -72,12 +72,17 @@ func (e *executor) callFor(ctx, superseded context.Context, s step, c *container
 	case container.Start:
 		networks := maps.Clone(e.state.networks)
 		return func() (string, error) {
+			pass, err := e.copies.Admit(ctx, project, plan)
+			if err != nil {
+				return id, err
+			}
+			defer pass.End()
 			if err := e.files.apply(superseded, project, plan, have.User); err != nil {
 				return id, unlessSuperseded(superseded, err)
 			}
 			// Its first look-up must find it among the resolver's callers.
 			e.resolver.Await(ctx)
-			return id, e.engine.Containers.Start(ctx, have, project, plan, networks)
+			return id, pass.Start(func() error { return e.engine.Containers.Start(ctx, have, project, plan, networks) })
 		}
 	case container.PostStart:
 		hooks := plan.GetSpec().GetPostStart()
@@ -109,11 +114,16 @@ func (e *executor) create(ctx, superseded context.Context, project *tugv1.NodePl
 		return "", err
 	}
 	image, err := e.images.Fetch(superseded, images.ForContainer(project, r.Plan))
-	r.Plan, r.Image = plan, image.Image
-	if err == nil {
-		err = e.files.place(superseded, project, &r)
+	if err != nil {
+		return "", unlessSuperseded(superseded, err)
 	}
-	if err == nil {
+	pass, err := e.copies.Admit(ctx, project, plan)
+	if err != nil {
+		return "", unlessSuperseded(superseded, err)
+	}
+	defer pass.End()
+	r.Plan, r.Image = keepingVolumes(plan, pass.NewVolumes()), image.Image
+	if err = e.files.place(superseded, project, &r); err == nil {
 		r.Resolvers = e.resolver.Await(superseded)
 	}
 	if err != nil || superseded.Err() != nil {

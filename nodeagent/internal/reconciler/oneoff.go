@@ -101,7 +101,7 @@ func (o *OneOffs) Run(ctx context.Context, plan *tugv1.NodePlan, command *tugv1.
 
 func (o *OneOffs) start(
 	ctx context.Context, project *tugv1.NodePlan, command *tugv1.Command, visitor *resolver.Visitor,
-) (_ *engine.Process, err error) {
+) (process *engine.Process, err error) {
 	plan := project.GetContainers()[0]
 	recipe := engine.Recipe{Shares: map[string]string{}}
 	for _, service := range model.SharesWith(plan.GetSpec()) {
@@ -134,7 +134,12 @@ func (o *OneOffs) start(
 	if err != nil {
 		return nil, err
 	}
-	recipe.Image = image.Image
+	pass, err := o.node.Copies.Admit(ctx, project, plan)
+	if err != nil {
+		return nil, err
+	}
+	defer pass.End()
+	recipe.Plan, recipe.Image = keepingVolumes(recipe.Plan, pass.NewVolumes()), image.Image
 	if err := newContainerFiles(o.node, project.GetProject()).place(ctx, project, &recipe); err != nil {
 		return nil, err
 	}
@@ -143,7 +148,11 @@ func (o *OneOffs) start(
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	return o.node.Engine.OneOffs.Start(ctx, project, recipe, command)
+	err = pass.Start(func() (err error) {
+		process, err = o.node.Engine.OneOffs.Start(ctx, project, recipe, command)
+		return err
+	})
+	return process, err
 }
 
 // remove leaves what it cannot remove to the next sweep.

@@ -14,6 +14,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/wait"
+	"github.com/tugctl/tug/nodeagent/internal/copies"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/files"
 	"github.com/tugctl/tug/nodeagent/internal/images"
@@ -27,13 +28,16 @@ type preparer struct {
 	engine     *engine.Engine
 	files      *files.Store
 	images     *images.Store
+	copies     *copies.Store
 	background *background
 	// current belongs to the worker's goroutine.
 	current *preparation
 }
 
 func newPreparer(node Node, bg *background) *preparer {
-	return &preparer{engine: node.Engine, files: node.Files, images: node.Images, background: bg, current: &preparation{}}
+	return &preparer{
+		engine: node.Engine, files: node.Files, images: node.Images, copies: node.Copies, background: bg, current: &preparation{},
+	}
 }
 
 // preparation is the plan's Preparation, under way or finished.
@@ -102,7 +106,10 @@ func (pr *preparer) prepare(
 ) (result *tugv1.Prepared, lacking bool) {
 	plan := project.GetPreparation()
 	result = &tugv1.Prepared{Attempt: plan.GetAttempt()}
-	err := checkPreparation(ctx, pr.engine, project.GetProject(), plan)
+	err := pr.copies.CheckPreparation(project)
+	if err == nil {
+		err = checkPreparation(ctx, pr.engine, project.GetProject(), plan)
+	}
 	if err == nil && again {
 		// No registry should hear of every try.
 		err = pr.files.Prepare(ctx, project.GetProject(), plan.GetMounts(), plan.GetPaths())

@@ -1,6 +1,7 @@
 package reconciler
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -79,6 +80,7 @@ func status(s *state, c *container.Container) *tugv1.ContainerStatus {
 	if c.Docker != nil {
 		what = obstacle(s, c)
 	}
+	what = cmp.Or(dataObstacle(s, c), what)
 	switch {
 	case isRefusal(s.retries[network].err):
 		fail(network.failure(s.retries[network].err))

@@ -23,7 +23,9 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/blob"
+	"github.com/tugctl/tug/nodeagent/internal/copies"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
+	"github.com/tugctl/tug/nodeagent/internal/dataops"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/files"
 	"github.com/tugctl/tug/nodeagent/internal/images"
@@ -40,13 +42,15 @@ type rig struct {
 	*testing.T
 	host *hosts.Host
 	// n makes its project's name and subnets its own.
-	n    int32
-	plan *tugv1.NodePlan
-	dir  *datadir.Dir
-	set  *Set
-	stop func()
-	// ingress is used from the next start.
+	n      int32
+	plan   *tugv1.NodePlan
+	dir    *datadir.Dir
+	set    *Set
+	stop   func()
+	copies *copies.Store
+	// ingress and parts are used from the next start.
 	ingress Ingress
+	parts   dataops.Parts
 	overlay fakeOverlay
 	blobs   blobSource
 	// log is all that the agent has logged.
@@ -122,11 +126,19 @@ func (r *rig) start() {
 		return cache.Fetch(ctx, &r.blobs, project, digests)
 	}
 	dns := resolver.New(resolver.Config{Dir: r.dir.ResolverFolder(), Logger: log})
+	shipped := files.Open(r.dir.FilesFolder(), cache, fetch)
+	r.copies, err = copies.Open(copies.Config{
+		Dir: r.dir.CopiesFolder(), Volumes: e.Volumes, Containers: e.Containers, Files: shipped, Log: log,
+	})
+	r.must(err)
+	data := dataops.New(r.copies, r.dir, log)
+	data.Parts = r.parts
 	r.set = NewSet(Node{
 		Resolver: dns,
 		Engine:   e, Dir: r.dir, Log: log, Ingress: r.ingress, Overlay: &r.overlay, Blobs: cache, Dial: r.host.DialContext,
 		Balancer: &fakeBalancer{},
-		Files:    files.Open(r.dir.FilesFolder(), cache, fetch), Images: images.Open(e.Images, r.dir, cache, fetch, log),
+		Copies:   r.copies, Data: data,
+		Files: shipped, Images: images.Open(e.Images, r.dir, cache, fetch, log),
 	})
 	r.must(r.set.Load())
 	r.reports = nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -55,7 +56,11 @@ func save(path string, plan *tugv1.NodePlan, cs containers) error {
 	for _, c := range plan.GetContainers() {
 		file.Histories = append(file.Histories, cs[model.KeyOf(c.GetKey())].History)
 	}
-	return datadir.WriteJSON(path, file)
+	if err := datadir.WriteJSON(path, file); err != nil || plan.GetData() == nil {
+		return err
+	}
+	// After a power cut, the plan before this one could start a writer that a seal has shut out.
+	return datadir.SyncFolder(filepath.Dir(path))
 }
 
 // held returns the plan to follow when a controller says hold. The node's own may be nil.

@@ -46,6 +46,9 @@ type secrets struct {
 
 func (s *secrets) learn(plan *tugv1.NodePlan) {
 	s.outdated = true
+	for _, scratch := range plan.GetScratch() {
+		s.learn(scratch)
+	}
 	for _, secret := range plan.GetSecrets() {
 		s.Add(string(secret.GetValue()))
 	}
@@ -76,6 +79,7 @@ func (s *secrets) hideLines(lines []string) []string {
 // hideIn redacts each of a report's texts, and changes nothing that the report shares with the worker.
 func (s *secrets) hideIn(r *tugv1.Report) {
 	r.Problem, r.IngressProblem = s.Hide(r.GetProblem()), s.Hide(r.GetIngressProblem())
+	s.hideInData(r.GetData())
 	if r.GetPrepared().GetProblem() != "" {
 		r.Prepared = proto.CloneOf(r.GetPrepared())
 		r.Prepared.Problem = s.Hide(r.GetPrepared().GetProblem())

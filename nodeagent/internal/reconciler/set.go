@@ -12,7 +12,9 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/blob"
 	"github.com/tugctl/tug/internal/wait"
+	"github.com/tugctl/tug/nodeagent/internal/copies"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
+	"github.com/tugctl/tug/nodeagent/internal/dataops"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/files"
 	"github.com/tugctl/tug/nodeagent/internal/health"
@@ -37,6 +39,9 @@ type Node struct {
 	Files  *files.Store
 	Images *images.Store
 	Blobs  *blob.Cache
+	// Copies admits containers to their data, and Data carries out the DataPlans. The Set runs Data.
+	Copies *copies.Store
+	Data   *dataops.Runner
 	// Dial is how probes reach containers.
 	Dial health.Dial
 }
@@ -112,6 +117,7 @@ func (s *Set) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { s.node.Engine.Events.Watch(ctx, s.notify) })
+	running.Go(func() { s.node.Data.Run(ctx, s.Wake) })
 	running.Go(func() { s.gc.runSweeps(ctx) })
 	running.Go(func() { s.gc.runCollections(ctx) })
 	for {

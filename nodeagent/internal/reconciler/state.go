@@ -17,6 +17,7 @@ import (
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/wait"
 	"github.com/tugctl/tug/nodeagent/internal/container"
+	"github.com/tugctl/tug/nodeagent/internal/copies"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/reach"
 )
@@ -50,6 +51,8 @@ type state struct {
 	// discarded has the containers that were removed as unwanted, and whose files are still known. One that
 	// is wanted again waits for its files to be forgotten, so that its persistent directories are synced anew.
 	discarded map[model.Key]bool
+	// holdups has the planned containers whose data is sealed, or has yet to be swapped.
+	holdups map[model.Key]copies.Holdup
 	// needsGC says that containers that have gone may have left files.
 	needsGC bool
 	// pathsDeleted says that the plan's delete_paths has been done.

@@ -13,6 +13,8 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/nodeagent/internal/container"
+	"github.com/tugctl/tug/nodeagent/internal/copies"
+	"github.com/tugctl/tug/nodeagent/internal/dataops"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 )
 
@@ -25,6 +27,8 @@ type worker struct {
 	planFile string
 	overlay  Overlay
 	balancer Balancer
+	copies   *copies.Store
+	data     *dataops.Runner
 	log      *slog.Logger
 
 	state      *state
@@ -71,9 +75,11 @@ func newWorker(node Node, name string, oneOffs *oneOffRegistry, collect chan<- s
 	executor := &executor{
 		project: name, state: s, engine: node.Engine, images: node.Images, files: newContainerFiles(node, name),
 		hosts: hosts, resolver: node.Resolver, oneOffs: oneOffs, secrets: secrets, log: log, collect: collect,
+		copies: node.Copies,
 	}
 	return &worker{
 		name: name, planFile: node.Dir.PlanFile(name), overlay: node.Overlay, balancer: node.Balancer,
+		copies: node.Copies, data: node.Data,
 		log: log, began: time.Now(), state: s, background: bg, hosts: hosts, secrets: secrets,
 		scheduler: &scheduler{
 			state: s, background: bg, taskFor: executor.taskFor, secrets: secrets, log: log,
@@ -96,6 +102,7 @@ func newWorker(node Node, name string, oneOffs *oneOffRegistry, collect chan<- s
 func (w *worker) restore(plan *tugv1.NodePlan, saved containers) {
 	w.state.plan, w.state.containers = plan, saved
 	w.secrets.keepOnly(plan)
+	w.data.Restore(plan)
 	w.names.resolver.Keep(w.name)
 	w.reach.consult(w.state)
 	w.routing.offer(plan, w.state.avoid)
@@ -204,6 +211,7 @@ func (w *worker) pass(ctx context.Context) (*tugv1.Report, time.Time) {
 		saveErr = save(w.planFile, s.plan, s.containers)
 		s.unsaved = saveErr != nil
 	}
+	w.updateData()
 	w.scheduler.launch(ctx, w.steps())
 	w.prober.launch(ctx, s)
 
@@ -279,7 +287,7 @@ func (w *worker) report(saveErr error) *tugv1.Report {
 		return nil
 	}
 	r := report(s, w.hosts.problems(s.containers)...)
-	r.Project, r.Prepared = w.name, w.preparer.current.result
+	r.Project, r.Prepared, r.Data = w.name, w.preparer.current.result, w.data.Report(w.name)
 	r.PinsFromRegistry = maps.Clone(w.pins.fromRegistry)
 	w.routing.fill(r, s.plan)
 	w.reach.fill(r, s)
