@@ -50,7 +50,7 @@ var areas = []area{
 		".",
 		"reconciler",
 		"dataops",
-		"container dump images pause ingress reach resolver",
+		"container dump images move pause ingress reach resolver",
 		"copies",
 		"balancer engine health files forward hostsfile ingress/proxy nvidia overlay resolver/answer",
 		"wgdevice",

@@ -108,6 +108,9 @@ func (c *Copy) Last(ctx context.Context) (Stats, error) {
 	}
 }
 
+// Flush writes the copy out to disk.
+func (c *Copy) Flush(ctx context.Context) error { return c.to.flush(ctx) }
+
 // listBoth lists the source and the copy at the same time. A copy that does not exist is empty.
 func (c *Copy) listBoth(ctx context.Context, settle bool) (want, have listing, err error) {
 	both, ctx := errgroup.WithContext(ctx)

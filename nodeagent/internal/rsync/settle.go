@@ -26,11 +26,20 @@ func (t Tree) settle(ctx context.Context) (int64, error) {
 	}
 	var filesystem unix.Statfs_t
 	err = unix.Fstatfs(int(file.Fd()), &filesystem)
+	file.Close()
 	if err != nil || filesystem.Type != unix.EXT4_SUPER_MAGIC && filesystem.Type != unix.XFS_SUPER_MAGIC {
-		file.Close()
 		return 0, err
 	}
 	settled := time.Now().Add(-settleMargin).UnixNano()
+	return settled, t.flush(ctx)
+}
+
+// flush writes out all that is cached for the tree's filesystem.
+func (t Tree) flush(ctx context.Context) error {
+	file, err := t.open(top, new(unix.Stat_t))
+	if err != nil {
+		return err
+	}
 	synced := make(chan error, 1)
 	go func() { // Nothing interrupts it.
 		defer file.Close()
@@ -38,12 +47,12 @@ func (t Tree) settle(ctx context.Context) (int64, error) {
 	}()
 	select {
 	case <-ctx.Done():
-		return 0, ctx.Err()
+		return ctx.Err()
 	case err := <-synced:
 		if err != nil {
-			return 0, fmt.Errorf("flush the filesystem of %s: %w", t.Path, err)
+			return fmt.Errorf("flush the filesystem of %s: %w", t.Path, err)
 		}
-		return settled, nil
+		return nil
 	}
 }
 
