@@ -126,6 +126,7 @@ func NewServer(
 	tugv1.RegisterTransferServiceServer(server, &transferHandler{
 		transfers: l.Transfers, members: members, schema: schema, awaitCatalog: repositories.AwaitCatalog,
 	})
+	tugv1.RegisterBackupServiceServer(server, &dataBackupHandler{backups: l.Backups, keeper: repositories})
 	tugv1.RegisterExecServiceServer(server, exec)
 	tugv1.RegisterAttachServiceServer(server, exec)
 	tugv1.RegisterDoctorServiceServer(server, doctor)

@@ -160,7 +160,7 @@ func checkIdentity(b *tugv1.Backup) error {
 		return nil
 	case b.Place == nil:
 		return cmp.Or(validate.ServiceName(b.Name), validate.NodeName(b.Node))
-	case b.Name == "" || len(b.Name) > maxPath || b.Name != volume.PlaceName(b.Place):
+	case b.Name == "" || b.Name != clip(b.Name, maxPath) || b.Name != volume.PlaceName(b.Place):
 		return fmt.Errorf("%.40q is not the name of its place", b.Name)
 	}
 	return validate.NodeName(b.Node)

@@ -238,7 +238,7 @@ func outermostBind(binds []*tugv1.Mount, m *tugv1.Mount) *tugv1.Mount {
 // too, as lying outside the project's folder. Of those that lie outside, only a relative path is never created.
 func isAdopted(adoption *tugv1.Adoption, m *tugv1.Mount) bool {
 	for name, onNode := range adoption.GetPaths() {
-		if model.Within(name, ".") && model.Within(m.Source, onNode) ||
+		if inFolder := !strings.HasPrefix(name+"/", "../"); inFolder && model.Within(m.Source, onNode) ||
 			m.Source == onNode && !m.CreateHostPath && !model.IsSystemPath(onNode) {
 			return true
 		}
