@@ -4,6 +4,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/copies"
 	"github.com/tugctl/tug/nodeagent/internal/dataops"
 	"github.com/tugctl/tug/nodeagent/internal/files"
+	"github.com/tugctl/tug/nodeagent/internal/move"
 )
 
 // openData reads what the node knows of its copies of data, and concludes any swap that was cut short.
@@ -20,5 +21,7 @@ func (a *agent) openData(shipped *files.Store) (err error) {
 // dataParts returns what moves, restores and backs up data.
 func (a *agent) dataParts(controller *controllerClient) dataops.Parts {
 	var parts dataops.Parts
+	parts.Mover = &move.Filler{Spares: a.copies, Credentials: a.dataPort.Credentials(), Patience: move.DefaultPatience, Log: a.log}
+	parts.Sender = &move.Sender{Originals: a.copies, Port: a.dataPort, AwaitQuiet: a.data.AwaitQuiet}
 	return parts
 }
