@@ -119,7 +119,7 @@ prepare() {
 	((${#marked[@]} == 0)) || is_marked "$(readlink -f -- "$1")" "${marked[@]}" ||
 		fail "the data directory, $1, is not in the data that is restored; deploy the mounts that the backup was taken with"
 	if ((UID == 0)); then
-		chown "$2:$(id -g "$2")" "$1"
+		chown -R "$2:$(id -g "$2")" "$1"
 		switch=$(first_program gosu su-exec) || fail "the image has no gosu; give the service a \`user\`"
 		exec "$switch" "$2" bash -c "$BASH_EXECUTION_STRING" tug load "${@:3}"
 	fi

@@ -15,7 +15,7 @@ find_server() {
 
 # log_in sets `said` if it fails.
 log_in() {
-	for PGDATABASE in template1 postgres; do
+	for PGDATABASE in postgres template1; do
 		export PGDATABASE
 		said=$(sql -c '' 2>&1) && return
 	done
@@ -45,7 +45,7 @@ obstacles="
 	limit 1"
 
 take() {
-	local obstacle name files=() globals create
+	local obstacle name files=() globals create roles home
 	first_program pg_dumpall >/dev/null || give_way 'its image has no pg_dumpall'
 	find_server || give_way 'PostgreSQL is not running in it, or is still being set up'
 	log_in || give_way "cannot log in as $PGUSER: $said"
@@ -65,6 +65,7 @@ take() {
 	list_databases
 	name=$(sql -c 'select rolname from pg_roles where oid = 10')
 	create=$'\n'"CREATE ROLE $(sql -c 'select quote_ident(rolname) from pg_roles where oid = 10');"
+	home=$PGDATABASE roles=$(sql -c 'select array_agg(oid) from pg_roles')
 	globals=$(pg_dumpall --no-password --globals-only --database "$PGDATABASE")
 
 	write_fact preset postgres
@@ -72,12 +73,17 @@ take() {
 	write_fact checksums "$(sql -c 'show data_checksums')"
 	write_files "${files[@]}"
 	begin_sql
+	echo '\set home :DBNAME'
 	# initdb makes that role.
 	printf '%s\n' "${globals/"$create"/}"
 	# Unlike pg_dumpall, this keeps the locale, the grants and the settings of postgres and template1.
 	for PGDATABASE in "${databases[@]}"; do
+		echo '\connect :"home"'
 		pg_dump --no-password --create
 	done
+	name=$(sql -d "$home" -c "select rolname from pg_roles
+		where oid <> all('$roles') and oid in (select refobjid from pg_shdepend) limit 1")
+	[ -z "$name" ] || fail "the role $name was made meanwhile, so the dump might not load"
 	end_dump
 }
 
@@ -93,7 +99,7 @@ name_user() {
 }
 
 load() {
-	local options
+	local options libc=
 	# Only root may be able to read the file.
 	POSTGRES_INITDB_ARGS=$(variable POSTGRES_INITDB_ARGS)
 	export POSTGRES_INITDB_ARGS
@@ -115,7 +121,9 @@ load() {
 	export PGHOST=$work PGPORT=5432 PGUSER=${facts[superuser]}
 	export PGOPTIONS='-c default_transaction_read_only=off -c statement_timeout=0 -c client_min_messages=error'
 	await_server sql -d postgres -c ''
-	sql -d postgres -c 'create database "tug restore" template template0'
+	(($(sql -d postgres -c 'show server_version_num') < 150000)) || libc='locale_provider libc'
+	# In this encoding, the names of databases and roles keep their bytes.
+	sql -d postgres -c "create database \"tug restore\" template template0 encoding SQL_ASCII lc_collate 'C' lc_ctype 'C' $libc"
 	sql -d 'tug restore' -c 'alter database template1 is_template false' -c 'drop database template1' -c 'drop database postgres'
 	sql -d 'tug restore' --file - >/dev/null
 	PGDATABASE='tug restore' list_databases
