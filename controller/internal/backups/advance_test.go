@@ -262,11 +262,11 @@ func TestAPauseThatDoesNotFitIsNotTriedAgain(t *testing.T) {
 
 func TestVerification(t *testing.T) {
 	w := newWorld(t)
-	w.deploy(app, service("db", "postgres", pgData+" wal:/var/lib/postgresql/data/pg_wal"), service("mongo", "mongo", "m:/data/db"))
+	w.deploy(app, service("db", "postgres", pgData+" wal:/var/lib/postgresql/data/pg_wal", commands), service("mongo", "mongo", "m:/data/db"))
 	w.run()
 	w.transcript, w.answer = nil, works
 	ticket := w.verify()
-	w.saw("a: verify m, start mongo", "a: verify pg, verify wal, postgres of db for [pg wal]", "a: verify x")
+	w.saw("a: verify m, start mongo", "a: verify pg, verify wal, save of db for [pg wal]", "a: verify x")
 	var scratch []string
 	for _, plan := range w.plans["a"].Scratch {
 		scratch = append(scratch, plan.Containers[0].Key.Service)

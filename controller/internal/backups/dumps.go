@@ -55,6 +55,9 @@ func (inv *inventory) addDumps(p *state.Project, defaults *tugv1.BackupPolicy) {
 				continue
 			}
 			covered, doubt := inv.coveredBy(s, dump.Preset)
+			if dump.Preset != "" && len(inv.databaseFiles(s, dump.Preset)) > 1 {
+				continue // A preset gives way to the file copy if anything is mounted inside its data directory.
+			}
 			wanted := len(covered) > 0 && covered[0].choice == backedUp
 			if wanted && doubt == "" {
 				for _, u := range covered {

@@ -30,6 +30,9 @@ func TestWhatIsBackedUpAndHow(t *testing.T) {
 		"nested folders fold into the outermost": {
 			file: service("app", "app", "./data/a:/a") + service("other", "app", "./data:/data"), orders: []string{"a: ./data"},
 		},
+		"a folder above the project's is not inside it": {
+			file: service("app", "app", "./.:/app ./../../shared:/shared"), orders: []string{"a: ./., ./../../shared"},
+		},
 		"an image's volume, but none at a scratch path": {
 			file: service("app", "volumes", ""), orders: []string{"a: tug_p_app_1_"},
 		},
@@ -59,9 +62,12 @@ func TestWhatIsBackedUpAndHow(t *testing.T) {
 				service("three", "acme/mysql", "other:/var/lib/mysql"),
 			orders: []string{"a: m, mysql of two for [m]", "a: other", "a: pg, postgres of one for [pg]"},
 		},
-		"a preset covers what is at and inside the database's directory": {
-			file:   service("db", "postgres:17", pgData+" wal:/var/lib/postgresql/data/pg_wal home:/var/lib/postgresql"),
-			orders: []string{"a: home, pg, wal, postgres of db for [pg wal]"},
+		"a mount inside the database's directory rules a preset out": {
+			file: service("db", "postgres:17", pgData+" wal:/var/lib/postgresql/data/pg_wal"), orders: []string{"a: pg, wal"},
+		},
+		"a preset covers what is at the database's directory": {
+			file:   service("db", "postgres:17", pgData+" home:/var/lib/postgresql"),
+			orders: []string{"a: home, pg, postgres of db for [pg]"},
 		},
 		"or around it": {
 			file: service("db", "postgres:18", "pg:/var/lib/postgresql"), orders: []string{"a: pg, postgres of db for [pg]"},

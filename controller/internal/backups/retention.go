@@ -16,6 +16,9 @@ var defaultRetention = &tugv1.Retention{Daily: 7, Weekly: 4, Monthly: 6}
 
 // Expired returns the backups of a project that retention removes. No other backup has one of their snapshots.
 func Expired(p *state.Project, catalog []*tugv1.Backup) []*tugv1.Backup {
+	if len(catalog) < 2 {
+		return nil
+	}
 	inv := inventoryOf(p)
 	byData := histories(catalog, inv.data())
 	var expired []*tugv1.Backup
