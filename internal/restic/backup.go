@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 )
 
 // BackupOptions describe a snapshot.
@@ -35,6 +36,15 @@ type Summary struct {
 // Backup makes a snapshot of some paths. It reads every file, since a write through mmap may change no timestamp.
 // With ErrIncomplete it also returns the snapshot, which lacks the files that the error names.
 func (r *Repository) Backup(ctx context.Context, paths []string, o BackupOptions) (Summary, error) {
+	// restic only warns of a path that is missing.
+	for _, path := range paths {
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(o.Dir, path)
+		}
+		if _, err := os.Lstat(path); err != nil {
+			return Summary{}, err
+		}
+	}
 	args := []string{"--force"}
 	if o.OneFileSystem {
 		args = append(args, "--one-file-system")
