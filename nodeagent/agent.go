@@ -31,6 +31,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/images"
 	"github.com/tugctl/tug/nodeagent/internal/ingress"
 	"github.com/tugctl/tug/nodeagent/internal/overlay"
+	"github.com/tugctl/tug/nodeagent/internal/pause"
 	"github.com/tugctl/tug/nodeagent/internal/reach"
 	"github.com/tugctl/tug/nodeagent/internal/reconciler"
 	"github.com/tugctl/tug/nodeagent/internal/repoaccess"
@@ -104,6 +105,7 @@ type agent struct {
 	copies       *copies.Store
 	data         *dataops.Runner
 	facts        *factSheet
+	pauser       *pause.Pauser
 }
 
 // Run runs the agent until ctx ends, and then returns nil. It leaves every
@@ -149,8 +151,8 @@ func (a *agent) run(ctx context.Context) error {
 		Cluster: id.Cluster, Name: id.Name, MTU: mtu, KeepsBridges: a.cfg.Ingress != nil,
 	}, a.log)
 	defer a.engine.Close()
-	pauser := a.openPauser()
-	defer pauser.Close()
+	a.pauser = a.openPauser()
+	defer a.pauser.Close()
 	cache, err := blob.OpenCache(a.dir.BlobsFolder())
 	if err != nil {
 		return err
@@ -187,6 +189,8 @@ func (a *agent) run(ctx context.Context) error {
 	node.Copies, node.Data = a.copies, a.data
 	a.projects = reconciler.NewSet(node)
 	a.data.Parts = a.dataParts(controller)
+	backups := a.newBackupRunner(id.Name)
+	a.data.Parts.Backups, a.data.Parts.Restorer = backups, backups
 	if err := a.projects.Load(); err != nil {
 		return err
 	}

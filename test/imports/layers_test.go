@@ -50,6 +50,7 @@ var areas = []area{
 		".",
 		"reconciler",
 		"dataops",
+		"backup",
 		"container dump images move pause ingress reach resolver",
 		"copies",
 		"balancer engine health files forward hostsfile ingress/proxy nvidia overlay resolver/answer",
