@@ -179,7 +179,7 @@ func TestTheLeaderKnowsNoGRPCStatus(t *testing.T) {
 var pure = []string{
 	"bytes", "cmp", "container", "crypto/hmac", "crypto/sha256", "encoding", "errors", "fmt", "hash", "iter", "maps",
 	"math/bits", "net/netip", "path", "regexp", "slices", "sort", "strconv", "strings", "sync", "time", "unicode",
-	"github.com/distribution/reference", "google.golang.org/protobuf", "gen",
+	"github.com/distribution/reference", "github.com/hashicorp/cronexpr", "google.golang.org/protobuf", "gen",
 }
 
 // partlyPure are shared packages that also read files or certificates. The controller's deciders use only their
