@@ -51,11 +51,12 @@ func runBackupNode(t *testing.T, credential *pki.Credential) *backupNode {
 			request := &tugv1.SessionRequest{Message: &tugv1.SessionRequest_Heartbeat{Heartbeat: &tugv1.Heartbeat{}}}
 			select {
 			case message, open := <-messages:
-				if !open {
+				switch {
+				case !open:
 					return
-				} else if message.GetDrop() != "" {
+				case message.GetDrop() != "":
 					plan, request.Message = nil, &tugv1.SessionRequest_Report{Report: &tugv1.Report{Project: message.GetDrop(), Gone: true}}
-				} else if message.GetPlan() != nil {
+				case message.GetPlan() != nil:
 					plan = message.GetPlan()
 				}
 			case result := <-n.results:

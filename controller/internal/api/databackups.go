@@ -29,7 +29,9 @@ type dataBackupHandler struct {
 	keeper  *keeper.Keeper
 }
 
-func (h *dataBackupHandler) RunBackup(request *tugv1.RunBackupRequest, stream grpc.ServerStreamingServer[tugv1.RunBackupResponse]) error {
+func (h *dataBackupHandler) RunBackup(
+	request *tugv1.RunBackupRequest, stream grpc.ServerStreamingServer[tugv1.RunBackupResponse],
+) error {
 	ctx := stream.Context()
 	send := func(news *tugv1.BackupNews) error { return stream.Send(&tugv1.RunBackupResponse{News: news}) }
 	ticket, err := h.backups.Run(authz.CallerOf(ctx).Name, request)

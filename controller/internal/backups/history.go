@@ -109,7 +109,8 @@ func Choose(catalog []*tugv1.Backup, data []Datum, d Datum, id string) (*tugv1.B
 		}
 	}
 	if !Stored(found) {
-		return nil, errdefs.Refused.Errorf("the backup %s of %s failed, so it holds nothing; `tugctl backup ls` lists the others", id, d.Name)
+		return nil, errdefs.Refused.Errorf("the backup %s of %s failed, so it holds nothing; `tugctl backup ls` lists the others",
+			id, d.Name)
 	}
 	return found, nil
 }

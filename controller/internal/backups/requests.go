@@ -39,7 +39,8 @@ func (inv *inventory) selected(names []string) ([]*unit, error) {
 	var ofServices []Datum
 	for _, u := range inv.units {
 		if u.Place == nil && slices.Contains(names, u.Name) {
-			ofServices = append(ofServices, slices.DeleteFunc(inv.data(), func(d Datum) bool { return !slices.Contains(d.Services, u.Name) })...)
+			isAnothers := func(d Datum) bool { return !slices.Contains(d.Services, u.Name) }
+			ofServices = append(ofServices, slices.DeleteFunc(inv.data(), isAnothers)...)
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(inv.units), func(u *unit) bool {

@@ -17,10 +17,11 @@ func (bs *Backups) Run(author string, request *tugv1.RunBackupRequest) (*backups
 
 // Verify is Run for verifications.
 func (bs *Backups) Verify(author string, request *tugv1.VerifyBackupRequest) (*backups.Ticket, error) {
-	return bs.begin(author, request.Project, "a verification of the backup", func(draft *state.Draft, in backups.Input) (*backups.Ticket, error) {
+	verify := func(draft *state.Draft, in backups.Input) (*backups.Ticket, error) {
 		in.Catalog = bs.catalog.usable(request.Project)
 		return backups.Verify(draft, in, request.Names, request.From)
-	})
+	}
+	return bs.begin(author, request.Project, "a verification of the backup", verify)
 }
 
 func (bs *Backups) begin(
