@@ -28,7 +28,7 @@ var (
 
 var backends = map[string]backend{
 	"s3": {
-		form:    regexp.MustCompile(`^(https?://|//)?[^/?#@]*[^/?#@:]/[^/?#][^?#]*$`),
+		form:    regexp.MustCompile(`^(https?://)?[^/?#@]*[^/?#@:]/[^/?#][^?#]*$`),
 		example: "s3:s3.amazonaws.com/BUCKET/PATH",
 		variables: []string{
 			"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_DEFAULT_REGION",
