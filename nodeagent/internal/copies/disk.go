@@ -137,7 +137,9 @@ func removeEmpty(path string) error {
 func diskUsage(ctx context.Context, path string) (bytes uint64, err error) {
 	linked := map[uint64]bool{}
 	err = filepath.Walk(path, func(_ string, info fs.FileInfo, err error) error {
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
 			return err
 		}
 		stat := statOf(info)

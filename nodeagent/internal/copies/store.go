@@ -72,15 +72,23 @@ type Store struct {
 
 // Open reads the records, and concludes the swaps that were cut short. It calls Docker for nothing.
 func Open(cfg Config) (*Store, error) {
-	s := &Store{
+	s := newStore(cfg)
+	return s, s.load()
+}
+
+func newStore(cfg Config) *Store {
+	return &Store{
 		dir: cfg.Dir, volumes: cfg.Volumes, containers: cfg.Containers, files: cfg.Files, log: cfg.Log,
 		changed: make(chan struct{}, 1), exchangeNames: exchangeNames, checkpoint: func() {},
 		records: map[key]*record{}, scratches: map[string]bool{},
 		intents: map[string]intent{}, problems: map[string]map[swapID]error{}, passes: map[*Pass]bool{},
 	}
+}
+
+func (s *Store) load() error {
 	entries, err := os.ReadDir(s.dir)
 	if err != nil && !os.IsNotExist(err) {
-		return nil, err
+		return err
 	}
 	for _, entry := range entries {
 		if filepath.Ext(entry.Name()) != ".json" || entry.Name()[0] == '.' {
@@ -88,7 +96,7 @@ func Open(cfg Config) (*Store, error) {
 		}
 		r := &record{}
 		if err := datadir.ReadJSON(filepath.Join(s.dir, entry.Name()), r); err != nil {
-			return nil, fmt.Errorf("%w; it says which copy of some data may be started, so repair it, or move it away", err)
+			return fmt.Errorf("%w; it says which copy of some data may be started, so repair it, or move it away", err)
 		}
 		s.records[r.Key] = r
 	}
@@ -97,7 +105,7 @@ func Open(cfg Config) (*Store, error) {
 			s.log.Error("no container will start with some data", "error", err)
 		}
 	}
-	return s, nil
+	return nil
 }
 
 // Changed signals that the status of some swap may have changed.

@@ -63,7 +63,7 @@ func (s *Store) SwapStatuses(project string) (statuses []*tugv1.SwapStatus) {
 			if err := s.problems[project][id]; err != nil {
 				status.Problem = err.Error()
 			}
-		} else if done := r.swap(id.serial); done != nil && !done.Undone && done.Left == kept {
+		} else if done := r.swap(id.serial); done != nil && done.Left == kept && r.Spares[done.KeepAs].State == kept {
 			status.Kept, status.KeptSize = true, r.Spares[done.KeepAs].Size
 		}
 		statuses = append(statuses, status)
