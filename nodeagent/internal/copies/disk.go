@@ -25,6 +25,11 @@ func lookAt(path string) (fs.FileInfo, error) {
 	return info, err
 }
 
+func exists(path string) bool {
+	info, _ := lookAt(path)
+	return info != nil
+}
+
 // isEmpty reports whether a path is a folder with nothing in it.
 func isEmpty(path string) bool {
 	folder, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
@@ -49,7 +54,7 @@ func resolve(path string) string {
 
 // nearest returns a path if it exists, or else the nearest folder above it that does.
 func nearest(path string) string {
-	for info, _ := lookAt(path); info == nil && path != filepath.Dir(path); info, _ = lookAt(path) {
+	for !exists(path) && path != filepath.Dir(path) {
 		path = filepath.Dir(path)
 	}
 	return path

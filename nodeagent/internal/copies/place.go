@@ -57,12 +57,12 @@ func (s *Store) find(ctx context.Context, k key) (site, error) {
 	if !volumeName.MatchString(k.Name) {
 		return at, fmt.Errorf("%q is not the name of a volume", k.Name)
 	}
-	v, exists, err := s.volumes.Find(ctx, k.Name)
+	v, found, err := s.volumes.Find(ctx, k.Name)
 	if err != nil || v.Path == "" {
 		at.storage = v.Storage
 		return at, err
 	}
-	at.live, at.storage, at.needsVolume = resolve(v.Path), v.Storage, !exists
+	at.live, at.storage, at.needsVolume = resolve(v.Path), v.Storage, !found
 	switch v.Storage {
 	case engine.Plain:
 		// Docker would take any folder inside ROOT/volumes for a volume, and prune it.
@@ -87,6 +87,8 @@ func (s *Store) findSwappable(ctx context.Context, k key) (site, error) {
 	switch point := mounts.within(at.live); {
 	case at.storage != engine.Plain:
 		return at, notSwappable(k, "it has a driver or a driver's options")
+	case k.Kind == volumeKind && !exists(filepath.Dir(filepath.Dir(at.live))):
+		return at, notSwappable(k, "Docker keeps its volumes out of the agent's sight, as in a virtual machine")
 	case point != "":
 		return at, notSwappable(k, fmt.Sprintf("%q is a mount point", point))
 	case mounts.holding(at.live) != mounts.holding(at.home):

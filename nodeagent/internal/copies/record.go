@@ -116,11 +116,10 @@ func (s *Store) allRecords() []*record {
 // save makes a record durable. The caller holds s.changing.
 func (s *Store) save(r *record) error {
 	path := filepath.Join(s.dir, r.Key.fileName()+".json")
-	blank := len(r.Spares)+len(r.Swaps) == 0 && r.Journal == nil && !r.Shell && r.Standing == standing{}
 	err := makeFolders(s.dir, 0o700)
 	switch {
 	case err != nil:
-	case blank:
+	case r.isBlank():
 		err = os.RemoveAll(path)
 	default:
 		err = datadir.WriteJSON(path, r)
@@ -132,12 +131,20 @@ func (s *Store) save(r *record) error {
 		return err
 	}
 	s.checkpoint()
+	s.remember(r)
+	return nil
+}
+
+func (s *Store) remember(r *record) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.records[r.Key] = r.clone(); blank {
+	if s.records[r.Key] = r.clone(); r.isBlank() {
 		delete(s.records, r.Key)
 	}
-	return nil
+}
+
+func (r *record) isBlank() bool {
+	return len(r.Spares)+len(r.Swaps) == 0 && r.Journal == nil && !r.Shell && r.Standing == standing{}
 }
 
 // update changes a place's record, unless change fails.

@@ -81,6 +81,7 @@ func newRig(t tester) *rig {
 	r.must(err)
 	t.Cleanup(func() { os.RemoveAll(root) })
 	r.docker = &fakeDocker{root: filepath.Join(r.root, "docker")}
+	r.must(os.MkdirAll(filepath.Join(r.docker.root, "volumes"), 0o755))
 	r.cache, err = blob.OpenCache(filepath.Join(r.root, "blobs"))
 	r.must(err)
 	r.restart()

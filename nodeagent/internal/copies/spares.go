@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
@@ -168,18 +170,36 @@ func (s *Store) Discard(project string, name *tugv1.Spare) error {
 	return s.remove(k, name.GetId(), staged)
 }
 
-// remove deletes a spare copy if may allows it. It dooms the copy first, so that no part of it is ever swapped in.
+// doom takes a spare copy out of reach if may allows it, so that no part of it is ever swapped in. It returns the copy's
+// folder, or "" if the copy stays.
+func (s *Store) doom(k key, id string, may func(spare) bool) (dir string, err error) {
+	s.changing.Lock()
+	defer s.changing.Unlock()
+	r, err := s.settled(k)
+	if err != nil {
+		return "", err
+	}
+	c, known := r.Spares[id]
+	if !known || !may(c) {
+		return "", nil
+	}
+	c.State = doomed
+	r.Spares[id] = c
+	if err = s.save(r); errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		// This copy may be what has filled the disk. A rename takes no room.
+		if err = os.Rename(c.data(), filepath.Join(c.Dir, "doomed")); err == nil || errors.Is(err, fs.ErrNotExist) {
+			s.remember(r)
+			return c.Dir, datadir.SyncFolder(nearest(c.Dir))
+		}
+	}
+	return c.Dir, err
+}
+
+// remove deletes a spare copy if may allows it.
 func (s *Store) remove(k key, id string, may func(spare) bool) error {
 	s.removing.Lock()
 	defer s.removing.Unlock()
-	var dir string
-	err := s.update(k, func(r *record) error {
-		if c, known := r.Spares[id]; known && may(c) {
-			c.State, dir = doomed, c.Dir
-			r.Spares[id] = c
-		}
-		return nil
-	})
+	dir, err := s.doom(k, id, may)
 	if err != nil || dir == "" {
 		return err
 	}

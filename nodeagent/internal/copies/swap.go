@@ -153,7 +153,7 @@ func (s *Store) do(ctx context.Context, plan *tugv1.NodePlan, swap *tugv1.Swap) 
 		if done.Left = kept; isEmpty(at.live) {
 			done.Left = vacant
 		}
-		if _, exists := r.Spares[done.KeepAs]; exists {
+		if _, taken := r.Spares[done.KeepAs]; taken {
 			return fmt.Errorf("%v already has a copy %s", k, done.KeepAs)
 		}
 		out, err := at.newSpare(project, done.KeepAs, done.Left)

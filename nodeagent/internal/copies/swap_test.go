@@ -273,3 +273,12 @@ func TestNoCopyThatWasInUseIsLost(t *testing.T) {
 		}
 	})
 }
+
+func TestAContainerThatStaysIsSyncedAgainAfterASwap(t *testing.T) {
+	r := newRig(t)
+	r.ship("uploads", "app.conf")
+	r.stage(uploads, "new", "new")
+	r.swap(take(1, uploads, "new"))
+	r.ship("uploads", "app.conf")
+	equal(r, readAt(filepath.Join(r.live(uploads), "app.conf"))+" "+r.read(uploads), "app.conf new")
+}

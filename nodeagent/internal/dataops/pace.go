@@ -25,12 +25,17 @@ func (v *paced[T]) set(r *Runner, project string, value T, urgent bool) {
 		v.stop()
 		show()
 	} else if v.timer == nil {
-		v.timer = time.AfterFunc(left, func() {
+		var timer *time.Timer
+		timer = time.AfterFunc(left, func() {
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			v.timer = nil
-			show()
+			// It may have been stopped while it waited for the lock.
+			if v.timer == timer {
+				v.timer = nil
+				show()
+			}
 		})
+		v.timer = timer
 	}
 }
 

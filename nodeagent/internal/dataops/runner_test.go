@@ -233,15 +233,16 @@ func TestProgressIsPacedAndStatesAreNot(t *testing.T) {
 	runRig(t, func(r *rig) {
 		r.follow("p", "data {"+move+"}")
 		before := r.changes.Load()
-		for done := range uint64(200) {
+		for done := range uint64(280) {
 			r.last().progress(&tugv1.FillStatus{Done: done})
-			time.Sleep(10 * time.Millisecond)
+			time.Sleep(7 * time.Millisecond)
 		}
+		time.Sleep(progressEvery)
 		synctest.Wait()
 		if n := r.changes.Load() - before; n != 5 {
 			r.Errorf("%d reports in two seconds, want one at once and four more", n)
 		}
-		r.wantReport("p", "199")
+		r.wantReport("p", "279")
 		r.last().progress(&tugv1.FillStatus{State: tugv1.FillState_FILL_STATE_CAUGHT_UP})
 		r.wantReport("p", "CAUGHT_UP")
 	})

@@ -19,7 +19,7 @@ type Storage int
 const (
 	// Plain is a folder among Docker's own.
 	Plain Storage = iota
-	// Bound is a folder elsewhere on the node, by the options `o: bind` and `device`.
+	// Bound is a folder that its options tie it to, as `o: bind` with a `device` does.
 	Bound
 	// Mounted is a file system that Docker mounts while a container uses it, such as NFS.
 	Mounted
@@ -43,6 +43,9 @@ func volumeOf(v volume.Volume) Volume {
 		return Volume{Storage: Plain, Path: v.Mountpoint}
 	case (slices.Contains(options, "bind") || slices.Contains(options, "rbind")) && filepath.IsAbs(v.Options["device"]):
 		return Volume{Storage: Bound, Path: v.Options["device"]}
+	case v.Options["device"] == "":
+		// It has a quota, which belongs to its folder.
+		return Volume{Storage: Bound, Path: v.Mountpoint}
 	default:
 		return Volume{Storage: Mounted, Path: v.Mountpoint}
 	}

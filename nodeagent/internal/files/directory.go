@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 )
 
 // SparesFolder is on the file system of the persistent directories, and is no project's folder.
@@ -66,6 +67,7 @@ func (l Locked) Export(name string) ([]byte, error) {
 }
 
 // Import replaces what is known to have been shipped into a persistent directory, whose content has been replaced.
+// Each container that mounts the directory has it synced again before its next start.
 func (l Locked) Import(name string, exported []byte) error {
 	part, err := decodeExport(exported)
 	if err != nil {
@@ -92,7 +94,20 @@ func (l Locked) Import(name string, exported []byte) error {
 			}
 		}
 	}
-	return nil
+	return l.unapply(name)
+}
+
+// unapply removes the markers of the mounts that overlap a path. A marker from Tug's first release names no path.
+func (l Locked) unapply(name string) error {
+	dir := l.store.containersDir(l.project)
+	markers, err := fs.Glob(os.DirFS(dir), "*/*.applied")
+	for _, marker := range markers {
+		marker = filepath.Join(dir, marker)
+		if source, _ := os.ReadFile(marker); len(source) == 0 || model.Overlap(string(source), name) {
+			err = errors.Join(err, os.Remove(marker))
+		}
+	}
+	return err
 }
 
 // CheckExport says why Import would refuse some bytes, which may have come from another node or from a backup.

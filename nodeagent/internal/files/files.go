@@ -2,7 +2,7 @@
 // each container, and the persistent directories that containers write to.
 //
 //	PROJECT/containers/CONTAINER/ID          a mount's copy or a secret, which never changes
-//	PROJECT/containers/CONTAINER/ID.applied  a persistent mount has been made ready
+//	PROJECT/containers/CONTAINER/ID.applied  a persistent mount, whose path it holds, has been made ready
 //	PROJECT/lasting/                         the mirror of the user's paths
 //	PROJECT/lasting/replaced/TIME/           what a release has set aside
 //	PROJECT/shipped, PROJECT/shipping        what was put in the mirror, and what is about to be
@@ -185,7 +185,7 @@ func (s *Store) applyPersistent(
 		if err := mirror.apply(ctx, m, trees[m.Tree], owner); err != nil {
 			return err
 		}
-		if err := os.WriteFile(s.markerPath(project, container, m), nil, 0o600); err != nil {
+		if err := os.WriteFile(s.markerPath(project, container, m), []byte(m.Source), 0o600); err != nil {
 			return err
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/tugctl/tug/internal/volume"
 	"github.com/tugctl/tug/nodeagent/internal/copies"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/test/hosts"
 )
 
 // fillWith is a dataops.Filler that writes a file named "rows", and fails if it would be empty.
@@ -320,6 +321,19 @@ func scratchPlanKeepsItsBlobs(r *rig) {
 	}
 }
 
+func discardsOnAFullDisk(r *rig, disk *hosts.Disk) {
+	store, err := copies.Open(copies.Config{Dir: filepath.Join(disk.Path, "copies"), Files: r.set.node.Files, Log: r.set.node.Log})
+	r.must(err)
+	name := &tugv1.Spare{Id: "new", Place: volume.AtHostPath(filepath.Join(disk.Path, "db"))}
+	staged, err := store.Stage(r.Context(), r.plan.Project, name)
+	r.must(err)
+	if err := os.WriteFile(filepath.Join(staged.Path, "rows"), make([]byte, 9<<20), 0o600); !errors.Is(err, unix.ENOSPC) {
+		r.Fatalf("got %v, want a full disk", err)
+	}
+	r.must(store.Discard(r.plan.Project, name))
+	r.must(os.WriteFile(filepath.Join(disk.Path, "room"), make([]byte, 1<<20), 0o600))
+}
+
 // This test has a host of its own, since it restarts Docker and prunes it.
 func TestKeptCopiesAndMountPoints(t *testing.T) {
 	t.Parallel()
@@ -329,7 +343,9 @@ func TestKeptCopiesAndMountPoints(t *testing.T) {
 	r.plan.Containers = nil
 	r.awaitData(swaps(&tugv1.Swap{Serial: 10, Place: place, KeepAs: "old", MovedTo: "n2"}), "kept_size")
 
-	disk := volume.AtHostPath(host.SmallDisk(t, "disk", 8<<20).Path)
+	small := host.SmallDisk(t, "disk", 8<<20)
+	disk := volume.AtHostPath(small.Path)
+	discardsOnAFullDisk(r, small)
 	_, err := host.Docker.VolumesPrune(r.Context(), filters.NewArgs(filters.Arg("all", "true")))
 	r.must(err)
 	r.plan.Containers = []*tugv1.ContainerPlan{db}
