@@ -7,6 +7,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/nodeagent/internal/files"
 )
 
 // claim is a place that a planned container mounts.
@@ -57,7 +58,7 @@ func ownClaims(plan *tugv1.NodePlan, c *tugv1.ContainerPlan) (claims []claim) {
 			claims = append(claims, claim{
 				key: key{Kind: directoryKind, Project: plan.GetProject(), Name: source},
 				expectsData: slices.ContainsFunc(plan.GetPaths(), func(p *tugv1.PathPlan) bool {
-					return p.GetMustExist() && model.Within(source, p.GetName())
+					return p.GetMustExist() && files.Holds(p.GetName(), source)
 				}),
 			})
 		case m.GetType() == tugv1.MountType_MOUNT_TYPE_BIND:

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
-	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/nodeagent/internal/files"
 )
 
 // kind is a kind of place.
@@ -67,7 +67,7 @@ func (k key) within(outer key) bool {
 	case k.Kind != outer.Kind || k.Project != outer.Project:
 		return false
 	case k.Kind == directoryKind:
-		return model.Within(k.Name, outer.Name)
+		return files.Holds(outer.Name, k.Name)
 	default:
 		return inside(k.Name, outer.Name)
 	}

@@ -167,6 +167,7 @@ func TestRetirementCoversWhatIsInside(t *testing.T) {
 	r.swap(retire(1, everything))
 	r.refused(r.start(user(uploads, true), nil), "n2")
 	r.must(r.start(user(volume.AtPath("../beside"), true), nil))
+	r.must(r.start(user(volume.AtPath("../../beside"), true), nil))
 
 	r.stage(uploads, "new", "new")
 	r.swap(take(2, uploads, "new"))

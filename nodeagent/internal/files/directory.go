@@ -11,7 +11,6 @@ import (
 	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
-	"github.com/tugctl/tug/internal/model"
 )
 
 // SparesFolder is on the file system of the persistent directories, and is no project's folder.
@@ -33,6 +32,9 @@ func (s *Store) Directory(project, name string) (string, error) {
 	disk, data := newView(root), &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_DATA, Source: name}
 	return filepath.Join(dir, inMirror(name)), errors.Join((&mirror{root: root}).checkSourcePath(disk, data), disk.err)
 }
+
+// Holds reports whether one persistent directory is another on the node, or has it inside.
+func Holds(outer, name string) bool { return within(inMirror(name), inMirror(outer)) }
 
 // Locked is a project's persistent directories while no release can check or change them.
 type Locked struct {
@@ -103,7 +105,7 @@ func (l Locked) unapply(name string) error {
 	markers, err := fs.Glob(os.DirFS(dir), "*/*.applied")
 	for _, marker := range markers {
 		marker = filepath.Join(dir, marker)
-		if source, _ := os.ReadFile(marker); len(source) == 0 || model.Overlap(string(source), name) {
+		if source, _ := os.ReadFile(marker); len(source) == 0 || Holds(string(source), name) || Holds(name, string(source)) {
 			err = errors.Join(err, os.Remove(marker))
 		}
 	}
