@@ -12,6 +12,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/datalink"
+	"github.com/tugctl/tug/internal/english"
 	"github.com/tugctl/tug/internal/volume"
 	"github.com/tugctl/tug/internal/wait"
 	"github.com/tugctl/tug/nodeagent/internal/copies"
@@ -244,7 +245,7 @@ func (f *fill) eachPart(ctx context.Context, kind string, pass func(context.Cont
 	stats, brought := f.passed(), f.source.arrived.Load()-before
 	f.meter.measured(stats.Total, stats.Total)
 	f.Log.Info("made a pass of a move", "project", f.project, "from", f.source.peer.GetNode(), "pass", kind,
-		"compared", size(stats.Copied), "received", size(brought), "took", time.Since(began).Round(time.Millisecond))
+		"compared", english.Size(stats.Copied), "received", english.Size(brought), "took", time.Since(began).Round(time.Millisecond))
 	return brought, nil
 }
 

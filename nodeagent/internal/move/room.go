@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/disk"
+	"github.com/tugctl/tug/internal/english"
 	"github.com/tugctl/tug/nodeagent/internal/rsync"
 )
 
@@ -33,8 +33,8 @@ func checkRoom(parts []*part, needOf func(*part) rsync.Size) error {
 			return fmt.Errorf("cannot measure the free space at %s: %s", d.GetPath(), d.GetProblem())
 		case need.Bytes+reserveOf(d) > d.GetFree():
 			return permanent{fmt.Errorf("too little room for %s: it needs %s more, and the disk has %s free, of which %s "+
-				"must stay free; make room on the node, or choose another", what, size(need.Bytes), size(d.GetFree()),
-				size(reserveOf(d)))}
+				"must stay free; make room on the node, or choose another", what, english.Size(need.Bytes), english.Size(d.GetFree()),
+				english.Size(reserveOf(d)))}
 		case d.GetInodes() > 0 && need.Files+d.GetInodes()/100 > d.GetFreeInodes():
 			return permanent{fmt.Errorf("too little room for %s: it has %d more files, and the disk has %d free inodes; "+
 				"make room on the node, or choose another", what, need.Files, d.GetFreeInodes())}
@@ -48,10 +48,8 @@ func checkReserve(parts []*part) error {
 	for _, p := range parts {
 		if d := disk.Measure(p.staged.Work); d.GetProblem() == "" && d.GetFree() < reserveOf(d)/2 {
 			return permanent{fmt.Errorf("too little room for %s: the disk has only %s left; "+
-				"make room on the node, or choose another", p.name(), size(d.GetFree()))}
+				"make room on the node, or choose another", p.name(), english.Size(d.GetFree()))}
 		}
 	}
 	return nil
 }
-
-func size(bytes uint64) string { return units.HumanSizeWithPrecision(float64(bytes), 3) }

@@ -50,3 +50,11 @@ func Wrk(t testing.TB) *Image {
 	l.copy(hosts.Build(t, "./test/app"), "/app")
 	return l.image(t, config{Cmd: []string{"/app", "sleep"}})
 }
+
+// Scribe is the program of that name, which writes through mmap.
+func Scribe(t testing.TB) *Image {
+	t.Helper()
+	l := baseLayer()
+	l.copy(hosts.Build(t, "./test/internal/images/scribe"), "/scribe")
+	return l.image(t, config{Entrypoint: []string{"/scribe"}})
+}
