@@ -142,7 +142,7 @@ func (w *world) reinstall(m *machine, emptyDisk bool) {
 	w.note("%s is reinstalled; empty disk: %t", m.name, emptyDisk)
 	m.powerOff(later(m.downUntil, w.random.within(15*time.Second)))
 	if w.agents.install(m); emptyDisk {
-		m.volumes = map[string]*volume{}
+		m.disk = newDisk()
 	}
 }
 

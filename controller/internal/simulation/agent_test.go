@@ -26,11 +26,14 @@ type machine struct {
 	rejected bool // The cluster has refused its key.
 	epoch    *tugv1.Epoch
 	projects map[string]*nodeProject
-	volumes  map[string]*volume
+	disk
+	oneOffs []*oneOff
 
 	// Each fault lasts until its time. A machine that is cut off reaches neither a controller nor another machine.
 	// A frozen agent's containers and rules go on as they are, and a slow agent still sends heartbeats.
 	cutUntil, downUntil, frozenUntil, slowUntil, noRegistryUntil time.Time
+	// Until fullUntil its disk has no room for a spare copy, and until refusesUntil Docker starts no container with a volume.
+	fullUntil, refusesUntil, noRepositoryUntil time.Time
 	// stuck means that while it is slow, it sends only heartbeats.
 	stuck bool
 	// Until hangUntil, no container that is starting there gets ready.
@@ -63,8 +66,17 @@ func (m *machine) down() bool { return time.Now().Before(m.downUntil) }
 // silentUntil is the end of its last fault that stops heartbeats.
 func (m *machine) silentUntil() time.Time { return later(m.cutUntil, m.downUntil, m.frozenUntil) }
 
+// killAgent ends the agent's process, and leaves its containers as they are.
+func (m *machine) killAgent(until time.Time) {
+	m.frozenUntil, m.link = until, nil
+	m.forgetWork()
+}
+
 func (m *machine) endFaults() {
-	for _, until := range []*time.Time{&m.cutUntil, &m.downUntil, &m.frozenUntil, &m.slowUntil, &m.noRegistryUntil, &m.hangUntil, &m.liesUntil} {
+	for _, until := range []*time.Time{
+		&m.cutUntil, &m.downUntil, &m.frozenUntil, &m.slowUntil, &m.noRegistryUntil, &m.hangUntil, &m.liesUntil,
+		&m.fullUntil, &m.refusesUntil, &m.noRepositoryUntil,
+	} {
 		if until.After(time.Now()) {
 			*until = time.Now()
 		}
@@ -92,6 +104,7 @@ func (a *agents) install(m *machine) {
 
 func (a *agents) tickMachine(m *machine) {
 	now := time.Now()
+	a.tickWriters(m)
 	slow := now.Before(m.slowUntil)
 	if slow || now.Before(m.silentUntil()) || m.link == nil || m.link.to != a.leader || !a.leader.answers() {
 		m.unsteadyAt = now
@@ -112,6 +125,7 @@ func (a *agents) tickMachine(m *machine) {
 	}
 	for _, name := range sorted(m.projects) {
 		s := m.projects[name]
+		a.followData(m, s)
 		a.converge(m, s)
 		a.probe(m, s)
 		a.resolveOnce(m, s)
@@ -227,7 +241,7 @@ func (a *agents) receive(m *machine) {
 func (a *agents) savePlan(m *machine, project string, plan *tugv1.NodePlan) {
 	s := m.projects[project]
 	if s == nil {
-		s = &nodeProject{project: project}
+		s = &nodeProject{project: project, fills: map[string]*fill{}, backups: map[string]*backupRun{}}
 		m.projects[project] = s
 	}
 	a.note("%s gets a plan for %s: %s; new serial %t", m.name, project, digest(plan), plan.GetSerial() != s.plan.GetSerial())

@@ -26,6 +26,8 @@ type cluster struct {
 	key      *seal.Key
 	etcd     *etcd
 	machines []*machine
+	// repository is the destination of backups, by the snapshot's ID.
+	repository map[string]*snapshot
 	// leader is the one of controllers that etcd has as such, or nil until the next election.
 	controllers []*controller
 	leader      *controller

@@ -61,6 +61,13 @@ func (ch *dataChecker) checkMount(m *machine, s *nodeProject, name string) {
 	delete(ch.deletable, here)
 }
 
+// noteReplaced is called when a move or a restore has put another copy in the place of this one.
+func (ch *dataChecker) noteReplaced(name string, old *volume) {
+	if at := (volumeAt{name, old.node}); ch.claims[at] != nil && ch.claims[at].volume == old {
+		delete(ch.claims, at)
+	}
+}
+
 // checkDeletion is called when an agent deletes a volume.
 func (ch *dataChecker) checkDeletion(name string, v *volume) {
 	if v.written && !ch.deletable[volumeAt{name, v.node}] {

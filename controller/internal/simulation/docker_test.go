@@ -42,6 +42,10 @@ type nodeProject struct {
 	// probes has one for each peer, by name, and found is their outcome.
 	probes map[string]*probe
 	found  *tugv1.Reachability
+	// fills are by ID and backups by key, and data is their outcome.
+	fills   map[string]*fill
+	backups map[string]*backupRun
+	data    *tugv1.DataReport
 	// dirty means that the report may differ from the one last sent.
 	dirty    bool
 	reported *tugv1.Report
@@ -50,6 +54,7 @@ type nodeProject struct {
 // container behaves as its image's name begins: "crash" loops, "slow" never gets
 // ready, "job" exits with 0 and "badjob" with 1. "missing" cannot be fetched.
 type container struct {
+	process
 	plan  *tugv1.ContainerPlan
 	state tugv1.ContainerState
 	// unplanned means that it is being stopped.
@@ -59,12 +64,6 @@ type container struct {
 	nextAt time.Time
 	// resolved has the first answer that it got for each service's name since it started.
 	resolved map[string]answer
-}
-
-type volume struct {
-	node string
-	// written means that a container has started with it.
-	written bool
 }
 
 func (c *container) running() bool {
@@ -143,7 +142,7 @@ func (a *agents) converge(m *machine, s *nodeProject) {
 		}
 	}
 	for _, name := range s.plan.GetDeleteVolumes() {
-		if v := m.volumes[name]; v != nil && !slices.ContainsFunc(s.containers, func(c *container) bool { return len(volumeMounts(c.plan)) > 0 }) {
+		if v := m.volumes[name]; v != nil && len(m.writersOf(v)) == 0 && !slices.ContainsFunc(s.containers, func(c *container) bool { return len(volumeMounts(c.plan)) > 0 }) {
 			a.note("%s deletes %s", m.name, name)
 			a.check.data.checkDeletion(name, v)
 			delete(m.volumes, name)
@@ -171,16 +170,17 @@ func finalState(spec *tugv1.ContainerSpec) tugv1.ContainerState {
 }
 
 func (a *agents) start(m *machine, s *nodeProject, c *container) {
-	c.state = failed
-	if m.portTaken(c.plan.Ports) || m.lacksNetwork(c) || (len(volumeMounts(c.plan)) > 0 && m.missing(s.plan.Volumes) != "") {
+	mounts := volumeMounts(c.plan)
+	if slices.ContainsFunc(mounts, func(mount *tugv1.Mount) bool { return !m.admits(s.project, mount.Source) }) {
 		return
 	}
-	for _, mount := range volumeMounts(c.plan) {
-		if m.volumes[mount.Source] == nil {
-			m.volumes[mount.Source] = &volume{node: m.name}
-		}
-		a.check.data.checkMount(m, s, mount.Source)
-		m.volumes[mount.Source].written = true
+	c.state = failed
+	refused := len(mounts) > 0 && (m.missing(s.plan.Volumes) != "" || time.Now().Before(m.refusesUntil))
+	if refused || m.portTaken(c.plan.Ports) || m.lacksNetwork(c) {
+		return
+	}
+	for _, mount := range mounts {
+		a.mount(m, s, &c.process, mount.Source)
 	}
 	a.check.rules.checkRun(m, s.project, c.plan)
 	a.check.rules.checkLoneWorker(m, s.project, c.plan)
@@ -220,7 +220,8 @@ func (m *machine) missing(volumes []*tugv1.VolumePlan) string {
 
 // powerOff stops every container. They start again from the saved plans.
 func (m *machine) powerOff(until time.Time) {
-	m.downUntil, m.link = until, nil
+	m.downUntil, m.link, m.oneOffs = until, nil, nil
+	m.forgetWork()
 	for _, s := range m.projects {
 		for _, c := range s.containers {
 			if c.running() {
@@ -232,7 +233,7 @@ func (m *machine) powerOff(until time.Time) {
 
 func (s *nodeProject) describe(m *machine) *tugv1.Report {
 	report := &tugv1.Report{Project: s.project, Serial: s.plan.GetSerial(), Gone: s.plan == nil && len(s.containers) == 0}
-	report.Reachability = s.found
+	report.Reachability, report.Data = s.found, s.describeData(m)
 	for _, c := range s.containers {
 		status := &tugv1.ContainerStatus{Key: c.plan.Key, Attempt: c.plan.Attempt, State: c.state}
 		if !c.startedAt.IsZero() {

@@ -119,6 +119,7 @@ func (o *operatorClient) remove(c *controller, name string, volumes bool) {
 	}
 	if volumes && !refused(err) {
 		o.check.data.abandon(volumeOf(name), "", true)
+		o.check.copies.allowDeletions(name)
 	}
 }
 

@@ -38,6 +38,7 @@ type checkers struct {
 	promises    *promiseChecker
 	rules       *ruleChecker
 	data        *dataChecker
+	copies      *copyChecker
 	callers     *callerChecker
 	rotation    *rotationChecker
 	fences      *fenceChecker
@@ -50,7 +51,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	cl := &cluster{
 		t: t, seed: seed, random: newRandom(seed), began: time.Now(),
 		trace: trace{began: time.Now()}, counts: map[string]int{},
-		etcd: &etcd{keys: map[string]*mvccpb.KeyValue{}},
+		etcd: &etcd{keys: map[string]*mvccpb.KeyValue{}}, repository: map[string]*snapshot{},
 	}
 	var err error
 	cl.key, err = seal.New(make([]byte, seal.KeySize))
@@ -59,10 +60,12 @@ func newWorld(t *testing.T, seed uint64) *world {
 	stored := newStoredState()
 	promises := &promiseChecker{cluster: cl, stored: stored}
 	callers := &callerChecker{cluster: cl, stored: stored}
+	data := newDataChecker(cl, stored)
 	check := checkers{
 		promises:    promises,
 		rules:       &ruleChecker{cluster: cl, stored: stored, promises: promises},
-		data:        newDataChecker(cl, stored),
+		data:        data,
+		copies:      newCopyChecker(cl, stored, data),
 		callers:     callers,
 		rotation:    &rotationChecker{cluster: cl, stored: stored, callers: callers},
 		fences:      &fenceChecker{cluster: cl, stored: stored},
@@ -81,10 +84,10 @@ func newWorld(t *testing.T, seed uint64) *world {
 // addMachine adds the next of the machines a, b, c and so on. Only the first has an ingress.
 func (w *world) addMachine() *machine {
 	i := len(w.machines)
-	m := &machine{name: string(rune('a' + i)), volumes: map[string]*volume{}, blocks: map[string]period{}}
+	m := &machine{name: string(rune('a' + i)), disk: newDisk(), blocks: map[string]period{}}
 	m.hello = &tugv1.Node{
 		Address: fmt.Sprint("10.0.0.", i+1), Ingress: i == 0, Architecture: "amd64",
-		Level: compat.Level, IngressLevel: compat.Level,
+		DataPort: 7445, Level: compat.Level, IngressLevel: compat.Level,
 	}
 	w.agents.install(m)
 	w.machines = append(w.machines, m)
