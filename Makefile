@@ -107,7 +107,7 @@ bench: $(TOOLS)/docker-compose-optimised
 # SEED=0 draws one, and KINDS is a regular expression for the faults' names.
 # Every wait has its own limit. The daemons' logs stay under bin/_artifacts.
 SEED ?= 0
-FAULTS ?= 50
+FAULTS ?= 100
 CHAOS := mkdir -p bin && $(ON_HOSTS) -v -timeout 0 -artifacts -outputdir "$(CURDIR)/bin" ./test/chaos -chaos
 
 chaos:

@@ -14,7 +14,7 @@ import (
 var (
 	enabled = flag.Bool("chaos", false, "run the tests that take minutes and the whole machine")
 	seed    = flag.Uint64("seed", 0, "the seed of the faults; 0 draws one")
-	count   = flag.Int("faults", 50, "how many faults")
+	count   = flag.Int("faults", 100, "how many faults")
 	only    = flag.String("kinds", "", "a regular expression for the names of the kinds of fault to deal; by default all")
 )
 
@@ -54,6 +54,9 @@ func TestFaults(t *testing.T) {
 			*seed, strings.Join(faults, "\n"), strings.Join(broken, "\n\n"), t.ArtifactDir(), *seed, len(faults), *only)
 	})
 	w = newWorld(t)
+	if slices.ContainsFunc(deck, func(k *kind) bool { return k.step != nil }) {
+		startLedger(w)
+	}
 
 	start := time.Now()
 	for i, f := range schedule(deck, *seed, *count) {

@@ -60,8 +60,11 @@ func keepsData(w *world, e *episode) error {
 	for _, n := range w.nodes {
 		listing, err := n.Docker.VolumeList(w.t.Context(), volume.ListOptions{})
 		w.must(err)
-		if n != w.dataNode && len(listing.Volumes) > 0 {
-			return fmt.Errorf("the volume %s was made on %s, away from the data", listing.Volumes[0].Name, n.Name)
+		for _, v := range listing.Volumes {
+			// keepsOneWriter judges the ledger's.
+			if n != w.dataNode && v.Name != ledgerVolume {
+				return fmt.Errorf("the volume %s was made on %s, away from the data", v.Name, n.Name)
+			}
 		}
 	}
 	if e.unsettled != nil {

@@ -28,6 +28,8 @@ type episode struct {
 	// requests are those that ended in it.
 	requests []request
 	deploy   *deploy
+	// data is set if the fault strikes an operation on the ledger's data.
+	data *operationRun
 	// release is the one that the deploy made, if it made one.
 	release *tugv1.Release
 	// unsettled is why the cluster never recovered, and notBackAlone why a host did not without controllers.
@@ -58,8 +60,11 @@ func outcome(release *tugv1.Release) string {
 func (w *world) suffer(f fault, last bool) *episode {
 	e := &episode{fault: f, number: len(w.episodes) + 1, last: last, before: w.inspect()}
 	w.episodes = append(w.episodes, e)
+	if f.kind.step != nil {
+		e.data = w.planOperation(f.kind.step, f.pick)
+	}
 	if f.kind.target != nil {
-		e.target = f.kind.target(w, f.pick)
+		e.target = f.kind.target(w, e)
 	}
 	previous, err := w.newestRelease()
 	w.must(err)
@@ -78,6 +83,9 @@ func (w *world) suffer(f fault, last bool) *episode {
 		}
 		time.Sleep(f.delay)
 	}
+	if e.data != nil {
+		w.startOperation(e.data)
+	}
 	e.began = time.Now()
 	if f.kind.killsClient {
 		e.deploy.kill()
@@ -92,6 +100,9 @@ func (w *world) suffer(f fault, last bool) *episode {
 	e.back = time.Now()
 	if e.deploy != nil {
 		<-e.deploy.done
+	}
+	if e.data != nil {
+		<-e.data.command.done
 	}
 	if e.unsettled == nil {
 		e.unsettled = patiently(w.settled)
@@ -131,6 +142,9 @@ func (w *world) judge(e *episode) (broken []string) {
 			clock(e.began), clock(e.struck), clock(e.healed), clock(e.back), clock(e.settled)))
 		if e.deploy != nil {
 			broken = append(broken, "tugctl deploy said:\n"+e.deploy.output.String())
+		}
+		if e.data != nil {
+			broken = append(broken, "tugctl said:\n"+e.data.command.output.String())
 		}
 	}
 

@@ -12,12 +12,14 @@ import (
 // A kind is one way to fail. What it declares of its target is all that the checkers allow for.
 type kind struct {
 	name   string
-	target func(w *world, pick int) *cluster.Node
+	target func(w *world, e *episode) *cluster.Node
 	// strike starts the fault, and returns what ends it.
 	strike  func(w *world, e *episode) (heal func())
 	longest time.Duration
 	// changes, if set, are the only ones that go with it.
 	changes []change
+	// step, if set, is where it strikes an operation on the ledger's data.
+	step *step
 
 	// silences: the controller stops hearing from the target's agent, or the agent from Docker.
 	silences bool
@@ -43,7 +45,7 @@ const (
 	pastNotice = 2 * noticeLimit
 )
 
-var kinds = []*kind{
+var kinds = append([]*kind{
 	{name: "kill the leader", target: theLeader, strike: killController, longest: briefly, sparesNodes: true},
 	{name: "kill the leader and the client", target: theLeader, strike: killController, longest: briefly, sparesNodes: true, killsClient: true, changes: []change{rollWeb}},
 	{name: "freeze the leader", target: theLeader, strike: freezeController, longest: pastGrace, sparesNodes: true, changes: []change{rollWeb}},
@@ -61,19 +63,19 @@ var kinds = []*kind{
 	{name: "restart Docker", target: aNode, strike: restartDocker, silences: true, stopsContainers: true},
 	{name: "cut a host's power", target: aNode, strike: cutPower, longest: 2 * briefly, silences: true, unplugs: true, stopsContainers: true},
 	{name: "reboot with no controller", target: aNode, strike: rebootAlone, unplugs: true, stopsContainers: true, changes: []change{noChange}},
+}, dataKinds()...)
+
+func aNode(w *world, e *episode) *cluster.Node { return w.nodes[e.pick%len(w.nodes)] }
+
+func aController(w *world, e *episode) *cluster.Node {
+	return w.controllers[e.pick%len(w.controllers)].Node
 }
 
-func aNode(w *world, pick int) *cluster.Node { return w.nodes[pick%len(w.nodes)] }
+func theLeader(w *world, _ *episode) *cluster.Node { return w.leader.Node }
 
-func aController(w *world, pick int) *cluster.Node {
-	return w.controllers[pick%len(w.controllers)].Node
-}
-
-func theLeader(w *world, _ int) *cluster.Node { return w.leader.Node }
-
-func aStandby(w *world, pick int) *cluster.Node {
+func aStandby(w *world, e *episode) *cluster.Node {
 	standbys := slices.DeleteFunc(slices.Clone(w.controllers), func(ctl *cluster.Controller) bool { return ctl == w.leader })
-	return standbys[pick%len(standbys)].Node
+	return standbys[e.pick%len(standbys)].Node
 }
 
 func killController(w *world, e *episode) func() {

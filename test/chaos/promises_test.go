@@ -22,6 +22,7 @@ var promises = []struct {
 	{"promise 3, only what changed restarts", restartsOnlyChanges},
 	{"promise 4, a rolling release drops no request and a failed one leaves the old serving", releasesSafely},
 	{"promise 5, data is never lost or swapped", keepsData},
+	{"promise 5, data that moves has one writer, starts whole, and loses no write", keepsOneWriter},
 	{"promise 6, apps keep serving and come back with every controller down", outlivesControllers},
 	{"promise 7, an acknowledged deploy survives the controller and the client", keepsAcknowledged},
 	{"promise 8, nothing listens everywhere unasked and every call is authenticated", exposesNothing},

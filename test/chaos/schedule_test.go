@@ -66,11 +66,11 @@ func schedule(kinds []*kind, seed uint64, n int) []fault {
 }
 
 func TestASeedReplaysItsFaults(t *testing.T) {
-	long := schedule(kinds, 7, 50)
+	long := schedule(kinds, 7, 100)
 	if short := schedule(kinds, 7, 20); !slices.Equal(short, long[:20]) {
-		t.Errorf("20 faults are\n%v\nbut 50 begin with\n%v", short, long[:20])
+		t.Errorf("20 faults are\n%v\nbut 100 begin with\n%v", short, long[:20])
 	}
-	if slices.Equal(long, schedule(kinds, 8, 50)) {
+	if slices.Equal(long, schedule(kinds, 8, 100)) {
 		t.Error("two seeds give the same faults")
 	}
 	for _, k := range kinds {

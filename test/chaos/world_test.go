@@ -38,6 +38,8 @@ type world struct {
 	traffic  *traffic
 	operator *operator
 	writes   *writeLog
+	// ledger is nil unless some fault needs it.
+	ledger   *ledger
 	episodes []*episode
 	// tally counts what a summary should tell.
 	tally map[string]int

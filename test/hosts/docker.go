@@ -107,3 +107,10 @@ func (h *Host) RestartDocker(t testing.TB) {
 		t.Fatalf("restart Docker on %s: %v", h.Name, err)
 	}
 }
+
+// KillDocker kills the host's daemon with its containers. It returns what starts the daemon again, as RestartDocker does.
+func (h *Host) KillDocker(t testing.TB) (start func()) {
+	t.Helper()
+	h.dockerd.Kill()
+	return func() { h.RestartDocker(t) }
+}
