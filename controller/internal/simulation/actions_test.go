@@ -115,12 +115,15 @@ var actions = []action{
 }
 
 func (w *world) act() {
-	total := 0
-	for _, a := range actions {
+	total, all := 0, actions
+	if w.generator.movesData {
+		all = slices.Concat(actions, dataActions)
+	}
+	for _, a := range all {
 		total += a.weight
 	}
 	c, draw := w.anyController(), w.random.IntN(total)
-	for _, a := range actions {
+	for _, a := range all {
 		if draw -= a.weight; draw < 0 && c != nil {
 			a.do(w, c)
 			return

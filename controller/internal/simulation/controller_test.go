@@ -98,8 +98,11 @@ func (cp *controlPlane) elect() {
 	snapshot, err := c.term.Load(ctx)
 	cp.must(err)
 	// No project has addresses on another's network until the schema has been raised.
-	isGuest := func(p *state.Project) bool { return slices.ContainsFunc(p.State.Subnets, (*tugv1.Subnet).GetGuest) }
-	if cp.seed%3 == 0 && !slices.ContainsFunc(slices.Collect(maps.Values(snapshot.Projects)), isGuest) {
+	// Nor has any project's data been moved or backed up.
+	isNewer := func(p *state.Project) bool {
+		return slices.ContainsFunc(p.State.Subnets, (*tugv1.Subnet).GetGuest) || p.State.DataSerial != 0 || p.State.Backups != nil
+	}
+	if cp.seed%3 == 0 && !slices.ContainsFunc(slices.Collect(maps.Values(snapshot.Projects)), isNewer) {
 		// As in an upgrade, the leader has only what schema 1 can store.
 		for _, p := range snapshot.Projects {
 			p.State = proto.CloneOf(schema1.Downgrade(p.State))

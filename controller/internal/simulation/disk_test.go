@@ -138,6 +138,9 @@ func hasPlace(places []*tugv1.DataPlace, name string) bool {
 
 // doSwaps does, or undoes, those swaps of the saved plan that nothing holds up.
 func (a *agents) doSwaps(m *machine, s *nodeProject) {
+	if s.holding {
+		return
+	}
 	swaps := s.plan.GetData().GetSwaps()
 	tooLate := slices.ContainsFunc(swaps, func(swap *tugv1.Swap) bool { return swap.Undo && m.stateOf(swap) == swapInUse })
 	for _, swap := range swaps {

@@ -28,6 +28,8 @@ type fileGenerator struct {
 	reservations bool
 	// shares means that the guest's web is on the shop's network too.
 	shares bool
+	// movesData means that every project begins with db, and that operators move, back up and restore data.
+	movesData bool
 }
 
 func volumeOf(project string) string { return project + "_data" }
@@ -63,10 +65,16 @@ func (g fileGenerator) newService(project, name string) *tugv1.Service {
 	return g.withReservation(s)
 }
 
+// backupPolicy has backups taken, and expired, often.
+func backupPolicy() *tugv1.BackupPolicy {
+	return &tugv1.BackupPolicy{Schedule: "* * * * *", Retention: &tugv1.Retention{Last: 2}}
+}
+
 func (g fileGenerator) newFile(project string) *tugv1.Project {
 	file := &tugv1.Project{
 		Name: project, Services: []*tugv1.Service{g.newService(project, "web")}, Networks: []*tugv1.Network{{Name: "tug_" + project, Key: "default"}},
 		NetworkMode: tugv1.NetworkMode_NETWORK_MODE_OVERLAY, AutoRollback: g.random.oneIn(4),
+		Backup: backupPolicy(),
 	}
 	if g.random.oneIn(5) && !g.shares {
 		file.NetworkMode = tugv1.NetworkMode_NETWORK_MODE_PUBLISHED
@@ -75,7 +83,7 @@ func (g fileGenerator) newFile(project string) *tugv1.Project {
 		file.Networks = append(file.Networks, &tugv1.Network{Name: sharedNetwork, Key: "edge", External: true})
 	}
 	for _, name := range optionalServices {
-		if g.random.oneIn(2) {
+		if g.random.oneIn(2) || g.movesData && name == "db" {
 			file.Services = append(file.Services, g.newService(project, name))
 		}
 	}

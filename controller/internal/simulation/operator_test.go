@@ -27,6 +27,8 @@ type operatorClient struct {
 	check   checkers
 	// leftData are the services that may start without their data.
 	leftData []string
+	// dataTimeout is that of moves and restores. Zero leaves it to chance.
+	dataTimeout time.Duration
 }
 
 func refused(err error) bool { return err != nil && !errors.Is(err, errdefs.Unavailable) }
@@ -52,13 +54,8 @@ func (o *operatorClient) deploy(c *controller, file *tugv1.Project) *tugv1.Deplo
 func (o *operatorClient) deployWithin(c *controller, file *tugv1.Project, timeout time.Duration) (response *tugv1.DeployResponse) {
 	o.must(validate.Project(file))
 	request := release.Request{Project: proto.CloneOf(file), Timeout: timeout}
-	// All services here have one image, so one that is added as db is removed looks like db under a new name.
-	options := admission.Options{LeaveData: o.leftData}
-	if model.Service(file, "db") == nil {
-		options.LeaveData = append([]string{"db"}, o.leftData...)
-	}
 	err := o.operatorCall(c, "deploy "+file.Name+": "+describeFile(file), func() (err error) {
-		response, err = c.Releases.Deploy(request, options)
+		response, err = c.Releases.Deploy(request, o.optionsFor(file))
 		return err
 	})
 	if err != nil {
@@ -68,6 +65,14 @@ func (o *operatorClient) deployWithin(c *controller, file *tugv1.Project, timeou
 	o.counts["deploys: acknowledged"]++
 	o.check.promises.acknowledge(file, response)
 	return response
+}
+
+func (o *operatorClient) optionsFor(file *tugv1.Project) admission.Options {
+	// All services here have one image, so one that is added as db is removed looks like db under a new name.
+	if model.Service(file, "db") == nil {
+		return admission.Options{LeaveData: append([]string{"db"}, o.leftData...)}
+	}
+	return admission.Options{LeaveData: o.leftData}
 }
 
 func (o *operatorClient) rollBack(c *controller, name string) {

@@ -84,6 +84,10 @@ func (ch *promiseChecker) checkTakenOutOfService(p *storedProject, before *tugv1
 		// This was the last step of a release, and its rollback has begun.
 	case slices.Contains(p.releases[before.GetRelease()].GetRestarted(), at.Service) && releaseUnderWay(before),
 		slices.Contains(p.releases[p.state.Release].GetRestarted(), at.Service) && p.state.Release > before.Release:
+	case slices.ContainsFunc(p.newest().GetData(), func(change *tugv1.DataChange) bool {
+		return model.HasData(was) && (change.From == at.node || change.To == at.node)
+	}) && (releaseUnderWay(before) || releaseUnderWay(p.state)):
+		// Its data is being moved or replaced.
 	case !stays && !proto.Equal(was.Placement, now.Placement):
 	case !stays && ch.stored.wasVacating(at.project, at.node, launched):
 	case !stays && len(now.Placement.GetLabels()) > 0 && (len(ch.stored.nodes[at.node].Labels) == 0 || !ch.stored.labelledAt[at.node].Before(launched)):

@@ -40,21 +40,26 @@ type scenario struct {
 func runScenario(t *testing.T, script func(*scenario)) {
 	t.Parallel()
 	for seed := uint64(1); seed <= timings; seed++ {
-		synctest.Test(t, func(t *testing.T) {
-			s := &scenario{w: newWorld(t, seed), networkMode: tugv1.NetworkMode_NETWORK_MODE_OVERLAY}
-			defer func() {
-				for line := range strings.Lines(s.w.trace.String()) {
-					if (t.Failed() || testing.Verbose()) && !strings.Contains(line, " is stored: ") && !strings.Contains(line, " gets a plan ") {
-						fmt.Fprint(t.Output(), line)
-					}
-				}
-				s.w.control.stopControllers()
-			}()
-			script(s)
-			s.w.endFaults()
-			s.w.removeAll()
-		})
+		runTiming(t, seed, script)
 	}
+}
+
+// runTiming is runScenario for one seed.
+func runTiming(t *testing.T, seed uint64, script func(*scenario)) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &scenario{w: newWorld(t, seed), networkMode: tugv1.NetworkMode_NETWORK_MODE_OVERLAY}
+		defer func() {
+			for line := range strings.Lines(s.w.trace.String()) {
+				if (t.Failed() || testing.Verbose()) && !strings.Contains(line, " is stored: ") && !strings.Contains(line, " gets a plan ") {
+					fmt.Fprint(t.Output(), line)
+				}
+			}
+			s.w.control.stopControllers()
+		}()
+		script(s)
+		s.w.endFaults()
+		s.w.removeAll()
+	})
 }
 
 // startNodes starts the nodes a, b, c and so on. Node a has the ingress.
@@ -78,6 +83,7 @@ func (s *scenario) startNodesWithMemory(amounts ...uint64) {
 func (s *scenario) file(services ...*tugv1.Service) *tugv1.Project {
 	file := &tugv1.Project{
 		Name: shop, NetworkMode: s.networkMode, Networks: []*tugv1.Network{{Name: "tug_" + shop, Key: "default"}},
+		Backup: backupPolicy(),
 	}
 	for _, service := range services {
 		file.Services = append(file.Services, s.w.generator.withReservation(service))

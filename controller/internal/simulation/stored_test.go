@@ -51,6 +51,9 @@ type storedProject struct {
 	staleAt, absentAt map[string]time.Time
 }
 
+// newest returns nil for a project that has no release.
+func (p *storedProject) newest() *tugv1.Release { return p.releases[p.state.GetRelease()] }
+
 // containerID identifies a container in the cluster.
 type containerID struct {
 	project, node string

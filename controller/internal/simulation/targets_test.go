@@ -12,6 +12,8 @@ import (
 
 func releaseUnderWay(state *tugv1.ProjectState) bool { return state.GetActive() != nil }
 
+func transferOf(state *tugv1.ProjectState) *tugv1.Transfer { return state.GetActive().GetTransfer() }
+
 func goalLayout(state *tugv1.ProjectState) *tugv1.Layout {
 	return targets.Goal(state)
 }

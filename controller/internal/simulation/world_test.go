@@ -32,6 +32,8 @@ type world struct {
 	backupAt  time.Time
 	files     map[string]*tugv1.Project
 	generator fileGenerator
+	// afterMachine lets a scenario act between two machines of one tick.
+	afterMachine func()
 }
 
 type checkers struct {
@@ -77,7 +79,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	return &world{
 		cluster: cl, operatorClient: client, control: control, stored: stored, check: check,
 		agents: &agents{cluster: cl, control: control, operator: client, stored: stored, check: check},
-		files:  map[string]*tugv1.Project{},
+		files:  map[string]*tugv1.Project{}, afterMachine: func() {},
 	}
 }
 
@@ -98,7 +100,7 @@ func (w *world) addMachine() *machine {
 func newRandomWorld(t *testing.T, seed uint64) *world {
 	w := newWorld(t, seed)
 	w.reservations = seed%2 == 0
-	w.generator = fileGenerator{random: w.random, reservations: w.reservations, shares: seed%5 < 2}
+	w.generator = fileGenerator{random: w.random, reservations: w.reservations, shares: seed%5 < 2, movesData: seed%4 < 2}
 	for range 3 + w.random.IntN(4) {
 		m := w.addMachine()
 		m.hello.Ingress = m.hello.Ingress || w.random.oneIn(4)
@@ -125,6 +127,7 @@ func (w *world) run(d time.Duration) {
 		w.control.tickControllers()
 		for _, i := range w.random.Perm(len(w.machines)) {
 			w.agents.tickMachine(w.machines[i])
+			w.afterMachine()
 		}
 		w.noteWitnesses()
 		if w.ticks++; w.ticks%int(time.Second/tick) == 0 {
