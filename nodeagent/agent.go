@@ -200,7 +200,7 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	a.serve(ctx, sessionConfig{
 		log: a.log, member: member, epochs: &epochGuard{dir: a.dir, log: a.log}, docker: &dockerWatch{log: a.log},
-		facts: a.facts, projects: a.projects, controller: controller,
+		facts: a.facts, projects: a.projects, copies: a.copies, controller: controller,
 		orders: &orders{
 			cfg: a.cfg, node: node, oneOffs: a.projects.OneOffs, overlay: network, member: member,
 			serveRepositories: a.newRepositoryServer(controller),

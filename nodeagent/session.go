@@ -14,6 +14,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
+	"github.com/tugctl/tug/nodeagent/internal/copies"
 	"github.com/tugctl/tug/nodeagent/internal/overlay"
 	"github.com/tugctl/tug/nodeagent/internal/reconciler"
 )
@@ -26,6 +27,7 @@ type sessionConfig struct {
 	docker     *dockerWatch
 	facts      *factSheet
 	projects   *reconciler.Set
+	copies     *copies.Store
 	orders     *orders
 	controller *controllerClient
 }
@@ -189,6 +191,7 @@ func (s *session) send(ctx context.Context) error {
 	told := s.facts.current()
 	messages := []*tugv1.SessionRequest{{
 		Message: &tugv1.SessionRequest_Hello{Hello: told.hello}, Compose: told.compose, Saved: s.projects.Saved(),
+		Histories: s.copies.Histories(),
 	}}
 	synced := s.synced
 	var reported <-chan struct{}

@@ -51,3 +51,15 @@ func NextSerial(s *tugv1.ProjectState, now time.Time) uint64 {
 
 // SerialID returns a serial as the ID of a copy or a backup.
 func SerialID(serial uint64) string { return strconv.FormatUint(serial, 36) }
+
+// SerialTime returns about when a serial was made.
+func SerialTime(serial uint64) time.Time { return time.UnixMilli(int64(serial)) }
+
+// IDTime is SerialTime for what SerialID has returned. For any other text it is long ago.
+func IDTime(id string) time.Time {
+	serial, err := strconv.ParseUint(id, 36, 63)
+	if err != nil {
+		return time.Time{}
+	}
+	return SerialTime(serial)
+}

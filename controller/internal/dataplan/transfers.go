@@ -21,6 +21,8 @@ type Transfers struct {
 	Cluster *placement.Cluster
 	// Record returns nil for a node that has been removed.
 	Record func(node string) *tugv1.NodeRecord
+	// Generation is the cluster's.
+	Generation uint64
 	// Plans is by node.
 	Plans map[string]*tugv1.NodePlan
 }
@@ -33,8 +35,12 @@ func (t Transfers) Add() {
 			t.addFill(transfer, f)
 		}
 	}
-	for node, places := range state.SealedPlaces(transfer) {
-		t.of(node).Seal = &tugv1.Seal{Id: transfer.Id, Places: places, Closed: transfer.Phase >= tugv1.TransferPhase_TRANSFER_PHASE_STOPPING}
+	for node, items := range state.SealedItems(transfer) {
+		seal := &tugv1.Seal{Id: transfer.Id, Closed: transfer.Phase >= tugv1.TransferPhase_TRANSFER_PHASE_STOPPING, Generation: t.Generation}
+		for _, item := range items {
+			seal.Places, seal.To = append(seal.Places, item.Place), append(seal.To, item.To)
+		}
+		t.of(node).Seal = seal
 	}
 	for _, pending := range record.Swaps {
 		swap, data := proto.CloneOf(pending.Swap), t.of(pending.Node)

@@ -8,6 +8,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/errdefs"
 	"github.com/tugctl/tug/controller/internal/nodes"
 	"github.com/tugctl/tug/controller/internal/restore"
+	"github.com/tugctl/tug/controller/internal/step"
 	"github.com/tugctl/tug/controller/internal/volumes"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
@@ -23,6 +24,7 @@ type Agents struct {
 	writer    *nodeWriter
 	drafts    *drafter
 	publisher *publisher
+	stepper   *stepper
 }
 
 // Join binds a name to a key. The same key may ask again; no other may.
@@ -74,6 +76,10 @@ func (a *Agents) Attach(name string, first *tugv1.SessionRequest) (*nodes.Sessio
 		if err := a.pinSaved(name, saved); err != nil {
 			return nil, err
 		}
+		a.holds.NoteHistories(name, first.Histories)
+		if err := a.followSeals(name, first.Histories); err != nil {
+			return nil, err
+		}
 		session := a.nodes.Connect(name, first.Compose)
 		for _, p := range a.projects.onNode(name) {
 			if p.involves(name) {
@@ -108,6 +114,23 @@ func (a *Agents) pinSaved(node string, projects []string) error {
 		batch.PutState(p.State, nil)
 	}
 	return a.term.commit(batch)
+}
+
+// followSeals keeps a node that has missed a restore of the cluster from being sent containers for data that has left it.
+func (a *Agents) followSeals(node string, histories []*tugv1.DataHistory) error {
+	for _, history := range histories {
+		p := a.projects.get(history.Project)
+		if p == nil || !history.Plan.GetSeal().GetClosed() || a.holds.Paused(&p.Project) {
+			continue
+		}
+		if draft := a.drafts.of(p); step.AfterLateNode(draft, a.drafts.history(history.Project), node) {
+			p.needsPlacement = true
+			if err := a.stepper.apply(p, draft); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // inSession runs f with the lock held, unless the session has been replaced.

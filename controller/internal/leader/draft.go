@@ -11,6 +11,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/state"
 	"github.com/tugctl/tug/controller/internal/step"
 	"github.com/tugctl/tug/controller/internal/store"
+	"github.com/tugctl/tug/controller/internal/transfer"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/placement"
 )
@@ -51,5 +52,11 @@ func (d *drafter) of(p *project) *state.Draft {
 // mergeSaved tells a held project's draft which data and containers its nodes have.
 func (d *drafter) mergeSaved(draft *state.Draft) {
 	name := draft.State.Name
-	step.AfterRestore(draft, d.holds.Pins(name), func(c *tugv1.Container) bool { return d.holds.Missing(name, c) })
+	step.AfterRestore(draft, d.history(name), func(c *tugv1.Container) bool { return d.holds.Missing(name, c) })
+}
+
+func (d *drafter) history(project string) transfer.History {
+	return transfer.History{
+		Nodes: d.holds.Histories(project), Mounted: d.holds.Pins(project), Since: d.holds.TakenAt(), Generation: d.etcd.Generation,
+	}
 }

@@ -129,7 +129,7 @@ func New(
 		},
 		Agents: &Agents{
 			term: t, log: log, projects: projects, inbox: reports, nodes: registry, holds: holds,
-			writer: members, drafts: drafts, publisher: plans,
+			writer: members, drafts: drafts, publisher: plans, stepper: steps,
 		},
 		Restore: &Restore{
 			term: t, projects: projects, nodes: registry, holds: holds, drafts: drafts, stepper: steps, holdEnder: unholder,

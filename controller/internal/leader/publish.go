@@ -37,7 +37,7 @@ type publisher struct {
 // plansOf returns a project's plans, by node. Each has the serial of the sent plan, so that the two can be compared.
 func (pub *publisher) plansOf(p *state.Project, sent map[string]*tugv1.NodePlan) map[string]*tugv1.NodePlan {
 	plans := placement.Plans(pub.cluster, p.State, p.Definitions, p.Reports)
-	dataplan.Transfers{Project: p, Cluster: pub.cluster, Record: pub.recordOf, Plans: plans}.Add()
+	dataplan.Transfers{Project: p, Cluster: pub.cluster, Record: pub.recordOf, Plans: plans, Generation: pub.etcd.Generation}.Add()
 	dataplan.AddBackups(plans, pub.cluster, p, pub.nodes.Node)
 	for node, plan := range plans {
 		plan.Serial = sent[node].GetSerial()

@@ -41,6 +41,7 @@ func (p *project) expected() restore.Expected {
 		Name: p.State.Name, Release: p.State.Release, Plans: p.plans, Involves: p.involves,
 		Deleting: p.State.RemoveVolumes || p.Transfer() != nil || slices.ContainsFunc(p.State.Kept, (*tugv1.KeptCopy).GetDeleting) ||
 			slices.ContainsFunc(p.State.Pins, (*tugv1.Pin).GetDeleting),
+		Transferring: p.Transfer() != nil,
 	}
 }
 

@@ -33,13 +33,18 @@ type Holds struct {
 	nodes  *nodes.Registry
 	// saved has, by node and project, the plans that nodes follow while the restored state leaves them alone.
 	saved map[string]map[string]*tugv1.SavedPlan
+	// histories has, for each node that has connected, what it said then of its data.
+	histories map[string][]*tugv1.DataHistory
 	// waited is how long this leader has listened for nodes.
 	waited time.Duration
 }
 
 // NewHolds returns the holds of a stored record. With nil, nothing is held.
 func NewHolds(record *tugv1.RestoreRecord, registry *nodes.Registry) *Holds {
-	return &Holds{record: record, nodes: registry, saved: map[string]map[string]*tugv1.SavedPlan{}}
+	return &Holds{
+		record: record, nodes: registry,
+		saved: map[string]map[string]*tugv1.SavedPlan{}, histories: map[string][]*tugv1.DataHistory{},
+	}
 }
 
 // Unconfirmed reports whether the state has been restored and not yet confirmed.
@@ -109,7 +114,30 @@ func (h *Holds) HasSaved(node, project string) bool { return h.saved[node][proje
 func (h *Holds) ForgetSaved(node, project string) { delete(h.saved[node], project) }
 
 // ForgetNode drops the saved plans of a node that has been removed.
-func (h *Holds) ForgetNode(node string) { delete(h.saved, node) }
+func (h *Holds) ForgetNode(node string) {
+	delete(h.saved, node)
+	delete(h.histories, node)
+}
+
+// NoteHistories keeps what a connecting node says of its moves and restores.
+func (h *Holds) NoteHistories(node string, histories []*tugv1.DataHistory) {
+	h.histories[node] = histories
+}
+
+// Histories returns those of a project, by node. A node that has connected and has none has nil.
+func (h *Holds) Histories(project string) map[string]*tugv1.DataHistory {
+	byNode := map[string]*tugv1.DataHistory{}
+	for node, histories := range h.histories {
+		byNode[node] = nil
+		if i := slices.IndexFunc(histories, func(history *tugv1.DataHistory) bool { return history.Project == project }); i >= 0 {
+			byNode[node] = histories[i]
+		}
+	}
+	return byNode
+}
+
+// TakenAt returns when the backup of an unconfirmed state was taken.
+func (h *Holds) TakenAt() time.Time { return h.record.GetTakenAt().AsTime() }
 
 // Names returns, in order, the paused projects among those given, and all of which a node follows a saved plan.
 func (h *Holds) Names(projects iter.Seq[*state.Project]) (names []string) {
@@ -131,6 +159,8 @@ type Expected struct {
 	Release uint64
 	// Deleting means that the state has data to delete or replace. Newer data may have taken its name, so only an operator ends the hold.
 	Deleting bool
+	// Transferring means that the state has a move or a restore under way, which may have ended in any way since.
+	Transferring bool
 	// Plans is by node.
 	Plans map[string]*tugv1.NodePlan
 	// Involves reports whether a node has, or may still have, something of the project.
@@ -159,6 +189,9 @@ func (h *Holds) Difference(want Expected) string {
 	}
 	if want.Deleting && h.Held(want.Name) {
 		return "the backup was taken while some of its data was being deleted, moved or restored"
+	}
+	if want.Transferring && h.Held(want.Name) {
+		return "the backup was taken while some of its data was being moved or restored"
 	}
 	if h.waited < gatherTime || h.nodes.Outage() {
 		return "its nodes are still being compared with the restored state"

@@ -176,7 +176,7 @@ func (a *agents) dial(m *machine, c *controller) {
 		return
 	}
 	a.check.promises.checkMember(m, c)
-	first := &tugv1.SessionRequest{Message: &tugv1.SessionRequest_Hello{Hello: m.hello}, Saved: m.saved()}
+	first := &tugv1.SessionRequest{Message: &tugv1.SessionRequest_Hello{Hello: m.hello}, Saved: m.saved(), Histories: m.histories()}
 	l := &link{to: c, first: map[string]*tugv1.NodePlan{}, answerAt: time.Now()}
 	if a.control.call(func() { l.session, err = c.Agents.Attach(m.name, first) }); err != nil {
 		return

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
@@ -54,6 +56,7 @@ type spare struct {
 
 // swapRecord is what a machine remembers of a swap.
 type swapRecord struct {
+	swap  *tugv1.Swap
 	state tugv1.SwapState
 	// kept means that the place held something, and tookKept that the copy which took its place was a kept one.
 	kept, tookKept bool
@@ -92,7 +95,19 @@ func (d disk) record(swap *tugv1.Swap, record *swapRecord) {
 	if d.swaps[name] == nil {
 		d.swaps[name] = map[uint64]*swapRecord{}
 	}
-	d.swaps[name][swap.Serial] = record
+	record.swap = proto.CloneOf(swap)
+	record.swap.Undo, d.swaps[name][swap.Serial] = false, record
+}
+
+func (m *machine) histories() (all []*tugv1.DataHistory) {
+	for _, project := range projectNames {
+		history, records := &tugv1.DataHistory{Project: project, Plan: m.dataPlan(project)}, m.swaps[volumeOf(project)]
+		for _, serial := range slices.Sorted(maps.Keys(records)) {
+			history.Swaps = append(history.Swaps, &tugv1.PastSwap{Swap: records[serial].swap, State: records[serial].state})
+		}
+		all = append(all, history)
+	}
+	return all
 }
 
 // hasNewerSwap reports whether a later swap has been done at a swap's place.

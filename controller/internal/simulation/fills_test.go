@@ -173,7 +173,7 @@ func (s *nodeProject) describeData(m *machine) *tugv1.DataReport {
 	}
 	for _, swap := range data.Swaps {
 		status := &tugv1.SwapStatus{Serial: swap.Serial, State: m.stateOf(swap)}
-		if record := m.swaps[swap.Place.GetVolume()][swap.Serial]; record != nil && record.kept {
+		if record := m.swaps[swap.Place.GetVolume()][swap.Serial]; record != nil && m.spares[spareID{s.project, swap.Place.GetVolume(), swap.KeepAs}] != nil {
 			status.Kept, status.KeptSize = true, new(uint64(1))
 		}
 		report.Swaps = append(report.Swaps, status)

@@ -39,17 +39,17 @@ func Fills(t *tugv1.Transfer) (fills []Fill) {
 // StagedID returns the ID of the copies that a transfer fills.
 func StagedID(t *tugv1.Transfer) string { return t.Id + "new" }
 
-// SealedPlaces returns, by node, the places that a transfer must have to itself.
-func SealedPlaces(t *tugv1.Transfer) map[string][]*tugv1.DataPlace {
-	places := map[string][]*tugv1.DataPlace{}
+// SealedItems returns, by node, the items whose places a transfer must have to itself.
+func SealedItems(t *tugv1.Transfer) map[string][]*tugv1.TransferItem {
+	items := map[string][]*tugv1.TransferItem{}
 	switched := t.GetPhase() >= tugv1.TransferPhase_TRANSFER_PHASE_SWITCHED
 	for _, item := range t.GetItems() {
 		// From the switch on, a swap guards the place on the new node.
 		if from := Source(item); item.Place != nil && (!switched || from != item.To) {
-			places[from] = append(places[from], item.Place)
+			items[from] = append(items[from], item)
 		}
 	}
-	return places
+	return items
 }
 
 // WithPins returns a copy of a record that has other pins.

@@ -6,6 +6,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tugctl/tug/controller/internal/reschedule"
+	"github.com/tugctl/tug/controller/internal/transfer"
 	"github.com/tugctl/tug/controller/internal/volumes"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
@@ -23,7 +24,7 @@ func TestARestoreFindsDataThatWasFirstWrittenAfterTheBackup(t *testing.T) {
 			clear(s.project.Reports)
 
 			d := s.draft()
-			AfterRestore(d, []*tugv1.Pin{found}, func(*tugv1.Container) bool { return false })
+			AfterRestore(d, transfer.History{Mounted: []*tugv1.Pin{found}}, func(*tugv1.Container) bool { return false })
 			reschedule.Run(d, s.cluster)
 			s.keep(d)
 			var first *tugv1.NodePlan

@@ -5,6 +5,8 @@ package step
 import (
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/tugctl/tug/controller/internal/images"
 	"github.com/tugctl/tug/controller/internal/reconcile"
 	"github.com/tugctl/tug/controller/internal/release"
@@ -105,14 +107,27 @@ func Begin(d *state.Draft, cluster *placement.Cluster, request release.Request) 
 
 // AfterRestore brings a restored state in line with what its nodes have said:
 // it learns of their data, and forgets the containers that they no longer run.
-func AfterRestore(d *state.Draft, found []*tugv1.Pin, gone func(*tugv1.Container) bool) {
+func AfterRestore(d *state.Draft, history transfer.History, gone func(*tugv1.Container) bool) {
+	transfer.Conclude(d, history)
 	release.Supersede(d)
 	reconcile.Forget(d, gone)
 	volumes.CancelDeletions(d)
-	volumes.Learn(d, found)
-	volumes.FollowMoves(d, found)
-	volumes.CancelRetirements(d)
+	volumes.Learn(d, history.Mounted)
+	transfer.CatchUp(d, history)
+	volumes.FollowMoves(d, history.Mounted)
 	volumes.Rejoin(d)
+}
+
+// AfterLateNode is AfterRestore for a node that connects with data closed once the restored state is in force.
+// It reports whether the data turns out to have left that node.
+func AfterLateNode(d *state.Draft, history transfer.History, node string) (moved bool) {
+	trial := state.NewDraft(&d.Project, d.World)
+	if transfer.FollowSeal(trial, history, node); proto.Equal(trial.State, d.State) {
+		return false
+	}
+	release.Supersede(d)
+	transfer.FollowSeal(d, history, node)
+	return true
 }
 
 // ForgetData gives up some data, and lets the services that mount it start empty, on any node.

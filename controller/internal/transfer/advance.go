@@ -35,6 +35,9 @@ const (
 func Begin(d *state.Draft, items []*tugv1.TransferItem) {
 	id := volume.SerialID(volume.NextSerial(d.State, d.World.Now))
 	d.State.Active.Transfer = proto.CloneOf(&tugv1.Transfer{Id: id, Since: timestamppb.New(d.World.Now), Items: items})
+	for _, item := range d.Transfer().Items {
+		item.Abandoned = d.World.Lost(state.Source(item))
+	}
 }
 
 func setPhase(d *state.Draft, phase tugv1.TransferPhase) {
@@ -89,7 +92,7 @@ func allFilled(d *state.Draft, states ...tugv1.FillState) bool {
 // seals returns what each node that has an old copy, and is not lost, says of its seal. A node that has not answered has nil.
 func seals(d *state.Draft) map[string]*tugv1.SealStatus {
 	answers := map[string]*tugv1.SealStatus{}
-	for node := range state.SealedPlaces(d.Transfer()) {
+	for node := range state.SealedItems(d.Transfer()) {
 		if status := d.DataReport(node).GetSeal(); status.GetId() == d.Transfer().Id {
 			answers[node] = status
 		} else if !d.World.Lost(node) {
@@ -131,7 +134,7 @@ func unanswered(d *state.Draft, node string) string {
 	if d.World.Online(node) {
 		return node + " has not said who uses the data"
 	}
-	return fmt.Sprintf("%[1]s is offline, and may still write to the data; if it is gone, say so with `tugctl node drain %[1]s`", node)
+	return node + " is offline, and may still write to the data"
 }
 
 // switchWaits says why the pins cannot go to the new copies yet, a line each.
@@ -217,6 +220,12 @@ func Failure(d *state.Draft) (failure *tugv1.Failure, again time.Time) {
 		from, whole := state.Source(f.Items[0]), status.GetState() == tugv1.FillState_FILL_STATE_WHOLE
 		if state.IsMove(f.Items[0]) && !whole && d.World.Lost(from) {
 			return fail(from, from+" was lost before it had sent the data")
+		}
+	}
+	for _, item := range t.Items {
+		// Its containers may still be writing, and no one has decided to leave those writes behind.
+		if from := state.Source(item); item.Place != nil && !state.IsMove(item) && from != item.To && !item.Abandoned && d.World.Lost(from) {
+			return fail(from, from+" was lost before it had stopped using the data; to go on without it, restore again")
 		}
 	}
 	for _, node := range slices.Sorted(maps.Keys(needed)) {

@@ -23,6 +23,9 @@ func swapStatus(d *state.Draft, swap *tugv1.PendingSwap) *tugv1.SwapStatus {
 // Observe records what the nodes have swapped, kept and deleted, and forgets the old copies on nodes that have been removed.
 // A swap that puts a new copy on such a node stays, so that the machine cannot return and start on the old one.
 func Observe(d *state.Draft) {
+	for _, item := range d.Transfer().GetItems() {
+		item.Abandoned = item.Abandoned && d.World.Lost(state.Source(item))
+	}
 	d.State.Swaps = slices.DeleteFunc(d.State.Swaps, func(swap *tugv1.PendingSwap) bool {
 		status := swapStatus(d, swap)
 		switch {

@@ -144,6 +144,9 @@ func (r *restorer) addCompanions() error {
 			return fmt.Errorf("%s is on %s, which is lost; choose another node with --node", volume.PlaceName(item.Place), from)
 		} else if from == item.To {
 			continue
+		} else if world := r.survey.d.World; !world.Online(from) && !world.Lost(from) {
+			return fmt.Errorf("%[1]s is silent, but not yet taken for lost, and may still write to the data; "+
+				"wait, or say that it is gone with `tugctl node drain %[1]s`", from)
 		}
 		g := r.survey.groupOf(item.Pins[0])
 		for _, companion := range r.survey.items(g, item.To) {

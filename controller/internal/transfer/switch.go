@@ -31,10 +31,19 @@ func switchOver(d *state.Draft) {
 			continue
 		}
 		volumes.DropSwaps(d, item.To, item.Place)
-		d.State.Swaps = append(d.State.Swaps, &tugv1.PendingSwap{Node: item.To, Name: volume.PlaceName(item.Place), Swap: &tugv1.Swap{
+		swap := &tugv1.Swap{
 			Serial: volume.NextSerial(d.State, d.World.Now), Place: item.Place, Take: cmp.Or(item.Kept, state.StagedID(t)), KeepAs: t.Id,
-		}})
+		}
+		if from != item.To {
+			swap.MovedFrom = from
+		}
+		addSwap(d, &tugv1.PendingSwap{Node: item.To, Name: volume.PlaceName(item.Place), Swap: swap})
 	}
+}
+
+func addSwap(d *state.Draft, swap *tugv1.PendingSwap) {
+	d.State.Swaps = append(d.State.Swaps, swap)
+	slices.SortStableFunc(d.State.Swaps, func(a, b *tugv1.PendingSwap) int { return cmp.Compare(a.Swap.Serial, b.Swap.Serial) })
 }
 
 // olderReplicas returns the replicas that are not of the release under way.
@@ -96,14 +105,22 @@ func Undoing(d *state.Draft) bool {
 // Settle ends the transfer, in whatever phase it is, and says in sentences where the data is. Before the switch it leaves
 // nothing behind. After it, each new copy stays in use unless its node has undone the swap.
 func Settle(d *state.Draft) (outcome []string) {
+	undoneOn := map[string]bool{}
+	for _, swap := range ownSwaps(d) {
+		undone := d.Transfer().Phase == undoing && swapStatus(d, swap).GetState() == tugv1.SwapState_SWAP_STATE_UNDONE
+		undoneOn[swap.Node] = undoneOn[swap.Node] || undone
+	}
+	return settle(d, undoneOn)
+}
+
+// settle is Settle, given the nodes that have undone their swaps.
+func settle(d *state.Draft, undoneOn map[string]bool) (outcome []string) {
 	t := d.Transfer()
 	if t == nil {
 		return nil
 	}
-	undoneOn := map[string]bool{}
 	for _, swap := range ownSwaps(d) {
-		undone := t.Phase == undoing && swapStatus(d, swap).GetState() == tugv1.SwapState_SWAP_STATE_UNDONE
-		undoneOn[swap.Node], swap.Swap.Undo = undoneOn[swap.Node] || undone, false
+		swap.Swap.Undo = false
 	}
 	for _, item := range t.Items {
 		name, from := volume.PlaceName(item.Place), state.Source(item)
@@ -151,10 +168,9 @@ func keepOld(d *state.Draft, item *tugv1.TransferItem) {
 	if from != item.To {
 		// The serial is from the switch, so that a controller which is restored to that time cannot make a newer one.
 		own = &tugv1.PendingSwap{Node: from, Name: own.Name, Swap: &tugv1.Swap{
-			Serial: own.Swap.Serial, Place: item.Place, KeepAs: own.Swap.KeepAs, MovedTo: item.To,
+			Serial: own.Swap.Serial, Place: item.Place, KeepAs: own.Swap.KeepAs, MovedTo: item.To, Successor: own.Swap.Take,
 		}}
-		d.State.Swaps = append(d.State.Swaps, own)
-		slices.SortStableFunc(d.State.Swaps, func(a, b *tugv1.PendingSwap) int { return cmp.Compare(a.Swap.Serial, b.Swap.Serial) })
+		addSwap(d, own)
 	}
 	recordKept(d, own)
 }

@@ -49,11 +49,10 @@ func FollowMoves(d *state.Draft, mounted []*tugv1.Pin) {
 	}
 }
 
-// CancelRetirements keeps a restored state from retiring data that it has a pin for again.
-func CancelRetirements(d *state.Draft) {
-	d.State.Swaps = slices.DeleteFunc(d.State.Swaps, func(swap *tugv1.PendingSwap) bool {
-		return swap.Swap.Take == "" && slices.ContainsFunc(d.State.Pins, func(pin *tugv1.Pin) bool {
-			return pin.Node == swap.Node && proto.Equal(volume.PlaceOf(pin), swap.Swap.Place)
-		})
-	})
+// Follow puts the pins of one copy of some data in the place of another copy's, and sends its targets to the new node.
+func Follow(d *state.Draft, old, with []*tugv1.Pin) {
+	for _, pin := range old {
+		retarget(d, pin, with[0].Node)
+	}
+	Learn(d, with)
 }

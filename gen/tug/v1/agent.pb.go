@@ -267,7 +267,9 @@ type SessionRequest struct {
 	// What Docker Compose has on the node. It comes with the first hello, and again, alone, when it changes.
 	Compose *ComposeInventory `protobuf:"bytes,4,opt,name=compose,proto3" json:"compose,omitempty"`
 	// The plans that the node follows. They come with the first hello.
-	Saved         []*SavedPlan `protobuf:"bytes,5,rep,name=saved,proto3" json:"saved,omitempty"`
+	Saved []*SavedPlan `protobuf:"bytes,5,rep,name=saved,proto3" json:"saved,omitempty"`
+	// One for each project whose data it has swapped or closed. They come with the first hello.
+	Histories     []*DataHistory `protobuf:"bytes,20,rep,name=histories,proto3" json:"histories,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -346,6 +348,13 @@ func (x *SessionRequest) GetCompose() *ComposeInventory {
 func (x *SessionRequest) GetSaved() []*SavedPlan {
 	if x != nil {
 		return x.Saved
+	}
+	return nil
+}
+
+func (x *SessionRequest) GetHistories() []*DataHistory {
+	if x != nil {
+		return x.Histories
 	}
 	return nil
 }
@@ -1724,7 +1733,7 @@ var File_tug_v1_agent_proto protoreflect.FileDescriptor
 
 const file_tug_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x13tug/v1/doctor.proto\x1a\x11tug/v1/exec.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\"s\n" +
+	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x13tug/v1/doctor.proto\x1a\x11tug/v1/exec.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\"s\n" +
 	"\vJoinRequest\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\fR\x06secret\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
@@ -1737,13 +1746,14 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03csr\x18\x02 \x01(\fR\x03csr\"1\n" +
 	"\rRenewResponse\x12 \n" +
-	"\vcertificate\x18\x01 \x01(\tR\vcertificate\"\xfb\x01\n" +
+	"\vcertificate\x18\x01 \x01(\tR\vcertificate\"\xb6\x02\n" +
 	"\x0eSessionRequest\x12$\n" +
 	"\x05hello\x18\x01 \x01(\v2\f.tug.v1.NodeH\x00R\x05hello\x12(\n" +
 	"\x06report\x18\x02 \x01(\v2\x0e.tug.v1.ReportH\x00R\x06report\x121\n" +
 	"\theartbeat\x18\x03 \x01(\v2\x11.tug.v1.HeartbeatH\x00R\theartbeat\x122\n" +
 	"\acompose\x18\x04 \x01(\v2\x18.tug.v1.ComposeInventoryR\acompose\x12'\n" +
-	"\x05saved\x18\x05 \x03(\v2\x11.tug.v1.SavedPlanR\x05savedB\t\n" +
+	"\x05saved\x18\x05 \x03(\v2\x11.tug.v1.SavedPlanR\x05saved\x129\n" +
+	"\thistories\x18\x14 \x03(\v2\x13.tug.v1.DataHistoryB\x06\x82\xb5\x18\x02\b\x02R\thistoriesB\t\n" +
 	"\amessage\"\v\n" +
 	"\tHeartbeat\"\x96\x01\n" +
 	"\tSavedPlan\x12\x18\n" +
@@ -1895,16 +1905,17 @@ var file_tug_v1_agent_proto_goTypes = []any{
 	nil,                           // 27: tug.v1.ComposeProject.VolumesEntry
 	(*Node)(nil),                  // 28: tug.v1.Node
 	(*Report)(nil),                // 29: tug.v1.Report
-	(*ContainerKey)(nil),          // 30: tug.v1.ContainerKey
-	(*Pin)(nil),                   // 31: tug.v1.Pin
-	(*NodePlan)(nil),              // 32: tug.v1.NodePlan
-	(*ExecOrder)(nil),             // 33: tug.v1.ExecOrder
-	(*CheckupOrder)(nil),          // 34: tug.v1.CheckupOrder
-	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
-	(*BlobPart)(nil),              // 36: tug.v1.BlobPart
-	(*Preparation)(nil),           // 37: tug.v1.Preparation
-	(*Mount)(nil),                 // 38: tug.v1.Mount
-	(*ImageVolume)(nil),           // 39: tug.v1.ImageVolume
+	(*DataHistory)(nil),           // 30: tug.v1.DataHistory
+	(*ContainerKey)(nil),          // 31: tug.v1.ContainerKey
+	(*Pin)(nil),                   // 32: tug.v1.Pin
+	(*NodePlan)(nil),              // 33: tug.v1.NodePlan
+	(*ExecOrder)(nil),             // 34: tug.v1.ExecOrder
+	(*CheckupOrder)(nil),          // 35: tug.v1.CheckupOrder
+	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
+	(*BlobPart)(nil),              // 37: tug.v1.BlobPart
+	(*Preparation)(nil),           // 38: tug.v1.Preparation
+	(*Mount)(nil),                 // 39: tug.v1.Mount
+	(*ImageVolume)(nil),           // 40: tug.v1.ImageVolume
 }
 var file_tug_v1_agent_proto_depIdxs = []int32{
 	28, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
@@ -1912,50 +1923,51 @@ var file_tug_v1_agent_proto_depIdxs = []int32{
 	5,  // 2: tug.v1.SessionRequest.heartbeat:type_name -> tug.v1.Heartbeat
 	22, // 3: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
 	6,  // 4: tug.v1.SessionRequest.saved:type_name -> tug.v1.SavedPlan
-	30, // 5: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
-	31, // 6: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
-	8,  // 7: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
-	32, // 8: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
-	10, // 9: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
-	12, // 10: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
-	5,  // 11: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
-	33, // 12: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
-	34, // 13: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
-	19, // 14: tug.v1.SessionResponse.preview:type_name -> tug.v1.PreviewOrder
-	11, // 15: tug.v1.SessionResponse.store:type_name -> tug.v1.StoreOrder
-	9,  // 16: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
-	30, // 17: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
-	13, // 18: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
-	35, // 19: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
-	16, // 20: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
-	35, // 21: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	25, // 22: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
-	36, // 23: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
-	37, // 24: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
-	38, // 25: tug.v1.PreviewResponse.node_paths:type_name -> tug.v1.Mount
-	39, // 26: tug.v1.PreviewRequest.image_volumes:type_name -> tug.v1.ImageVolume
-	26, // 27: tug.v1.PreviewRequest.missing_images:type_name -> tug.v1.PreviewRequest.MissingImagesEntry
-	23, // 28: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
-	27, // 29: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
-	24, // 30: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
-	38, // 31: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
-	0,  // 32: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
-	2,  // 33: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
-	4,  // 34: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
-	14, // 35: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
-	17, // 36: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
-	21, // 37: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
-	1,  // 38: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
-	3,  // 39: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
-	7,  // 40: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
-	15, // 41: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
-	18, // 42: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
-	20, // 43: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
-	38, // [38:44] is the sub-list for method output_type
-	32, // [32:38] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	30, // 5: tug.v1.SessionRequest.histories:type_name -> tug.v1.DataHistory
+	31, // 6: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
+	32, // 7: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
+	8,  // 8: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
+	33, // 9: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
+	10, // 10: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
+	12, // 11: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
+	5,  // 12: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
+	34, // 13: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
+	35, // 14: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
+	19, // 15: tug.v1.SessionResponse.preview:type_name -> tug.v1.PreviewOrder
+	11, // 16: tug.v1.SessionResponse.store:type_name -> tug.v1.StoreOrder
+	9,  // 17: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
+	31, // 18: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
+	13, // 19: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
+	36, // 20: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
+	16, // 21: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
+	36, // 22: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	25, // 23: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
+	37, // 24: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
+	38, // 25: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
+	39, // 26: tug.v1.PreviewResponse.node_paths:type_name -> tug.v1.Mount
+	40, // 27: tug.v1.PreviewRequest.image_volumes:type_name -> tug.v1.ImageVolume
+	26, // 28: tug.v1.PreviewRequest.missing_images:type_name -> tug.v1.PreviewRequest.MissingImagesEntry
+	23, // 29: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
+	27, // 30: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
+	24, // 31: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
+	39, // 32: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
+	0,  // 33: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
+	2,  // 34: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
+	4,  // 35: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
+	14, // 36: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
+	17, // 37: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
+	21, // 38: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
+	1,  // 39: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
+	3,  // 40: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
+	7,  // 41: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
+	15, // 42: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
+	18, // 43: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
+	20, // 44: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
+	39, // [39:45] is the sub-list for method output_type
+	33, // [33:39] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_agent_proto_init() }
@@ -1966,6 +1978,7 @@ func file_tug_v1_agent_proto_init() {
 	file_tug_v1_blob_proto_init()
 	file_tug_v1_compat_proto_init()
 	file_tug_v1_container_proto_init()
+	file_tug_v1_data_proto_init()
 	file_tug_v1_doctor_proto_init()
 	file_tug_v1_exec_proto_init()
 	file_tug_v1_plan_proto_init()

@@ -686,7 +686,11 @@ type Seal struct {
 	// The places.
 	Places []*DataPlace `protobuf:"bytes,2,rep,name=places,proto3" json:"places,omitempty"`
 	// No container may start with them, not even a one-off container.
-	Closed        bool `protobuf:"varint,3,opt,name=closed,proto3" json:"closed,omitempty"`
+	Closed bool `protobuf:"varint,3,opt,name=closed,proto3" json:"closed,omitempty"`
+	// For each place, the node that gets the new copy. Only a restored controller reads this and the next.
+	To []string `protobuf:"bytes,4,rep,name=to,proto3" json:"to,omitempty"`
+	// The cluster's generation.
+	Generation    uint64 `protobuf:"varint,5,opt,name=generation,proto3" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -742,6 +746,20 @@ func (x *Seal) GetClosed() bool {
 	return false
 }
 
+func (x *Seal) GetTo() []string {
+	if x != nil {
+		return x.To
+	}
+	return nil
+}
+
+func (x *Seal) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
 // Swap puts a spare copy in use at a place, or retires the place's data. Whatever was there becomes a kept copy.
 type Swap struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -760,7 +778,11 @@ type Swap struct {
 	// In a plan: the labels for a volume that the swap has to create.
 	Labels map[string]string `protobuf:"bytes,6,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// For a retirement: the node that has the data now.
-	MovedTo       string `protobuf:"bytes,7,opt,name=moved_to,json=movedTo,proto3" json:"moved_to,omitempty"`
+	MovedTo string `protobuf:"bytes,7,opt,name=moved_to,json=movedTo,proto3" json:"moved_to,omitempty"`
+	// For a swap that takes a copy: the node that has the old copy, if that is another.
+	MovedFrom string `protobuf:"bytes,8,opt,name=moved_from,json=movedFrom,proto3" json:"moved_from,omitempty"`
+	// For a retirement: the copy that the node in `moved_to` was told to take, if that is known.
+	Successor     string `protobuf:"bytes,9,opt,name=successor,proto3" json:"successor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -844,6 +866,139 @@ func (x *Swap) GetMovedTo() string {
 	return ""
 }
 
+func (x *Swap) GetMovedFrom() string {
+	if x != nil {
+		return x.MovedFrom
+	}
+	return ""
+}
+
+func (x *Swap) GetSuccessor() string {
+	if x != nil {
+		return x.Successor
+	}
+	return ""
+}
+
+// DataHistory is what a node knows of a project's moves and restores. A restored controller catches up from it.
+type DataHistory struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// The swaps that the node has done or undone.
+	Swaps []*PastSwap `protobuf:"bytes,2,rep,name=swaps,proto3" json:"swaps,omitempty"`
+	// The seal and the swaps of the plan that it follows.
+	Plan          *DataPlan `protobuf:"bytes,3,opt,name=plan,proto3" json:"plan,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DataHistory) Reset() {
+	*x = DataHistory{}
+	mi := &file_tug_v1_data_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DataHistory) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DataHistory) ProtoMessage() {}
+
+func (x *DataHistory) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_data_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DataHistory.ProtoReflect.Descriptor instead.
+func (*DataHistory) Descriptor() ([]byte, []int) {
+	return file_tug_v1_data_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *DataHistory) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *DataHistory) GetSwaps() []*PastSwap {
+	if x != nil {
+		return x.Swaps
+	}
+	return nil
+}
+
+func (x *DataHistory) GetPlan() *DataPlan {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
+}
+
+// PastSwap is a swap that a node has done or undone.
+type PastSwap struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The swap, without `undo` and labels.
+	Swap *Swap `protobuf:"bytes,1,opt,name=swap,proto3" json:"swap,omitempty"`
+	// Its state.
+	State         SwapState `protobuf:"varint,2,opt,name=state,proto3,enum=tug.v1.SwapState" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PastSwap) Reset() {
+	*x = PastSwap{}
+	mi := &file_tug_v1_data_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PastSwap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PastSwap) ProtoMessage() {}
+
+func (x *PastSwap) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_data_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PastSwap.ProtoReflect.Descriptor instead.
+func (*PastSwap) Descriptor() ([]byte, []int) {
+	return file_tug_v1_data_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PastSwap) GetSwap() *Swap {
+	if x != nil {
+		return x.Swap
+	}
+	return nil
+}
+
+func (x *PastSwap) GetState() SwapState {
+	if x != nil {
+		return x.State
+	}
+	return SwapState_SWAP_STATE_UNSPECIFIED
+}
+
 // DataReport answers a DataPlan. It is not stored.
 type DataReport struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -865,7 +1020,7 @@ type DataReport struct {
 
 func (x *DataReport) Reset() {
 	*x = DataReport{}
-	mi := &file_tug_v1_data_proto_msgTypes[8]
+	mi := &file_tug_v1_data_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -877,7 +1032,7 @@ func (x *DataReport) String() string {
 func (*DataReport) ProtoMessage() {}
 
 func (x *DataReport) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_data_proto_msgTypes[8]
+	mi := &file_tug_v1_data_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -890,7 +1045,7 @@ func (x *DataReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DataReport.ProtoReflect.Descriptor instead.
 func (*DataReport) Descriptor() ([]byte, []int) {
-	return file_tug_v1_data_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_data_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DataReport) GetFills() []*FillStatus {
@@ -954,7 +1109,7 @@ type FillStatus struct {
 
 func (x *FillStatus) Reset() {
 	*x = FillStatus{}
-	mi := &file_tug_v1_data_proto_msgTypes[9]
+	mi := &file_tug_v1_data_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -966,7 +1121,7 @@ func (x *FillStatus) String() string {
 func (*FillStatus) ProtoMessage() {}
 
 func (x *FillStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_data_proto_msgTypes[9]
+	mi := &file_tug_v1_data_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -979,7 +1134,7 @@ func (x *FillStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FillStatus.ProtoReflect.Descriptor instead.
 func (*FillStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_data_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_data_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FillStatus) GetId() string {
@@ -1033,7 +1188,7 @@ type SealStatus struct {
 
 func (x *SealStatus) Reset() {
 	*x = SealStatus{}
-	mi := &file_tug_v1_data_proto_msgTypes[10]
+	mi := &file_tug_v1_data_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1045,7 +1200,7 @@ func (x *SealStatus) String() string {
 func (*SealStatus) ProtoMessage() {}
 
 func (x *SealStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_data_proto_msgTypes[10]
+	mi := &file_tug_v1_data_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1058,7 +1213,7 @@ func (x *SealStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SealStatus.ProtoReflect.Descriptor instead.
 func (*SealStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_data_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_data_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SealStatus) GetId() string {
@@ -1101,7 +1256,7 @@ type SwapStatus struct {
 
 func (x *SwapStatus) Reset() {
 	*x = SwapStatus{}
-	mi := &file_tug_v1_data_proto_msgTypes[11]
+	mi := &file_tug_v1_data_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1113,7 +1268,7 @@ func (x *SwapStatus) String() string {
 func (*SwapStatus) ProtoMessage() {}
 
 func (x *SwapStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_data_proto_msgTypes[11]
+	mi := &file_tug_v1_data_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1126,7 +1281,7 @@ func (x *SwapStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SwapStatus.ProtoReflect.Descriptor instead.
 func (*SwapStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_data_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_data_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SwapStatus) GetSerial() uint64 {
@@ -1194,7 +1349,7 @@ type BackupPolicy struct {
 
 func (x *BackupPolicy) Reset() {
 	*x = BackupPolicy{}
-	mi := &file_tug_v1_data_proto_msgTypes[12]
+	mi := &file_tug_v1_data_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +1361,7 @@ func (x *BackupPolicy) String() string {
 func (*BackupPolicy) ProtoMessage() {}
 
 func (x *BackupPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_data_proto_msgTypes[12]
+	mi := &file_tug_v1_data_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +1374,7 @@ func (x *BackupPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupPolicy.ProtoReflect.Descriptor instead.
 func (*BackupPolicy) Descriptor() ([]byte, []int) {
-	return file_tug_v1_data_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_data_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BackupPolicy) GetEnabled() bool {
@@ -1313,7 +1468,7 @@ type Retention struct {
 
 func (x *Retention) Reset() {
 	*x = Retention{}
-	mi := &file_tug_v1_data_proto_msgTypes[13]
+	mi := &file_tug_v1_data_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1325,7 +1480,7 @@ func (x *Retention) String() string {
 func (*Retention) ProtoMessage() {}
 
 func (x *Retention) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_data_proto_msgTypes[13]
+	mi := &file_tug_v1_data_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1338,7 +1493,7 @@ func (x *Retention) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retention.ProtoReflect.Descriptor instead.
 func (*Retention) Descriptor() ([]byte, []int) {
-	return file_tug_v1_data_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_data_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Retention) GetLast() uint32 {
@@ -1410,7 +1565,7 @@ type BackupOrder struct {
 
 func (x *BackupOrder) Reset() {
 	*x = BackupOrder{}
-	mi := &file_tug_v1_data_proto_msgTypes[14]
+	mi := &file_tug_v1_data_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1577,7 @@ func (x *BackupOrder) String() string {
 func (*BackupOrder) ProtoMessage() {}
 
 func (x *BackupOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_data_proto_msgTypes[14]
+	mi := &file_tug_v1_data_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1590,7 @@ func (x *BackupOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupOrder.ProtoReflect.Descriptor instead.
 func (*BackupOrder) Descriptor() ([]byte, []int) {
-	return file_tug_v1_data_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_data_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *BackupOrder) GetKey() string {
@@ -1516,7 +1671,7 @@ type BackupItem struct {
 
 func (x *BackupItem) Reset() {
 	*x = BackupItem{}
-	mi := &file_tug_v1_data_proto_msgTypes[15]
+	mi := &file_tug_v1_data_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1528,7 +1683,7 @@ func (x *BackupItem) String() string {
 func (*BackupItem) ProtoMessage() {}
 
 func (x *BackupItem) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_data_proto_msgTypes[15]
+	mi := &file_tug_v1_data_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1541,7 +1696,7 @@ func (x *BackupItem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupItem.ProtoReflect.Descriptor instead.
 func (*BackupItem) Descriptor() ([]byte, []int) {
-	return file_tug_v1_data_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_data_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *BackupItem) GetName() string {
@@ -1586,7 +1741,7 @@ type Dump struct {
 
 func (x *Dump) Reset() {
 	*x = Dump{}
-	mi := &file_tug_v1_data_proto_msgTypes[16]
+	mi := &file_tug_v1_data_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1598,7 +1753,7 @@ func (x *Dump) String() string {
 func (*Dump) ProtoMessage() {}
 
 func (x *Dump) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_data_proto_msgTypes[16]
+	mi := &file_tug_v1_data_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1611,7 +1766,7 @@ func (x *Dump) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dump.ProtoReflect.Descriptor instead.
 func (*Dump) Descriptor() ([]byte, []int) {
-	return file_tug_v1_data_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_data_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Dump) GetService() string {
@@ -1677,7 +1832,7 @@ type BackupProgress struct {
 
 func (x *BackupProgress) Reset() {
 	*x = BackupProgress{}
-	mi := &file_tug_v1_data_proto_msgTypes[17]
+	mi := &file_tug_v1_data_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1689,7 +1844,7 @@ func (x *BackupProgress) String() string {
 func (*BackupProgress) ProtoMessage() {}
 
 func (x *BackupProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_data_proto_msgTypes[17]
+	mi := &file_tug_v1_data_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1702,7 +1857,7 @@ func (x *BackupProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupProgress.ProtoReflect.Descriptor instead.
 func (*BackupProgress) Descriptor() ([]byte, []int) {
-	return file_tug_v1_data_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_data_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *BackupProgress) GetKey() string {
@@ -1792,7 +1947,7 @@ type Backup struct {
 
 func (x *Backup) Reset() {
 	*x = Backup{}
-	mi := &file_tug_v1_data_proto_msgTypes[18]
+	mi := &file_tug_v1_data_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1804,7 +1959,7 @@ func (x *Backup) String() string {
 func (*Backup) ProtoMessage() {}
 
 func (x *Backup) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_data_proto_msgTypes[18]
+	mi := &file_tug_v1_data_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1817,7 +1972,7 @@ func (x *Backup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Backup.ProtoReflect.Descriptor instead.
 func (*Backup) Descriptor() ([]byte, []int) {
-	return file_tug_v1_data_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_data_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Backup) GetProject() string {
@@ -1963,7 +2118,7 @@ type BackupRemarks struct {
 
 func (x *BackupRemarks) Reset() {
 	*x = BackupRemarks{}
-	mi := &file_tug_v1_data_proto_msgTypes[19]
+	mi := &file_tug_v1_data_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1975,7 +2130,7 @@ func (x *BackupRemarks) String() string {
 func (*BackupRemarks) ProtoMessage() {}
 
 func (x *BackupRemarks) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_data_proto_msgTypes[19]
+	mi := &file_tug_v1_data_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1988,7 +2143,7 @@ func (x *BackupRemarks) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRemarks.ProtoReflect.Descriptor instead.
 func (*BackupRemarks) Descriptor() ([]byte, []int) {
-	return file_tug_v1_data_proto_rawDescGZIP(), []int{19}
+	return file_tug_v1_data_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *BackupRemarks) GetProblem() string {
@@ -2054,11 +2209,15 @@ const file_tug_v1_data_proto_rawDesc = "" +
 	"\x04Send\x12\x12\n" +
 	"\x04fill\x18\x01 \x01(\tR\x04fill\x12)\n" +
 	"\x06places\x18\x02 \x03(\v2\x11.tug.v1.DataPlaceR\x06places\x12 \n" +
-	"\x02to\x18\x03 \x01(\v2\x10.tug.v1.DataPeerR\x02to\"Y\n" +
+	"\x02to\x18\x03 \x01(\v2\x10.tug.v1.DataPeerR\x02to\"\x89\x01\n" +
 	"\x04Seal\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12)\n" +
 	"\x06places\x18\x02 \x03(\v2\x11.tug.v1.DataPlaceR\x06places\x12\x16\n" +
-	"\x06closed\x18\x03 \x01(\bR\x06closed\"\x90\x02\n" +
+	"\x06closed\x18\x03 \x01(\bR\x06closed\x12\x0e\n" +
+	"\x02to\x18\x04 \x03(\tR\x02to\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x05 \x01(\x04R\n" +
+	"generation\"\xcd\x02\n" +
 	"\x04Swap\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12'\n" +
 	"\x05place\x18\x02 \x01(\v2\x11.tug.v1.DataPlaceR\x05place\x12\x12\n" +
@@ -2066,10 +2225,20 @@ const file_tug_v1_data_proto_rawDesc = "" +
 	"\akeep_as\x18\x04 \x01(\tR\x06keepAs\x12\x12\n" +
 	"\x04undo\x18\x05 \x01(\bR\x04undo\x120\n" +
 	"\x06labels\x18\x06 \x03(\v2\x18.tug.v1.Swap.LabelsEntryR\x06labels\x12\x19\n" +
-	"\bmoved_to\x18\a \x01(\tR\amovedTo\x1a9\n" +
+	"\bmoved_to\x18\a \x01(\tR\amovedTo\x12\x1d\n" +
+	"\n" +
+	"moved_from\x18\b \x01(\tR\tmovedFrom\x12\x1c\n" +
+	"\tsuccessor\x18\t \x01(\tR\tsuccessor\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfd\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"u\n" +
+	"\vDataHistory\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x12&\n" +
+	"\x05swaps\x18\x02 \x03(\v2\x10.tug.v1.PastSwapR\x05swaps\x12$\n" +
+	"\x04plan\x18\x03 \x01(\v2\x10.tug.v1.DataPlanR\x04plan\"U\n" +
+	"\bPastSwap\x12 \n" +
+	"\x04swap\x18\x01 \x01(\v2\f.tug.v1.SwapR\x04swap\x12'\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x11.tug.v1.SwapStateR\x05state\"\xfd\x01\n" +
 	"\n" +
 	"DataReport\x12(\n" +
 	"\x05fills\x18\x01 \x03(\v2\x12.tug.v1.FillStatusR\x05fills\x12&\n" +
@@ -2204,7 +2373,7 @@ func file_tug_v1_data_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_data_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_tug_v1_data_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_tug_v1_data_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_tug_v1_data_proto_goTypes = []any{
 	(FillState)(0),                // 0: tug.v1.FillState
 	(SwapState)(0),                // 1: tug.v1.SwapState
@@ -2217,21 +2386,23 @@ var file_tug_v1_data_proto_goTypes = []any{
 	(*Send)(nil),                  // 8: tug.v1.Send
 	(*Seal)(nil),                  // 9: tug.v1.Seal
 	(*Swap)(nil),                  // 10: tug.v1.Swap
-	(*DataReport)(nil),            // 11: tug.v1.DataReport
-	(*FillStatus)(nil),            // 12: tug.v1.FillStatus
-	(*SealStatus)(nil),            // 13: tug.v1.SealStatus
-	(*SwapStatus)(nil),            // 14: tug.v1.SwapStatus
-	(*BackupPolicy)(nil),          // 15: tug.v1.BackupPolicy
-	(*Retention)(nil),             // 16: tug.v1.Retention
-	(*BackupOrder)(nil),           // 17: tug.v1.BackupOrder
-	(*BackupItem)(nil),            // 18: tug.v1.BackupItem
-	(*Dump)(nil),                  // 19: tug.v1.Dump
-	(*BackupProgress)(nil),        // 20: tug.v1.BackupProgress
-	(*Backup)(nil),                // 21: tug.v1.Backup
-	(*BackupRemarks)(nil),         // 22: tug.v1.BackupRemarks
-	nil,                           // 23: tug.v1.Swap.LabelsEntry
-	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*DataHistory)(nil),           // 11: tug.v1.DataHistory
+	(*PastSwap)(nil),              // 12: tug.v1.PastSwap
+	(*DataReport)(nil),            // 13: tug.v1.DataReport
+	(*FillStatus)(nil),            // 14: tug.v1.FillStatus
+	(*SealStatus)(nil),            // 15: tug.v1.SealStatus
+	(*SwapStatus)(nil),            // 16: tug.v1.SwapStatus
+	(*BackupPolicy)(nil),          // 17: tug.v1.BackupPolicy
+	(*Retention)(nil),             // 18: tug.v1.Retention
+	(*BackupOrder)(nil),           // 19: tug.v1.BackupOrder
+	(*BackupItem)(nil),            // 20: tug.v1.BackupItem
+	(*Dump)(nil),                  // 21: tug.v1.Dump
+	(*BackupProgress)(nil),        // 22: tug.v1.BackupProgress
+	(*Backup)(nil),                // 23: tug.v1.Backup
+	(*BackupRemarks)(nil),         // 24: tug.v1.BackupRemarks
+	nil,                           // 25: tug.v1.Swap.LabelsEntry
+	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
 }
 var file_tug_v1_data_proto_depIdxs = []int32{
 	6,  // 0: tug.v1.DataPlan.fills:type_name -> tug.v1.Fill
@@ -2239,46 +2410,50 @@ var file_tug_v1_data_proto_depIdxs = []int32{
 	9,  // 2: tug.v1.DataPlan.seal:type_name -> tug.v1.Seal
 	10, // 3: tug.v1.DataPlan.swaps:type_name -> tug.v1.Swap
 	5,  // 4: tug.v1.DataPlan.delete:type_name -> tug.v1.Spare
-	17, // 5: tug.v1.DataPlan.backups:type_name -> tug.v1.BackupOrder
+	19, // 5: tug.v1.DataPlan.backups:type_name -> tug.v1.BackupOrder
 	3,  // 6: tug.v1.Spare.place:type_name -> tug.v1.DataPlace
 	3,  // 7: tug.v1.Fill.places:type_name -> tug.v1.DataPlace
 	7,  // 8: tug.v1.Fill.from:type_name -> tug.v1.DataPeer
-	21, // 9: tug.v1.Fill.backups:type_name -> tug.v1.Backup
-	19, // 10: tug.v1.Fill.dump:type_name -> tug.v1.Dump
+	23, // 9: tug.v1.Fill.backups:type_name -> tug.v1.Backup
+	21, // 10: tug.v1.Fill.dump:type_name -> tug.v1.Dump
 	3,  // 11: tug.v1.Send.places:type_name -> tug.v1.DataPlace
 	7,  // 12: tug.v1.Send.to:type_name -> tug.v1.DataPeer
 	3,  // 13: tug.v1.Seal.places:type_name -> tug.v1.DataPlace
 	3,  // 14: tug.v1.Swap.place:type_name -> tug.v1.DataPlace
-	23, // 15: tug.v1.Swap.labels:type_name -> tug.v1.Swap.LabelsEntry
-	12, // 16: tug.v1.DataReport.fills:type_name -> tug.v1.FillStatus
-	13, // 17: tug.v1.DataReport.seal:type_name -> tug.v1.SealStatus
-	14, // 18: tug.v1.DataReport.swaps:type_name -> tug.v1.SwapStatus
-	5,  // 19: tug.v1.DataReport.deleted:type_name -> tug.v1.Spare
-	20, // 20: tug.v1.DataReport.backups:type_name -> tug.v1.BackupProgress
-	0,  // 21: tug.v1.FillStatus.state:type_name -> tug.v1.FillState
-	1,  // 22: tug.v1.SwapStatus.state:type_name -> tug.v1.SwapState
-	16, // 23: tug.v1.BackupPolicy.retention:type_name -> tug.v1.Retention
-	24, // 24: tug.v1.BackupPolicy.timeout:type_name -> google.protobuf.Duration
-	24, // 25: tug.v1.BackupPolicy.max_pause:type_name -> google.protobuf.Duration
-	18, // 26: tug.v1.BackupOrder.items:type_name -> tug.v1.BackupItem
-	19, // 27: tug.v1.BackupOrder.dumps:type_name -> tug.v1.Dump
-	24, // 28: tug.v1.BackupOrder.max_pause:type_name -> google.protobuf.Duration
-	24, // 29: tug.v1.BackupOrder.timeout:type_name -> google.protobuf.Duration
-	21, // 30: tug.v1.BackupOrder.verify:type_name -> tug.v1.Backup
-	3,  // 31: tug.v1.BackupItem.place:type_name -> tug.v1.DataPlace
-	21, // 32: tug.v1.BackupProgress.backups:type_name -> tug.v1.Backup
-	3,  // 33: tug.v1.Backup.place:type_name -> tug.v1.DataPlace
-	25, // 34: tug.v1.Backup.taken_at:type_name -> google.protobuf.Timestamp
-	2,  // 35: tug.v1.Backup.method:type_name -> tug.v1.BackupMethod
-	24, // 36: tug.v1.Backup.paused:type_name -> google.protobuf.Duration
-	24, // 37: tug.v1.Backup.pause_exceeded:type_name -> google.protobuf.Duration
-	25, // 38: tug.v1.Backup.verified_at:type_name -> google.protobuf.Timestamp
-	22, // 39: tug.v1.Backup.remarks:type_name -> tug.v1.BackupRemarks
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	25, // 15: tug.v1.Swap.labels:type_name -> tug.v1.Swap.LabelsEntry
+	12, // 16: tug.v1.DataHistory.swaps:type_name -> tug.v1.PastSwap
+	4,  // 17: tug.v1.DataHistory.plan:type_name -> tug.v1.DataPlan
+	10, // 18: tug.v1.PastSwap.swap:type_name -> tug.v1.Swap
+	1,  // 19: tug.v1.PastSwap.state:type_name -> tug.v1.SwapState
+	14, // 20: tug.v1.DataReport.fills:type_name -> tug.v1.FillStatus
+	15, // 21: tug.v1.DataReport.seal:type_name -> tug.v1.SealStatus
+	16, // 22: tug.v1.DataReport.swaps:type_name -> tug.v1.SwapStatus
+	5,  // 23: tug.v1.DataReport.deleted:type_name -> tug.v1.Spare
+	22, // 24: tug.v1.DataReport.backups:type_name -> tug.v1.BackupProgress
+	0,  // 25: tug.v1.FillStatus.state:type_name -> tug.v1.FillState
+	1,  // 26: tug.v1.SwapStatus.state:type_name -> tug.v1.SwapState
+	18, // 27: tug.v1.BackupPolicy.retention:type_name -> tug.v1.Retention
+	26, // 28: tug.v1.BackupPolicy.timeout:type_name -> google.protobuf.Duration
+	26, // 29: tug.v1.BackupPolicy.max_pause:type_name -> google.protobuf.Duration
+	20, // 30: tug.v1.BackupOrder.items:type_name -> tug.v1.BackupItem
+	21, // 31: tug.v1.BackupOrder.dumps:type_name -> tug.v1.Dump
+	26, // 32: tug.v1.BackupOrder.max_pause:type_name -> google.protobuf.Duration
+	26, // 33: tug.v1.BackupOrder.timeout:type_name -> google.protobuf.Duration
+	23, // 34: tug.v1.BackupOrder.verify:type_name -> tug.v1.Backup
+	3,  // 35: tug.v1.BackupItem.place:type_name -> tug.v1.DataPlace
+	23, // 36: tug.v1.BackupProgress.backups:type_name -> tug.v1.Backup
+	3,  // 37: tug.v1.Backup.place:type_name -> tug.v1.DataPlace
+	27, // 38: tug.v1.Backup.taken_at:type_name -> google.protobuf.Timestamp
+	2,  // 39: tug.v1.Backup.method:type_name -> tug.v1.BackupMethod
+	26, // 40: tug.v1.Backup.paused:type_name -> google.protobuf.Duration
+	26, // 41: tug.v1.Backup.pause_exceeded:type_name -> google.protobuf.Duration
+	27, // 42: tug.v1.Backup.verified_at:type_name -> google.protobuf.Timestamp
+	24, // 43: tug.v1.Backup.remarks:type_name -> tug.v1.BackupRemarks
+	44, // [44:44] is the sub-list for method output_type
+	44, // [44:44] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_data_proto_init() }
@@ -2291,15 +2466,15 @@ func file_tug_v1_data_proto_init() {
 		(*DataPlace_Path)(nil),
 		(*DataPlace_HostPath)(nil),
 	}
-	file_tug_v1_data_proto_msgTypes[11].OneofWrappers = []any{}
-	file_tug_v1_data_proto_msgTypes[12].OneofWrappers = []any{}
+	file_tug_v1_data_proto_msgTypes[13].OneofWrappers = []any{}
+	file_tug_v1_data_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_data_proto_rawDesc), len(file_tug_v1_data_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   21,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -2516,7 +2516,9 @@ type TransferItem struct {
 	// The services that stop on the old node and start on the new one, in name order.
 	Services []string `protobuf:"bytes,6,rep,name=services,proto3" json:"services,omitempty"`
 	// From the switch on: those of their slots whose older targets it has given to the new node.
-	Carried       []*Replica `protobuf:"bytes,7,rep,name=carried,proto3" json:"carried,omitempty"`
+	Carried []*Replica `protobuf:"bytes,7,rep,name=carried,proto3" json:"carried,omitempty"`
+	// The old node was lost when the restore was asked for, and has not been back. Its containers are not waited for.
+	Abandoned     bool `protobuf:"varint,8,opt,name=abandoned,proto3" json:"abandoned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2598,6 +2600,13 @@ func (x *TransferItem) GetCarried() []*Replica {
 		return x.Carried
 	}
 	return nil
+}
+
+func (x *TransferItem) GetAbandoned() bool {
+	if x != nil {
+		return x.Abandoned
+	}
+	return false
 }
 
 // PendingSwap is a swap for one node.
@@ -2991,7 +3000,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x05phase\x18\x02 \x01(\x0e2\x15.tug.v1.TransferPhaseR\x05phase\x120\n" +
 	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12*\n" +
-	"\x05items\x18\x04 \x03(\v2\x14.tug.v1.TransferItemR\x05items\"\xeb\x01\n" +
+	"\x05items\x18\x04 \x03(\v2\x14.tug.v1.TransferItemR\x05items\"\x89\x02\n" +
 	"\fTransferItem\x12'\n" +
 	"\x05place\x18\x01 \x01(\v2\x11.tug.v1.DataPlaceR\x05place\x12\x1f\n" +
 	"\x04pins\x18\x02 \x03(\v2\v.tug.v1.PinR\x04pins\x12\x0e\n" +
@@ -2999,7 +3008,8 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x06backup\x18\x04 \x01(\v2\x0e.tug.v1.BackupR\x06backup\x12\x12\n" +
 	"\x04kept\x18\x05 \x01(\tR\x04kept\x12\x1a\n" +
 	"\bservices\x18\x06 \x03(\tR\bservices\x12)\n" +
-	"\acarried\x18\a \x03(\v2\x0f.tug.v1.ReplicaR\acarried\"W\n" +
+	"\acarried\x18\a \x03(\v2\x0f.tug.v1.ReplicaR\acarried\x12\x1c\n" +
+	"\tabandoned\x18\b \x01(\bR\tabandoned\"W\n" +
 	"\vPendingSwap\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12 \n" +
 	"\x04swap\x18\x02 \x01(\v2\f.tug.v1.SwapR\x04swap\x12\x12\n" +

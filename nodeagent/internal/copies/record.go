@@ -63,7 +63,12 @@ func (c spare) staged() bool     { return c.State == filling || c.State == whole
 
 // swapRecord is a swap that the node has done or undone.
 type swapRecord struct {
-	Serial uint64 `json:"serial"`
+	Project string `json:"project"`
+	Serial  uint64 `json:"serial"`
+	// MovedFrom, MovedTo and Successor are as in the swap.
+	MovedFrom string `json:"movedFrom,omitempty"`
+	MovedTo   string `json:"movedTo,omitempty"`
+	Successor string `json:"successor,omitempty"`
 	// Take is empty for a retirement, and Taken is what that copy was until then.
 	Take   string `json:"take,omitempty"`
 	Taken  spare  `json:"taken,omitzero"`

@@ -131,7 +131,8 @@ func (s *Store) do(ctx context.Context, plan *tugv1.NodePlan, swap *tugv1.Swap) 
 	if err != nil && !inPlace {
 		return err
 	}
-	done := swapRecord{Serial: swap.GetSerial(), Take: swap.GetTake(), KeepAs: swap.GetKeepAs(), Before: r.Standing}
+	done := recordOf(project, swap)
+	done.Before = r.Standing
 	x := &exchange{Live: at.live}
 	if done.Take != "" {
 		if done.Taken, err = r.takable(project, done.Take); err != nil {

@@ -89,7 +89,9 @@ func (s *Store) undo(ctx context.Context, plan *tugv1.NodePlan, swap *tugv1.Swap
 	r := s.record(k)
 	done := r.swap(swap.GetSerial())
 	if done == nil {
-		r.Swaps = append(r.Swaps, swapRecord{Serial: swap.GetSerial(), Undone: true})
+		never := recordOf(plan.GetProject(), swap)
+		never.Undone = true
+		r.Swaps = append(r.Swaps, never)
 		return s.save(r)
 	} else if done.Undone {
 		return nil
