@@ -16,16 +16,16 @@ type action struct {
 
 var actions = []action{
 	{20, func(w *world, c *controller) {
-		name := pick(w.random, projectNames)
+		name := w.anyProject()
 		w.files[name] = w.generator.withEdit(w.files[name])
 		w.deploy(c, w.files[name])
 	}},
 	{7, func(w *world, c *controller) {
-		w.deploy(c, w.generator.withBadImage(w.generator.withEdit(w.files[pick(w.random, projectNames)])))
+		w.deploy(c, w.generator.withBadImage(w.generator.withEdit(w.files[w.anyProject()])))
 	}},
-	{3, func(w *world, c *controller) { w.rollBack(c, pick(w.random, projectNames)) }},
-	{6, func(w *world, c *controller) { w.adjust(c, w.files[pick(w.random, projectNames)]) }},
-	{2, func(w *world, c *controller) { w.remove(c, pick(w.random, projectNames), w.random.oneIn(2)) }},
+	{3, func(w *world, c *controller) { w.rollBack(c, w.anyProject()) }},
+	{6, func(w *world, c *controller) { w.adjust(c, w.files[w.anyProject()]) }},
+	{2, func(w *world, c *controller) { w.remove(c, w.anyProject(), w.random.oneIn(2)) }},
 	{3, (*world).removeAnyVolume},
 	{4, func(w *world, c *controller) { w.setDraining(c, w.anyMachine(), true) }},
 	{4, func(w *world, c *controller) {

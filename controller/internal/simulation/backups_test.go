@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -20,8 +21,10 @@ const (
 
 // snapshot is a backup in the repository.
 type snapshot struct {
-	project, name, backup string
-	log                   *write
+	mark *tugv1.Backup
+	log  *write
+	// damaged means that it can be neither restored nor verified.
+	damaged bool
 }
 
 // backupRun is an agent's work on one BackupOrder.
@@ -68,7 +71,8 @@ func (a *agents) followBackups(m *machine, s *nodeProject) {
 			a.beginBackup(m, order, run)
 		case run.progress.Doing == backupPaused:
 			run.progress.Doing, run.nextAt = backupUploading, a.random.within(3*time.Second).Add(2*tick)
-		case run.progress.Doing == backupUploading:
+		// It waits for a controller, which has the keys.
+		case run.progress.Doing == backupUploading && (m.link != nil || m.isolated()):
 			a.endBackup(m, s.project, order, run)
 		}
 	}
@@ -76,7 +80,9 @@ func (a *agents) followBackups(m *machine, s *nodeProject) {
 
 func (a *agents) beginBackup(m *machine, order *tugv1.BackupOrder, run *backupRun) {
 	a.note("%s begins the backup order %s", m.name, order.Key)
-	run.progress.Doing, run.nextAt = backupPaused, a.random.within(time.Second).Add(2*tick)
+	if run.progress.Doing, run.nextAt = backupPaused, a.random.within(time.Second).Add(2*tick); len(order.Verify) > 0 {
+		run.progress.Doing = backupUploading
+	}
 	run.takenAt, run.logs = time.Now(), map[string]*write{}
 	for _, item := range order.Items {
 		if v := m.volumes[item.Place.GetVolume()]; v != nil {
@@ -91,6 +97,10 @@ func (a *agents) endBackup(m *machine, project string, order *tugv1.BackupOrder,
 	run.progress.Doing, run.progress.Ended = "", true
 	if len(order.Verify) > 0 {
 		run.progress.VerifyProblem, run.progress.Inconclusive = problem, problem != ""
+		if found := a.repository[order.Verify[0].Snapshot]; problem == "" && (found == nil || found.damaged) {
+			a.counts["backups that failed their verification"]++
+			run.progress.VerifyProblem = "the snapshot is damaged"
+		}
 		return
 	}
 	for _, item := range order.Items {
@@ -106,7 +116,7 @@ func (a *agents) endBackup(m *machine, project string, order *tugv1.BackupOrder,
 			a.counts["backups taken"]++
 			backup.Method, backup.Path = tugv1.BackupMethod_BACKUP_METHOD_INSTANT, "/data"
 			backup.Snapshot, backup.Size = fmt.Sprintf("%064x", a.counts["backups taken"]), uint64(log.length())
-			a.repository[backup.Snapshot] = &snapshot{project, item.Name, order.Id, log}
+			a.repository[backup.Snapshot] = &snapshot{proto.CloneOf(backup), log, time.Now().Before(a.damagesUntil)}
 		}
 		run.progress.Backups = append(run.progress.Backups, backup)
 	}

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"testing"
@@ -15,6 +16,7 @@ type cluster struct {
 	t      *testing.T
 	seed   uint64
 	random random
+	aim    aim
 	began  time.Time
 	trace  trace
 	// counts counts what has happened, by kind.
@@ -28,6 +30,8 @@ type cluster struct {
 	machines []*machine
 	// repository is the destination of backups, by the snapshot's ID.
 	repository map[string]*snapshot
+	// Until damagesUntil, the repository damages each snapshot that it gets.
+	damagesUntil time.Time
 	// leader is the one of controllers that etcd has as such, or nil until the next election.
 	controllers []*controller
 	leader      *controller
@@ -58,7 +62,17 @@ func (cl *cluster) must(err error) {
 
 func (cl *cluster) machine(name string) *machine { return cl.machines[name[0]-'a'] }
 
-func (cl *cluster) anyMachine() *machine { return pick(cl.random, cl.machines) }
+// aim narrows the choices of random actions. The zero aim leaves them all.
+type aim struct {
+	project  string
+	machines []*machine
+}
+
+func (cl *cluster) anyMachine() *machine {
+	return cmp.Or(pick(cl.random, cl.aim.machines), pick(cl.random, cl.machines))
+}
+
+func (cl *cluster) anyProject() string { return cmp.Or(cl.aim.project, pick(cl.random, projectNames)) }
 
 // anyController returns one that answers, deposed or not, or nil.
 func (cl *cluster) anyController() *controller {

@@ -35,6 +35,7 @@ func (w *world) endFaults() {
 	w.confirm(w.leader)
 	w.await(w.check.convergence.unconverged)
 	w.await(w.stillBlocked)
+	w.await(w.check.copies.unsettled)
 
 	for _, m := range w.machines {
 		w.setDraining(w.leader, m, false)
@@ -124,6 +125,9 @@ func (ch *convergenceChecker) unconverged() string {
 		state := ch.stored.project(name).state
 		if releaseUnderWay(state) || state.GetRemoveVolumes() {
 			return name + " has a release or a removal under way"
+		}
+		if swaps := state.GetSwaps(); len(swaps) > 0 && ch.machine(swaps[0].Node).stateOf(swaps[0].Swap) != swapPending {
+			return name + " waits for a swap that is done"
 		}
 		for _, r := range baseReplicas(state) {
 			at := containerAt(name, r.Node, r)

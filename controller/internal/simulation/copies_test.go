@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"fmt"
 	"slices"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -42,12 +43,15 @@ type copyChecker struct {
 	stranded map[*process]bool
 	// deletable are the copies that an operator has asked to delete.
 	deletable map[*volume]bool
+	// forgotten are those on a node that an operator has removed.
+	forgotten map[*volume]bool
 }
 
 func newCopyChecker(cl *cluster, stored *storedState, data *dataChecker) *copyChecker {
 	return &copyChecker{
 		cluster: cl, stored: stored, data: data,
-		pieces: map[*volume]*piece{}, stranded: map[*process]bool{}, deletable: map[*volume]bool{},
+		pieces: map[*volume]*piece{}, stranded: map[*process]bool{},
+		deletable: map[*volume]bool{}, forgotten: map[*volume]bool{},
 	}
 }
 
@@ -136,11 +140,11 @@ func (ch *copyChecker) checkRestored(name string, v *volume) {
 		ch.fail(ruleUnasked, "%s has been restored on %s", name, v.node)
 	}
 	// The consent of a restore that a restored controller has taken up again may not be the newest.
-	if v.restoredFrom.backup != c.change.Backup.Id {
+	if v.restoredFrom.mark.Id != c.change.Backup.Id {
 		asked := c.change.Backup.Id
 		ch.consents = append(ch.consents, c)
-		if c = ch.useConsent(name, v, func(c *consent) bool { return c.change.Backup.GetId() == v.restoredFrom.backup }); c == nil {
-			ch.fail(ruleRestored, "%s starts on %s with the backup %s, not %s", name, v.node, v.restoredFrom.backup, asked)
+		if c = ch.useConsent(name, v, func(c *consent) bool { return c.change.Backup.GetId() == v.restoredFrom.mark.Id }); c == nil {
+			ch.fail(ruleRestored, "%s starts on %s with the backup %s, not %s", name, v.node, v.restoredFrom.mark.Id, asked)
 		}
 	}
 	ch.counts["data: restores"]++
@@ -195,4 +199,31 @@ func (ch *copyChecker) checkDeletion(id spareID, v *volume) {
 		ch.fail(ruleKept, "%s@%s is deleted on %s, and no one asked for that", id.volume, id.id, v.node)
 	}
 	ch.counts["data: kept copies deleted"]++
+}
+
+// unsettled names a spare copy that is staged, or that is kept and not listed, or returns "". It is for a cluster at rest.
+func (ch *copyChecker) unsettled() string {
+	for _, name := range projectNames {
+		for _, m := range ch.machines {
+			for _, id := range m.spareIDs(name) {
+				listed := slices.ContainsFunc(ch.stored.project(name).state.GetKept(), func(kept *tugv1.KeptCopy) bool {
+					return kept.Node == m.name && idOf(name, kept.Spare) == id
+				})
+				if sp := m.spares[id]; !sp.kept || !listed && !ch.forgotten[sp.volume] {
+					return fmt.Sprintf("%s has the copy %s@%s, which is not listed; kept: %t", m.name, id.volume, id.id, sp.kept)
+				}
+			}
+		}
+	}
+	return ""
+}
+
+// forgetCopies notes that an operator has removed a node, and so its copies from the lists.
+func (ch *copyChecker) forgetCopies(m *machine) {
+	for _, sp := range m.spares {
+		ch.forgotten[sp.volume] = true
+	}
+	for _, v := range m.volumes {
+		ch.forgotten[v] = true
+	}
 }

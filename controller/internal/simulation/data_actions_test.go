@@ -12,10 +12,15 @@ import (
 
 // dataActions are added in the seeds whose data moves.
 var dataActions = []action{
-	{14, func(w *world, c *controller) { w.move(c, pick(w.random, projectNames), w.anyMachine()) }},
+	{25, func(w *world, c *controller) {
+		// Most files keep db on some node, or have no db, so an operator looks for a move that is accepted.
+		for tries := 0; tries < 4 && c.answers() && w.move(c, w.anyProject(), w.anyMachine()) == nil; tries++ {
+			w.counts["data: moves refused or unanswered"]++
+		}
+	}},
 	{3, func(w *world, c *controller) { w.moveOff(c, w.anyMachine()) }},
 	{7, func(w *world, c *controller) {
-		name := pick(w.random, projectNames)
+		name := w.anyProject()
 		file := proto.CloneOf(w.generator.withEdit(w.files[name]))
 		if db := model.Service(file, "db"); db != nil {
 			db.Placement = &tugv1.Placement{Nodes: []string{w.anyMachine().name}}
@@ -28,10 +33,10 @@ var dataActions = []action{
 		w.deployMoving(c, file)
 	}},
 	{5, func(w *world, c *controller) {
-		name := pick(w.random, projectNames)
+		name := w.anyProject()
 		w.restoreData(c, name, pick(w.random, append(w.backupsOf(c, name), nil)).GetId(), "")
 	}},
-	{5, func(w *world, c *controller) { w.restoreData(c, pick(w.random, projectNames), "", w.anyMachine().name) }},
+	{5, func(w *world, c *controller) { w.restoreData(c, w.anyProject(), "", w.anyMachine().name) }},
 	{8, func(w *world, c *controller) {
 		for _, name := range projectNames {
 			if slices.ContainsFunc(pins(w.stored.project(name).state), func(pin *tugv1.Pin) bool { return model.Lost(w.stored.nodes[pin.Node]) }) {
@@ -40,15 +45,21 @@ var dataActions = []action{
 		}
 	}},
 	{5, func(w *world, c *controller) {
-		name := pick(w.random, projectNames)
+		name := w.anyProject()
 		if kept := pick(w.random, w.stored.project(name).state.GetKept()); kept != nil && w.random.oneIn(3) {
 			w.removeKept(c, name, kept)
 		} else if kept != nil {
 			w.restoreData(c, name, kept.Spare.Id, "")
 		}
 	}},
+	{5, func(w *world, c *controller) { w.backUp(c, w.anyProject()) }},
+	{6, (*world).keepRepositories},
+	{1, func(w *world, _ *controller) {
+		w.damagesUntil = w.random.within(4 * time.Minute)
+		w.note("the repository damages snapshots for %s", time.Until(w.damagesUntil))
+	}},
 	{4, func(w *world, c *controller) {
-		w.runWithData(c, pick(w.random, projectNames), time.Second+w.random.upTo(30*time.Second))
+		w.runWithData(c, w.anyProject(), time.Second+w.random.upTo(30*time.Second))
 	}},
 	{4, func(w *world, _ *controller) {
 		m := w.anyMachine()
@@ -68,7 +79,20 @@ var dataActions = []action{
 	}},
 }
 
-// transferUnderWay reports whether any project's data is being moved or restored.
-func (w *world) transferUnderWay() bool {
-	return slices.ContainsFunc(projectNames, func(name string) bool { return transferOf(w.stored.project(name).state) != nil })
+// actOnTransfers adds actions for as long as some data is being moved or restored, which takes only seconds.
+// Most of them are aimed at that project, or at one of its two nodes.
+func (w *world) actOnTransfers() {
+	for !w.random.oneIn(4) {
+		w.run(w.random.upTo(4 * time.Second))
+		i := slices.IndexFunc(projectNames, func(name string) bool { return transferOf(w.stored.project(name).state) != nil })
+		if i < 0 {
+			return
+		}
+		item := transferOf(w.stored.project(projectNames[i]).state).Items[0]
+		if !w.random.oneIn(4) {
+			w.aim = aim{projectNames[i], []*machine{w.machine(item.Pins[0].Node), w.machine(item.To)}}
+		}
+		w.act()
+		w.aim = aim{}
+	}
 }

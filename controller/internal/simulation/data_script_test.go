@@ -17,6 +17,7 @@ func (s *scenario) deployWithData() {
 	s.w.initBackups(s.w.leader)
 	s.deploy(s.file(service("db", "app:1", withVolume, onNodes(source)), web("app:1", needsDB)))
 	s.deploy(s.file(service("db", "app:1", withVolume), web("app:1", needsDB)))
+	s.w.backUp(s.w.leader, shop)
 	s.waitUntil(hasGoodBackup)
 	s.wait(time.Second)
 }
@@ -133,3 +134,16 @@ var servesFromOneCopy = condition{"db is ready on the only copy that is in use",
 	return len(inUse) == 1 && readyOn("db", inUse[0].name).holds(w) && len(containersOf(w, "db", "")) == 1 &&
 		w.check.convergence.unconverged() == ""
 }}
+
+func listsKeptCopies(count int) condition {
+	return condition{fmt.Sprintf("the disks have %d kept copies, and the record lists just those", count), func(w *world) bool {
+		onDisks := 0
+		for _, m := range w.machines {
+			onDisks += len(m.spareIDs(shop))
+		}
+		state := w.stored.project(shop).state
+		return onDisks == count && len(state.Kept) == count && !slices.ContainsFunc(state.Kept, func(kept *tugv1.KeptCopy) bool {
+			return w.machine(kept.Node).spares[idOf(shop, kept.Spare)] == nil
+		})
+	}}
+}

@@ -23,12 +23,15 @@ type dataChecker struct {
 	// abandonedAt holds when an operator last said that a volume is not needed, and deletable those that may be deleted too.
 	abandonedAt map[volumeAt]time.Time
 	deletable   map[volumeAt]bool
+	// expected holds where a restored state has data, which may have moved on since, until an operator gives that up.
+	expected map[volumeAt]bool
 }
 
 func newDataChecker(cl *cluster, stored *storedState) *dataChecker {
 	return &dataChecker{
 		cluster: cl, stored: stored,
 		claims: map[volumeAt]*claim{}, abandonedAt: map[volumeAt]time.Time{}, deletable: map[volumeAt]bool{},
+		expected: map[volumeAt]bool{},
 	}
 }
 
@@ -38,6 +41,7 @@ func (ch *dataChecker) abandon(name, node string, deleting bool) {
 		if node == "" || node == m.name {
 			at := volumeAt{name, m.name}
 			delete(ch.claims, at)
+			delete(ch.expected, at)
 			ch.abandonedAt[at], ch.deletable[at] = time.Now(), deleting || ch.deletable[at]
 		}
 	}
@@ -51,7 +55,7 @@ func (ch *dataChecker) checkMount(m *machine, s *nodeProject, name string) {
 		return
 	}
 	for _, other := range ch.machines {
-		if c := ch.claims[volumeAt{name, other.name}]; c != nil && !c.unknown && !v.written {
+		if c := ch.claims[volumeAt{name, other.name}]; c != nil && (!c.unknown || ch.expected[here]) && !v.written {
 			ch.fail(promiseData, "%s starts empty on %s, though it had data on %s", name, m.name, other.name)
 		}
 	}
@@ -79,6 +83,12 @@ func (ch *dataChecker) checkDeletion(name string, v *volume) {
 func (ch *dataChecker) markUnknownData() {
 	for at, c := range ch.claims {
 		c.unknown = !ch.stored.pinned(at)
+	}
+	for _, m := range ch.machines {
+		for _, project := range projectNames {
+			at := volumeAt{volumeOf(project), m.name}
+			ch.expected[at] = ch.stored.pinned(at) && (len(m.swaps[at.name]) > 0 || !m.admits(project, at.name))
+		}
 	}
 }
 

@@ -65,9 +65,9 @@ func (g fileGenerator) newService(project, name string) *tugv1.Service {
 	return g.withReservation(s)
 }
 
-// backupPolicy has backups taken, and expired, often.
+// backupPolicy has backups taken, verified and expired, often.
 func backupPolicy() *tugv1.BackupPolicy {
-	return &tugv1.BackupPolicy{Schedule: "* * * * *", Retention: &tugv1.Retention{Last: 2}}
+	return &tugv1.BackupPolicy{Schedule: "* * * * *", Verify: "* * * * *", Retention: &tugv1.Retention{Last: 2}}
 }
 
 func (g fileGenerator) newFile(project string) *tugv1.Project {

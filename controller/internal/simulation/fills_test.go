@@ -123,8 +123,8 @@ func (a *agents) beginPass(m *machine, project string, order *tugv1.Fill, f *fil
 			}
 			read.log, read.written, read.partial = read.movedFrom.log, read.movedFrom.written, read.movedFrom.partial
 		} else {
-			if read.restoredFrom = a.repository[order.Backups[i].Snapshot]; read.restoredFrom == nil {
-				f.state, f.problem = fillFailed, "the repository has no such snapshot"
+			if read.restoredFrom = a.repository[order.Backups[i].Snapshot]; read.restoredFrom == nil || read.restoredFrom.damaged {
+				f.state, f.problem = fillFailed, "the snapshot is missing or damaged"
 				return
 			}
 			read.log, read.written = read.restoredFrom.log, true

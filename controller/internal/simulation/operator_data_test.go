@@ -130,6 +130,16 @@ func (o *operatorClient) initBackups(c *controller) {
 	})
 }
 
+// backUp is `tugctl backup run`.
+func (o *operatorClient) backUp(c *controller, project string) {
+	o.check.backups.asking = true
+	_ = o.operatorCall(c, "backup run -p "+project, func() error {
+		_, err := c.Backups.Run(operator, &tugv1.RunBackupRequest{Project: project})
+		return err
+	})
+	o.check.backups.asking = false
+}
+
 // backupsOf returns a project's records, the newest first.
 func (o *operatorClient) backupsOf(c *controller, project string) (records []*tugv1.Backup) {
 	o.control.call(func() { records, _ = c.Backups.List(project) }) // It lists none after an error.

@@ -187,10 +187,13 @@ func (o *operatorClient) removeNode(c *controller, m *machine, force bool) {
 	if force {
 		what += " --force"
 	}
-	_ = o.operatorCall(c, what, func() error {
+	err := o.operatorCall(c, what, func() error {
 		_, err := c.Nodes.Remove(operator, m.name, force)
 		return err
 	})
+	if !refused(err) {
+		o.check.copies.forgetCopies(m)
+	}
 }
 
 func (o *operatorClient) confirm(c *controller) {

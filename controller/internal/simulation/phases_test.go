@@ -48,7 +48,7 @@ var operations = []operation{
 	{"move", destination, func(s *scenario) { s.move(destination) }, transferPhases(destination)},
 	{"restore in place", source, func(s *scenario) { s.restoreData("", "") }, transferPhases(source)},
 	{"restore elsewhere", destination, func(s *scenario) { s.restoreData("", destination) }, transferPhases(destination)},
-	{"backup", source, func(s *scenario) { s.wait(tick) }, []phase{
+	{"backup", source, func(s *scenario) { s.w.backUp(s.w.leader, shop) }, []phase{
 		{"paused", backupIs(source, backupPaused), nil},
 		{"uploading", backupIs(source, backupUploading), nil},
 		{"ended", backupIs(source, ""), nil},

@@ -56,10 +56,8 @@ func simulate(t *testing.T, seed uint64, printTrace bool) (w *world) {
 			// Some actions land in the middle of the last one's effects, and some after them.
 			w.run(w.random.upTo(pick(w.random, []time.Duration{time.Second, 5 * time.Second, 20 * time.Second})))
 			w.act()
-			// A transfer takes only seconds, so it gets actions of its own.
-			for w.transferUnderWay() && !w.random.oneIn(2) {
-				w.run(w.random.upTo(4 * time.Second))
-				w.act()
+			if w.generator.movesData {
+				w.actOnTransfers()
 			}
 		}
 		w.endFaults()

@@ -115,6 +115,7 @@ func (w *watcher) readState(name string, state *tugv1.ProjectState, check bool) 
 	p.state = state
 	w.note("%s is stored: %s", name, digest(state))
 	if check {
+		w.check.backups.checkRuns(before, state)
 		p.decidedSinceRestore = p.decidedSinceRestore || state.GetRelease() > before.GetRelease()
 		p.beingRemoved = state.GetRemoved() && (p.beingRemoved || state.Attempt > before.GetAttempt())
 	}

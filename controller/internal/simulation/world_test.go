@@ -41,6 +41,7 @@ type checkers struct {
 	rules       *ruleChecker
 	data        *dataChecker
 	copies      *copyChecker
+	backups     *backupChecker
 	callers     *callerChecker
 	rotation    *rotationChecker
 	fences      *fenceChecker
@@ -68,6 +69,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 		rules:       &ruleChecker{cluster: cl, stored: stored, promises: promises},
 		data:        data,
 		copies:      newCopyChecker(cl, stored, data),
+		backups:     &backupChecker{cluster: cl, usedAt: map[string]time.Time{}},
 		callers:     callers,
 		rotation:    &rotationChecker{cluster: cl, stored: stored, callers: callers},
 		fences:      &fenceChecker{cluster: cl, stored: stored},

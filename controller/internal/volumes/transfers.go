@@ -45,14 +45,25 @@ func FollowMoves(d *state.Draft, mounted []*tugv1.Pin) {
 	}
 	for pin, node := range newNodes {
 		DropSwaps(d, pin.Node, volume.PlaceOf(pin))
-		retarget(d, pin, node)
+		leave(d, pin, node)
 	}
 }
 
 // Follow puts the pins of one copy of some data in the place of another copy's, and sends its targets to the new node.
 func Follow(d *state.Draft, old, with []*tugv1.Pin) {
 	for _, pin := range old {
-		retarget(d, pin, with[0].Node)
+		leave(d, pin, with[0].Node)
 	}
 	Learn(d, with)
+}
+
+// leave is retarget for data that has gone to another node. Its containers stop, since with no pin they would start empty.
+func leave(d *state.Draft, old *tugv1.Pin, node string) {
+	for _, c := range d.State.Containers {
+		if c.Phase != tugv1.Phase_PHASE_DONE && volume.MountedBy(old, d.DefinitionOf(c), c.Replica) {
+			d.SetPhase(c, tugv1.Phase_PHASE_STOPPING)
+		}
+	}
+	d.State.Attempt++
+	retarget(d, old, node)
 }

@@ -1,0 +1,103 @@
+package simulation
+
+import (
+	"testing"
+	"time"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+func TestARestoreThatLosesItsOldNodeMustBeAskedForAgain(t *testing.T) {
+	runScenario(t, func(s *scenario) {
+		s.deployWithData()
+		first := s.restoreData("", destination)
+		s.cutOff(source)
+		s.waitUntil(releaseFailed(first))
+		s.expect(not(exists("db", destination)))
+
+		s.waitUntil(releaseSucceeded(s.restoreData("", destination)))
+		s.heal(source)
+		s.waitUntil(servesFromOneCopy)
+		s.expect(readyOn("db", destination), listsKeptCopies(1))
+	})
+}
+
+func TestARestoredControllerRetiresACopyThatWasRestoredElsewhere(t *testing.T) {
+	runScenario(t, func(s *scenario) {
+		s.deployWithData()
+		s.w.takeBackup()
+		s.cutOff(source)
+		s.waitUntil(nodeLost(source))
+		s.waitUntil(releaseSucceeded(s.restoreData("", destination)))
+
+		// Both nodes now run db, and the state has it on the old one.
+		s.w.restore()
+		s.w.endFaults()
+		s.waitUntil(servesFromOneCopy)
+		s.expect(readyOn("db", destination), listsKeptCopies(1))
+	})
+}
+
+func TestARestoredControllerListsTheCopiesThatWereKeptSince(t *testing.T) {
+	runScenario(t, func(s *scenario) {
+		s.deployWithData()
+		s.w.takeBackup()
+		for _, to := range []string{destination, source, spareNode} {
+			s.waitUntil(releaseSucceeded(s.move(to)))
+		}
+		s.w.removeKept(s.w.leader, shop, s.w.stored.project(shop).state.Kept[0])
+		s.waitUntil(listsKeptCopies(2))
+
+		s.w.restore()
+		s.w.endFaults()
+		s.waitUntil(servesFromOneCopy)
+		s.waitUntil(listsKeptCopies(2))
+		s.expect(readyOn("db", spareNode))
+	})
+}
+
+func TestAnOldNodeThatReturnsAfterTheConfirmationStartsNoOldCopy(t *testing.T) {
+	runScenario(t, func(s *scenario) {
+		s.deployWithData()
+		s.w.takeBackup()
+		s.move(destination)
+		s.strikeWhen(transferIn(tugv1.TransferPhase_TRANSFER_PHASE_SWITCHED), func(s *scenario) { s.cutOff(source) })
+		s.waitUntil(readyOn("db", destination))
+		s.cutOff(destination)
+
+		s.w.restore()
+		s.wait(30 * time.Second)
+		s.w.confirm(s.w.leader)
+		s.heal(source)
+		s.wait(20 * time.Second)
+		s.heal(destination)
+		s.waitUntil(servesFromOneCopy)
+		s.expect(readyOn("db", destination))
+	})
+}
+
+func TestAReturnToAKeptCopyKeepsTheNewerOne(t *testing.T) {
+	runScenario(t, func(s *scenario) {
+		s.deployWithData()
+		old := s.w.machine(source).volumes[volumeOf(shop)]
+		s.waitUntil(releaseSucceeded(s.move(destination)))
+		s.waitUntil(releaseSucceeded(s.restoreData(s.w.stored.project(shop).state.Kept[0].Spare.Id, "")))
+		s.expect(servesFromOneCopy, listsKeptCopies(1), condition{"the old copy is in use", func(w *world) bool {
+			return w.machine(source).volumes[volumeOf(shop)] == old
+		}})
+	})
+}
+
+func TestEveryDueTimeStartsOneBackupAcrossLeaders(t *testing.T) {
+	runScenario(t, func(s *scenario) {
+		s.deployWithData()
+		for range 4 {
+			s.strikeWhen(backupIs(source, backupPaused), func(s *scenario) { s.killLeader(time.Second) })
+			s.wait(20 * time.Second)
+			s.w.keepRepositories(s.w.leader)
+		}
+		s.expect(condition{"five backups were taken, and two are left", func(w *world) bool {
+			return w.counts["backups taken"] == 5 && len(w.repository) == 2
+		}})
+	})
+}
