@@ -15,7 +15,8 @@ func Path(p *tugv1.Project, name string) *tugv1.Path {
 // Within reports whether one of a project's paths is another, or lies inside it.
 func Within(path, outer string) bool {
 	if outer == "." {
-		return !Within(path, "..") && !Within(path, "~")
+		first, _, _ := strings.Cut(path, "/")
+		return first != ".." && first != "~"
 	}
 	rest, ok := strings.CutPrefix(path+"/", outer+"/")
 	return ok && !strings.HasPrefix(rest, "../")

@@ -211,16 +211,11 @@ func (d *Datum) addBorrowers(slots []slot) {
 func outermost(pins []*tugv1.Pin, pin *tugv1.Pin) string {
 	outer := pin.Path
 	for _, other := range pins {
-		if volume.KindOf(other) == volume.Directory && other.Node == pin.Node && !other.Deleting && holds(other.Path, outer) {
+		if volume.KindOf(other) == volume.Directory && other.Node == pin.Node && !other.Deleting && model.Within(outer, other.Path) {
 			outer = other.Path
 		}
 	}
 	return outer
-}
-
-// holds reports whether a node keeps one of a project's paths inside another. model.Within takes "../../x" to lie in ".".
-func holds(outer, name string) bool {
-	return model.Within(name, outer) && (outer != "." || !strings.HasPrefix(name, "../"))
 }
 
 // dataBinds returns the mounts of absolute paths in which a service keeps data.
@@ -243,7 +238,7 @@ func outermostBind(binds []*tugv1.Mount, m *tugv1.Mount) *tugv1.Mount {
 // too, as lying outside the project's folder. Of those that lie outside, only a relative path is never created.
 func isAdopted(adoption *tugv1.Adoption, m *tugv1.Mount) bool {
 	for name, onNode := range adoption.GetPaths() {
-		if holds(".", name) && model.Within(m.Source, onNode) ||
+		if model.Within(name, ".") && model.Within(m.Source, onNode) ||
 			m.Source == onNode && !m.CreateHostPath && !model.IsSystemPath(onNode) {
 			return true
 		}
