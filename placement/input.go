@@ -22,6 +22,8 @@ type input struct {
 	// following means that the layout is for Follow, which has no deploy to refuse.
 	following bool
 	openPorts hostports.OpenPorts
+	// leaving is as in Options.
+	leaving map[string][]string
 	// others has the other projects on each network.
 	others sharing.Lookup
 }

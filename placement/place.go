@@ -65,8 +65,9 @@ func PlaceWith(c *Cluster, p *tugv1.Project, record *tugv1.ProjectState, options
 		base:      &state.Before,
 		running:   state.Running(),
 		openPorts: options.OpenPorts,
+		leaving:   options.Leaving,
 		others:    c.besides(p.GetName()),
-	}, excludeLeaving(options.Leaving))
+	})
 	if err := phrase.Join(append(refused, problems...)); err != nil {
 		return nil, nil, err
 	}
@@ -74,7 +75,8 @@ func PlaceWith(c *Cluster, p *tugv1.Project, record *tugv1.ProjectState, options
 }
 
 // place plans in rounds, until one excludes no further node.
-func place(in *input, excluded exclusions) (layout *tugv1.Layout, notices []string, problems []error) {
+func place(in *input) (layout *tugv1.Layout, notices []string, problems []error) {
+	excluded := excludeLeaving(in.leaving)
 	for {
 		a := newAssignment(in, excluded)
 		home, problems := chooseNodes(a, in.base)

@@ -38,6 +38,10 @@ const moveByHand = "move the data by hand (scale the services that mount it to 0
 
 // cannotLeave refuses to part a service from its data on some nodes.
 func cannotLeave(s *service, d *data, nodes []*inventory.Node, why string) error {
+	if s.moving {
+		return phrase.Notef(s.GetName(), "cannot follow %s: %s; choose another node, or change its placement in the file "+
+			"and use `tugctl deploy --move-data`", d.what, why)
+	}
 	fix := "let it run there"
 	var names []string
 	for _, n := range nodes {

@@ -26,6 +26,8 @@ type service struct {
 	request   capacity.Request
 	resources []resource
 	data      []data
+	// moving means that some of its data is not where the pins say yet, but is to be moved there.
+	moving bool
 	// perNode is the most replicas that one node may have, and whyNoMore the reason.
 	perNode   int
 	whyNoMore string

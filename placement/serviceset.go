@@ -36,6 +36,13 @@ func newServiceSet(in *input) *serviceSet {
 		set.all = append(set.all, s)
 		set.byName[s.GetName()] = s
 	}
+	for _, names := range in.leaving {
+		for _, name := range names {
+			if s := set.byName[name]; s != nil {
+				s.moving = true
+			}
+		}
+	}
 	set.findResources()
 	set.findData()
 	return set

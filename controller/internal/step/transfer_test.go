@@ -197,7 +197,7 @@ func TestMovesThatAreRefused(t *testing.T) {
 		s.Container.Mounts = append(s.Container.Mounts, &tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_BIND, Source: "/srv/files", Target: "/files"})
 	}
 	s.deployMoving(svc("db", "v1", on("a"), mounting("rows")), svc("app", "v1", mounting("logs"), bind))
-	s.refuses("not among its nodes")(s.moveRequest("rows", "b"))
+	s.refuses(`db: cannot follow the volume "rows": b is not among its nodes; choose another node`)(s.moveRequest("rows", "b"))
 	s.refuses("/srv/files is an absolute path")(s.moveRequest("logs", "b"))
 	s.refuses("no node")(s.moveRequest("rows", "z"))
 
