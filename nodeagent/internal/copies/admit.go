@@ -130,12 +130,13 @@ func (s *Store) open(ctx context.Context, claims []claim) error {
 
 func (s *Store) checkRetired(ctx context.Context, c claim) error {
 	mark := s.standingOf(c.key)
-	if !mark.Retired {
+	switch {
+	case !mark.Retired:
 		return nil
-	} else if c.expectsData && (c.key.Kind != hostPathKind || !isEmpty(resolve(c.key.Name))) {
+	case c.expectsData && (c.key.Kind != hostPathKind || !isEmpty(resolve(c.key.Name))):
 		// An empty folder that someone has made at a host path is a wish to start afresh.
 		return retiredError(c.key, mark)
-	} else if !mark.InPlace {
+	case !mark.InPlace:
 		return nil
 	}
 	at, err := s.find(ctx, c.key)

@@ -133,7 +133,9 @@ func (r *rig) Fill(
 
 type backupsOf struct{ *rig }
 
-func (b backupsOf) Run(ctx context.Context, _ string, _ *tugv1.NodePlan, order *tugv1.BackupOrder, doing func(string)) *tugv1.BackupProgress {
+func (b backupsOf) Run(
+	ctx context.Context, _ string, _ *tugv1.NodePlan, order *tugv1.BackupOrder, doing func(string),
+) *tugv1.BackupProgress {
 	doing("copies")
 	return &tugv1.BackupProgress{VerifyProblem: fmt.Sprint(b.await(&call{name: order.GetKey(), ctx: ctx}))}
 }

@@ -68,14 +68,14 @@ func (r *rig) runWithRows(spec string) (db *tugv1.ContainerPlan, place *tugv1.Da
 }
 
 // awaitData applies the plan with a DataPlan, and waits for its answer to have some words.
-func (r *rig) awaitData(data *tugv1.DataPlan, words ...string) *tugv1.DataReport {
+func (r *rig) awaitData(data *tugv1.DataPlan, words ...string) {
 	r.Helper()
 	r.plan.Data = data
 	r.apply()
-	return r.awaitReport(fmt.Sprint(words), func(report *tugv1.Report) bool {
+	r.awaitReport(fmt.Sprint(words), func(report *tugv1.Report) bool {
 		text := report.GetData().String()
 		return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
-	}).GetData()
+	})
 }
 
 // stage makes a whole staged copy named "new", and returns the swap that takes it. fill may be nil.
@@ -356,7 +356,8 @@ func TestKeptCopiesAndMountPoints(t *testing.T) {
 	_, err = r.copies.Stage(r.Context(), r.plan.Project, &tugv1.Spare{Id: "new", Place: disk})
 	r.contains(fmt.Sprint(err), "is a mount point", "tugctl backup password")
 	r.must(os.WriteFile(filepath.Join(disk.GetHostPath(), "rows"), []byte("old"), 0o644))
-	files := r.put("files", "a", `spec {mounts {type: MOUNT_TYPE_BIND create_host_path: true source: "`+disk.GetHostPath()+`" target: "/data"}}`)
+	files := r.put("files", "a",
+		`spec {mounts {type: MOUNT_TYPE_BIND create_host_path: true source: "`+disk.GetHostPath()+`" target: "/data"}}`)
 	r.plan.Data = swaps(&tugv1.Swap{Serial: 12, Place: disk, KeepAs: "old", MovedTo: "n2"})
 	r.apply()
 	r.contains(r.await(files, "FAILED").Diagnosis.Message, "moved to node n2", "remove the old copy")
