@@ -106,11 +106,7 @@ var actions = []action{
 		w.note("%s is to stall for %s", c.name, c.stallFor)
 	}},
 	{3, func(w *world, _ *controller) { w.takeBackup() }},
-	{2, func(w *world, _ *controller) {
-		if w.backup != nil && !slices.ContainsFunc(w.controllers, (*controller).stalled) {
-			w.restore()
-		}
-	}},
+	{2, (*world).restoreIfPossible},
 	{2, (*world).confirm},
 }
 
@@ -152,6 +148,16 @@ func (w *world) reinstall(m *machine, emptyDisk bool) {
 func (w *world) takeBackup() {
 	w.note("backup")
 	w.backup, w.backupAt = w.etcd.backup(), time.Now()
+}
+
+func (w *world) restoreIfPossible(*controller) {
+	if w.backup != nil && !slices.ContainsFunc(w.controllers, (*controller).stalled) {
+		w.restore()
+		// Scenarios check that kept copies are listed again. Here an operator may confirm before their node is back.
+		for _, m := range w.machines {
+			w.check.copies.forgetCopies(m)
+		}
+	}
 }
 
 // restore replaces etcd with the backup.

@@ -29,6 +29,8 @@ type consent struct {
 	change *tugv1.DataChange
 	// replaces is the copy that was in use then, and returnsTo is the kept copy that is wanted. Either may be nil.
 	replaces, returnsTo *volume
+	// claim is the data that its owner expected on the old node, even if that disk is gone.
+	claim *claim
 }
 
 // copyChecker checks moves and restores. It knows what operators have asked for, and what is on the disks.
@@ -43,7 +45,7 @@ type copyChecker struct {
 	stranded map[*process]bool
 	// deletable are the copies that an operator has asked to delete.
 	deletable map[*volume]bool
-	// forgotten are those on a node that an operator has removed.
+	// forgotten are those that need not be listed.
 	forgotten map[*volume]bool
 }
 
@@ -68,7 +70,7 @@ func (ch *copyChecker) allow(project string, change *tugv1.DataChange) {
 		return
 	}
 	old := ch.machine(change.From)
-	c.replaces = old.volumes[change.Name]
+	c.replaces, c.claim = old.volumes[change.Name], ch.data.claims[volumeAt{change.Name, old.name}]
 	if isMove(change) || change.From == change.To || !model.Lost(ch.stored.nodes[old.name]) {
 		return
 	}
@@ -89,6 +91,9 @@ func (ch *copyChecker) useConsent(name string, v *volume, fits func(*consent) bo
 	for i, c := range slices.Backward(ch.consents) {
 		if c.change.Name == name && c.change.To == v.node && fits(c) {
 			ch.consents = slices.Delete(ch.consents, i, i+1)
+			if c.claim != nil {
+				ch.data.noteReplaced(name, c.claim.volume)
+			}
 			return c
 		}
 	}
@@ -123,6 +128,10 @@ func (ch *copyChecker) checkMoved(name string, v *volume) {
 	old := v.movedFrom
 	if ch.useConsent(name, v, func(c *consent) bool { return isMove(c.change) && c.change.From == old.node }) == nil {
 		ch.fail(ruleUnasked, "%s has moved from %s to %s", name, old.node, v.node)
+	}
+	// It may have moved several times with no start in between.
+	for ch.pieces[old] == nil && old.movedFrom != nil {
+		old = old.movedFrom
 	}
 	if known := ch.pieces[old]; known != nil && known.current != old {
 		ch.fail(ruleNoReturn, "%s starts on %s with a copy of its old copy on %s", name, v.node, old.node)
@@ -218,7 +227,7 @@ func (ch *copyChecker) unsettled() string {
 	return ""
 }
 
-// forgetCopies notes that an operator has removed a node, and so its copies from the lists.
+// forgetCopies notes that a node's copies need not be listed any more, as when an operator has removed it.
 func (ch *copyChecker) forgetCopies(m *machine) {
 	for _, sp := range m.spares {
 		ch.forgotten[sp.volume] = true

@@ -18,6 +18,25 @@ var dataActions = []action{
 			w.counts["data: moves refused or unanswered"]++
 		}
 	}},
+	{4, func(w *world, c *controller) {
+		m := w.anyMachine()
+		m.refusesUntil = w.fault(m, "refusing to start containers with data", m.refusesUntil).Add(30 * time.Second)
+		w.move(c, w.anyProject(), m)
+	}},
+	{10, func(w *world, c *controller) {
+		name := w.anyProject()
+		file := proto.CloneOf(w.files[name])
+		if db := model.Service(file, "db"); db != nil {
+			db.Placement = nil
+		} else {
+			file.Services = append(file.Services, w.generator.newService(name, "db"))
+		}
+		w.files[name] = complete(file)
+		w.deploy(c, file)
+	}},
+	{4, func(w *world, _ *controller) { w.takeBackup() }},
+	{3, (*world).restoreIfPossible},
+	{3, (*world).confirm},
 	{3, func(w *world, c *controller) { w.moveOff(c, w.anyMachine()) }},
 	{7, func(w *world, c *controller) {
 		name := w.anyProject()

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"maps"
 	"time"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -11,6 +12,7 @@ type claim struct {
 	*volume
 	// unknown means that it is newer than the restored state, and that no node has told the leader of it.
 	unknown bool
+	since   time.Time
 }
 
 type volumeAt struct{ name, node string }
@@ -60,15 +62,23 @@ func (ch *dataChecker) checkMount(m *machine, s *nodeProject, name string) {
 		}
 	}
 	if c := ch.claims[here]; c == nil || c.volume != v {
-		ch.claims[here] = &claim{volume: v, unknown: !s.plannedAt.After(ch.stored.restoredAt) && !ch.stored.pinned(here)}
+		ch.claims[here] = &claim{volume: v, since: time.Now(), unknown: !s.plannedAt.After(ch.stored.restoredAt) && !ch.stored.pinned(here)}
 	}
 	delete(ch.deletable, here)
 }
 
 // noteReplaced is called when a move or a restore has put another copy in the place of this one.
 func (ch *dataChecker) noteReplaced(name string, old *volume) {
-	if at := (volumeAt{name, old.node}); ch.claims[at] != nil && ch.claims[at].volume == old {
-		delete(ch.claims, at)
+	maps.DeleteFunc(ch.claims, func(at volumeAt, c *claim) bool { return at.name == name && c.volume == old })
+}
+
+// noteRetired is called when a copy becomes a kept one, and its owner is told that the data is on another node.
+func (ch *dataChecker) noteRetired(name, node, movedTo string) {
+	from, to := volumeAt{name, node}, volumeAt{name, movedTo}
+	if c := ch.claims[from]; c != nil {
+		if delete(ch.claims, from); ch.claims[to] == nil && ch.abandonedAt[to].Before(c.since) {
+			ch.claims[to] = c
+		}
 	}
 }
 

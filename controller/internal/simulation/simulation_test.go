@@ -17,7 +17,8 @@ import (
 
 var (
 	// The default is small to keep `make test` short.
-	seeds = flag.Uint64("seeds", 3, "how many seeds to simulate, from 1")
+	seeds = flag.Uint64("seeds", 3, "how many seeds to simulate")
+	first = flag.Uint64("first", 1, "the first of those seeds")
 	seed  = flag.Uint64("seed", 0, "simulate only this seed, and print its trace")
 
 	recordTo    = flag.String("record", "", "write each seed's trace to this folder")
@@ -84,7 +85,7 @@ func TestSeeds(t *testing.T) {
 			fmt.Printf("%7d %s\n", total[kind], kind)
 		}
 	})
-	for i := range *seeds {
+	for i := *first - 1; i < *first-1+*seeds; i++ {
 		t.Run(fmt.Sprint(i+1), func(t *testing.T) {
 			t.Parallel()
 			w := simulate(t, i+1, false)

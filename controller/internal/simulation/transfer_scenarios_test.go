@@ -101,3 +101,39 @@ func TestEveryDueTimeStartsOneBackupAcrossLeaders(t *testing.T) {
 		}})
 	})
 }
+
+// First found by seed 152.
+func TestABackupOfARestoredStateStillCatchesUp(t *testing.T) {
+	runScenario(t, func(s *scenario) {
+		s.deployWithData()
+		s.w.takeBackup()
+		s.waitUntil(releaseSucceeded(s.move(destination)))
+		s.w.restore()
+		s.wait(20 * time.Second)
+		s.w.takeBackup()
+		s.w.restore()
+		s.w.endFaults()
+		s.waitUntil(servesFromOneCopy)
+		s.expect(listsKeptCopies(1))
+	})
+}
+
+// First found by seed 88.
+func TestARestoredControllerAsksForNoCopyThatIsGone(t *testing.T) {
+	runScenario(t, func(s *scenario) {
+		s.deployWithData()
+		s.w.takeBackup()
+		s.move(destination)
+		s.strikeWhen(transferIn(tugv1.TransferPhase_TRANSFER_PHASE_SWITCHED), func(s *scenario) { s.reboot(destination) })
+		s.w.remove(s.w.leader, shop, true)
+		s.wait(10 * time.Second)
+		s.deploy(s.file(service("db", "app:1", withVolume, onNodes(destination))))
+		s.deploy(s.file(service("db", "app:1", withVolume)))
+		s.move(spareNode)
+		s.waitUntil(not(exists("db", destination)))
+
+		s.w.restore()
+		s.w.endFaults()
+		s.waitUntil(servesFromOneCopy)
+	})
+}

@@ -63,6 +63,12 @@ func (h History) mounts(node string, place *tugv1.DataPlace) bool {
 	return slices.ContainsFunc(h.Mounted, func(pin *tugv1.Pin) bool { return pin.Node == node && proto.Equal(volume.PlaceOf(pin), place) })
 }
 
+// mayHaveStaged reports whether a node has yet to connect, or follows a plan that fills a copy.
+func (h History) mayHaveStaged(node, id string) bool {
+	history, connected := h.Nodes[node]
+	return !connected || slices.ContainsFunc(history.GetPlan().GetFills(), func(fill *tugv1.Fill) bool { return fill.Copy == id })
+}
+
 // startedAfresh reports whether a node has retired a place, and has had other data there since.
 func (h History) startedAfresh(node string, retirement *tugv1.Swap) bool {
 	return h.swapFor(node, retirement.KeepAs, retirement.Place) != nil && h.mounts(node, retirement.Place)
@@ -87,10 +93,15 @@ func Conclude(d *state.Draft, h History) {
 // CatchUp repeats, in order, the switches that a restored state has missed. Nodes do no swap twice, so each is
 // simply asked for again. Their answers then bring back the records of the kept copies.
 func CatchUp(d *state.Draft, h History) {
+	// The backup may be of a state that had itself been restored, and had yet to catch up.
+	since := h.Since
+	if newest := d.Newest(); newest != nil {
+		since = state.Earliest(since, newest.CreatedAt.AsTime())
+	}
 	var missed []*tugv1.PendingSwap
 	for _, node := range slices.Sorted(maps.Keys(h.Nodes)) {
 		for _, swap := range h.swapsOn(node) {
-			if swap.Place != nil && !volume.SerialTime(swap.Serial).Before(h.Since.Truncate(time.Millisecond)) {
+			if swap.Place != nil && !volume.SerialTime(swap.Serial).Before(since.Truncate(time.Millisecond)) {
 				missed = append(missed, &tugv1.PendingSwap{Node: node, Swap: swap})
 			}
 		}
@@ -114,8 +125,8 @@ func CatchUp(d *state.Draft, h History) {
 	}
 }
 
-// Stranded reports whether a node has data closed for a transfer that was lost with an earlier generation of the cluster.
-func (h History) Stranded(node string) bool {
+// hasLostSeal reports whether a node has data closed for a transfer that was lost with an earlier generation of the cluster.
+func (h History) hasLostSeal(node string) bool {
 	seal := h.Nodes[node].GetPlan().GetSeal()
 	return seal.GetClosed() && seal.Generation < h.Generation
 }
@@ -123,7 +134,7 @@ func (h History) Stranded(node string) bool {
 // FollowSeal deals with the data that a node has closed for a transfer which the state does not know of. That copy is
 // used again only if the new node is known not to have switched. Otherwise it is kept, and the data counts as moved.
 func FollowSeal(d *state.Draft, h History, node string) {
-	if !h.Stranded(node) {
+	if !h.hasLostSeal(node) {
 		return
 	}
 	seal := h.Nodes[node].Plan.Seal
@@ -146,6 +157,11 @@ func retire(d *state.Draft, h History, node string, swap *tugv1.Swap) {
 	if joined := d.World.Node(node).GetJoinedAt(); joined.AsTime().After(volume.SerialTime(swap.Serial)) {
 		return // It is another machine.
 	}
+	// A new copy that the node has never taken may be gone, and its swap would hold up the retirement.
+	d.State.Swaps = slices.DeleteFunc(d.State.Swaps, func(older *tugv1.PendingSwap) bool {
+		return older.Node == node && older.Swap.Take != "" && older.Swap.Serial < swap.Serial &&
+			proto.Equal(older.Swap.Place, swap.Place) && h.swapFor(node, older.Swap.KeepAs, swap.Place) == nil
+	})
 	ask(d, node, swap)
 	old := datumAt(d, node, swap.Place)
 	if old == nil || h.startedAfresh(node, swap) {
@@ -153,7 +169,7 @@ func retire(d *state.Draft, h History, node string, swap *tugv1.Swap) {
 	}
 	volumes.Follow(d, old.Pins, pinsOn(old.Pins, swap.MovedTo))
 	// The new node may have been away ever since the switch.
-	if swap.Successor != "" && !h.mounts(swap.MovedTo, swap.Place) {
+	if swap.Successor != "" && h.mayHaveStaged(swap.MovedTo, swap.Successor) {
 		ask(d, swap.MovedTo, &tugv1.Swap{Serial: swap.Serial, Place: swap.Place, Take: swap.Successor, KeepAs: swap.KeepAs, MovedFrom: node})
 	}
 }

@@ -887,7 +887,7 @@ type DataHistory struct {
 	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
 	// The swaps that the node has done or undone.
 	Swaps []*PastSwap `protobuf:"bytes,2,rep,name=swaps,proto3" json:"swaps,omitempty"`
-	// The seal and the swaps of the plan that it follows.
+	// The fills, the seal and the swaps of the plan that it follows.
 	Plan          *DataPlan `protobuf:"bytes,3,opt,name=plan,proto3" json:"plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

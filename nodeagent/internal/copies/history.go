@@ -20,8 +20,8 @@ func (s *Store) Histories() []*tugv1.DataHistory {
 		return histories[project]
 	}
 	for project, in := range s.intents {
-		if data := in.plan.GetData(); data.GetSeal().GetClosed() || len(data.GetSwaps()) > 0 {
-			of(project).Plan = &tugv1.DataPlan{Seal: data.Seal, Swaps: data.Swaps}
+		if data := in.plan.GetData(); data.GetSeal().GetClosed() || len(data.GetSwaps())+len(data.GetFills()) > 0 {
+			of(project).Plan = &tugv1.DataPlan{Fills: data.Fills, Seal: data.Seal, Swaps: data.Swaps}
 		}
 	}
 	for _, r := range s.records {
