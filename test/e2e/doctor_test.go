@@ -41,7 +41,8 @@ func TestTheDoctorAndTheMetricsTellWhatIsWrong(t *testing.T) {
 	c.Join(c.Nodes...)
 
 	// No project spans the nodes yet, and the probe leaves nothing behind.
-	passes(sound, "ok       controllers", "ok       nodes", "ok       versions", "ok       clocks", "ok       certificates", "ok       binds")
+	passes(sound, "ok       controllers", "ok       nodes", "ok       versions", "ok       clocks", "ok       certificates", "ok       binds",
+		"ok       programs")
 	c.Eventually("the probe to go", func() error {
 		return two.Command(t.Context(), "sh", "-c", `test -z "$(ip -o link show type vxlan)" && ! nft list tables | grep tug`).Run()
 	})

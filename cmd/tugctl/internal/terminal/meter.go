@@ -28,7 +28,10 @@ type Meter struct {
 
 // Amount says how many bytes are done, and of how many.
 func (m Meter) Amount() string {
-	if m.Total == 0 {
+	switch {
+	case m.Total == 0 && m.Done == 0:
+		return "starting"
+	case m.Total == 0:
 		return english.Size(m.Done)
 	}
 	return english.Size(m.Done) + " of " + english.Size(max(m.Done, m.Total))

@@ -50,7 +50,7 @@ func TestPlainProgressLogsAMeterNowAndThen(t *testing.T) {
 			// It slows down after ten seconds, and is full after 25.
 			p.Show(nil, nil, Meter{Label: "db", Done: min(second+1, 10)*90e6 + min(second+1, 25)*10e6, Total: 1150e6})
 		}
-		want := "db: 0B\ndb: 1GB of 1.15GB, 100MB/s, 2s left\ndb: 1.1GB of 1.15GB, 10MB/s, 5s left\ndb: 1.15GB of 1.15GB\n"
+		want := "db: starting\ndb: 1GB of 1.15GB, 100MB/s, 2s left\ndb: 1.1GB of 1.15GB, 10MB/s, 5s left\ndb: 1.15GB of 1.15GB\n"
 		if diff := cmp.Diff(want, out.String()); diff != "" {
 			t.Error(diff)
 		}
@@ -65,7 +65,7 @@ func TestLiveProgressDrawsABar(t *testing.T) {
 			done, total uint64
 			want        string
 		}{
-			{0, 0, "[--------------------]   0%  0B"},
+			{0, 0, "[--------------------]   0%  starting"},
 			{500e6, 2e9, "[#####---------------]  25%  500MB of 2GB, 500MB/s, 3s left"},
 			{100e6, 2e9, "[#-------------------]   5%  100MB of 2GB"},
 			{3e9, 2e9, "[####################] 100%  3GB of 3GB"},

@@ -1,8 +1,9 @@
 package view
 
 import (
+	"fmt"
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/tugctl/tug/cmd/tugctl/internal/terminal"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -29,7 +30,7 @@ func printDataPlan(p *terminal.Printer, changes []*tugv1.DataChange) {
 	p.Linef("Data:")
 	p.Table("  ", rows)
 	if len(stopped) > 0 {
-		p.Linef("Stops once the new copy is ready, and then starts on it: %s", longSet(stopped))
+		p.Linef("Runs on during the copy, and stops only for the switch: %s", longSet(stopped))
 	}
 	if len(nodes) > 0 {
 		p.Linef("The data that this replaces is kept on %s until you delete it.", longSet(nodes))
@@ -63,13 +64,21 @@ func keptLines(project *tugv1.ProjectStatus) (lines []string) {
 	if len(lines) == 0 {
 		return nil
 	}
-	return append(lines, keptHints(project)...)
+	return append(lines, keptHints(project, project.GetKept())...)
 }
 
-func keptHints(project *tugv1.ProjectStatus) []string {
-	hints := []string{"To delete a copy: tugctl volume rm -p " + project.GetName() + " NAME@ID"}
+// plainWord matches what a shell takes as it is.
+var plainWord = regexp.MustCompile(`^[\w./][\w./@-]*$`)
+
+// keptHints gives the commands for some kept copies. For a single copy they are ready to paste.
+func keptHints(project *tugv1.ProjectStatus, copies []*tugv1.KeptCopy) []string {
+	which, name, id := "a copy", "NAME@ID", "ID"
+	if len(copies) == 1 && plainWord.MatchString(describe.KeptName(copies[0])) {
+		which, name, id = "it", describe.KeptName(copies[0]), copies[0].GetSpare().GetId()
+	}
+	hints := []string{fmt.Sprintf("To delete %s: tugctl volume rm -p %s %s", which, project.GetName(), name)}
 	if !project.GetRemoved() {
-		hints = append(hints, "To return to a copy: tugctl restore -p "+project.GetName()+" --from ID")
+		hints = append(hints, fmt.Sprintf("To return to %s: tugctl restore -p %s --from %s", which, project.GetName(), id))
 	}
 	return hints
 }
@@ -83,16 +92,16 @@ func printDataOutcome(out, log *terminal.Printer, release *tugv1.Release, projec
 			out.Linef("  %s is restored on %s from %s", c.GetName(), c.GetTo(), describe.RestoreSource(c))
 		}
 	}
-	var copies []string
+	var copies []*tugv1.KeptCopy
 	for _, kept := range project.GetKept() {
 		if len(release.GetData()) > 0 && !kept.GetSince().AsTime().Before(release.GetCreatedAt().AsTime()) {
-			copies = append(copies, describe.KeptName(kept)+" on "+kept.GetNode())
+			out.Linef("  The old copy is kept as %s on %s", describe.KeptName(kept), kept.GetNode())
+			copies = append(copies, kept)
 		}
 	}
 	if len(copies) > 0 {
-		out.Linef("  Old copies kept: %s", strings.Join(copies, ", "))
-		for _, hint := range keptHints(project) {
-			log.Linef("%s", hint)
+		for _, hint := range keptHints(project, copies) {
+			log.Linef("  %s", hint)
 		}
 	}
 }
