@@ -48,7 +48,7 @@ func newFailure(command string, cause error, said string) error {
 	switch {
 	case code == exitIncomplete:
 		f.kind = ErrIncomplete
-	case code == exitNoRepository || noConfig.MatchString(said):
+	case code == exitNoRepository || noConfig.MatchString(said) && !strings.Contains(said, exec.ErrNotFound.Error()):
 		f.kind = ErrNoRepository
 	case code == exitLocked || strings.Contains(said, "repository is already locked"):
 		f.kind = ErrLocked

@@ -46,7 +46,9 @@ func TestARestoredControllerCarriesOn(t *testing.T) {
 	c.Deploy("site", backedUp)
 	c.Deploy("shop", withVolume)
 	file := filepath.Join(lost.Dir, "tug.backup")
-	c.Says(c.Run("controller", "backup", "-o", file).Stderr, "every secret")
+	c.Fails(c.Try("controller", "backup", "-o", file), "tugctl backup key", "--unencrypted")
+	key := c.Run("backup", "key").Stdout
+	c.Says(c.Run("controller", "backup", "-o", file).Stderr, "Only the recovery key")
 
 	c.Deploy("shop", edit(withVolume, "one", "two"))
 	c.Deploy("blog", withVolume)
@@ -58,7 +60,7 @@ func TestARestoredControllerCarriesOn(t *testing.T) {
 
 	// The new controller is on the other host. tugctl keeps its old credential, with the new address.
 	dir, address := filepath.Join(node.Dir, "restored"), node.Address.String()+":7443"
-	restore := c.Tugd(node, "restore", file, "--data-dir", dir)
+	restore := node.Spawn(t, "env", "TUG_RECOVERY_KEY="+key, cluster.TugdPath(t), "restore", file, "--data-dir", dir)
 	if <-restore.Done(); restore.ExitCode() != 0 {
 		t.Fatal(restore.Output())
 	}
