@@ -2,10 +2,13 @@ package controller
 
 import (
 	"bytes"
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -113,10 +116,39 @@ func (c *running) awaitBackups(t *testing.T, what string, are func(ids []string)
 	}
 }
 
-func TestARestoredLeaderReadsTheMarksAndRemovesWhatHasExpired(t *testing.T) {
-	t.Parallel()
+// hangingPrune is restic, except that its first prune never ends. It takes the exclusive lock in a process that outlives
+// it, which is how the lock of a restic that was killed on another host looks.
+const hangingPrune = `#!/bin/sh
+case " $* " in *" prune "*)
+	if mkdir "$0.hung" 2>/dev/null; then
+		%[1]s key passwd --no-cache <"$0.input" >/dev/null 2>&1 &
+		exec sleep 600
+	fi
+esac
+exec %[1]s "$@"
+`
+
+// hangTheFirstPrune returns a function that reports whether it has begun.
+func hangTheFirstPrune(t *testing.T) (begun func() bool) {
+	t.Helper()
+	program, err := exec.LookPath("restic")
+	must(t, err)
+	script := filepath.Join(t.TempDir(), "restic")
+	must(t, os.WriteFile(script, fmt.Appendf(nil, hangingPrune, program), 0o700))
+	must(t, syscall.Mkfifo(script+".input", 0o600))
+	input, err := os.OpenFile(script+".input", os.O_RDWR, 0)
+	must(t, err)
+	t.Cleanup(func() { input.Close() }) // That ends the process with the lock.
+	t.Setenv("PATH", filepath.Dir(script)+":"+os.Getenv("PATH"))
+	return func() bool {
+		_, err := os.Stat(script + ".hung")
+		return err == nil
+	}
+}
+
+func TestARestoredLeaderReadsTheMarksAndItsSuccessorFinishesThePrune(t *testing.T) {
 	needRestic(t)
-	ctx, folder := t.Context(), t.TempDir()
+	ctx, folder, pruning := t.Context(), t.TempDir(), hangTheFirstPrune(t)
 	c := start(t, Config{DataDir: t.TempDir()})
 	set, err := c.initBackups(t, folder)
 	must(t, err)
@@ -134,20 +166,24 @@ func TestARestoredLeaderReadsTheMarksAndRemovesWhatHasExpired(t *testing.T) {
 			Id: id, Snapshot: summary.Snapshot, TakenAt: timestamppb.New(longAgo.Add(time.Duration(i) * time.Hour)),
 		}}))
 	}
-	packs := func() int {
-		files, _ := filepath.Glob(filepath.Join(repository.URL, "data", "*", "*"))
+	count := func(pattern string) int {
+		files, _ := filepath.Glob(filepath.Join(repository.URL, pattern, strings.Repeat("?", 64)))
 		return len(files)
 	}
-	before := packs()
+	packs := count("data/*")
 
 	var archive bytes.Buffer
 	must(t, repository.Dump(ctx, newest.Snapshot, newest.Path, &archive))
 	cfg := Config{DataDir: t.TempDir()}
 	_, err = Restore(ctx, cfg, &archive)
 	must(t, err)
-	start(t, cfg).awaitBackups(t, "those that retention keeps, after a prune", func(ids []string) bool {
-		return slices.Contains(ids, newest.Id) && slices.Contains(ids, "kept") && !slices.Contains(ids, "expired") && packs() < before
+	c = start(t, cfg)
+	c.awaitBackups(t, "those that retention keeps, during a prune", func(ids []string) bool {
+		return slices.Contains(ids, newest.Id) && slices.Contains(ids, "kept") && !slices.Contains(ids, "expired") &&
+			pruning() && count("locks") == 1
 	})
+	c.stop()
+	start(t, cfg).awaitBackups(t, "pruned", func([]string) bool { return count("data/*") < packs })
 	left, err := repository.Snapshots(ctx)
 	must(t, err)
 	has := func(id string) bool { return slices.ContainsFunc(left, func(s restic.Snapshot) bool { return s.Is(id) }) }

@@ -24,7 +24,7 @@ import (
 const (
 	// Prefix starts the paths at which a node's data port serves restic's REST protocol. A repository's name follows.
 	Prefix = "/backups/"
-	// Folder, in the agent's data folder, holds the repositories. Each is also a local repository of restic's.
+	// Folder holds the repositories, in the agent's data folder. Each is also a local repository of restic's.
 	Folder = "backups"
 
 	headerLimit = 10 * time.Second

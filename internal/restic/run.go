@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -53,8 +54,8 @@ func (r *Repository) run(ctx context.Context, c call) error {
 	defer cache.close()
 
 	var said complaints
-	cmd := exec.CommandContext(ctx, program, append(append(backend.flags, cache.flag), c.args...)...)
-	cmd.Env = append(backend.env, cache.env...)
+	cmd := exec.CommandContext(ctx, program, slices.Concat(backend.flags, []string{cache.flag}, c.args)...)
+	cmd.Env = slices.Concat(backend.env, cache.env)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = c.dir, c.stdout, &said
 	if c.stdin != nil {
 		cmd.Stdin = c.stdin

@@ -88,8 +88,7 @@ func TestAWipedClusterComesBackFromS3(t *testing.T) {
 	c.AwaitNode(first, true)
 	c.Join(second)
 	c.Run("controller", "confirm")
-	t.Log(c.Run("status", "-p", "shop"))
-	t.Log(c.Run("restore", "-p", "shop", "--yes"))
+	c.Run("restore", "-p", "shop", "--yes")
 
 	for path, want := range map[string]string{"/rows/orders": "three orders", "/page": "the page", "/run/secrets/KEY": "hunter2"} {
 		c.Eventually("the shop to serve "+path, func() error { return file(http.MethodGet, path, "", want) })

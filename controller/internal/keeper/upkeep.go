@@ -37,6 +37,7 @@ type upkeep struct {
 // keepRepositories reads each repository's marks at the start and daily, and removes what has expired.
 func (k *Keeper) keepRepositories(ctx context.Context) {
 	known := map[repositoryID]*upkeep{}
+	atStart, _ := k.leader.Backups.Settings()
 	for {
 		// These fail only once the term is over, and then ctx ends too.
 		changed, _ := k.leader.Backups.NextChange()
@@ -48,7 +49,8 @@ func (k *Keeper) keepRepositories(ctx context.Context) {
 			}
 			id := idOf(settings, project)
 			if known[id] == nil {
-				known[id] = &upkeep{retries: wait.Backoff{First: upkeepEvery, Max: longestRetry}}
+				interrupted := atStart.GetLock() != nil && atStart.Lock.Project == project
+				known[id] = &upkeep{owesPrune: interrupted, retries: wait.Backoff{First: upkeepEvery, Max: longestRetry}}
 			}
 			if u := known[id]; time.Now().After(u.retryAt) {
 				k.noteVisit(ctx, project, u, k.visit(ctx, settings, project, u))
@@ -120,6 +122,9 @@ func (k *Keeper) tidy(ctx context.Context, settings *tugv1.BackupSettings, proje
 	}
 	if err := k.forget(ctx, r, snapshots, u); err != nil {
 		return err
+	}
+	if len(snapshots) == 0 {
+		u.owesPrune = false // There may be no repository.
 	}
 	if u.owesPrune && time.Since(u.pruned) >= pruneEvery {
 		if err := k.exclusively(ctx, r, r.Prune); err != nil {
