@@ -47,7 +47,7 @@ docs:
 
 # RACE=1 puts every test under the race detector, the daemons on test hosts included.
 # RACE=concurrent puts only these packages there, which are the ones that run goroutines.
-CONCURRENT := ./cmd/... ./controller/... ./nodeagent/... ./internal/blob/... ./internal/client/... ./internal/dockerconfig/... ./internal/image/... ./internal/link/...
+CONCURRENT := ./cmd/... ./controller/... ./nodeagent/... ./internal/blob/... ./internal/client/... ./internal/datalink/... ./internal/dockerconfig/... ./internal/image/... ./internal/link/...
 RACED = $(if $(filter concurrent,$(RACE)),$(shell go list $(CONCURRENT)))
 RACED_ENV = $(if $(RACE),$(WITH_RACE))
 GO_TEST = TUG_TEST_FULL=$(FULL) go test -vet=off -parallel 3 -timeout 30m

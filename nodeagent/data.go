@@ -22,6 +22,6 @@ func (a *agent) openData(shipped *files.Store) (err error) {
 func (a *agent) dataParts(controller *controllerClient) dataops.Parts {
 	var parts dataops.Parts
 	parts.Mover = &move.Filler{Spares: a.copies, Credentials: a.dataPort.Credentials(), Patience: move.DefaultPatience, Log: a.log}
-	parts.Sender = &move.Sender{Originals: a.copies, Port: a.dataPort, AwaitQuiet: a.data.AwaitQuiet}
+	parts.Sender = &move.Sender{Originals: a.copies, Port: a.dataPort, Seals: a.data}
 	return parts
 }

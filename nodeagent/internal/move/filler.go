@@ -210,7 +210,7 @@ func (f *fill) pass(ctx context.Context) (brought uint64, err error) {
 }
 
 func (f *fill) finish(ctx context.Context) error {
-	if err := f.source.awaitQuiet(ctx); err != nil {
+	if err := f.source.confirm(ctx, callQuiet); err != nil {
 		return err
 	}
 	_, err := f.eachPart(ctx, "last", func(ctx context.Context, p *part) (err error) {
@@ -223,7 +223,11 @@ func (f *fill) finish(ctx context.Context) error {
 		}
 		return f.Spares.Import(f.project, p.spare, exported)
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	// The listing's check cannot see a write through mmap.
+	return f.source.confirm(ctx, callStillQuiet)
 }
 
 // eachPart runs a pass over every place, and returns how many bytes it brought.

@@ -42,7 +42,19 @@ type folders struct {
 	staged   copies.Staged
 	missing  bool
 	imported []byte
+	// stopping, if set, runs before the seal is quiet.
+	stopping   func(context.Context)
+	sealBroken bool
 }
+
+func (f *folders) AwaitQuiet(ctx context.Context, _ string, _ []*tugv1.DataPlace) error {
+	if f.stopping != nil {
+		f.stopping(ctx)
+	}
+	return ctx.Err()
+}
+
+func (f *folders) IsQuiet(string, []*tugv1.DataPlace) bool { return !f.sealBroken }
 
 func (f *folders) Locate(context.Context, string, *tugv1.DataPlace) (copies.Location, error) {
 	if f.missing {
@@ -116,8 +128,6 @@ type pair struct {
 	filler *Filler
 	order  *tugv1.Fill
 	wire   *wire
-	// quiet closes the source's seal.
-	quiet func()
 }
 
 func (p *pair) node(name string) (datalink.Credentials, *tugv1.DataPeer) {
@@ -166,19 +176,7 @@ func newPair(t *testing.T) *pair {
 	go p.wire.serve(front, at.String())
 	from.Address = front.Addr().String()
 
-	sealed := make(chan struct{})
-	p.quiet = sync.OnceFunc(func() { close(sealed) })
-	p.sender = &Sender{
-		Originals: p.folders, Port: dataport.New(at.Addr(), at.Port(), sourceKeys, log),
-		AwaitQuiet: func(ctx context.Context, _ string, _ []*tugv1.DataPlace) error {
-			select {
-			case <-sealed:
-				return nil
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		},
-	}
+	p.sender = &Sender{Originals: p.folders, Seals: p.folders, Port: dataport.New(at.Addr(), at.Port(), sourceKeys, log)}
 	places := []*tugv1.DataPlace{volume.AtVolume("data")}
 	p.send = &tugv1.Send{Fill: "f", Places: places, To: to}
 	p.order = &tugv1.Fill{Id: "f", Copy: "c", Places: places, From: from}
@@ -232,10 +230,7 @@ func (p *pair) neverStops() { p.t.Error("the service was stopped") }
 func TestLastPassWaitsForTheSeal(t *testing.T) {
 	p := newPair(t)
 	p.write("a", 10<<20)
-	p.sender.AwaitQuiet = func(context.Context, string, []*tugv1.DataPlace) error {
-		p.write("written while stopping", 100)
-		return nil
-	}
+	p.stopping = func(context.Context) { p.write("written while stopping", 100) }
 	statuses, err := p.fill(t.Context(), func() {})
 	must(t, err)
 	p.assertCopied()
@@ -245,6 +240,12 @@ func TestLastPassWaitsForTheSeal(t *testing.T) {
 	if last := statuses[len(statuses)-1]; last.GetDone() != last.GetTotal() {
 		t.Errorf("at the end it reported %v", last)
 	}
+}
+
+func TestBrokenSealFailsTheFill(t *testing.T) {
+	p := newPair(t)
+	p.sealBroken = true
+	p.assertFails("a container has used the data", func() {})
 }
 
 func TestTooLittleRoomIsFoundFirst(t *testing.T) {
@@ -258,6 +259,7 @@ func TestTooLittleRoomIsFoundFirst(t *testing.T) {
 
 func TestStopsWhenTheReserveGoes(t *testing.T) {
 	p := newPair(t)
+	p.stopping = func(ctx context.Context) { <-ctx.Done() }
 	p.assertFails("the disk has only", func() {
 		must(t, os.WriteFile(filepath.Join(p.staged.Work, "other"), make([]byte, 63<<20), 0o600))
 	})
@@ -280,9 +282,9 @@ func TestResumes(t *testing.T) {
 			defer restart()
 			p.wire.faultAt = 30 << 20
 			p.wire.fault.Store(new(func(conn net.Conn) { fault(p, conn, restart) }))
-			_, err := p.fill(ctx, p.quiet)
+			_, err := p.fill(ctx, func() {})
 			if ctx.Err() != nil {
-				_, err = p.fill(t.Context(), p.quiet)
+				_, err = p.fill(t.Context(), func() {})
 			}
 			must(t, err)
 			p.assertCopied()

@@ -24,8 +24,9 @@ import (
 
 // The calls, which are all POSTs below prefixOf. A status of 503 may pass, and any other failure is for good.
 const (
-	// callQuiet answers once the source's seal is quiet.
-	callQuiet = "quiet"
+	// callQuiet answers once the source's seal is quiet, and callStillQuiet fails unless it has been ever since.
+	callQuiet      = "quiet"
+	callStillQuiet = "still-quiet"
 	// callTree is a stream for rsync.Tree.Serve, and callSideData returns what Export does. Both take placeParameter.
 	callTree       = "tree"
 	callSideData   = "side-data"
@@ -42,6 +43,13 @@ type Originals interface {
 	Export(project string, place *tugv1.DataPlace) ([]byte, error)
 }
 
+// Seals say whether containers can write to a project's places.
+type Seals interface {
+	AwaitQuiet(ctx context.Context, project string, places []*tugv1.DataPlace) error
+	// IsQuiet is false for good once a container has run under a seal that was quiet.
+	IsQuiet(project string, places []*tugv1.DataPlace) bool
+}
+
 // Port is the node's data port.
 type Port interface {
 	Mount(prefix string, handler http.Handler) (unmount func())
@@ -51,8 +59,7 @@ type Port interface {
 type Sender struct {
 	Originals Originals
 	Port      Port
-	// AwaitQuiet returns once no container can write to the places.
-	AwaitQuiet func(ctx context.Context, project string, places []*tugv1.DataPlace) error
+	Seals     Seals
 
 	mu     sync.Mutex
 	offers []*offer
@@ -102,7 +109,11 @@ func (o *offer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var err error
 	switch {
 	case call == callQuiet:
-		err = o.sender.AwaitQuiet(r.Context(), o.project, o.send.GetPlaces())
+		err = o.sender.Seals.AwaitQuiet(r.Context(), o.project, o.send.GetPlaces())
+	case call == callStillQuiet:
+		if !o.sender.Seals.IsQuiet(o.project, o.send.GetPlaces()) {
+			http.Error(w, "a container has used the data during the last pass; stop it, and move again", http.StatusConflict)
+		}
 	case at < 0:
 		http.Error(w, fmt.Sprintf("%q is no part of the move", name), http.StatusForbidden)
 	case call == callTree:

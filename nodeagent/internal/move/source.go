@@ -80,8 +80,9 @@ func (s *source) tree(place *tugv1.DataPlace) rsync.Dial {
 	}
 }
 
-func (s *source) awaitQuiet(ctx context.Context) error {
-	body, err := s.call(ctx, callQuiet, nil, nil)
+// confirm makes a call whose only answer is its status.
+func (s *source) confirm(ctx context.Context, call string) error {
+	body, err := s.call(ctx, call, nil, nil)
 	if err != nil {
 		return err
 	}

@@ -6,11 +6,13 @@ import (
 	"io"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -260,6 +262,29 @@ type cutter struct {
 func (c cutter) Read(p []byte) (int, error) {
 	c.onRead()
 	return c.ReadCloser.Read(p)
+}
+
+func TestRsyncDiesWithItsAgent(t *testing.T) {
+	if dir := os.Getenv("TUG_TEST_RECEIVE_INTO"); dir != "" {
+		p := newProcess(t.Context(), "--server", ".", dir)
+		p.Stdin, p.Stdout = os.Stdin, os.Stdout
+		t.Fatal(p.run(t.Context()))
+	}
+	needProgram(t, "rsync")
+	// Its input stays open, so nothing else would end it.
+	input, held, err := os.Pipe()
+	must(t, err)
+	defer held.Close()
+	defer input.Close()
+	agent := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+	agent.Env, agent.Stdin = append(os.Environ(), "TUG_TEST_RECEIVE_INTO="+t.TempDir()), input
+	output, err := agent.StdoutPipe()
+	must(t, errors.Join(err, agent.Start()))
+	_, err = io.ReadFull(output, make([]byte, 4)) // Its protocol's version.
+	must(t, errors.Join(err, agent.Process.Kill(), output.(*os.File).SetReadDeadline(time.Now().Add(30*time.Second))))
+	_, err = io.Copy(io.Discard, output)
+	_ = agent.Wait()
+	must(t, err)
 }
 
 func TestExclude(t *testing.T) {
