@@ -11,6 +11,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/internal/volume"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 )
 
@@ -55,12 +56,16 @@ func (r *Runner) take(ctx context.Context, project string, plan *tugv1.NodePlan,
 	if !p.startsPlainly(c.GetSpec()) {
 		return &GaveWayError{"it has an entrypoint or a command of its own, so the server's flags are not known"}
 	}
+	mounts, err := markMounts(c, coveredPlaces(plan, dump))
+	if err != nil {
+		return err
+	}
 	if shell, err := start.run(ctx, "bash", "-c", ":"); err != nil {
 		return err
 	} else if shell.cannotRun() {
 		return &GaveWayError{"its image has no bash"}
 	}
-	switch ended, err := start.runWatched(ctx, p.call("take", markMounts(c, coveredPlaces(plan, dump))...), out); {
+	switch ended, err := start.runWatched(ctx, p.call("take", mounts...), out); {
 	case err != nil:
 		return err
 	case ended.code == exitGaveWay && written.size == 0:
@@ -89,12 +94,21 @@ func coveredPlaces(plan *tugv1.NodePlan, dump *tugv1.Dump) (places []*tugv1.Data
 	return places
 }
 
-// markMounts returns the arguments of a preset's take.
-func markMounts(c *tugv1.ContainerPlan, covered []*tugv1.DataPlace) (marked []string) {
-	for _, m := range mountsOf(c) {
-		// The rest of a place would be in no backup, if the dump stood for it while only a part is mounted.
-		isWhole := func(place *tugv1.DataPlace) bool { below, ok := within(m, place); return ok && below == "." }
-		if slices.ContainsFunc(covered, isWhole) {
+// markMounts returns the arguments of a preset's take. It gives way unless each covered place is mounted whole, since
+// the rest would be in no backup.
+func markMounts(c *tugv1.ContainerPlan, covered []*tugv1.DataPlace) (marked []string, err error) {
+	mounts := mountsOf(c)
+	isWhole := func(m *tugv1.Mount, place *tugv1.DataPlace) bool {
+		below, ok := within(m, place)
+		return ok && below == "."
+	}
+	for _, place := range covered {
+		if !slices.ContainsFunc(mounts, func(m *tugv1.Mount) bool { return isWhole(m, place) }) {
+			return nil, &GaveWayError{"it does not mount all of " + volume.PlaceName(place)}
+		}
+	}
+	for _, m := range mounts {
+		if slices.ContainsFunc(covered, func(place *tugv1.DataPlace) bool { return isWhole(m, place) }) {
 			marked = append(marked, "+"+m.GetTarget())
 		} else {
 			marked = append(marked, "-"+m.GetTarget())
@@ -103,7 +117,7 @@ func markMounts(c *tugv1.ContainerPlan, covered []*tugv1.DataPlace) (marked []st
 	for _, target := range slices.Sorted(maps.Keys(c.GetSpec().GetTmpfs())) {
 		marked = append(marked, "-"+target)
 	}
-	return marked
+	return marked, nil
 }
 
 // runWatched runs a command until it ends or is no longer wanted. Docker cannot end a command, so a script watches

@@ -373,6 +373,9 @@ func (r *dumpRig) processes() (lines string) {
 func dumpWithoutShell(r *dumpRig) {
 	r.deploy(&tugv1.Dump{Preset: "postgres"}, "/data", "")
 	r.givesWay("its image has no bash")
+	r.db.Spec.Mounts[0].Subpath = "part"
+	r.givesWay("it does not mount all of")
+	r.db.Spec.Mounts[0].Subpath = ""
 
 	r.dump.Preset, r.dump.Command = "", []string{"/app", "sleep"}
 	ctx, cancel := context.WithCancel(r.Context())
