@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tugctl/tug/controller/internal/backups"
+	"github.com/tugctl/tug/controller/internal/release"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/schedule"
 	"github.com/tugctl/tug/internal/volume"
@@ -45,6 +46,12 @@ func TestAProjectWithoutDataHasNoSchedule(t *testing.T) {
 		t.Errorf("it has an alarm at %v and the schedule %v", w.next, w.project.State.Backups)
 	}
 	same(t, w.run().Notices, "p has no data to back up")
+}
+
+func TestAReleaseOfDataAloneDoesNotRepeatWhatBackupsPause(t *testing.T) {
+	w := newWorld(t)
+	w.deploy(app)
+	same(t, w.release(release.Request{Project: w.project.Current(), KeepImages: true, DataOnly: true, Timeout: time.Hour}))
 }
 
 func TestByDefaultDataIsBackedUpDailyAndVerifiedMonthly(t *testing.T) {

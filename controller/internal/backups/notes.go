@@ -118,15 +118,13 @@ func (n *notes) addVerification(u *unit, history []*tugv1.Backup) {
 }
 
 // Notices says what backups will do to a project once the release that a draft has begun has succeeded, a sentence each.
+// A release that only moves or restores data changes no policy, so it tells only of nodes that cannot back up.
 func Notices(d *state.Draft, in Input) (notices []string) {
 	if in.Destination == nil {
 		return nil
 	}
 	inv := inventoryOf(atGoal(&d.Project))
 	units := inv.backedUp()
-	if sentence := pauses(units, histories(in.Catalog, inv.data())); sentence != "" {
-		notices = append(notices, sentence)
-	}
 	copiesFiles := map[string]bool{}
 	for _, u := range units {
 		copiesFiles[u.Node] = copiesFiles[u.Node] || u.dump == nil
@@ -135,6 +133,12 @@ func Notices(d *state.Draft, in Input) (notices []string) {
 		if node := d.World.Node(name); node != nil && lack(node, copiesFiles[name]) != "" {
 			notices = append(notices, "backups will fail, because "+lack(node, copiesFiles[name]))
 		}
+	}
+	if d.Newest().DataOnly {
+		return notices
+	}
+	if sentence := pauses(units, histories(in.Catalog, inv.data())); sentence != "" {
+		notices = slices.Insert(notices, 0, sentence)
 	}
 	return append(notices, inv.doubts...)
 }

@@ -176,8 +176,13 @@ func service(name, image, mounts string, more ...string) string {
 // deploy returns the release's notices about backups.
 func (w *world) deploy(parts ...string) []string {
 	w.t.Helper()
+	return w.release(release.Request{Project: file(w.t, strings.Join(parts, "")), Timeout: time.Hour})
+}
+
+func (w *world) release(request release.Request) []string {
+	w.t.Helper()
 	d := w.draft()
-	if _, err := step.Begin(d, w.cluster, release.Request{Project: file(w.t, strings.Join(parts, "")), Timeout: time.Hour}); err != nil {
+	if _, err := step.Begin(d, w.cluster, request); err != nil {
 		w.t.Fatalf("%v", err)
 	}
 	notices := backups.Notices(d, w.in)

@@ -251,6 +251,19 @@ func TestARestoreAfterAFailedMigrationLeavesItToTheNextDeploy(t *testing.T) {
 	s.saw("stop migrate.1 job on a", "start migrate.1 job on a", "release 4 succeeded")
 }
 
+func TestAReturnToAKeptCopyConcernsNoOtherData(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", mounting("rows")), svc("cache", "v1", mounting("keys")))
+	s.accepts(s.moveRequest("rows", "b"))
+	request := &tugv1.RestoreDataRequest{From: s.project.State.Kept[0].Spare.Id}
+	restore, err := transfer.ForRestore(s.draft(), s.project.Current(), nil, request)
+	if err != nil || len(restore.Notices) > 0 {
+		t.Fatalf("got %v, %v", restore, err)
+	}
+	s.release(s.dataOnly(restore.Items, restore.Project))
+	s.hasData("keys on a, rows on a, old rows on b")
+}
+
 func TestARestoreReplacesALostNode(t *testing.T) {
 	s := newDataSim(t)
 	s.deployMoving(svc("db", "v1", on("b"), mounting("logs", "rows")))

@@ -34,11 +34,11 @@ func ForRestore(
 	if err != nil {
 		return nil, err
 	}
+	if len(request.Names) == 0 {
+		chosen = r.implied(chosen)
+	}
 	var problems []error
 	for _, datum := range chosen {
-		if len(request.Names) == 0 && len(datum.Services) == 0 && r.keptCopy(datum) == nil {
-			continue
-		}
 		if err := r.add(datum); err != nil {
 			problems = append(problems, err)
 		}
@@ -60,6 +60,15 @@ type restorer struct {
 	survey  *survey
 	catalog []*tugv1.Backup
 	request *tugv1.RestoreDataRequest
+}
+
+// implied returns the data that a request without names means: all that has the kept copy which it asks for, or else
+// all that is mounted.
+func (r *restorer) implied(all []backups.Datum) []backups.Datum {
+	if kept := slices.DeleteFunc(slices.Clone(all), func(d backups.Datum) bool { return r.keptCopy(d) == nil }); len(kept) > 0 {
+		return kept
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(d backups.Datum) bool { return len(d.Services) == 0 })
 }
 
 func (r *restorer) itemOf(node string, place *tugv1.DataPlace) *tugv1.TransferItem {
