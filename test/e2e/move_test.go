@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -160,7 +161,7 @@ func (b *bank) run(ctx context.Context, on *cluster.Node, program string, args .
 	cmd := b.c.Nodes[0].Command(ctx, program, args...)
 	cmd.Env = append(cmd.Env, "PGHOST="+on.Address.String(), "PGUSER=postgres", "PGPASSWORD=secret", "PGCONNECT_TIMEOUT=2")
 	out, err := cmd.Output()
-	if exit, ok := err.(*exec.ExitError); ok {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		err = fmt.Errorf("%s: %w: %s", program, err, exit.Stderr)
 	}
 	return string(out), err
