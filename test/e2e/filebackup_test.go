@@ -159,6 +159,9 @@ func TestSQLiteComesBack(t *testing.T) {
 
 			b.Nodes[1].PowerOff(t)
 			b.AwaitNode(b.Nodes[1], false)
+			b.Eventually("the node to count as lost", func() error {
+				return b.Try("restore", "-p", "bank", "--node", "host1", "--dry-run").Err()
+			})
 			b.Run("restore", "-p", "bank", "--yes", "--node", "host1", "--from", backup.Id)
 			b.Container(b.Nodes[0], "bank", "db")
 			b.wantSound("mark_before")

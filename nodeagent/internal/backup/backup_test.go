@@ -1,7 +1,9 @@
 package backup
 
 import (
+	"bytes"
 	"context"
+	"encoding/gob"
 	"errors"
 	"os"
 	"os/exec"
@@ -37,6 +39,7 @@ func TestOnDocker(t *testing.T) {
 		"two volumes are of one instant":    twoVolumes,
 		"a reflink":                         reflink,
 		"all that a file has comes back":    metadata,
+		"a data folder":                     dataFolder,
 		"a pause is not made":               noPause,
 		"a writer starts meanwhile":         lateWriter,
 		"a file changes during the pause":   changeDuringPause,
@@ -122,6 +125,27 @@ func metadata(r *rig) {
 	}
 }
 
+// dataFolder has side data: the list of what releases have shipped into it.
+func dataFolder(r *rig) {
+	path, err := r.files.Directory(project, "uploads")
+	r.must(errors.Join(err, os.MkdirAll(path, 0o755)))
+	r.shell(path, "echo text > file")
+	var shipped bytes.Buffer
+	r.must(gob.NewEncoder(&shipped).Encode(map[string]struct{ Size int64 }{"seed.conf": {1}}))
+	locked := r.files.Lock(project)
+	r.must(locked.Import("uploads", shipped.Bytes()))
+	locked.Unlock()
+
+	item := &tugv1.BackupItem{Name: "./uploads", Place: &tugv1.DataPlace{Place: &tugv1.DataPlace_Path{Path: "uploads"}}}
+	b := r.run(orderOf(0, data{item, path})).GetBackups()[0]
+	if r.want(b, instant); b.GetSize() != 5 {
+		r.Errorf("got %v", b)
+	}
+	if got := r.shell(r.restore(b)[0], "ls; grep -rl seed.conf .. | wc -l"); got != "file\n1\n" {
+		r.Errorf("got %q; want the file alone, and the side data beside the copy", got)
+	}
+}
+
 func noPause(r *rig) {
 	d := r.volume()
 	r.startWriter(project, d)
@@ -140,11 +164,11 @@ func noPause(r *rig) {
 	take(patience, "of project other can write to it")
 }
 
-// when calls a function the first time that an order says that it does something.
-func (r *rig) when(words string, call func()) {
+// beforeStoring calls a function the first time that an order is about to run restic on files.
+func (r *rig) beforeStoring(call func()) {
 	once := sync.OnceFunc(call)
 	r.doing = func(text string) {
-		if strings.HasPrefix(text, words) {
+		if strings.HasPrefix(text, "stores") {
 			once()
 		}
 	}
@@ -152,7 +176,7 @@ func (r *rig) when(words string, call func()) {
 
 func lateWriter(r *rig) {
 	d := r.volume()
-	r.when("stores", func() { r.startWriter(project, d) })
+	r.beforeStoring(func() { r.startWriter(project, d) })
 	b := r.run(orderOf(patience, d)).GetBackups()[0]
 	if r.want(b, instant); b.GetPaused() == nil {
 		r.Errorf("it was not paused: %v", b)
@@ -174,21 +198,21 @@ func changeDuringPause(r *rig) {
 	})
 	defer writing.Wait()
 	defer stop()
-	r.when("stores", stop)
+	r.beforeStoring(stop)
 	r.want(r.run(orderOf(patience, d)).GetBackups()[0], live, `"written"`, "not paused")
 }
 
 func hostWriter(r *rig) {
 	d := r.volume()
 	r.shell(d.path, "echo 1 > file")
-	r.when("stores", func() { r.shell(d.path, "cp -p file ../old; echo 2 > file; touch -r ../old file") })
+	r.beforeStoring(func() { r.shell(d.path, "cp -p file ../old; echo 2 > file; touch -r ../old file") })
 	r.want(r.run(orderOf(patience, d)).GetBackups()[0], live, `"file"`)
 }
 
 func noRoom(r *rig, disk *hosts.Disk) {
 	d := r.folderOn("small")
 	r.startWriter(project, d)
-	r.when("stores", func() { disk.Fill(r.T) })
+	r.beforeStoring(func() { disk.Fill(r.T) })
 	r.want(r.run(orderOf(patience, d)).GetBackups()[0], live, "its copy had to be deleted")
 	disk.Free(r.T)
 

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -155,11 +156,12 @@ func (j *job) loadDump(ctx context.Context, b *tugv1.Backup, d *tugv1.Dump, into
 	defer cancel()
 	from, to := io.Pipe()
 	read := make(chan error, 1)
-	go func() {
+	var reader sync.WaitGroup
+	reader.Go(func() {
 		err := j.readDump(reading, b, to, progress)
 		read <- err
 		to.CloseWithError(err)
-	}()
+	})
 	err := j.Dumps.Load(ctx, j.project, j.plan, d, into, from)
 	if err == nil {
 		// A command need not read to the end, but only the end shows that the dump was whole.
@@ -173,7 +175,7 @@ func (j *job) loadDump(ctx context.Context, b *tugv1.Backup, d *tugv1.Dump, into
 	default:
 		cancel()
 		from.Close()
-		<-read
+		reader.Wait()
 	}
 	return causeOr(ctx, verdictOf(err))
 }

@@ -86,8 +86,9 @@ func (t *taking) storeInstant(ctx context.Context, items []*item) error {
 		if changed == nil {
 			return nil
 		}
-		if writers, err = t.writers(ctx, items); err != nil || len(writers) == 0 || t.maxPause() == 0 {
-			// Another try would come to the same.
+		// Another try helps only if there is now a writer to pause.
+		writers, err = t.writers(ctx, items)
+		if canPause := err == nil && len(writers) > 0 && t.maxPause() > 0; !canPause {
 			downgrade(causeOr(ctx, changed), items)
 			return nil
 		}

@@ -53,8 +53,9 @@ func TestMain(m *testing.M) {
 type rig struct {
 	*testing.T
 	*Runner
-	host *hosts.Host
-	repo *restic.Repository
+	host  *hosts.Host
+	files *files.Store
+	repo  *restic.Repository
 	// unreachable is why the repository cannot be opened, if it cannot.
 	unreachable error
 	dumps       fakeDumps
@@ -74,9 +75,10 @@ func newRig(t *testing.T, host *hosts.Host) *rig {
 	r.must(err)
 	e := engine.New(daemon, engine.Node{Cluster: "test", Name: "node1"}, log)
 	t.Cleanup(e.Close)
+	r.files = files.Open(filepath.Join(dir, "files"), nil, nil)
 	store, err := copies.Open(copies.Config{
 		Dir: filepath.Join(dir, "copies"), Volumes: e.Volumes, Containers: e.Containers, Log: log,
-		Files: files.Open(filepath.Join(dir, "files"), nil, nil),
+		Files: r.files,
 	})
 	r.must(err)
 	pauser := pause.Open(pause.Config{
@@ -140,7 +142,7 @@ func (r *rig) folderOn(disk string) data {
 }
 
 // startWriter starts a container of a project that counts in each of the data, and returns once it does.
-func (r *rig) startWriter(owner string, all ...data) (id string) {
+func (r *rig) startWriter(owner string, all ...data) {
 	config := &container.Config{Image: "app", Cmd: []string{"tally"}, Labels: map[string]string{
 		"tug.cluster": "test", "tug.node": "node1", "tug.project": owner, "tug.service": "db", "tug.slot": "1",
 	}}
@@ -156,7 +158,6 @@ func (r *rig) startWriter(owner string, all ...data) (id string) {
 	})
 	r.must(r.host.Docker.ContainerStart(r.Context(), created.ID, container.StartOptions{}))
 	r.awaitCount(all[len(all)-1], 1)
-	return created.ID
 }
 
 func countIn(folder, file string) uint64 {

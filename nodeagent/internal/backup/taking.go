@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -128,7 +129,8 @@ func (t *taking) storeDump(ctx context.Context, d *tugv1.Dump) (restic.Summary, 
 	defer cancel()
 	from, to := io.Pipe()
 	taken := make(chan error, 1)
-	go func() {
+	var taker sync.WaitGroup
+	taker.Go(func() {
 		out := &counter{to: to, report: func(n uint64) { t.doing(fmt.Sprintf("dumps %s: %s", d.GetService(), english.Size(n))) }}
 		err := t.Dumps.Take(dumping, t.project, t.plan, d, out)
 		if err == nil && out.written == 0 {
@@ -136,7 +138,7 @@ func (t *taking) storeDump(ctx context.Context, d *tugv1.Dump) (restic.Summary, 
 		}
 		taken <- err
 		to.CloseWithError(err)
-	}()
+	})
 	summary, err := t.repo.BackupStream(ctx, dumpName, from, t.snapshotOptions())
 	select {
 	case takeErr := <-taken:
@@ -147,7 +149,7 @@ func (t *taking) storeDump(ctx context.Context, d *tugv1.Dump) (restic.Summary, 
 		// restic has failed first.
 		cancel()
 		from.Close()
-		<-taken
+		taker.Wait()
 	}
 	return summary, err
 }

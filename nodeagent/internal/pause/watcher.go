@@ -51,7 +51,7 @@ func watchBetween(ctx context.Context, docker *client.Client, ids []string, opti
 					close(c.seen)
 					disturb()
 				}
-			case <-failed:
+			case <-failed: //nolint:errcheck // However the events end, no more will come.
 				close(w.ended)
 				disturb()
 				return

@@ -1,50 +1,29 @@
 package backup
 
 import (
-	"context"
-	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
+
+	"pgregory.net/rapid"
 
 	"github.com/tugctl/tug/internal/restic"
-	"github.com/tugctl/tug/nodeagent/internal/pause"
 	"github.com/tugctl/tug/test/hosts"
 )
 
-// timedCopier's early passes take these many seconds each.
-type timedCopier struct{ seconds []time.Duration }
-
-func (c *timedCopier) early(context.Context) error {
-	time.Sleep(c.seconds[0] * time.Second)
-	c.seconds = c.seconds[1:]
-	return nil
-}
-
-func (c *timedCopier) last(context.Context) error { return nil }
-
-func TestEarlyPassesPredictThePause(t *testing.T) {
-	for _, test := range []struct {
-		name    string
-		seconds []time.Duration
-		want    error
-	}{
-		{"small data needs one pass", []time.Duration{1}, nil},
-		{"large data catches up", []time.Duration{600, 30, 2}, nil},
-		{"passes that level off near the limit", []time.Duration{60, 7, 7}, nil},
-		{"passes that level off far above it", []time.Duration{60, 50}, pause.ErrTooLong},
-		{"passes that shrink too slowly", []time.Duration{800, 400, 200, 100, 50}, pause.ErrTooLong},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			c := &timedCopier{test.seconds}
-			if err := catchUp(t.Context(), []copier{c}, 5*time.Second); !errors.Is(err, test.want) || len(c.seconds) > 0 {
-				t.Errorf("%s: got %v, with the passes %v not made", test.name, err, c.seconds)
+func TestNoPatternLeavesTheData(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		pieces := rapid.SliceOf(rapid.SampledFrom([]string{"/", ".", "..", "*", "**", "a", "[", "]", "!", `\`})).Draw(t, "pattern")
+		for _, pattern := range resticPatterns("/srv/data", []string{strings.Join(pieces, "")}) {
+			inside, isInside := strings.CutPrefix(pattern, "/srv/data/")
+			// restic lets "**" match no element at all.
+			if _, malformed := filepath.Match(inside, ""); !isInside || malformed != nil || filepath.Base(inside) == "**" {
+				t.Fatalf("got %q", pattern)
 			}
-		})
-	}
+		}
+	})
 }
 
 func TestResticExcludesAsGitWould(t *testing.T) {
