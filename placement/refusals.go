@@ -12,6 +12,9 @@ import (
 // cannotPlace refuses a group for which there is no node.
 func cannotPlace(g group, why string) error {
 	why += gpuFix(g)
+	if slices.ContainsFunc(g, func(s *service) bool { return s.moving && s.everywhere() }) {
+		why += "; it runs on every node that matches, so to move its data first give it a number of replicas or name its nodes"
+	}
 	if len(g) == 1 {
 		return phrase.Notef(g[0].GetName(), "cannot be placed: %s", why)
 	}
