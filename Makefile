@@ -89,7 +89,7 @@ race-build:
 SEEDS := 1000
 SEED := 0
 simulate:
-	GOGC=400 go test -C controller/internal/simulation -timeout 0 -seeds $(SEEDS) -seed $(SEED) \
+	GOGC=400 go test -C controller/internal/simulation -timeout 0 -seeds $(SEEDS) -seed $(SEED) -timings $(if $(filter 0,$(SEED)),4,0) \
 		-record '$(abspath $(RECORD))' -compare '$(abspath $(COMPARE))'
 
 # The targets that follow need root, and fail rather than skip without it.

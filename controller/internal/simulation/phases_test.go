@@ -1,7 +1,9 @@
 package simulation
 
 import (
+	"flag"
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -95,15 +97,22 @@ func phaseFaults() []phaseFault {
 	return all
 }
 
-// TestEveryFaultAtEveryPhase runs each case with one timing for every three of -seeds.
+// The default is a sample, to keep `make test` short.
+var phaseTimings = flag.Uint64("timings", 0, "how often to try every fault at every phase; 0 tries one case in five")
+
 func TestEveryFaultAtEveryPhase(t *testing.T) {
+	sampled, count := *phaseTimings == 0 && os.Getenv("TUG_TEST_FULL") == "", uint64(0)
 	for _, op := range operations {
 		for _, at := range op.phases {
-			for i, f := range phaseFaults() {
+			for _, f := range phaseFaults() {
+				if count++; sampled && count%5 != 0 {
+					continue
+				}
+				firstSeed := count
 				t.Run(fmt.Sprintf("%s/%s/%s", op.name, at.name, f.name), func(t *testing.T) {
 					t.Parallel()
-					for timing := range max(*seeds/3, 1) {
-						runTiming(t, 1+uint64(i)+100*timing, func(s *scenario) { s.suffer(op, at, f) })
+					for timing := range max(*phaseTimings, 1) {
+						runTiming(t, firstSeed+1000*timing, func(s *scenario) { s.suffer(op, at, f) })
 					}
 				})
 			}

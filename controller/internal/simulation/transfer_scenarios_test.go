@@ -137,3 +137,28 @@ func TestARestoredControllerAsksForNoCopyThatIsGone(t *testing.T) {
 		s.waitUntil(servesFromOneCopy)
 	})
 }
+
+func TestARestoreGivesTheBackupThatWasAskedFor(t *testing.T) {
+	runScenario(t, func(s *scenario) {
+		s.deployWithData()
+		s.w.backUp(s.w.leader, shop)
+		s.wait(10 * time.Second)
+		for _, b := range s.w.marks(shop) {
+			s.waitUntil(releaseSucceeded(s.restoreData(b.Id, "")))
+		}
+		s.expect(servesFromOneCopy, listsKeptCopies(2))
+	})
+}
+
+func TestOnlyADeployThatAsksMovesData(t *testing.T) {
+	runScenario(t, func(s *scenario) {
+		s.deployWithData()
+		file := s.file(service("db", "app:1", withVolume, onNodes(destination)), web("app:1", needsDB))
+		s.w.deployWithin(s.w.leader, file, releaseTimeout)
+		s.wait(20 * time.Second)
+		s.expect(readyOn("db", source))
+
+		s.waitUntil(releaseSucceeded(s.accepted(s.w.deployMoving(s.w.leader, file))))
+		s.expect(servesFromOneCopy, readyOn("db", destination))
+	})
+}
