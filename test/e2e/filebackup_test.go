@@ -47,14 +47,14 @@ services:
 volumes: {data: {}}
 `
 
-type bankTest struct {
+type sqliteTest struct {
 	*cluster.Cluster
 	t *testing.T
 }
 
-// startBank runs the bank on the second of two nodes.
-func startBank(t *testing.T) bankTest {
-	b := bankTest{cluster.New(t, 2), t}
+// startSQLite runs the bank on the second of two nodes.
+func startSQLite(t *testing.T) sqliteTest {
+	b := sqliteTest{cluster.New(t, 2), t}
 	image := images.SQLite(t)
 	for _, n := range b.Nodes {
 		image.Load(t, "sqlite:3", n.Host)
@@ -72,11 +72,11 @@ func startBank(t *testing.T) bankTest {
 	return b
 }
 
-func (b bankTest) sql(statements string) cluster.Result {
+func (b sqliteTest) sql(statements string) cluster.Result {
 	return b.Try("exec", "-p", "bank", "db", "sqlite3", "-cmd", ".timeout 30000", "/data/bank.db", statements)
 }
 
-func (b bankTest) wantSQL(statements, want string) {
+func (b sqliteTest) wantSQL(statements, want string) {
 	b.t.Helper()
 	if r := b.sql(statements); r.Err() != nil || r.Stdout != want {
 		b.t.Fatalf("want %q from %v", want, r)
@@ -84,16 +84,16 @@ func (b bankTest) wantSQL(statements, want string) {
 }
 
 // mark commits a table that shows which backup is in use.
-func (b bankTest) mark(name string) { b.wantSQL("create table "+name+" (x)", "") }
+func (b sqliteTest) mark(name string) { b.wantSQL("create table "+name+" (x)", "") }
 
-func (b bankTest) wantSound(marks string) {
+func (b sqliteTest) wantSound(marks string) {
 	b.t.Helper()
 	b.wantSQL(`pragma integrity_check; pragma journal_mode; select sum(balance), count(*) from accounts;
 		select group_concat(name) from sqlite_schema where name like 'mark%'`, "ok\nwal\n0|1000\n"+marks+"\n")
 }
 
 // backUp wants a backup of one instant, which the service notices in no way.
-func (b bankTest) backUp() {
+func (b sqliteTest) backUp() {
 	b.t.Helper()
 	before, run := b.Runs("bank"), b.Background("backup", "run", "-p", "bank")
 	for ended := false; !ended; {
@@ -120,7 +120,7 @@ func (b bankTest) backUp() {
 	}
 }
 
-func (b bankTest) newest() *tugv1.Backup {
+func (b sqliteTest) newest() *tugv1.Backup {
 	var list tugv1.ListBackupsResponse
 	b.JSON(&list, "backup", "ls", "-p", "bank")
 	return list.Backups[0]
@@ -128,16 +128,16 @@ func (b bankTest) newest() *tugv1.Backup {
 
 func TestSQLiteComesBack(t *testing.T) {
 	t.Parallel()
-	for name, initBackups := range map[string]func(bankTest){
-		"from S3": func(b bankTest) {
+	for name, initBackups := range map[string]func(sqliteTest){
+		"from S3": func(b sqliteTest) {
 			s3 := bucket.Start(b.t, b.Nodes[0].Host)
 			b.InitBackups(s3.Destination, s3.Env...)
 		},
-		"from a node": func(b bankTest) { b.InitBackups("node:host1") },
+		"from a node": func(b sqliteTest) { b.InitBackups("node:host1") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b := startBank(t)
+			b := startSQLite(t)
 			b.mark("mark_before")
 			initBackups(b)
 			b.backUp()
