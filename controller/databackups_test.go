@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -27,6 +28,8 @@ import (
 type backupNode struct {
 	orders  chan *tugv1.BackupOrder
 	results chan *tugv1.BackupProgress
+	// fills says that its new copies are whole.
+	fills atomic.Bool
 }
 
 func runBackupNode(t *testing.T, credential *pki.Credential) *backupNode {
@@ -82,6 +85,18 @@ func (n *backupNode) obey(plan *tugv1.NodePlan, progress map[string]*tugv1.Backu
 			Key: c.Key, Attempt: c.Attempt, State: tugv1.ContainerState_CONTAINER_STATE_READY, StartedAt: &timestamppb.Timestamp{},
 		})
 	}
+	for _, fill := range plan.GetData().GetFills() {
+		if n.fills.Load() {
+			report.Data.Fills = append(report.Data.Fills, &tugv1.FillStatus{Id: fill.Id, State: tugv1.FillState_FILL_STATE_WHOLE})
+		}
+	}
+	if seal := plan.GetData().GetSeal(); seal != nil {
+		report.Data.Seal = &tugv1.SealStatus{Id: seal.Id, Quiet: seal.Closed}
+	}
+	for _, swap := range plan.GetData().GetSwaps() {
+		report.Data.Swaps = append(report.Data.Swaps,
+			&tugv1.SwapStatus{Serial: swap.Serial, State: tugv1.SwapState_SWAP_STATE_IN_USE, Kept: true, KeptSize: new(uint64(1))})
+	}
 	for _, order := range plan.GetData().GetBackups() {
 		if progress[order.Key] == nil {
 			progress[order.Key] = &tugv1.BackupProgress{Key: order.Key, Doing: "copies"}
@@ -101,6 +116,32 @@ func (n *backupNode) nextOrder(t *testing.T) *tugv1.BackupOrder {
 		t.Fatal("the node has been given no order")
 		return nil
 	}
+}
+
+// take carries out an order of the project "shop", and returns the snapshot.
+func (n *backupNode) take(t *testing.T, credential *pki.Credential, order *tugv1.BackupOrder) string {
+	t.Helper()
+	ctx := t.Context()
+	opened, err := tugv1.NewRepositoryServiceClient(dial(t, credential)).OpenRepository(ctx, &tugv1.OpenRepositoryRequest{Project: "shop"})
+	must(t, err)
+	repository := &restic.Repository{URL: destination.Join(opened.Destination.Url, destination.RepositoryName("shop")), Password: opened.Password}
+	summary, err := repository.BackupStream(ctx, "data", strings.NewReader("rows"), restic.BackupOptions{})
+	must(t, err)
+	taken := []*tugv1.Backup{{
+		Project: "shop", Id: order.Id, Node: "n1", Name: "tug_shop_data", Place: order.Items[0].Place, TakenAt: timestamppb.Now(),
+		Method: tugv1.BackupMethod_BACKUP_METHOD_INSTANT, Snapshot: summary.Snapshot, Path: "/data",
+	}}
+	must(t, repository.Mark(ctx, taken))
+	n.results <- &tugv1.BackupProgress{Key: order.Key, Ended: true, Backups: taken}
+	return summary.Snapshot
+}
+
+func shopWithData() *tugv1.DeployRequest {
+	shop := plainProject("shop", func(s *tugv1.Service) {
+		s.Container.Mounts = []*tugv1.Mount{{Type: tugv1.MountType_MOUNT_TYPE_VOLUME, Source: "tug_shop_data", Target: "/data"}}
+	})
+	shop.Project.Volumes = []*tugv1.Volume{{Name: "tug_shop_data", Key: "data"}}
+	return shop
 }
 
 // lastNews reads a stream to its end.
@@ -144,11 +185,7 @@ func TestABackupOutlivesItsLeaderAndItsProject(t *testing.T) {
 		})
 	}
 
-	shop := plainProject("shop", func(s *tugv1.Service) {
-		s.Container.Mounts = []*tugv1.Mount{{Type: tugv1.MountType_MOUNT_TYPE_VOLUME, Source: "tug_shop_data", Target: "/data"}}
-	})
-	shop.Project.Volumes = []*tugv1.Volume{{Name: "tug_shop_data", Key: "data"}}
-	_, err := c.operator.Deploy(ctx, shop)
+	_, err := c.operator.Deploy(ctx, shopWithData())
 	must(t, err)
 	awaitNotes("`tugctl backup init`")
 	_, err = lastNews(run().Recv)
@@ -174,20 +211,10 @@ func TestABackupOutlivesItsLeaderAndItsProject(t *testing.T) {
 	if again := node.nextOrder(t); !proto.Equal(again, order) {
 		t.Fatalf("the order was %v, and is %v", order, again)
 	}
-	opened, err := tugv1.NewRepositoryServiceClient(dial(t, credential)).OpenRepository(ctx, &tugv1.OpenRepositoryRequest{Project: "shop"})
-	must(t, err)
-	repository := &restic.Repository{URL: destination.Join(opened.Destination.Url, destination.RepositoryName("shop")), Password: opened.Password}
-	summary, err := repository.BackupStream(ctx, "data", strings.NewReader("rows"), restic.BackupOptions{})
-	must(t, err)
-	taken := []*tugv1.Backup{{
-		Project: "shop", Id: order.Id, Node: "n1", Name: "tug_shop_data", Place: order.Items[0].Place, TakenAt: timestamppb.Now(),
-		Method: tugv1.BackupMethod_BACKUP_METHOD_INSTANT, Snapshot: summary.Snapshot, Path: "/data",
-	}}
-	must(t, repository.Mark(ctx, taken))
-	node.results <- &tugv1.BackupProgress{Key: order.Key, Ended: true, Backups: taken}
+	snapshot := node.take(t, credential, order)
 	news, err := lastNews(joined.Recv)
 	must(t, err)
-	if len(news.Problems) > 0 || len(news.Backups) != 1 || news.Backups[0].Snapshot != summary.Snapshot {
+	if len(news.Problems) > 0 || len(news.Backups) != 1 || news.Backups[0].Snapshot != snapshot {
 		t.Fatalf("the news is %v", news)
 	}
 	awaitNotes("")

@@ -124,7 +124,7 @@ func NewServer(
 		sessionHandler: &sessionHandler{agents: l.Agents, term: term, members: members},
 	})
 	tugv1.RegisterTransferServiceServer(server, &transferHandler{
-		transfers: l.Transfers, members: members, schema: schema, awaitCatalog: repositories.AwaitCatalog,
+		transfers: l.Transfers, volumes: l.Volumes, members: members, schema: schema, awaitCatalog: repositories.AwaitCatalog,
 	})
 	tugv1.RegisterBackupServiceServer(server, &dataBackupHandler{backups: l.Backups, keeper: repositories})
 	tugv1.RegisterExecServiceServer(server, exec)

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -18,6 +19,7 @@ type transferHandler struct {
 	tugv1.UnsafeTransferServiceServer
 
 	transfers *leader.Transfers
+	volumes   *leader.Volumes
 	members   *membership.Members
 	schema    schemaChecker
 	// awaitCatalog returns once a restored cluster knows of the backups that were taken after its own.
@@ -57,8 +59,15 @@ func (h *transferHandler) RestoreData(ctx context.Context, request *tugv1.Restor
 	if err != nil {
 		return nil, err
 	}
-	if err := h.awaitCatalog(ctx, request.Project); err != nil && request.From == "" {
-		return nil, err // Only the newest backup is in doubt. A kept copy needs no destination at all.
+	kept, err := h.volumes.Kept(request.Project)
+	if err != nil {
+		return nil, err
+	}
+	// A kept copy needs no destination, which may be away.
+	if !slices.ContainsFunc(kept, func(k *tugv1.KeptStatus) bool { return k.Copy.Spare.Id == request.From }) {
+		if err := h.awaitCatalog(ctx, request.Project); err != nil {
+			return nil, err
+		}
 	}
 	deploy, err := h.transfers.Restore(request, asked)
 	return &tugv1.RestoreDataResponse{Deploy: deploy}, err

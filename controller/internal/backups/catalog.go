@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/tugctl/tug/controller/internal/state"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/validate"
 	"github.com/tugctl/tug/internal/volume"
@@ -111,9 +112,26 @@ func Diff(before, after []*tugv1.Backup) (put, deleted []*tugv1.Backup) {
 
 // Orphan returns the catalog of a project whose data has been deleted. Retention leaves it alone from then on.
 func Orphan(catalog []*tugv1.Backup) []*tugv1.Backup {
+	return orphan(catalog, func(*tugv1.Backup) bool { return true })
+}
+
+// OrphanData is Orphan for the backups of one pin's data, which is about to be deleted or given up. Those of the empty
+// data that takes its name would otherwise displace them.
+func OrphanData(p *state.Project, catalog []*tugv1.Backup, pin *tugv1.Pin) []*tugv1.Backup {
+	data := Data(p)
+	var history []*tugv1.Backup
+	for _, d := range data {
+		if slices.ContainsFunc(d.Pins, func(own *tugv1.Pin) bool { return volume.LocationOf(own) == volume.LocationOf(pin) }) {
+			history = append(history, histories(catalog, data)[d.subject()]...)
+		}
+	}
+	return orphan(catalog, func(b *tugv1.Backup) bool { return slices.Contains(history, b) })
+}
+
+func orphan(catalog []*tugv1.Backup, matches func(*tugv1.Backup) bool) []*tugv1.Backup {
 	catalog = slices.Clone(catalog)
 	for i, b := range catalog {
-		if !b.Orphaned {
+		if !b.Orphaned && matches(b) {
 			catalog[i] = proto.CloneOf(b)
 			catalog[i].Orphaned = true
 		}

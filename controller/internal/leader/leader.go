@@ -120,7 +120,9 @@ func New(
 			term: t, projects: projects, cluster: cluster, nodes: registry, holds: holds, secrets: secretStore,
 			logins: logins, checks: checks, drafts: drafts, stepper: steps,
 		},
-		Volumes: &Volumes{term: t, projects: projects, holds: holds, drafts: drafts, status: status, stepper: steps},
+		Volumes: &Volumes{
+			term: t, projects: projects, holds: holds, drafts: drafts, status: status, stepper: steps, catalog: catalog,
+		},
 		Secrets: &Secrets{term: t, projects: projects, secrets: secretStore, holds: holds, releaser: releases},
 		Logins:  &Logins{term: t, projects: projects, queue: queue, logins: logins},
 		Nodes: &Nodes{

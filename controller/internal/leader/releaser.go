@@ -125,10 +125,11 @@ func (r *releaser) isNewest(p *project, request release.Request) bool {
 	return !r.holds.Paused(&p.Project) && proto.Equal(p.Definitions[p.State.Release], request.Project)
 }
 
-// canJoin reports whether a release is under way that has all of a request's options.
+// canJoin reports whether a release is under way that has all of a request's options. One that only transfers data
+// has not, since it runs no job.
 func canJoin(p *project, request release.Request) bool {
 	asksMore := request.Pull && !p.State.Active.GetPull() || request.Overwrite && !p.State.Active.GetOverwrite()
-	return p.Deploying() && !asksMore && request.RollbackTo == p.Newest().RollbackTo
+	return p.Deploying() && !asksMore && !p.Newest().DataOnly && request.RollbackTo == p.Newest().RollbackTo
 }
 
 // begin returns a draft in which a new release has begun, and has passed the checks that need its placement.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tugctl/tug/controller/internal/backups"
 	"github.com/tugctl/tug/controller/internal/errdefs"
 	"github.com/tugctl/tug/controller/internal/events"
 	"github.com/tugctl/tug/controller/internal/restore"
@@ -25,6 +26,7 @@ type Volumes struct {
 	drafts   *drafter
 	status   *statusReader
 	stepper  *stepper
+	catalog  *backupCatalog
 }
 
 // List describes a project's data, or with "" every project's.
@@ -60,6 +62,11 @@ func (vs *Volumes) Remove(author string, request *tugv1.RemoveVolumeRequest) (*t
 		}
 		if err != nil {
 			return nil, errdefs.Refused.Errorf("%s on %s: %v", found.Name, found.Pin.Node, err)
+		}
+		batch, name := vs.term.newBatch(), found.Project
+		vs.catalog.replace(batch, name, backups.OrphanData(&p.Project, vs.catalog.records[name], found.Pin))
+		if err := vs.term.commit(batch); err != nil {
+			return nil, err
 		}
 		return found, vs.stepper.apply(p, draft, events.OfVolume(author, did, found))
 	})

@@ -33,15 +33,19 @@ func succeed(d *state.Draft) {
 
 // Fail ends the release under way, sets targets back, and begins the rollback that its file may ask for.
 func Fail(d *state.Draft, cluster *placement.Cluster, failure *tugv1.Failure) {
-	data := transfer.Settle(d)
+	transfer.Settle(d)
+	data := transfer.Outcome(d)
 	failure.Outcome = slices.Concat(revert(d, failure), abandonAdoption(d))
+	release := end(d, tugv1.ReleaseState_RELEASE_STATE_FAILED, failure)
+	d.State.Attempt++
+	// A release that only transfers data has changed nothing that a rollback would bring back.
+	if !release.DataOnly {
+		rollBackAfter(d, cluster, release)
+		failure.Outcome = slices.Concat(failure.Outcome, RollbackAdvice(&d.Project), newSecretsAdvice(&d.Project, release))
+	}
 	if len(data) > 0 {
 		failure.Outcome = append(data, slices.DeleteFunc(failure.Outcome, func(line string) bool { return line == nothingChanged })...)
 	}
-	release := end(d, tugv1.ReleaseState_RELEASE_STATE_FAILED, failure)
-	d.State.Attempt++
-	rollBackAfter(d, cluster, release)
-	failure.Outcome = slices.Concat(failure.Outcome, RollbackAdvice(&d.Project), newSecretsAdvice(&d.Project, release))
 	placement.LimitOverlap(cluster, d.State)
 }
 

@@ -10,6 +10,9 @@ import (
 func Remove(d *state.Draft, withVolumes bool) {
 	Supersede(d)
 	s := d.State
+	if s.RemoveVolumes {
+		volumes.CancelDeletions(d)
+	}
 	s.Removed, s.RemoveVolumes = true, false
 	s.Targets, s.Services, s.Hosts, s.Unschedulable = nil, nil, nil, nil
 	s.Attempt++

@@ -52,6 +52,10 @@ type sim struct {
 	moved map[string]string
 	// failing makes every job fail, as a wrong password would.
 	failing bool
+	// crashing is a service that crashes whatever its image, as on bad data.
+	crashing string
+	// intruder is a container that mounts some data once its seal is closed.
+	intruder string
 	// changes is what the last release announced.
 	changes []*tugv1.Change
 	// level is that of the nodes and of etcd's schema.
@@ -247,7 +251,7 @@ func (s *sim) run(node string, c *tugv1.ContainerPlan) *tugv1.ContainerStatus {
 		status.State = tugv1.ContainerState_CONTAINER_STATE_FAILED
 	case strings.HasPrefix(image, "slow"):
 		status.State = tugv1.ContainerState_CONTAINER_STATE_STARTING
-	case strings.HasPrefix(image, "crash"), c.Spec.User == "crash":
+	case strings.HasPrefix(image, "crash"), c.Spec.User == "crash", c.Key.Service == s.crashing:
 		status.State, status.Crashes = tugv1.ContainerState_CONTAINER_STATE_RESTARTING, release.CrashLimit
 	case strings.HasPrefix(image, "badjob"):
 		status.State = tugv1.ContainerState_CONTAINER_STATE_FAILED

@@ -40,6 +40,9 @@ func (s *sim) obeyData(node string, plan *tugv1.NodePlan) *tugv1.DataReport {
 	}
 	if seal := data.Seal; seal != nil {
 		report.Seal = &tugv1.SealStatus{Id: seal.Id, Quiet: seal.Closed}
+		if seal.Closed && s.intruder != "" {
+			report.Seal.Quiet, report.Seal.Strangers = false, []string{s.intruder}
+		}
 	}
 	for _, swap := range data.Swaps {
 		status := &tugv1.SwapStatus{Serial: swap.Serial, State: tugv1.SwapState_SWAP_STATE_DONE, Kept: swap.Take == "", KeptSize: new(uint64(1))}
@@ -105,14 +108,20 @@ func (s *sim) moveRequest(name, to string) (release.Request, error) {
 	return s.dataOnly(items, s.project.Current()), err
 }
 
-func (s *sim) restoreRequest(request *tugv1.RestoreDataRequest, names ...string) (release.Request, error) {
-	var catalog []*tugv1.Backup
+// catalogOf returns a backup of each volume, which is written NAME or NAME@NODE.
+func catalogOf(names ...string) (catalog []*tugv1.Backup) {
 	for _, name := range names {
+		name, node, _ := strings.Cut(name, "@")
 		catalog = append(catalog, &tugv1.Backup{
-			Project: "p", Id: "1", Name: name, Place: volume.AtVolume(name), Snapshot: "ab", Method: tugv1.BackupMethod_BACKUP_METHOD_INSTANT,
+			Project: "p", Id: "1", Name: name, Node: node, Place: volume.AtVolume(name), Snapshot: "ab" + node,
+			Method: tugv1.BackupMethod_BACKUP_METHOD_INSTANT,
 		})
 	}
-	restore, err := transfer.ForRestore(s.draft(), s.project.Current(), catalog, request)
+	return catalog
+}
+
+func (s *sim) restoreRequest(request *tugv1.RestoreDataRequest, names ...string) (release.Request, error) {
+	restore, err := transfer.ForRestore(s.draft(), s.project.Current(), catalogOf(names...), request)
 	if err != nil {
 		return release.Request{}, err
 	}
@@ -326,4 +335,83 @@ func TestMovedDataIsNeverSplit(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestTheDataOfTwoNodesNeverGoesToOnePlace(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", on("a", "b"), mounting("rows")))
+	refuses := s.refuses("a and b each have their own data in rows")
+	refuses(release.Request{Project: withVolumes(svc("db", "v1", on("c"), mounting("rows"))), MoveData: true}, nil)
+	refuses(s.restoreRequest(&tugv1.RestoreDataRequest{Node: "c"}, "rows@a", "rows@b"))
+}
+
+func TestARestoreOnOneOfSeveralNodesLeavesTheOthersAlone(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", on("a", "b"), mounting("rows")))
+	s.accepts(s.restoreRequest(&tugv1.RestoreDataRequest{Node: "a"}, "rows@a", "rows@b"))
+	s.saw("stop db.1 v1 on a", "swap in rows on a", "start db.1 v1 on a", "release 2 succeeded")
+
+	s.offline["b"], s.lost["b"] = true, true
+	s.cluster.SetNode(s.node("b"))
+	s.accepts(s.restoreRequest(&tugv1.RestoreDataRequest{Node: "c"}, "rows@a", "rows@b"))
+	s.saw("swap in rows on c", "start db.2 v1 on c", "release 3 succeeded")
+}
+
+func TestARestoreOfEverythingSkipsOnlyWhatHasNoBackup(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", mounting("keys", "logs", "rows")))
+	catalog := catalogOf("logs", "rows")
+	catalog[1].Remarks = &tugv1.BackupRemarks{VerifyProblem: "bad"}
+	_, err := transfer.ForRestore(s.draft(), s.project.Current(), catalog, &tugv1.RestoreDataRequest{})
+	s.refuses("every backup of rows has failed")(release.Request{Project: s.project.Current()}, err)
+	s.accepts(s.restoreRequest(&tugv1.RestoreDataRequest{}, "logs", "rows"))
+}
+
+func TestAnExternalVolumeThatHasLeftTheFileIsLeftAlone(t *testing.T) {
+	s := newDataSim(t)
+	project := withVolumes(svc("db", "v1", mounting("rows")))
+	project.Volumes[0].External = true
+	s.release(release.Request{Project: project})
+	s.deployMoving(svc("db", "v1"))
+	s.refuses("rows is an external volume")(s.moveRequest("rows", "b"))
+	s.refuses("rows is an external volume")(s.restoreRequest(&tugv1.RestoreDataRequest{Names: []string{"rows"}}, "rows"))
+}
+
+func TestAPlainRemovalCallsOffTheDeletionOfKeptCopies(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", on("a"), mounting("rows")))
+	s.deployMoving(svc("db", "v1", on("b"), mounting("rows")))
+	d := s.draft()
+	release.Remove(d, true)
+	release.Remove(d, false)
+	s.keep(d)
+	s.settle()
+	s.hasData("rows on b, old rows on a")
+}
+
+func TestARestoreThatCrashesItsServiceNamesTheWayBack(t *testing.T) {
+	s := newDataSim(t)
+	project := withVolumes(svc("db", "v1", on("b"), mounting("rows")))
+	project.AutoRollback = true
+	s.release(release.Request{Project: project})
+	s.crashing = "db"
+	s.accepts(s.restoreRequest(&tugv1.RestoreDataRequest{Node: "c"}, "rows"))
+	s.saw("stop db.1 v1 on b", "swap in rows on c", "start db.1 v1 on c", "retire rows on b", "release 2 failed")
+	kept, outcome := s.project.State.Kept[0].Spare.Id, strings.Join(s.project.Newest().Failure.Outcome, " ")
+	if !strings.Contains(outcome, "`tugctl restore --from "+kept+"`") || strings.Contains(outcome, "rollback") {
+		t.Errorf("the outcome is %q", outcome)
+	}
+
+	s.crashing = ""
+	s.accepts(s.restoreRequest(&tugv1.RestoreDataRequest{From: kept}))
+	s.hasData("rows on b, old rows on c")
+}
+
+func TestAStrangerDuringTheStopEndsItAtOnce(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", mounting("rows")))
+	s.intruder = "the container peek"
+	s.accepts(s.moveRequest("rows", "b"))
+	s.saw("stop db.1 v1 on a", "release 2 failed", "start db.1 v1 on a")
+	s.hasData("rows on a")
 }

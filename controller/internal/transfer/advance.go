@@ -204,6 +204,13 @@ func Failure(d *state.Draft) (failure *tugv1.Failure, again time.Time) {
 	patience := copyPatience
 	if t.Phase == stopping {
 		patience = stopPatience
+		answers := seals(d)
+		for _, node := range slices.Sorted(maps.Keys(answers)) {
+			// The services are down, and the copy may have missed a write.
+			if strangers := answers[node].GetStrangers(); len(strangers) > 0 {
+				return fail(node, "the data was used during the switch by "+strings.Join(strangers, ", ")+"; try again without that")
+			}
+		}
 	}
 	needed := map[string]bool{}
 	for _, item := range t.Items {

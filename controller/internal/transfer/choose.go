@@ -143,7 +143,12 @@ func (p *Placer) wouldMount(r *tugv1.Replica, pins []*tugv1.Pin) bool {
 
 // occupied returns a pin with data that is in the way of some others on a node, or nil.
 func (p *Placer) occupied(pins []*tugv1.Pin, node string) *tugv1.Pin {
-	for _, there := range p.survey.written {
+	return inTheWay(p.survey.written, pins, node)
+}
+
+// inTheWay returns the one of others that is where some pins' data would be on a node, or nil.
+func inTheWay(others, pins []*tugv1.Pin, node string) *tugv1.Pin {
+	for _, there := range others {
 		same := func(pin *tugv1.Pin) bool { return volume.IDOf(pin) == volume.IDOf(there) || overlap(pin, there) }
 		if there.Node == node && slices.ContainsFunc(pins, same) {
 			return there

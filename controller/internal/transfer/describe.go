@@ -63,6 +63,23 @@ func Waits(d *state.Draft) (lines []string) {
 	return lines
 }
 
+// Outcome says where the data of the newest release is once its transfer has been settled, a sentence each.
+func Outcome(d *state.Draft) (sentences []string) {
+	for _, change := range d.Newest().Data {
+		isOld := func(kept *tugv1.KeptCopy) bool {
+			return kept.Name == change.Name && kept.Node == change.From && kept.Spare.Id == change.KeptAs
+		}
+		sentence := fmt.Sprintf("%s is now the new copy on %s.", change.Name, change.To)
+		if change.KeptAs == "" {
+			sentence = fmt.Sprintf("%s is still on %s, as it was.", change.Name, change.From)
+		} else if slices.ContainsFunc(d.State.Kept, isOld) {
+			sentence += fmt.Sprintf(" The old copy is kept, and `tugctl restore --from %s` returns to it.", change.KeptAs)
+		}
+		sentences = append(sentences, sentence)
+	}
+	return sentences
+}
+
 // Progress says how far the new copies have been filled, while they are.
 func Progress(d *state.Draft) (all []*tugv1.TransferProgress) {
 	if !Copying(d) {

@@ -156,7 +156,7 @@ func (s *survey) checkMovable(item *tugv1.TransferItem) error {
 	}
 	for _, file := range s.files {
 		switch v := model.Volume(file, item.Place.GetVolume()); {
-		case v.GetExternal():
+		case v.GetExternal(), item.Pins[0].External:
 			return fmt.Errorf("%s is an external volume, which Tug does not move; %s", name, byHand)
 		case v.GetDriver() != "" && v.GetDriver() != "local", len(v.GetDriverOpts()) > 0:
 			return fmt.Errorf("%s has a driver or a device, so Tug does not move it; %s", name, byHand)

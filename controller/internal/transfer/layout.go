@@ -30,6 +30,9 @@ func (p *Placer) Place(items []*tugv1.TransferItem) (*tugv1.Layout, []string, er
 			return nil, nil, fmt.Errorf("%s has data of its own in %s, and Tug does not replace that; "+
 				"choose another node, or give it up with `tugctl volume rm --node %[1]s %s`", item.To, volume.Name(there))
 		}
+		if err := checkAlone(item, items); err != nil {
+			return nil, nil, err
+		}
 		leaving[from] = state.Union(leaving[from], item.Services)
 		pins = slices.DeleteFunc(pins, (&group{pins: item.Pins}).has)
 		arriving = append(arriving, pinsOn(item.Pins, item.To)...)
@@ -49,6 +52,19 @@ func (p *Placer) Place(items []*tugv1.TransferItem) (*tugv1.Layout, []string, er
 		}
 	}
 	return layout, notices, nil
+}
+
+// checkAlone refuses an item whose new place another node's data is to have too. Their copies would be mixed.
+func checkAlone(item *tugv1.TransferItem, items []*tugv1.TransferItem) error {
+	for _, other := range items {
+		from, otherFrom := state.Source(item), state.Source(other)
+		if other.To == item.To && otherFrom != from && inTheWay(other.Pins, item.Pins, otherFrom) != nil {
+			return fmt.Errorf("%s and %s each have their own data in %s, and only one can go to %s; "+
+				"choose a node for each, or give one up with `tugctl volume rm --forget --node NODE %[3]s`",
+				from, otherFrom, volume.Name(item.Pins[0]), item.To)
+		}
+	}
+	return nil
 }
 
 // pinsOn returns pins for the same data on another node.

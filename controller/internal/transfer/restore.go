@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tugctl/tug/controller/internal/backups"
+	"github.com/tugctl/tug/controller/internal/errdefs"
 	"github.com/tugctl/tug/controller/internal/state"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/english"
@@ -38,14 +39,18 @@ func ForRestore(
 		chosen = r.implied(chosen)
 	}
 	var problems []error
-	for _, datum := range chosen {
+	for _, datum := range r.narrow(chosen) {
 		if err := r.add(datum); err != nil {
 			problems = append(problems, err)
 		}
 	}
+	// A restore of everything leaves out only the data that has no such backup.
+	unusable := slices.ContainsFunc(problems, func(err error) bool { return !errors.Is(err, errdefs.NotFound) })
 	switch {
 	case len(problems) > 0 && (len(request.Names) > 0 || len(r.Items) == 0):
 		return nil, errors.Join(problems...)
+	case unusable:
+		return nil, fmt.Errorf("%w\nto restore the rest without that, name it", errors.Join(problems...))
 	case len(r.Items) == 0:
 		return nil, fmt.Errorf("%s has no data to restore", d.State.Name)
 	}
@@ -71,6 +76,26 @@ func (r *restorer) implied(all []backups.Datum) []backups.Datum {
 	return slices.DeleteFunc(slices.Clone(all), func(d backups.Datum) bool { return len(d.Services) == 0 })
 }
 
+// narrow leaves out the data that a restore on one node cannot mean. Where several nodes have data of one name,
+// it means that of a lost node, or else the node's own.
+func (r *restorer) narrow(chosen []backups.Datum) []backups.Datum {
+	if r.request.Node == "" {
+		return chosen
+	}
+	rank := func(datum backups.Datum) int {
+		switch {
+		case r.survey.d.World.Lost(datum.Node):
+			return 2
+		case datum.Node == r.request.Node:
+			return 1
+		}
+		return 0
+	}
+	return slices.DeleteFunc(slices.Clone(chosen), func(datum backups.Datum) bool {
+		return slices.ContainsFunc(chosen, func(other backups.Datum) bool { return other.Name == datum.Name && rank(other) > rank(datum) })
+	})
+}
+
 func (r *restorer) itemOf(node string, place *tugv1.DataPlace) *tugv1.TransferItem {
 	for _, item := range r.Items {
 		if state.Source(item) == node && proto.Equal(item.Place, place) {
@@ -82,6 +107,9 @@ func (r *restorer) itemOf(node string, place *tugv1.DataPlace) *tugv1.TransferIt
 
 // add finds what is to replace some data.
 func (r *restorer) add(datum backups.Datum) error {
+	if datum.Pins[0].External && len(datum.Services) == 0 {
+		return fmt.Errorf("%s is an external volume that the project no longer mounts; deploy a file that mounts it first", datum.Name)
+	}
 	item := &tugv1.TransferItem{
 		Place: datum.Place, Pins: datum.Pins, To: cmp.Or(r.request.Node, datum.Node), Services: r.survey.users(datum.Pins),
 	}

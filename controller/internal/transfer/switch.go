@@ -2,7 +2,6 @@ package transfer
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -102,45 +101,36 @@ func Undoing(d *state.Draft) bool {
 	})
 }
 
-// Settle ends the transfer, in whatever phase it is, and says in sentences where the data is. Before the switch it leaves
-// nothing behind. After it, each new copy stays in use unless its node has undone the swap.
-func Settle(d *state.Draft) (outcome []string) {
+// Settle ends the transfer, in whatever phase it is. Before the switch it leaves nothing behind.
+// After it, each new copy stays in use unless its node has undone the swap.
+func Settle(d *state.Draft) {
 	undoneOn := map[string]bool{}
 	for _, swap := range ownSwaps(d) {
 		undone := d.Transfer().Phase == undoing && swapStatus(d, swap).GetState() == tugv1.SwapState_SWAP_STATE_UNDONE
 		undoneOn[swap.Node] = undoneOn[swap.Node] || undone
 	}
-	return settle(d, undoneOn)
+	settle(d, undoneOn)
 }
 
 // settle is Settle, given the nodes that have undone their swaps.
-func settle(d *state.Draft, undoneOn map[string]bool) (outcome []string) {
+func settle(d *state.Draft, undoneOn map[string]bool) {
 	t := d.Transfer()
 	if t == nil {
-		return nil
+		return
 	}
 	for _, swap := range ownSwaps(d) {
 		swap.Swap.Undo = false
 	}
 	for _, item := range t.Items {
-		name, from := volume.PlaceName(item.Place), state.Source(item)
-		var sentence string
 		switch {
-		case t.Phase >= switched && !undoneOn[item.To]:
-			keepOld(d, item)
-			sentence = fmt.Sprintf("%s is now the new copy on %s, and the old copy is kept as %[1]s@%[3]s.", name, item.To, t.Id)
-		case t.Phase >= switched:
+		case t.Phase < switched:
+		case undoneOn[item.To]:
 			switchBack(d, item)
-			fallthrough
 		default:
-			sentence = fmt.Sprintf("%s is still on %s, as it was.", name, from)
-		}
-		if item.Place != nil {
-			outcome = append(outcome, sentence)
+			keepOld(d, item)
 		}
 	}
 	d.State.Active.Transfer = nil
-	return outcome
 }
 
 // switchBack undoes switchOver for one item.
@@ -173,6 +163,14 @@ func keepOld(d *state.Draft, item *tugv1.TransferItem) {
 		addSwap(d, own)
 	}
 	recordKept(d, own)
+
+	release := proto.CloneOf(d.Newest())
+	for _, change := range release.Data {
+		if change.Name == own.Name && change.From == from {
+			change.KeptAs = own.Swap.KeepAs
+		}
+	}
+	d.Releases[release.Number] = release
 }
 
 // recordKept returns the record of the copy that a swap keeps, and makes it if there is none.

@@ -26,7 +26,7 @@ func Learn(d *state.Draft, found []*tugv1.Pin) {
 	}
 }
 
-// CancelDeletions forgets the deletions that a restored state had pending. The data
+// CancelDeletions forgets the deletions that are pending. In a restored state, the data
 // that they were meant for is long gone, and newer data may have taken its name.
 func CancelDeletions(d *state.Draft) {
 	d.State.RemoveVolumes = false

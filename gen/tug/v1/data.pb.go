@@ -1937,7 +1937,7 @@ type Backup struct {
 	OnOwnNode bool `protobuf:"varint,15,opt,name=on_own_node,json=onOwnNode,proto3" json:"on_own_node,omitempty"`
 	// When it was last verified, with whatever result.
 	VerifiedAt *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=verified_at,json=verifiedAt,proto3" json:"verified_at,omitempty"`
-	// Its project has been removed with its volumes, so retention leaves it alone.
+	// Its data has been deleted or given up, so retention leaves it alone.
 	Orphaned bool `protobuf:"varint,17,opt,name=orphaned,proto3" json:"orphaned,omitempty"`
 	// Text that may quote a database, and so is stored sealed.
 	Remarks       *BackupRemarks `protobuf:"bytes,18,opt,name=remarks,proto3" json:"remarks,omitempty"`

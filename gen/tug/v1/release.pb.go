@@ -639,7 +639,9 @@ type DataChange struct {
 	// For a return to a kept copy: its ID.
 	Kept string `protobuf:"bytes,5,opt,name=kept,proto3" json:"kept,omitempty"`
 	// The services that stop for the switch, in name order.
-	Services      []string `protobuf:"bytes,6,rep,name=services,proto3" json:"services,omitempty"`
+	Services []string `protobuf:"bytes,6,rep,name=services,proto3" json:"services,omitempty"`
+	// Once the new copy is in use for good: the ID under which any old copy is kept.
+	KeptAs        string `protobuf:"bytes,7,opt,name=kept_as,json=keptAs,proto3" json:"kept_as,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -716,6 +718,13 @@ func (x *DataChange) GetServices() []string {
 	return nil
 }
 
+func (x *DataChange) GetKeptAs() string {
+	if x != nil {
+		return x.KeptAs
+	}
+	return ""
+}
+
 var File_tug_v1_release_proto protoreflect.FileDescriptor
 
 const file_tug_v1_release_proto_rawDesc = "" +
@@ -782,7 +791,7 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"\x0eremoved_fields\x18\t \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\rremovedFields\x12)\n" +
 	"\fblank_fields\x18\n" +
 	" \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\vblankFields\x12#\n" +
-	"\tnone_left\x18\v \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\bnoneLeft\"\x9c\x01\n" +
+	"\tnone_left\x18\v \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\bnoneLeft\"\xb5\x01\n" +
 	"\n" +
 	"DataChange\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
@@ -790,7 +799,8 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"\x02to\x18\x03 \x01(\tR\x02to\x12&\n" +
 	"\x06backup\x18\x04 \x01(\v2\x0e.tug.v1.BackupR\x06backup\x12\x12\n" +
 	"\x04kept\x18\x05 \x01(\tR\x04kept\x12\x1a\n" +
-	"\bservices\x18\x06 \x03(\tR\bservices*\x9f\x01\n" +
+	"\bservices\x18\x06 \x03(\tR\bservices\x12\x17\n" +
+	"\akept_as\x18\a \x01(\tR\x06keptAs*\x9f\x01\n" +
 	"\fReleaseState\x12\x1d\n" +
 	"\x19RELEASE_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17RELEASE_STATE_DEPLOYING\x10\x01\x12\x1b\n" +
