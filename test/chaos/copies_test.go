@@ -190,7 +190,7 @@ func deleteKeptCopy(w *world) error {
 		return err
 	}
 	kept := status.Kept[0]
-	if err := w.Try("volume", "rm", kept.Name+"@"+kept.Spare.Id, "-p", ledgerProject, "--yes").Err(); err != nil {
+	if err := w.Try("volume", "rm", kept.Name+"@"+kept.Spare.Id, "-p", ledgerProject).Err(); err != nil {
 		return err
 	}
 	return awaitKept(0)

@@ -16,7 +16,7 @@ import (
 const (
 	// ledgerProject is also the name of its one service.
 	ledgerProject = "ledger"
-	ledgerVolume  = "ledger_data"
+	ledgerVolume  = "tug_ledger_data"
 	ledgerFile    = `
 services:
   ledger:

@@ -150,8 +150,10 @@ func (w *world) takeBackup() {
 	w.backup, w.backupAt = w.etcd.backup(), time.Now()
 }
 
+// restoreIfPossible waits until every lost node has heard that its data was restored elsewhere. Before that only the
+// new node knows, and a random operator would confirm without it, which docs/reference/moves.md warns against.
 func (w *world) restoreIfPossible(*controller) {
-	if w.backup != nil && !slices.ContainsFunc(w.controllers, (*controller).stalled) {
+	if w.backup != nil && !slices.ContainsFunc(w.controllers, (*controller).stalled) && !w.check.copies.anyUnaware() {
 		w.restore()
 		// Scenarios check that kept copies are listed again. Here an operator may confirm before their node is back.
 		for _, m := range w.machines {

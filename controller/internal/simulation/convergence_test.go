@@ -140,10 +140,11 @@ func (ch *convergenceChecker) unconverged() string {
 				continue
 			}
 			// A restored state's run that its node no longer has is passed over, since a newer one has run.
-			// So is the run of a rollback.
+			// So is the run of a rollback, and a run that a move or a restore leaves to the next deploy.
 			c := ch.actual(at)
 			skipped := c != nil && c.plan.Done &&
-				(!ch.stored.restoredAt.IsZero() || ch.stored.project(name).releases[c.plan.Release].GetRollbackTo() != 0)
+				(!ch.stored.restoredAt.IsZero() || ch.stored.project(name).releases[c.plan.Release].GetRollbackTo() != 0 ||
+					slices.Contains(state.OwedJobs, r.Service))
 			if c == nil || (c.state != finalState(c.plan.Spec) && !skipped) {
 				return fmt.Sprintf("%s does not run", at)
 			}

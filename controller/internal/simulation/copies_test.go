@@ -236,3 +236,13 @@ func (ch *copyChecker) forgetCopies(m *machine) {
 		ch.forgotten[v] = true
 	}
 }
+
+// anyUnaware reports whether some machine would still start a container on a copy that has been replaced.
+func (ch *copyChecker) anyUnaware() bool {
+	return slices.ContainsFunc(ch.machines, func(m *machine) bool {
+		return slices.ContainsFunc(projectNames, func(project string) bool {
+			v := m.volumes[volumeOf(project)]
+			return ch.pieces[v] != nil && ch.pieces[v].current != v && m.admits(project, volumeOf(project))
+		})
+	})
+}
