@@ -66,6 +66,8 @@ func (t *taking) takeFiles(ctx context.Context, items []*item) {
 	if reason == nil {
 		return
 	}
+	// A copy may be what has filled the disk.
+	t.deleting.Wait()
 	// What has been stored from a copy is of that instant, whatever became of the copy afterwards.
 	items = slices.DeleteFunc(items, func(it *item) bool { return it.backup.GetSnapshot() != "" })
 	if ctx.Err() != nil {

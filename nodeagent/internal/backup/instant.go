@@ -22,7 +22,7 @@ const (
 	// maxEarlyPasses bounds the passes that keep getting shorter.
 	maxEarlyPasses = 5
 	// shortPass leaves so little to do that another early pass would not be worth its time.
-	shortPass = 2 * time.Second
+	shortPass = 5 * time.Second
 	// hopeless is how many times max_pause an early pass must take for the pause not to be tried. An early pass is
 	// slower than the last, since it competes with the writers.
 	hopeless = 2
@@ -37,6 +37,8 @@ var errSpoilt = errors.New("the copy was disturbed")
 type copier interface {
 	// early runs beside the writers. It takes no less time than last would have.
 	early(ctx context.Context) error
+	// flush writes the copy to disk. The next early pass would wait for that, and so seem slower than last is.
+	flush(ctx context.Context) error
 	// last runs while they are paused, and leaves an exact copy.
 	last(ctx context.Context) error
 }
@@ -48,6 +50,8 @@ func (c rsyncCopier) early(ctx context.Context) error {
 	_, err := c.passes.Pass(ctx)
 	return err
 }
+
+func (c rsyncCopier) flush(ctx context.Context) error { return c.passes.Flush(ctx) }
 
 func (c rsyncCopier) last(ctx context.Context) error {
 	_, err := c.passes.Last(ctx)
@@ -123,10 +127,11 @@ func (t *taking) storeCopy(ctx context.Context, items []*item) error {
 	return nil
 }
 
+// removeCopies does not wait for the deletions, so that the next run of restic can start meanwhile.
 func (t *taking) removeCopies(items []*item) {
 	for _, it := range items {
-		if it.scratch != nil {
-			t.removeScratch(it.scratch)
+		if scratch := it.scratch; scratch != nil {
+			t.deleting.Go(func() { t.removeScratch(scratch) })
 			it.scratch = nil
 		}
 	}
@@ -187,10 +192,13 @@ func catchUp(ctx context.Context, copiers []copier, limit time.Duration) error {
 		switch {
 		case levelled && took > hopeless*limit:
 			return pause.ErrTooLong
-		case levelled || took <= min(limit/2, shortPass):
+		case levelled || took <= min(limit, shortPass):
 			return nil
 		}
 		before = took
+		if err := each(copiers, func(c copier) error { return c.flush(ctx) }); err != nil {
+			return err
+		}
 	}
 }
 

@@ -19,6 +19,12 @@ func (c *timedCopier) early(context.Context) error {
 	return nil
 }
 
+// flush is slow, which must not count against the pause.
+func (c *timedCopier) flush(context.Context) error {
+	time.Sleep(time.Hour)
+	return nil
+}
+
 func (c *timedCopier) last(context.Context) error { return nil }
 
 func TestEarlyPassesPredictThePause(t *testing.T) {

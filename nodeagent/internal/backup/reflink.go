@@ -27,7 +27,7 @@ type reflinkCopier struct {
 // suits reports whether the data can be cloned, in less than the limit. It finds out by trying, since a file system
 // that has reflinks may still refuse some files.
 func (c *reflinkCopier) suits(ctx context.Context, limit time.Duration) bool {
-	if !hasReflinks(filepath.Dir(c.to)) || flush(c.from) != nil {
+	if !hasReflinks(filepath.Dir(c.to)) || syncFileSystem(c.from) != nil {
 		return false
 	}
 	trial, cancel := context.WithTimeout(ctx, hopeless*limit)
@@ -43,8 +43,10 @@ func (c *reflinkCopier) early(context.Context) error {
 			return err
 		}
 	}
-	return flush(c.from)
+	return syncFileSystem(c.from)
 }
+
+func (c *reflinkCopier) flush(context.Context) error { return nil }
 
 func (c *reflinkCopier) last(ctx context.Context) error {
 	c.used = true
@@ -89,7 +91,7 @@ func hasReflinks(folder string) bool {
 	return unix.IoctlFileClone(files[0], files[1]) == nil
 }
 
-func flush(path string) error {
+func syncFileSystem(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err

@@ -34,6 +34,8 @@ type taking struct {
 	backups []*tugv1.Backup
 	// ofDump has the records that each dump stands for.
 	ofDump map[*tugv1.Dump][]*tugv1.Backup
+	// deleting counts the copies that are being deleted.
+	deleting sync.WaitGroup
 }
 
 func newTaking(j *job, order *tugv1.BackupOrder, doing func(string)) *taking {
@@ -62,6 +64,7 @@ func newTaking(j *job, order *tugv1.BackupOrder, doing func(string)) *taking {
 
 // run leaves each record with a snapshot that is marked, or with a problem. limited is ctx with the order's timeout.
 func (t *taking) run(ctx, limited context.Context) {
+	defer t.deleting.Wait()
 	t.doing("opens the repository")
 	repo, ownNode, release, err := t.Repositories.Open(limited, t.project)
 	if err != nil {
