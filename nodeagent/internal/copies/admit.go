@@ -21,6 +21,11 @@ type Pass struct {
 // the swaps that the container waits for, or says why the container cannot have its data. The caller must end the Pass.
 func (s *Store) Admit(ctx context.Context, plan *tugv1.NodePlan, c *tugv1.ContainerPlan) (*Pass, error) {
 	p := &Pass{store: s, claims: claimsOf(plan, c, s.intent(plan.GetProject()).plan)}
+	for _, c := range p.claims {
+		if err := s.checkRecord(c.key); err != nil {
+			return nil, err
+		}
+	}
 	if p.enterIfUntouched() {
 		return p, nil
 	}
@@ -133,8 +138,9 @@ func (s *Store) checkRetired(ctx context.Context, c claim) error {
 	switch {
 	case !mark.Retired:
 		return nil
-	case c.expectsData && (c.key.Kind != hostPathKind || !isEmpty(resolve(c.key.Name))):
-		// An empty folder that someone has made at a host path is a wish to start afresh.
+	case c.key.Kind == hostPathKind:
+		return checkRetiredHostPath(c.key, mark)
+	case c.expectsData:
 		return retiredError(c.key, mark)
 	case !mark.InPlace:
 		return nil
@@ -146,7 +152,27 @@ func (s *Store) checkRetired(ctx context.Context, c claim) error {
 	if info, err := lookAt(at.live); err != nil || info == nil || isEmpty(at.live) {
 		return err
 	}
-	return fmt.Errorf("%w; to start afresh, remove the old copy from %q", retiredError(c.key, mark), at.live)
+	return oldCopyError(c.key, mark, at.live)
+}
+
+// checkRetiredHostPath takes an empty folder or file that someone has made for a wish to start afresh. A plan cannot tell:
+// it lets Docker create most host paths, whether or not they have held data.
+func checkRetiredHostPath(k key, mark standing) error {
+	live := resolve(k.Name)
+	info, err := lookAt(live)
+	switch {
+	case err != nil:
+		return err
+	case info == nil:
+		return fmt.Errorf("%w; to start afresh, make an empty folder or file at %q", retiredError(k, mark), live)
+	case isEmpty(live) || info.Mode().IsRegular() && info.Size() == 0:
+		return nil
+	}
+	return oldCopyError(k, mark, live)
+}
+
+func oldCopyError(k key, mark standing, live string) error {
+	return fmt.Errorf("%w; to start afresh, remove the old copy from %q", retiredError(k, mark), live)
 }
 
 // reuseShell gives a container a new volume, or the old one if Docker will not remove that.
@@ -156,7 +182,7 @@ func (s *Store) reuseShell(ctx context.Context, r *record, c claim) error {
 		return err
 	}
 	if c.expectsData {
-		return fmt.Errorf("%v has held data and %w; restore it, or start empty with `tugctl volume rm --forget %s`",
+		return fmt.Errorf("%v has held data and %w; use `tugctl restore`, or start empty with `tugctl volume rm --forget %s`",
 			c.key, ErrMissing, c.key.Name)
 	}
 	if err := makeFolders(at.live, 0o755); err != nil {
@@ -187,6 +213,9 @@ func (s *Store) CheckPreparation(plan *tugv1.NodePlan) error {
 		}
 	}
 	for _, c := range expected {
+		if err := s.checkRecord(c.key); err != nil {
+			return err
+		}
 		if mark := s.standingOf(c.key); mark.Retired && c.expectsData && !touches(coming, c.key) {
 			return retiredError(c.key, mark)
 		}

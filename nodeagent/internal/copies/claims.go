@@ -13,7 +13,7 @@ import (
 // claim is a place that a planned container mounts.
 type claim struct {
 	key key
-	// expectsData means that the container must not start with the place empty.
+	// expectsData means that the container must not start with the volume or the directory empty.
 	expectsData bool
 	// watches is set for a read-only host path, which has no part in the places inside it.
 	watches bool
@@ -62,10 +62,7 @@ func ownClaims(plan *tugv1.NodePlan, c *tugv1.ContainerPlan) (claims []claim) {
 				}),
 			})
 		case m.GetType() == tugv1.MountType_MOUNT_TYPE_BIND:
-			claims = append(claims, claim{
-				key:         key{Kind: hostPathKind, Name: path.Clean(source)},
-				expectsData: c.GetBindsMustExist() || !m.GetCreateHostPath(), watches: m.GetReadOnly(),
-			})
+			claims = append(claims, claim{key: key{Kind: hostPathKind, Name: path.Clean(source)}, watches: m.GetReadOnly()})
 		}
 	}
 	return claims

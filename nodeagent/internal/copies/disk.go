@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/moby/sys/mountinfo"
@@ -41,13 +42,30 @@ func isEmpty(path string) bool {
 	return errors.Is(err, io.EOF)
 }
 
-// resolve follows the links in as much of an absolute path as exists.
+// maxLinks is how many links the kernel follows in one path.
+const maxLinks = 40
+
+// resolve follows the links in an absolute path, also to what does not exist: retiring a place leaves its links dangling.
 func resolve(path string) string {
-	if real, err := filepath.EvalSymlinks(path); err == nil {
-		return real
-	}
-	if parent := filepath.Dir(path); parent != path {
-		return filepath.Join(resolve(parent), filepath.Base(path))
+	for range maxLinks {
+		if real, err := filepath.EvalSymlinks(path); err == nil {
+			return real
+		} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
+			return path
+		}
+		existing := nearest(path)
+		rest := strings.TrimPrefix(path, existing)
+		if real, err := filepath.EvalSymlinks(existing); err == nil {
+			return filepath.Join(real, rest)
+		}
+		target, err := os.Readlink(existing)
+		if err != nil {
+			return path
+		}
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(resolve(filepath.Dir(existing)), target)
+		}
+		path = filepath.Join(target, rest)
 	}
 	return path
 }

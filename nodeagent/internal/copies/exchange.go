@@ -122,6 +122,9 @@ func (s *Store) rename(k key, x *exchange, locked files.Locked) error {
 
 // settled returns a copy of a place's record, having resolved an exchange that was cut short. The caller holds s.changing.
 func (s *Store) settled(k key) (*record, error) {
+	if err := s.checkRecord(k); err != nil {
+		return nil, err
+	}
 	r := s.record(k)
 	if r.Journal == nil {
 		return r, nil
@@ -244,6 +247,6 @@ func clearHusk(c spare) error {
 	if err := removeTree(c.Dir); err != nil {
 		return err
 	}
-	os.Remove(filepath.Dir(c.Dir)) // The home stays if it has other copies.
+	removeUnusedHome(filepath.Dir(c.Dir))
 	return nil
 }

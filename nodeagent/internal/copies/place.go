@@ -12,9 +12,6 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 )
 
-// homeName is that of the folder for spare copies, in Docker's folder and beside a host path.
-const homeName = ".tug-copies"
-
 var (
 	// ErrMissing means that a place holds nothing on the node.
 	ErrMissing = errors.New("is missing from the node")
@@ -65,13 +62,12 @@ func (s *Store) find(ctx context.Context, k key) (site, error) {
 	at.live, at.storage, at.needsVolume = resolve(v.Path), v.Storage, !found
 	switch v.Storage {
 	case engine.Plain:
-		// Docker would take any folder inside ROOT/volumes for a volume, and prune it.
-		at.home = filepath.Join(filepath.Dir(resolve(filepath.Dir(filepath.Dir(v.Path)))), homeName)
+		at.home, err = homeOfVolumes(resolve(filepath.Dir(filepath.Dir(v.Path))))
 	case engine.Bound:
 		at.home = filepath.Join(filepath.Dir(at.live), homeName)
 	case engine.Mounted, engine.Plugin:
 	}
-	return at, nil
+	return at, err
 }
 
 // findSwappable is find for a place that a rename can replace.
@@ -116,6 +112,9 @@ type Location struct {
 // Locate finds the copy that is in use. It fails with ErrMissing, ErrRetired or ErrNotMounted if there is none to read.
 func (s *Store) Locate(ctx context.Context, project string, place *tugv1.DataPlace) (Location, error) {
 	k := keyOf(project, place)
+	if err := s.checkRecord(k); err != nil {
+		return Location{}, err
+	}
 	if mark := s.standingOf(k); mark.Retired {
 		return Location{}, retiredError(k, mark)
 	}
@@ -135,7 +134,7 @@ func (s *Store) Locate(ctx context.Context, project string, place *tugv1.DataPla
 	switch {
 	case err != nil:
 		return Location{}, fmt.Errorf("%v: %w", k, err)
-	case info == nil || at.needsVolume:
+	case info == nil || at.needsVolume || s.record(k).Shell && isEmpty(at.live):
 		return Location{}, fmt.Errorf("%v %w", k, ErrMissing)
 	case !info.IsDir() && !info.Mode().IsRegular():
 		return Location{}, fmt.Errorf("%v is neither a folder nor a file, so it holds no data to copy", k)

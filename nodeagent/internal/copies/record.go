@@ -1,6 +1,7 @@
 package copies
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -93,6 +94,37 @@ func (r *record) swap(serial uint64) *swapRecord {
 	return nil
 }
 
+func (k key) recordName() string { return k.fileName() + ".json" }
+
+func readRecord(path string) (*record, error) {
+	r := &record{}
+	if err := datadir.ReadJSON(path, r); err != nil {
+		return nil, err
+	}
+	if r.Key.recordName() != filepath.Base(path) || r.Journal != nil && (r.Journal.After == nil || r.Journal.After.Key != r.Key) {
+		return nil, fmt.Errorf("%s is damaged: it is not the record that its name stands for", path)
+	}
+	return r, nil
+}
+
+// checkRecord fails if the record of a place, or of one around it, cannot be read. The place may then be retired or half
+// swapped. A damaged file is known only by its name, so the places inside this one cannot be looked up.
+func (s *Store) checkRecord(k key) error {
+	if len(s.damaged) == 0 {
+		return nil
+	}
+	for outer := k; k.within(outer); outer.Name = filepath.Dir(outer.Name) {
+		if err := s.damaged[outer.recordName()]; err != nil {
+			return fmt.Errorf("the node cannot tell which copy of %v may be used, since %w; "+
+				"repair it, or move it away if the copy in place is the right one, and restart the agent", k, err)
+		}
+		if outer.Name == filepath.Dir(outer.Name) {
+			break
+		}
+	}
+	return nil
+}
+
 // record returns a copy of a place's record, which is blank if it has none.
 func (s *Store) record(k key) *record {
 	s.mu.Lock()
@@ -120,7 +152,7 @@ func (s *Store) allRecords() []*record {
 
 // save makes a record durable. The caller holds s.changing.
 func (s *Store) save(r *record) error {
-	path := filepath.Join(s.dir, r.Key.fileName()+".json")
+	path := filepath.Join(s.dir, r.Key.recordName())
 	err := makeFolders(s.dir, 0o700)
 	switch {
 	case err != nil:

@@ -7,6 +7,20 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
+// checkStrangers names a container that would hold up a swap once the services have stopped. It leaves a place under the
+// project's seal to Survey, but the node that data is moved to has no seal.
+func (s *Store) checkStrangers(ctx context.Context, project string, at site) error {
+	sealed := s.intent(project).plan.GetData().GetSeal().GetPlaces()
+	if slices.ContainsFunc(sealed, func(place *tugv1.DataPlace) bool { return keyOf(project, place) == at.key }) {
+		return nil
+	}
+	users, err := s.usersOf(ctx, project, []site{at})
+	if i := slices.IndexFunc(users, func(u User) bool { return u.holdsPlace() && (u.Role == Foreign || u.Around) }); i >= 0 {
+		return &inUseError{place: at.key, user: users[i]}
+	}
+	return err
+}
+
 // Survey says who uses the places of a seal. Its `quiet` leaves it to the caller whether the seal has been saved.
 // The Store must be following a plan with the seal, so that no start can begin after the look.
 func (s *Store) Survey(ctx context.Context, project string, seal *tugv1.Seal) (*tugv1.SealStatus, error) {

@@ -25,11 +25,14 @@ type Staged struct {
 }
 
 // Stage returns a staged copy on the place's file system, which it makes if need be. The place need not exist.
-// It fails with ErrNotSwappable if the copy could never be put there.
+// It fails with ErrNotSwappable if the copy could never be put there, and also while a container is in the swap's way.
 func (s *Store) Stage(ctx context.Context, project string, name *tugv1.Spare) (Staged, error) {
 	k, id := keyOf(project, name.GetPlace()), name.GetId()
 	at, err := s.findSwappable(ctx, k)
 	if err != nil {
+		return Staged{}, err
+	}
+	if err := s.checkStrangers(ctx, project, at); err != nil {
 		return Staged{}, err
 	}
 	if s.record(k).Spares[id].State == doomed {
@@ -80,35 +83,6 @@ func (at site) newSpare(project, id string, state spareState) (spare, error) {
 		return spare{}, fmt.Errorf("%q is in the way of a new copy of %v; move it away", c.Dir, at.key)
 	}
 	return c, nil
-}
-
-// makeInHome makes a folder in a home for spare copies. The caller holds s.changing.
-func makeInHome(dir string) error {
-	home := filepath.Dir(dir)
-	if err := makeFolders(filepath.Dir(home), 0o755); err != nil {
-		return err
-	}
-	if err := makeFolders(home, 0o700); err != nil {
-		return err
-	}
-	// Beside a host path, others may be able to put something there first.
-	if info, err := os.Lstat(home); err != nil {
-		return err
-	} else if !info.IsDir() || int(statOf(info).Uid) != os.Geteuid() {
-		return fmt.Errorf("%q is not a folder that belongs to the agent; move it away", home)
-	}
-	return makeFolders(dir, 0o700)
-}
-
-// removeFromHome deletes a folder in a home, and the home if that leaves it empty.
-func (s *Store) removeFromHome(dir string) error {
-	if err := removeTree(dir); err != nil {
-		return err
-	}
-	s.changing.Lock()
-	defer s.changing.Unlock()
-	os.Remove(filepath.Dir(dir))
-	return nil
 }
 
 func (r *record) stagedCopy(project, id string) (spare, error) {

@@ -98,10 +98,73 @@ func TestBadNamesAreRefused(t *testing.T) {
 	r.refused(r.Import(project, &tugv1.Spare{Id: "a", Place: db}, []byte("nonsense")), "damaged")
 }
 
-func TestADamagedRecordIsNotPassedOver(t *testing.T) {
+func TestADamagedRecordBlocksOnlyItsPlace(t *testing.T) {
+	noOutcome := `{"place": {"kind": "directory", "project": "shop", "name": "uploads"}, "journal": {}}`
+	for _, content := range []string{"", "{", "{}", noOutcome} {
+		r, old := newRig(t), &tugv1.Spare{Id: "k1", Place: uploads}
+		r.write(uploads, "old")
+		r.swap(retire(1, uploads))
+		r.follow(nil)
+		file := filepath.Join(r.dir, keyOf(project, uploads).fileName()+".json")
+		intact, err := os.ReadFile(file)
+		r.must(errors.Join(err, os.WriteFile(file, []byte(content), 0o600)))
+		r.restart()
+
+		r.stage(db, "new", "new")
+		equal(r, r.swap(take(2, db, "new")), "DONE")
+		r.must(errors.Join(r.start(user(db, true), nil), r.start(user(volume.AtPath("../uploads"), false), nil)))
+		r.tidy()
+
+		_, locating := r.Locate(t.Context(), project, uploads)
+		_, staging := r.Stage(t.Context(), project, &tugv1.Spare{Id: "new", Place: uploads})
+		preparation := &tugv1.Preparation{Paths: []*tugv1.PathPlan{{Name: "uploads"}}}
+		for _, err := range []error{
+			r.start(user(uploads, false), nil), r.start(user(volume.AtPath("uploads/a/b"), false), nil),
+			locating, staging, r.Delete(project, old), r.CheckPreparation(&tugv1.NodePlan{Project: project, Preparation: preparation}),
+		} {
+			r.refused(err, file, "repair it")
+		}
+		equal(r, r.IsGone(project, old), false)
+		equal(r, r.swap(retire(3, uploads)), "PENDING")
+		left, err := os.ReadFile(file)
+		r.must(err)
+		equal(r, string(left), content)
+
+		r.must(os.WriteFile(file, intact, 0o600))
+		r.restart()
+		equal(r, r.swap(take(4, uploads, "k1"))+" "+r.read(uploads), "DONE old")
+	}
+}
+
+func TestAVolumeLeftByAnUndoneSwapHasNoDataToRead(t *testing.T) {
 	r := newRig(t)
-	r.swap(retire(1, db))
-	r.must(os.WriteFile(filepath.Join(r.dir, keyOf(project, db).fileName()+".json"), []byte("{"), 0o600))
-	_, err := Open(Config{Dir: r.dir})
-	r.refused(err, "damaged", "repair it")
+	r.docker.referenced = true
+	r.stage(db, "new", "new")
+	r.swap(take(1, db, "new"))
+	r.swap(undo(take(1, db, "new")))
+	_, err := r.Locate(t.Context(), project, db)
+	equal(r, errors.Is(err, ErrMissing), true)
+}
+
+func TestResolveFollowsLinksToWhatIsMissing(t *testing.T) {
+	r := newRig(t)
+	r.must(os.MkdirAll(r.root+"/disk/a", 0o755))
+	for link, target := range map[string]string{
+		"near": "disk/a", "disk/a/up": "../gone", "far": r.root + "/near/up", "loop": "loop", "deeper": "deeper/x",
+	} {
+		r.must(os.Symlink(target, filepath.Join(r.root, link)))
+	}
+	for path, want := range map[string]string{
+		"near": "disk/a", "near/x/y": "disk/a/x/y", "near/up": "disk/gone", "far/x": "disk/gone/x", "loop/x": "loop/x", "deeper": "deeper",
+	} {
+		equal(r, resolve(filepath.Join(r.root, path)), filepath.Join(r.root, want))
+	}
+}
+
+func TestALinkInPlaceOfADirectoryIsNotFollowed(t *testing.T) {
+	r := newRig(t)
+	r.write(volume.AtPath("."), "rows")
+	r.must(os.Symlink(r.docker.root, r.live(uploads)))
+	_, err := r.Locate(t.Context(), project, uploads)
+	r.refused(err, "link")
 }

@@ -5,13 +5,11 @@ package copies
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"sync"
 
-	"github.com/tugctl/tug/nodeagent/internal/datadir"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/files"
 )
@@ -47,6 +45,9 @@ type Store struct {
 	files      *files.Store
 	log        *slog.Logger
 
+	// damaged has why each record that cannot be read is so, by its file's name. It does not change after Open.
+	damaged map[string]error
+
 	// changed is a one-slot signal.
 	changed chan struct{}
 	// exchangeNames is renameat2. checkpoint is called wherever a kill would leave another state on disk. Tests replace both.
@@ -80,7 +81,7 @@ func newStore(cfg Config) *Store {
 	return &Store{
 		dir: cfg.Dir, volumes: cfg.Volumes, containers: cfg.Containers, files: cfg.Files, log: cfg.Log,
 		changed: make(chan struct{}, 1), exchangeNames: exchangeNames, checkpoint: func() {},
-		records: map[key]*record{}, scratches: map[string]bool{},
+		records: map[key]*record{}, damaged: map[string]error{}, scratches: map[string]bool{},
 		intents: map[string]intent{}, problems: map[string]map[swapID]error{}, passes: map[*Pass]bool{},
 	}
 }
@@ -94,9 +95,11 @@ func (s *Store) load() error {
 		if filepath.Ext(entry.Name()) != ".json" || entry.Name()[0] == '.' {
 			continue
 		}
-		r := &record{}
-		if err := datadir.ReadJSON(filepath.Join(s.dir, entry.Name()), r); err != nil {
-			return fmt.Errorf("%w; it says which copy of some data may be started, so repair it, or move it away", err)
+		r, err := readRecord(filepath.Join(s.dir, entry.Name()))
+		if err != nil {
+			s.log.Error("no container will start with some data", "error", err)
+			s.damaged[entry.Name()] = err
+			continue
 		}
 		s.records[r.Key] = r
 	}

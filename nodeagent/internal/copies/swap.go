@@ -219,6 +219,10 @@ type inUseError struct {
 }
 
 func (e *inUseError) Error() string {
+	if e.user.Around {
+		return fmt.Sprintf("%v cannot be replaced while %v can write to a folder around it; "+
+			"stop that container, or make its mount read-only", e.place, e.user)
+	}
 	return fmt.Sprintf("%v cannot be replaced while %v mounts it; stop that container", e.place, e.user)
 }
 

@@ -63,6 +63,17 @@ func TestASwapWaitsForItsPlanAndForContainers(t *testing.T) {
 	equal(r, r.swap(data.Swaps...), "DONE+kept")
 }
 
+// The new node has no seal, so nothing else would tell of this container until the service has stopped.
+func TestAContainerThatWouldHoldUpTheSwapIsFoundBeforeTheFill(t *testing.T) {
+	r, name := newRig(t), &tugv1.Spare{Id: "new", Place: db}
+	r.docker.holders = []engine.Holder{running("dashboard", engine.HeldMount{Source: r.docker.root + "/volumes", Writes: true})}
+	_, err := r.Stage(t.Context(), project, name)
+	r.refused(err, "the container dashboard")
+
+	r.follow(&tugv1.DataPlan{Seal: &tugv1.Seal{Id: "t", Places: []*tugv1.DataPlace{db}}})
+	r.stage(db, "new", "new")
+}
+
 func TestAnOlderSwapTakesOnlyAStagedCopy(t *testing.T) {
 	r := newRig(t)
 	r.write(db, "first")
@@ -147,7 +158,7 @@ func TestNewCopiesComeIntoUseTogether(t *testing.T) {
 
 func TestARetiredPlaceStartsOnlyAfresh(t *testing.T) {
 	r := newRig(t)
-	for i, place := range []*tugv1.DataPlace{db, uploads, volume.AtHostPath(r.root + "/srv/db")} {
+	for i, place := range []*tugv1.DataPlace{db, uploads} {
 		r.write(place, "old")
 		equal(r, r.swap(retire(uint64(i+1), place)), "DONE+kept")
 		r.follow(nil)
@@ -159,6 +170,37 @@ func TestARetiredPlaceStartsOnlyAfresh(t *testing.T) {
 		equal(r, r.read(place), "missing")
 		r.must(r.start(user(place, true), nil))
 	}
+}
+
+// A plan lets Docker create most host paths, whether or not they have held data.
+func TestARetiredHostPathStartsOnlyOnceItIsMadeByHand(t *testing.T) {
+	r := newRig(t)
+	folder, file := volume.AtHostPath(r.root+"/srv/db"), volume.AtHostPath(r.root+"/srv/app.db")
+	for i, place := range []*tugv1.DataPlace{folder, file} {
+		r.write(place, "old")
+		equal(r, r.swap(retire(uint64(i+1), place)), "DONE+kept")
+		r.follow(nil)
+		r.restart()
+		r.refused(r.start(user(place, false), nil), "moved to node n2", "to start afresh")
+		r.refused(r.start(user(place, true), nil), "moved to node n2")
+	}
+	r.refused(r.start(user(volume.AtHostPath(r.live(folder)+"/inner"), false), nil), "moved to node n2")
+	r.must(errors.Join(os.Mkdir(r.live(folder), 0o755), os.WriteFile(r.live(file), nil, 0o644)))
+	for _, place := range []*tugv1.DataPlace{folder, file} {
+		r.must(r.start(user(place, false), nil))
+		r.write(place, "afresh")
+		r.must(r.start(user(place, true), nil))
+	}
+}
+
+func TestDataReturnsToWhereItsLinkLeads(t *testing.T) {
+	r := newRig(t)
+	linked, target := volume.AtHostPath(r.root+"/db"), r.root+"/disk/db"
+	r.writeAt(target, linked, "old")
+	r.must(os.Symlink("disk/db", r.root+"/db"))
+	r.swap(retire(1, linked))
+	r.stage(linked, "new", "new")
+	equal(r, r.swap(take(2, linked, "new"))+" "+readAt(target), "DONE new")
 }
 
 func TestRetirementCoversWhatIsInside(t *testing.T) {

@@ -52,6 +52,9 @@ func (s *Store) tidyShell(ctx context.Context, k key) error {
 // Delete deletes a kept copy, unless one of the project's swaps needs it.
 func (s *Store) Delete(project string, name *tugv1.Spare) error {
 	k, id := keyOf(project, name.GetPlace()), name.GetId()
+	if err := s.checkRecord(k); err != nil {
+		return err
+	}
 	free := func(c spare) bool { return c.Project == project && !s.awaitsSwap(project, k, id) }
 	if !free(s.record(k).Spares[id]) {
 		return nil
@@ -62,6 +65,9 @@ func (s *Store) Delete(project string, name *tugv1.Spare) error {
 // IsGone reports whether a project has no such spare copy, and is not about to get one. It does no I/O.
 func (s *Store) IsGone(project string, name *tugv1.Spare) bool {
 	k := keyOf(project, name.GetPlace())
+	if s.checkRecord(k) != nil {
+		return false
+	}
 	// In this order, a swap that ends meanwhile is seen by one look or the other.
 	return !s.awaitsSwap(project, k, name.GetId()) && s.record(k).Spares[name.GetId()].Project != project
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/docker/docker/api/types"
 	docker "github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/filters"
 	dockervolume "github.com/docker/docker/api/types/volume"
@@ -322,7 +323,9 @@ func scratchPlanKeepsItsBlobs(r *rig) {
 }
 
 func discardsOnAFullDisk(r *rig, disk *hosts.Disk) {
-	store, err := copies.Open(copies.Config{Dir: filepath.Join(disk.Path, "copies"), Files: r.set.node.Files, Log: r.set.node.Log})
+	store, err := copies.Open(copies.Config{
+		Dir: filepath.Join(disk.Path, "copies"), Containers: r.set.node.Engine.Containers, Files: r.set.node.Files, Log: r.set.node.Log,
+	})
 	r.must(err)
 	name := &tugv1.Spare{Id: "new", Place: volume.AtHostPath(filepath.Join(disk.Path, "db"))}
 	staged, err := store.Stage(r.Context(), r.plan.Project, name)
@@ -332,6 +335,50 @@ func discardsOnAFullDisk(r *rig, disk *hosts.Disk) {
 	}
 	r.must(store.Discard(r.plan.Project, name))
 	r.must(os.WriteFile(filepath.Join(disk.Path, "room"), make([]byte, 1<<20), 0o600))
+}
+
+func TestVolumesOnADiskOfTheirOwn(t *testing.T) {
+	t.Parallel()
+	host := startHost(t)
+	volumes := filepath.Join(host.Dir, "docker", "volumes")
+	if err := unix.Mount("tmpfs", volumes, "tmpfs", 0, "size=16m,mode=701"); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = unix.Unmount(volumes, unix.MNT_DETACH) })
+	host.RestartDocker(t)
+	r := newRig(t, host)
+	r.restartWith("new")
+	db, place, _ := r.runWithRows("")
+	r.plan.Containers = nil
+	r.awaitData(&tugv1.DataPlan{Fills: []*tugv1.Fill{{Id: "f", Copy: "new", Places: []*tugv1.DataPlace{place}}}}, "WHOLE")
+	r.awaitData(swaps(&tugv1.Swap{Serial: 10, Place: place, Take: "new", KeepAs: "old"}), "kept_size")
+	r.awaitData(swaps(&tugv1.Swap{Serial: 11, Place: place, KeepAs: "newer", MovedTo: "n2"}), "kept_size")
+
+	// From now on Docker takes the copies' folder for a volume.
+	const home = ".tug-volume-copies"
+	r.stop()
+	host.RestartDocker(t)
+	r.start()
+	_, err := host.Docker.VolumesPrune(r.Context(), filters.NewArgs(filters.Arg("all", "true")))
+	r.must(err)
+	if !r.hasVolume(home) || host.Docker.VolumeRemove(r.Context(), home, false) == nil {
+		r.Error("Docker does not see the folder, or has removed it")
+	}
+	_ = host.Docker.VolumeRemove(r.Context(), home, true) // Some versions hide the failure.
+	_, err = host.Docker.DiskUsage(r.Context(), types.DiskUsageOptions{})
+	r.must(err)
+
+	r.plan.Containers = []*tugv1.ContainerPlan{db}
+	r.awaitData(swaps(&tugv1.Swap{Serial: 12, Place: place, Take: "old", KeepAs: "none"}), "IN_USE")
+	r.await(db, "READY")
+	r.contains(r.rowsOf(db), "old")
+	r.awaitData(&tugv1.DataPlan{Delete: []*tugv1.Spare{{Id: "newer", Place: place}}}, "deleted")
+	r.eventually("no such file", func() string {
+		if _, err := os.Lstat(filepath.Join(volumes, home)); os.IsNotExist(err) {
+			return "no such file"
+		}
+		return "the folder is still there"
+	})
 }
 
 // This test has a host of its own, since it restarts Docker and prunes it.
