@@ -341,6 +341,18 @@ func TestTheStagedCopiesOfAForgottenProjectGo(t *testing.T) {
 	})
 }
 
+// A node with a full disk could never report the seal quiet, so its answer must not let the release go on to the stop.
+func TestASealIsAnsweredOnlyOnceItIsSaved(t *testing.T) {
+	runRig(t, func(r *rig) {
+		plan := &tugv1.NodePlan{Project: "p", Data: &tugv1.DataPlan{Seal: &tugv1.Seal{Id: "t", Places: []*tugv1.DataPlace{staged.Place}}}}
+		r.runner.Follow("p", Assignment{Plan: plan, Confirmed: true})
+		synctest.Wait()
+		r.wantReport("p", "!seal")
+		r.runner.Follow("p", Assignment{Plan: plan, Saved: true, Confirmed: true})
+		r.wantReport("p", "seal")
+	})
+}
+
 func TestWhenASealIsQuiet(t *testing.T) {
 	runRig(t, func(r *rig) {
 		live := filepath.Join(r.root, "files", "p", "lasting", "project", "db")
@@ -361,7 +373,7 @@ func TestWhenASealIsQuiet(t *testing.T) {
 		use("always", "p", container.StateRunning)
 		r.runner.Follow("p", Assignment{Plan: plan, Confirmed: true})
 		use("never", "p", container.StateExited)
-		if r.wantReport("p", "seal", "!quiet"); len(awaited) > 0 {
+		if r.wantReport("p", "!quiet"); len(awaited) > 0 {
 			r.Fatal("the wait has ended before the seal was saved")
 		}
 		r.runner.Follow("p", Assignment{Plan: plan, Saved: true, Confirmed: true})

@@ -90,12 +90,12 @@ func (r *Runner) noteSurvey(p *project, w *sealWatch, status *tugv1.SealStatus) 
 	r.announce(p.name)
 }
 
+// sealStatus is nil until the seal is saved: a node that cannot save its plan must not have its services stopped.
 func (p *project) sealStatus() *tugv1.SealStatus {
-	w := p.seal
-	if w == nil || w.status == nil || !proto.Equal(w.seal, p.data().GetSeal()) {
-		return nil
+	if w := p.seal; w != nil && w.saved && proto.Equal(w.seal, p.data().GetSeal()) {
+		return w.status
 	}
-	return &tugv1.SealStatus{Id: w.status.GetId(), Strangers: w.status.GetStrangers(), Quiet: w.status.GetQuiet() && w.saved}
+	return nil
 }
 
 // IsQuiet reports whether a project's seal covers the places, and has been quiet ever since it first was.
