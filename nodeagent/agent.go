@@ -188,9 +188,7 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	node.Copies, node.Data = a.copies, a.data
 	a.projects = reconciler.NewSet(node)
-	a.data.Parts = a.dataParts(controller)
-	backups := a.newBackupRunner(id.Name)
-	a.data.Parts.Backups, a.data.Parts.Restorer = backups, backups
+	a.data.Parts = a.dataParts(id.Name)
 	if err := a.projects.Load(); err != nil {
 		return err
 	}

@@ -4,8 +4,6 @@ import (
 	"context"
 	"io"
 
-	"github.com/tugctl/tug/nodeagent/internal/backup"
-	"github.com/tugctl/tug/nodeagent/internal/dump"
 	"github.com/tugctl/tug/nodeagent/internal/pause"
 )
 
@@ -16,11 +14,4 @@ func HoldPause(ctx context.Context, input io.Reader, output io.Writer) error {
 
 func (a *agent) openPauser() *pause.Pauser {
 	return pause.Open(pause.Config{Command: a.cfg.PauseCommand, Record: a.dir.PauseFile(), Pauses: a.engine.Pauses, Log: a.log})
-}
-
-func (a *agent) newBackupRunner(node string) *backup.Runner {
-	return &backup.Runner{
-		Node: node, Copies: a.copies, Pauser: a.pauser, Repositories: a.repositories, Log: a.log,
-		Dumps: &dump.Runner{Engine: a.engine, OneOffs: a.projects.OneOffs},
-	}
 }

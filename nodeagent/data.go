@@ -1,8 +1,10 @@
 package nodeagent
 
 import (
+	"github.com/tugctl/tug/nodeagent/internal/backup"
 	"github.com/tugctl/tug/nodeagent/internal/copies"
 	"github.com/tugctl/tug/nodeagent/internal/dataops"
+	"github.com/tugctl/tug/nodeagent/internal/dump"
 	"github.com/tugctl/tug/nodeagent/internal/files"
 	"github.com/tugctl/tug/nodeagent/internal/move"
 )
@@ -19,9 +21,15 @@ func (a *agent) openData(shipped *files.Store) (err error) {
 }
 
 // dataParts returns what moves, restores and backs up data.
-func (a *agent) dataParts(controller *controllerClient) dataops.Parts {
-	var parts dataops.Parts
-	parts.Mover = &move.Filler{Spares: a.copies, Credentials: a.dataPort.Credentials(), Patience: move.DefaultPatience, Log: a.log}
-	parts.Sender = &move.Sender{Originals: a.copies, Port: a.dataPort, Seals: a.data}
-	return parts
+func (a *agent) dataParts(node string) dataops.Parts {
+	backups := &backup.Runner{
+		Node: node, Copies: a.copies, Pauser: a.pauser, Repositories: a.repositories, Log: a.log,
+		Dumps: &dump.Runner{Engine: a.engine, OneOffs: a.projects.OneOffs},
+	}
+	return dataops.Parts{
+		Mover:    &move.Filler{Spares: a.copies, Credentials: a.dataPort.Credentials(), Patience: move.DefaultPatience, Log: a.log},
+		Sender:   &move.Sender{Originals: a.copies, Port: a.dataPort, Seals: a.data},
+		Restorer: backups,
+		Backups:  backups,
+	}
 }
