@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
-	"github.com/tugctl/tug/internal/disk"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 )
 
@@ -180,18 +179,4 @@ func retiredError(k key, mark standing) error {
 	}
 	return fmt.Errorf("%v %w, since its data has moved to node %s; "+
 		"run the service there, or bring the data back with `tugctl volume move`", k, ErrRetired, mark.MovedTo)
-}
-
-// Free measures the file system on which a place's staged copies and scratch directories are made. The place need
-// not exist. With a nil place, it measures that of the agent's folder.
-func (s *Store) Free(ctx context.Context, project string, place *tugv1.DataPlace) (*tugv1.Disk, error) {
-	home, err := s.scratchHome(ctx, project, place)
-	if err != nil {
-		return nil, err
-	}
-	measured := disk.Measure(nearest(home))
-	if problem := measured.GetProblem(); problem != "" {
-		return nil, fmt.Errorf("cannot measure the free space at %q: %s", measured.GetPath(), problem)
-	}
-	return measured, nil
 }

@@ -73,9 +73,6 @@ func TestLocate(t *testing.T) {
 		r.must(err)
 		equal(r, readAt(found.Path), "rows")
 		equal(r, found.IsDir, place == db)
-		free, err := r.Free(t.Context(), project, place)
-		r.must(err)
-		equal(r, free.GetFree() > 0, true)
 	}
 }
 

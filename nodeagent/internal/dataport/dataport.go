@@ -31,8 +31,9 @@ type Port struct {
 	mu     sync.Mutex
 	mounts []*mount
 	// stop is nil unless it is listening.
-	stop    func()
-	problem error
+	stop func()
+	// failing means that the last attempt to listen has failed, and has been logged.
+	failing bool
 	closed  bool
 }
 
@@ -52,9 +53,6 @@ func New(address netip.Addr, port uint16, credentials datalink.Credentials, log 
 	return &Port{address: at, credentials: credentials, log: log}
 }
 
-// Address returns where it listens.
-func (p *Port) Address() netip.AddrPort { return p.address }
-
 // Credentials returns the node's credential as it is now, for calls to other nodes.
 func (p *Port) Credentials() datalink.Credentials { return p.credentials }
 
@@ -69,13 +67,6 @@ func (p *Port) Mount(prefix string, handler http.Handler) (unmount func()) {
 		end()
 		p.change(func() { p.mounts = slices.DeleteFunc(p.mounts, func(other *mount) bool { return other == m }) })
 	}
-}
-
-// Problem says why it is not listening though a handler is mounted, if that is so.
-func (p *Port) Problem() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.problem
 }
 
 // Run keeps trying to listen while that fails, and closes the port for good when ctx ends.
@@ -95,15 +86,15 @@ func (p *Port) change(apply func()) {
 	switch {
 	case wanted && p.stop == nil:
 		err := p.listen()
-		if err != nil && p.problem == nil {
+		if err != nil && !p.failing {
 			p.log.Error("cannot open the data port", "error", err)
 		}
-		p.problem = err
+		p.failing = err != nil
 	case !wanted:
 		if p.stop != nil {
 			p.stop()
 		}
-		p.stop, p.problem = nil, nil
+		p.stop, p.failing = nil, false
 	}
 }
 

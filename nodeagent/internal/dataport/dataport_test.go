@@ -26,7 +26,7 @@ func occupied(t *testing.T) (*Port, net.Listener) {
 }
 
 func listens(p *Port) bool {
-	conn, err := net.Dial("tcp", p.Address().String())
+	conn, err := net.Dial("tcp", p.address.String())
 	if err == nil {
 		conn.Close()
 	}
@@ -35,7 +35,7 @@ func listens(p *Port) bool {
 
 func TestNeverOnEveryInterface(t *testing.T) {
 	for _, address := range []netip.Addr{{}, netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-		if got := New(address, 0, nil, nil).Address().String(); got != "127.0.0.1:7445" {
+		if got := New(address, 0, nil, nil).address.String(); got != "127.0.0.1:7445" {
 			t.Errorf("for %v it is at %s", address, got)
 		}
 	}
@@ -43,14 +43,16 @@ func TestNeverOnEveryInterface(t *testing.T) {
 
 func TestListensOnlyWhileMounted(t *testing.T) {
 	p, other := occupied(t)
+	var logged strings.Builder
+	p.log = slog.New(slog.NewTextHandler(&logged, nil))
 	first := p.Mount("/a/", http.NotFoundHandler())
-	if err := p.Problem(); err == nil || !strings.Contains(err.Error(), "--data-port") {
-		t.Errorf("with its port taken, its problem is %v", err)
+	if !strings.Contains(logged.String(), "--data-port") {
+		t.Errorf("with its port taken, it has logged %q", logged.String())
 	}
 	other.Close()
 	second := p.Mount("/b/", http.NotFoundHandler())
-	if first(); !listens(p) || p.Problem() != nil {
-		t.Errorf("it does not listen for a mount: %v", p.Problem())
+	if first(); !listens(p) {
+		t.Error("it does not listen for a mount")
 	}
 	if second(); listens(p) {
 		t.Error("it listens with no mount")
