@@ -31,7 +31,7 @@ func (r Recipe) nodeMounts(daemon security) ([]*tugv1.Mount, error) {
 			if r.Plan.GetBindsMustExist() && model.HoldsData(m) {
 				if _, err := os.Stat(m.GetSource()); os.IsNotExist(err) {
 					return nil, fmt.Errorf("%s has held data and is missing from the node; "+
-						"put it back, or start empty with `tugctl volume rm --forget %s.%d`",
+						"use `tugctl restore`, put it back, or start empty with `tugctl volume rm --forget %s.%d`",
 						m.GetSource(), r.Plan.GetKey().GetService(), r.Plan.GetKey().GetSlot())
 				}
 				m.CreateHostPath = false

@@ -31,7 +31,7 @@ func (vs *Volumes) Check(ctx context.Context, project string, plan *tugv1.Volume
 			"create it there with `docker volume create %[1]s`", name)
 	case missing && plan.GetMustExist():
 		return false, fmt.Errorf("the volume %s has held data and is missing from the node; "+
-			"put it back, or start empty with `tugctl volume rm --forget %[1]s`", name)
+			"use `tugctl restore`, put it back, or start empty with `tugctl volume rm --forget %[1]s`", name)
 	case missing:
 		return false, nil
 	case err != nil:

@@ -145,7 +145,7 @@ func (r *mirror) check(
 		case len(problems) > 0:
 		case p.MustExist && disk.stat(at) == nil && !renewed[p.Name]:
 			problems = append(problems, fmt.Errorf("%s has held data on this node, but %q is gone; "+
-				"put it back, or start empty with `tugctl volume rm --forget %s`",
+				"use `tugctl restore`, put it back, or start empty with `tugctl volume rm --forget %s`",
 				display(p.Name), r.onNode(at), "./"+p.Name))
 		case p.MustBeEmpty && newWrites(disk, nil, nil).under(at):
 			problems = append(problems, fmt.Errorf("%s would be shipped, which hides the files in %q; "+

@@ -16,7 +16,7 @@ func missingData(r *rig) {
 	p := fetching("app", 0, "")
 	p.Volumes = []*tugv1.VolumePlan{{Volume: &tugv1.Volume{Name: name}, MustExist: true}}
 	p.Paths = []*tugv1.PathPlan{{Name: "data", MustExist: true}}
-	r.contains(r.prepared(p).Problem, "put it back", "tugctl volume rm --forget "+name)
+	r.contains(r.prepared(p).Problem, "tugctl restore", "put it back", "tugctl volume rm --forget "+name)
 	problem := func() string {
 		reports := r.allReports()
 		return reports[len(reports)-1].Prepared.GetProblem()
