@@ -71,7 +71,7 @@ func (t *Transfers) moveOff(p *project, node string, asked release.Request) (dep
 		return &tugv1.DeployResponse{Release: p.Newest()}, nil, nil
 	}
 	hasData := slices.ContainsFunc(p.State.Pins, func(pin *tugv1.Pin) bool { return pin.Node == node })
-	if repeated := releaseOf(p, asked.ID); repeated != nil || !hasData || len(p.Runs(node)) == 0 || p.Current() == nil {
+	if repeated := releaseOf(p, asked.ID); repeated != nil || !hasData || len(p.Placed(node)) == 0 || p.Current() == nil {
 		return repeated, nil, nil
 	}
 	if p.Deploying() {

@@ -106,6 +106,16 @@ func (p *Project) Runs(node string) (services []string) {
 	return slices.Compact(services)
 }
 
+// Placed is Runs with the jobs that have finished on the node.
+func (p *Project) Placed(node string) (services []string) {
+	for _, c := range p.State.Containers {
+		if c.Replica.Node == node {
+			services = append(services, c.Replica.Service)
+		}
+	}
+	return slices.Compact(services)
+}
+
 // Vacated reports whether the project has been removed, and every node has done its part.
 func (p *Project) Vacated() bool {
 	return p.State.Removed && !p.State.RemoveVolumes && len(p.State.Containers) == 0 && len(p.Reports) == 0

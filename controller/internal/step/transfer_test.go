@@ -273,6 +273,56 @@ func TestAReturnToAKeptCopyConcernsNoOtherData(t *testing.T) {
 	s.hasData("keys on a, rows on a, old rows on b")
 }
 
+func TestADrainMovesTheDataOfAFinishedJobWithoutRunningIt(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("migrate", "job", mounting("rows"), func(s *tugv1.Service) { s.Kind = tugv1.ServiceKind_SERVICE_KIND_JOB }))
+	s.draining["a"] = true
+	s.cluster.SetNode(s.node("a"))
+	items, staying := release.NewPlacer(s.draft(), s.cluster, s.project.Current()).Off("a")
+	if len(items) != 1 || len(staying) > 0 {
+		t.Fatalf("%v moves, and %q stays", items, staying)
+	}
+	s.release(s.dataOnly(items, s.project.Current()))
+	s.saw("stop migrate.1 job on a", "swap in rows on b", "retire rows on a", "release 2 succeeded")
+	s.hasData("rows on b, old rows on a")
+	if placed := s.project.Placed("a"); len(placed) > 0 {
+		t.Errorf("a still has %q", placed)
+	}
+}
+
+func TestARestoreOfALostNodeLeavesOtherNodesDataAlone(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", on("b"), mounting("rows")), svc("web", "v1", on("a"), mounting("logs")))
+	s.offline["b"], s.lost["b"] = true, true
+	s.cluster.SetNode(s.node("b"))
+	s.accepts(s.restoreRequest(&tugv1.RestoreDataRequest{Node: "c"}, "logs", "rows"))
+	s.saw("swap in rows on c", "start db.1 v1 on c", "release 2 succeeded")
+}
+
+func TestARestoreThatFindsNothingSaysSoOnce(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", mounting("logs", "rows")))
+	s.refuses("there is no backup of logs, rows;")(s.restoreRequest(&tugv1.RestoreDataRequest{}))
+	s.refuses(`there is no backup or old copy "2" of logs, rows;`)(s.restoreRequest(&tugv1.RestoreDataRequest{From: "2"}, "logs", "rows"))
+}
+
+func TestARestorePointsToALargerBackupOfDeletedData(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", mounting("rows")))
+	for size, want := range map[uint64][]string{
+		9:  {"there is a larger backup of rows from before that data was deleted; to restore it, add --from 1"},
+		10: nil,
+	} {
+		catalog := catalogOf("rows", "rows")
+		catalog[0].Id, catalog[0].Size = "2", size
+		catalog[1].Orphaned, catalog[1].Size = true, 10
+		restore, err := transfer.ForRestore(s.draft(), s.project.Current(), catalog, &tugv1.RestoreDataRequest{})
+		if err != nil || !slices.Equal(restore.Notices, want) {
+			t.Errorf("with a newest backup of %d bytes: got %v, %v", size, restore, err)
+		}
+	}
+}
+
 func TestARestoreReplacesALostNode(t *testing.T) {
 	s := newDataSim(t)
 	s.deployMoving(svc("db", "v1", on("b"), mounting("logs", "rows")))

@@ -64,13 +64,13 @@ func (p *Placer) ForFile() (items []*tugv1.TransferItem, err error) {
 	return items, nil
 }
 
-// Off returns the moves that take the data of running services off a node, and says why the rest stays, a line each.
+// Off returns the moves that take the data of running services and of finished jobs off a node, and says why the rest stays, a line each.
 func (p *Placer) Off(node string) (items []*tugv1.TransferItem, staying []string) {
 	var free []*group
 	var layout *tugv1.Layout
 	leaving := map[string][]string{}
 	for _, g := range p.survey.groups() {
-		if g.node != node || !anyIn(g.services, p.survey.d.Runs(node)) {
+		if g.node != node || !anyIn(g.services, p.survey.d.Placed(node)) {
 			continue
 		}
 		err := errors.Join(p.obstacles(g)...)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -17,6 +18,8 @@ import (
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/volume"
 )
+
+const mostNames = 4
 
 // Restore is a restore that has yet to be placed.
 type Restore struct {
@@ -47,6 +50,8 @@ func ForRestore(
 	// A restore of everything leaves out only the data that has no such backup.
 	unusable := slices.ContainsFunc(problems, func(err error) bool { return !errors.Is(err, errdefs.NotFound) })
 	switch {
+	case len(problems) > 1 && len(r.Items) == 0 && !unusable:
+		return nil, errNoBackup(chosen, request.From)
 	case len(problems) > 0 && (len(request.Names) > 0 || len(r.Items) == 0):
 		return nil, errors.Join(problems...)
 	case unusable:
@@ -57,7 +62,20 @@ func ForRestore(
 	for _, problem := range problems {
 		r.Notices = append(r.Notices, "not restored: "+problem.Error())
 	}
+	r.pointToDeleted()
 	return r.Restore, cmp.Or(r.addRestOfDumps(), r.addCompanions())
+}
+
+func errNoBackup(data []backups.Datum, id string) error {
+	var names []string
+	for _, datum := range data {
+		names = append(names, datum.Name)
+	}
+	what := "backup"
+	if id != "" {
+		what = fmt.Sprintf("backup or old copy %q", id)
+	}
+	return errdefs.NotFound.Errorf("there is no %s of %s; `tugctl backup ls` lists the backups", what, english.List(state.Union(names, nil), mostNames))
 }
 
 type restorer struct {
@@ -68,12 +86,36 @@ type restorer struct {
 }
 
 // implied returns the data that a request without names means: all that has the kept copy which it asks for, or else
-// all that is mounted.
+// all that is mounted. A request for another node leaves healthy nodes' data alone if some data's node is lost.
 func (r *restorer) implied(all []backups.Datum) []backups.Datum {
 	if kept := slices.DeleteFunc(slices.Clone(all), func(d backups.Datum) bool { return r.keptCopy(d) == nil }); len(kept) > 0 {
 		return kept
 	}
-	return slices.DeleteFunc(slices.Clone(all), func(d backups.Datum) bool { return len(d.Services) == 0 })
+	mounted := slices.DeleteFunc(slices.Clone(all), func(d backups.Datum) bool { return len(d.Services) == 0 })
+	lost := slices.DeleteFunc(slices.Clone(mounted), func(d backups.Datum) bool { return !r.survey.d.World.Lost(d.Node) })
+	if r.request.Node != "" && len(lost) > 0 {
+		return lost
+	}
+	return mounted
+}
+
+// pointToDeleted tells of larger backups from before data was deleted. A project that was deployed again after a
+// mistaken removal may have been backed up since, nearly empty, and that backup is then the newest.
+func (r *restorer) pointToDeleted() {
+	names := map[string][]string{}
+	for _, item := range r.Items {
+		if r.request.From != "" || item.Backup == nil || item.Backup.Orphaned {
+			continue
+		}
+		i := slices.IndexFunc(r.catalog, func(b *tugv1.Backup) bool { return b.Orphaned && b.Name == item.Backup.Name && backups.Good(b) })
+		if i >= 0 && r.catalog[i].Size > item.Backup.Size {
+			names[r.catalog[i].Id] = state.Union(names[r.catalog[i].Id], []string{item.Backup.Name})
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(names)) {
+		r.Notices = append(r.Notices, fmt.Sprintf("there is a larger backup of %s from before that data was deleted; to restore it, add --from %s",
+			english.List(names[id], mostNames), id))
+	}
 }
 
 // narrow leaves out the data that a restore on one node cannot mean. Where several nodes have data of one name,

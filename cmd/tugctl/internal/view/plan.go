@@ -82,7 +82,7 @@ func describeChange(c *tugv1.Change) string {
 	case tugv1.Action_ACTION_CHECK_IMAGE:
 		text = fmt.Sprintf("check the image of %s on %s, and replace only if it differs", replicas, nodes)
 	case tugv1.Action_ACTION_SKIP:
-		return "skip: a rollback does not run it again"
+		return "skip: only a deploy runs it again"
 	default:
 		text = fmt.Sprintf("%s %s on %s", describe.Enum(c.GetAction()), replicas, nodes)
 	}

@@ -3,6 +3,7 @@ package backup
 import (
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -41,6 +42,13 @@ Filling the copy does not count against --timeout.`,
 			if !yes && !how.DryRun && (!terminal.Is(os.Stdin) || !s.Log.IsTerminal()) {
 				return cli.Usagef("a restore replaces data, and there is no terminal to ask on; " +
 					"see what it would do with --dry-run, and then add --yes")
+			}
+			// Old copies are listed as NAME@ID, and an ID has no "@".
+			if at := strings.LastIndex(request.From, "@"); at >= 0 {
+				if at == 0 || at == len(request.From)-1 || len(names) > 0 {
+					return cli.Usagef("give --from an ID, or NAME@ID with no other name")
+				}
+				names, request.From = []string{request.From[:at]}, request.From[at+1:]
 			}
 			return s.WithProject(ctx, &flags, func(c *client.Client, project string) error {
 				request.Project, request.Names = project, names
