@@ -91,12 +91,12 @@ func feed(ctx context.Context, p *engine.Process, program string, dump io.Reader
 			close(fed)
 		}
 	}()
-	ended, err := await(ctx, p, nil)
-	if ctx.Err() != nil {
+	switch ended, err := await(ctx, p, nil); {
+	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	} else if err != nil {
+	case err != nil:
 		return &SetupError{err}
-	} else if ended.code != 0 {
+	case ended.code != 0:
 		return ended.failure(program)
 	}
 	select {

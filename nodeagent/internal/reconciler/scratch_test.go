@@ -383,7 +383,7 @@ func dumpWithoutShell(r *dumpRig) {
 	go func() { ended <- r.runner.Take(ctx, r.plan.Project, r.ordered(), r.dump, io.Discard) }()
 	r.eventually("/app sleep", r.processes)
 	cancel()
-	<-ended
+	r.contains(fmt.Sprint(<-ended), "canceled")
 	hosts.Eventually(r, patience, "the command's end", func() error {
 		if processes := r.processes(); strings.Contains(processes, "/app sleep") {
 			return errors.New(processes)
