@@ -183,6 +183,15 @@ func (ch *copyChecker) checkWrite(name string, p *process) {
 	}
 }
 
+// abandonArrival notes that an operator gives up some data on the node to which it had been switched, before its first start.
+func (ch *copyChecker) abandonArrival(name, node string) {
+	for _, c := range ch.consents {
+		if c.change.Name == name && c.change.To == node && c.claim != nil && !ch.stored.pinned(volumeAt{name, c.change.From}) {
+			ch.data.noteReplaced(name, c.claim.volume)
+		}
+	}
+}
+
 // allowDeletion notes that an operator has asked to delete a kept copy.
 func (ch *copyChecker) allowDeletion(m *machine, id spareID) {
 	if kept := m.spares[id]; kept != nil {

@@ -113,10 +113,10 @@ func hasSwap(node string, states ...tugv1.SwapState) condition {
 	}}
 }
 
-// backupIs takes one of the steps of a backup, or "" for its end.
-func backupIs(node, doing string) condition {
-	return condition{fmt.Sprintf("a backup on %s is %q", node, doing), func(w *world) bool {
-		for _, run := range w.machine(node).projects[shop].backups {
+// backupIs takes one of the steps of a backup on the source, or "" for its end.
+func backupIs(doing string) condition {
+	return condition{fmt.Sprintf("a backup on %s is %q", source, doing), func(w *world) bool {
+		for _, run := range w.machine(source).projects[shop].backups {
 			if run.progress.Doing == doing {
 				return true
 			}

@@ -72,7 +72,7 @@ func (ch *dataChecker) noteReplaced(name string, old *volume) {
 	maps.DeleteFunc(ch.claims, func(at volumeAt, c *claim) bool { return at.name == name && c.volume == old })
 }
 
-// noteRetired is called when a copy becomes a kept one, and its owner is told that the data is on another node.
+// noteRetired is called when a place is retired, and its owner is told that the data is on another node.
 func (ch *dataChecker) noteRetired(name, node, movedTo string) {
 	from, to := volumeAt{name, node}, volumeAt{name, movedTo}
 	if c := ch.claims[from]; c != nil {

@@ -194,9 +194,9 @@ func (a *agents) doSwap(m *machine, project string, swap *tugv1.Swap) bool {
 			a.check.copies.checkDeletion(keepID, overwritten.volume)
 		}
 		m.spares[keepID] = &spare{old, true}
-		if swap.MovedTo != "" {
-			a.check.data.noteRetired(name, m.name, swap.MovedTo)
-		}
+	}
+	if swap.MovedTo != "" {
+		a.check.data.noteRetired(name, m.name, swap.MovedTo)
 	}
 	if taken != nil {
 		m.volumes[name] = taken.volume

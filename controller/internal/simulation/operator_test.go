@@ -160,6 +160,7 @@ func (o *operatorClient) removeVolume(c *controller, v *tugv1.VolumeStatus, forg
 	})
 	if !refused(err) {
 		o.check.data.abandon(v.Name, v.Pin.Node, !forget)
+		o.check.copies.abandonArrival(v.Name, v.Pin.Node)
 	}
 }
 

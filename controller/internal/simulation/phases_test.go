@@ -51,9 +51,9 @@ var operations = []operation{
 	{"restore in place", source, func(s *scenario) { s.restoreData("", "") }, transferPhases(source)},
 	{"restore elsewhere", destination, func(s *scenario) { s.restoreData("", destination) }, transferPhases(destination)},
 	{"backup", source, func(s *scenario) { s.w.backUp(s.w.leader, shop) }, []phase{
-		{"paused", backupIs(source, backupPaused), nil},
-		{"uploading", backupIs(source, backupUploading), nil},
-		{"ended", backupIs(source, ""), nil},
+		{"paused", backupIs(backupPaused), nil},
+		{"uploading", backupIs(backupUploading), nil},
+		{"ended", backupIs(""), nil},
 	}},
 }
 

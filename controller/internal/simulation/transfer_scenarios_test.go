@@ -92,7 +92,7 @@ func TestEveryDueTimeStartsOneBackupAcrossLeaders(t *testing.T) {
 	runScenario(t, func(s *scenario) {
 		s.deployWithData()
 		for range 4 {
-			s.strikeWhen(backupIs(source, backupPaused), func(s *scenario) { s.killLeader(time.Second) })
+			s.strikeWhen(backupIs(backupPaused), func(s *scenario) { s.killLeader(time.Second) })
 			s.wait(20 * time.Second)
 			s.w.keepRepositories(s.w.leader)
 		}
