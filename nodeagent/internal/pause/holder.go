@@ -179,6 +179,7 @@ func (h *holding) pause(ctx, calls context.Context, released <-chan struct{}, an
 
 func (h *holding) pauseOne(ctx context.Context, id string, paused chan<- error, over <-chan struct{}) {
 	err := h.docker.ContainerPause(ctx, id)
+	since := time.Now()
 	if err != nil {
 		paused <- fmt.Errorf("container %s cannot be paused: %w", h.names[id], err)
 	} else {
@@ -189,7 +190,8 @@ func (h *holding) pauseOne(ctx context.Context, id string, paused chan<- error, 
 		return
 	}
 	<-over
-	if _, disturbed := h.watch.firstChange(id); !disturbed && resume(ctx, h.docker, id) {
+	// Only a change during the pause can have ended it. After one, any pause that the container is in is someone else's.
+	if at, changed := h.watch.firstChange(id); (!changed || at.Before(since)) && resume(ctx, h.docker, id) {
 		h.resumed.Add(1)
 	}
 }
