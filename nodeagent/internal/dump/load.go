@@ -71,7 +71,9 @@ func (r *Runner) check(ctx context.Context, project string, plan *tugv1.NodePlan
 	if !slices.ContainsFunc(copies, Copy.hasContents) {
 		return errors.New("the restored data is empty")
 	}
-	scratch, err := isolate(project, plan, service, slot, copies)
+	// A container may leave a link where the next has a mount, so each is isolated anew.
+	next := func() (*tugv1.NodePlan, error) { return isolate(project, plan, service, slot, copies) }
+	scratch, err := next()
 	if err != nil {
 		return err
 	}
@@ -83,6 +85,9 @@ func (r *Runner) check(ctx context.Context, project string, plan *tugv1.NodePlan
 	})
 	// An image that has no shell cannot start that program, and any other cause shows again below.
 	if p, known := presets[name]; known && err == nil {
+		if scratch, err = next(); err != nil {
+			return err
+		}
 		err := r.inScratch(ctx, scratch, p.call("has_data"), func(s *engine.Scratch) error {
 			ended, err := await(ctx, s.Main, nil)
 			if err == nil && ended.code != 0 {
@@ -93,6 +98,9 @@ func (r *Runner) check(ctx context.Context, project string, plan *tugv1.NodePlan
 		if err != nil {
 			return err
 		}
+	}
+	if scratch, err = next(); err != nil {
+		return err
 	}
 	return r.serve(ctx, scratch, func(context.Context, *server) error { return nil })
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -30,7 +31,8 @@ type Scratch struct {
 // error. If there is a program, that runs in place of the entrypoint, and gets the service's command as its arguments.
 //
 // A writable bind mount of a folder stands for a volume, so Docker fills it from the image if it is empty, unless the
-// mount forbids that. A named volume that the node lacks is not made: an empty one stands in for it.
+// mount forbids that. A named volume that the node lacks is not made: an empty one stands in for it, as for a
+// folder of live sockets.
 func (oo *OneOffs) StartScratch(ctx context.Context, project string, r Recipe, program []string) (*Scratch, error) {
 	// A call that was cancelled could take effect after the removal.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
@@ -95,12 +97,14 @@ func (d *Daemon) takeScratchVolumes(
 ) (volumes []mount.Mount, empty emptyVolumes, err error) {
 	var others []*tugv1.Mount
 	for _, m := range spec.GetMounts() {
-		standIn := m.GetType() == tugv1.MountType_MOUNT_TYPE_ANONYMOUS
+		standIn := m.GetType() == tugv1.MountType_MOUNT_TYPE_ANONYMOUS ||
+			m.GetType() == tugv1.MountType_MOUNT_TYPE_BIND && m.GetReadOnly() && holdsSocket(m.GetSource())
 		if m.GetType() == tugv1.MountType_MOUNT_TYPE_VOLUME {
-			_, err := d.client.VolumeInspect(ctx, m.GetSource())
+			found, err := d.client.VolumeInspect(ctx, m.GetSource())
 			if standIn = errdefs.IsNotFound(err); err != nil && !standIn {
 				return nil, empty, explain(err)
 			}
+			standIn = standIn || holdsSocket(filepath.Join(found.Mountpoint, m.GetSubpath()))
 		}
 		options := &mount.VolumeOptions{NoCopy: m.GetNoCopy()}
 		switch {
@@ -124,6 +128,12 @@ func (d *Daemon) takeScratchVolumes(
 	}
 	spec.Mounts = others
 	return volumes, empty, nil
+}
+
+// holdsSocket reports whether a folder has a socket at its top, which leads to a live server even if it is read-only.
+func holdsSocket(folder string) bool {
+	entries, _ := os.ReadDir(folder)
+	return slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Type() == os.ModeSocket })
 }
 
 func isFolder(path string) bool {
