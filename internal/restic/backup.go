@@ -19,8 +19,6 @@ type BackupOptions struct {
 	Dir string
 	// Exclude, for paths, has restic's patterns. They match absolute paths on this machine. See Literal.
 	Exclude []string
-	// OneFileSystem, for paths, leaves out what is mounted beneath them.
-	OneFileSystem bool
 	// Progress, if set, is called about twice a second. The total grows while restic counts.
 	Progress func(done, total uint64)
 }
@@ -46,9 +44,6 @@ func (r *Repository) Backup(ctx context.Context, paths []string, o BackupOptions
 		}
 	}
 	args := []string{"--force"}
-	if o.OneFileSystem {
-		args = append(args, "--one-file-system")
-	}
 	for _, pattern := range o.Exclude {
 		args = append(args, "--exclude="+pattern)
 	}

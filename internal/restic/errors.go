@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -34,7 +36,7 @@ type failure struct {
 func (f *failure) Error() string { return f.text }
 func (f *failure) Unwrap() error { return f.kind }
 
-func newFailure(command string, cause error, said string) error {
+func newFailure(command string, cause error, said string, onlyVanished bool) error {
 	f := &failure{text: fmt.Sprintf("restic %s: %s", command, said), kind: cause}
 	code := 0
 	if exit, ok := errors.AsType[*exec.ExitError](cause); ok {
@@ -46,6 +48,8 @@ func newFailure(command string, cause error, said string) error {
 		f.text += fmt.Sprintf(" (%v)", cause)
 	}
 	switch {
+	case code == exitIncomplete && onlyVanished:
+		f.kind = ErrVanished
 	case code == exitIncomplete:
 		f.kind = ErrIncomplete
 	case code == exitNoRepository || noConfig.MatchString(said) && !strings.Contains(said, exec.ErrNotFound.Error()):
@@ -83,6 +87,8 @@ type complaints struct {
 	dropped int
 	// skipped says that restic went on without a file or a snapshot.
 	skipped bool
+	// vanished and unreadable say why it could not back some files up, whether or not their lines are kept.
+	vanished, unreadable bool
 }
 
 const (
@@ -98,7 +104,13 @@ func (c *complaints) Write(p []byte) (int, error) {
 }
 
 func (c *complaints) add(raw []byte) {
-	line := strings.TrimPrefix(strings.TrimSpace(inWords(raw)), "Fatal: ")
+	line, item := inWords(raw)
+	line = strings.TrimPrefix(strings.TrimSpace(line), "Fatal: ")
+	if item != "" && hasVanished(item, line) {
+		c.vanished = true
+	} else if item != "" {
+		c.unreadable = true
+	}
 	lower := strings.ToLower(line)
 	if strings.HasPrefix(lower, "ignoring ") || strings.Contains(lower, "could not load snapshot") {
 		c.skipped = true
@@ -110,6 +122,15 @@ func (c *complaints) add(raw []byte) {
 		c.kept = slices.Delete(c.kept, firstKept, firstKept+1)
 		c.dropped++
 	}
+}
+
+// hasVanished looks for the file too, since restic 0.14 does not always give a cause.
+func hasVanished(item, complaint string) bool {
+	if strings.HasSuffix(complaint, syscall.ENOENT.Error()) {
+		return true
+	}
+	_, err := os.Lstat(item)
+	return filepath.IsAbs(item) && errors.Is(err, os.ErrNotExist)
 }
 
 // text returns one line that has none of the secrets, and is safe on a terminal.
@@ -138,8 +159,9 @@ func printable(r rune) rune {
 	return ' '
 }
 
-// inWords turns the JSON that restic writes for an error into a line. Other lines stay as they are.
-func inWords(line []byte) string {
+// inWords turns the JSON that restic writes for an error into a line, and returns the file that it is about, if any.
+// Other lines stay as they are.
+func inWords(line []byte) (words, item string) {
 	var m struct {
 		Message string `json:"message"`
 		Item    string `json:"item"`
@@ -150,13 +172,13 @@ func inWords(line []byte) string {
 		} `json:"error"`
 	}
 	if json.Unmarshal(line, &m) != nil {
-		return string(line)
+		return string(line), ""
 	}
 	if m.Item == "" {
-		return cmp.Or(m.Message, m.Error.Message, string(line))
+		return cmp.Or(m.Message, m.Error.Message, string(line)), ""
 	}
 	if m.Error.Errno != 0 {
-		return m.Item + ": " + m.Error.Errno.Error()
+		return m.Item + ": " + m.Error.Errno.Error(), m.Item
 	}
-	return m.Item + ": " + cmp.Or(m.Error.Message, "cannot be read")
+	return m.Item + ": " + cmp.Or(m.Error.Message, "cannot be read"), m.Item
 }

@@ -24,6 +24,8 @@ var (
 	ErrLocked = errors.New("the repository is locked")
 	// ErrIncomplete means that a snapshot was made, but some files could not be read.
 	ErrIncomplete = errors.New("some files could not be read")
+	// ErrVanished is an ErrIncomplete in which each of those files had been deleted.
+	ErrVanished = fmt.Errorf("%w, since they had been deleted", ErrIncomplete)
 )
 
 // Repository is one restic repository. Its methods may be called at the same time.

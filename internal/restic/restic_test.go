@@ -100,14 +100,12 @@ func TestFilesComeBackWhateverTheirNames(t *testing.T) {
 	if summary.Bytes != 8 {
 		t.Errorf("read %d bytes, want 8", summary.Bytes)
 	}
-	must(t, r.Restore(t.Context(), summary.Snapshot, target, RestoreOptions{Path: "/" + odd, Verify: true}))
+	must(t, r.Restore(t.Context(), summary.Snapshot, target, RestoreOptions{Verify: true}))
 	if content, err := os.ReadFile(filepath.Join(target, odd, "kept")); string(content) != "rows" {
 		t.Errorf("restored %q, %v", content, err)
 	}
-	for _, absent := range []string{"other", odd + "/cache"} {
-		if _, err := os.Stat(filepath.Join(target, absent)); err == nil {
-			t.Errorf("%s was restored", absent)
-		}
+	if _, err := os.Stat(filepath.Join(target, odd, "cache")); err == nil {
+		t.Error("what was excluded was restored")
 	}
 
 	blocked := t.TempDir()
@@ -126,7 +124,8 @@ func TestABackupThatLacksAFileSaysSo(t *testing.T) {
 	}
 	// Not even root can read the start of this file.
 	summary, err := r.Backup(t.Context(), []string{dir, "/proc/self/mem"}, BackupOptions{})
-	if !errors.Is(err, ErrIncomplete) || summary.Snapshot == "" || !strings.Contains(err.Error(), "/proc/self/mem: ") {
+	if !errors.Is(err, ErrIncomplete) || errors.Is(err, ErrVanished) || summary.Snapshot == "" ||
+		!strings.Contains(err.Error(), "/proc/self/mem: ") {
 		t.Errorf("an unreadable file gave %+v, %v", summary, err)
 	}
 }

@@ -1,15 +1,15 @@
 package restic
 
 import (
+	"cmp"
 	"context"
 	"io"
+	"os"
 	"strings"
 )
 
-// RestoreOptions choose what to restore, and how.
+// RestoreOptions choose how to restore.
 type RestoreOptions struct {
-	// Path, if set, is the only path of the snapshot to restore. restic succeeds even if the snapshot lacks it.
-	Path string
 	// Verify reads the files again, and compares them with the snapshot.
 	Verify bool
 }
@@ -20,9 +20,6 @@ func (r *Repository) Restore(ctx context.Context, snapshot, target string, o Res
 	args := []string{"restore", "--no-lock", "--target=" + target}
 	if RestoresHoles(ctx) {
 		args = append(args, "--sparse")
-	}
-	if o.Path != "" {
-		args = append(args, "--include="+Literal(o.Path))
 	}
 	if o.Verify {
 		args = append(args, "--verify")
@@ -38,7 +35,20 @@ func RestoresHoles(ctx context.Context) bool {
 
 // Dump writes one file of a snapshot. After an error, what has been written is not whole.
 func (r *Repository) Dump(ctx context.Context, snapshot, path string, to io.Writer) error {
-	return r.run(ctx, call{args: []string{"dump", "--no-lock", "--quiet", "--", snapshot, path}, stdout: to})
+	// os/exec's own pipe would be closed stopGrace after restic has ended, and a database may take longer to read on.
+	output, input, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	copied := make(chan error, 1)
+	go func() {
+		defer output.Close()
+		_, err := io.Copy(to, output)
+		copied <- err
+	}()
+	err = r.run(ctx, call{args: []string{"dump", "--no-lock", "--quiet", "--", snapshot, path}, stdout: input})
+	input.Close()
+	return cmp.Or(<-copied, err)
 }
 
 var patternEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)

@@ -86,6 +86,6 @@ func (r *Repository) run(ctx context.Context, c call) error {
 	case ctx.Err() != nil:
 		return fmt.Errorf("restic %s: %w", c.args[0], context.Cause(ctx))
 	default:
-		return newFailure(c.args[0], err, text)
+		return newFailure(c.args[0], err, text, said.vanished && !said.unreadable)
 	}
 }

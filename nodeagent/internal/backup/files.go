@@ -8,7 +8,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -170,7 +169,7 @@ func (t *taking) storeItem(ctx context.Context, it *item) error {
 	}
 	t.doing("stores " + b.GetName())
 	summary, err := t.repo.Backup(ctx, targets, options)
-	if it.scratch == nil && onlyLostFiles(err) {
+	if it.scratch == nil && errors.Is(err, restic.ErrVanished) {
 		note("some files went away before they were read", b)
 	} else if err != nil {
 		return err
@@ -182,13 +181,4 @@ func (t *taking) storeItem(ctx context.Context, it *item) error {
 	b.Snapshot, b.Path = summary.Snapshot, path.Join("/", target)
 	b.Size = summary.Bytes - min(summary.Bytes, uint64(len(it.sideData)))
 	return nil
-}
-
-// onlyLostFiles reports whether restic has left files out because they were deleted, and not because they are unreadable.
-func onlyLostFiles(err error) bool {
-	if !errors.Is(err, restic.ErrIncomplete) {
-		return false
-	}
-	says := func(words string) bool { return strings.Contains(err.Error(), words) }
-	return says("no such file") && !says("input/output error") && !says("permission denied")
 }
