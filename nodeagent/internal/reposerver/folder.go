@@ -17,6 +17,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/disk"
+	"github.com/tugctl/tug/nodeagent/internal/datadir"
 )
 
 const (
@@ -96,7 +97,7 @@ func (f *folder) write(at location, content io.Reader, size int64, byController 
 	default:
 		return &refusal{http.StatusBadRequest, "a file's content does not match its name"}
 	}
-	return cmp.Or(err, syncFolder(filepath.Dir(path)))
+	return cmp.Or(err, datadir.SyncFolder(filepath.Dir(path)))
 }
 
 // checkRoom lets a controller use half of the reserve, since pruning writes before it deletes.
@@ -124,7 +125,7 @@ func (f *folder) remove(at location) error {
 	} else if err != nil {
 		return err
 	}
-	return syncFolder(filepath.Dir(f.pathOf(at)))
+	return datadir.SyncFolder(filepath.Dir(f.pathOf(at)))
 }
 
 // listed is a file in a listing.
@@ -161,13 +162,5 @@ func makeFolder(path string) error {
 	if err := os.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return syncFolder(filepath.Dir(path))
-}
-
-func syncFolder(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return cmp.Or(dir.Sync(), dir.Close())
+	return datadir.SyncFolder(filepath.Dir(path))
 }
