@@ -13,7 +13,10 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 	"unicode"
+
+	"golang.org/x/sys/unix"
 )
 
 // restic's exit codes. Before 0.17 only the first is told apart, so its words are matched too.
@@ -83,6 +86,7 @@ func (l *lines) split(p []byte, each func(line []byte)) {
 // complaints keeps the first and the last lines of restic's standard error.
 type complaints struct {
 	lines
+	began   time.Time
 	kept    []string
 	dropped int
 	// skipped says that restic went on without a file or a snapshot.
@@ -96,6 +100,7 @@ const (
 	lastKept  = 5
 	// longestComplaint is in bytes.
 	longestComplaint = 400
+	noCause          = "cannot be read"
 )
 
 func (c *complaints) Write(p []byte) (int, error) {
@@ -106,7 +111,7 @@ func (c *complaints) Write(p []byte) (int, error) {
 func (c *complaints) add(raw []byte) {
 	line, item := inWords(raw)
 	line = strings.TrimPrefix(strings.TrimSpace(line), "Fatal: ")
-	if item != "" && hasVanished(item, line) {
+	if item != "" && c.hasVanished(item, line) {
 		c.vanished = true
 	} else if item != "" {
 		c.unreadable = true
@@ -124,13 +129,14 @@ func (c *complaints) add(raw []byte) {
 	}
 }
 
-// hasVanished looks for the file too, since restic 0.14 does not always give a cause.
-func hasVanished(item, complaint string) bool {
-	if strings.HasSuffix(complaint, syscall.ENOENT.Error()) {
-		return true
+// hasVanished looks at the file if restic 0.14 gives no cause. Another may have taken its name since.
+func (c *complaints) hasVanished(item, complaint string) bool {
+	if !strings.HasSuffix(complaint, noCause) || !filepath.IsAbs(item) {
+		return strings.HasSuffix(complaint, syscall.ENOENT.Error())
 	}
-	_, err := os.Lstat(item)
-	return filepath.IsAbs(item) && errors.Is(err, os.ErrNotExist)
+	var stat unix.Stat_t
+	err := unix.Lstat(item, &stat)
+	return errors.Is(err, os.ErrNotExist) || err == nil && time.Unix(stat.Ctim.Unix()).After(c.began)
 }
 
 // text returns one line that has none of the secrets, and is safe on a terminal.
@@ -180,5 +186,5 @@ func inWords(line []byte) (words, item string) {
 	if m.Error.Errno != 0 {
 		return m.Item + ": " + m.Error.Errno.Error(), m.Item
 	}
-	return m.Item + ": " + cmp.Or(m.Error.Message, "cannot be read"), m.Item
+	return m.Item + ": " + cmp.Or(m.Error.Message, noCause), m.Item
 }

@@ -53,7 +53,7 @@ func (r *Repository) run(ctx context.Context, c call) error {
 	}
 	defer cache.close()
 
-	var said complaints
+	said := complaints{began: time.Now()}
 	cmd := exec.CommandContext(ctx, program, slices.Concat(backend.flags, []string{cache.flag}, c.args)...)
 	cmd.Env = slices.Concat(backend.env, cache.env)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = c.dir, c.stdout, &said
