@@ -229,9 +229,9 @@ func (t *taking) copyPaused(ctx context.Context, items []*item, copiers []copier
 		return at, err
 	}
 	t.doing("copies the rest with its writers paused")
-	span, err := t.Pauser.During(ctx, t.project, writers, t.maxPause(), finish)
+	length, err := t.Pauser.During(ctx, t.project, writers, t.maxPause(), finish)
 	for _, b := range backupsOf(items) {
-		b.Paused = durationpb.New(max(span.Length, b.GetPaused().AsDuration()))
+		b.Paused = durationpb.New(max(length, b.GetPaused().AsDuration()))
 	}
 	return at, err
 }

@@ -76,41 +76,34 @@ func (p *Pauser) Close() {
 	p.cleaning.Wait()
 }
 
-// Span is when some containers were paused.
-type Span struct {
-	// At is a time at which all were paused. It is zero if there was none.
-	At time.Time
-	// Length runs from the first call to pause until the last has been resumed.
-	Length time.Duration
-}
-
 // During calls work while a project's containers are paused, for at most limit in all. The context of work ends when
 // the pause does. A nil error means that no process of theirs ran from before work began until after it returned.
-// A container that someone else has paused counts as paused, and stays so.
+// A container that someone else has paused counts as paused, and stays so. The duration runs from the first call to
+// pause until the last container has been resumed.
 func (p *Pauser) During(
 	ctx context.Context, project string, ids []string, limit time.Duration, work func(context.Context) error,
-) (Span, error) {
+) (time.Duration, error) {
 	select {
 	case p.turn <- struct{}{}:
 	case <-ctx.Done():
-		return Span{}, context.Cause(ctx)
+		return 0, context.Cause(ctx)
 	}
 	h, err := p.startHolder(order{
 		Record: p.cfg.Record, DockerHost: p.cfg.DockerHost, Project: project, Containers: ids, Limit: limit,
 	})
 	if err != nil {
 		<-p.turn
-		return Span{}, fmt.Errorf("%w: %w", ErrBroken, err)
+		return 0, fmt.Errorf("%w: %w", ErrBroken, err)
 	}
 	end := p.cfg.Pauses.Begin(project, h.ours)
-	span, err := h.run(ctx, limit, work)
+	length, err := h.run(ctx, limit, work)
 	if _, found := readRecord(p.cfg.Record); found {
 		p.cleanUp(end)
 	} else {
 		end()
 		<-p.turn
 	}
-	return span, err
+	return length, err
 }
 
 // cleanUp resumes the containers in the record, and then ends the turn.
@@ -175,16 +168,14 @@ func (h *holder) next() (m message) {
 }
 
 // run returns once the holder has ended.
-func (h *holder) run(ctx context.Context, limit time.Duration, work func(context.Context) error) (Span, error) {
+func (h *holder) run(ctx context.Context, limit time.Duration, work func(context.Context) error) (time.Duration, error) {
 	defer h.killAfter(limit + holderPatience).Stop()
 	defer context.AfterFunc(ctx, func() { _ = h.input.Close() })()
 	_ = json.NewEncoder(h.input).Encode(true)
 
-	var span Span
 	var workErr error
 	last := h.next()
 	if last.Stage == stagePaused {
-		span.At = time.Now()
 		paused, cancel := context.WithCancel(ctx)
 		ended := make(chan message)
 		go func() {
@@ -198,16 +189,15 @@ func (h *holder) run(ctx context.Context, limit time.Duration, work func(context
 	}
 	_ = h.input.Close()
 	_ = h.cmd.Wait()
-	span.Length = last.Length
 	switch {
 	case ctx.Err() != nil:
-		return span, context.Cause(ctx)
+		return last.Length, context.Cause(ctx)
 	case last.TooLong:
-		return span, ErrTooLong
+		return last.Length, ErrTooLong
 	case last.Problem != "":
-		return span, fmt.Errorf("%w: %s", ErrBroken, last.Problem)
+		return last.Length, fmt.Errorf("%w: %s", ErrBroken, last.Problem)
 	default:
-		return span, workErr
+		return last.Length, workErr
 	}
 }
 

@@ -82,7 +82,7 @@ func (r *rig) awaitRunning(id string) {
 	hosts.Eventually(r, patience, "the container to be resumed", func() error { return r.is(id, "running") })
 }
 
-func (r *rig) during(limit time.Duration, ids []string, work func(context.Context) error) (pause.Span, error) {
+func (r *rig) during(limit time.Duration, ids []string, work func(context.Context) error) (time.Duration, error) {
 	p := open(r.dir, r.host.DockerHost)
 	defer p.Close()
 	return p.During(r.Context(), "shop", ids, limit, work)
@@ -147,12 +147,12 @@ func holds(r *rig) {
 	a, b, users := r.start(), r.start(), r.start()
 	r.must(r.host.Docker.ContainerPause(r.Context(), users))
 	began := time.Now()
-	span, err := r.during(patience, []string{a, b, users}, func(context.Context) error {
+	length, err := r.during(patience, []string{a, b, users}, func(context.Context) error {
 		return errors.Join(r.is(a, "paused"), r.is(b, "paused"))
 	})
 	r.must(errors.Join(err, r.is(a, "running"), r.is(b, "running"), r.is(users, "paused")))
-	if span.At.Before(began) || span.Length <= 0 || span.Length > time.Since(began) {
-		r.Errorf("the span is %v", span)
+	if length <= 0 || length > time.Since(began) {
+		r.Errorf("the pause took %v", length)
 	}
 }
 
