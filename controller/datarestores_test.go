@@ -56,7 +56,7 @@ func TestDataIsRestoredAndThenGivenUp(t *testing.T) {
 					return nil
 				}
 			}
-			return fmt.Errorf("the releases are %v (%v)", listed, err)
+			return fmt.Errorf("the releases are %v (%w)", listed, err)
 		})
 	}
 

@@ -108,6 +108,7 @@ func TestOneNodeWithNoAddressStoresItsOwnBackups(t *testing.T) {
 	key := c.InitBackups("node:" + node.Name)
 	c.Run("backup", "run", "-p", "shop")
 	c.Says(c.Run("status", "-p", "shop").Stdout, "own node")
+	c.Fails(c.Try("node", "rm", node.Name), "stores the backups")
 
 	shown := strings.Fields(c.Run("backup", "password", "-p", "shop").Stdout)
 	byHand := node.Command(t.Context(), "restic", "--no-cache", "-r", filepath.Join(c.ControllerDir, "agent", shown[0]), "snapshots")

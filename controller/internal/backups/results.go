@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tugctl/tug/controller/internal/state"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/volume"
 )
 
 // progressOf returns what a run's node says of its order, or nil.
@@ -120,7 +119,7 @@ func (p *pass) recordOf(asked, answer *tugv1.Backup) *tugv1.Backup {
 		if err == nil {
 			b = cleaned(b, p.World.Now)
 			// A node whose clock is behind must not make a new backup the first to expire.
-			if begun := timeOf(b.Id); b.TakenAt.AsTime().Before(begun) && begun.Before(p.World.Now) {
+			if begun := volume.IDTime(b.Id); b.TakenAt.AsTime().Before(begun) && begun.Before(p.World.Now) {
 				b.TakenAt = timestamp(begun)
 			}
 			return b
@@ -130,12 +129,6 @@ func (p *pass) recordOf(asked, answer *tugv1.Backup) *tugv1.Backup {
 	asked.TakenAt = timestamp(p.World.Now)
 	asked.Remarks = &tugv1.BackupRemarks{Problem: cmp.Or(problem, asked.Node+" reported no result for it; see its agent's log")}
 	return asked
-}
-
-// timeOf returns when the run with an ID was begun.
-func timeOf(id string) time.Time {
-	milliseconds, _ := strconv.ParseInt(id, 36, 64) // The controller has made the ID.
-	return time.UnixMilli(milliseconds)
 }
 
 // explainSkippedPause says why new records are not of one instant, if that is because a pause was known not to fit.

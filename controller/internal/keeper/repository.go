@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tugctl/tug/controller/internal/backups"
 	"github.com/tugctl/tug/controller/internal/errdefs"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/destination"
@@ -27,8 +28,6 @@ const (
 	checkLasts = 5 * time.Minute
 )
 
-var errNoDestination = errdefs.Refused.Errorf("backups have no destination; set one with `tugctl backup init`")
-
 // repository is a project's repository, which may not exist yet. It must be released.
 type repository struct {
 	*restic.Repository
@@ -44,7 +43,7 @@ func idOf(settings *tugv1.BackupSettings, project string) repositoryID {
 
 func (k *Keeper) open(ctx context.Context, settings *tugv1.BackupSettings, project string) (*repository, error) {
 	if settings.GetDestination() == nil {
-		return nil, errNoDestination
+		return nil, backups.ErrNoDestination
 	}
 	key, err := recovery.ParseKey(settings.RecoveryKey)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/tugctl/tug/controller/internal/backups"
 	"github.com/tugctl/tug/controller/internal/errdefs"
 	"github.com/tugctl/tug/controller/internal/events"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -69,7 +70,7 @@ func (k *Keeper) ShowPassword(author, project string) (*tugv1.GetRepositoryPassw
 		return nil, err
 	}
 	if settings.GetDestination() == nil {
-		return nil, errNoDestination
+		return nil, backups.ErrNoDestination
 	}
 	key, err := recovery.ParseKey(settings.RecoveryKey)
 	if err != nil {

@@ -127,7 +127,7 @@ func New(
 		Logins:  &Logins{term: t, projects: projects, queue: queue, logins: logins},
 		Nodes: &Nodes{
 			term: t, log: log, projects: projects, cluster: cluster, nodes: registry, holds: holds,
-			writer: members, drafts: drafts, status: status, stepper: steps,
+			writer: members, drafts: drafts, status: status, stepper: steps, catalog: catalog,
 		},
 		Agents: &Agents{
 			term: t, log: log, projects: projects, inbox: reports, nodes: registry, holds: holds,

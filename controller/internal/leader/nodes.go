@@ -71,6 +71,7 @@ type Nodes struct {
 	drafts   *drafter
 	status   *statusReader
 	stepper  *stepper
+	catalog  *backupCatalog
 }
 
 // onNode runs f on a node's record, with the lock held.
@@ -160,6 +161,10 @@ func qualified(p *project, lines []string) (all []string) {
 // Remove revokes a node's key, and returns the data that the node held.
 func (n *Nodes) Remove(author, name string, force bool) (orphaned []*tugv1.VolumeStatus, err error) {
 	err = n.onNode(name, func(record *tugv1.NodeRecord) error {
+		if n.catalog.settings.GetDestination().GetNode() == name && !force {
+			return errdefs.Refused.Errorf("%s stores the backups; set another destination with `tugctl backup init` and back up "+
+				"each project, or add --force, after which they are out of reach", name)
+		}
 		projects := n.projects.onNode(name)
 		orphaned = slices.DeleteFunc(n.status.volumes(projects), func(v *tugv1.VolumeStatus) bool { return v.Pin.Node != name })
 		var services []string

@@ -39,7 +39,7 @@ func describeHolds(holds *restore.Holds, projects *projectTable) (held []*tugv1.
 func (p *project) expected() restore.Expected {
 	return restore.Expected{
 		Name: p.State.Name, Release: p.State.Release, Plans: p.plans, Involves: p.involves,
-		Deleting: p.State.RemoveVolumes || p.Transfer() != nil || slices.ContainsFunc(p.State.Kept, (*tugv1.KeptCopy).GetDeleting) ||
+		Deleting: p.State.RemoveVolumes || slices.ContainsFunc(p.State.Kept, (*tugv1.KeptCopy).GetDeleting) ||
 			slices.ContainsFunc(p.State.Pins, (*tugv1.Pin).GetDeleting),
 		Transferring: p.Transfer() != nil,
 	}

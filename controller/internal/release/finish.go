@@ -44,7 +44,7 @@ func Fail(d *state.Draft, cluster *placement.Cluster, failure *tugv1.Failure) {
 		failure.Outcome = slices.Concat(failure.Outcome, RollbackAdvice(&d.Project), newSecretsAdvice(&d.Project, release))
 	}
 	if len(data) > 0 {
-		failure.Outcome = append(data, slices.DeleteFunc(failure.Outcome, func(line string) bool { return line == nothingChanged })...)
+		failure.Outcome = slices.Concat(data, slices.DeleteFunc(failure.Outcome, func(line string) bool { return line == nothingChanged }))
 	}
 	placement.LimitOverlap(cluster, d.State)
 }

@@ -46,11 +46,8 @@ func beginTransfer(d *state.Draft, items []*tugv1.TransferItem) {
 	}
 	d.Newest().Data = transfer.Changes(items, running)
 	for _, r := range d.State.Active.Next {
-		replaced := func(item *tugv1.TransferItem) bool {
-			return item.To == r.Node && slices.Contains(item.Services, r.Service)
-		}
 		finished := existing[state.IDOf(r)].GetPhase() == tugv1.Phase_PHASE_DONE
-		if state.Prepared(r) && !finished && slices.ContainsFunc(items, replaced) {
+		if state.Prepared(r) && !finished && d.Arrives(r) {
 			rerun(d, r)
 		}
 	}

@@ -157,7 +157,7 @@ func (h *Holds) Names(projects iter.Seq[*state.Project]) (names []string) {
 type Expected struct {
 	Name    string
 	Release uint64
-	// Deleting means that the state has data to delete or replace. Newer data may have taken its name, so only an operator ends the hold.
+	// Deleting means that the state has data to delete. Newer data may have taken its name, so only an operator ends the hold.
 	Deleting bool
 	// Transferring means that the state has a move or a restore under way, which may have ended in any way since.
 	Transferring bool
@@ -188,7 +188,7 @@ func (h *Holds) Difference(want Expected) string {
 		}
 	}
 	if want.Deleting && h.Held(want.Name) {
-		return "the backup was taken while some of its data was being deleted, moved or restored"
+		return "the backup was taken while some of its data was being deleted"
 	}
 	if want.Transferring && h.Held(want.Name) {
 		return "the backup was taken while some of its data was being moved or restored"

@@ -24,6 +24,13 @@ func (p *Project) InTransfer(service string) bool {
 	})
 }
 
+// Arrives reports whether a replica is to start on a new copy of the transfer under way.
+func (p *Project) Arrives(r *tugv1.Replica) bool {
+	return slices.ContainsFunc(p.Transfer().GetItems(), func(item *tugv1.TransferItem) bool {
+		return r.Node == item.To && slices.Contains(item.Services, r.Service)
+	})
+}
+
 // Sealed reports whether the transfer under way allows no container for a replica.
 func (p *Project) Sealed(r *tugv1.Replica) bool {
 	t := p.Transfer()

@@ -465,3 +465,34 @@ func TestAStrangerDuringTheStopEndsItAtOnce(t *testing.T) {
 	s.saw("stop db.1 v1 on a", "release 2 failed", "start db.1 v1 on a")
 	s.hasData("rows on a")
 }
+
+func TestARestoreReplacesALostNodeForTheOtherServicesToo(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("db", "v1", on("b"), mounting("rows")), svc("web", "v1", on("b")))
+	s.offline["b"], s.lost["b"] = true, true
+	s.cluster.SetNode(s.node("b"))
+	s.accepts(s.restoreRequest(&tugv1.RestoreDataRequest{Node: "c"}, "rows"))
+	s.saw("swap in rows on c", "start db.1 v1 on c", "start web.1 v1 on c", "release 2 succeeded")
+}
+
+func TestARestoreReplacesARemovedNodeForTheOtherServicesToo(t *testing.T) {
+	s := newDataSim(t)
+	s.deployMoving(svc("cache", "v1", on("b"), mounting("keys")), svc("db", "v1", on("b"), mounting("rows")),
+		svc("web", "v1", on("a", "b")), svc("worker", "v1", on("b", "c")))
+	s.removed["b"] = true
+	s.cluster.RemoveNode("b")
+	s.wait(time.Second)
+	s.refuses("volume rm --forget keys")(s.restoreRequest(&tugv1.RestoreDataRequest{Node: "c"}, "rows"))
+
+	d := s.draft()
+	if err := ForgetData(d, s.cluster, d.State.Pins[0]); err != nil {
+		t.Fatal(err)
+	}
+	s.keep(d)
+	s.settle()
+	s.accepts(s.restoreRequest(&tugv1.RestoreDataRequest{Node: "c"}, "rows"))
+	if state := s.project.Newest().State; state != tugv1.ReleaseState_RELEASE_STATE_SUCCEEDED {
+		t.Errorf("the release is %v after %q", state, s.transcript)
+	}
+	s.hasData("keys on c, rows on c")
+}

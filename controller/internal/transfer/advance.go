@@ -161,10 +161,7 @@ func switchWaits(d *state.Draft) (lines []string) {
 // arrivals returns the containers that are to mount the new copies.
 func arrivals(d *state.Draft) (containers []*tugv1.Container) {
 	for _, c := range d.State.Containers {
-		arrives := func(item *tugv1.TransferItem) bool {
-			return c.Replica.Node == item.To && slices.Contains(item.Services, c.Replica.Service)
-		}
-		if c.Release == d.State.Release && slices.ContainsFunc(d.Transfer().Items, arrives) {
+		if c.Release == d.State.Release && d.Arrives(c.Replica) {
 			containers = append(containers, c)
 		}
 	}
@@ -179,10 +176,7 @@ func inUse(d *state.Draft) bool {
 	inService := d.InService()
 	for _, r := range d.Goal().Replicas {
 		toStart := inService[state.IDOf(r)].GetPhase() != tugv1.Phase_PHASE_DONE && !(model.IsJob(d.GoalService(r.Service)) && d.SkipsJobs())
-		arrives := func(item *tugv1.TransferItem) bool {
-			return r.Node == item.To && slices.Contains(item.Services, r.Service)
-		}
-		if toStart && slices.ContainsFunc(d.Transfer().Items, arrives) {
+		if toStart && d.Arrives(r) {
 			return false
 		}
 	}

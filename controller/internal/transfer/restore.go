@@ -15,7 +15,6 @@ import (
 	"github.com/tugctl/tug/controller/internal/state"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/english"
-	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/volume"
 )
 
@@ -63,7 +62,7 @@ func ForRestore(
 		r.Notices = append(r.Notices, "not restored: "+problem.Error())
 	}
 	r.pointToDeleted()
-	return r.Restore, cmp.Or(r.addRestOfDumps(), r.addCompanions())
+	return r.Restore, cmp.Or(r.addRestOfDumps(), r.addCompanions(), r.renameNodes())
 }
 
 func errNoBackup(data []backups.Datum, id string) error {
@@ -233,7 +232,6 @@ func (r *restorer) addCompanions() error {
 				return fmt.Errorf("%s must be on one node with %s: %w", volume.PlaceName(item.Place), volume.Name(companion.Pins[0]), err)
 			}
 		}
-		r.renameNode(g, item.To)
 	}
 	return nil
 }
@@ -259,28 +257,6 @@ func (r *restorer) addCompanion(companion *tugv1.TransferItem) error {
 	}
 	r.Items = append(r.Items, companion)
 	return r.survey.checkMovable(companion)
-}
-
-// renameNode has the project name a group's new node wherever it names the old one, which may never return.
-func (r *restorer) renameNode(g *group, to string) {
-	var renamed []string
-	rename := func(nodes []string, what string) {
-		if i := slices.Index(nodes, g.node); i >= 0 && !slices.Contains(nodes, to) {
-			nodes[i], renamed = to, append(renamed, what)
-		}
-	}
-	for _, name := range g.services {
-		rename(model.Service(r.Project, name).GetPlacement().GetNodes(), name)
-	}
-	for _, pin := range g.pins {
-		if v := model.Volume(r.Project, pin.Volume); v != nil {
-			rename(v.Nodes, "the volume "+v.Key)
-		}
-	}
-	if len(renamed) > 0 {
-		r.Notices = append(r.Notices, fmt.Sprintf("the file keeps %s on %s; name %s there before the next deploy",
-			english.List(renamed, len(renamed)), g.node, to))
-	}
 }
 
 // Changes describes a transfer's items to users. running has the services that have something to stop.
