@@ -186,7 +186,9 @@ func TestARestoredLeaderReadsTheMarksAndItsSuccessorFinishesThePrune(t *testing.
 	start(t, cfg).awaitBackups(t, "pruned", func([]string) bool { return count("data/*") < packs })
 	left, err := repository.Snapshots(ctx)
 	must(t, err)
-	has := func(id string) bool { return slices.ContainsFunc(left, func(s restic.Snapshot) bool { return s.Is(id) }) }
+	has := func(id string) bool {
+		return slices.ContainsFunc(left, func(s restic.Snapshot) bool { return s.Is(id) })
+	}
 	empty := slices.ContainsFunc(restic.MarksIn(left), func(m restic.Mark) bool { return len(m.Backups) == 0 })
 	if has(snapshots[0]) || !has(snapshots[1]) || !has(newest.Snapshot) || empty {
 		t.Errorf("the repository has %v", left)
