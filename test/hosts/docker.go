@@ -111,6 +111,15 @@ func (h *Host) RestartDocker(t testing.TB) {
 // KillDocker kills the host's daemon with its containers. It returns what starts the daemon again, as RestartDocker does.
 func (h *Host) KillDocker(t testing.TB) (start func()) {
 	t.Helper()
-	h.dockerd.Kill()
+	h.dockerd.Signal(syscall.SIGKILL)
+	Eventually(t, dockerTimeout, "Docker on "+h.Name+" to end", func() error {
+		thaw(h.Dir)
+		select {
+		case <-h.dockerd.Done():
+			return nil
+		default:
+			return errors.New("some container is still there")
+		}
+	})
 	return func() { h.RestartDocker(t) }
 }

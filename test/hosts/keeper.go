@@ -115,14 +115,19 @@ func keep(role keeperRole, dir string) error {
 	return errors.Join(errs...)
 }
 
-// killHost is killHostProcesses, after which it thaws the paused containers, since under cgroup v1 they cannot die.
+// killHost is killHostProcesses, followed by thaw.
 func killHost(keeper int, dir string) error {
 	err := killHostProcesses(keeper)
+	thaw(dir)
+	return err
+}
+
+// thaw resumes a host's paused containers, since under cgroup v1 they cannot die.
+func thaw(dir string) {
 	states, _ := filepath.Glob("/sys/fs/cgroup/freezer" + cgroup(dir) + "/*/freezer.state")
 	for _, state := range states {
 		_ = os.WriteFile(state, []byte("THAWED"), 0)
 	}
-	return err
 }
 
 // killHostProcesses kills the other processes in a host keeper's UTS namespace,
