@@ -98,7 +98,7 @@ func (p *Placer) checkNodes(item *tugv1.TransferItem) error {
 	case to == nil:
 		return fmt.Errorf("there is no node %q; `tugctl node ls` lists them", item.To)
 	case !to.Online:
-		return fmt.Errorf("%s is not online", to.Name)
+		return fmt.Errorf("%s is not online; bring it back, or choose another node", to.Name)
 	case to.Draining && to != from:
 		return fmt.Errorf("%s is draining; choose another node, or end the drain with `tugctl node resume %[1]s`", to.Name)
 	case slices.ContainsFunc(item.Pins, (*tugv1.Pin).GetDeleting):

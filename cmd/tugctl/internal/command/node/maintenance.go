@@ -171,7 +171,7 @@ machine is stopped or deleted, so drain it first if it is alive.`,
 				}
 				if len(response.GetOrphaned()) > 0 {
 					s.Log.Linef("Services that mount this data wait until a node named %s has it. "+
-						"To start them empty: tugctl volume rm --forget NAME", args[0])
+						"To restore it elsewhere: tugctl restore --node NODE. To start them empty: tugctl volume rm --forget NAME", args[0])
 				}
 				return nil
 			})
