@@ -38,6 +38,9 @@ func (h *dataBackupHandler) RunBackup(
 	if err != nil {
 		return err
 	}
+	// The state need not follow the data, since a restored cluster reads the catalog from the repositories.
+	state := make(chan error, 1)
+	go func() { state <- h.keeper.BackUpState(ctx) }()
 	last, err := h.follow(ctx, request.Project, ticket, send)
 	if err != nil {
 		return err
@@ -46,7 +49,7 @@ func (h *dataBackupHandler) RunBackup(
 		return err
 	}
 	last.Notices = nil
-	switch err := h.keeper.BackUpState(ctx); {
+	switch err := <-state; {
 	case ctx.Err() != nil:
 		return status.FromContextError(ctx.Err()).Err()
 	case err == nil:

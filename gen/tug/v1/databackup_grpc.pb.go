@@ -32,7 +32,7 @@ const (
 //
 // BackupService is served by controllers to operators.
 type BackupServiceClient interface {
-	// RunBackup backs up a project's data, or joins the backups that are under way, and then the cluster's state. It says what
+	// RunBackup backs up a project's data, or joins the backups that are under way, and also the cluster's state. It says what
 	// it waits for, and its last message has the results. The backups go on without the caller.
 	RunBackup(ctx context.Context, in *RunBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RunBackupResponse], error)
 	// VerifyBackup restores backups into scratch copies. It answers as RunBackup does.
@@ -103,7 +103,7 @@ func (c *backupServiceClient) ListBackups(ctx context.Context, in *ListBackupsRe
 //
 // BackupService is served by controllers to operators.
 type BackupServiceServer interface {
-	// RunBackup backs up a project's data, or joins the backups that are under way, and then the cluster's state. It says what
+	// RunBackup backs up a project's data, or joins the backups that are under way, and also the cluster's state. It says what
 	// it waits for, and its last message has the results. The backups go on without the caller.
 	RunBackup(*RunBackupRequest, grpc.ServerStreamingServer[RunBackupResponse]) error
 	// VerifyBackup restores backups into scratch copies. It answers as RunBackup does.

@@ -25,7 +25,7 @@ func runCommand(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [NAME...]",
 		Short: "Back a project's data up now",
-		Long: `Back up data and then the cluster's state, and wait until that is done. A NAME is
+		Long: `Back up data and the cluster's state, and wait until that is done. A NAME is
 a volume, a data folder, or a service for all its data. With none, all of the
 project's data is backed up. It joins a backup that is under way.
 
