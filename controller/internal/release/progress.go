@@ -110,6 +110,8 @@ func (p *Progress) WaitingFor() []string {
 			wait = p.absence(r)
 		case !state.Prepared(r):
 			wait = cmp.Or(d.Preparation(r.Node).GetProblem(), r.Node+" is fetching "+d.GoalService(r.Service).Container.Image)
+		case dependency != nil && d.Newest().DataOnly && d.Ready(c):
+			// It runs on, and the release has nothing to do for it.
 		case dependency != nil:
 			wait = "waits for " + dependency.Service + " to " + conditionVerbs[dependency.Condition]
 		case c != nil:

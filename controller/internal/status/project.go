@@ -25,7 +25,7 @@ func Project(d *state.Draft) *tugv1.ProjectStatus {
 		Name:         d.State.Name,
 		Release:      d.Newest(),
 		WaitingFor:   release.Measure(d).WaitingFor(),
-		Pins:         d.State.Pins,
+		Pins:         pins(d),
 		Removed:      d.State.Removed,
 		IdleServices: state.IdleServices(goal),
 		BlockedPaths: blockedPaths(d),
@@ -76,9 +76,19 @@ func dialable(n *tugv1.Node) string {
 	return ""
 }
 
+// pins leaves out those that only stand ready on the node to which their data is being copied.
+func pins(d *state.Draft) []*tugv1.Pin {
+	return slices.DeleteFunc(slices.Clone(d.State.Pins), func(pin *tugv1.Pin) bool {
+		same := func(old *tugv1.Pin) bool { return volume.IDOf(old) == volume.IDOf(pin) && old.Node != pin.Node }
+		return !pin.Used && slices.ContainsFunc(d.Transfer().GetItems(), func(item *tugv1.TransferItem) bool {
+			return item.To == pin.Node && slices.ContainsFunc(item.Pins, same)
+		})
+	})
+}
+
 // Volumes describes a project's data.
 func Volumes(d *state.Draft) (all []*tugv1.VolumeStatus) {
-	for _, pin := range d.State.Pins {
+	for _, pin := range pins(d) {
 		all = append(all, &tugv1.VolumeStatus{
 			Project: d.State.Name, Name: volume.Name(pin), Pin: pin,
 			Services: volumes.Users(&d.Project, pin), NodeOffline: !d.World.Online(pin.Node),

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/tugctl/tug/controller/internal/release"
+	"github.com/tugctl/tug/controller/internal/status"
 	"github.com/tugctl/tug/controller/internal/transfer"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
@@ -242,6 +243,9 @@ func TestTheClockStandsStillWhileDataIsCopied(t *testing.T) {
 	s.accepts(s.moveRequest("rows", "b"))
 	s.wait(3 * time.Hour)
 	s.saw()
+	if pins := status.Project(s.draft()).Pins; len(pins) != 1 || pins[0].Node != "a" {
+		t.Errorf("while it is copied, the status has the data in %v", pins)
+	}
 	s.slowToCopy = false
 	s.wait(time.Second)
 	s.hasData("rows on b, old rows on a")

@@ -33,7 +33,7 @@ func printDataPlan(p *terminal.Printer, changes []*tugv1.DataChange) {
 		p.Linef("Runs on during the copy, and stops only for the switch: %s", longSet(stopped))
 	}
 	if len(nodes) > 0 {
-		p.Linef("The data that this replaces is kept on %s until you delete it.", longSet(nodes))
+		p.Linef("Any data that this replaces is kept on %s until you delete it.", longSet(nodes))
 	}
 }
 
