@@ -9,15 +9,15 @@ import (
 	"github.com/tugctl/tug/test/internal/cluster"
 )
 
-// TestDataMovesByHandAsTheRefusalSays follows the steps that a deploy gives when it would part a service from its data.
-func TestDataMovesByHandAsTheRefusalSays(t *testing.T) {
+// TestDataMovesByHand follows the manual's steps for data that Tug does not move.
+func TestDataMovesByHand(t *testing.T) {
 	t.Parallel()
 	const name = "tug_shop_data"
 	c := cluster.Start(t, 3)
 	c.Deploy("shop", shop)
 	c.Put(dbFile, "row 1")
 	moved := edit(shop, "[host2]", "[host3]")
-	c.Fails(c.TryDeploy("shop", moved), "move the data by hand", "volume rm --forget")
+	c.Fails(c.TryDeploy("shop", moved), "cannot leave the volume", "tugctl deploy --move-data")
 
 	c.Run("scale", "-p", "shop", "db=0")
 	old, err := c.Nodes[1].Docker.VolumeInspect(t.Context(), name)
