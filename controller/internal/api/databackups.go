@@ -40,7 +40,7 @@ func (h *dataBackupHandler) RunBackup(
 	}
 	// The state need not follow the data, since a restored cluster reads the catalog from the repositories.
 	state := make(chan error, 1)
-	go func() { state <- h.keeper.BackUpState(ctx) }()
+	go func() { state <- h.keeper.SaveState(ctx) }()
 	last, err := h.follow(ctx, request.Project, ticket, send)
 	if err != nil {
 		return err

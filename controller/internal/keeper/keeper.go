@@ -8,6 +8,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tugctl/tug/controller/internal/leader"
@@ -32,6 +33,8 @@ type Keeper struct {
 	creating     sync.Mutex
 	// checked has when each repository was last seen to exist, and read has when its marks were last read.
 	checked, read times
+	// saved is the state that this term has last backed up, or nil after a failure.
+	saved atomic.Pointer[savedState]
 }
 
 // New returns a keeper, which does nothing until Run. cacheDir is a folder for restic.

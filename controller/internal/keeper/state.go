@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/tugctl/tug/controller/internal/errdefs"
+	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/restic"
 	"github.com/tugctl/tug/internal/volume"
@@ -44,6 +45,28 @@ func (k *Keeper) BackUpState(ctx context.Context) error {
 	}
 }
 
+// savedState identifies a state, and where it has been backed up.
+type savedState struct {
+	repository  repositoryID
+	fingerprint string
+}
+
+// SaveState is BackUpState, unless the newest backup has the state as it is now.
+func (k *Keeper) SaveState(ctx context.Context) error {
+	settings, err := k.leader.Backups.Settings()
+	if err != nil {
+		return err
+	}
+	// If the state cannot be read, the backup says why.
+	if dump, err := k.term.Dump(ctx); err == nil {
+		fingerprint, err := store.Fingerprint(dump.Records)
+		if saved := k.saved.Load(); err == nil && saved != nil && *saved == (savedState{idOf(settings, ""), fingerprint}) {
+			return nil
+		}
+	}
+	return k.BackUpState(ctx)
+}
+
 func (k *Keeper) keepState(ctx context.Context, changed <-chan struct{}) {
 	var last time.Time
 	records, _ := k.leader.Backups.List("") // Once the term is over, ctx ends too.
@@ -64,6 +87,7 @@ func (k *Keeper) backUpState(ctx context.Context) error {
 		return errdefs.Unavailable.Errorf("the controller is no longer the leader")
 	}
 	if err != nil {
+		k.saved.Store(nil)
 		k.log.Error("the cluster's state was not backed up", "error", err)
 		record.Snapshot, record.Remarks = "", &tugv1.BackupRemarks{Problem: err.Error()}
 	}
@@ -97,5 +121,10 @@ func (k *Keeper) writeState(ctx context.Context, record *tugv1.Backup) error {
 	if notice := state.Notice(); notice != "" {
 		record.Remarks = &tugv1.BackupRemarks{Note: notice}
 	}
-	return r.Mark(ctx, []*tugv1.Backup{record})
+	if err := r.Mark(ctx, []*tugv1.Backup{record}); err != nil {
+		return err
+	}
+	fingerprint, err := state.Fingerprint()
+	k.saved.Store(&savedState{idOf(settings, ""), fingerprint})
+	return err
 }

@@ -56,6 +56,14 @@ func (s Source) Read(ctx context.Context) (*State, error) {
 // TakenAt returns the instant.
 func (s *State) TakenAt() time.Time { return s.header.TakenAt.AsTime() }
 
+// Fingerprint is [store.Fingerprint]. It is empty for a state that lacks files, which a later one may have.
+func (s *State) Fingerprint() (string, error) {
+	if len(s.inventory.Absent) > 0 {
+		return "", nil
+	}
+	return store.Fingerprint(s.records)
+}
+
 // Notice says what the archive will lack, if anything. What is lost already is no reason to leave the rest without a backup.
 func (s *State) Notice() string {
 	if len(s.inventory.Absent) == 0 {

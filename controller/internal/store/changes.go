@@ -2,11 +2,16 @@ package store
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"slices"
 	"strings"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/wait"
 )
 
@@ -36,4 +41,27 @@ func isLasting(key string) bool {
 		nodesPrefix, revokedPrefix, credentialsPrefix, certificatesPrefix, issuersPrefix, loginsPrefix, secretsPrefix,
 		dataBackupsPrefix,
 	}, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+}
+
+// Fingerprint sums up the records that are lasting, with the projects' states, apart from what backups of data write.
+// A restored cluster reads that from the repositories.
+func Fingerprint(records []*tugv1.BackupRecord) (string, error) {
+	sum := sha256.New()
+	for _, record := range records {
+		value := record.Value
+		project, _, _ := strings.Cut(strings.TrimPrefix(record.Key, projectsPrefix), "/")
+		switch key := record.Key; {
+		case key == stateKey(project):
+			state := &tugv1.ProjectState{}
+			if err := protojson.Unmarshal(value, state); err != nil {
+				return "", unreadable(key, err)
+			}
+			state.Backups, state.DataSerial = nil, 0
+			value, _ = proto.MarshalOptions{Deterministic: true}.Marshal(state) // It has just been decoded.
+		case !isLasting(key) && key != restoreKey, strings.HasPrefix(key, dataBackupsPrefix):
+			continue
+		}
+		_, _ = fmt.Fprintf(sum, "%q %x\n", record.Key, sha256.Sum256(value))
+	}
+	return string(sum.Sum(nil)), nil
 }
