@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
+	"unicode/utf8"
 )
 
 // BackupOptions describe a snapshot.
@@ -21,6 +23,9 @@ type BackupOptions struct {
 	Exclude []string
 	// Progress, if set, is called about twice a second. The total grows while restic counts.
 	Progress func(done, total uint64)
+	// Stored, if set, gets the path in the snapshot of each file that restic has read to its end, and will not read again.
+	// It is not called for a name that is not UTF-8.
+	Stored func(path string)
 }
 
 // Summary describes a new snapshot.
@@ -80,8 +85,11 @@ func (r *Repository) backup(ctx context.Context, c call, o BackupOptions) (Summa
 	for _, tag := range o.Tags {
 		args = append(args, "--tag="+tag)
 	}
-	output := &backupOutput{progress: o.Progress}
-	c.args, c.stdout = append(args, c.args...), output
+	if o.Stored != nil {
+		args = append(args, "--verbose=2")
+	}
+	output := &backupOutput{progress: o.Progress, stored: o.Stored}
+	c.args, c.stdout, c.begun = append(args, c.args...), output, func() bool { return output.anyStored }
 	err := r.runLocking(ctx, c)
 	if err != nil && !errors.Is(err, ErrIncomplete) {
 		return Summary{}, err
@@ -95,22 +103,32 @@ func (r *Repository) backup(ctx context.Context, c call, o BackupOptions) (Summa
 // backupOutput reads what `restic backup --json` prints.
 type backupOutput struct {
 	lines
-	progress func(done, total uint64)
-	summary  Summary
+	progress  func(done, total uint64)
+	stored    func(path string)
+	anyStored bool
+	summary   Summary
 }
 
 func (b *backupOutput) Write(p []byte) (int, error) {
 	b.split(p, func(line []byte) {
 		var m struct {
 			Summary
-			Type  string `json:"message_type"`
-			Done  uint64 `json:"bytes_done"`
-			Total uint64 `json:"total_bytes"`
+			Type   string `json:"message_type"`
+			Done   uint64 `json:"bytes_done"`
+			Total  uint64 `json:"total_bytes"`
+			Action string `json:"action"`
+			Item   string `json:"item"`
 		}
 		switch {
 		case json.Unmarshal(line, &m) != nil:
 		case m.Type == "summary":
 			b.summary = m.Summary
+		case m.Type == "verbose_status" && m.Action == "new" && b.stored != nil:
+			// JSON has turned the bytes that are not UTF-8 into a character that another file's name may have.
+			if !strings.HasSuffix(m.Item, "/") && !strings.ContainsRune(m.Item, utf8.RuneError) {
+				b.anyStored = true
+				b.stored(m.Item)
+			}
 		case m.Type == "status" && b.progress != nil:
 			b.progress(m.Done, m.Total)
 		}

@@ -28,11 +28,13 @@ type call struct {
 	stdout io.Writer
 	// strict makes a failure of anything that restic says it has skipped, whatever its exit code.
 	strict bool
+	// begun, if set, reports whether the input has been used, so that the call must not be repeated.
+	begun func() bool
 }
 
 // runLocking is for a command that takes a lock. restic locks before it reads its input, so the call can be repeated.
 func (r *Repository) runLocking(ctx context.Context, c call) error {
-	if err := r.run(ctx, c); !errors.Is(err, ErrLocked) {
+	if err := r.run(ctx, c); !errors.Is(err, ErrLocked) || c.begun != nil && c.begun() {
 		return err
 	}
 	if err := r.Unlock(ctx); err != nil {

@@ -39,6 +39,7 @@ func TestOnDocker(t *testing.T) {
 		"two volumes are of one instant":    twoVolumes,
 		"a reflink":                         reflink,
 		"all that a file has comes back":    metadata,
+		"large files come back whole":       largeFiles,
 		"a data folder":                     dataFolder,
 		"a pause is not made":               noPause,
 		"a writer starts meanwhile":         lateWriter,
@@ -55,6 +56,18 @@ func TestOnDocker(t *testing.T) {
 			test(newRig(t, host))
 		})
 	}
+}
+
+// largeFiles are emptied in the copy as restic goes, so none must be mistaken for one that it has yet to read.
+func largeFiles(r *rig) {
+	d := r.volume()
+	r.shell(d.path, `mkdir large; cd large; fill() { head -c 3M /dev/urandom > "$1"; }
+		fill a; ln a z; fill "$(printf 'b\200')"; for i in 1 2 3 4 5 6 7 8; do fill "$(printf 'b\201')$i"; done
+		fill "$(printf 'b\357\277\275')"; for i in 1 2 3 4 5 6 7 8; do fill c$i; done`)
+	r.startWriter(project, d)
+	b := r.run(orderOf(patience, d)).GetBackups()[0]
+	r.want(b, instant)
+	r.shell(d.path, "diff -r large "+filepath.Join(r.restore(b)[0], "large"))
 }
 
 func twoVolumes(r *rig) {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -148,6 +149,7 @@ func (t *taking) storeItem(ctx context.Context, it *item) error {
 	source, target, scratch := it.live, it.live, it.scratch
 	if scratch != nil {
 		source, target, options.Dir = it.copyPath(), filesName, scratch.Path
+		options.Stored = func(name string) { emptyCopy(filepath.Join(it.scratch.Path, name)) }
 	}
 	targets := []string{target}
 	if len(it.sideData) > 0 {
@@ -181,4 +183,15 @@ func (t *taking) storeItem(ctx context.Context, it *item) error {
 	b.Snapshot, b.Path = summary.Snapshot, path.Join("/", target)
 	b.Size = summary.Bytes - min(summary.Bytes, uint64(len(it.sideData)))
 	return nil
+}
+
+// emptyCopy gives back the room of a large file in a scratch folder, once it has been stored. That also frees its
+// page cache, and often spares the disk the write. To delete it would change its folder, which restic may not have read.
+func emptyCopy(file string) {
+	const large = 1 << 20
+	var stat unix.Stat_t
+	// restic has reached the file through no link, and nothing else writes here. A second name of it may be unread.
+	if unix.Lstat(file, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Nlink == 1 && stat.Size >= large {
+		_ = os.Truncate(file, 0) // It goes with the rest in any case.
+	}
 }
