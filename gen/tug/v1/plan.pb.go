@@ -310,12 +310,16 @@ func (x *NodePlan) GetScratch() []*NodePlan {
 // RoutePlan is one host and path as an ingress node serves it.
 type RoutePlan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The route, with exactly one host.
+	// The route, with exactly one host and no `redirect_from`.
 	Route *Route `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
 	// The service that takes its requests.
 	Service string `protobuf:"bytes,2,opt,name=service,proto3" json:"service,omitempty"`
 	// The ready replicas. With none the answer is 503.
-	Upstreams     []*Upstream `protobuf:"bytes,3,rep,name=upstreams,proto3" json:"upstreams,omitempty"`
+	Upstreams []*Upstream `protobuf:"bytes,3,rep,name=upstreams,proto3" json:"upstreams,omitempty"`
+	// The value of the secret that the route's `basic_auth` names. Without a line that can be used, no one gets in.
+	Htpasswd []byte `protobuf:"bytes,4,opt,name=htpasswd,proto3" json:"htpasswd,omitempty"`
+	// Set for a host of a route's `redirect_from`: every request is redirected to this host, and none is proxied.
+	RedirectTo    string `protobuf:"bytes,5,opt,name=redirect_to,json=redirectTo,proto3" json:"redirect_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -371,13 +375,29 @@ func (x *RoutePlan) GetUpstreams() []*Upstream {
 	return nil
 }
 
+func (x *RoutePlan) GetHtpasswd() []byte {
+	if x != nil {
+		return x.Htpasswd
+	}
+	return nil
+}
+
+func (x *RoutePlan) GetRedirectTo() string {
+	if x != nil {
+		return x.RedirectTo
+	}
+	return ""
+}
+
 // Upstream is a container as the ingress dials it.
 type Upstream struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Identifies the container in its project. Another may get its address later.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	// IP:PORT.
-	Address       string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Address string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	// The replica, as users know it: "web-2".
+	Replica       string `protobuf:"bytes,3,opt,name=replica,proto3" json:"replica,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -422,6 +442,13 @@ func (x *Upstream) GetId() string {
 func (x *Upstream) GetAddress() string {
 	if x != nil {
 		return x.Address
+	}
+	return ""
+}
+
+func (x *Upstream) GetReplica() string {
+	if x != nil {
+		return x.Replica
 	}
 	return ""
 }
@@ -2226,14 +2253,18 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\x06logins\x18\x0f \x03(\v2\r.tug.v1.LoginR\x06logins\x12\x12\n" +
 	"\x04hold\x18\x10 \x01(\bR\x04hold\x12M\n" +
 	"\x04data\x18\x11 \x01(\v2\x10.tug.v1.DataPlanB'\x82\xb5\x18#\b\x02\x12\x1dmove, restore or back up data\x18\x01R\x04data\x122\n" +
-	"\ascratch\x18\x12 \x03(\v2\x10.tug.v1.NodePlanB\x06\x82\xb5\x18\x02\b\x02R\ascratch\"z\n" +
+	"\ascratch\x18\x12 \x03(\v2\x10.tug.v1.NodePlanB\x06\x82\xb5\x18\x02\b\x02R\ascratch\"\xe4\x01\n" +
 	"\tRoutePlan\x12#\n" +
 	"\x05route\x18\x01 \x01(\v2\r.tug.v1.RouteR\x05route\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12.\n" +
-	"\tupstreams\x18\x03 \x03(\v2\x10.tug.v1.UpstreamR\tupstreams\"4\n" +
+	"\tupstreams\x18\x03 \x03(\v2\x10.tug.v1.UpstreamR\tupstreams\x12\"\n" +
+	"\bhtpasswd\x18\x04 \x01(\fB\x06\x82\xb5\x18\x02\b\x02R\bhtpasswd\x12D\n" +
+	"\vredirect_to\x18\x05 \x01(\tB#\x82\xb5\x18\x1f\b\x02\x12\x19redirect from other hosts\x18\x02R\n" +
+	"redirectTo\"V\n" +
 	"\bUpstream\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"I\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12 \n" +
+	"\areplica\x18\x03 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\areplica\"I\n" +
 	"\vCertificate\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x14\n" +
 	"\x05chain\x18\x02 \x01(\fR\x05chain\x12\x10\n" +

@@ -293,6 +293,55 @@ func (HealthType) EnumDescriptor() ([]byte, []int) {
 	return file_tug_v1_project_proto_rawDescGZIP(), []int{4}
 }
 
+// RouteProtocol is what the ingress speaks to a route's replicas.
+type RouteProtocol int32
+
+const (
+	// HTTP/1.1.
+	RouteProtocol_ROUTE_PROTOCOL_UNSPECIFIED RouteProtocol = 0
+	// HTTP/2 without TLS, as gRPC needs.
+	RouteProtocol_ROUTE_PROTOCOL_H2C RouteProtocol = 1
+)
+
+// Enum value maps for RouteProtocol.
+var (
+	RouteProtocol_name = map[int32]string{
+		0: "ROUTE_PROTOCOL_UNSPECIFIED",
+		1: "ROUTE_PROTOCOL_H2C",
+	}
+	RouteProtocol_value = map[string]int32{
+		"ROUTE_PROTOCOL_UNSPECIFIED": 0,
+		"ROUTE_PROTOCOL_H2C":         1,
+	}
+)
+
+func (x RouteProtocol) Enum() *RouteProtocol {
+	p := new(RouteProtocol)
+	*p = x
+	return p
+}
+
+func (x RouteProtocol) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RouteProtocol) Descriptor() protoreflect.EnumDescriptor {
+	return file_tug_v1_project_proto_enumTypes[5].Descriptor()
+}
+
+func (RouteProtocol) Type() protoreflect.EnumType {
+	return &file_tug_v1_project_proto_enumTypes[5]
+}
+
+func (x RouteProtocol) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RouteProtocol.Descriptor instead.
+func (RouteProtocol) EnumDescriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{5}
+}
+
 // TlsMode says where a host's certificate comes from.
 type TlsMode int32
 
@@ -334,11 +383,11 @@ func (x TlsMode) String() string {
 }
 
 func (TlsMode) Descriptor() protoreflect.EnumDescriptor {
-	return file_tug_v1_project_proto_enumTypes[5].Descriptor()
+	return file_tug_v1_project_proto_enumTypes[6].Descriptor()
 }
 
 func (TlsMode) Type() protoreflect.EnumType {
-	return &file_tug_v1_project_proto_enumTypes[5]
+	return &file_tug_v1_project_proto_enumTypes[6]
 }
 
 func (x TlsMode) Number() protoreflect.EnumNumber {
@@ -347,7 +396,7 @@ func (x TlsMode) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TlsMode.Descriptor instead.
 func (TlsMode) EnumDescriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{6}
 }
 
 // PathKind says what a relative path is on a node.
@@ -387,11 +436,11 @@ func (x PathKind) String() string {
 }
 
 func (PathKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_tug_v1_project_proto_enumTypes[6].Descriptor()
+	return file_tug_v1_project_proto_enumTypes[7].Descriptor()
 }
 
 func (PathKind) Type() protoreflect.EnumType {
-	return &file_tug_v1_project_proto_enumTypes[6]
+	return &file_tug_v1_project_proto_enumTypes[7]
 }
 
 func (x PathKind) Number() protoreflect.EnumNumber {
@@ -400,7 +449,7 @@ func (x PathKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PathKind.Descriptor instead.
 func (PathKind) EnumDescriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{7}
 }
 
 // Project is one application, as its file describes it.
@@ -1452,7 +1501,31 @@ type Route struct {
 	Http *HttpOptions `protobuf:"bytes,9,opt,name=http,proto3" json:"http,omitempty"`
 	// Other services of the project may have a pooled route for the same host and path. Their replicas
 	// then take its requests together.
-	Pooled        bool `protobuf:"varint,10,opt,name=pooled,proto3" json:"pooled,omitempty"`
+	Pooled bool `protobuf:"varint,10,opt,name=pooled,proto3" json:"pooled,omitempty"`
+	// Hosts that redirect to the first of `hosts`, and keep the path and query. They have the route's TLS.
+	RedirectFrom []string `protobuf:"bytes,11,rep,name=redirect_from,json=redirectFrom,proto3" json:"redirect_from,omitempty"`
+	// Ask for a password.
+	BasicAuth *BasicAuth `protobuf:"bytes,12,opt,name=basic_auth,json=basicAuth,proto3" json:"basic_auth,omitempty"`
+	// The CIDR prefixes of the only clients to serve. Empty means all.
+	Allow []string `protobuf:"bytes,13,rep,name=allow,proto3" json:"allow,omitempty"`
+	// Changes to the headers of requests, in name order.
+	RequestHeaders []*HeaderRule `protobuf:"bytes,14,rep,name=request_headers,json=requestHeaders,proto3" json:"request_headers,omitempty"`
+	// Changes to the headers of responses, in name order.
+	ResponseHeaders []*HeaderRule `protobuf:"bytes,15,rep,name=response_headers,json=responseHeaders,proto3" json:"response_headers,omitempty"`
+	// Compress responses for the clients that accept it.
+	Compress bool `protobuf:"varint,16,opt,name=compress,proto3" json:"compress,omitempty"`
+	// Take `path` off the front of the path that the replica gets.
+	StripPath bool `protobuf:"varint,17,opt,name=strip_path,json=stripPath,proto3" json:"strip_path,omitempty"`
+	// Keep a client on one replica, with a cookie.
+	Sticky *Sticky `protobuf:"bytes,18,opt,name=sticky,proto3" json:"sticky,omitempty"`
+	// What the ingress speaks to replicas.
+	Protocol RouteProtocol `protobuf:"varint,19,opt,name=protocol,proto3,enum=tug.v1.RouteProtocol" json:"protocol,omitempty"`
+	// Leave the route's requests out of the access log. They still count in metrics.
+	NoAccessLog bool `protobuf:"varint,20,opt,name=no_access_log,json=noAccessLog,proto3" json:"no_access_log,omitempty"`
+	// `path` is a prefix of the path's text, as in Traefik: "/api" matches "/apiary". It may then end in a slash.
+	TextPrefix bool `protobuf:"varint,21,opt,name=text_prefix,json=textPrefix,proto3" json:"text_prefix,omitempty"`
+	// With TLS: serve plain HTTP too, instead of redirecting it.
+	ServePlain    bool `protobuf:"varint,22,opt,name=serve_plain,json=servePlain,proto3" json:"serve_plain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1557,6 +1630,255 @@ func (x *Route) GetPooled() bool {
 	return false
 }
 
+func (x *Route) GetRedirectFrom() []string {
+	if x != nil {
+		return x.RedirectFrom
+	}
+	return nil
+}
+
+func (x *Route) GetBasicAuth() *BasicAuth {
+	if x != nil {
+		return x.BasicAuth
+	}
+	return nil
+}
+
+func (x *Route) GetAllow() []string {
+	if x != nil {
+		return x.Allow
+	}
+	return nil
+}
+
+func (x *Route) GetRequestHeaders() []*HeaderRule {
+	if x != nil {
+		return x.RequestHeaders
+	}
+	return nil
+}
+
+func (x *Route) GetResponseHeaders() []*HeaderRule {
+	if x != nil {
+		return x.ResponseHeaders
+	}
+	return nil
+}
+
+func (x *Route) GetCompress() bool {
+	if x != nil {
+		return x.Compress
+	}
+	return false
+}
+
+func (x *Route) GetStripPath() bool {
+	if x != nil {
+		return x.StripPath
+	}
+	return false
+}
+
+func (x *Route) GetSticky() *Sticky {
+	if x != nil {
+		return x.Sticky
+	}
+	return nil
+}
+
+func (x *Route) GetProtocol() RouteProtocol {
+	if x != nil {
+		return x.Protocol
+	}
+	return RouteProtocol_ROUTE_PROTOCOL_UNSPECIFIED
+}
+
+func (x *Route) GetNoAccessLog() bool {
+	if x != nil {
+		return x.NoAccessLog
+	}
+	return false
+}
+
+func (x *Route) GetTextPrefix() bool {
+	if x != nil {
+		return x.TextPrefix
+	}
+	return false
+}
+
+func (x *Route) GetServePlain() bool {
+	if x != nil {
+		return x.ServePlain
+	}
+	return false
+}
+
+// BasicAuth guards a route with HTTP's basic authentication.
+type BasicAuth struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project secret that holds htpasswd lines.
+	Secret string `protobuf:"bytes,1,opt,name=secret,proto3" json:"secret,omitempty"`
+	// What the browser's prompt shows. Empty means the host.
+	Realm string `protobuf:"bytes,2,opt,name=realm,proto3" json:"realm,omitempty"`
+	// Pass the Authorization header on to the replica, as Traefik does.
+	KeepHeader    bool `protobuf:"varint,3,opt,name=keep_header,json=keepHeader,proto3" json:"keep_header,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BasicAuth) Reset() {
+	*x = BasicAuth{}
+	mi := &file_tug_v1_project_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BasicAuth) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BasicAuth) ProtoMessage() {}
+
+func (x *BasicAuth) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BasicAuth.ProtoReflect.Descriptor instead.
+func (*BasicAuth) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *BasicAuth) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+func (x *BasicAuth) GetRealm() string {
+	if x != nil {
+		return x.Realm
+	}
+	return ""
+}
+
+func (x *BasicAuth) GetKeepHeader() bool {
+	if x != nil {
+		return x.KeepHeader
+	}
+	return false
+}
+
+// HeaderRule sets or removes one header.
+type HeaderRule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In canonical form, such as "X-Frame-Options".
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Literal text, which replaces every value. Empty removes the header.
+	Value         string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HeaderRule) Reset() {
+	*x = HeaderRule{}
+	mi := &file_tug_v1_project_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HeaderRule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HeaderRule) ProtoMessage() {}
+
+func (x *HeaderRule) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HeaderRule.ProtoReflect.Descriptor instead.
+func (*HeaderRule) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *HeaderRule) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *HeaderRule) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+// Sticky describes the cookie that names a client's replica.
+type Sticky struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cookie's name. Empty means one that the ingress derives from the route.
+	Cookie        string `protobuf:"bytes,1,opt,name=cookie,proto3" json:"cookie,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sticky) Reset() {
+	*x = Sticky{}
+	mi := &file_tug_v1_project_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sticky) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sticky) ProtoMessage() {}
+
+func (x *Sticky) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sticky.ProtoReflect.Descriptor instead.
+func (*Sticky) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Sticky) GetCookie() string {
+	if x != nil {
+		return x.Cookie
+	}
+	return ""
+}
+
 // HttpOptions limit a route's requests. Zero means no limit.
 type HttpOptions struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1580,7 +1902,7 @@ type HttpOptions struct {
 
 func (x *HttpOptions) Reset() {
 	*x = HttpOptions{}
-	mi := &file_tug_v1_project_proto_msgTypes[11]
+	mi := &file_tug_v1_project_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1592,7 +1914,7 @@ func (x *HttpOptions) String() string {
 func (*HttpOptions) ProtoMessage() {}
 
 func (x *HttpOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[11]
+	mi := &file_tug_v1_project_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1605,7 +1927,7 @@ func (x *HttpOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HttpOptions.ProtoReflect.Descriptor instead.
 func (*HttpOptions) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *HttpOptions) GetMaxBodySize() uint64 {
@@ -1665,7 +1987,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_tug_v1_project_proto_msgTypes[12]
+	mi := &file_tug_v1_project_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1677,7 +1999,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[12]
+	mi := &file_tug_v1_project_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1690,7 +2012,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Rollout) GetRolling() bool {
@@ -1743,7 +2065,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_tug_v1_project_proto_msgTypes[13]
+	mi := &file_tug_v1_project_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1755,7 +2077,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[13]
+	mi := &file_tug_v1_project_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1768,7 +2090,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Volume) GetName() string {
@@ -1874,7 +2196,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_tug_v1_project_proto_msgTypes[14]
+	mi := &file_tug_v1_project_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1886,7 +2208,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[14]
+	mi := &file_tug_v1_project_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1899,7 +2221,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Network) GetName() string {
@@ -1996,7 +2318,7 @@ type AddressPool struct {
 
 func (x *AddressPool) Reset() {
 	*x = AddressPool{}
-	mi := &file_tug_v1_project_proto_msgTypes[15]
+	mi := &file_tug_v1_project_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2008,7 +2330,7 @@ func (x *AddressPool) String() string {
 func (*AddressPool) ProtoMessage() {}
 
 func (x *AddressPool) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[15]
+	mi := &file_tug_v1_project_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2021,7 +2343,7 @@ func (x *AddressPool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddressPool.ProtoReflect.Descriptor instead.
 func (*AddressPool) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AddressPool) GetSubnet() string {
@@ -2072,7 +2394,7 @@ type Path struct {
 
 func (x *Path) Reset() {
 	*x = Path{}
-	mi := &file_tug_v1_project_proto_msgTypes[16]
+	mi := &file_tug_v1_project_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2084,7 +2406,7 @@ func (x *Path) String() string {
 func (*Path) ProtoMessage() {}
 
 func (x *Path) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[16]
+	mi := &file_tug_v1_project_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2097,7 +2419,7 @@ func (x *Path) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Path.ProtoReflect.Descriptor instead.
 func (*Path) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Path) GetName() string {
@@ -2154,7 +2476,7 @@ type Tracking struct {
 
 func (x *Tracking) Reset() {
 	*x = Tracking{}
-	mi := &file_tug_v1_project_proto_msgTypes[17]
+	mi := &file_tug_v1_project_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2166,7 +2488,7 @@ func (x *Tracking) String() string {
 func (*Tracking) ProtoMessage() {}
 
 func (x *Tracking) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[17]
+	mi := &file_tug_v1_project_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2179,7 +2501,7 @@ func (x *Tracking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tracking.ProtoReflect.Descriptor instead.
 func (*Tracking) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Tracking) GetTree() string {
@@ -2225,7 +2547,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_tug_v1_project_proto_msgTypes[18]
+	mi := &file_tug_v1_project_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2237,7 +2559,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[18]
+	mi := &file_tug_v1_project_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2250,7 +2572,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Delivery) GetPlatform() string {
@@ -2291,7 +2613,7 @@ type Login struct {
 
 func (x *Login) Reset() {
 	*x = Login{}
-	mi := &file_tug_v1_project_proto_msgTypes[19]
+	mi := &file_tug_v1_project_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2303,7 +2625,7 @@ func (x *Login) String() string {
 func (*Login) ProtoMessage() {}
 
 func (x *Login) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[19]
+	mi := &file_tug_v1_project_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2316,7 +2638,7 @@ func (x *Login) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Login.ProtoReflect.Descriptor instead.
 func (*Login) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{19}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Login) GetRegistry() string {
@@ -2446,7 +2768,7 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\binterval\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\binterval\x123\n" +
 	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x18\n" +
 	"\aretries\x18\b \x01(\rR\aretries\x12<\n" +
-	"\fstart_period\x18\t \x01(\v2\x19.google.protobuf.DurationR\vstartPeriod\"\xa1\x02\n" +
+	"\fstart_period\x18\t \x01(\v2\x19.google.protobuf.DurationR\vstartPeriod\"\xd2\t\n" +
 	"\x05Route\x12\x14\n" +
 	"\x05hosts\x18\x01 \x03(\tR\x05hosts\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
@@ -2460,7 +2782,34 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\vmaintenance\x18\b \x01(\bR\vmaintenance\x12'\n" +
 	"\x04http\x18\t \x01(\v2\x13.tug.v1.HttpOptionsR\x04http\x12\x16\n" +
 	"\x06pooled\x18\n" +
-	" \x01(\bR\x06pooled\"\xa9\x02\n" +
+	" \x01(\bR\x06pooled\x12H\n" +
+	"\rredirect_from\x18\v \x03(\tB#\x82\xb5\x18\x1f\b\x02\x12\x19redirect from other hosts\x18\x02R\fredirectFrom\x12V\n" +
+	"\n" +
+	"basic_auth\x18\f \x01(\v2\x11.tug.v1.BasicAuthB$\x82\xb5\x18 \b\x02\x12\x1aask for a route's password\x18\x02R\tbasicAuth\x12?\n" +
+	"\x05allow\x18\r \x03(\tB)\x82\xb5\x18%\b\x02\x12\x1flimit a route to some addresses\x18\x02R\x05allow\x12^\n" +
+	"\x0frequest_headers\x18\x0e \x03(\v2\x12.tug.v1.HeaderRuleB!\x82\xb5\x18\x1d\b\x02\x12\x17set a request's headers\x18\x02R\x0erequestHeaders\x12a\n" +
+	"\x10response_headers\x18\x0f \x03(\v2\x12.tug.v1.HeaderRuleB\"\x82\xb5\x18\x1e\b\x02\x12\x18set a response's headers\x18\x02R\x0fresponseHeaders\x128\n" +
+	"\bcompress\x18\x10 \x01(\bB\x1c\x82\xb5\x18\x18\b\x02\x12\x12compress responses\x18\x02R\bcompress\x12=\n" +
+	"\n" +
+	"strip_path\x18\x11 \x01(\bB\x1e\x82\xb5\x18\x1a\b\x02\x12\x14strip a route's path\x18\x02R\tstripPath\x12N\n" +
+	"\x06sticky\x18\x12 \x01(\v2\x0e.tug.v1.StickyB&\x82\xb5\x18\"\b\x02\x12\x1ckeep a client on one replica\x18\x02R\x06sticky\x12S\n" +
+	"\bprotocol\x18\x13 \x01(\x0e2\x15.tug.v1.RouteProtocolB \x82\xb5\x18\x1c\b\x02\x12\x16speak h2c to a replica\x18\x02R\bprotocol\x12Q\n" +
+	"\rno_access_log\x18\x14 \x01(\bB-\x82\xb5\x18)\b\x02\x12#leave a route out of the access log\x18\x02R\vnoAccessLog\x12G\n" +
+	"\vtext_prefix\x18\x15 \x01(\bB&\x82\xb5\x18\"\b\x02\x12\x1cmatch a path as Traefik does\x18\x02R\n" +
+	"textPrefix\x12O\n" +
+	"\vserve_plain\x18\x16 \x01(\bB.\x82\xb5\x18*\b\x02\x12$serve a TLS host over plain HTTP too\x18\x02R\n" +
+	"servePlain\"Z\n" +
+	"\tBasicAuth\x12\x16\n" +
+	"\x06secret\x18\x01 \x01(\tR\x06secret\x12\x14\n" +
+	"\x05realm\x18\x02 \x01(\tR\x05realm\x12\x1f\n" +
+	"\vkeep_header\x18\x03 \x01(\bR\n" +
+	"keepHeader\"6\n" +
+	"\n" +
+	"HeaderRule\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\" \n" +
+	"\x06Sticky\x12\x16\n" +
+	"\x06cookie\x18\x01 \x01(\tR\x06cookie\"\xa9\x02\n" +
 	"\vHttpOptions\x12\"\n" +
 	"\rmax_body_size\x18\x01 \x01(\x04R\vmaxBodySize\x12<\n" +
 	"\fread_timeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\vreadTimeout\x12<\n" +
@@ -2569,7 +2918,10 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\x12HEALTH_TYPE_DOCKER\x10\x01\x12\x13\n" +
 	"\x0fHEALTH_TYPE_TCP\x10\x02\x12\x14\n" +
 	"\x10HEALTH_TYPE_HTTP\x10\x03\x12\x14\n" +
-	"\x10HEALTH_TYPE_NONE\x10\x04*]\n" +
+	"\x10HEALTH_TYPE_NONE\x10\x04*G\n" +
+	"\rRouteProtocol\x12\x1e\n" +
+	"\x1aROUTE_PROTOCOL_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12ROUTE_PROTOCOL_H2C\x10\x01*]\n" +
 	"\aTlsMode\x12\x18\n" +
 	"\x14TLS_MODE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rTLS_MODE_AUTO\x10\x01\x12\x10\n" +
@@ -2592,95 +2944,104 @@ func file_tug_v1_project_proto_rawDescGZIP() []byte {
 	return file_tug_v1_project_proto_rawDescData
 }
 
-var file_tug_v1_project_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_tug_v1_project_proto_enumTypes = make([]protoimpl.EnumInfo, 8)
+var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_tug_v1_project_proto_goTypes = []any{
 	(NetworkMode)(0),            // 0: tug.v1.NetworkMode
 	(ServiceKind)(0),            // 1: tug.v1.ServiceKind
 	(PullPolicy)(0),             // 2: tug.v1.PullPolicy
 	(Condition)(0),              // 3: tug.v1.Condition
 	(HealthType)(0),             // 4: tug.v1.HealthType
-	(TlsMode)(0),                // 5: tug.v1.TlsMode
-	(PathKind)(0),               // 6: tug.v1.PathKind
-	(*Project)(nil),             // 7: tug.v1.Project
-	(*Secret)(nil),              // 8: tug.v1.Secret
-	(*Service)(nil),             // 9: tug.v1.Service
-	(*EnvFile)(nil),             // 10: tug.v1.EnvFile
-	(*Port)(nil),                // 11: tug.v1.Port
-	(*Dependency)(nil),          // 12: tug.v1.Dependency
-	(*Placement)(nil),           // 13: tug.v1.Placement
-	(*Reservation)(nil),         // 14: tug.v1.Reservation
-	(*GpuKind)(nil),             // 15: tug.v1.GpuKind
-	(*Health)(nil),              // 16: tug.v1.Health
-	(*Route)(nil),               // 17: tug.v1.Route
-	(*HttpOptions)(nil),         // 18: tug.v1.HttpOptions
-	(*Rollout)(nil),             // 19: tug.v1.Rollout
-	(*Volume)(nil),              // 20: tug.v1.Volume
-	(*Network)(nil),             // 21: tug.v1.Network
-	(*AddressPool)(nil),         // 22: tug.v1.AddressPool
-	(*Path)(nil),                // 23: tug.v1.Path
-	(*Tracking)(nil),            // 24: tug.v1.Tracking
-	(*Delivery)(nil),            // 25: tug.v1.Delivery
-	(*Login)(nil),               // 26: tug.v1.Login
-	nil,                         // 27: tug.v1.Volume.DriverOptsEntry
-	nil,                         // 28: tug.v1.Volume.LabelsEntry
-	nil,                         // 29: tug.v1.Network.DriverOptsEntry
-	nil,                         // 30: tug.v1.Network.LabelsEntry
-	nil,                         // 31: tug.v1.Network.IpamOptionsEntry
-	nil,                         // 32: tug.v1.AddressPool.AuxAddressesEntry
-	(*BackupPolicy)(nil),        // 33: tug.v1.BackupPolicy
-	(*ContainerSpec)(nil),       // 34: tug.v1.ContainerSpec
-	(*durationpb.Duration)(nil), // 35: google.protobuf.Duration
+	(RouteProtocol)(0),          // 5: tug.v1.RouteProtocol
+	(TlsMode)(0),                // 6: tug.v1.TlsMode
+	(PathKind)(0),               // 7: tug.v1.PathKind
+	(*Project)(nil),             // 8: tug.v1.Project
+	(*Secret)(nil),              // 9: tug.v1.Secret
+	(*Service)(nil),             // 10: tug.v1.Service
+	(*EnvFile)(nil),             // 11: tug.v1.EnvFile
+	(*Port)(nil),                // 12: tug.v1.Port
+	(*Dependency)(nil),          // 13: tug.v1.Dependency
+	(*Placement)(nil),           // 14: tug.v1.Placement
+	(*Reservation)(nil),         // 15: tug.v1.Reservation
+	(*GpuKind)(nil),             // 16: tug.v1.GpuKind
+	(*Health)(nil),              // 17: tug.v1.Health
+	(*Route)(nil),               // 18: tug.v1.Route
+	(*BasicAuth)(nil),           // 19: tug.v1.BasicAuth
+	(*HeaderRule)(nil),          // 20: tug.v1.HeaderRule
+	(*Sticky)(nil),              // 21: tug.v1.Sticky
+	(*HttpOptions)(nil),         // 22: tug.v1.HttpOptions
+	(*Rollout)(nil),             // 23: tug.v1.Rollout
+	(*Volume)(nil),              // 24: tug.v1.Volume
+	(*Network)(nil),             // 25: tug.v1.Network
+	(*AddressPool)(nil),         // 26: tug.v1.AddressPool
+	(*Path)(nil),                // 27: tug.v1.Path
+	(*Tracking)(nil),            // 28: tug.v1.Tracking
+	(*Delivery)(nil),            // 29: tug.v1.Delivery
+	(*Login)(nil),               // 30: tug.v1.Login
+	nil,                         // 31: tug.v1.Volume.DriverOptsEntry
+	nil,                         // 32: tug.v1.Volume.LabelsEntry
+	nil,                         // 33: tug.v1.Network.DriverOptsEntry
+	nil,                         // 34: tug.v1.Network.LabelsEntry
+	nil,                         // 35: tug.v1.Network.IpamOptionsEntry
+	nil,                         // 36: tug.v1.AddressPool.AuxAddressesEntry
+	(*BackupPolicy)(nil),        // 37: tug.v1.BackupPolicy
+	(*ContainerSpec)(nil),       // 38: tug.v1.ContainerSpec
+	(*durationpb.Duration)(nil), // 39: google.protobuf.Duration
 }
 var file_tug_v1_project_proto_depIdxs = []int32{
-	9,  // 0: tug.v1.Project.services:type_name -> tug.v1.Service
-	20, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
-	21, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
+	10, // 0: tug.v1.Project.services:type_name -> tug.v1.Service
+	24, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
+	25, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
 	0,  // 3: tug.v1.Project.network_mode:type_name -> tug.v1.NetworkMode
-	8,  // 4: tug.v1.Project.secrets:type_name -> tug.v1.Secret
-	23, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
-	26, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
-	33, // 7: tug.v1.Project.backup:type_name -> tug.v1.BackupPolicy
-	34, // 8: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
-	11, // 9: tug.v1.Service.ports:type_name -> tug.v1.Port
+	9,  // 4: tug.v1.Project.secrets:type_name -> tug.v1.Secret
+	27, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
+	30, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
+	37, // 7: tug.v1.Project.backup:type_name -> tug.v1.BackupPolicy
+	38, // 8: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
+	12, // 9: tug.v1.Service.ports:type_name -> tug.v1.Port
 	2,  // 10: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
-	12, // 11: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
-	13, // 12: tug.v1.Service.placement:type_name -> tug.v1.Placement
-	16, // 13: tug.v1.Service.health:type_name -> tug.v1.Health
-	17, // 14: tug.v1.Service.routes:type_name -> tug.v1.Route
-	19, // 15: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
-	25, // 16: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
-	10, // 17: tug.v1.Service.env_files:type_name -> tug.v1.EnvFile
+	13, // 11: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
+	14, // 12: tug.v1.Service.placement:type_name -> tug.v1.Placement
+	17, // 13: tug.v1.Service.health:type_name -> tug.v1.Health
+	18, // 14: tug.v1.Service.routes:type_name -> tug.v1.Route
+	23, // 15: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
+	29, // 16: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
+	11, // 17: tug.v1.Service.env_files:type_name -> tug.v1.EnvFile
 	1,  // 18: tug.v1.Service.kind:type_name -> tug.v1.ServiceKind
-	33, // 19: tug.v1.Service.backup:type_name -> tug.v1.BackupPolicy
+	37, // 19: tug.v1.Service.backup:type_name -> tug.v1.BackupPolicy
 	3,  // 20: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
-	14, // 21: tug.v1.Placement.reservation:type_name -> tug.v1.Reservation
-	15, // 22: tug.v1.Reservation.gpu_kinds:type_name -> tug.v1.GpuKind
+	15, // 21: tug.v1.Placement.reservation:type_name -> tug.v1.Reservation
+	16, // 22: tug.v1.Reservation.gpu_kinds:type_name -> tug.v1.GpuKind
 	4,  // 23: tug.v1.Health.type:type_name -> tug.v1.HealthType
-	35, // 24: tug.v1.Health.interval:type_name -> google.protobuf.Duration
-	35, // 25: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
-	35, // 26: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
-	5,  // 27: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
-	18, // 28: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
-	35, // 29: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
-	35, // 30: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
-	35, // 31: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
-	35, // 32: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
-	27, // 33: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
-	28, // 34: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
-	33, // 35: tug.v1.Volume.backup:type_name -> tug.v1.BackupPolicy
-	29, // 36: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
-	30, // 37: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
-	22, // 38: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
-	31, // 39: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
-	32, // 40: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
-	6,  // 41: tug.v1.Path.kind:type_name -> tug.v1.PathKind
-	24, // 42: tug.v1.Path.tracking:type_name -> tug.v1.Tracking
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	39, // 24: tug.v1.Health.interval:type_name -> google.protobuf.Duration
+	39, // 25: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
+	39, // 26: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
+	6,  // 27: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
+	22, // 28: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
+	19, // 29: tug.v1.Route.basic_auth:type_name -> tug.v1.BasicAuth
+	20, // 30: tug.v1.Route.request_headers:type_name -> tug.v1.HeaderRule
+	20, // 31: tug.v1.Route.response_headers:type_name -> tug.v1.HeaderRule
+	21, // 32: tug.v1.Route.sticky:type_name -> tug.v1.Sticky
+	5,  // 33: tug.v1.Route.protocol:type_name -> tug.v1.RouteProtocol
+	39, // 34: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
+	39, // 35: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
+	39, // 36: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
+	39, // 37: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
+	31, // 38: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
+	32, // 39: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
+	37, // 40: tug.v1.Volume.backup:type_name -> tug.v1.BackupPolicy
+	33, // 41: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
+	34, // 42: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
+	26, // 43: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
+	35, // 44: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
+	36, // 45: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
+	7,  // 46: tug.v1.Path.kind:type_name -> tug.v1.PathKind
+	28, // 47: tug.v1.Path.tracking:type_name -> tug.v1.Tracking
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_project_proto_init() }
@@ -2697,8 +3058,8 @@ func file_tug_v1_project_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_project_proto_rawDesc), len(file_tug_v1_project_proto_rawDesc)),
-			NumEnums:      7,
-			NumMessages:   26,
+			NumEnums:      8,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
