@@ -71,7 +71,7 @@ var areas = []area{
 		"programs client image manifest/compose manifest/sdl",
 		"nodestore",
 		"archive datalink imagesource link metrics restic targets tree validate volume",
-		"blob compat destination dirlock disk dockerconfig english manifest/yamlfile model pki placeholder recovery schedule statedir version wait wireguard",
+		"blob compat destination dirlock disk dockerconfig english htpasswd manifest/yamlfile model pki placeholder recovery schedule statedir version wait wireguard",
 	}},
 	{root: "gen", layers: []string{
 		"tug/v1",
