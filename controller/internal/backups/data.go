@@ -36,12 +36,12 @@ type Datum struct {
 	Pins []*tugv1.Pin
 	// Services mount it, and are in name order. A service that has no replica anywhere counts.
 	Services []string
+	// Adopted means that it is an absolute path only because Docker Compose left a data folder there.
+	Adopted bool
 
 	mounts []mount
 	// volume is nil unless it is a named volume that a service mounts.
 	volume *tugv1.Volume
-	// adopted means that it is an absolute path only because Docker Compose left a data folder there.
-	adopted bool
 }
 
 // slot is a slot of a service as it is defined now. A service without replicas has one, with the number zero.
@@ -106,7 +106,7 @@ func Data(p *state.Project) []Datum {
 				for _, m := range binds {
 					outer := outermostBind(binds, m)
 					d := add(pin, volume.AtHostPath(path.Clean(outer.Source)))
-					d.adopted = d.adopted || isAdopted(p.State.Adoption, outer)
+					d.Adopted = d.Adopted || isAdopted(p.State.Adoption, outer)
 					d.mounts = append(d.mounts, mount{slot: s, target: m.Target, partial: m.Source != outer.Source})
 				}
 			}

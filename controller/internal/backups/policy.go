@@ -109,7 +109,7 @@ func choiceOf(d Datum, defaults *tugv1.BackupPolicy) choice {
 		return backedUp
 	case declines(defaults) || !slices.ContainsFunc(owners, func(m mount) bool { return !declines(m.service.Backup) }):
 		return needless
-	case d.Place.GetHostPath() != "" && !d.adopted:
+	case d.Place.GetHostPath() != "" && !d.Adopted:
 		return absolutePath
 	case asks(defaults):
 		return backedUp

@@ -220,6 +220,24 @@ func TestMovesThatAreRefused(t *testing.T) {
 	}, nil)
 }
 
+// An adoption lists the absolute paths of Compose's containers too, by their way out of the project's folder.
+func TestOfAnAdoptedProjectOnlyRelativePathsMove(t *testing.T) {
+	s := newDataSim(t)
+	bind := func(source string) option {
+		return func(s *tugv1.Service) {
+			s.Container.Mounts = append(s.Container.Mounts,
+				&tugv1.Mount{Type: tugv1.MountType_MOUNT_TYPE_BIND, Source: source, Target: "/files", CreateHostPath: true})
+		}
+	}
+	s.release(release.Request{
+		Project: withVolumes(
+			svc("app", "v1", mounting("logs"), bind("/srv/media")), svc("db", "v1", mounting("rows"), bind("/srv/shop/db"))),
+		Adoption: &tugv1.Adoption{Node: "a", Paths: map[string]string{"../media": "/srv/media", "db": "/srv/shop/db"}},
+	})
+	s.refuses("/srv/media is an absolute path")(s.moveRequest("logs", "b"))
+	s.accepts(s.moveRequest("rows", "b"))
+}
+
 func TestAServiceThatCannotStartStaysOnItsOldCopy(t *testing.T) {
 	s := newDataSim(t)
 	s.deployMoving(svc("db", "v1", on("a"), mounting("rows")))

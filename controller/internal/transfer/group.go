@@ -6,7 +6,6 @@ package transfer
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/tugctl/tug/controller/internal/backups"
@@ -139,7 +138,7 @@ func (s *survey) items(g *group, to string) (items []*tugv1.TransferItem) {
 
 // checkMovable refuses an item whose data Tug cannot copy from its node, or may not take from there.
 func (s *survey) checkMovable(item *tugv1.TransferItem) error {
-	name, from, adoption := volume.PlaceName(item.Place), state.Source(item), s.d.State.Adoption
+	name, from := volume.PlaceName(item.Place), state.Source(item)
 	if item.Place == nil {
 		return s.checkNothingToCopy(item.Pins)
 	}
@@ -147,8 +146,8 @@ func (s *survey) checkMovable(item *tugv1.TransferItem) error {
 		return fmt.Errorf("%s is on %s, which is not online to send it; bring that node back, or use `tugctl restore --node`", name, from)
 	}
 	if path := item.Place.GetHostPath(); path != "" {
-		adopted := slices.ContainsFunc(slices.Collect(maps.Values(adoption.GetPaths())), func(outer string) bool {
-			return model.Within(path, outer)
+		adopted := slices.ContainsFunc(s.data, func(d backups.Datum) bool {
+			return d.Adopted && d.Node == from && d.Place.GetHostPath() == path
 		})
 		if !adopted {
 			return errAbsolute(name, from)
