@@ -228,6 +228,7 @@ func (a *agents) receive(m *machine) {
 				a.savePlan(m, name, plans[name])
 				m.projects[name].reported = nil
 			}
+			a.sweep(m)
 		case project == "":
 		case l.first != nil:
 			l.first[project] = message.GetPlan()

@@ -245,4 +245,13 @@ func (a *agents) deleteSpares(m *machine, s *nodeProject) {
 	}
 }
 
+// sweep deletes the staged copies of projects that the agent does not know, as dataops.Runner.Sweep does.
+func (a *agents) sweep(m *machine) {
+	for _, name := range projectNames {
+		if m.projects[name] == nil {
+			a.deleteSpares(m, &nodeProject{project: name})
+		}
+	}
+}
+
 func idOf(project string, s *tugv1.Spare) spareID { return spareID{project, s.Place.GetVolume(), s.Id} }

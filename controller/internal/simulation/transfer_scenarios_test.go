@@ -102,6 +102,19 @@ func TestEveryDueTimeStartsOneBackupAcrossLeaders(t *testing.T) {
 	})
 }
 
+// First found by seed 745.
+func TestAReinstalledNodeDeletesAStagedCopyThatNoPlanNames(t *testing.T) {
+	runScenario(t, func(s *scenario) {
+		s.deployWithData()
+		move := s.move(destination)
+		s.strikeWhen(hasPartialCopy(destination), func(s *scenario) { s.w.reinstall(s.w.machine(destination), false) })
+		s.waitUntil(releaseFailed(move))
+		s.removeNode(destination)
+		s.waitUntil(nodeOnline(destination))
+		s.waitUntil(not(hasPartialCopy(destination)))
+	})
+}
+
 // First found by seed 152.
 func TestABackupOfARestoredStateStillCatchesUp(t *testing.T) {
 	runScenario(t, func(s *scenario) {
