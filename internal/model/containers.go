@@ -42,3 +42,6 @@ func ContainerName(project string, spec *tugv1.ContainerSpec, r *tugv1.Replica) 
 func UpstreamID(r *tugv1.Replica) string {
 	return fmt.Sprintf("%s-%d-%.8s@%s", r.GetService(), r.GetSlot(), r.GetConfigHash(), r.GetNode())
 }
+
+// ReplicaName returns what users call a replica: "web-2".
+func ReplicaName(service string, slot uint32) string { return fmt.Sprintf("%s-%d", service, slot) }

@@ -74,6 +74,9 @@ func SecretsOf(s *tugv1.Service) []string {
 		if route.GetTls() == tugv1.TlsMode_TLS_MODE_CUSTOM {
 			names = append(names, route.GetCertSecret(), route.GetKeySecret())
 		}
+		if auth := route.GetBasicAuth(); auth != nil {
+			names = append(names, auth.GetSecret())
+		}
 	}
 	slices.Sort(names)
 	return slices.Compact(names)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 )
 
 const (
@@ -48,6 +49,9 @@ func checkSecrets(s scope, p *tugv1.Project) {
 		for _, r := range service.GetRoutes() {
 			if r.GetTls() == tugv1.TlsMode_TLS_MODE_CUSTOM {
 				ring.checkRoute(s.of(service.GetName()).at("x-tug.ingress"), r)
+			}
+			if auth := r.GetBasicAuth(); auth != nil {
+				ring.value(s.of(service.GetName()).at("x-tug.ingress.basic_auth"), auth.GetSecret())
 			}
 		}
 	}
@@ -93,7 +97,7 @@ func (k keyring) checkRoute(s scope, r *tugv1.Route) {
 		s.at("tls").check(err)
 		k.covered[pair] = names
 	}
-	for _, host := range r.GetHosts() {
+	for _, host := range model.HostsOf(r) {
 		_, parent, _ := strings.Cut(host, ".")
 		if names != nil && !names[host] && !names["*."+parent] {
 			s.at("cert").failf("the certificate in %q does not cover %s; "+

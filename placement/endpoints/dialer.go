@@ -84,7 +84,10 @@ func (d *Dialer) Upstreams(ingress *inventory.Node, backends []Backend) []*tugv1
 		if !address.IsValid() {
 			continue
 		}
-		upstream := &tugv1.Upstream{Id: model.UpstreamID(b.GetReplica()), Address: address.String()}
+		r := b.GetReplica()
+		upstream := &tugv1.Upstream{
+			Id: model.UpstreamID(r), Address: address.String(), Replica: model.ReplicaName(r.GetService(), r.GetSlot()),
+		}
 		if d.state.InRotation(d.nodes.Get(b.GetReplica().GetNode()).Node) {
 			live = append(live, upstream)
 		} else {

@@ -24,6 +24,8 @@ type Route struct {
 	Release uint64
 
 	Backends []Backend
+	// RedirectTo is set for a host that only redirects.
+	RedirectTo string
 }
 
 // Backend is a ready container, and the port on which it takes a route's requests.
@@ -79,6 +81,16 @@ func Routes(state *snapshot.Project, releases snapshot.Releases, rotation Rotati
 	maps.DeleteFunc(all, func(at hostPath, r *Route) bool {
 		return len(r.Backends) == 0 && !(was[at] && will[at]) && servedOtherwise(all, at)
 	})
+	for _, r := range slices.Collect(maps.Values(all)) {
+		for _, host := range r.Route.GetRedirectFrom() {
+			if at := (hostPath{host, "/"}); all[at] == nil {
+				all[at] = &Route{Host: host, Service: r.Service, Release: r.Release, RedirectTo: r.Route.GetHosts()[0], Route: &tugv1.Route{
+					Path: "/", Tls: r.Route.GetTls(), CertSecret: r.Route.GetCertSecret(), KeySecret: r.Route.GetKeySecret(),
+					Nodes: r.Route.GetNodes(), NoAccessLog: r.Route.GetNoAccessLog(),
+				}}
+			}
+		}
+	}
 	return slices.SortedFunc(maps.Values(all), func(a, b *Route) int {
 		return cmp.Or(strings.Compare(a.Host, b.Host), strings.Compare(a.Route.GetPath(), b.Route.GetPath()))
 	})

@@ -12,11 +12,14 @@ import (
 func addRoutes(in Input, plans planSet, routes []*endpoints.Route, dialer *endpoints.Dialer) {
 	for _, r := range routes {
 		route := proto.CloneOf(r.Route)
-		route.Hosts = []string{r.Host}
+		route.Hosts, route.RedirectFrom = []string{r.Host}, nil
 		for _, ingress := range in.Nodes.Serving(route) {
 			plan := plans.of(ingress.GetName())
 			upstreams := dialer.Upstreams(ingress, r.Backends)
-			plan.Routes = append(plan.Routes, &tugv1.RoutePlan{Route: route, Service: r.Service, Upstreams: upstreams})
+			plan.Routes = append(plan.Routes, &tugv1.RoutePlan{
+				Route: route, Service: r.Service, Upstreams: upstreams, RedirectTo: r.RedirectTo,
+				Htpasswd: model.Secret(in.Releases[r.Release], route.GetBasicAuth().GetSecret()).GetValue(),
+			})
 			covered := len(plan.Certificates) > 0 && plan.Certificates[len(plan.Certificates)-1].GetHost() == r.Host
 			if p := in.Releases[r.Release]; route.GetTls() == tugv1.TlsMode_TLS_MODE_CUSTOM && !covered {
 				plan.Certificates = append(plan.Certificates, &tugv1.Certificate{

@@ -32,7 +32,11 @@ var free = map[protoreflect.Name]string{
 	"Reservation": "millicores memory gpu_kinds",
 	"GpuKind":     "vendor model memory interface",
 	"Health":      "type port path host expect interval timeout retries start_period",
-	"Route":       "path port tls cert_secret key_secret nodes maintenance http pooled",
+	"Route": "path port tls cert_secret key_secret nodes maintenance http pooled basic_auth allow request_headers " +
+		"response_headers compress strip_path sticky protocol no_access_log text_prefix serve_plain",
+	"BasicAuth":   "secret realm keep_header",
+	"HeaderRule":  "name value",
+	"Sticky":      "cookie",
 	"HttpOptions": "max_body_size read_timeout send_timeout next_tries next_timeout next_cases",
 	"Rollout":     "rolling drain parallelism",
 	"Volume":      "key nodes shared per_node backup",
@@ -130,7 +134,7 @@ var contextual = map[protoreflect.Name]string{
 	"ContainerSpec": "image tmpfs devices",
 	"Mount":         "type source lasting",
 	"Port":          "published published_end",
-	"Route":         "hosts",
+	"Route":         "hosts redirect_from",
 	"Volume":        "name external",
 	"Network":       "name external",
 }

@@ -186,7 +186,7 @@ func (f *finder) checkInContext(owner string, message proto.Message) {
 	case *tugv1.Port:
 		f.port(owner, m)
 	case *tugv1.Route:
-		for _, host := range m.Hosts {
+		for _, host := range model.HostsOf(m) {
 			if f.Domain == "" || f.subdomainClash || !strings.HasSuffix(host, "."+subdomainOf(f.project)+"."+f.Domain) {
 				f.need(owner, keyHost, host)
 			}

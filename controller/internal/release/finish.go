@@ -12,6 +12,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/transfer"
 	"github.com/tugctl/tug/controller/internal/volumes"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/placement"
 )
 
@@ -68,7 +69,7 @@ func end(d *state.Draft, outcome tugv1.ReleaseState, failure *tugv1.Failure) *tu
 	var hosts []string
 	for name := range d.State.Services {
 		for _, route := range d.GoalService(name).Routes {
-			hosts = append(hosts, route.Hosts...)
+			hosts = append(hosts, model.HostsOf(route)...)
 		}
 	}
 	d.State.Hosts = state.Union(hosts, nil)

@@ -11,6 +11,7 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/client"
 	"github.com/tugctl/tug/internal/english"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/volume"
 )
 
@@ -22,7 +23,7 @@ type Slotted interface {
 
 // ReplicaName returns a name such as "web-2".
 func ReplicaName(r Slotted) string {
-	return fmt.Sprintf("%s-%d", r.GetService(), r.GetSlot())
+	return model.ReplicaName(r.GetService(), r.GetSlot())
 }
 
 // ReplicaState returns a container's state in a word or a few.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"golang.org/x/net/idna"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -48,7 +49,7 @@ func (g portGuide) resolve(port uint32) uint32 {
 
 func routes(v value, ports portGuide) (routes []*tugv1.Route) {
 	for _, item := range v.items() {
-		routes = append(routes, route(item, ports))
+		routes = append(routes, route(item, ports)...)
 	}
 	slices.SortStableFunc(routes, func(a, b *tugv1.Route) int {
 		return cmp.Or(slices.Compare(a.Hosts, b.Hosts), cmp.Compare(a.Path, b.Path))
@@ -56,8 +57,11 @@ func routes(v value, ports portGuide) (routes []*tugv1.Route) {
 	return routes
 }
 
-func route(v value, ports portGuide) *tugv1.Route {
-	f := v.fields("cert", "host", "http", "key", "maintenance", "nodes", "path", "port", "tls")
+// route reads one entry. Hosts are kept in order of name, so the host that the file
+// lists first gets a route of its own if others redirect to it.
+func route(v value, ports portGuide) []*tugv1.Route {
+	f := v.fields("access_log", "allow", "basic_auth", "cert", "compress", "headers", "host", "http", "key", "maintenance",
+		"nodes", "path", "port", "protocol", "redirect_from", "sticky", "strip_path", "tls")
 	r := &tugv1.Route{
 		Hosts: hosts(f["host"]),
 		Path:  cmp.Or(strings.TrimRight(f["path"].text(), "/"), "/"),
@@ -77,7 +81,17 @@ func route(v value, ports portGuide) *tugv1.Route {
 	} else {
 		r.Port = ports.only(port.place)
 	}
-	return r
+	readGuards(r, v, f)
+	readOptions(r, f)
+	redirected := hosts(f["redirect_from"])
+	if len(redirected) == 0 || len(r.Hosts) < 2 {
+		r.RedirectFrom = redirected
+		return []*tugv1.Route{r}
+	}
+	first := proto.CloneOf(r)
+	first.Hosts, first.RedirectFrom = hosts(f["host"].items()[0]), redirected
+	r.Hosts = slices.DeleteFunc(r.Hosts, func(host string) bool { return slices.Contains(first.Hosts, host) })
+	return []*tugv1.Route{first, r}
 }
 
 // hosts leaves a name that cannot be encoded as it is, for validation to refuse.

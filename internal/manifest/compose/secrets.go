@@ -14,28 +14,32 @@ import (
 // listSecrets gives the project the secrets that its containers and routes use.
 func (c *converter) listSecrets() {
 	found := map[string]*tugv1.Secret{}
-	find := func(name string) *tugv1.Secret {
-		if _, ok := found[name]; !ok {
-			found[name] = c.routeSecret(name)
-		}
-		return found[name]
-	}
 	used := maps.Clone(c.stored)
+	// use gives each name its spelling in the project. It reports false if one of the secrets cannot be read.
+	use := func(names ...*string) (readable bool) {
+		for _, name := range names {
+			if _, ok := found[*name]; !ok {
+				found[*name] = c.routeSecret(*name)
+			}
+		}
+		if slices.ContainsFunc(names, func(name *string) bool { return c.files.hasFailed(*name) }) {
+			return false
+		}
+		for _, name := range names {
+			if secret := found[*name]; secret != nil {
+				*name, used[secret.Name] = secret.Name, secret
+			}
+		}
+		return true
+	}
 	for _, service := range c.project.Services {
 		for _, r := range service.Routes {
-			if r.Tls != tugv1.TlsMode_TLS_MODE_CUSTOM {
-				continue
-			}
-			pair := map[*string]*tugv1.Secret{&r.CertSecret: find(r.CertSecret), &r.KeySecret: find(r.KeySecret)}
-			// Validation need not report a secret again.
-			if c.files.hasFailed(r.CertSecret) || c.files.hasFailed(r.KeySecret) {
+			// Validation need not report a secret again. The project has failed, so no route goes without its guard.
+			if r.Tls == tugv1.TlsMode_TLS_MODE_CUSTOM && !use(&r.CertSecret, &r.KeySecret) {
 				r.Tls, r.CertSecret, r.KeySecret = tugv1.TlsMode_TLS_MODE_OFF, "", ""
-				continue
 			}
-			for name, secret := range pair {
-				if secret != nil {
-					*name, used[secret.Name] = secret.Name, secret
-				}
+			if r.BasicAuth != nil && !use(&r.BasicAuth.Secret) {
+				r.BasicAuth = nil
 			}
 		}
 	}
@@ -53,7 +57,7 @@ func (files *fileSet) hasFailed(secret string) bool {
 	return f != nil && f.failed
 }
 
-// routeSecret returns the secret that a route's cert or key names, or nil: the
+// routeSecret returns the secret that a route names, or nil: the
 // file's own, else the stored one.
 func (c *converter) routeSecret(name string) *tugv1.Secret {
 	switch f := c.files.bySource[secretKind.source(name)]; {
@@ -64,7 +68,7 @@ func (c *converter) routeSecret(name string) *tugv1.Secret {
 	case !c.files.available(f):
 		return nil
 	case f.stored == "":
-		return &tugv1.Secret{Name: name, Value: f.pem()}
+		return &tugv1.Secret{Name: name, Value: f.text()}
 	default:
 		name = f.stored
 	}
@@ -72,8 +76,8 @@ func (c *converter) routeSecret(name string) *tugv1.Secret {
 	return c.stored[name]
 }
 
-// pem reads a secret as text, which PEM is.
-func (f *file) pem() []byte {
+// text reads a secret as text, which PEM and htpasswd lines are.
+func (f *file) text() []byte {
 	if f.path == "" {
 		return []byte(strings.ReplaceAll(f.content, "\r\n", "\n"))
 	}

@@ -75,7 +75,7 @@ func (r *routing) offer(plan *tugv1.NodePlan, avoid reach.Addresses) {
 
 // dialable returns the plan itself, or a copy with another serial and without the
 // new upstreams on networks that the node is not yet on. A route that would be left
-// with none keeps those that it had. If Docker cannot be asked, nothing is held back.
+// with none stays as it was, guards included. If Docker cannot be asked, nothing is held back.
 func dialable(s *state, offered *tugv1.NodePlan) *tugv1.NodePlan {
 	plan := s.plan
 	var awaited []netip.Prefix
@@ -89,9 +89,9 @@ func dialable(s *state, offered *tugv1.NodePlan) *tugv1.NodePlan {
 		return plan
 	}
 	where := func(r *tugv1.RoutePlan) string { return fmt.Sprint(r.GetRoute().GetHosts(), r.GetRoute().GetPath()) }
-	had, passed := map[string][]*tugv1.Upstream{}, map[string]bool{}
+	had, passed := map[string]*tugv1.RoutePlan{}, map[string]bool{}
 	for _, r := range offered.GetRoutes() {
-		had[where(r)] = r.GetUpstreams()
+		had[where(r)] = r
 		for _, u := range r.GetUpstreams() {
 			passed[u.GetAddress()] = true
 		}
@@ -112,14 +112,16 @@ func dialable(s *state, offered *tugv1.NodePlan) *tugv1.NodePlan {
 			unjoined := slices.ContainsFunc(awaited, func(p netip.Prefix) bool { return p.Contains(to.Addr()) })
 			return !passed[u.GetAddress()] && unjoined && !local(to.Addr())
 		})
-		if len(upstreams) < len(r.GetUpstreams()) {
-			if whole = false; len(upstreams) == 0 {
-				upstreams = had[where(r)]
-			}
+		whole = whole && len(upstreams) == len(r.GetUpstreams())
+		switch old := had[where(r)]; {
+		case len(upstreams) == len(r.GetUpstreams()):
+		case len(upstreams) == 0 && old != nil:
+			r = old
+		default:
+			r = proto.CloneOf(r)
+			r.Upstreams = upstreams
 		}
-		partial.Routes = append(partial.Routes, &tugv1.RoutePlan{
-			Route: r.GetRoute(), Service: r.GetService(), Upstreams: upstreams,
-		})
+		partial.Routes = append(partial.Routes, r)
 	}
 	if whole {
 		return plan

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/volume"
 	"github.com/tugctl/tug/placement/internal/snapshot"
 	"github.com/tugctl/tug/placement/internal/sorted"
@@ -161,7 +162,7 @@ func HostsOf(p *tugv1.Project) []string {
 	var hosts []string
 	for _, s := range p.GetServices() {
 		for _, route := range s.GetRoutes() {
-			hosts = append(hosts, route.GetHosts()...)
+			hosts = append(hosts, model.HostsOf(route)...)
 		}
 	}
 	return sorted.Set(hosts)
