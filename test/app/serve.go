@@ -11,14 +11,16 @@ import (
 	"time"
 )
 
-// serve answers on each port of $PORTS, a list split by commas or spaces. When
+// serve answers HTTP/1.1 and h2c on each port of $PORTS, a list split by commas or spaces. When
 // ctx ends it stops listening, finishes the open requests and returns nil.
 func serve(ctx context.Context) error {
 	readyAfter, err := time.ParseDuration(cmp.Or(os.Getenv("READY_AFTER"), "0s"))
 	if err != nil {
 		return fmt.Errorf("READY_AFTER: %w", err)
 	}
-	server := &http.Server{Handler: newHandler(time.Now().Add(readyAfter))}
+	server := &http.Server{Handler: newHandler(time.Now().Add(readyAfter)), Protocols: new(http.Protocols)}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
 
 	ports := strings.Fields(strings.ReplaceAll(cmp.Or(os.Getenv("PORTS"), "80"), ",", " "))
 	failed := make(chan error, len(ports))

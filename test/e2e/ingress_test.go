@@ -164,16 +164,16 @@ secrets:
 	must(t, trusting(certificate).Expect(http.MethodGet, "https://any.example.com/", "", http.StatusOK, "any.example.com"))
 }
 
-// selfSigned returns a certificate for a host, and its key, in PEM.
-func selfSigned(t *testing.T, host string) (certificate, key string) {
+// selfSigned returns a certificate for some hosts, and its key, in PEM.
+func selfSigned(t *testing.T, names ...string) (certificate, key string) {
 	t.Helper()
 	key, err := pki.NewKey()
 	must(t, err)
 	block, _ := pem.Decode([]byte(key))
 	signer, err := x509.ParseECPrivateKey(block.Bytes)
 	must(t, err)
-	template := &x509.Certificate{DNSNames: []string{host}, NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true}
-	template.Subject.CommonName = host
+	template := &x509.Certificate{DNSNames: names, NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true}
+	template.Subject.CommonName = names[0]
 	der, err := x509.CreateCertificate(rand.Reader, template, template, signer.Public(), signer)
 	must(t, err)
 	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})), key

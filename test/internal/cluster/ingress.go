@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"strings"
@@ -26,14 +27,20 @@ func StartWithIngress(t testing.TB, n, ingresses int) *Cluster {
 	return c
 }
 
-// DialVia connects from the last host to a port of an ingress node, whatever name the address has.
-func (c *Cluster) DialVia(ingress *Node) func(ctx context.Context, network, address string) (net.Conn, error) {
+// A Dial connects to the port of an address on one host, whatever name the address has.
+type Dial = func(ctx context.Context, network, address string) (net.Conn, error)
+
+// DialVia connects from the last host to an ingress node.
+func (c *Cluster) DialVia(ingress *Node) Dial { return c.Nodes[len(c.Nodes)-1].DialTo(ingress) }
+
+// DialTo connects from the host to another.
+func (n *Node) DialTo(server *Node) Dial {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		_, port, err := net.SplitHostPort(address)
 		if err != nil {
 			return nil, err
 		}
-		return c.Nodes[len(c.Nodes)-1].DialContext(ctx, network, net.JoinHostPort(ingress.Address.String(), port))
+		return n.DialContext(ctx, network, net.JoinHostPort(server.Address.String(), port))
 	}
 }
 
@@ -42,14 +49,20 @@ func (c *Cluster) DialVia(ingress *Node) func(ctx context.Context, network, addr
 type Browser struct {
 	ctx       context.Context
 	transport *http.Transport
+	header    http.Header
 }
 
 // Browser returns a client of an ingress node. config may be nil.
 func (c *Cluster) Browser(ingress *Node, config *tls.Config) *Browser {
+	return c.BrowserVia(c.DialVia(ingress), config)
+}
+
+// BrowserVia is Browser with any way to connect. It offers HTTP/2, unless config names its own protocols.
+func (c *Cluster) BrowserVia(dial Dial, config *tls.Config) *Browser {
 	transport := &http.Transport{
-		DialContext:           c.DialVia(ingress),
-		TLSClientConfig:       config,
-		ForceAttemptHTTP2:     true,
+		DialContext:           dial,
+		TLSClientConfig:       config.Clone(),
+		ForceAttemptHTTP2:     config == nil || config.NextProtos == nil,
 		ResponseHeaderTimeout: Patience,
 	}
 	c.t.Cleanup(transport.CloseIdleConnections)
@@ -66,6 +79,13 @@ func (c *Cluster) BrowserFrom(from, ingress *Node, timeout time.Duration) *Brows
 	transport := &http.Transport{DialContext: dial, ResponseHeaderTimeout: timeout}
 	c.t.Cleanup(transport.CloseIdleConnections)
 	return &Browser{ctx: c.t.Context(), transport: transport}
+}
+
+// With returns a browser with the same connections that also sends a header, spelled as it is here.
+func (b *Browser) With(name, value string) *Browser {
+	header := http.Header{name: {value}}
+	maps.Copy(header, b.header)
+	return &Browser{ctx: b.ctx, transport: b.transport, header: header}
 }
 
 // Close ends the connections that the browser keeps alive.
@@ -85,6 +105,7 @@ func (b *Browser) Do(method, url, body string) (Answer, error) {
 		return Answer{}, err
 	}
 	request.ContentLength = int64(len(body))
+	maps.Copy(request.Header, b.header)
 	response, err := b.transport.RoundTrip(request)
 	if err != nil {
 		return Answer{}, err
@@ -113,28 +134,46 @@ const (
 // Load keeps GETs, POSTs and slow requests going to a URL through each of these
 // ingress nodes. The returned function stops it, and fails the test if a request was lost.
 func (c *Cluster) Load(url string, ingresses ...*Node) (stop func()) {
+	var requests []func() error
+	for _, ingress := range ingresses {
+		requests = append(requests, c.Browser(ingress, nil).AppRequests(url)...)
+	}
+	return c.Repeat(requests...)
+}
+
+// AppRequests returns a GET, a POST and a slow request to a URL of test/app.
+func (b *Browser) AppRequests(url string) (requests []func() error) {
+	for _, kind := range []struct{ method, query, body string }{
+		{http.MethodGet, "", ""},
+		{http.MethodPost, "", strings.Repeat("x", 4096)},
+		{http.MethodPost, "?sleep=700ms", "slow"},
+	} {
+		// With connections of its own, each kind keeps using the one that it has.
+		own := &Browser{ctx: b.ctx, transport: b.transport.Clone(), header: b.header}
+		context.AfterFunc(b.ctx, own.Close)
+		want := fmt.Sprintf(`"body_length":%d`, len(kind.body))
+		requests = append(requests, func() error { return own.Expect(kind.method, url+kind.query, kind.body, http.StatusOK, want) })
+	}
+	return requests
+}
+
+// Repeat makes each request again and again, all at once. The returned function stops that, and fails the test if
+// any request failed.
+func (c *Cluster) Repeat(requests ...func() error) (stop func()) {
 	ctx, cancel := context.WithTimeout(c.t.Context(), loadLimit)
 	var clients sync.WaitGroup
 	var sent, lost atomic.Int64
 	var first atomic.Pointer[error]
-	for _, ingress := range ingresses {
-		for _, kind := range []struct{ method, query, body string }{
-			{http.MethodGet, "", ""},
-			{http.MethodPost, "", strings.Repeat("x", 4096)},
-			{http.MethodPost, "?sleep=700ms", "slow"},
-		} {
-			browser := c.Browser(ingress, nil)
-			clients.Go(func() {
-				for ; ctx.Err() == nil; time.Sleep(loadPause) {
-					sent.Add(1)
-					want := fmt.Sprintf(`"body_length":%d`, len(kind.body))
-					if err := browser.Expect(kind.method, url+kind.query, kind.body, http.StatusOK, want); err != nil {
-						lost.Add(1)
-						first.CompareAndSwap(nil, &err)
-					}
+	for _, request := range requests {
+		clients.Go(func() {
+			for ; ctx.Err() == nil; time.Sleep(loadPause) {
+				sent.Add(1)
+				if err := request(); err != nil {
+					lost.Add(1)
+					first.CompareAndSwap(nil, &err)
 				}
-			})
-		}
+			}
+		})
 	}
 	c.t.Cleanup(clients.Wait)
 	return func() {
