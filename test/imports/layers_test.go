@@ -54,8 +54,8 @@ var areas = []area{
 		"container dump images move pause ingress reach resolver",
 		"copies",
 		"balancer engine health files forward hostsfile ingress/proxy nvidia overlay resolver/answer",
-		"reposerver wgdevice",
-		"child datadir dataport nft procfs redact repoaccess resolvconf rsync sever",
+		"ingress/access reposerver wgdevice",
+		"child datadir dataport journal nft procfs redact repoaccess resolvconf rsync sever",
 	}},
 	{root: "placement", uses: "internal gen", layers: []string{
 		".",

@@ -146,7 +146,9 @@ type NodePlan struct {
 	// Its part in moves, restores and backups.
 	Data *DataPlan `protobuf:"bytes,17,opt,name=data,proto3" json:"data,omitempty"`
 	// For each slot that `data` has the node start on a spare copy: a plan with just that container, and what it needs.
-	Scratch       []*NodePlan `protobuf:"bytes,18,rep,name=scratch,proto3" json:"scratch,omitempty"`
+	Scratch []*NodePlan `protobuf:"bytes,18,rep,name=scratch,proto3" json:"scratch,omitempty"`
+	// With routes: what tells the project from earlier ones of its name.
+	ProjectId     string `protobuf:"bytes,30,opt,name=project_id,json=projectId,proto3" json:"project_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -305,6 +307,13 @@ func (x *NodePlan) GetScratch() []*NodePlan {
 		return x.Scratch
 	}
 	return nil
+}
+
+func (x *NodePlan) GetProjectId() string {
+	if x != nil {
+		return x.ProjectId
+	}
+	return ""
 }
 
 // RoutePlan is one host and path as an ingress node serves it.
@@ -2229,7 +2238,7 @@ var File_tug_v1_plan_proto protoreflect.FileDescriptor
 
 const file_tug_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x14tug/v1/network.proto\x1a\x14tug/v1/project.proto\x1a\x12tug/v1/state.proto\"\x9d\x06\n" +
+	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x14tug/v1/network.proto\x1a\x14tug/v1/project.proto\x1a\x12tug/v1/state.proto\"\xc4\x06\n" +
 	"\bNodePlan\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x125\n" +
 	"\n" +
@@ -2253,7 +2262,9 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\x06logins\x18\x0f \x03(\v2\r.tug.v1.LoginR\x06logins\x12\x12\n" +
 	"\x04hold\x18\x10 \x01(\bR\x04hold\x12M\n" +
 	"\x04data\x18\x11 \x01(\v2\x10.tug.v1.DataPlanB'\x82\xb5\x18#\b\x02\x12\x1dmove, restore or back up data\x18\x01R\x04data\x122\n" +
-	"\ascratch\x18\x12 \x03(\v2\x10.tug.v1.NodePlanB\x06\x82\xb5\x18\x02\b\x02R\ascratch\"\xe4\x01\n" +
+	"\ascratch\x18\x12 \x03(\v2\x10.tug.v1.NodePlanB\x06\x82\xb5\x18\x02\b\x02R\ascratch\x12%\n" +
+	"\n" +
+	"project_id\x18\x1e \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\tprojectId\"\xe4\x01\n" +
 	"\tRoutePlan\x12#\n" +
 	"\x05route\x18\x01 \x01(\v2\r.tug.v1.RouteR\x05route\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12.\n" +

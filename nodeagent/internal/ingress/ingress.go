@@ -110,7 +110,7 @@ func (s *Supervisor) Set(project string, plan *tugv1.NodePlan) {
 		delete(s.plans, project)
 	} else {
 		s.plans[project] = &tugv1.NodePlan{
-			Project: project, Serial: plan.GetSerial(),
+			Project: project, ProjectId: plan.GetProjectId(), Serial: plan.GetSerial(),
 			Routes: plan.GetRoutes(), Certificates: plan.GetCertificates(), Challenges: plan.GetChallenges(),
 		}
 	}
