@@ -12,6 +12,7 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/compat"
 	"github.com/tugctl/tug/internal/wait"
+	"github.com/tugctl/tug/nodeagent/internal/ingress/access"
 	"github.com/tugctl/tug/nodeagent/internal/ingress/proxy"
 )
 
@@ -42,7 +43,9 @@ func Serve(ctx context.Context, dir string) error {
 	defer control.Close()
 	defer context.AfterFunc(ctx, func() { _ = control.Close() })()
 
-	srv := &server{unreported: newPending(), synced: make(chan struct{}, 1), serving: make(chan struct{})}
+	recorder := access.NewRecorder(dir)
+	defer recorder.Close()
+	srv := &server{recorder: recorder, unreported: newPending(), synced: make(chan struct{}, 1), serving: make(chan struct{})}
 	srv.table = proxy.NewTable(srv.unreported.add)
 	go srv.accept(ctx, control)
 	select {
@@ -55,6 +58,7 @@ func Serve(ctx context.Context, dir string) error {
 		return err
 	}
 	close(srv.serving)
+	go recorder.ServeCounts(ctx)
 	<-ctx.Done()
 	return stop()
 }
@@ -62,6 +66,7 @@ func Serve(ctx context.Context, dir string) error {
 // A server is the process's end of the control socket.
 type server struct {
 	table      *proxy.Table
+	recorder   *access.Recorder
 	unreported *pending
 	// synced gets a value at an end marker. serving is closed once Caddy runs.
 	synced, serving chan struct{}
@@ -109,6 +114,7 @@ func (s *server) handleControl(conn net.Conn) {
 			for project := range stale {
 				s.table.Set(project, nil)
 			}
+			s.recorder.Sweep()
 			wait.Notify(s.synced)
 		}
 	}
