@@ -13,6 +13,10 @@ import (
 type IngressConfig struct {
 	// HTTP and HTTPS are where it listens. An unspecified address is every interface.
 	HTTP, HTTPS netip.AddrPort
+	// TrustedProxies may say who their clients are.
+	TrustedProxies []netip.Prefix
+	// ProxyProtocol lets them say so with the PROXY protocol too.
+	ProxyProtocol bool
 	// Command, with a folder as one more argument, must call ServeIngress with that folder.
 	Command []string
 	// StopWithAgent ends the process when Run returns. Otherwise it goes on
@@ -41,6 +45,7 @@ func (a *agent) newSupervisor() *ingress.Supervisor {
 	cfg := a.cfg.Ingress
 	return ingress.New(ingress.Config{
 		Dir: a.dir.IngressFolder(), Command: cfg.Command, HTTP: cfg.HTTP, HTTPS: cfg.HTTPS,
+		TrustedProxies: cfg.TrustedProxies, ProxyProtocol: cfg.ProxyProtocol,
 		Changed: a.ingressChanged, Logger: a.log,
 	})
 }

@@ -33,7 +33,7 @@ func readSettings(f child.Folder) (s settings, err error) {
 
 // writeSettings needs no space on the disk unless they have changed.
 func writeSettings(f child.Folder, s settings) error {
-	if have, err := readSettings(f); err == nil && have == s {
+	if have, err := readSettings(f); err == nil && have.equal(s) {
 		return nil
 	}
 	data, err := json.Marshal(s)

@@ -25,6 +25,10 @@ type Config struct {
 	// HTTP and HTTPS are where it listens. An unspecified address is every
 	// interface, IPv4 and IPv6.
 	HTTP, HTTPS netip.AddrPort
+	// TrustedProxies may say who their clients are.
+	TrustedProxies []netip.Prefix
+	// ProxyProtocol lets them say so with the PROXY protocol too.
+	ProxyProtocol bool
 	// Changed says that Status(project) may differ, or with "" that Problem
 	// or Level may. It must not block.
 	Changed func(project string)

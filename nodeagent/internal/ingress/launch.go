@@ -10,8 +10,11 @@ import (
 
 // connect reaches the running process if it has the right addresses, and else a new one.
 func (s *Supervisor) connect(ctx context.Context) (net.Conn, error) {
-	f, want := folder(s.config.Dir), settings{HTTP: s.config.HTTP, HTTPS: s.config.HTTPS}
-	if have, err := readSettings(f); err != nil || have != want {
+	f, want := folder(s.config.Dir), settings{
+		HTTP: s.config.HTTP, HTTPS: s.config.HTTPS,
+		TrustedProxies: s.config.TrustedProxies, ProxyProtocol: s.config.ProxyProtocol,
+	}
+	if have, err := readSettings(f); err != nil || !have.equal(want) {
 		if err := f.Stop(); err != nil {
 			return nil, err
 		}

@@ -16,6 +16,14 @@ import (
 type settings struct {
 	HTTP  netip.AddrPort `json:"http"`
 	HTTPS netip.AddrPort `json:"https"`
+
+	TrustedProxies []netip.Prefix `json:"trusted_proxies,omitempty"`
+	ProxyProtocol  bool           `json:"proxy_protocol,omitempty"`
+}
+
+func (s settings) equal(other settings) bool {
+	return s.HTTP == other.HTTP && s.HTTPS == other.HTTPS &&
+		slices.Equal(s.TrustedProxies, other.TrustedProxies) && s.ProxyProtocol == other.ProxyProtocol
 }
 
 // listen opens both ports or neither.

@@ -177,6 +177,6 @@ func TestForwardedHeadersCannotBeSpoofed(t *testing.T) {
 			for _, name := range names {
 				req.Header.Set(name, "forged")
 			}
-		}), "200 [127.0.0.1]["+scheme+"][a.localhost][][][]")
+		}), "200 [127.0.0.1]["+scheme+"][a.localhost][127.0.0.1][][]")
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"net"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -53,14 +54,19 @@ func Serve(ctx context.Context, dir string) error {
 		return nil
 	case <-srv.synced:
 	}
-	stop, err := proxy.Start(dir, srv.table, plain, secure)
+	front, err := proxy.Start(proxy.Config{
+		Dir: dir, Table: srv.table, Plain: plain, Secure: secure,
+		TrustedProxies: settings.TrustedProxies, ProxyProtocol: settings.ProxyProtocol,
+		Healthy: func(netip.Addr) bool { return ctx.Err() == nil }, Retiring: func() bool { return ctx.Err() != nil },
+	})
 	if err != nil {
 		return err
 	}
 	close(srv.serving)
 	go recorder.ServeCounts(ctx)
 	<-ctx.Done()
-	return stop()
+	front.Stop()
+	return nil
 }
 
 // A server is the process's end of the control socket.

@@ -41,6 +41,7 @@ func (attempts) GetUpstreams(r *http.Request) ([]*reverseproxy.Upstream, error) 
 
 func (attempts) RoundTrip(r *http.Request) (*http.Response, error) {
 	x := r.Context().Value(exchangeKey{}).(*exchange)
+	forward(r, x.route.spec)
 	res, err := x.roundTrip(r)
 	if x.upload != nil && r.ProtoMajor == 1 {
 		// To keep the connection, the server would swallow the rest of the body

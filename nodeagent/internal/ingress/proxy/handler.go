@@ -4,11 +4,9 @@ import (
 	"context"
 	"io"
 	"math"
-	"net"
 	"net/http"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -21,29 +19,13 @@ const challengePrefix = "/.well-known/acme-challenge/"
 
 // A handler is the only one of both servers.
 type handler struct {
-	table     *Table
-	httpsPort int
-	log       *zap.Logger
-	proxy     *reverseproxy.Handler
-	// connections counts those of clients, except upgraded ones.
-	connections atomic.Int64
+	table *Table
+	log   *zap.Logger
+	proxy *reverseproxy.Handler
 }
 
-func (h *handler) CaddyModule() caddy.ModuleInfo { return singleton("http.handlers.tug", h) }
-
-// Provision is called once for each server.
+// Provision is called once.
 func (h *handler) Provision(ctx caddy.Context) error {
-	ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server).RegisterConnState(func(_ net.Conn, state http.ConnState) {
-		switch state {
-		case http.StateNew:
-			h.connections.Add(1)
-		case http.StateClosed, http.StateHijacked:
-			h.connections.Add(-1)
-		}
-	})
-	if h.proxy != nil {
-		return nil
-	}
 	h.log = ctx.Logger()
 	h.proxy = &reverseproxy.Handler{
 		DynamicUpstreams: attempts{},
@@ -74,7 +56,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 		_, err := io.WriteString(w, s.challenges[token])
 		return err
 	}
-	if r.TLS == nil && s.secure && !strings.HasSuffix(host, ".localhost") {
+	if !clientOf(r).Secure && s.secure && !strings.HasSuffix(host, ".localhost") {
 		h.redirect(w, r, host)
 		return nil
 	}
@@ -94,9 +76,6 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	}
 	defer x.end()
 
-	// Apps take these for the client's address too. Caddy sets X-Forwarded-For.
-	delete(r.Header, "Forwarded")
-	delete(r.Header, "X-Real-Ip")
 	// net/url would encode a path anew if it holds a character such as "|".
 	// An opaque one is written as it is, unless it could pass for a host.
 	if raw := r.URL.RawPath; raw != "" && !strings.HasPrefix(raw, "//") && !strings.Contains(raw, " ") {
@@ -116,8 +95,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 func (h *handler) redirect(w http.ResponseWriter, r *http.Request, host string) {
 	target := *r.URL
 	target.Scheme, target.User, target.Host = "https", nil, host
-	if h.httpsPort != 443 {
-		target.Host += ":" + strconv.Itoa(h.httpsPort)
+	if port := clientOf(r).httpsPort; port != 443 {
+		target.Host += ":" + strconv.Itoa(port)
 	}
 	w.Header().Set("Location", target.String())
 	w.WriteHeader(http.StatusPermanentRedirect)

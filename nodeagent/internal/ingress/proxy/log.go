@@ -1,9 +1,11 @@
 package proxy
 
 import (
+	"bytes"
 	"io"
 
 	"github.com/caddyserver/caddy/v2"
+	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 	"gopkg.in/natefinch/lumberjack.v2"
 )
@@ -32,3 +34,14 @@ func (e *logEncoder) CaddyModule() caddy.ModuleInfo {
 func (e *logEncoder) Clone() zapcore.Encoder { return &logEncoder{e.Encoder.Clone()} }
 
 func (*logEncoder) AddObject(string, zapcore.ObjectMarshaler) error { return nil }
+
+// A panicLog takes the HTTP server's messages. All but panics are about a client's mistakes, such as a failed
+// handshake, with which anyone could fill the log.
+type panicLog struct{ log *zap.Logger }
+
+func (l panicLog) Write(message []byte) (int, error) {
+	if bytes.HasPrefix(message, []byte("http: panic")) || bytes.HasPrefix(message, []byte("http2: panic")) {
+		l.log.Error(string(message))
+	}
+	return len(message), nil
+}

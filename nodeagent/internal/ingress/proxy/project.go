@@ -43,6 +43,7 @@ type route struct {
 	prefix      string
 	service     string
 	maintenance bool
+	spec        *tugv1.Route
 	options     *tugv1.HttpOptions
 	upstreams   []*upstream
 	turn        atomic.Uint32
@@ -93,6 +94,7 @@ func (p *project) newRoute(host string, planned *tugv1.RoutePlan, known map[upst
 		prefix:      strings.TrimSuffix(cleanPath(prefix), "/"),
 		service:     planned.GetService(),
 		maintenance: planned.GetRoute().GetMaintenance(),
+		spec:        planned.GetRoute(),
 		options:     planned.GetRoute().GetHttp(),
 	}
 	// Starting at the first upstream would favour it when plans change often.

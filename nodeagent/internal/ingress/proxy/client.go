@@ -1,0 +1,40 @@
+package proxy
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/tugctl/tug/nodeagent/internal/ingress/origin"
+)
+
+// A client is who really sent a request, whatever trusted proxies stand in between.
+type client struct {
+	origin.Origin
+	// httpsPort is the port at which this client reaches HTTPS.
+	httpsPort int
+	// body limits the stalls of the request's body, if it has one.
+	body *caddyhttp.IdleTimeoutReader
+}
+
+type clientKey struct{}
+
+// clientOf returns the client of a request that a Server has taken, or of a request derived from it.
+func clientOf(r *http.Request) *client { return r.Context().Value(clientKey{}).(*client) }
+
+func (c *client) scheme() string {
+	if c.Secure {
+		return "https"
+	}
+	return "http"
+}
+
+// portIn returns the port that a Host header names, or "".
+func portIn(host string) string {
+	_, port, _ := strings.Cut(host[strings.LastIndexByte(host, ']')+1:], ":")
+	if strings.Trim(port, "0123456789") != "" {
+		return ""
+	}
+	return port
+}

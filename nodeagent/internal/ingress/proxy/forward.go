@@ -1,0 +1,109 @@
+package proxy
+
+import (
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// forwardedHeaders tell an app how its client called. Only the ingress may set them.
+var forwardedHeaders = []string{
+	"Forwarded", "X-Real-Ip", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Port", "X-Forwarded-Prefix",
+	"X-Forwarded-Proto", "X-Forwarded-Protocol", "X-Forwarded-Scheme", "X-Forwarded-Ssl",
+}
+
+// reservedHeaders are the other names that no header may imitate. The ingress sets or drops most of them. Gunicorn
+// takes SCRIPT_NAME and PATH_INFO for the path, which would lead round a route's guard.
+var reservedHeaders = []string{
+	"Content-Length", "Transfer-Encoding", "Keep-Alive", "Alt-Svc",
+	"Proxy-Connection", "Proxy-Authenticate", "Proxy-Authorization", "Script-Name", "Path-Info",
+}
+
+// forward tells a replica who the client is, and removes the client's headers and trailers that could pass for the
+// ingress's or the route's. It takes the request that reverse_proxy has prepared, in which a Connection header can
+// remove nothing more. The route's own headers are to be set afterwards.
+func forward(out *http.Request, route *tugv1.Route) {
+	c, rules := clientOf(out), route.GetRequestHeaders()
+	for name := range out.Header {
+		if slices.Contains(forwardedHeaders, name) {
+			delete(out.Header, name)
+		} else if plain := plainName(name); plain != name {
+			// A proxy in front sets headers too, such as CF-Connecting-IP.
+			if isGuarded(plain, rules) || c.Trusted && out.Header[plain] != nil {
+				delete(out.Header, name)
+			}
+		} else if isRuled(name, rules) {
+			delete(out.Header, name)
+		}
+	}
+	port := portIn(out.Host)
+	if port == "" && c.Secure {
+		port = "443"
+	} else if port == "" {
+		port = "80"
+	}
+	address := c.Addr.String()
+	out.Header["X-Forwarded-For"] = []string{address}
+	out.Header["X-Real-Ip"] = []string{address}
+	out.Header["X-Forwarded-Proto"] = []string{c.scheme()}
+	out.Header["X-Forwarded-Host"] = []string{out.Host}
+	out.Header["X-Forwarded-Port"] = []string{port}
+
+	if out.Body != nil && out.ContentLength < 0 {
+		body := &trailerFilter{ReadCloser: out.Body, trailer: out.Trailer, rules: rules}
+		body.filter()
+		out.Body = body
+	}
+	if c.body != nil && route.GetProtocol() == tugv1.RouteProtocol_ROUTE_PROTOCOL_H2C && isRPCStream(out) {
+		c.body.Override(forever, 0)
+	}
+}
+
+// plainName returns the name that a header can pass for: CGI, and the servers that follow it, make one variable of
+// all names that differ only in their punctuation.
+func plainName(name string) string {
+	dashed := strings.Map(func(r rune) rune {
+		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' {
+			return r
+		}
+		return '-'
+	}, name)
+	if dashed == name {
+		return name
+	}
+	return http.CanonicalHeaderKey(dashed)
+}
+
+func isGuarded(plain string, rules []*tugv1.HeaderRule) bool {
+	return slices.Contains(forwardedHeaders, plain) || slices.Contains(reservedHeaders, plain) || isRuled(plain, rules)
+}
+
+func isRuled(plain string, rules []*tugv1.HeaderRule) bool {
+	return slices.ContainsFunc(rules, func(rule *tugv1.HeaderRule) bool {
+		return len(rule.GetName()) == len(plain) && plainName(rule.GetName()) == plain
+	})
+}
+
+// A trailerFilter is a body whose trailer is filtered when it arrives, since some servers merge it into the header.
+type trailerFilter struct {
+	io.ReadCloser
+	trailer http.Header
+	rules   []*tugv1.HeaderRule
+}
+
+func (f *trailerFilter) Read(p []byte) (int, error) {
+	n, err := f.ReadCloser.Read(p)
+	if errors.Is(err, io.EOF) {
+		f.filter()
+	}
+	return n, err
+}
+
+func (f *trailerFilter) filter() {
+	maps.DeleteFunc(f.trailer, func(name string, _ []string) bool { return isGuarded(plainName(name), f.rules) })
+}
