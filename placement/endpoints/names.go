@@ -1,7 +1,7 @@
 // Package endpoints says where each service of a project can be reached: by which [Names], at which addresses, and
 // which of its replicas are ready.
 //
-// [Book] answers for containers, with hosts entries, DNS records and virtual addresses, and [Routes] and [Dialer] for an
+// [Book] answers for containers, with hosts entries, DNS records and virtual addresses, and [Routing] and [Dialer] for an
 // ingress. Any other way to find a service belongs here too, so that all agree. The package is pure, and only package placement and its
 // subpackages can construct its inputs.
 package endpoints

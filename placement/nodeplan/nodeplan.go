@@ -21,7 +21,7 @@ func Build(in Input) map[string]*tugv1.NodePlan {
 		book     = endpoints.NewBook(in.Nodes, state, in.Releases, subnets, rotation, in.Others)
 		data     = storage.RecordedIn(state)
 	)
-	addRoutes(in, plans, endpoints.Routes(state, in.Releases, rotation), dialer)
+	addRoutes(in, plans, endpoints.NewRouting(state, in.Releases, rotation), dialer)
 	for _, c := range state.Containers {
 		if c.GetPhase() != tugv1.Phase_PHASE_STOPPING {
 			addContainer(in, plans.of(c.GetReplica().GetNode()), c, data, book.Hosts(c))

@@ -215,7 +215,9 @@ type DeployResponse struct {
 	Platforms []*ServicePlatform `protobuf:"bytes,5,rep,name=platforms,proto3" json:"platforms,omitempty"`
 	// In a dry run: how the release would fail for an image that a node lacks and may not pull, unless the client sends
 	// it.
-	MissingImage  *Failure `protobuf:"bytes,6,opt,name=missing_image,json=missingImage,proto3" json:"missing_image,omitempty"`
+	MissingImage *Failure `protobuf:"bytes,6,opt,name=missing_image,json=missingImage,proto3" json:"missing_image,omitempty"`
+	// The guards that the release takes from requests which it still serves, in order of host and path.
+	RemovedGuards []*RemovedGuard `protobuf:"bytes,7,rep,name=removed_guards,json=removedGuards,proto3" json:"removed_guards,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -292,6 +294,68 @@ func (x *DeployResponse) GetMissingImage() *Failure {
 	return nil
 }
 
+func (x *DeployResponse) GetRemovedGuards() []*RemovedGuard {
+	if x != nil {
+		return x.RemovedGuards
+	}
+	return nil
+}
+
+// RemovedGuard says what a route will stop asking of its clients.
+type RemovedGuard struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The host and path, such as "shop.example.com/admin".
+	Route string `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	// "basic_auth", "allow", or both.
+	Keys          []string `protobuf:"bytes,2,rep,name=keys,proto3" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemovedGuard) Reset() {
+	*x = RemovedGuard{}
+	mi := &file_tug_v1_operator_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemovedGuard) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemovedGuard) ProtoMessage() {}
+
+func (x *RemovedGuard) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemovedGuard.ProtoReflect.Descriptor instead.
+func (*RemovedGuard) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RemovedGuard) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
+}
+
+func (x *RemovedGuard) GetKeys() []string {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
 // RollbackRequest asks to return to an earlier release.
 type RollbackRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -317,7 +381,7 @@ type RollbackRequest struct {
 
 func (x *RollbackRequest) Reset() {
 	*x = RollbackRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[2]
+	mi := &file_tug_v1_operator_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -329,7 +393,7 @@ func (x *RollbackRequest) String() string {
 func (*RollbackRequest) ProtoMessage() {}
 
 func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[2]
+	mi := &file_tug_v1_operator_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -342,7 +406,7 @@ func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
 func (*RollbackRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{2}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *RollbackRequest) GetProject() string {
@@ -407,7 +471,7 @@ type RollbackResponse struct {
 
 func (x *RollbackResponse) Reset() {
 	*x = RollbackResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[3]
+	mi := &file_tug_v1_operator_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -419,7 +483,7 @@ func (x *RollbackResponse) String() string {
 func (*RollbackResponse) ProtoMessage() {}
 
 func (x *RollbackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[3]
+	mi := &file_tug_v1_operator_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -432,7 +496,7 @@ func (x *RollbackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackResponse.ProtoReflect.Descriptor instead.
 func (*RollbackResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RollbackResponse) GetDeploy() *DeployResponse {
@@ -468,7 +532,7 @@ type ScaleRequest struct {
 
 func (x *ScaleRequest) Reset() {
 	*x = ScaleRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[4]
+	mi := &file_tug_v1_operator_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -480,7 +544,7 @@ func (x *ScaleRequest) String() string {
 func (*ScaleRequest) ProtoMessage() {}
 
 func (x *ScaleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[4]
+	mi := &file_tug_v1_operator_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -493,7 +557,7 @@ func (x *ScaleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScaleRequest.ProtoReflect.Descriptor instead.
 func (*ScaleRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{4}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ScaleRequest) GetProject() string {
@@ -542,7 +606,7 @@ type ScaleResponse struct {
 
 func (x *ScaleResponse) Reset() {
 	*x = ScaleResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[5]
+	mi := &file_tug_v1_operator_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -554,7 +618,7 @@ func (x *ScaleResponse) String() string {
 func (*ScaleResponse) ProtoMessage() {}
 
 func (x *ScaleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[5]
+	mi := &file_tug_v1_operator_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -567,7 +631,7 @@ func (x *ScaleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScaleResponse.ProtoReflect.Descriptor instead.
 func (*ScaleResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ScaleResponse) GetDeploy() *DeployResponse {
@@ -596,7 +660,7 @@ type RestartRequest struct {
 
 func (x *RestartRequest) Reset() {
 	*x = RestartRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[6]
+	mi := &file_tug_v1_operator_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -608,7 +672,7 @@ func (x *RestartRequest) String() string {
 func (*RestartRequest) ProtoMessage() {}
 
 func (x *RestartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[6]
+	mi := &file_tug_v1_operator_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -621,7 +685,7 @@ func (x *RestartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartRequest.ProtoReflect.Descriptor instead.
 func (*RestartRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RestartRequest) GetProject() string {
@@ -670,7 +734,7 @@ type RestartResponse struct {
 
 func (x *RestartResponse) Reset() {
 	*x = RestartResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[7]
+	mi := &file_tug_v1_operator_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +746,7 @@ func (x *RestartResponse) String() string {
 func (*RestartResponse) ProtoMessage() {}
 
 func (x *RestartResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[7]
+	mi := &file_tug_v1_operator_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +759,7 @@ func (x *RestartResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartResponse.ProtoReflect.Descriptor instead.
 func (*RestartResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RestartResponse) GetDeploy() *DeployResponse {
@@ -716,7 +780,7 @@ type ListReleasesRequest struct {
 
 func (x *ListReleasesRequest) Reset() {
 	*x = ListReleasesRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[8]
+	mi := &file_tug_v1_operator_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +792,7 @@ func (x *ListReleasesRequest) String() string {
 func (*ListReleasesRequest) ProtoMessage() {}
 
 func (x *ListReleasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[8]
+	mi := &file_tug_v1_operator_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +805,7 @@ func (x *ListReleasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReleasesRequest.ProtoReflect.Descriptor instead.
 func (*ListReleasesRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListReleasesRequest) GetProject() string {
@@ -762,7 +826,7 @@ type ListReleasesResponse struct {
 
 func (x *ListReleasesResponse) Reset() {
 	*x = ListReleasesResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[9]
+	mi := &file_tug_v1_operator_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -774,7 +838,7 @@ func (x *ListReleasesResponse) String() string {
 func (*ListReleasesResponse) ProtoMessage() {}
 
 func (x *ListReleasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[9]
+	mi := &file_tug_v1_operator_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -787,7 +851,7 @@ func (x *ListReleasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReleasesResponse.ProtoReflect.Descriptor instead.
 func (*ListReleasesResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListReleasesResponse) GetReleases() []*Release {
@@ -810,7 +874,7 @@ type WatchReleaseRequest struct {
 
 func (x *WatchReleaseRequest) Reset() {
 	*x = WatchReleaseRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[10]
+	mi := &file_tug_v1_operator_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +886,7 @@ func (x *WatchReleaseRequest) String() string {
 func (*WatchReleaseRequest) ProtoMessage() {}
 
 func (x *WatchReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[10]
+	mi := &file_tug_v1_operator_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +899,7 @@ func (x *WatchReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchReleaseRequest.ProtoReflect.Descriptor instead.
 func (*WatchReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *WatchReleaseRequest) GetProject() string {
@@ -865,7 +929,7 @@ type WatchReleaseResponse struct {
 
 func (x *WatchReleaseResponse) Reset() {
 	*x = WatchReleaseResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[11]
+	mi := &file_tug_v1_operator_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -877,7 +941,7 @@ func (x *WatchReleaseResponse) String() string {
 func (*WatchReleaseResponse) ProtoMessage() {}
 
 func (x *WatchReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[11]
+	mi := &file_tug_v1_operator_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -890,7 +954,7 @@ func (x *WatchReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchReleaseResponse.ProtoReflect.Descriptor instead.
 func (*WatchReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WatchReleaseResponse) GetRelease() *Release {
@@ -918,7 +982,7 @@ type GetProjectRequest struct {
 
 func (x *GetProjectRequest) Reset() {
 	*x = GetProjectRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[12]
+	mi := &file_tug_v1_operator_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -930,7 +994,7 @@ func (x *GetProjectRequest) String() string {
 func (*GetProjectRequest) ProtoMessage() {}
 
 func (x *GetProjectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[12]
+	mi := &file_tug_v1_operator_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -943,7 +1007,7 @@ func (x *GetProjectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProjectRequest.ProtoReflect.Descriptor instead.
 func (*GetProjectRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetProjectRequest) GetProject() string {
@@ -964,7 +1028,7 @@ type GetProjectResponse struct {
 
 func (x *GetProjectResponse) Reset() {
 	*x = GetProjectResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[13]
+	mi := &file_tug_v1_operator_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -976,7 +1040,7 @@ func (x *GetProjectResponse) String() string {
 func (*GetProjectResponse) ProtoMessage() {}
 
 func (x *GetProjectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[13]
+	mi := &file_tug_v1_operator_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -989,7 +1053,7 @@ func (x *GetProjectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProjectResponse.ProtoReflect.Descriptor instead.
 func (*GetProjectResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetProjectResponse) GetProject() *ProjectStatus {
@@ -1008,7 +1072,7 @@ type ListProjectsRequest struct {
 
 func (x *ListProjectsRequest) Reset() {
 	*x = ListProjectsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[14]
+	mi := &file_tug_v1_operator_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1020,7 +1084,7 @@ func (x *ListProjectsRequest) String() string {
 func (*ListProjectsRequest) ProtoMessage() {}
 
 func (x *ListProjectsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[14]
+	mi := &file_tug_v1_operator_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1033,7 +1097,7 @@ func (x *ListProjectsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListProjectsRequest.ProtoReflect.Descriptor instead.
 func (*ListProjectsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{15}
 }
 
 // ListProjectsResponse describes every project.
@@ -1049,7 +1113,7 @@ type ListProjectsResponse struct {
 
 func (x *ListProjectsResponse) Reset() {
 	*x = ListProjectsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[15]
+	mi := &file_tug_v1_operator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1061,7 +1125,7 @@ func (x *ListProjectsResponse) String() string {
 func (*ListProjectsResponse) ProtoMessage() {}
 
 func (x *ListProjectsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[15]
+	mi := &file_tug_v1_operator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1074,7 +1138,7 @@ func (x *ListProjectsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListProjectsResponse.ProtoReflect.Descriptor instead.
 func (*ListProjectsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListProjectsResponse) GetProjects() []*ProjectStatus {
@@ -1102,7 +1166,7 @@ type WatchProjectsRequest struct {
 
 func (x *WatchProjectsRequest) Reset() {
 	*x = WatchProjectsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[16]
+	mi := &file_tug_v1_operator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1114,7 +1178,7 @@ func (x *WatchProjectsRequest) String() string {
 func (*WatchProjectsRequest) ProtoMessage() {}
 
 func (x *WatchProjectsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[16]
+	mi := &file_tug_v1_operator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1127,7 +1191,7 @@ func (x *WatchProjectsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchProjectsRequest.ProtoReflect.Descriptor instead.
 func (*WatchProjectsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WatchProjectsRequest) GetProject() string {
@@ -1150,7 +1214,7 @@ type WatchProjectsResponse struct {
 
 func (x *WatchProjectsResponse) Reset() {
 	*x = WatchProjectsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[17]
+	mi := &file_tug_v1_operator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1226,7 @@ func (x *WatchProjectsResponse) String() string {
 func (*WatchProjectsResponse) ProtoMessage() {}
 
 func (x *WatchProjectsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[17]
+	mi := &file_tug_v1_operator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1239,7 @@ func (x *WatchProjectsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchProjectsResponse.ProtoReflect.Descriptor instead.
 func (*WatchProjectsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WatchProjectsResponse) GetProjects() []*ProjectStatus {
@@ -1229,7 +1293,7 @@ type ProjectStatus struct {
 
 func (x *ProjectStatus) Reset() {
 	*x = ProjectStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[18]
+	mi := &file_tug_v1_operator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1241,7 +1305,7 @@ func (x *ProjectStatus) String() string {
 func (*ProjectStatus) ProtoMessage() {}
 
 func (x *ProjectStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[18]
+	mi := &file_tug_v1_operator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1254,7 +1318,7 @@ func (x *ProjectStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProjectStatus.ProtoReflect.Descriptor instead.
 func (*ProjectStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ProjectStatus) GetName() string {
@@ -1369,14 +1433,20 @@ type RouteStatus struct {
 	// It answers 503 on purpose.
 	Maintenance bool `protobuf:"varint,5,opt,name=maintenance,proto3" json:"maintenance,omitempty"`
 	// For a pooled route: all the services that share it, in name order.
-	Pool          []string `protobuf:"bytes,6,rep,name=pool,proto3" json:"pool,omitempty"`
+	Pool []string `protobuf:"bytes,6,rep,name=pool,proto3" json:"pool,omitempty"`
+	// It asks for a password.
+	BasicAuth bool `protobuf:"varint,7,opt,name=basic_auth,json=basicAuth,proto3" json:"basic_auth,omitempty"`
+	// The CIDR prefixes of the only clients that it serves. Empty means all.
+	Allow []string `protobuf:"bytes,8,rep,name=allow,proto3" json:"allow,omitempty"`
+	// For a host that only redirects: the URL that it leads to.
+	RedirectTo    string `protobuf:"bytes,9,opt,name=redirect_to,json=redirectTo,proto3" json:"redirect_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RouteStatus) Reset() {
 	*x = RouteStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[19]
+	mi := &file_tug_v1_operator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1458,7 @@ func (x *RouteStatus) String() string {
 func (*RouteStatus) ProtoMessage() {}
 
 func (x *RouteStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[19]
+	mi := &file_tug_v1_operator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1471,7 @@ func (x *RouteStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteStatus.ProtoReflect.Descriptor instead.
 func (*RouteStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{19}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RouteStatus) GetUrl() string {
@@ -1446,6 +1516,27 @@ func (x *RouteStatus) GetPool() []string {
 	return nil
 }
 
+func (x *RouteStatus) GetBasicAuth() bool {
+	if x != nil {
+		return x.BasicAuth
+	}
+	return false
+}
+
+func (x *RouteStatus) GetAllow() []string {
+	if x != nil {
+		return x.Allow
+	}
+	return nil
+}
+
+func (x *RouteStatus) GetRedirectTo() string {
+	if x != nil {
+		return x.RedirectTo
+	}
+	return ""
+}
+
 // CertificateStatus is a host's certificate, or why it has none.
 type CertificateStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1469,7 +1560,7 @@ type CertificateStatus struct {
 
 func (x *CertificateStatus) Reset() {
 	*x = CertificateStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[20]
+	mi := &file_tug_v1_operator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1481,7 +1572,7 @@ func (x *CertificateStatus) String() string {
 func (*CertificateStatus) ProtoMessage() {}
 
 func (x *CertificateStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[20]
+	mi := &file_tug_v1_operator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1494,7 +1585,7 @@ func (x *CertificateStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertificateStatus.ProtoReflect.Descriptor instead.
 func (*CertificateStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{20}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CertificateStatus) GetHost() string {
@@ -1577,7 +1668,7 @@ type ReplicaStatus struct {
 
 func (x *ReplicaStatus) Reset() {
 	*x = ReplicaStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[21]
+	mi := &file_tug_v1_operator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1589,7 +1680,7 @@ func (x *ReplicaStatus) String() string {
 func (*ReplicaStatus) ProtoMessage() {}
 
 func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[21]
+	mi := &file_tug_v1_operator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1602,7 +1693,7 @@ func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaStatus.ProtoReflect.Descriptor instead.
 func (*ReplicaStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{21}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReplicaStatus) GetService() string {
@@ -1695,7 +1786,7 @@ type RemoveProjectRequest struct {
 
 func (x *RemoveProjectRequest) Reset() {
 	*x = RemoveProjectRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[22]
+	mi := &file_tug_v1_operator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1707,7 +1798,7 @@ func (x *RemoveProjectRequest) String() string {
 func (*RemoveProjectRequest) ProtoMessage() {}
 
 func (x *RemoveProjectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[22]
+	mi := &file_tug_v1_operator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1720,7 +1811,7 @@ func (x *RemoveProjectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveProjectRequest.ProtoReflect.Descriptor instead.
 func (*RemoveProjectRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{22}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RemoveProjectRequest) GetProject() string {
@@ -1750,7 +1841,7 @@ type RemoveProjectResponse struct {
 
 func (x *RemoveProjectResponse) Reset() {
 	*x = RemoveProjectResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[23]
+	mi := &file_tug_v1_operator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1762,7 +1853,7 @@ func (x *RemoveProjectResponse) String() string {
 func (*RemoveProjectResponse) ProtoMessage() {}
 
 func (x *RemoveProjectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[23]
+	mi := &file_tug_v1_operator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1775,7 +1866,7 @@ func (x *RemoveProjectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveProjectResponse.ProtoReflect.Descriptor instead.
 func (*RemoveProjectResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{23}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RemoveProjectResponse) GetWaitingFor() []string {
@@ -1807,7 +1898,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[24]
+	mi := &file_tug_v1_operator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1819,7 +1910,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[24]
+	mi := &file_tug_v1_operator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1832,7 +1923,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{24}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *LogsRequest) GetProject() string {
@@ -1875,7 +1966,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[25]
+	mi := &file_tug_v1_operator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1887,7 +1978,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[25]
+	mi := &file_tug_v1_operator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1900,7 +1991,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{25}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *LogsResponse) GetService() string {
@@ -1951,7 +2042,7 @@ type CreateNodeTokenRequest struct {
 
 func (x *CreateNodeTokenRequest) Reset() {
 	*x = CreateNodeTokenRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[26]
+	mi := &file_tug_v1_operator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1963,7 +2054,7 @@ func (x *CreateNodeTokenRequest) String() string {
 func (*CreateNodeTokenRequest) ProtoMessage() {}
 
 func (x *CreateNodeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[26]
+	mi := &file_tug_v1_operator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1976,7 +2067,7 @@ func (x *CreateNodeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateNodeTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateNodeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{26}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CreateNodeTokenRequest) GetTtl() *durationpb.Duration {
@@ -2006,7 +2097,7 @@ type CreateNodeTokenResponse struct {
 
 func (x *CreateNodeTokenResponse) Reset() {
 	*x = CreateNodeTokenResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[27]
+	mi := &file_tug_v1_operator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2018,7 +2109,7 @@ func (x *CreateNodeTokenResponse) String() string {
 func (*CreateNodeTokenResponse) ProtoMessage() {}
 
 func (x *CreateNodeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[27]
+	mi := &file_tug_v1_operator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2031,7 +2122,7 @@ func (x *CreateNodeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateNodeTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateNodeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{27}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CreateNodeTokenResponse) GetToken() string {
@@ -2057,7 +2148,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[28]
+	mi := &file_tug_v1_operator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2069,7 +2160,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[28]
+	mi := &file_tug_v1_operator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2082,7 +2173,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{28}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{29}
 }
 
 // ListNodesResponse describes every node.
@@ -2098,7 +2189,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[29]
+	mi := &file_tug_v1_operator_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2110,7 +2201,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[29]
+	mi := &file_tug_v1_operator_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2123,7 +2214,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{29}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -2153,7 +2244,7 @@ type GetInputsRequest struct {
 
 func (x *GetInputsRequest) Reset() {
 	*x = GetInputsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[30]
+	mi := &file_tug_v1_operator_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2165,7 +2256,7 @@ func (x *GetInputsRequest) String() string {
 func (*GetInputsRequest) ProtoMessage() {}
 
 func (x *GetInputsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[30]
+	mi := &file_tug_v1_operator_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2178,7 +2269,7 @@ func (x *GetInputsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInputsRequest.ProtoReflect.Descriptor instead.
 func (*GetInputsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{30}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GetInputsRequest) GetProject() string {
@@ -2219,7 +2310,7 @@ type GetInputsResponse struct {
 
 func (x *GetInputsResponse) Reset() {
 	*x = GetInputsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[31]
+	mi := &file_tug_v1_operator_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2231,7 +2322,7 @@ func (x *GetInputsResponse) String() string {
 func (*GetInputsResponse) ProtoMessage() {}
 
 func (x *GetInputsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[31]
+	mi := &file_tug_v1_operator_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2244,7 +2335,7 @@ func (x *GetInputsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInputsResponse.ProtoReflect.Descriptor instead.
 func (*GetInputsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{31}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetInputsResponse) GetPaths() map[string]PathKind {
@@ -2307,7 +2398,7 @@ type FindMissingBlobsRequest struct {
 
 func (x *FindMissingBlobsRequest) Reset() {
 	*x = FindMissingBlobsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[32]
+	mi := &file_tug_v1_operator_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2319,7 +2410,7 @@ func (x *FindMissingBlobsRequest) String() string {
 func (*FindMissingBlobsRequest) ProtoMessage() {}
 
 func (x *FindMissingBlobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[32]
+	mi := &file_tug_v1_operator_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2332,7 +2423,7 @@ func (x *FindMissingBlobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindMissingBlobsRequest.ProtoReflect.Descriptor instead.
 func (*FindMissingBlobsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{32}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *FindMissingBlobsRequest) GetDigests() []string {
@@ -2356,7 +2447,7 @@ type FindMissingBlobsResponse struct {
 
 func (x *FindMissingBlobsResponse) Reset() {
 	*x = FindMissingBlobsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[33]
+	mi := &file_tug_v1_operator_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2368,7 +2459,7 @@ func (x *FindMissingBlobsResponse) String() string {
 func (*FindMissingBlobsResponse) ProtoMessage() {}
 
 func (x *FindMissingBlobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[33]
+	mi := &file_tug_v1_operator_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2381,7 +2472,7 @@ func (x *FindMissingBlobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindMissingBlobsResponse.ProtoReflect.Descriptor instead.
 func (*FindMissingBlobsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{33}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *FindMissingBlobsResponse) GetDigests() []string {
@@ -2409,7 +2500,7 @@ type PutBlobsRequest struct {
 
 func (x *PutBlobsRequest) Reset() {
 	*x = PutBlobsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[34]
+	mi := &file_tug_v1_operator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2421,7 +2512,7 @@ func (x *PutBlobsRequest) String() string {
 func (*PutBlobsRequest) ProtoMessage() {}
 
 func (x *PutBlobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[34]
+	mi := &file_tug_v1_operator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2434,7 +2525,7 @@ func (x *PutBlobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutBlobsRequest.ProtoReflect.Descriptor instead.
 func (*PutBlobsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{34}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *PutBlobsRequest) GetPart() *BlobPart {
@@ -2453,7 +2544,7 @@ type PutBlobsResponse struct {
 
 func (x *PutBlobsResponse) Reset() {
 	*x = PutBlobsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[35]
+	mi := &file_tug_v1_operator_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2465,7 +2556,7 @@ func (x *PutBlobsResponse) String() string {
 func (*PutBlobsResponse) ProtoMessage() {}
 
 func (x *PutBlobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[35]
+	mi := &file_tug_v1_operator_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2478,7 +2569,7 @@ func (x *PutBlobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutBlobsResponse.ProtoReflect.Descriptor instead.
 func (*PutBlobsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{35}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{36}
 }
 
 // ServicePlatform is one platform that a service needs an image for.
@@ -2494,7 +2585,7 @@ type ServicePlatform struct {
 
 func (x *ServicePlatform) Reset() {
 	*x = ServicePlatform{}
-	mi := &file_tug_v1_operator_proto_msgTypes[36]
+	mi := &file_tug_v1_operator_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2506,7 +2597,7 @@ func (x *ServicePlatform) String() string {
 func (*ServicePlatform) ProtoMessage() {}
 
 func (x *ServicePlatform) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[36]
+	mi := &file_tug_v1_operator_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2519,7 +2610,7 @@ func (x *ServicePlatform) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServicePlatform.ProtoReflect.Descriptor instead.
 func (*ServicePlatform) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{36}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ServicePlatform) GetService() string {
@@ -2553,7 +2644,7 @@ type SetSecretsRequest struct {
 
 func (x *SetSecretsRequest) Reset() {
 	*x = SetSecretsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[37]
+	mi := &file_tug_v1_operator_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2565,7 +2656,7 @@ func (x *SetSecretsRequest) String() string {
 func (*SetSecretsRequest) ProtoMessage() {}
 
 func (x *SetSecretsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[37]
+	mi := &file_tug_v1_operator_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2578,7 +2669,7 @@ func (x *SetSecretsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretsRequest.ProtoReflect.Descriptor instead.
 func (*SetSecretsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{37}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SetSecretsRequest) GetProject() string {
@@ -2622,7 +2713,7 @@ type SetSecretsResponse struct {
 
 func (x *SetSecretsResponse) Reset() {
 	*x = SetSecretsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[38]
+	mi := &file_tug_v1_operator_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2634,7 +2725,7 @@ func (x *SetSecretsResponse) String() string {
 func (*SetSecretsResponse) ProtoMessage() {}
 
 func (x *SetSecretsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[38]
+	mi := &file_tug_v1_operator_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2647,7 +2738,7 @@ func (x *SetSecretsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretsResponse.ProtoReflect.Descriptor instead.
 func (*SetSecretsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{38}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *SetSecretsResponse) GetSecrets() []*SecretStatus {
@@ -2687,7 +2778,7 @@ type SecretStatus struct {
 
 func (x *SecretStatus) Reset() {
 	*x = SecretStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[39]
+	mi := &file_tug_v1_operator_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2699,7 +2790,7 @@ func (x *SecretStatus) String() string {
 func (*SecretStatus) ProtoMessage() {}
 
 func (x *SecretStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[39]
+	mi := &file_tug_v1_operator_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2712,7 +2803,7 @@ func (x *SecretStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretStatus.ProtoReflect.Descriptor instead.
 func (*SecretStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{39}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SecretStatus) GetName() string {
@@ -2775,7 +2866,7 @@ type ListSecretsRequest struct {
 
 func (x *ListSecretsRequest) Reset() {
 	*x = ListSecretsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[40]
+	mi := &file_tug_v1_operator_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2787,7 +2878,7 @@ func (x *ListSecretsRequest) String() string {
 func (*ListSecretsRequest) ProtoMessage() {}
 
 func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[40]
+	mi := &file_tug_v1_operator_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2800,7 +2891,7 @@ func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretsRequest.ProtoReflect.Descriptor instead.
 func (*ListSecretsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{40}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListSecretsRequest) GetProject() string {
@@ -2821,7 +2912,7 @@ type ListSecretsResponse struct {
 
 func (x *ListSecretsResponse) Reset() {
 	*x = ListSecretsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[41]
+	mi := &file_tug_v1_operator_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2833,7 +2924,7 @@ func (x *ListSecretsResponse) String() string {
 func (*ListSecretsResponse) ProtoMessage() {}
 
 func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[41]
+	mi := &file_tug_v1_operator_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2846,7 +2937,7 @@ func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretsResponse.ProtoReflect.Descriptor instead.
 func (*ListSecretsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{41}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListSecretsResponse) GetSecrets() []*SecretStatus {
@@ -2869,7 +2960,7 @@ type RemoveSecretRequest struct {
 
 func (x *RemoveSecretRequest) Reset() {
 	*x = RemoveSecretRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[42]
+	mi := &file_tug_v1_operator_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2881,7 +2972,7 @@ func (x *RemoveSecretRequest) String() string {
 func (*RemoveSecretRequest) ProtoMessage() {}
 
 func (x *RemoveSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[42]
+	mi := &file_tug_v1_operator_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2894,7 +2985,7 @@ func (x *RemoveSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSecretRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSecretRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{42}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *RemoveSecretRequest) GetProject() string {
@@ -2920,7 +3011,7 @@ type RemoveSecretResponse struct {
 
 func (x *RemoveSecretResponse) Reset() {
 	*x = RemoveSecretResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[43]
+	mi := &file_tug_v1_operator_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2932,7 +3023,7 @@ func (x *RemoveSecretResponse) String() string {
 func (*RemoveSecretResponse) ProtoMessage() {}
 
 func (x *RemoveSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[43]
+	mi := &file_tug_v1_operator_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2945,7 +3036,7 @@ func (x *RemoveSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSecretResponse.ProtoReflect.Descriptor instead.
 func (*RemoveSecretResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{43}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{44}
 }
 
 // SetLoginRequest carries a login.
@@ -2959,7 +3050,7 @@ type SetLoginRequest struct {
 
 func (x *SetLoginRequest) Reset() {
 	*x = SetLoginRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[44]
+	mi := &file_tug_v1_operator_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2971,7 +3062,7 @@ func (x *SetLoginRequest) String() string {
 func (*SetLoginRequest) ProtoMessage() {}
 
 func (x *SetLoginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[44]
+	mi := &file_tug_v1_operator_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2984,7 +3075,7 @@ func (x *SetLoginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLoginRequest.ProtoReflect.Descriptor instead.
 func (*SetLoginRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{44}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *SetLoginRequest) GetLogin() *Login {
@@ -3003,7 +3094,7 @@ type SetLoginResponse struct {
 
 func (x *SetLoginResponse) Reset() {
 	*x = SetLoginResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[45]
+	mi := &file_tug_v1_operator_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3015,7 +3106,7 @@ func (x *SetLoginResponse) String() string {
 func (*SetLoginResponse) ProtoMessage() {}
 
 func (x *SetLoginResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[45]
+	mi := &file_tug_v1_operator_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3028,7 +3119,7 @@ func (x *SetLoginResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLoginResponse.ProtoReflect.Descriptor instead.
 func (*SetLoginResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{45}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{46}
 }
 
 // ListLoginsRequest has no options.
@@ -3040,7 +3131,7 @@ type ListLoginsRequest struct {
 
 func (x *ListLoginsRequest) Reset() {
 	*x = ListLoginsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[46]
+	mi := &file_tug_v1_operator_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3052,7 +3143,7 @@ func (x *ListLoginsRequest) String() string {
 func (*ListLoginsRequest) ProtoMessage() {}
 
 func (x *ListLoginsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[46]
+	mi := &file_tug_v1_operator_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3065,7 +3156,7 @@ func (x *ListLoginsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLoginsRequest.ProtoReflect.Descriptor instead.
 func (*ListLoginsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{46}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{47}
 }
 
 // ListLoginsResponse describes the stored logins.
@@ -3079,7 +3170,7 @@ type ListLoginsResponse struct {
 
 func (x *ListLoginsResponse) Reset() {
 	*x = ListLoginsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[47]
+	mi := &file_tug_v1_operator_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3091,7 +3182,7 @@ func (x *ListLoginsResponse) String() string {
 func (*ListLoginsResponse) ProtoMessage() {}
 
 func (x *ListLoginsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[47]
+	mi := &file_tug_v1_operator_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3104,7 +3195,7 @@ func (x *ListLoginsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLoginsResponse.ProtoReflect.Descriptor instead.
 func (*ListLoginsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{47}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListLoginsResponse) GetLogins() []*Login {
@@ -3125,7 +3216,7 @@ type RemoveLoginRequest struct {
 
 func (x *RemoveLoginRequest) Reset() {
 	*x = RemoveLoginRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[48]
+	mi := &file_tug_v1_operator_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3137,7 +3228,7 @@ func (x *RemoveLoginRequest) String() string {
 func (*RemoveLoginRequest) ProtoMessage() {}
 
 func (x *RemoveLoginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[48]
+	mi := &file_tug_v1_operator_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3150,7 +3241,7 @@ func (x *RemoveLoginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveLoginRequest.ProtoReflect.Descriptor instead.
 func (*RemoveLoginRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{48}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *RemoveLoginRequest) GetRegistry() string {
@@ -3169,7 +3260,7 @@ type RemoveLoginResponse struct {
 
 func (x *RemoveLoginResponse) Reset() {
 	*x = RemoveLoginResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[49]
+	mi := &file_tug_v1_operator_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3181,7 +3272,7 @@ func (x *RemoveLoginResponse) String() string {
 func (*RemoveLoginResponse) ProtoMessage() {}
 
 func (x *RemoveLoginResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[49]
+	mi := &file_tug_v1_operator_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3194,7 +3285,7 @@ func (x *RemoveLoginResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveLoginResponse.ProtoReflect.Descriptor instead.
 func (*RemoveLoginResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{49}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{50}
 }
 
 // TransferProgress is how far one node has filled some new copies.
@@ -3216,7 +3307,7 @@ type TransferProgress struct {
 
 func (x *TransferProgress) Reset() {
 	*x = TransferProgress{}
-	mi := &file_tug_v1_operator_proto_msgTypes[50]
+	mi := &file_tug_v1_operator_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3228,7 +3319,7 @@ func (x *TransferProgress) String() string {
 func (*TransferProgress) ProtoMessage() {}
 
 func (x *TransferProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[50]
+	mi := &file_tug_v1_operator_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3241,7 +3332,7 @@ func (x *TransferProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferProgress.ProtoReflect.Descriptor instead.
 func (*TransferProgress) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{50}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *TransferProgress) GetNames() []string {
@@ -3303,14 +3394,18 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"leave_data\x18\r \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\tleaveData\x12%\n" +
 	"\n" +
 	"skip_nodes\x18\x0e \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\tskipNodes\x12.\n" +
-	"\tmove_data\x18\x0f \x01(\bB\x11\x82\xb5\x18\r\b\x02\x12\tmove dataR\bmoveData\"\x92\x02\n" +
+	"\tmove_data\x18\x0f \x01(\bB\x11\x82\xb5\x18\r\b\x02\x12\tmove dataR\bmoveData\"\xd7\x02\n" +
 	"\x0eDeployResponse\x12)\n" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x01(\bR\tunchanged\x12\x18\n" +
 	"\anotices\x18\x03 \x03(\tR\anotices\x12(\n" +
 	"\achanges\x18\x04 \x03(\v2\x0e.tug.v1.ChangeR\achanges\x125\n" +
 	"\tplatforms\x18\x05 \x03(\v2\x17.tug.v1.ServicePlatformR\tplatforms\x12<\n" +
-	"\rmissing_image\x18\x06 \x01(\v2\x0f.tug.v1.FailureB\x06\x82\xb5\x18\x02\b\x02R\fmissingImage\"\xb5\x02\n" +
+	"\rmissing_image\x18\x06 \x01(\v2\x0f.tug.v1.FailureB\x06\x82\xb5\x18\x02\b\x02R\fmissingImage\x12C\n" +
+	"\x0eremoved_guards\x18\a \x03(\v2\x14.tug.v1.RemovedGuardB\x06\x82\xb5\x18\x02\b\x02R\rremovedGuards\"8\n" +
+	"\fRemovedGuard\x12\x14\n" +
+	"\x05route\x18\x01 \x01(\tR\x05route\x12\x12\n" +
+	"\x04keys\x18\x02 \x03(\tR\x04keys\"\xb5\x02\n" +
 	"\x0fRollbackRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x123\n" +
@@ -3383,14 +3478,19 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\bwarnings\x18\x15 \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\bwarnings\x12>\n" +
 	"\ttransfers\x18\x1e \x03(\v2\x18.tug.v1.TransferProgressB\x06\x82\xb5\x18\x02\b\x02R\ttransfers\x12,\n" +
 	"\x04kept\x18\x1f \x03(\v2\x10.tug.v1.KeptCopyB\x06\x82\xb5\x18\x02\b\x02R\x04kept\x12)\n" +
-	"\fbackup_notes\x18  \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\vbackupNotes\"\xa3\x01\n" +
+	"\fbackup_notes\x18  \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\vbackupNotes\"\x91\x02\n" +
 	"\vRouteStatus\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12\x14\n" +
 	"\x05nodes\x18\x03 \x03(\tR\x05nodes\x12\x1c\n" +
 	"\tupstreams\x18\x04 \x01(\rR\tupstreams\x12 \n" +
 	"\vmaintenance\x18\x05 \x01(\bR\vmaintenance\x12\x12\n" +
-	"\x04pool\x18\x06 \x03(\tR\x04pool\"\xfd\x01\n" +
+	"\x04pool\x18\x06 \x03(\tR\x04pool\x12%\n" +
+	"\n" +
+	"basic_auth\x18\a \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\tbasicAuth\x12\x1c\n" +
+	"\x05allow\x18\b \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\x05allow\x12'\n" +
+	"\vredirect_to\x18\t \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\n" +
+	"redirectTo\"\xfd\x01\n" +
 	"\x11CertificateStatus\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x16\n" +
 	"\x06issuer\x18\x02 \x01(\tR\x06issuer\x129\n" +
@@ -3573,228 +3673,230 @@ func file_tug_v1_operator_proto_rawDescGZIP() []byte {
 	return file_tug_v1_operator_proto_rawDescData
 }
 
-var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 58)
+var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 59)
 var file_tug_v1_operator_proto_goTypes = []any{
 	(*DeployRequest)(nil),            // 0: tug.v1.DeployRequest
 	(*DeployResponse)(nil),           // 1: tug.v1.DeployResponse
-	(*RollbackRequest)(nil),          // 2: tug.v1.RollbackRequest
-	(*RollbackResponse)(nil),         // 3: tug.v1.RollbackResponse
-	(*ScaleRequest)(nil),             // 4: tug.v1.ScaleRequest
-	(*ScaleResponse)(nil),            // 5: tug.v1.ScaleResponse
-	(*RestartRequest)(nil),           // 6: tug.v1.RestartRequest
-	(*RestartResponse)(nil),          // 7: tug.v1.RestartResponse
-	(*ListReleasesRequest)(nil),      // 8: tug.v1.ListReleasesRequest
-	(*ListReleasesResponse)(nil),     // 9: tug.v1.ListReleasesResponse
-	(*WatchReleaseRequest)(nil),      // 10: tug.v1.WatchReleaseRequest
-	(*WatchReleaseResponse)(nil),     // 11: tug.v1.WatchReleaseResponse
-	(*GetProjectRequest)(nil),        // 12: tug.v1.GetProjectRequest
-	(*GetProjectResponse)(nil),       // 13: tug.v1.GetProjectResponse
-	(*ListProjectsRequest)(nil),      // 14: tug.v1.ListProjectsRequest
-	(*ListProjectsResponse)(nil),     // 15: tug.v1.ListProjectsResponse
-	(*WatchProjectsRequest)(nil),     // 16: tug.v1.WatchProjectsRequest
-	(*WatchProjectsResponse)(nil),    // 17: tug.v1.WatchProjectsResponse
-	(*ProjectStatus)(nil),            // 18: tug.v1.ProjectStatus
-	(*RouteStatus)(nil),              // 19: tug.v1.RouteStatus
-	(*CertificateStatus)(nil),        // 20: tug.v1.CertificateStatus
-	(*ReplicaStatus)(nil),            // 21: tug.v1.ReplicaStatus
-	(*RemoveProjectRequest)(nil),     // 22: tug.v1.RemoveProjectRequest
-	(*RemoveProjectResponse)(nil),    // 23: tug.v1.RemoveProjectResponse
-	(*LogsRequest)(nil),              // 24: tug.v1.LogsRequest
-	(*LogsResponse)(nil),             // 25: tug.v1.LogsResponse
-	(*CreateNodeTokenRequest)(nil),   // 26: tug.v1.CreateNodeTokenRequest
-	(*CreateNodeTokenResponse)(nil),  // 27: tug.v1.CreateNodeTokenResponse
-	(*ListNodesRequest)(nil),         // 28: tug.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),        // 29: tug.v1.ListNodesResponse
-	(*GetInputsRequest)(nil),         // 30: tug.v1.GetInputsRequest
-	(*GetInputsResponse)(nil),        // 31: tug.v1.GetInputsResponse
-	(*FindMissingBlobsRequest)(nil),  // 32: tug.v1.FindMissingBlobsRequest
-	(*FindMissingBlobsResponse)(nil), // 33: tug.v1.FindMissingBlobsResponse
-	(*PutBlobsRequest)(nil),          // 34: tug.v1.PutBlobsRequest
-	(*PutBlobsResponse)(nil),         // 35: tug.v1.PutBlobsResponse
-	(*ServicePlatform)(nil),          // 36: tug.v1.ServicePlatform
-	(*SetSecretsRequest)(nil),        // 37: tug.v1.SetSecretsRequest
-	(*SetSecretsResponse)(nil),       // 38: tug.v1.SetSecretsResponse
-	(*SecretStatus)(nil),             // 39: tug.v1.SecretStatus
-	(*ListSecretsRequest)(nil),       // 40: tug.v1.ListSecretsRequest
-	(*ListSecretsResponse)(nil),      // 41: tug.v1.ListSecretsResponse
-	(*RemoveSecretRequest)(nil),      // 42: tug.v1.RemoveSecretRequest
-	(*RemoveSecretResponse)(nil),     // 43: tug.v1.RemoveSecretResponse
-	(*SetLoginRequest)(nil),          // 44: tug.v1.SetLoginRequest
-	(*SetLoginResponse)(nil),         // 45: tug.v1.SetLoginResponse
-	(*ListLoginsRequest)(nil),        // 46: tug.v1.ListLoginsRequest
-	(*ListLoginsResponse)(nil),       // 47: tug.v1.ListLoginsResponse
-	(*RemoveLoginRequest)(nil),       // 48: tug.v1.RemoveLoginRequest
-	(*RemoveLoginResponse)(nil),      // 49: tug.v1.RemoveLoginResponse
-	(*TransferProgress)(nil),         // 50: tug.v1.TransferProgress
-	nil,                              // 51: tug.v1.ScaleRequest.ReplicasEntry
-	nil,                              // 52: tug.v1.ListNodesResponse.ReservedEntry
-	nil,                              // 53: tug.v1.GetInputsResponse.PathsEntry
-	nil,                              // 54: tug.v1.GetInputsResponse.ImagesCreatedEntry
-	nil,                              // 55: tug.v1.FindMissingBlobsResponse.OffsetsEntry
-	nil,                              // 56: tug.v1.SetSecretsRequest.ValuesEntry
-	nil,                              // 57: tug.v1.SetSecretsRequest.VersionsEntry
-	(*Project)(nil),                  // 58: tug.v1.Project
-	(*durationpb.Duration)(nil),      // 59: google.protobuf.Duration
-	(*Release)(nil),                  // 60: tug.v1.Release
-	(*Change)(nil),                   // 61: tug.v1.Change
-	(*Failure)(nil),                  // 62: tug.v1.Failure
-	(*Held)(nil),                     // 63: tug.v1.Held
-	(*Pin)(nil),                      // 64: tug.v1.Pin
-	(*BlockedPath)(nil),              // 65: tug.v1.BlockedPath
-	(*KeptCopy)(nil),                 // 66: tug.v1.KeptCopy
-	(*timestamppb.Timestamp)(nil),    // 67: google.protobuf.Timestamp
-	(Phase)(0),                       // 68: tug.v1.Phase
-	(*ContainerStatus)(nil),          // 69: tug.v1.ContainerStatus
-	(*LogsOptions)(nil),              // 70: tug.v1.LogsOptions
-	(*LogLine)(nil),                  // 71: tug.v1.LogLine
-	(*NodeGrant)(nil),                // 72: tug.v1.NodeGrant
-	(*Node)(nil),                     // 73: tug.v1.Node
-	(*Service)(nil),                  // 74: tug.v1.Service
-	(*BlobPart)(nil),                 // 75: tug.v1.BlobPart
-	(*Login)(nil),                    // 76: tug.v1.Login
-	(*Capacity)(nil),                 // 77: tug.v1.Capacity
-	(PathKind)(0),                    // 78: tug.v1.PathKind
-	(*LabelNodeRequest)(nil),         // 79: tug.v1.LabelNodeRequest
-	(*DrainNodeRequest)(nil),         // 80: tug.v1.DrainNodeRequest
-	(*ResumeNodeRequest)(nil),        // 81: tug.v1.ResumeNodeRequest
-	(*RemoveNodeRequest)(nil),        // 82: tug.v1.RemoveNodeRequest
-	(*ListVolumesRequest)(nil),       // 83: tug.v1.ListVolumesRequest
-	(*RemoveVolumeRequest)(nil),      // 84: tug.v1.RemoveVolumeRequest
-	(*ConfirmRestoreRequest)(nil),    // 85: tug.v1.ConfirmRestoreRequest
-	(*BackupRequest)(nil),            // 86: tug.v1.BackupRequest
-	(*LabelNodeResponse)(nil),        // 87: tug.v1.LabelNodeResponse
-	(*DrainNodeResponse)(nil),        // 88: tug.v1.DrainNodeResponse
-	(*ResumeNodeResponse)(nil),       // 89: tug.v1.ResumeNodeResponse
-	(*RemoveNodeResponse)(nil),       // 90: tug.v1.RemoveNodeResponse
-	(*ListVolumesResponse)(nil),      // 91: tug.v1.ListVolumesResponse
-	(*RemoveVolumeResponse)(nil),     // 92: tug.v1.RemoveVolumeResponse
-	(*ConfirmRestoreResponse)(nil),   // 93: tug.v1.ConfirmRestoreResponse
-	(*BackupResponse)(nil),           // 94: tug.v1.BackupResponse
+	(*RemovedGuard)(nil),             // 2: tug.v1.RemovedGuard
+	(*RollbackRequest)(nil),          // 3: tug.v1.RollbackRequest
+	(*RollbackResponse)(nil),         // 4: tug.v1.RollbackResponse
+	(*ScaleRequest)(nil),             // 5: tug.v1.ScaleRequest
+	(*ScaleResponse)(nil),            // 6: tug.v1.ScaleResponse
+	(*RestartRequest)(nil),           // 7: tug.v1.RestartRequest
+	(*RestartResponse)(nil),          // 8: tug.v1.RestartResponse
+	(*ListReleasesRequest)(nil),      // 9: tug.v1.ListReleasesRequest
+	(*ListReleasesResponse)(nil),     // 10: tug.v1.ListReleasesResponse
+	(*WatchReleaseRequest)(nil),      // 11: tug.v1.WatchReleaseRequest
+	(*WatchReleaseResponse)(nil),     // 12: tug.v1.WatchReleaseResponse
+	(*GetProjectRequest)(nil),        // 13: tug.v1.GetProjectRequest
+	(*GetProjectResponse)(nil),       // 14: tug.v1.GetProjectResponse
+	(*ListProjectsRequest)(nil),      // 15: tug.v1.ListProjectsRequest
+	(*ListProjectsResponse)(nil),     // 16: tug.v1.ListProjectsResponse
+	(*WatchProjectsRequest)(nil),     // 17: tug.v1.WatchProjectsRequest
+	(*WatchProjectsResponse)(nil),    // 18: tug.v1.WatchProjectsResponse
+	(*ProjectStatus)(nil),            // 19: tug.v1.ProjectStatus
+	(*RouteStatus)(nil),              // 20: tug.v1.RouteStatus
+	(*CertificateStatus)(nil),        // 21: tug.v1.CertificateStatus
+	(*ReplicaStatus)(nil),            // 22: tug.v1.ReplicaStatus
+	(*RemoveProjectRequest)(nil),     // 23: tug.v1.RemoveProjectRequest
+	(*RemoveProjectResponse)(nil),    // 24: tug.v1.RemoveProjectResponse
+	(*LogsRequest)(nil),              // 25: tug.v1.LogsRequest
+	(*LogsResponse)(nil),             // 26: tug.v1.LogsResponse
+	(*CreateNodeTokenRequest)(nil),   // 27: tug.v1.CreateNodeTokenRequest
+	(*CreateNodeTokenResponse)(nil),  // 28: tug.v1.CreateNodeTokenResponse
+	(*ListNodesRequest)(nil),         // 29: tug.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),        // 30: tug.v1.ListNodesResponse
+	(*GetInputsRequest)(nil),         // 31: tug.v1.GetInputsRequest
+	(*GetInputsResponse)(nil),        // 32: tug.v1.GetInputsResponse
+	(*FindMissingBlobsRequest)(nil),  // 33: tug.v1.FindMissingBlobsRequest
+	(*FindMissingBlobsResponse)(nil), // 34: tug.v1.FindMissingBlobsResponse
+	(*PutBlobsRequest)(nil),          // 35: tug.v1.PutBlobsRequest
+	(*PutBlobsResponse)(nil),         // 36: tug.v1.PutBlobsResponse
+	(*ServicePlatform)(nil),          // 37: tug.v1.ServicePlatform
+	(*SetSecretsRequest)(nil),        // 38: tug.v1.SetSecretsRequest
+	(*SetSecretsResponse)(nil),       // 39: tug.v1.SetSecretsResponse
+	(*SecretStatus)(nil),             // 40: tug.v1.SecretStatus
+	(*ListSecretsRequest)(nil),       // 41: tug.v1.ListSecretsRequest
+	(*ListSecretsResponse)(nil),      // 42: tug.v1.ListSecretsResponse
+	(*RemoveSecretRequest)(nil),      // 43: tug.v1.RemoveSecretRequest
+	(*RemoveSecretResponse)(nil),     // 44: tug.v1.RemoveSecretResponse
+	(*SetLoginRequest)(nil),          // 45: tug.v1.SetLoginRequest
+	(*SetLoginResponse)(nil),         // 46: tug.v1.SetLoginResponse
+	(*ListLoginsRequest)(nil),        // 47: tug.v1.ListLoginsRequest
+	(*ListLoginsResponse)(nil),       // 48: tug.v1.ListLoginsResponse
+	(*RemoveLoginRequest)(nil),       // 49: tug.v1.RemoveLoginRequest
+	(*RemoveLoginResponse)(nil),      // 50: tug.v1.RemoveLoginResponse
+	(*TransferProgress)(nil),         // 51: tug.v1.TransferProgress
+	nil,                              // 52: tug.v1.ScaleRequest.ReplicasEntry
+	nil,                              // 53: tug.v1.ListNodesResponse.ReservedEntry
+	nil,                              // 54: tug.v1.GetInputsResponse.PathsEntry
+	nil,                              // 55: tug.v1.GetInputsResponse.ImagesCreatedEntry
+	nil,                              // 56: tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	nil,                              // 57: tug.v1.SetSecretsRequest.ValuesEntry
+	nil,                              // 58: tug.v1.SetSecretsRequest.VersionsEntry
+	(*Project)(nil),                  // 59: tug.v1.Project
+	(*durationpb.Duration)(nil),      // 60: google.protobuf.Duration
+	(*Release)(nil),                  // 61: tug.v1.Release
+	(*Change)(nil),                   // 62: tug.v1.Change
+	(*Failure)(nil),                  // 63: tug.v1.Failure
+	(*Held)(nil),                     // 64: tug.v1.Held
+	(*Pin)(nil),                      // 65: tug.v1.Pin
+	(*BlockedPath)(nil),              // 66: tug.v1.BlockedPath
+	(*KeptCopy)(nil),                 // 67: tug.v1.KeptCopy
+	(*timestamppb.Timestamp)(nil),    // 68: google.protobuf.Timestamp
+	(Phase)(0),                       // 69: tug.v1.Phase
+	(*ContainerStatus)(nil),          // 70: tug.v1.ContainerStatus
+	(*LogsOptions)(nil),              // 71: tug.v1.LogsOptions
+	(*LogLine)(nil),                  // 72: tug.v1.LogLine
+	(*NodeGrant)(nil),                // 73: tug.v1.NodeGrant
+	(*Node)(nil),                     // 74: tug.v1.Node
+	(*Service)(nil),                  // 75: tug.v1.Service
+	(*BlobPart)(nil),                 // 76: tug.v1.BlobPart
+	(*Login)(nil),                    // 77: tug.v1.Login
+	(*Capacity)(nil),                 // 78: tug.v1.Capacity
+	(PathKind)(0),                    // 79: tug.v1.PathKind
+	(*LabelNodeRequest)(nil),         // 80: tug.v1.LabelNodeRequest
+	(*DrainNodeRequest)(nil),         // 81: tug.v1.DrainNodeRequest
+	(*ResumeNodeRequest)(nil),        // 82: tug.v1.ResumeNodeRequest
+	(*RemoveNodeRequest)(nil),        // 83: tug.v1.RemoveNodeRequest
+	(*ListVolumesRequest)(nil),       // 84: tug.v1.ListVolumesRequest
+	(*RemoveVolumeRequest)(nil),      // 85: tug.v1.RemoveVolumeRequest
+	(*ConfirmRestoreRequest)(nil),    // 86: tug.v1.ConfirmRestoreRequest
+	(*BackupRequest)(nil),            // 87: tug.v1.BackupRequest
+	(*LabelNodeResponse)(nil),        // 88: tug.v1.LabelNodeResponse
+	(*DrainNodeResponse)(nil),        // 89: tug.v1.DrainNodeResponse
+	(*ResumeNodeResponse)(nil),       // 90: tug.v1.ResumeNodeResponse
+	(*RemoveNodeResponse)(nil),       // 91: tug.v1.RemoveNodeResponse
+	(*ListVolumesResponse)(nil),      // 92: tug.v1.ListVolumesResponse
+	(*RemoveVolumeResponse)(nil),     // 93: tug.v1.RemoveVolumeResponse
+	(*ConfirmRestoreResponse)(nil),   // 94: tug.v1.ConfirmRestoreResponse
+	(*BackupResponse)(nil),           // 95: tug.v1.BackupResponse
 }
 var file_tug_v1_operator_proto_depIdxs = []int32{
-	58, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
-	59, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
-	60, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
-	61, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
-	36, // 4: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
-	62, // 5: tug.v1.DeployResponse.missing_image:type_name -> tug.v1.Failure
-	59, // 6: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 7: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
-	51, // 8: tug.v1.ScaleRequest.replicas:type_name -> tug.v1.ScaleRequest.ReplicasEntry
-	59, // 9: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 10: tug.v1.ScaleResponse.deploy:type_name -> tug.v1.DeployResponse
-	59, // 11: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 12: tug.v1.RestartResponse.deploy:type_name -> tug.v1.DeployResponse
-	60, // 13: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
-	60, // 14: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
-	18, // 15: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
-	18, // 16: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
-	18, // 17: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	63, // 18: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
-	18, // 19: tug.v1.WatchProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	63, // 20: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
-	60, // 21: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
-	21, // 22: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
-	64, // 23: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
-	19, // 24: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
-	20, // 25: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
-	65, // 26: tug.v1.ProjectStatus.blocked_paths:type_name -> tug.v1.BlockedPath
-	50, // 27: tug.v1.ProjectStatus.transfers:type_name -> tug.v1.TransferProgress
-	66, // 28: tug.v1.ProjectStatus.kept:type_name -> tug.v1.KeptCopy
-	67, // 29: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
-	67, // 30: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
-	68, // 31: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	69, // 32: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	64, // 33: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	70, // 34: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	71, // 35: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	59, // 36: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	72, // 37: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	67, // 38: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	73, // 39: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
-	52, // 40: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
-	53, // 41: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
-	74, // 42: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
-	54, // 43: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
-	55, // 44: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
-	75, // 45: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
-	56, // 46: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
-	59, // 47: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
-	57, // 48: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
-	39, // 49: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	1,  // 50: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
-	67, // 51: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
-	39, // 52: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	76, // 53: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
-	76, // 54: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
-	77, // 55: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
-	78, // 56: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	67, // 57: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
-	0,  // 58: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	30, // 59: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
-	32, // 60: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	34, // 61: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	2,  // 62: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	4,  // 63: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
-	6,  // 64: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
-	8,  // 65: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	10, // 66: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	12, // 67: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	14, // 68: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	16, // 69: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
-	22, // 70: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	24, // 71: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	26, // 72: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	28, // 73: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	79, // 74: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
-	80, // 75: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
-	81, // 76: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
-	82, // 77: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
-	83, // 78: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
-	84, // 79: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
-	85, // 80: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
-	86, // 81: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
-	37, // 82: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
-	40, // 83: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
-	42, // 84: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
-	44, // 85: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
-	46, // 86: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
-	48, // 87: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
-	1,  // 88: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	31, // 89: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
-	33, // 90: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	35, // 91: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	3,  // 92: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	5,  // 93: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
-	7,  // 94: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
-	9,  // 95: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	11, // 96: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	13, // 97: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	15, // 98: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	17, // 99: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
-	23, // 100: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	25, // 101: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	27, // 102: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	29, // 103: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	87, // 104: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
-	88, // 105: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
-	89, // 106: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
-	90, // 107: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
-	91, // 108: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
-	92, // 109: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
-	93, // 110: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
-	94, // 111: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
-	38, // 112: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
-	41, // 113: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
-	43, // 114: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
-	45, // 115: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
-	47, // 116: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
-	49, // 117: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
-	88, // [88:118] is the sub-list for method output_type
-	58, // [58:88] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	59, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
+	60, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
+	61, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
+	62, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
+	37, // 4: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
+	63, // 5: tug.v1.DeployResponse.missing_image:type_name -> tug.v1.Failure
+	2,  // 6: tug.v1.DeployResponse.removed_guards:type_name -> tug.v1.RemovedGuard
+	60, // 7: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 8: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
+	52, // 9: tug.v1.ScaleRequest.replicas:type_name -> tug.v1.ScaleRequest.ReplicasEntry
+	60, // 10: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 11: tug.v1.ScaleResponse.deploy:type_name -> tug.v1.DeployResponse
+	60, // 12: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 13: tug.v1.RestartResponse.deploy:type_name -> tug.v1.DeployResponse
+	61, // 14: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
+	61, // 15: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
+	19, // 16: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
+	19, // 17: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
+	19, // 18: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
+	64, // 19: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
+	19, // 20: tug.v1.WatchProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
+	64, // 21: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
+	61, // 22: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
+	22, // 23: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
+	65, // 24: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
+	20, // 25: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
+	21, // 26: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
+	66, // 27: tug.v1.ProjectStatus.blocked_paths:type_name -> tug.v1.BlockedPath
+	51, // 28: tug.v1.ProjectStatus.transfers:type_name -> tug.v1.TransferProgress
+	67, // 29: tug.v1.ProjectStatus.kept:type_name -> tug.v1.KeptCopy
+	68, // 30: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
+	68, // 31: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
+	69, // 32: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	70, // 33: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	65, // 34: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	71, // 35: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	72, // 36: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	60, // 37: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	73, // 38: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	68, // 39: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	74, // 40: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	53, // 41: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
+	54, // 42: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
+	75, // 43: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
+	55, // 44: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
+	56, // 45: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	76, // 46: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	57, // 47: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
+	60, // 48: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	58, // 49: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
+	40, // 50: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,  // 51: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	68, // 52: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	40, // 53: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	77, // 54: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	77, // 55: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	78, // 56: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
+	79, // 57: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	68, // 58: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
+	0,  // 59: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	31, // 60: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	33, // 61: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	35, // 62: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	3,  // 63: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	5,  // 64: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
+	7,  // 65: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
+	9,  // 66: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	11, // 67: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	13, // 68: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	15, // 69: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	17, // 70: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
+	23, // 71: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	25, // 72: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	27, // 73: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	29, // 74: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	80, // 75: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
+	81, // 76: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
+	82, // 77: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
+	83, // 78: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
+	84, // 79: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
+	85, // 80: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
+	86, // 81: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
+	87, // 82: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
+	38, // 83: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	41, // 84: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	43, // 85: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	45, // 86: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	47, // 87: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	49, // 88: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,  // 89: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	32, // 90: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	34, // 91: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	36, // 92: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	4,  // 93: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	6,  // 94: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
+	8,  // 95: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
+	10, // 96: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	12, // 97: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	14, // 98: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	16, // 99: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	18, // 100: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
+	24, // 101: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	26, // 102: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	28, // 103: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	30, // 104: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	88, // 105: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
+	89, // 106: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
+	90, // 107: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
+	91, // 108: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
+	92, // 109: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
+	93, // 110: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
+	94, // 111: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
+	95, // 112: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
+	39, // 113: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	42, // 114: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	44, // 115: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	46, // 116: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	48, // 117: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	50, // 118: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	89, // [89:119] is the sub-list for method output_type
+	59, // [59:89] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }
@@ -3813,14 +3915,14 @@ func file_tug_v1_operator_proto_init() {
 	file_tug_v1_release_proto_init()
 	file_tug_v1_state_proto_init()
 	file_tug_v1_store_proto_init()
-	file_tug_v1_operator_proto_msgTypes[31].OneofWrappers = []any{}
+	file_tug_v1_operator_proto_msgTypes[32].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_operator_proto_rawDesc), len(file_tug_v1_operator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   58,
+			NumMessages:   59,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -148,7 +148,9 @@ type NodePlan struct {
 	// For each slot that `data` has the node start on a spare copy: a plan with just that container, and what it needs.
 	Scratch []*NodePlan `protobuf:"bytes,18,rep,name=scratch,proto3" json:"scratch,omitempty"`
 	// With routes: what tells the project from earlier ones of its name.
-	ProjectId     string `protobuf:"bytes,30,opt,name=project_id,json=projectId,proto3" json:"project_id,omitempty"`
+	ProjectId string `protobuf:"bytes,30,opt,name=project_id,json=projectId,proto3" json:"project_id,omitempty"`
+	// The password files of its routes, each once, by the SHA-256 of the content in hex.
+	Htpasswds     map[string][]byte `protobuf:"bytes,31,rep,name=htpasswds,proto3" json:"htpasswds,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -316,6 +318,13 @@ func (x *NodePlan) GetProjectId() string {
 	return ""
 }
 
+func (x *NodePlan) GetHtpasswds() map[string][]byte {
+	if x != nil {
+		return x.Htpasswds
+	}
+	return nil
+}
+
 // RoutePlan is one host and path as an ingress node serves it.
 type RoutePlan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -325,10 +334,13 @@ type RoutePlan struct {
 	Service string `protobuf:"bytes,2,opt,name=service,proto3" json:"service,omitempty"`
 	// The ready replicas. With none the answer is 503.
 	Upstreams []*Upstream `protobuf:"bytes,3,rep,name=upstreams,proto3" json:"upstreams,omitempty"`
-	// The value of the secret that the route's `basic_auth` names. Without a line that can be used, no one gets in.
-	Htpasswd []byte `protobuf:"bytes,4,opt,name=htpasswd,proto3" json:"htpasswd,omitempty"`
+	// For `basic_auth`: the key of its file in the plan's `htpasswds`. Without a file that can be used, no one gets in.
+	HtpasswdId string `protobuf:"bytes,4,opt,name=htpasswd_id,json=htpasswdId,proto3" json:"htpasswd_id,omitempty"`
 	// Set for a host of a route's `redirect_from`: every request is redirected to this host, and none is proxied.
-	RedirectTo    string `protobuf:"bytes,5,opt,name=redirect_to,json=redirectTo,proto3" json:"redirect_to,omitempty"`
+	RedirectTo string `protobuf:"bytes,5,opt,name=redirect_to,json=redirectTo,proto3" json:"redirect_to,omitempty"`
+	// The route has a guard, and only other nodes serve it. It is here to keep its requests from a shorter path or a
+	// wildcard host, and has no upstream and no password file. Every request gets 404.
+	Closed        bool `protobuf:"varint,6,opt,name=closed,proto3" json:"closed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -384,11 +396,11 @@ func (x *RoutePlan) GetUpstreams() []*Upstream {
 	return nil
 }
 
-func (x *RoutePlan) GetHtpasswd() []byte {
+func (x *RoutePlan) GetHtpasswdId() string {
 	if x != nil {
-		return x.Htpasswd
+		return x.HtpasswdId
 	}
-	return nil
+	return ""
 }
 
 func (x *RoutePlan) GetRedirectTo() string {
@@ -396,6 +408,13 @@ func (x *RoutePlan) GetRedirectTo() string {
 		return x.RedirectTo
 	}
 	return ""
+}
+
+func (x *RoutePlan) GetClosed() bool {
+	if x != nil {
+		return x.Closed
+	}
+	return false
 }
 
 // Upstream is a container as the ingress dials it.
@@ -2238,7 +2257,7 @@ var File_tug_v1_plan_proto protoreflect.FileDescriptor
 
 const file_tug_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x14tug/v1/network.proto\x1a\x14tug/v1/project.proto\x1a\x12tug/v1/state.proto\"\xc4\x06\n" +
+	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x14tug/v1/network.proto\x1a\x14tug/v1/project.proto\x1a\x12tug/v1/state.proto\"\xc9\a\n" +
 	"\bNodePlan\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x125\n" +
 	"\n" +
@@ -2264,14 +2283,20 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\x04data\x18\x11 \x01(\v2\x10.tug.v1.DataPlanB'\x82\xb5\x18#\b\x02\x12\x1dmove, restore or back up data\x18\x01R\x04data\x122\n" +
 	"\ascratch\x18\x12 \x03(\v2\x10.tug.v1.NodePlanB\x06\x82\xb5\x18\x02\b\x02R\ascratch\x12%\n" +
 	"\n" +
-	"project_id\x18\x1e \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\tprojectId\"\xe4\x01\n" +
+	"project_id\x18\x1e \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\tprojectId\x12E\n" +
+	"\thtpasswds\x18\x1f \x03(\v2\x1f.tug.v1.NodePlan.HtpasswdsEntryB\x06\x82\xb5\x18\x02\b\x02R\thtpasswds\x1a<\n" +
+	"\x0eHtpasswdsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x89\x02\n" +
 	"\tRoutePlan\x12#\n" +
 	"\x05route\x18\x01 \x01(\v2\r.tug.v1.RouteR\x05route\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12.\n" +
-	"\tupstreams\x18\x03 \x03(\v2\x10.tug.v1.UpstreamR\tupstreams\x12\"\n" +
-	"\bhtpasswd\x18\x04 \x01(\fB\x06\x82\xb5\x18\x02\b\x02R\bhtpasswd\x12D\n" +
+	"\tupstreams\x18\x03 \x03(\v2\x10.tug.v1.UpstreamR\tupstreams\x12'\n" +
+	"\vhtpasswd_id\x18\x04 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\n" +
+	"htpasswdId\x12D\n" +
 	"\vredirect_to\x18\x05 \x01(\tB#\x82\xb5\x18\x1f\b\x02\x12\x19redirect from other hosts\x18\x02R\n" +
-	"redirectTo\"V\n" +
+	"redirectTo\x12\x1e\n" +
+	"\x06closed\x18\x06 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x06closed\"V\n" +
 	"\bUpstream\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12 \n" +
@@ -2476,7 +2501,7 @@ func file_tug_v1_plan_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_plan_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_tug_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_tug_v1_plan_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_tug_v1_plan_proto_goTypes = []any{
 	(ContainerState)(0),           // 0: tug.v1.ContainerState
 	(*NodePlan)(nil),              // 1: tug.v1.NodePlan
@@ -2500,32 +2525,33 @@ var file_tug_v1_plan_proto_goTypes = []any{
 	(*Peer)(nil),                  // 19: tug.v1.Peer
 	(*Neighbour)(nil),             // 20: tug.v1.Neighbour
 	(*PathPlan)(nil),              // 21: tug.v1.PathPlan
-	nil,                           // 22: tug.v1.Report.PinsFromRegistryEntry
-	nil,                           // 23: tug.v1.Prepared.ImageIdsEntry
-	nil,                           // 24: tug.v1.Prepared.ImageDigestsEntry
-	nil,                           // 25: tug.v1.ContainerStatus.DockerAddressesEntry
-	(*Secret)(nil),                // 26: tug.v1.Secret
-	(*Login)(nil),                 // 27: tug.v1.Login
-	(*DataPlan)(nil),              // 28: tug.v1.DataPlan
-	(*Route)(nil),                 // 29: tug.v1.Route
-	(*ContainerSpec)(nil),         // 30: tug.v1.ContainerSpec
-	(PullPolicy)(0),               // 31: tug.v1.PullPolicy
-	(*Port)(nil),                  // 32: tug.v1.Port
-	(*HostEntry)(nil),             // 33: tug.v1.HostEntry
-	(*Dependency)(nil),            // 34: tug.v1.Dependency
-	(*Health)(nil),                // 35: tug.v1.Health
-	(*Mount)(nil),                 // 36: tug.v1.Mount
-	(*Delivery)(nil),              // 37: tug.v1.Delivery
-	(*Gpu)(nil),                   // 38: tug.v1.Gpu
-	(*Network)(nil),               // 39: tug.v1.Network
-	(*VirtualAddress)(nil),        // 40: tug.v1.VirtualAddress
-	(*NameRecord)(nil),            // 41: tug.v1.NameRecord
-	(*Fence)(nil),                 // 42: tug.v1.Fence
-	(*Volume)(nil),                // 43: tug.v1.Volume
-	(*Reachability)(nil),          // 44: tug.v1.Reachability
-	(*DataReport)(nil),            // 45: tug.v1.DataReport
-	(*timestamppb.Timestamp)(nil), // 46: google.protobuf.Timestamp
-	(*Tracking)(nil),              // 47: tug.v1.Tracking
+	nil,                           // 22: tug.v1.NodePlan.HtpasswdsEntry
+	nil,                           // 23: tug.v1.Report.PinsFromRegistryEntry
+	nil,                           // 24: tug.v1.Prepared.ImageIdsEntry
+	nil,                           // 25: tug.v1.Prepared.ImageDigestsEntry
+	nil,                           // 26: tug.v1.ContainerStatus.DockerAddressesEntry
+	(*Secret)(nil),                // 27: tug.v1.Secret
+	(*Login)(nil),                 // 28: tug.v1.Login
+	(*DataPlan)(nil),              // 29: tug.v1.DataPlan
+	(*Route)(nil),                 // 30: tug.v1.Route
+	(*ContainerSpec)(nil),         // 31: tug.v1.ContainerSpec
+	(PullPolicy)(0),               // 32: tug.v1.PullPolicy
+	(*Port)(nil),                  // 33: tug.v1.Port
+	(*HostEntry)(nil),             // 34: tug.v1.HostEntry
+	(*Dependency)(nil),            // 35: tug.v1.Dependency
+	(*Health)(nil),                // 36: tug.v1.Health
+	(*Mount)(nil),                 // 37: tug.v1.Mount
+	(*Delivery)(nil),              // 38: tug.v1.Delivery
+	(*Gpu)(nil),                   // 39: tug.v1.Gpu
+	(*Network)(nil),               // 40: tug.v1.Network
+	(*VirtualAddress)(nil),        // 41: tug.v1.VirtualAddress
+	(*NameRecord)(nil),            // 42: tug.v1.NameRecord
+	(*Fence)(nil),                 // 43: tug.v1.Fence
+	(*Volume)(nil),                // 44: tug.v1.Volume
+	(*Reachability)(nil),          // 45: tug.v1.Reachability
+	(*DataReport)(nil),            // 46: tug.v1.DataReport
+	(*timestamppb.Timestamp)(nil), // 47: google.protobuf.Timestamp
+	(*Tracking)(nil),              // 48: tug.v1.Tracking
 }
 var file_tug_v1_plan_proto_depIdxs = []int32{
 	7,  // 0: tug.v1.NodePlan.containers:type_name -> tug.v1.ContainerPlan
@@ -2536,60 +2562,61 @@ var file_tug_v1_plan_proto_depIdxs = []int32{
 	4,  // 5: tug.v1.NodePlan.certificates:type_name -> tug.v1.Certificate
 	5,  // 6: tug.v1.NodePlan.challenges:type_name -> tug.v1.Challenge
 	21, // 7: tug.v1.NodePlan.paths:type_name -> tug.v1.PathPlan
-	26, // 8: tug.v1.NodePlan.secrets:type_name -> tug.v1.Secret
-	27, // 9: tug.v1.NodePlan.logins:type_name -> tug.v1.Login
-	28, // 10: tug.v1.NodePlan.data:type_name -> tug.v1.DataPlan
+	27, // 8: tug.v1.NodePlan.secrets:type_name -> tug.v1.Secret
+	28, // 9: tug.v1.NodePlan.logins:type_name -> tug.v1.Login
+	29, // 10: tug.v1.NodePlan.data:type_name -> tug.v1.DataPlan
 	1,  // 11: tug.v1.NodePlan.scratch:type_name -> tug.v1.NodePlan
-	29, // 12: tug.v1.RoutePlan.route:type_name -> tug.v1.Route
-	3,  // 13: tug.v1.RoutePlan.upstreams:type_name -> tug.v1.Upstream
-	6,  // 14: tug.v1.ContainerPlan.key:type_name -> tug.v1.ContainerKey
-	30, // 15: tug.v1.ContainerPlan.spec:type_name -> tug.v1.ContainerSpec
-	31, // 16: tug.v1.ContainerPlan.pull_policy:type_name -> tug.v1.PullPolicy
-	32, // 17: tug.v1.ContainerPlan.ports:type_name -> tug.v1.Port
-	8,  // 18: tug.v1.ContainerPlan.endpoints:type_name -> tug.v1.Endpoint
-	33, // 19: tug.v1.ContainerPlan.extra_hosts:type_name -> tug.v1.HostEntry
-	34, // 20: tug.v1.ContainerPlan.depends_on:type_name -> tug.v1.Dependency
-	35, // 21: tug.v1.ContainerPlan.health:type_name -> tug.v1.Health
-	36, // 22: tug.v1.ContainerPlan.anonymous:type_name -> tug.v1.Mount
-	37, // 23: tug.v1.ContainerPlan.delivery:type_name -> tug.v1.Delivery
-	38, // 24: tug.v1.ContainerPlan.gpus:type_name -> tug.v1.Gpu
-	32, // 25: tug.v1.ContainerPlan.local_ports:type_name -> tug.v1.Port
-	39, // 26: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
-	19, // 27: tug.v1.NetworkPlan.peers:type_name -> tug.v1.Peer
-	40, // 28: tug.v1.NetworkPlan.virtual_addresses:type_name -> tug.v1.VirtualAddress
-	41, // 29: tug.v1.NetworkPlan.names:type_name -> tug.v1.NameRecord
-	42, // 30: tug.v1.NetworkPlan.fences:type_name -> tug.v1.Fence
-	43, // 31: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
-	13, // 32: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
-	10, // 33: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
-	9,  // 34: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
-	36, // 35: tug.v1.Preparation.mounts:type_name -> tug.v1.Mount
-	21, // 36: tug.v1.Preparation.paths:type_name -> tug.v1.PathPlan
-	12, // 37: tug.v1.Preparation.requirements:type_name -> tug.v1.Requirements
-	32, // 38: tug.v1.Requirements.ports:type_name -> tug.v1.Port
-	31, // 39: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
-	37, // 40: tug.v1.Fetch.delivery:type_name -> tug.v1.Delivery
-	16, // 41: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
-	15, // 42: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
-	22, // 43: tug.v1.Report.pins_from_registry:type_name -> tug.v1.Report.PinsFromRegistryEntry
-	44, // 44: tug.v1.Report.reachability:type_name -> tug.v1.Reachability
-	45, // 45: tug.v1.Report.data:type_name -> tug.v1.DataReport
-	23, // 46: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
-	18, // 47: tug.v1.Prepared.image_volumes:type_name -> tug.v1.ImageVolume
-	24, // 48: tug.v1.Prepared.image_digests:type_name -> tug.v1.Prepared.ImageDigestsEntry
-	6,  // 49: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
-	0,  // 50: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
-	32, // 51: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
-	46, // 52: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
-	17, // 53: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
-	25, // 54: tug.v1.ContainerStatus.docker_addresses:type_name -> tug.v1.ContainerStatus.DockerAddressesEntry
-	20, // 55: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
-	47, // 56: tug.v1.PathPlan.tracking:type_name -> tug.v1.Tracking
-	57, // [57:57] is the sub-list for method output_type
-	57, // [57:57] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	22, // 12: tug.v1.NodePlan.htpasswds:type_name -> tug.v1.NodePlan.HtpasswdsEntry
+	30, // 13: tug.v1.RoutePlan.route:type_name -> tug.v1.Route
+	3,  // 14: tug.v1.RoutePlan.upstreams:type_name -> tug.v1.Upstream
+	6,  // 15: tug.v1.ContainerPlan.key:type_name -> tug.v1.ContainerKey
+	31, // 16: tug.v1.ContainerPlan.spec:type_name -> tug.v1.ContainerSpec
+	32, // 17: tug.v1.ContainerPlan.pull_policy:type_name -> tug.v1.PullPolicy
+	33, // 18: tug.v1.ContainerPlan.ports:type_name -> tug.v1.Port
+	8,  // 19: tug.v1.ContainerPlan.endpoints:type_name -> tug.v1.Endpoint
+	34, // 20: tug.v1.ContainerPlan.extra_hosts:type_name -> tug.v1.HostEntry
+	35, // 21: tug.v1.ContainerPlan.depends_on:type_name -> tug.v1.Dependency
+	36, // 22: tug.v1.ContainerPlan.health:type_name -> tug.v1.Health
+	37, // 23: tug.v1.ContainerPlan.anonymous:type_name -> tug.v1.Mount
+	38, // 24: tug.v1.ContainerPlan.delivery:type_name -> tug.v1.Delivery
+	39, // 25: tug.v1.ContainerPlan.gpus:type_name -> tug.v1.Gpu
+	33, // 26: tug.v1.ContainerPlan.local_ports:type_name -> tug.v1.Port
+	40, // 27: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
+	19, // 28: tug.v1.NetworkPlan.peers:type_name -> tug.v1.Peer
+	41, // 29: tug.v1.NetworkPlan.virtual_addresses:type_name -> tug.v1.VirtualAddress
+	42, // 30: tug.v1.NetworkPlan.names:type_name -> tug.v1.NameRecord
+	43, // 31: tug.v1.NetworkPlan.fences:type_name -> tug.v1.Fence
+	44, // 32: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
+	13, // 33: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
+	10, // 34: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
+	9,  // 35: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
+	37, // 36: tug.v1.Preparation.mounts:type_name -> tug.v1.Mount
+	21, // 37: tug.v1.Preparation.paths:type_name -> tug.v1.PathPlan
+	12, // 38: tug.v1.Preparation.requirements:type_name -> tug.v1.Requirements
+	33, // 39: tug.v1.Requirements.ports:type_name -> tug.v1.Port
+	32, // 40: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
+	38, // 41: tug.v1.Fetch.delivery:type_name -> tug.v1.Delivery
+	16, // 42: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
+	15, // 43: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
+	23, // 44: tug.v1.Report.pins_from_registry:type_name -> tug.v1.Report.PinsFromRegistryEntry
+	45, // 45: tug.v1.Report.reachability:type_name -> tug.v1.Reachability
+	46, // 46: tug.v1.Report.data:type_name -> tug.v1.DataReport
+	24, // 47: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
+	18, // 48: tug.v1.Prepared.image_volumes:type_name -> tug.v1.ImageVolume
+	25, // 49: tug.v1.Prepared.image_digests:type_name -> tug.v1.Prepared.ImageDigestsEntry
+	6,  // 50: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
+	0,  // 51: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
+	33, // 52: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
+	47, // 53: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
+	17, // 54: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
+	26, // 55: tug.v1.ContainerStatus.docker_addresses:type_name -> tug.v1.ContainerStatus.DockerAddressesEntry
+	20, // 56: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
+	48, // 57: tug.v1.PathPlan.tracking:type_name -> tug.v1.Tracking
+	58, // [58:58] is the sub-list for method output_type
+	58, // [58:58] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_plan_proto_init() }
@@ -2610,7 +2637,7 @@ func file_tug_v1_plan_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_plan_proto_rawDesc), len(file_tug_v1_plan_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   25,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

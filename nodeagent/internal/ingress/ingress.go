@@ -116,6 +116,7 @@ func (s *Supervisor) Set(project string, plan *tugv1.NodePlan) {
 		s.plans[project] = &tugv1.NodePlan{
 			Project: project, ProjectId: plan.GetProjectId(), Serial: plan.GetSerial(),
 			Routes: plan.GetRoutes(), Certificates: plan.GetCertificates(), Challenges: plan.GetChallenges(),
+			Htpasswds: plan.GetHtpasswds(),
 		}
 	}
 	down := s.down

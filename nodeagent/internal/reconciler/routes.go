@@ -88,7 +88,9 @@ func dialable(s *state, offered *tugv1.NodePlan) *tugv1.NodePlan {
 	if len(awaited) == 0 || s.unlistable() {
 		return plan
 	}
-	where := func(r *tugv1.RoutePlan) string { return fmt.Sprint(r.GetRoute().GetHosts(), r.GetRoute().GetPath()) }
+	where := func(r *tugv1.RoutePlan) string {
+		return fmt.Sprint(r.GetRoute().GetHosts(), r.GetRoute().GetPath(), r.GetRoute().GetTextPrefix())
+	}
 	had, passed := map[string]*tugv1.RoutePlan{}, map[string]bool{}
 	for _, r := range offered.GetRoutes() {
 		had[where(r)] = r
@@ -104,6 +106,7 @@ func dialable(s *state, offered *tugv1.NodePlan) *tugv1.NodePlan {
 	}
 	partial := &tugv1.NodePlan{
 		Serial: plan.GetSerial() + " in part", Certificates: plan.GetCertificates(), Challenges: plan.GetChallenges(),
+		Htpasswds: map[string][]byte{},
 	}
 	whole := true
 	for _, r := range plan.GetRoutes() {
@@ -122,6 +125,11 @@ func dialable(s *state, offered *tugv1.NodePlan) *tugv1.NodePlan {
 			r.Upstreams = upstreams
 		}
 		partial.Routes = append(partial.Routes, r)
+		for _, from := range []*tugv1.NodePlan{offered, plan} {
+			if file, ok := from.GetHtpasswds()[r.GetHtpasswdId()]; ok {
+				partial.Htpasswds[r.GetHtpasswdId()] = file
+			}
+		}
 	}
 	if whole {
 		return plan

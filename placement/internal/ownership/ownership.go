@@ -89,7 +89,7 @@ func (all *Names) SetProject(state *snapshot.Project, replicas []*tugv1.Replica)
 		}
 		for _, host := range layout.Hosts {
 			hold(hostName, host, host)
-			hold(hostUnderWildcard, wildcardOver(host), host)
+			hold(hostUnderWildcard, model.WildcardOver(host), host)
 		}
 	}
 	for name := range networks {
@@ -127,7 +127,7 @@ func (all *Names) Check(p *tugv1.Project) (problems []error) {
 	}
 	for _, host := range HostsOf(p) {
 		h, found := all.otherHolder(hostName, host, p.GetName())
-		if wildcard := wildcardOver(host); !found && wildcard == host {
+		if wildcard := model.WildcardOver(host); !found && wildcard == host {
 			h, found = all.otherHolder(hostUnderWildcard, wildcard, p.GetName())
 		} else if !found {
 			h, found = all.otherHolder(hostName, wildcard, p.GetName())
@@ -149,12 +149,6 @@ func (all *Names) otherHolder(kind nameKind, name, project string) (first holder
 		}
 	}
 	return first, found
-}
-
-// wildcardOver returns "*.example.com" for "www.example.com", and for itself.
-func wildcardOver(host string) string {
-	_, parent, _ := strings.Cut(host, ".")
-	return "*." + parent
 }
 
 // HostsOf returns the hosts of a project's routes, in order.
