@@ -81,7 +81,7 @@ func (n *nodeFlags) ingressConfig() (*nodeagent.IngressConfig, error) {
 	if n.withIngress {
 		return n.ingress.config()
 	}
-	for _, name := range []string{"http-listen", "https-listen"} {
+	for _, name := range []string{"http-listen", "https-listen", "trusted-proxy", "proxy-protocol"} {
 		if n.flags.Changed(name) {
 			return nil, cli.Usagef("--%s (%s) is for an ingress node; add --ingress", name, variableFor(name))
 		}

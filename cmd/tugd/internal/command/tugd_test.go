@@ -39,6 +39,13 @@ func execute(t *testing.T, d *daemon, args string) error {
 
 func TestFlagsAndVariablesBecomeConfigs(t *testing.T) {
 	dir := t.TempDir()
+	behind := func(config *nodeagent.IngressConfig, proxies ...string) *nodeagent.IngressConfig {
+		config.ProxyProtocol = true
+		for _, proxy := range proxies {
+			config.TrustedProxies = append(config.TrustedProxies, netip.MustParsePrefix(proxy))
+		}
+		return config
+	}
 	ingress := func(http, https string, stops bool) *nodeagent.IngressConfig {
 		return &nodeagent.IngressConfig{
 			HTTP: netip.MustParseAddrPort(http), HTTPS: netip.MustParseAddrPort(https),
@@ -67,6 +74,11 @@ func TestFlagsAndVariablesBecomeConfigs(t *testing.T) {
 		args:  "agent --http-listen :8080",
 		env:   map[string]string{"TUG_INGRESS": "true", "TUG_HTTPS_LISTEN": "[fd00::2]:8443"},
 		agent: nodeagent.Config{DataDir: dir, Ingress: ingress("0.0.0.0:8080", "[fd00::2]:8443", false)},
+	}, {
+		args: "agent --ingress --proxy-protocol",
+		env:  map[string]string{"TUG_TRUSTED_PROXY": "fd00::1, ::ffff:10.0.0.9,10.0.0.9/32 10.1.2.3/16,"},
+		agent: nodeagent.Config{DataDir: dir, Ingress: behind(ingress("0.0.0.0:80", "0.0.0.0:443", false),
+			"10.0.0.9/32", "10.1.0.0/16", "fd00::1/128")},
 	}, {
 		args: "controller --overlay-encryption always",
 		env:  map[string]string{"TUG_OVERLAY_PUBLIC": "true"},
