@@ -1,20 +1,15 @@
 package e2e
 
 import (
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"net/http"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
-	"github.com/tugctl/tug/internal/pki"
 	"github.com/tugctl/tug/test/acme"
 	"github.com/tugctl/tug/test/internal/cluster"
 )
@@ -123,9 +118,7 @@ func TestTwoIngressNodesServeOneCertificate(t *testing.T) {
 	c.Controller.Kill()
 	n := ingresses[0]
 	n.Agent.Kill()
-	pid, err := strconv.Atoi(strings.TrimSpace(read(t, filepath.Join(n.AgentDir, "ingress", "pid"))))
-	must(t, err)
-	must(t, syscall.Kill(pid, syscall.SIGKILL))
+	must(t, syscall.Kill(n.IngressPid(t), syscall.SIGKILL))
 	c.StartAgent(n)
 	c.Eventually("the saved certificate to be served", func() error {
 		if got, err := serial(n); got != one {
@@ -143,9 +136,7 @@ func TestLocalAndCustomCertificates(t *testing.T) {
 		roots.AppendCertsFromPEM([]byte(pem))
 		return c.Browser(c.Nodes[0], &tls.Config{RootCAs: roots})
 	}
-	certificate, key := selfSigned(t, "*.example.com")
-	c.Write("site", "cert.pem", certificate)
-	c.Write("site", "key.pem", key)
+	certificate := read(t, c.WriteCertificate("site", "*.example.com").File)
 	c.Deploy("site", `
 services:
   web:
@@ -162,19 +153,4 @@ secrets:
 	must(t, local.Expect(http.MethodGet, "https://web.localhost/", "", http.StatusOK, "web.localhost"))
 	must(t, local.Expect(http.MethodGet, "http://web.localhost/", "", http.StatusOK, "web.localhost"))
 	must(t, trusting(certificate).Expect(http.MethodGet, "https://any.example.com/", "", http.StatusOK, "any.example.com"))
-}
-
-// selfSigned returns a certificate for some hosts, and its key, in PEM.
-func selfSigned(t *testing.T, names ...string) (certificate, key string) {
-	t.Helper()
-	key, err := pki.NewKey()
-	must(t, err)
-	block, _ := pem.Decode([]byte(key))
-	signer, err := x509.ParseECPrivateKey(block.Bytes)
-	must(t, err)
-	template := &x509.Certificate{DNSNames: names, NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true}
-	template.Subject.CommonName = names[0]
-	der, err := x509.CreateCertificate(rand.Reader, template, template, signer.Public(), signer)
-	must(t, err)
-	return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})), key
 }

@@ -8,6 +8,9 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,6 +28,16 @@ func StartWithIngress(t testing.TB, n, ingresses int) *Cluster {
 	c.StartController()
 	c.Join(c.Nodes...)
 	return c
+}
+
+// IngressPid returns the id of the node's ingress process.
+func (n *Node) IngressPid(t testing.TB) int {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(n.AgentDir, "ingress", "pid"))
+	must(t, err)
+	pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	must(t, err)
+	return pid
 }
 
 // A Dial connects to the port of an address on one host, whatever name the address has.
