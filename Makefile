@@ -75,6 +75,9 @@ test: $(TOOLS)/etcdctl $(TOOLS)/docker-compose
 	"nginx, python3, postgresql, mariadb-server, sqlite3, busybox, gosu and libnss-wrapper."; fi
 	@for program in restic rsync mkfs.xfs setfattr setfacl; do command -v $$program >/dev/null || { \
 	echo "SKIPPED: some tests of backups and moves, because they need Debian's packages restic, rsync, xfsprogs, attr and acl."; break; }; done
+	@ls -d /usr/sbin/haproxy /usr/bin/htpasswd $(addprefix /usr/lib/python3/dist-packages/,django channels whitenoise psycopg2 uvicorn) >/dev/null 2>&1 || \
+	echo "SKIPPED: some tests of the ingress, because they need Debian's packages haproxy, apache2-utils, python3-django," \
+	"python3-django-channels, python3-whitenoise, python3-psycopg2 and python3-uvicorn."
 	@test -e $(CURRENT_DOCKER) || \
 	echo "SKIPPED: the current Docker and its containerd image store, because they need: sudo scripts/debian-root docker"
 	@git cat-file -e $(LAST_RELEASE) 2>/dev/null || \

@@ -1,7 +1,6 @@
 package images
 
 import (
-	"path/filepath"
 	"testing"
 
 	"github.com/tugctl/tug/test/hosts"
@@ -15,22 +14,12 @@ func Caller(t testing.TB) *Image {
 	return l.image(t, config{Entrypoint: []string{"/caller"}})
 }
 
-// Python runs its command as a script. It has as much of the standard library as an HTTP client needs.
-func Python(t testing.TB) *Image {
+// GRPC is the program of that name.
+func GRPC(t testing.TB) *Image {
 	t.Helper()
-	const program = "/usr/bin/python3"
-	library := filepath.Dir(installed(t, "python3", "/usr/lib/python3.*/http"))
 	l := baseLayer()
-	l.programs(program)
-	for _, pattern := range []string{"*.py", "collections", "email", "encodings", "http", "importlib", "re", "urllib"} {
-		found, err := filepath.Glob(filepath.Join(library, pattern))
-		l.ok(err)
-		for _, name := range found {
-			l.tree(name)
-		}
-	}
-	l.folder(filepath.Join(library, "lib-dynload"), 0o755)
-	return l.image(t, config{Entrypoint: []string{program, "-u", "-c"}})
+	l.copy(hosts.Build(t, "./test/internal/images/grpc"), "/grpc")
+	return l.image(t, config{Entrypoint: []string{"/grpc"}})
 }
 
 // Etcd takes etcd's flags as its command. It also has test/app, as /app, for health checks.
@@ -46,7 +35,7 @@ func Etcd(t testing.TB) *Image {
 func Wrk(t testing.TB) *Image {
 	t.Helper()
 	l := baseLayer()
-	l.programs(installed(t, "wrk", "/usr/bin/wrk"))
+	l.programs(Installed(t, "wrk", "/usr/bin/wrk"))
 	l.copy(hosts.Build(t, "./test/app"), "/app")
 	return l.image(t, config{Cmd: []string{"/app", "sleep"}})
 }

@@ -37,7 +37,7 @@ func debianLayer(t testing.TB) *layer {
 // alpineLayer has BusyBox in their place, and bash.
 func alpineLayer(t testing.TB) *layer {
 	l := entrypointLayer(t)
-	l.programs(installed(t, "busybox", "/bin/busybox"))
+	l.programs(Installed(t, "busybox", "/bin/busybox"))
 	for _, name := range append([]string{"sh"}, utilities...) {
 		l.link("/bin/"+name, "busybox")
 	}
@@ -46,8 +46,8 @@ func alpineLayer(t testing.TB) *layer {
 
 func entrypointLayer(t testing.TB) *layer {
 	l := baseLayer()
-	l.programs("/bin/bash", installed(t, "libnss-wrapper", "/usr/lib/*/libnss_wrapper.so"))
-	gosu := installed(t, "gosu", "/usr/sbin/gosu")
+	l.programs("/bin/bash", Installed(t, "libnss-wrapper", "/usr/lib/*/libnss_wrapper.so"))
+	gosu := Installed(t, "gosu", "/usr/sbin/gosu")
 	l.copy(gosu, "/usr/local/bin/gosu")
 	l.folder("/docker-entrypoint-initdb.d", 0o755)
 	l.folder("/usr/share/zoneinfo", 0o755)
@@ -110,7 +110,7 @@ func MariaDB(t testing.TB) *Image {
 	t.Helper()
 	const data = "/var/lib/mysql"
 	l := debianLayer(t)
-	l.programs(installed(t, "mariadb-server", "/usr/sbin/mariadbd"),
+	l.programs(Installed(t, "mariadb-server", "/usr/sbin/mariadbd"),
 		"/usr/bin/mariadb", "/usr/bin/mariadb-dump", "/usr/bin/my_print_defaults")
 	l.copy("/usr/bin/mariadb-install-db", "/usr/bin/mariadb-install-db")
 	scripts, err := filepath.Glob("/usr/share/m[ay][rs][iq]*/*.sql")
@@ -138,6 +138,6 @@ func MariaDB(t testing.TB) *Image {
 func SQLite(t testing.TB) *Image {
 	t.Helper()
 	l := alpineLayer(t)
-	l.programs(installed(t, "sqlite3", "/usr/bin/sqlite3"))
+	l.programs(Installed(t, "sqlite3", "/usr/bin/sqlite3"))
 	return l.image(t, config{Env: []string{searchPath}})
 }

@@ -1,4 +1,4 @@
-// Package images gives test hosts real nginx and real databases without a
+// Package images gives test hosts real nginx, Django and databases without a
 // registry, by packing the files of the machine's own Debian packages. Each
 // image follows the conventions of its namesake on Docker Hub.
 package images
@@ -16,7 +16,7 @@ const nginxProgram = "/usr/sbin/nginx"
 // Nginx serves by /etc/nginx/nginx.conf, which the container must mount.
 func Nginx(t testing.TB) *Image {
 	t.Helper()
-	installed(t, "nginx", nginxProgram)
+	Installed(t, "nginx", nginxProgram)
 	l := baseLayer()
 	l.programs(nginxProgram)
 	l.folder("/var/lib/nginx", 0o755)
@@ -37,11 +37,11 @@ func Guestbook(t testing.TB) *Image {
 
 func postgresHome(t testing.TB) string {
 	t.Helper()
-	return filepath.Dir(filepath.Dir(installed(t, "postgresql", "/usr/lib/postgresql/*/bin/postgres")))
+	return filepath.Dir(filepath.Dir(Installed(t, "postgresql", "/usr/lib/postgresql/*/bin/postgres")))
 }
 
-// installed returns a file of a Debian package, which the test requires.
-func installed(t testing.TB, pkg, pattern string) string {
+// Installed returns a file of a Debian package, which the test requires.
+func Installed(t testing.TB, pkg, pattern string) string {
 	t.Helper()
 	found, _ := filepath.Glob(pattern)
 	if len(found) == 0 {

@@ -16,6 +16,7 @@ import (
 	"regexp"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/docker/docker/client"
 	"github.com/docker/docker/pkg/jsonmessage"
@@ -53,39 +54,42 @@ func (l *layer) ok(err error) bool {
 	return err == nil
 }
 
-func (l *layer) add(name string, kind byte, mode int64, content []byte) {
+func (l *layer) add(name string, header tar.Header, content []byte) {
 	if l.has[name] {
 		return
 	}
 	l.has[name] = true
 	l.folder(path.Dir(name), 0o755)
-	if l.ok(l.writer.WriteHeader(&tar.Header{Name: name[1:], Typeflag: kind, Mode: mode, Size: int64(len(content))})) {
+	header.Name, header.Size = name[1:], int64(len(content))
+	if l.ok(l.writer.WriteHeader(&header)) {
 		_, err := l.writer.Write(content)
 		l.ok(err)
 	}
 }
 
-func (l *layer) folder(name string, mode int64) { l.add(name, tar.TypeDir, mode, nil) }
+func (l *layer) folder(name string, mode int64) {
+	l.add(name, tar.Header{Typeflag: tar.TypeDir, Mode: mode}, nil)
+}
 
 func (l *layer) file(name string, mode int64, content []byte) {
-	l.add(name, tar.TypeReg, mode, content)
+	l.add(name, tar.Header{Typeflag: tar.TypeReg, Mode: mode}, content)
 }
 
 func (l *layer) link(name, target string) {
-	if !l.has[name] {
-		l.has[name] = true
-		l.folder(path.Dir(name), 0o755)
-		l.ok(l.writer.WriteHeader(&tar.Header{Name: name[1:], Typeflag: tar.TypeSymlink, Linkname: target}))
-	}
+	l.add(name, tar.Header{Typeflag: tar.TypeSymlink, Linkname: target}, nil)
 }
 
-// copy adds a file of the machine, following links.
+// copy adds a file of the machine, following links. It keeps the file's time, by which Python trusts its bytecode.
 func (l *layer) copy(from, to string) {
 	if l.has[to] {
 		return
 	}
+	info, err := os.Stat(from)
+	if !l.ok(err) {
+		return
+	}
 	if content, err := os.ReadFile(from); l.ok(err) {
-		l.file(to, 0o755, content)
+		l.add(to, tar.Header{Typeflag: tar.TypeReg, Mode: 0o755, ModTime: info.ModTime().Truncate(time.Second)}, content)
 	}
 }
 
