@@ -121,9 +121,7 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	defer dir.Close()
 	a := &agent{cfg: cfg, log: cmp.Or(cfg.Logger, slog.Default()), dir: dir}
-	if cfg.Ingress != nil && cfg.Ingress.StopWithAgent {
-		defer a.stopIngress()
-	}
+	defer a.leaveIngress()
 	if err := a.run(ctx); ctx.Err() == nil {
 		return err
 	}
@@ -198,7 +196,7 @@ func (a *agent) run(ctx context.Context) error {
 	}
 	a.serve(ctx, sessionConfig{
 		log: a.log, member: member, epochs: &epochGuard{dir: a.dir, log: a.log}, docker: &dockerWatch{log: a.log},
-		facts: a.facts, projects: a.projects, copies: a.copies, controller: controller,
+		facts: a.facts, projects: a.projects, copies: a.copies, controller: controller, setDraining: a.setDraining,
 		orders: &orders{
 			cfg: a.cfg, node: node, oneOffs: a.projects.OneOffs, overlay: network, member: member,
 			serveRepositories: a.newRepositoryServer(controller),

@@ -171,7 +171,8 @@ func (f *factSheet) hello(ctx context.Context) (hello *tugv1.Node, trusted bool)
 	describeTunnel(hello, f.overlay)
 	if f.ingress != nil {
 		hello.Ingress, hello.IngressProblem = true, engine.Excerpt(f.ingress.Problem())
-		hello.IngressLevel = f.ingress.Level()
+		hello.IngressLevel, hello.IngressDrained = f.ingress.Level(), f.ingress.Drained()
+		hello.IngressUpgradeProblem = engine.Excerpt(f.ingress.UpgradeProblem())
 		hello.HttpListen, hello.HttpsListen = f.cfg.Ingress.HTTP.String(), f.cfg.Ingress.HTTPS.String()
 	}
 	ctx, cancel := context.WithTimeout(ctx, helloTimeout)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"os/exec"
+	"time"
 
 	"github.com/tugctl/tug/internal/wait"
 	"github.com/tugctl/tug/nodeagent/internal/ingress"
@@ -65,6 +67,28 @@ func (a *agent) superviseIngress(ctx context.Context) {
 	} else {
 		a.stopIngress()
 	}
+}
+
+func (a *agent) setDraining(draining bool) {
+	if a.ingress != nil {
+		a.ingress.SetDraining(draining)
+	}
+}
+
+// leaveIngress decides whether the ingress outlives the agent. At a shutdown, systemd would
+// end it only after the network, too late for a load balancer to hear of it.
+func (a *agent) leaveIngress() {
+	if a.cfg.Ingress != nil && (a.cfg.Ingress.StopWithAgent || machineIsStopping()) {
+		a.stopIngress()
+	}
+}
+
+func machineIsStopping() bool {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	// It exits with a failure in every state but "running".
+	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output()
+	return string(state) == "stopping\n"
 }
 
 func (a *agent) stopIngress() {

@@ -30,6 +30,8 @@ type sessionConfig struct {
 	copies     *copies.Store
 	orders     *orders
 	controller *controllerClient
+	// setDraining is told whether the node is being drained.
+	setDraining func(bool)
 }
 
 // orders answers what operators ask of the node through a controller: commands, logs, previews and checkups.
@@ -58,6 +60,7 @@ type session struct {
 	silence  time.Duration
 	watchdog watchdog
 	welcomed bool
+	draining bool
 	// plans gathers the first plans. At the end marker it becomes nil, and synced is closed.
 	plans  map[string]*tugv1.NodePlan
 	synced chan struct{}
@@ -169,8 +172,12 @@ func (s *session) handle(ctx context.Context, message *tugv1.SessionResponse) {
 			s.log.Info("connected to a controller", "projects", len(s.plans))
 			s.projects.Replace(s.plans)
 			s.plans = nil
+			s.setDraining(s.draining)
 			close(s.synced)
 		}
+	case *tugv1.SessionResponse_Draining:
+		s.draining = m.Draining
+		s.setDraining(s.draining)
 	case *tugv1.SessionResponse_Exec:
 		s.orders.commands.Go(func() { s.orders.runCommand(ctx, s.attach, m.Exec) })
 	case *tugv1.SessionResponse_Checkup:

@@ -8,6 +8,10 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
+// ReplaceIngress is the way to leave the first release's ingress, which no upgrade replaces unasked.
+const ReplaceIngress = "replace it there with `kill $(cat ingress/pid)` in the agent's data folder, " +
+	"which closes its open connections once"
+
 // Outdated reports whether a node's agent or ingress is below this build's level.
 func Outdated(node *tugv1.Node) bool {
 	return node.Level < Level || node.Ingress && node.IngressLevel < Level
@@ -33,8 +37,7 @@ func CheckIngress(node *tugv1.Node, m proto.Message) error {
 		case rule.Level > node.Level:
 			return outdatedAgent(node, rule)
 		default:
-			return fmt.Errorf("the ingress of %s is older than its agent, and cannot %s; restart that ingress first",
-				node.Name, rule.Rule)
+			return fmt.Errorf("the ingress of %s is older than its agent, and cannot %s; %s", node.Name, rule.Rule, ReplaceIngress)
 		}
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/reach"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/compat"
 	"github.com/tugctl/tug/internal/english"
 	"github.com/tugctl/tug/internal/model"
 )
@@ -109,6 +110,12 @@ func checkNodes(e *Evidence, r *report) string {
 					"fix that on " + nodes + "; the agent tries again by itself"
 			})
 		}
+		if n.Online && n.IngressUpgradeProblem != "" {
+			r.addForNode(tugv1.Severity_SEVERITY_WARNING, n.Name, func(nodes string) (text, fix string) {
+				return "the ingress of " + nodes + " still serves with its earlier version or flags: " + n.IngressUpgradeProblem,
+					"fix that on " + nodes + "; the agent tries again by itself"
+			})
+		}
 	}
 	var blocked []*tugv1.BlockedPath
 	for _, project := range e.Projects {
@@ -133,8 +140,7 @@ func checkVersions(e *Evidence, r *report) string {
 		}
 	}
 	if len(oldIngresses) > 0 {
-		r.warn("the ingress is older than its agent on "+list(oldIngresses),
-			"on one node at a time, end the process in ingress/pid in the agent's data folder; the agent starts another")
+		r.warn("the ingress is older than its agent on "+list(oldIngresses), compat.ReplaceIngress)
 	}
 	delete(running, e.Version)
 	for _, version := range slices.Sorted(maps.Keys(running)) {

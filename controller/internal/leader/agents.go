@@ -89,6 +89,9 @@ func (a *Agents) Attach(name string, first *tugv1.SessionRequest) (*nodes.Sessio
 		for _, project := range saved {
 			a.publisher.send(name, project)
 		}
+		if a.nodes.Node(name).Draining {
+			session.SetDraining(true)
+		}
 		session.Send(&tugv1.SessionResponse{Message: &tugv1.SessionResponse_EndMarker{EndMarker: &tugv1.EndMarker{}}})
 		a.log.Info("node connected", "node", name)
 		return session, a.hello(name, first.GetHello())

@@ -14,6 +14,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/status"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/wait"
 	"github.com/tugctl/tug/placement"
 )
 
@@ -24,6 +25,8 @@ type nodeWriter struct {
 	cluster  *placement.Cluster
 	projects *projectTable
 	queue    *workQueue
+	// changed announces each change of a record.
+	changed wait.Broadcast
 }
 
 // put adds a record to a batch. It records the events only if the node changes, so that a repeated call leaves none.
@@ -35,6 +38,7 @@ func (w *nodeWriter) put(batch *store.Batch, record *tugv1.NodeRecord, list ...*
 	w.queue.invalidate(w.projects.affectedBy(was.GetNode(), record.Node)...)
 	w.nodes.Put(record)
 	w.cluster.SetNode(record.Node)
+	w.changed.Notify()
 	batch.PutNode(record)
 	w.term.record(batch, append(list, events.OfLiveness(was.GetNode(), record.Node)...)...)
 }
@@ -55,6 +59,7 @@ func (w *nodeWriter) remove(record *tugv1.NodeRecord, event *tugv1.Event) error 
 	}
 	w.nodes.Remove(record.Node.Name)
 	w.cluster.RemoveNode(record.Node.Name)
+	w.changed.Notify()
 	w.queue.invalidate(w.projects.affectedBy(record.Node, nil)...)
 	return nil
 }
@@ -124,15 +129,22 @@ func (n *Nodes) setDraining(author string, record *tugv1.NodeRecord, draining bo
 	if err := n.writer.save(nodes.WithDraining(record, draining), event); err != nil {
 		return err
 	}
+	if session := n.nodes.Session(name); session != nil {
+		session.SetDraining(draining)
+	}
 	return n.stepper.flush()
 }
 
-// DrainProgress describes a node's drain. changed is closed when a project that the drain waits for has changed.
+// DrainProgress describes a node's drain. changed is closed when something that the drain waits for has changed.
 func (n *Nodes) DrainProgress(name string) (progress *tugv1.DrainNodeResponse, changed <-chan struct{}, err error) {
 	progress = &tugv1.DrainNodeResponse{}
 	err = n.onNode(name, func(record *tugv1.NodeRecord) error {
 		if !record.Node.Draining {
 			return errdefs.Aborted.Errorf("%s was resumed before it was drained", name)
+		}
+		if nodes.AwaitsLoadBalancers(record.Node) {
+			progress.WaitingFor = []string{"load balancers to see that the health path of " + name + " fails"}
+			changed = n.writer.changed.Next()
 		}
 		for _, p := range n.projects.onNode(name) {
 			waiting, staying := status.Drain(n.drafts.of(p), name)

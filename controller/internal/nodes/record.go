@@ -49,6 +49,13 @@ func WithDraining(record *tugv1.NodeRecord, draining bool) *tugv1.NodeRecord {
 	return record
 }
 
+// AwaitsLoadBalancers reports whether load balancers may still send clients to a node that is being drained.
+// The first release's ingress has no health path by which to tell them, and its agent cannot pass the drain on.
+func AwaitsLoadBalancers(node *tugv1.Node) bool {
+	serves := node.Online && node.Ingress && node.IngressProblem == ""
+	return serves && min(node.Level, node.IngressLevel) >= 2 && !node.IngressDrained
+}
+
 // CheckRemoval refuses to remove a node that holds volumes, or is online and runs services, given as PROJECT/SERVICE.
 func CheckRemoval(node *tugv1.Node, services []string, volumes []*tugv1.VolumeStatus) error {
 	if node.Online && len(services) > 0 {

@@ -67,6 +67,11 @@ func (s *Session) Send(message *tugv1.SessionResponse) {
 	wait.Notify(s.wake)
 }
 
+// SetDraining tells the agent whether its node is being drained.
+func (s *Session) SetDraining(draining bool) {
+	s.Send(&tugv1.SessionResponse{Message: &tugv1.SessionResponse_Draining{Draining: draining}})
+}
+
 // heartbeatInterval is the longest that a session is silent.
 const heartbeatInterval = time.Second
 

@@ -514,6 +514,8 @@ type SessionResponse struct {
 	//	*SessionResponse_Checkup
 	//	*SessionResponse_Preview
 	//	*SessionResponse_Store
+	//	*SessionResponse_Draining
+	//	*SessionResponse_Retire
 	Message       isSessionResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -646,6 +648,24 @@ func (x *SessionResponse) GetStore() *StoreOrder {
 	return nil
 }
 
+func (x *SessionResponse) GetDraining() bool {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_Draining); ok {
+			return x.Draining
+		}
+	}
+	return false
+}
+
+func (x *SessionResponse) GetRetire() *RetireOrder {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_Retire); ok {
+			return x.Retire
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Message interface {
 	isSessionResponse_Message()
 }
@@ -700,6 +720,16 @@ type SessionResponse_Store struct {
 	Store *StoreOrder `protobuf:"bytes,10,opt,name=store,proto3,oneof"`
 }
 
+type SessionResponse_Draining struct {
+	// Whether the node is being drained. It is not, unless that is said before the end marker.
+	Draining bool `protobuf:"varint,30,opt,name=draining,proto3,oneof"`
+}
+
+type SessionResponse_Retire struct {
+	// From an agent to an ingress process: another process has taken over.
+	Retire *RetireOrder `protobuf:"bytes,31,opt,name=retire,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Message() {}
 
 func (*SessionResponse_Plan) isSessionResponse_Message() {}
@@ -719,6 +749,10 @@ func (*SessionResponse_Checkup) isSessionResponse_Message() {}
 func (*SessionResponse_Preview) isSessionResponse_Message() {}
 
 func (*SessionResponse_Store) isSessionResponse_Message() {}
+
+func (*SessionResponse_Draining) isSessionResponse_Message() {}
+
+func (*SessionResponse_Retire) isSessionResponse_Message() {}
 
 // Welcome opens a session.
 type Welcome struct {
@@ -868,6 +902,43 @@ func (*EndMarker) Descriptor() ([]byte, []int) {
 	return file_tug_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
+// RetireOrder asks an ingress process to accept no more connections, and to end after those that it has.
+type RetireOrder struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetireOrder) Reset() {
+	*x = RetireOrder{}
+	mi := &file_tug_v1_agent_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetireOrder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetireOrder) ProtoMessage() {}
+
+func (x *RetireOrder) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetireOrder.ProtoReflect.Descriptor instead.
+func (*RetireOrder) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{11}
+}
+
 // StoreOrder asks an agent to serve repositories of backups on its data port, from now on.
 type StoreOrder struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -877,7 +948,7 @@ type StoreOrder struct {
 
 func (x *StoreOrder) Reset() {
 	*x = StoreOrder{}
-	mi := &file_tug_v1_agent_proto_msgTypes[11]
+	mi := &file_tug_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -889,7 +960,7 @@ func (x *StoreOrder) String() string {
 func (*StoreOrder) ProtoMessage() {}
 
 func (x *StoreOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[11]
+	mi := &file_tug_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -902,7 +973,7 @@ func (x *StoreOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoreOrder.ProtoReflect.Descriptor instead.
 func (*StoreOrder) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 // LogsOrder asks an agent to call SendLogs.
@@ -922,7 +993,7 @@ type LogsOrder struct {
 
 func (x *LogsOrder) Reset() {
 	*x = LogsOrder{}
-	mi := &file_tug_v1_agent_proto_msgTypes[12]
+	mi := &file_tug_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -934,7 +1005,7 @@ func (x *LogsOrder) String() string {
 func (*LogsOrder) ProtoMessage() {}
 
 func (x *LogsOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[12]
+	mi := &file_tug_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -947,7 +1018,7 @@ func (x *LogsOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsOrder.ProtoReflect.Descriptor instead.
 func (*LogsOrder) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LogsOrder) GetId() string {
@@ -993,7 +1064,7 @@ type LogsOptions struct {
 
 func (x *LogsOptions) Reset() {
 	*x = LogsOptions{}
-	mi := &file_tug_v1_agent_proto_msgTypes[13]
+	mi := &file_tug_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1005,7 +1076,7 @@ func (x *LogsOptions) String() string {
 func (*LogsOptions) ProtoMessage() {}
 
 func (x *LogsOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[13]
+	mi := &file_tug_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1018,7 +1089,7 @@ func (x *LogsOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsOptions.ProtoReflect.Descriptor instead.
 func (*LogsOptions) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LogsOptions) GetFollow() bool {
@@ -1057,7 +1128,7 @@ type SendLogsRequest struct {
 
 func (x *SendLogsRequest) Reset() {
 	*x = SendLogsRequest{}
-	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	mi := &file_tug_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1069,7 +1140,7 @@ func (x *SendLogsRequest) String() string {
 func (*SendLogsRequest) ProtoMessage() {}
 
 func (x *SendLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	mi := &file_tug_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1082,7 +1153,7 @@ func (x *SendLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendLogsRequest.ProtoReflect.Descriptor instead.
 func (*SendLogsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SendLogsRequest) GetId() string {
@@ -1115,7 +1186,7 @@ type SendLogsResponse struct {
 
 func (x *SendLogsResponse) Reset() {
 	*x = SendLogsResponse{}
-	mi := &file_tug_v1_agent_proto_msgTypes[15]
+	mi := &file_tug_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1127,7 +1198,7 @@ func (x *SendLogsResponse) String() string {
 func (*SendLogsResponse) ProtoMessage() {}
 
 func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[15]
+	mi := &file_tug_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1140,7 +1211,7 @@ func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendLogsResponse.ProtoReflect.Descriptor instead.
 func (*SendLogsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 // LogLine is one line of a container's output.
@@ -1158,7 +1229,7 @@ type LogLine struct {
 
 func (x *LogLine) Reset() {
 	*x = LogLine{}
-	mi := &file_tug_v1_agent_proto_msgTypes[16]
+	mi := &file_tug_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1170,7 +1241,7 @@ func (x *LogLine) String() string {
 func (*LogLine) ProtoMessage() {}
 
 func (x *LogLine) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[16]
+	mi := &file_tug_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1183,7 +1254,7 @@ func (x *LogLine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogLine.ProtoReflect.Descriptor instead.
 func (*LogLine) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LogLine) GetTime() *timestamppb.Timestamp {
@@ -1222,7 +1293,7 @@ type GetBlobsRequest struct {
 
 func (x *GetBlobsRequest) Reset() {
 	*x = GetBlobsRequest{}
-	mi := &file_tug_v1_agent_proto_msgTypes[17]
+	mi := &file_tug_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1234,7 +1305,7 @@ func (x *GetBlobsRequest) String() string {
 func (*GetBlobsRequest) ProtoMessage() {}
 
 func (x *GetBlobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[17]
+	mi := &file_tug_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1247,7 +1318,7 @@ func (x *GetBlobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBlobsRequest.ProtoReflect.Descriptor instead.
 func (*GetBlobsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *GetBlobsRequest) GetProject() string {
@@ -1282,7 +1353,7 @@ type GetBlobsResponse struct {
 
 func (x *GetBlobsResponse) Reset() {
 	*x = GetBlobsResponse{}
-	mi := &file_tug_v1_agent_proto_msgTypes[18]
+	mi := &file_tug_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1294,7 +1365,7 @@ func (x *GetBlobsResponse) String() string {
 func (*GetBlobsResponse) ProtoMessage() {}
 
 func (x *GetBlobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[18]
+	mi := &file_tug_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1307,7 +1378,7 @@ func (x *GetBlobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBlobsResponse.ProtoReflect.Descriptor instead.
 func (*GetBlobsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GetBlobsResponse) GetPart() *BlobPart {
@@ -1328,7 +1399,7 @@ type PreviewOrder struct {
 
 func (x *PreviewOrder) Reset() {
 	*x = PreviewOrder{}
-	mi := &file_tug_v1_agent_proto_msgTypes[19]
+	mi := &file_tug_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1340,7 +1411,7 @@ func (x *PreviewOrder) String() string {
 func (*PreviewOrder) ProtoMessage() {}
 
 func (x *PreviewOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[19]
+	mi := &file_tug_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1353,7 +1424,7 @@ func (x *PreviewOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewOrder.ProtoReflect.Descriptor instead.
 func (*PreviewOrder) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *PreviewOrder) GetId() string {
@@ -1384,7 +1455,7 @@ type PreviewResponse struct {
 
 func (x *PreviewResponse) Reset() {
 	*x = PreviewResponse{}
-	mi := &file_tug_v1_agent_proto_msgTypes[20]
+	mi := &file_tug_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1396,7 +1467,7 @@ func (x *PreviewResponse) String() string {
 func (*PreviewResponse) ProtoMessage() {}
 
 func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[20]
+	mi := &file_tug_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1409,7 +1480,7 @@ func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewResponse.ProtoReflect.Descriptor instead.
 func (*PreviewResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *PreviewResponse) GetProject() string {
@@ -1476,7 +1547,7 @@ type PreviewRequest struct {
 
 func (x *PreviewRequest) Reset() {
 	*x = PreviewRequest{}
-	mi := &file_tug_v1_agent_proto_msgTypes[21]
+	mi := &file_tug_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1488,7 +1559,7 @@ func (x *PreviewRequest) String() string {
 func (*PreviewRequest) ProtoMessage() {}
 
 func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[21]
+	mi := &file_tug_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1501,7 +1572,7 @@ func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewRequest.ProtoReflect.Descriptor instead.
 func (*PreviewRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *PreviewRequest) GetId() string {
@@ -1557,7 +1628,7 @@ type ComposeInventory struct {
 
 func (x *ComposeInventory) Reset() {
 	*x = ComposeInventory{}
-	mi := &file_tug_v1_agent_proto_msgTypes[22]
+	mi := &file_tug_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1569,7 +1640,7 @@ func (x *ComposeInventory) String() string {
 func (*ComposeInventory) ProtoMessage() {}
 
 func (x *ComposeInventory) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[22]
+	mi := &file_tug_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1582,7 +1653,7 @@ func (x *ComposeInventory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeInventory.ProtoReflect.Descriptor instead.
 func (*ComposeInventory) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ComposeInventory) GetProjects() []*ComposeProject {
@@ -1607,7 +1678,7 @@ type ComposeProject struct {
 
 func (x *ComposeProject) Reset() {
 	*x = ComposeProject{}
-	mi := &file_tug_v1_agent_proto_msgTypes[23]
+	mi := &file_tug_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1619,7 +1690,7 @@ func (x *ComposeProject) String() string {
 func (*ComposeProject) ProtoMessage() {}
 
 func (x *ComposeProject) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[23]
+	mi := &file_tug_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1632,7 +1703,7 @@ func (x *ComposeProject) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeProject.ProtoReflect.Descriptor instead.
 func (*ComposeProject) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ComposeProject) GetName() string {
@@ -1673,7 +1744,7 @@ type ComposeContainer struct {
 
 func (x *ComposeContainer) Reset() {
 	*x = ComposeContainer{}
-	mi := &file_tug_v1_agent_proto_msgTypes[24]
+	mi := &file_tug_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1685,7 +1756,7 @@ func (x *ComposeContainer) String() string {
 func (*ComposeContainer) ProtoMessage() {}
 
 func (x *ComposeContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[24]
+	mi := &file_tug_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1698,7 +1769,7 @@ func (x *ComposeContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeContainer.ProtoReflect.Descriptor instead.
 func (*ComposeContainer) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ComposeContainer) GetService() string {
@@ -1762,7 +1833,7 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"containers\x18\x02 \x03(\v2\x14.tug.v1.ContainerKeyR\n" +
 	"containers\x12\x18\n" +
 	"\arelease\x18\x03 \x01(\x04R\arelease\x12\x1f\n" +
-	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xe0\x03\n" +
+	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xbd\x04\n" +
 	"\x0fSessionResponse\x12+\n" +
 	"\awelcome\x18\x01 \x01(\v2\x0f.tug.v1.WelcomeH\x00R\awelcome\x12&\n" +
 	"\x04plan\x18\x02 \x01(\v2\x10.tug.v1.NodePlanH\x00R\x04plan\x12\x14\n" +
@@ -1775,7 +1846,9 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\acheckup\x18\b \x01(\v2\x14.tug.v1.CheckupOrderH\x00R\acheckup\x128\n" +
 	"\apreview\x18\t \x01(\v2\x14.tug.v1.PreviewOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\apreview\x122\n" +
 	"\x05store\x18\n" +
-	" \x01(\v2\x12.tug.v1.StoreOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\x05storeB\t\n" +
+	" \x01(\v2\x12.tug.v1.StoreOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\x05store\x12$\n" +
+	"\bdraining\x18\x1e \x01(\bB\x06\x82\xb5\x18\x02\b\x02H\x00R\bdraining\x125\n" +
+	"\x06retire\x18\x1f \x01(\v2\x13.tug.v1.RetireOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\x06retireB\t\n" +
 	"\amessage\"L\n" +
 	"\aWelcome\x12#\n" +
 	"\x05epoch\x18\x01 \x01(\v2\r.tug.v1.EpochR\x05epoch\x12\x1c\n" +
@@ -1785,7 +1858,8 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"generation\x18\x01 \x01(\x04R\n" +
 	"generation\x12\x1a\n" +
 	"\brevision\x18\x02 \x01(\x03R\brevision\"\v\n" +
-	"\tEndMarker\"\f\n" +
+	"\tEndMarker\"\r\n" +
+	"\vRetireOrder\"\f\n" +
 	"\n" +
 	"StoreOrder\"\x98\x01\n" +
 	"\tLogsOrder\x12\x0e\n" +
@@ -1873,7 +1947,7 @@ func file_tug_v1_agent_proto_rawDescGZIP() []byte {
 	return file_tug_v1_agent_proto_rawDescData
 }
 
-var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_tug_v1_agent_proto_goTypes = []any{
 	(*JoinRequest)(nil),           // 0: tug.v1.JoinRequest
 	(*JoinResponse)(nil),          // 1: tug.v1.JoinResponse
@@ -1886,88 +1960,90 @@ var file_tug_v1_agent_proto_goTypes = []any{
 	(*Welcome)(nil),               // 8: tug.v1.Welcome
 	(*Epoch)(nil),                 // 9: tug.v1.Epoch
 	(*EndMarker)(nil),             // 10: tug.v1.EndMarker
-	(*StoreOrder)(nil),            // 11: tug.v1.StoreOrder
-	(*LogsOrder)(nil),             // 12: tug.v1.LogsOrder
-	(*LogsOptions)(nil),           // 13: tug.v1.LogsOptions
-	(*SendLogsRequest)(nil),       // 14: tug.v1.SendLogsRequest
-	(*SendLogsResponse)(nil),      // 15: tug.v1.SendLogsResponse
-	(*LogLine)(nil),               // 16: tug.v1.LogLine
-	(*GetBlobsRequest)(nil),       // 17: tug.v1.GetBlobsRequest
-	(*GetBlobsResponse)(nil),      // 18: tug.v1.GetBlobsResponse
-	(*PreviewOrder)(nil),          // 19: tug.v1.PreviewOrder
-	(*PreviewResponse)(nil),       // 20: tug.v1.PreviewResponse
-	(*PreviewRequest)(nil),        // 21: tug.v1.PreviewRequest
-	(*ComposeInventory)(nil),      // 22: tug.v1.ComposeInventory
-	(*ComposeProject)(nil),        // 23: tug.v1.ComposeProject
-	(*ComposeContainer)(nil),      // 24: tug.v1.ComposeContainer
-	nil,                           // 25: tug.v1.GetBlobsRequest.OffsetsEntry
-	nil,                           // 26: tug.v1.PreviewRequest.MissingImagesEntry
-	nil,                           // 27: tug.v1.ComposeProject.VolumesEntry
-	(*Node)(nil),                  // 28: tug.v1.Node
-	(*Report)(nil),                // 29: tug.v1.Report
-	(*DataHistory)(nil),           // 30: tug.v1.DataHistory
-	(*ContainerKey)(nil),          // 31: tug.v1.ContainerKey
-	(*Pin)(nil),                   // 32: tug.v1.Pin
-	(*NodePlan)(nil),              // 33: tug.v1.NodePlan
-	(*ExecOrder)(nil),             // 34: tug.v1.ExecOrder
-	(*CheckupOrder)(nil),          // 35: tug.v1.CheckupOrder
-	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
-	(*BlobPart)(nil),              // 37: tug.v1.BlobPart
-	(*Preparation)(nil),           // 38: tug.v1.Preparation
-	(*Mount)(nil),                 // 39: tug.v1.Mount
-	(*ImageVolume)(nil),           // 40: tug.v1.ImageVolume
+	(*RetireOrder)(nil),           // 11: tug.v1.RetireOrder
+	(*StoreOrder)(nil),            // 12: tug.v1.StoreOrder
+	(*LogsOrder)(nil),             // 13: tug.v1.LogsOrder
+	(*LogsOptions)(nil),           // 14: tug.v1.LogsOptions
+	(*SendLogsRequest)(nil),       // 15: tug.v1.SendLogsRequest
+	(*SendLogsResponse)(nil),      // 16: tug.v1.SendLogsResponse
+	(*LogLine)(nil),               // 17: tug.v1.LogLine
+	(*GetBlobsRequest)(nil),       // 18: tug.v1.GetBlobsRequest
+	(*GetBlobsResponse)(nil),      // 19: tug.v1.GetBlobsResponse
+	(*PreviewOrder)(nil),          // 20: tug.v1.PreviewOrder
+	(*PreviewResponse)(nil),       // 21: tug.v1.PreviewResponse
+	(*PreviewRequest)(nil),        // 22: tug.v1.PreviewRequest
+	(*ComposeInventory)(nil),      // 23: tug.v1.ComposeInventory
+	(*ComposeProject)(nil),        // 24: tug.v1.ComposeProject
+	(*ComposeContainer)(nil),      // 25: tug.v1.ComposeContainer
+	nil,                           // 26: tug.v1.GetBlobsRequest.OffsetsEntry
+	nil,                           // 27: tug.v1.PreviewRequest.MissingImagesEntry
+	nil,                           // 28: tug.v1.ComposeProject.VolumesEntry
+	(*Node)(nil),                  // 29: tug.v1.Node
+	(*Report)(nil),                // 30: tug.v1.Report
+	(*DataHistory)(nil),           // 31: tug.v1.DataHistory
+	(*ContainerKey)(nil),          // 32: tug.v1.ContainerKey
+	(*Pin)(nil),                   // 33: tug.v1.Pin
+	(*NodePlan)(nil),              // 34: tug.v1.NodePlan
+	(*ExecOrder)(nil),             // 35: tug.v1.ExecOrder
+	(*CheckupOrder)(nil),          // 36: tug.v1.CheckupOrder
+	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
+	(*BlobPart)(nil),              // 38: tug.v1.BlobPart
+	(*Preparation)(nil),           // 39: tug.v1.Preparation
+	(*Mount)(nil),                 // 40: tug.v1.Mount
+	(*ImageVolume)(nil),           // 41: tug.v1.ImageVolume
 }
 var file_tug_v1_agent_proto_depIdxs = []int32{
-	28, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
-	29, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
+	29, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
+	30, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
 	5,  // 2: tug.v1.SessionRequest.heartbeat:type_name -> tug.v1.Heartbeat
-	22, // 3: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
+	23, // 3: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
 	6,  // 4: tug.v1.SessionRequest.saved:type_name -> tug.v1.SavedPlan
-	30, // 5: tug.v1.SessionRequest.histories:type_name -> tug.v1.DataHistory
-	31, // 6: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
-	32, // 7: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
+	31, // 5: tug.v1.SessionRequest.histories:type_name -> tug.v1.DataHistory
+	32, // 6: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
+	33, // 7: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
 	8,  // 8: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
-	33, // 9: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
+	34, // 9: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
 	10, // 10: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
-	12, // 11: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
+	13, // 11: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
 	5,  // 12: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
-	34, // 13: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
-	35, // 14: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
-	19, // 15: tug.v1.SessionResponse.preview:type_name -> tug.v1.PreviewOrder
-	11, // 16: tug.v1.SessionResponse.store:type_name -> tug.v1.StoreOrder
-	9,  // 17: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
-	31, // 18: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
-	13, // 19: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
-	36, // 20: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
-	16, // 21: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
-	36, // 22: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	25, // 23: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
-	37, // 24: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
-	38, // 25: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
-	39, // 26: tug.v1.PreviewResponse.node_paths:type_name -> tug.v1.Mount
-	40, // 27: tug.v1.PreviewRequest.image_volumes:type_name -> tug.v1.ImageVolume
-	26, // 28: tug.v1.PreviewRequest.missing_images:type_name -> tug.v1.PreviewRequest.MissingImagesEntry
-	23, // 29: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
-	27, // 30: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
-	24, // 31: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
-	39, // 32: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
-	0,  // 33: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
-	2,  // 34: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
-	4,  // 35: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
-	14, // 36: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
-	17, // 37: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
-	21, // 38: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
-	1,  // 39: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
-	3,  // 40: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
-	7,  // 41: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
-	15, // 42: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
-	18, // 43: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
-	20, // 44: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
-	39, // [39:45] is the sub-list for method output_type
-	33, // [33:39] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	35, // 13: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
+	36, // 14: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
+	20, // 15: tug.v1.SessionResponse.preview:type_name -> tug.v1.PreviewOrder
+	12, // 16: tug.v1.SessionResponse.store:type_name -> tug.v1.StoreOrder
+	11, // 17: tug.v1.SessionResponse.retire:type_name -> tug.v1.RetireOrder
+	9,  // 18: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
+	32, // 19: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
+	14, // 20: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
+	37, // 21: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
+	17, // 22: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
+	37, // 23: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	26, // 24: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
+	38, // 25: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
+	39, // 26: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
+	40, // 27: tug.v1.PreviewResponse.node_paths:type_name -> tug.v1.Mount
+	41, // 28: tug.v1.PreviewRequest.image_volumes:type_name -> tug.v1.ImageVolume
+	27, // 29: tug.v1.PreviewRequest.missing_images:type_name -> tug.v1.PreviewRequest.MissingImagesEntry
+	24, // 30: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
+	28, // 31: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
+	25, // 32: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
+	40, // 33: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
+	0,  // 34: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
+	2,  // 35: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
+	4,  // 36: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
+	15, // 37: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
+	18, // 38: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
+	22, // 39: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
+	1,  // 40: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
+	3,  // 41: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
+	7,  // 42: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
+	16, // 43: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
+	19, // 44: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
+	21, // 45: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
+	40, // [40:46] is the sub-list for method output_type
+	34, // [34:40] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_agent_proto_init() }
@@ -1999,15 +2075,17 @@ func file_tug_v1_agent_proto_init() {
 		(*SessionResponse_Checkup)(nil),
 		(*SessionResponse_Preview)(nil),
 		(*SessionResponse_Store)(nil),
+		(*SessionResponse_Draining)(nil),
+		(*SessionResponse_Retire)(nil),
 	}
-	file_tug_v1_agent_proto_msgTypes[13].OneofWrappers = []any{}
+	file_tug_v1_agent_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_agent_proto_rawDesc), len(file_tug_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

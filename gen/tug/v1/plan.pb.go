@@ -1510,6 +1510,10 @@ type Report struct {
 	PathsDeleted bool `protobuf:"varint,11,opt,name=paths_deleted,json=pathsDeleted,proto3" json:"paths_deleted,omitempty"`
 	// In a heartbeat from the ingress process to its agent: the process's protocol level. Zero means 1.
 	IngressLevel uint32 `protobuf:"varint,12,opt,name=ingress_level,json=ingressLevel,proto3" json:"ingress_level,omitempty"`
+	// In that heartbeat: the process accepts no more connections.
+	IngressRetiring bool `protobuf:"varint,30,opt,name=ingress_retiring,json=ingressRetiring,proto3" json:"ingress_retiring,omitempty"`
+	// In that heartbeat: the node is being drained, and load balancers have had time to see the health path fail.
+	IngressDrained bool `protobuf:"varint,31,opt,name=ingress_drained,json=ingressDrained,proto3" json:"ingress_drained,omitempty"`
 	// Whether a pinned image came from its registry, by "REFERENCE@DIGEST", for the plan's containers whose digest is
 	// also their image ID. Docker's containerd store shows such a digest even for an image that no registry has.
 	PinsFromRegistry map[string]bool `protobuf:"bytes,13,rep,name=pins_from_registry,json=pinsFromRegistry,proto3" json:"pins_from_registry,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
@@ -1634,6 +1638,20 @@ func (x *Report) GetIngressLevel() uint32 {
 		return x.IngressLevel
 	}
 	return 0
+}
+
+func (x *Report) GetIngressRetiring() bool {
+	if x != nil {
+		return x.IngressRetiring
+	}
+	return false
+}
+
+func (x *Report) GetIngressDrained() bool {
+	if x != nil {
+		return x.IngressDrained
+	}
+	return false
 }
 
 func (x *Report) GetPinsFromRegistry() map[string]bool {
@@ -2391,7 +2409,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\bplatform\x18\x05 \x01(\tR\bplatform\x12\x16\n" +
 	"\x06digest\x18\x06 \x01(\tR\x06digest\x12,\n" +
 	"\bdelivery\x18\a \x01(\v2\x10.tug.v1.DeliveryR\bdelivery\x12\x18\n" +
-	"\arelease\x18\b \x01(\x04R\arelease\"\xbd\x05\n" +
+	"\arelease\x18\b \x01(\x04R\arelease\"\xa1\x06\n" +
 	"\x06Report\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x127\n" +
 	"\n" +
@@ -2407,7 +2425,9 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\fkept_volumes\x18\n" +
 	" \x03(\tR\vkeptVolumes\x12#\n" +
 	"\rpaths_deleted\x18\v \x01(\bR\fpathsDeleted\x12+\n" +
-	"\ringress_level\x18\f \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\fingressLevel\x12Z\n" +
+	"\ringress_level\x18\f \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\fingressLevel\x121\n" +
+	"\x10ingress_retiring\x18\x1e \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x0fingressRetiring\x12/\n" +
+	"\x0fingress_drained\x18\x1f \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x0eingressDrained\x12Z\n" +
 	"\x12pins_from_registry\x18\r \x03(\v2$.tug.v1.Report.PinsFromRegistryEntryB\x06\x82\xb5\x18\x02\b\x02R\x10pinsFromRegistry\x12@\n" +
 	"\freachability\x18\x0e \x01(\v2\x14.tug.v1.ReachabilityB\x06\x82\xb5\x18\x02\b\x02R\freachability\x12.\n" +
 	"\x04data\x18\x0f \x01(\v2\x12.tug.v1.DataReportB\x06\x82\xb5\x18\x02\b\x02R\x04data\x1aC\n" +

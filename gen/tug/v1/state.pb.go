@@ -310,8 +310,12 @@ type Node struct {
 	Capacity *Capacity `protobuf:"bytes,19,opt,name=capacity,proto3" json:"capacity,omitempty"`
 	// The protocol level of its agent. Zero means 1.
 	Level uint32 `protobuf:"varint,20,opt,name=level,proto3" json:"level,omitempty"`
-	// The protocol level of its ingress process, which an upgrade of the agent leaves running. Zero means 1.
+	// The protocol level of its ingress process, which can be older than its agent. Zero means 1.
 	IngressLevel uint32 `protobuf:"varint,21,opt,name=ingress_level,json=ingressLevel,proto3" json:"ingress_level,omitempty"`
+	// Why its ingress still runs with an earlier build or earlier flags, if its agent has failed to replace it.
+	IngressUpgradeProblem string `protobuf:"bytes,60,opt,name=ingress_upgrade_problem,json=ingressUpgradeProblem,proto3" json:"ingress_upgrade_problem,omitempty"`
+	// It is being drained, and load balancers have had time to see its health path fail.
+	IngressDrained bool `protobuf:"varint,61,opt,name=ingress_drained,json=ingressDrained,proto3" json:"ingress_drained,omitempty"`
 	// Why its containers cannot use service addresses, if they cannot. Nor can they below level 2.
 	ServiceAddressProblem string `protobuf:"bytes,22,opt,name=service_address_problem,json=serviceAddressProblem,proto3" json:"service_address_problem,omitempty"`
 	// Set while its agent is not heard, and other nodes still reach it.
@@ -515,6 +519,20 @@ func (x *Node) GetIngressLevel() uint32 {
 		return x.IngressLevel
 	}
 	return 0
+}
+
+func (x *Node) GetIngressUpgradeProblem() string {
+	if x != nil {
+		return x.IngressUpgradeProblem
+	}
+	return ""
+}
+
+func (x *Node) GetIngressDrained() bool {
+	if x != nil {
+		return x.IngressDrained
+	}
+	return false
 }
 
 func (x *Node) GetServiceAddressProblem() string {
@@ -2768,7 +2786,7 @@ var File_tug_v1_state_proto protoreflect.FileDescriptor
 
 const file_tug_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/data.proto\x1a\x17tug/v1/databackup.proto\x1a\x14tug/v1/project.proto\"\x85\n" +
+	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/data.proto\x1a\x17tug/v1/databackup.proto\x1a\x14tug/v1/project.proto\"\xf6\n" +
 	"\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -2794,6 +2812,8 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\bcapacity\x18\x13 \x01(\v2\x10.tug.v1.CapacityR\bcapacity\x12\x1c\n" +
 	"\x05level\x18\x14 \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\x05level\x12+\n" +
 	"\ringress_level\x18\x15 \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\fingressLevel\x12>\n" +
+	"\x17ingress_upgrade_problem\x18< \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\x15ingressUpgradeProblem\x12/\n" +
+	"\x0fingress_drained\x18= \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x0eingressDrained\x12>\n" +
 	"\x17service_address_problem\x18\x16 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\x15serviceAddressProblem\x121\n" +
 	"\asilence\x18( \x01(\x0e2\x0f.tug.v1.SilenceB\x06\x82\xb5\x18\x02\b\x02R\asilence\x12E\n" +
 	"\fsilent_since\x18) \x01(\v2\x1a.google.protobuf.TimestampB\x06\x82\xb5\x18\x02\b\x02R\vsilentSince\x12'\n" +

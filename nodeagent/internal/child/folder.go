@@ -90,8 +90,13 @@ func (f Folder) PID() (int, error) {
 }
 
 // Stop ends the process, if there is one, and waits for that. A supervisor that is still running would start another.
-func (f Folder) Stop() error {
-	if f.signal(syscall.SIGTERM) == nil {
+func (f Folder) Stop() error { return f.endAfter(syscall.SIGTERM) }
+
+// AwaitEnd is Stop for a process that is ending already, which a second SIGTERM would rob of its grace.
+func (f Folder) AwaitEnd() error { return f.endAfter(0) }
+
+func (f Folder) endAfter(signal syscall.Signal) error {
+	if f.signal(signal) == nil {
 		return nil
 	}
 	return f.Kill()

@@ -2,9 +2,12 @@ package ingress
 
 import (
 	"bufio"
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net"
 	"slices"
@@ -12,6 +15,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/encoding/protodelim"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -22,6 +26,7 @@ import (
 // size-delimited messages on a Unix socket. It sends SessionResponses: every
 // plan, the end marker, and then changes. The process, once it serves, sends a
 // Report whenever a project's status changes, and an empty one as a heartbeat.
+// Its first message is a heartbeat, to which its listening sockets are attached.
 // The two may be different versions of Tug.
 const heartbeat = time.Second
 
@@ -57,63 +62,67 @@ func (p *pending) take() []string {
 	return projects
 }
 
-// syncOver keeps the process in step until the connection fails, and closes it.
-func (s *Supervisor) syncOver(ctx context.Context, conn net.Conn) error {
-	s.setUp()
-	group, ctx := errgroup.WithContext(ctx)
+// follow keeps a process in step until it is gone, or ctx ends.
+func (s *Supervisor) follow(ctx context.Context, p *process, conn *net.UnixConn) {
+	group, session := errgroup.WithContext(ctx)
 	heard := make(chan struct{}, 1)
-	group.Go(func() error { return s.sendPlans(ctx, conn) })
-	group.Go(func() error { return s.readReports(conn, heard) })
-	group.Go(func() error { return s.awaitSilence(ctx, heard) })
-	<-ctx.Done()
+	group.Go(func() error { return s.sendOrders(session, p, conn) })
+	group.Go(func() error { return s.readReports(p, conn, heard) })
+	group.Go(func() error { return s.awaitSilence(session, heard) })
+	<-session.Done()
 	_ = conn.Close()
-	err := group.Wait()
-	if errors.Is(err, errSilent) {
-		return errors.Join(err, folder(s.config.Dir).Kill())
+	switch err := group.Wait(); {
+	case ctx.Err() != nil:
+		s.remove(ctx, p, ctx.Err())
+	case errors.Is(err, errSilent):
+		s.config.Logger.Warn(err.Error())
+		s.remove(ctx, p, errors.Join(err, p.folder.Kill()))
+	default:
+		s.advance(p, ending)
+		err = p.folder.AwaitEnd()
+		s.remove(ctx, p, errors.Join(fmt.Errorf("the ingress ended: %s", cmp.Or(p.folder.LastOutput(), "it gave no cause")), err))
 	}
-	return fmt.Errorf("the ingress ended; its logs are in %s", s.config.Dir)
 }
 
-// setUp makes the process's reports the source of every status.
-func (s *Supervisor) setUp() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for project, plan := range s.plans {
-		if s.down && len(plan.GetRoutes()) == 0 {
-			s.statuses[project] = Status{Serial: plan.GetSerial()}
-		}
+func (s *Supervisor) sendOrders(ctx context.Context, p *process, conn net.Conn) error {
+	for _, project := range append(s.projects(), "") {
+		p.unsent.add(project)
 	}
-	s.down = false
-}
-
-func (s *Supervisor) sendPlans(ctx context.Context, conn net.Conn) error {
-	for _, project := range s.projects() {
-		s.unsent.add(project)
-	}
-	if err := s.sendUnsent(conn); err != nil {
-		return err
-	}
-	marker := &tugv1.SessionResponse{Message: &tugv1.SessionResponse_EndMarker{EndMarker: &tugv1.EndMarker{}}}
-	_, err := protodelim.MarshalTo(conn, marker)
+	err := send(conn, append(s.takeOrders(p), &tugv1.SessionResponse{
+		Message: &tugv1.SessionResponse_EndMarker{EndMarker: &tugv1.EndMarker{}},
+	}))
 	for err == nil {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-s.unsent.wake:
-			err = s.sendUnsent(conn)
+		case <-p.unsent.wake:
+			err = send(conn, s.takeOrders(p))
 		}
 	}
 	return err
 }
 
-func (s *Supervisor) sendUnsent(conn net.Conn) error {
-	for _, project := range s.unsent.take() {
+// takeOrders returns what the process has yet to be told.
+func (s *Supervisor) takeOrders(p *process) (orders []*tugv1.SessionResponse) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, project := range p.unsent.take() {
 		order := &tugv1.SessionResponse{Message: &tugv1.SessionResponse_Drop{Drop: project}}
-		s.mu.Lock()
-		if plan := s.plans[project]; plan != nil {
+		if project == "" {
+			order.Message = &tugv1.SessionResponse_Draining{Draining: s.draining}
+			if p.replaced {
+				orders = append(orders, &tugv1.SessionResponse{Message: &tugv1.SessionResponse_Retire{Retire: &tugv1.RetireOrder{}}})
+			}
+		} else if plan := s.plans[project]; plan != nil {
 			order.Message = &tugv1.SessionResponse_Plan{Plan: plan}
 		}
-		s.mu.Unlock()
+		orders = append(orders, order)
+	}
+	return orders
+}
+
+func send(conn net.Conn, orders []*tugv1.SessionResponse) error {
+	for _, order := range orders {
 		if _, err := protodelim.MarshalTo(conn, order); err != nil {
 			return err
 		}
@@ -121,27 +130,81 @@ func (s *Supervisor) sendUnsent(conn net.Conn) error {
 	return nil
 }
 
-func (s *Supervisor) readReports(conn net.Conn, heard chan<- struct{}) error {
-	for in := bufio.NewReader(conn); ; {
+func (s *Supervisor) readReports(p *process, conn *net.UnixConn, heard chan<- struct{}) error {
+	first, err := s.receiveSockets(p, conn)
+	if err != nil {
+		return err
+	}
+	for in := bufio.NewReader(io.MultiReader(bytes.NewReader(first), conn)); ; {
 		report := &tugv1.Report{}
 		if err := wire.UnmarshalFrom(in, report); err != nil {
 			return err
 		}
 		wait.Notify(heard)
-		s.setProblem("")
-		project := report.GetProject()
-		if project == "" {
-			s.setLevel(report.GetIngressLevel())
-			continue
+		if report.GetProject() == "" {
+			s.takeHeartbeat(p, report)
+		} else {
+			s.takeStatus(p, report)
 		}
-		s.mu.Lock()
-		s.statuses[project] = Status{Serial: report.GetSerial(), Busy: report.GetBusy(), Problem: report.GetIngressProblem()}
-		if s.plans[project] == nil && report.GetSerial() == "" && len(report.GetBusy()) == 0 {
-			delete(s.statuses, project)
-		}
-		s.mu.Unlock()
-		s.config.Changed(project)
 	}
+}
+
+// receiveSockets reads the process's first byte, and holds the listening sockets that come with it.
+func (s *Supervisor) receiveSockets(p *process, conn *net.UnixConn) (first []byte, err error) {
+	addresses := p.settings.addresses()
+	first, rights := make([]byte, 1), make([]byte, unix.CmsgSpace(4*len(addresses)))
+	n, size, _, _, err := conn.ReadMsgUnix(first, rights)
+	if err != nil {
+		return nil, err
+	}
+	var fds []int
+	if messages, _ := unix.ParseSocketControlMessage(rights[:size]); len(messages) == 1 {
+		fds, _ = unix.ParseUnixRights(&messages[0])
+	}
+	switch {
+	case len(fds) == len(addresses) && p.settings.HTTP.IsValid():
+		for i, fd := range fds {
+			s.sockets.hold(addresses[i], fd)
+		}
+	case p.firstRelease:
+		pid, _ := p.folder.PID()
+		if err := s.sockets.takeFrom(pid, addresses); err != nil {
+			s.config.Logger.Warn("cannot copy the sockets of the first release's ingress, so to replace it will refuse clients", "error", err)
+		}
+	default:
+		closeAll(fds)
+	}
+	return first[:n], nil
+}
+
+func (s *Supervisor) takeHeartbeat(p *process, beat *tugv1.Report) {
+	now := accepting
+	if beat.GetIngressRetiring() {
+		now = retiring
+	}
+	s.mu.Lock()
+	same := p.phase >= now && p.drained == beat.GetIngressDrained()
+	s.mu.Unlock()
+	if !same {
+		s.change(func() {
+			if p.phase == starting && p.settings.equal(s.config.settings()) && !p.outdated {
+				s.failure = ""
+			}
+			p.phase, p.level, p.drained = max(p.phase, now), beat.GetIngressLevel(), beat.GetIngressDrained()
+		})
+	}
+}
+
+func (s *Supervisor) takeStatus(p *process, report *tugv1.Report) {
+	project := report.GetProject()
+	s.mu.Lock()
+	p.statuses[project] = Status{Serial: report.GetSerial(), Busy: report.GetBusy(), Problem: report.GetIngressProblem()}
+	if report.GetSerial() == "" && len(report.GetBusy()) == 0 {
+		delete(p.statuses, project)
+	}
+	s.merge(project)
+	s.mu.Unlock()
+	s.config.Changed(project)
 }
 
 // awaitSilence counts short waits instead of setting one deadline, which would

@@ -26,24 +26,23 @@ func (s settings) equal(other settings) bool {
 		slices.Equal(s.TrustedProxies, other.TrustedProxies) && s.ProxyProtocol == other.ProxyProtocol
 }
 
-// listen opens both ports or neither.
-func (s settings) listen() (plain, secure net.Listener, err error) {
-	if s.HTTP.Port() == s.HTTPS.Port() && s.HTTP.Port() != 0 && overlap(s.HTTP.Addr(), s.HTTPS.Addr()) {
-		return nil, nil, fmt.Errorf("the ingress cannot serve both HTTP and HTTPS on port %d; "+
-			"change --http-listen or --https-listen", s.HTTP.Port())
-	}
-	if plain, err = listen(s.HTTP, "--http-listen"); err != nil {
-		return nil, nil, err
-	}
-	if secure, err = listen(s.HTTPS, "--https-listen"); err != nil {
-		_ = plain.Close()
-		return nil, nil, err
-	}
-	return plain, secure, nil
+func (c Config) settings() settings {
+	return settings{HTTP: c.HTTP, HTTPS: c.HTTPS, TrustedProxies: c.TrustedProxies, ProxyProtocol: c.ProxyProtocol}
 }
 
-func listen(address netip.AddrPort, flag string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", address.String())
+// addresses are in the order in which their sockets are passed.
+func (s settings) addresses() []netip.AddrPort { return []netip.AddrPort{s.HTTP, s.HTTPS} }
+
+func (s settings) check() error {
+	if collide(s.HTTP, s.HTTPS) {
+		return fmt.Errorf("the ingress cannot serve both HTTP and HTTPS on port %d; "+
+			"change --http-listen or --https-listen", s.HTTP.Port())
+	}
+	return nil
+}
+
+func listen(address netip.AddrPort, flag string) (*net.TCPListener, error) {
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address))
 	if err != nil {
 		return nil, fmt.Errorf("the ingress cannot listen on %s: %s", address, explain(err, address, flag))
 	}
@@ -101,3 +100,6 @@ func describe(name string, pid int, port uint16) string {
 func overlap(a, b netip.Addr) bool {
 	return a.Unmap() == b.Unmap() || a.IsUnspecified() || b.IsUnspecified()
 }
+
+// collide reports whether two sockets cannot listen at once.
+func collide(a, b netip.AddrPort) bool { return a.Port() == b.Port() && overlap(a.Addr(), b.Addr()) }

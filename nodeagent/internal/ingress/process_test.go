@@ -173,6 +173,6 @@ func TestListenErrorsNameTheFix(t *testing.T) {
 	address := netip.MustParseAddrPort("127.0.0.1:80")
 	wantIn(t, explain(os.NewSyscallError("bind", syscall.EACCES), address, "--http-listen"), "port 80 needs root", "--http-listen and --https-listen")
 	wantIn(t, describe("docker-proxy", 7, 80), "pid 7", "docker ps --filter publish=80")
-	_, _, err := settings{HTTP: address, HTTPS: address}.listen()
+	err := settings{HTTP: address, HTTPS: address}.check()
 	wantIn(t, fmt.Sprint(err), "both HTTP and HTTPS on port 80")
 }

@@ -94,15 +94,19 @@ func newRig(t *testing.T) *rig {
 	r.Supervisor = New(r.config)
 	t.Cleanup(func() {
 		r.client.CloseIdleConnections()
-		must(t, folder(r.config.Dir).Kill())
+		folders, err := subfolders(r.config.Dir)
+		must(t, err)
+		for _, f := range folders {
+			must(t, f.Kill())
+			for _, name := range []string{"stderr.old", "stderr", "log"} {
+				text, _ := os.ReadFile(f.Path(name))
+				if strings.Contains(string(text), "DATA RACE") || strings.Contains(string(text), "panic") || t.Failed() {
+					t.Errorf("%s:\n%s", name, text)
+				}
+			}
+		}
 		if files, _ := os.ReadDir(r.home); len(files) > 0 {
 			t.Errorf("the ingress wrote outside its folder: %v", files)
-		}
-		for _, name := range []string{"stderr.old", "stderr", "log"} {
-			text, _ := os.ReadFile(folder(r.config.Dir).Path(name))
-			if strings.Contains(string(text), "DATA RACE") || strings.Contains(string(text), "panic") || t.Failed() {
-				t.Errorf("%s:\n%s", name, text)
-			}
 		}
 	})
 	return r

@@ -2,12 +2,15 @@ package ingress
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"net"
-	"net/netip"
+	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/encoding/protodelim"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -17,9 +20,17 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/ingress/proxy"
 )
 
+const (
+	// plainDescriptor and secureDescriptor are the listening sockets, which the process inherits.
+	plainDescriptor, secureDescriptor = 3, 4
+	// retireLimit is the longest that WebSockets and streams keep a retiring process.
+	retireLimit = time.Hour
+)
+
 // Serve is the ingress process, and can run only once in it. It gets its
-// settings from dir, and serves until ctx ends; open requests then get a few
-// seconds. Clients wait in the listen queue until a supervisor has sent every route.
+// settings from dir, and serves until it has retired, or until ctx ends; load
+// balancers and open requests then get a few seconds. It accepts no client until
+// a supervisor has sent every route.
 func Serve(ctx context.Context, dir string) error {
 	f := folder(dir)
 	release, err := f.Claim()
@@ -31,59 +42,100 @@ func Serve(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	plain, secure, err := settings.listen()
-	if err != nil {
+	srv := &server{
+		health: newHealth(), unreported: newPending(),
+		synced: make(chan struct{}, 1), replaced: make(chan struct{}, 1), serving: make(chan struct{}),
+	}
+	if srv.plain, err = inherit(plainDescriptor); err != nil {
 		return err
 	}
-	defer plain.Close()
-	defer secure.Close()
+	if srv.secure, err = inherit(secureDescriptor); err != nil {
+		return err
+	}
 	control, err := f.Listen()
 	if err != nil {
 		return err
 	}
 	defer control.Close()
-	defer context.AfterFunc(ctx, func() { _ = control.Close() })()
+	// The process follows its plans to the last.
+	alive, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
 
-	recorder := access.NewRecorder(dir)
-	defer recorder.Close()
-	srv := &server{recorder: recorder, unreported: newPending(), synced: make(chan struct{}, 1), serving: make(chan struct{})}
+	srv.recorder = access.NewRecorder(filepath.Dir(dir))
+	defer srv.recorder.Close()
 	srv.table = proxy.NewTable(srv.unreported.add)
-	go srv.accept(ctx, control)
+	go srv.accept(alive, control)
 	select {
 	case <-ctx.Done():
 		return nil
 	case <-srv.synced:
 	}
 	front, err := proxy.Start(proxy.Config{
-		Dir: dir, Table: srv.table, Plain: plain, Secure: secure,
+		Dir: dir, Table: srv.table, Plain: srv.plain, Secure: srv.secure,
 		TrustedProxies: settings.TrustedProxies, ProxyProtocol: settings.ProxyProtocol,
-		Healthy: func(netip.Addr) bool { return ctx.Err() == nil }, Retiring: func() bool { return ctx.Err() != nil },
+		Healthy: srv.health.poll, Retiring: srv.retiring.Load,
 	})
 	if err != nil {
 		return err
 	}
+	defer front.Stop()
 	close(srv.serving)
-	go recorder.ServeCounts(ctx)
-	<-ctx.Done()
-	front.Stop()
+	go srv.recorder.ServeCounts(alive)
+	select {
+	case <-ctx.Done():
+		srv.warnLoadBalancers()
+		srv.stopAccepting()
+	case <-srv.replaced:
+		srv.stopAccepting()
+		srv.awaitConnections(ctx)
+	}
 	return nil
 }
 
 // A server is the process's end of the control socket.
 type server struct {
-	table      *proxy.Table
-	recorder   *access.Recorder
-	unreported *pending
-	// synced gets a value at an end marker. serving is closed once Caddy runs.
-	synced, serving chan struct{}
+	plain, secure *listener
+	table         *proxy.Table
+	recorder      *access.Recorder
+	health        *health
+	unreported    *pending
+	retiring      atomic.Bool
+	// synced gets a value at an end marker, and replaced at an order to retire. serving is closed once clients are accepted.
+	synced, replaced, serving chan struct{}
+}
+
+// warnLoadBalancers fails the health path, and waits for those who poll it to send their clients elsewhere.
+func (s *server) warnLoadBalancers() {
+	s.health.setStopping()
+	for !s.health.noticed(stopNotice) {
+		time.Sleep(firstPause)
+	}
+}
+
+func (s *server) stopAccepting() {
+	s.plain.stopAccepting()
+	s.secure.stopAccepting()
+	s.retiring.Store(true)
+	s.unreported.add("")
+}
+
+func (s *server) awaitConnections(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, retireLimit)
+	defer cancel()
+	go func() {
+		s.plain.open.Wait()
+		s.secure.open.Wait()
+		cancel()
+	}()
+	<-ctx.Done()
 }
 
 // accept obeys one supervisor at a time, the newest, until ctx ends.
-func (s *server) accept(ctx context.Context, control net.Listener) {
+func (s *server) accept(ctx context.Context, control *net.UnixListener) {
 	var session sync.WaitGroup
 	end := func() {}
 	for ctx.Err() == nil {
-		conn, err := control.Accept()
+		conn, err := control.AcceptUnix()
 		if err != nil {
 			// Clients may have used up the file descriptors for a moment.
 			time.Sleep(firstPause)
@@ -105,6 +157,7 @@ func (s *server) handleControl(conn net.Conn) {
 	for _, project := range s.table.Projects() {
 		stale[project] = true
 	}
+	draining := false
 	for in := bufio.NewReader(conn); ; {
 		order := &tugv1.SessionResponse{}
 		if wire.UnmarshalFrom(in, order) != nil {
@@ -116,33 +169,37 @@ func (s *server) handleControl(conn net.Conn) {
 			s.table.Set(order.Plan.GetProject(), order.Plan)
 		case *tugv1.SessionResponse_Drop:
 			s.table.Set(order.Drop, nil)
+		case *tugv1.SessionResponse_Draining:
+			draining = order.Draining
+			s.health.setDraining(draining)
+			s.unreported.add("")
+		case *tugv1.SessionResponse_Retire:
+			wait.Notify(s.replaced)
 		case *tugv1.SessionResponse_EndMarker:
 			for project := range stale {
 				s.table.Set(project, nil)
 			}
+			s.health.setDraining(draining)
 			s.recorder.Sweep()
 			wait.Notify(s.synced)
 		}
 	}
 }
 
-func (s *server) report(ctx context.Context, conn net.Conn) {
+func (s *server) report(ctx context.Context, conn *net.UnixConn) {
 	select {
 	case <-ctx.Done():
 		return
 	case <-s.serving:
 	}
-	// The heartbeat is the report on no project, so a stuck table stops it too.
-	s.unreported.add("")
+	if s.greet(conn) != nil {
+		return
+	}
 	beat := time.NewTicker(heartbeat)
 	defer beat.Stop()
 	for {
 		for _, project := range s.unreported.take() {
-			report := s.table.Report(project)
-			if project == "" {
-				report.IngressLevel = compat.Level
-			}
-			if _, err := protodelim.MarshalTo(conn, report); err != nil {
+			if _, err := protodelim.MarshalTo(conn, s.reportOn(project)); err != nil {
 				return
 			}
 		}
@@ -154,4 +211,31 @@ func (s *server) report(ctx context.Context, conn net.Conn) {
 			s.unreported.add("")
 		}
 	}
+}
+
+// greet sends the first heartbeat, with those listening sockets that are still open.
+func (s *server) greet(conn *net.UnixConn) error {
+	var fds []int
+	for _, l := range []*listener{s.plain, s.secure} {
+		if fd, err := descriptorOf(l.socket); err == nil {
+			fds = append(fds, fd)
+		}
+	}
+	defer closeAll(fds)
+	var message bytes.Buffer
+	if _, err := protodelim.MarshalTo(&message, s.reportOn("")); err != nil {
+		return err
+	}
+	_, _, err := conn.WriteMsgUnix(message.Bytes(), unix.UnixRights(fds...), nil)
+	return err
+}
+
+// reportOn gives the heartbeat as the report on no project, so a stuck table stops it too.
+func (s *server) reportOn(project string) *tugv1.Report {
+	report := s.table.Report(project)
+	if project == "" {
+		report.IngressLevel, report.IngressRetiring = compat.Level, s.retiring.Load()
+		report.IngressDrained = s.health.noticed(drainNotice)
+	}
+	return report
 }

@@ -1,0 +1,88 @@
+package ingress
+
+import (
+	"maps"
+	"net/netip"
+	"sync"
+	"time"
+)
+
+const (
+	// pollerLapse is how long a silent load balancer still counts as watching. Few poll less often than every 30 seconds.
+	pollerLapse = 35 * time.Second
+	// failuresToNotice is how many failed checks most load balancers take, at the most, to give up a server.
+	failuresToNotice = 3
+	// drainNotice and stopNotice are the longest that load balancers delay a drain and a stop.
+	drainNotice = 95 * time.Second
+	stopNotice  = 10 * time.Second
+	// maxPollers bounds what strangers can make the process remember.
+	maxPollers = 1024
+)
+
+// health decides what the health path answers, and knows whether those who poll it have seen it fail.
+type health struct {
+	mu                 sync.Mutex
+	draining, stopping bool
+	// failingSince is zero while the path passes.
+	failingSince time.Time
+	// pollers has those who have seen the path pass.
+	pollers map[netip.Addr]poller
+}
+
+type poller struct {
+	last     time.Time
+	failures int
+}
+
+func (p poller) lapsed() bool { return time.Since(p.last) > pollerLapse }
+
+func newHealth() *health { return &health{pollers: map[netip.Addr]poller{}} }
+
+// poll answers one check.
+func (h *health) poll(peer netip.Addr) (passes bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	passes = h.failingSince.IsZero()
+	p, known := h.pollers[peer]
+	if !known && len(h.pollers) == maxPollers {
+		maps.DeleteFunc(h.pollers, func(_ netip.Addr, p poller) bool { return p.lapsed() })
+	}
+	switch {
+	case passes && (known || len(h.pollers) < maxPollers):
+		h.pollers[peer] = poller{last: time.Now()}
+	case known:
+		h.pollers[peer] = poller{last: time.Now(), failures: p.failures + 1}
+	}
+	return passes
+}
+
+func (h *health) setDraining(draining bool) { h.change(func() { h.draining = draining }) }
+
+func (h *health) setStopping() { h.change(func() { h.stopping = true }) }
+
+func (h *health) change(edit func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	edit()
+	switch {
+	case !h.draining && !h.stopping:
+		h.failingSince = time.Time{}
+	case h.failingSince.IsZero():
+		h.failingSince = time.Now()
+	}
+}
+
+// noticed reports whether the path fails, and every load balancer has seen that, or has had the limit to see it.
+func (h *health) noticed(limit time.Duration) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.failingSince.IsZero() {
+		return false
+	}
+	for _, p := range h.pollers {
+		if p.failures < failuresToNotice && !p.lapsed() {
+			return time.Since(h.failingSince) >= limit
+		}
+	}
+	return true
+}
