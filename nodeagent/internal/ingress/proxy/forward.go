@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"maps"
@@ -29,39 +30,46 @@ var reservedHeaders = []string{
 // remove nothing more. The route's own headers are to be set afterwards.
 func forward(out *http.Request, route *tugv1.Route) {
 	c, rules := clientOf(out), route.GetRequestHeaders()
-	for name := range out.Header {
-		if slices.Contains(forwardedHeaders, name) {
-			delete(out.Header, name)
-		} else if plain := plainName(name); plain != name {
-			// A proxy in front sets headers too, such as CF-Connecting-IP.
-			if isGuarded(plain, rules) || c.Trusted && out.Header[plain] != nil {
-				delete(out.Header, name)
-			}
-		} else if isRuled(name, rules) {
-			delete(out.Header, name)
-		}
-	}
-	port := portIn(out.Host)
-	if port == "" && c.Secure {
-		port = "443"
-	} else if port == "" {
-		port = "80"
-	}
-	address := c.Addr.String()
-	out.Header["X-Forwarded-For"] = []string{address}
-	out.Header["X-Real-Ip"] = []string{address}
-	out.Header["X-Forwarded-Proto"] = []string{c.scheme()}
-	out.Header["X-Forwarded-Host"] = []string{out.Host}
-	out.Header["X-Forwarded-Port"] = []string{port}
-
+	dropForged(out.Header, rules, c.Trusted)
+	setForwarded(out.Header, out.Host, c)
 	if out.Body != nil && out.ContentLength < 0 {
 		body := &trailerFilter{ReadCloser: out.Body, trailer: out.Trailer, rules: rules}
 		body.filter()
 		out.Body = body
 	}
+	// After such an upgrade, the client's further requests would reach the replica unseen, past every guard.
+	if strings.Contains(strings.ToLower(out.Header.Get("Upgrade")), "h2c") {
+		delete(out.Header, "Upgrade")
+		delete(out.Header, "Connection")
+	}
 	if c.body != nil && route.GetProtocol() == tugv1.RouteProtocol_ROUTE_PROTOCOL_H2C && isRPCStream(out) {
 		c.body.Override(forever, 0)
 	}
+}
+
+func dropForged(header http.Header, rules []*tugv1.HeaderRule, fromProxy bool) {
+	maps.DeleteFunc(header, func(name string, _ []string) bool {
+		plain := plainName(name)
+		if plain == name {
+			return slices.Contains(forwardedHeaders, name) || isRuled(name, rules)
+		}
+		// A proxy in front sets headers too, such as CF-Connecting-IP.
+		return isGuarded(plain, rules) || fromProxy && header[plain] != nil
+	})
+}
+
+func setForwarded(header http.Header, host string, c *client) {
+	usualPort := "80"
+	if c.Secure {
+		usualPort = "443"
+	}
+	address := c.Addr.String()
+	header["X-Forwarded-For"] = []string{address}
+	header["X-Real-Ip"] = []string{address}
+	header["X-Forwarded-Proto"] = []string{c.scheme()}
+	// A CDN passes on its client's X-Forwarded-Host, so not even a trusted proxy's counts.
+	header["X-Forwarded-Host"] = []string{host}
+	header["X-Forwarded-Port"] = []string{cmp.Or(portIn(host), usualPort)}
 }
 
 // plainName returns the name that a header can pass for: CGI, and the servers that follow it, make one variable of
