@@ -191,7 +191,10 @@ func (a *agent) run(ctx context.Context) error {
 		return err
 	}
 	if a.cfg.Monitor != nil {
-		m := monitor{dataDir: a.cfg.DataDir, engine: a.engine, ingress: a.ingress, controller: controller, member: member}
+		m := monitor{
+			dataDir: a.cfg.DataDir, engine: a.engine, ingress: a.ingress, access: a.accessReader(),
+			controller: controller, member: member,
+		}
 		a.cfg.Monitor(metrics.Collector(m.measure), m.ready)
 	}
 	a.serve(ctx, sessionConfig{
@@ -199,7 +202,7 @@ func (a *agent) run(ctx context.Context) error {
 		facts: a.facts, projects: a.projects, copies: a.copies, controller: controller, setDraining: a.setDraining,
 		orders: &orders{
 			cfg: a.cfg, node: node, oneOffs: a.projects.OneOffs, overlay: network, member: member,
-			serveRepositories: a.newRepositoryServer(controller),
+			access: a.accessReader(), serveRepositories: a.newRepositoryServer(controller),
 		},
 	})
 	return nil

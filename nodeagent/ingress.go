@@ -9,6 +9,7 @@ import (
 
 	"github.com/tugctl/tug/internal/wait"
 	"github.com/tugctl/tug/nodeagent/internal/ingress"
+	"github.com/tugctl/tug/nodeagent/internal/ingress/access"
 )
 
 // IngressConfig describes a node's ingress, which is a process of its own.
@@ -52,6 +53,13 @@ func (a *agent) newSupervisor() *ingress.Supervisor {
 	})
 }
 
+func (a *agent) accessReader() access.Reader {
+	return access.Reader{
+		Dir:     a.dir.IngressFolder(),
+		IsStale: func() bool { return a.ingress != nil && a.ingress.Level() < access.Level },
+	}
+}
+
 func (a *agent) ingressChanged(project string) {
 	a.projects.Wake(project)
 	if project == "" {
@@ -64,8 +72,11 @@ func (a *agent) ingressChanged(project string) {
 func (a *agent) superviseIngress(ctx context.Context) {
 	if a.ingress != nil {
 		a.ingress.Run(ctx)
-	} else {
-		a.stopIngress()
+		return
+	}
+	a.stopIngress()
+	if err := access.Delete(a.dir.IngressFolder()); err != nil {
+		a.log.Warn("cannot delete the access logs of the former ingress", "error", err)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/tugctl/tug/internal/metrics"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/ingress"
+	"github.com/tugctl/tug/nodeagent/internal/ingress/access"
 )
 
 // monitorPing is how long a scrape or a readiness check waits for Docker.
@@ -26,6 +27,7 @@ type monitor struct {
 	engine  *engine.Engine
 	// ingress is nil on a node without one.
 	ingress    *ingress.Supervisor
+	access     access.Reader
 	controller *controllerClient
 	member     *membership
 }
@@ -51,6 +53,7 @@ func (m monitor) measure(s metrics.Scrape) {
 	s.Flag(dockerUp, m.dockerAnswers())
 	if m.ingress != nil {
 		s.Flag(ingressUp, m.ingress.Problem() == "")
+		m.access.Measure(s)
 	}
 	s.Add(nodeExpiry, float64(m.member.current().Expiry().Unix()))
 	s.Disk("agent", m.dataDir)

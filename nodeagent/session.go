@@ -15,6 +15,7 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/link"
 	"github.com/tugctl/tug/nodeagent/internal/copies"
+	"github.com/tugctl/tug/nodeagent/internal/ingress/access"
 	"github.com/tugctl/tug/nodeagent/internal/overlay"
 	"github.com/tugctl/tug/nodeagent/internal/reconciler"
 )
@@ -41,6 +42,7 @@ type orders struct {
 	oneOffs *reconciler.OneOffs
 	overlay *overlay.Overlay
 	member  *membership
+	access  access.Reader
 	// serveRepositories may be called any number of times.
 	serveRepositories func()
 	// commands may outlast their sessions.
@@ -56,6 +58,7 @@ type session struct {
 	stream   tugv1.AgentService_SessionClient
 
 	repositories tugv1.RepositoryServiceClient
+	accessLogs   tugv1.AccessSourceServiceClient
 	// silence is how long the controller may say nothing before the end marker.
 	silence  time.Duration
 	watchdog watchdog
@@ -82,6 +85,7 @@ func (s *session) run(ctx context.Context, attempt int) error {
 	s.attach = tugv1.NewAttachServiceClient(conn)
 	s.checkups = tugv1.NewCheckupServiceClient(conn)
 	s.repositories = tugv1.NewRepositoryServiceClient(conn)
+	s.accessLogs = tugv1.NewAccessSourceServiceClient(conn)
 	defer s.tasks.Wait()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
@@ -188,6 +192,8 @@ func (s *session) handle(ctx context.Context, message *tugv1.SessionResponse) {
 		s.tasks.Go(s.orders.serveRepositories)
 	case *tugv1.SessionResponse_Logs:
 		s.tasks.Go(func() { s.orders.sendLogs(ctx, s.client, m.Logs) })
+	case *tugv1.SessionResponse_AccessLog:
+		s.tasks.Go(func() { s.orders.sendAccessLog(ctx, s.accessLogs, m.AccessLog) })
 	}
 }
 

@@ -36,6 +36,7 @@ var ErrInterrupted = errors.New("interrupted")
 // Client is a connection to a cluster's leader, through any of its controllers.
 type Client struct {
 	tugv1.OperatorServiceClient
+	AccessLogs   tugv1.AccessLogServiceClient
 	Controllers  tugv1.ControllerServiceClient
 	Credentials  tugv1.CredentialServiceClient
 	Doctor       tugv1.DoctorServiceClient
@@ -64,6 +65,7 @@ func Connect(ctx context.Context, credential Credential) (*Client, error) {
 		return nil, fmt.Errorf("%s: %w", credential.Source, err)
 	}
 	c.OperatorServiceClient = tugv1.NewOperatorServiceClient(c.conn)
+	c.AccessLogs = tugv1.NewAccessLogServiceClient(c.conn)
 	c.Controllers = tugv1.NewControllerServiceClient(c.conn)
 	c.Credentials = tugv1.NewCredentialServiceClient(c.conn)
 	c.Doctor = tugv1.NewDoctorServiceClient(c.conn)

@@ -44,6 +44,20 @@ func (s Scrape) Add(m Metric, value float64, labels ...string) {
 	s <- sample
 }
 
+// Histogram returns a metric for Scrape.Buckets.
+func Histogram(name, help string, labels ...string) Metric {
+	return Metric{desc: prometheus.NewDesc(name, help, labels, nil)}
+}
+
+// Buckets adds a histogram. upTo has, for each bound, how many of the count values were at most that.
+func (s Scrape) Buckets(m Metric, upTo map[float64]uint64, count uint64, sum float64, labels ...string) {
+	sample, err := prometheus.NewConstHistogram(m.desc, count, sum, upTo, labels...)
+	if err != nil {
+		sample = prometheus.NewInvalidMetric(m.desc, err)
+	}
+	s <- sample
+}
+
 // Flag adds a sample of 1 or 0.
 func (s Scrape) Flag(m Metric, set bool) {
 	if set {

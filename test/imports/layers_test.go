@@ -35,7 +35,7 @@ var areas = []area{
 		"api",
 		"keeper",
 		"statearchive",
-		"leader authz blobsync membership leaderproxy nodecall doctor etcd/etcdtest",
+		"leader accesslog authz blobsync membership leaderproxy nodecall doctor etcd/etcdtest",
 		"admission status step",
 		"reschedule restore secrets certs events",
 		"release store",

@@ -3,8 +3,6 @@ package api
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -71,33 +69,20 @@ func (h *logHandler) Logs(request *tugv1.LogsRequest, stream grpc.ServerStreamin
 func (h *logHandler) readLogs(
 	ctx context.Context, node string, order *tugv1.LogsOrder, emit func(lines []*tugv1.LogLine, problem string) error,
 ) error {
-	call, err := h.calls.Open(ctx, node, func(id string) *tugv1.SessionResponse {
+	request := func(id string) *tugv1.SessionResponse {
 		order.Id = id
 		return &tugv1.SessionResponse{Message: &tugv1.SessionResponse_Logs{Logs: order}}
-	})
-	if err != nil {
-		return emit(nil, status.Convert(err).Message())
 	}
-	defer call.Close()
-
-	part, err := call.Wait()
-	for ; err == nil; part, err = call.Recv() {
+	problem, err := h.calls.Read(ctx, node, request, func(part *tugv1.SendLogsRequest) error {
 		if len(part.Lines) == 0 && part.Problem == "" {
-			continue
+			return nil
 		}
-		if err := emit(part.Lines, part.Problem); err != nil {
-			return err
-		}
+		return emit(part.Lines, part.Problem)
+	})
+	if problem != "" {
+		return emit(nil, problem)
 	}
-	switch {
-	case ctx.Err() != nil:
-		return status.FromContextError(ctx.Err()).Err()
-	case errors.Is(err, io.EOF):
-		return nil
-	case errors.Is(err, nodecall.ErrNoAnswer):
-		return emit(nil, node+" does not answer")
-	}
-	return emit(nil, "the connection to "+node+" was lost")
+	return err
 }
 
 func (h *logHandler) SendLogs(stream tugv1.AgentService_SendLogsServer) error {

@@ -87,6 +87,9 @@ func NewServer(
 	logs := &logHandler{
 		projects: l.Projects, calls: nodecall.NewBroker[*tugv1.SendLogsRequest, *tugv1.SendLogsResponse](send),
 	}
+	accessLogs := &accessLogHandler{
+		projects: l.Projects, calls: nodecall.NewBroker[*tugv1.SendAccessLogRequest, *tugv1.SendAccessLogResponse](send),
+	}
 	previews := &previewHandler{
 		projects: l.Projects, blobs: content,
 		calls: nodecall.NewBroker[*tugv1.PreviewRequest, *tugv1.PreviewResponse](send),
@@ -127,6 +130,8 @@ func NewServer(
 		transfers: l.Transfers, volumes: l.Volumes, members: members, schema: schema, awaitCatalog: repositories.AwaitCatalog,
 	})
 	tugv1.RegisterBackupServiceServer(server, &dataBackupHandler{backups: l.Backups, keeper: repositories})
+	tugv1.RegisterAccessLogServiceServer(server, accessLogs)
+	tugv1.RegisterAccessSourceServiceServer(server, accessLogs)
 	tugv1.RegisterExecServiceServer(server, exec)
 	tugv1.RegisterAttachServiceServer(server, exec)
 	tugv1.RegisterDoctorServiceServer(server, doctor)

@@ -102,6 +102,9 @@ var rules = map[string]rule{
 	"/tug.v1.RepositoryService/OpenRepository":        {who: nodes},
 	"/tug.v1.RepositoryService/CheckRepositoryAccess": {who: nodes},
 
+	"/tug.v1.AccessLogService/ReadAccessLog":    {readers, oneProject},
+	"/tug.v1.AccessSourceService/SendAccessLog": {who: nodes},
+
 	"/tug.v1.ExecService/Exec":     {deployers, insideProject},
 	"/tug.v1.AttachService/Attach": {who: nodes},
 

@@ -85,6 +85,24 @@ func (ps *Projects) Plan(name, node string) (*tugv1.NodePlan, error) {
 	return withProject(ps.term, ps.projects, name, func(p *project) (*tugv1.NodePlan, error) { return p.plans[node], nil })
 }
 
+// Routing is where a project's routes are served at one moment.
+type Routing struct {
+	// Plans has those with routes, by ingress node.
+	Plans   map[string]*tugv1.NodePlan
+	Removed bool
+	// Changed is closed when this may be out of date.
+	Changed <-chan struct{}
+}
+
+// Routing returns where a project's routes are served now.
+func (ps *Projects) Routing(name string) (Routing, error) {
+	return withProject(ps.term, ps.projects, name, func(p *project) (Routing, error) {
+		plans := maps.Clone(p.plans)
+		maps.DeleteFunc(plans, func(_ string, plan *tugv1.NodePlan) bool { return len(plan.GetRoutes()) == 0 })
+		return Routing{Plans: plans, Removed: p.State.Removed, Changed: p.changed.Next()}, nil
+	})
+}
+
 // BlobRefs returns the files and images that the remembered releases of all projects need.
 func (ps *Projects) BlobRefs() (model.BlobRefs, error) {
 	return ps.blobRefs(func(string) bool { return true })

@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"io"
 	"sync"
 	"time"
 
@@ -65,6 +66,34 @@ func (b *Broker[In, Out]) Open(
 		return nil, err
 	}
 	return call, nil
+}
+
+// Read makes a call whose answer is a stream, and hands each message to handle. Trouble with the node is a problem to
+// show, and not an error.
+func (b *Broker[In, Out]) Read(
+	ctx context.Context, node string, request func(id string) *tugv1.SessionResponse, handle func(In) error,
+) (problem string, err error) {
+	call, err := b.Open(ctx, node, request)
+	if err != nil {
+		return status.Convert(err).Message(), nil
+	}
+	defer call.Close()
+
+	part, err := call.Wait()
+	for ; err == nil; part, err = call.Recv() {
+		if err := handle(part); err != nil {
+			return "", err
+		}
+	}
+	switch {
+	case ctx.Err() != nil:
+		return "", status.FromContextError(ctx.Err()).Err()
+	case errors.Is(err, io.EOF):
+		return "", nil
+	case errors.Is(err, ErrNoAnswer):
+		return node + " does not answer", nil
+	}
+	return "the connection to " + node + " was lost", nil
 }
 
 // Serve handles the RPC of an authenticated node: it lends the stream to the call that the first message names, and

@@ -7,6 +7,7 @@ package release
 
 import (
 	"slices"
+	"strconv"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -116,6 +117,9 @@ func newRelease(d *state.Draft, request Request, from origin) *tugv1.Release {
 // so one that comes out the same as a container that exists needs no preparation.
 func activate(d *state.Draft, request Request, layout *tugv1.Layout, items []*tugv1.TransferItem) {
 	s := d.State
+	if s.Release == 0 || s.Removed {
+		s.Id = strconv.FormatInt(d.World.Now.UnixNano(), 36)
+	}
 	s.Release++
 	s.Attempt++
 	s.Removed = false

@@ -25,6 +25,326 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// ReadAccessLogRequest chooses entries.
+type ReadAccessLogRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The project's name.
+	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	// The services. Empty means all.
+	Services []string `protobuf:"bytes,2,rep,name=services,proto3" json:"services,omitempty"`
+	// Which entries. `tail` counts those of all nodes together.
+	Options       *LogsOptions `protobuf:"bytes,3,opt,name=options,proto3" json:"options,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadAccessLogRequest) Reset() {
+	*x = ReadAccessLogRequest{}
+	mi := &file_tug_v1_access_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadAccessLogRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadAccessLogRequest) ProtoMessage() {}
+
+func (x *ReadAccessLogRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_access_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadAccessLogRequest.ProtoReflect.Descriptor instead.
+func (*ReadAccessLogRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_access_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *ReadAccessLogRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *ReadAccessLogRequest) GetServices() []string {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *ReadAccessLogRequest) GetOptions() *LogsOptions {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
+// ReadAccessLogResponse has entries, or says that some are missing.
+type ReadAccessLogResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next entries.
+	Entries []*AccessEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	// What is missing.
+	Gap           *AccessGap `protobuf:"bytes,2,opt,name=gap,proto3" json:"gap,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReadAccessLogResponse) Reset() {
+	*x = ReadAccessLogResponse{}
+	mi := &file_tug_v1_access_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReadAccessLogResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReadAccessLogResponse) ProtoMessage() {}
+
+func (x *ReadAccessLogResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_access_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReadAccessLogResponse.ProtoReflect.Descriptor instead.
+func (*ReadAccessLogResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_access_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ReadAccessLogResponse) GetEntries() []*AccessEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *ReadAccessLogResponse) GetGap() *AccessGap {
+	if x != nil {
+		return x.Gap
+	}
+	return nil
+}
+
+// AccessGap says why some of a node's entries are missing.
+type AccessGap struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ingress node. The controller sets it.
+	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Why its log cannot be read.
+	Problem string `protobuf:"bytes,2,opt,name=problem,proto3" json:"problem,omitempty"`
+	// How many entries its ingress dropped, because the disk was slow or full.
+	Dropped uint64 `protobuf:"varint,3,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	// With `dropped`: the disk's error, if it still fails.
+	DiskProblem string `protobuf:"bytes,4,opt,name=disk_problem,json=diskProblem,proto3" json:"disk_problem,omitempty"`
+	// The log outran the reader, and entries were removed before they were read.
+	Outrun        bool `protobuf:"varint,5,opt,name=outrun,proto3" json:"outrun,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AccessGap) Reset() {
+	*x = AccessGap{}
+	mi := &file_tug_v1_access_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AccessGap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AccessGap) ProtoMessage() {}
+
+func (x *AccessGap) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_access_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AccessGap.ProtoReflect.Descriptor instead.
+func (*AccessGap) Descriptor() ([]byte, []int) {
+	return file_tug_v1_access_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *AccessGap) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *AccessGap) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *AccessGap) GetDropped() uint64 {
+	if x != nil {
+		return x.Dropped
+	}
+	return 0
+}
+
+func (x *AccessGap) GetDiskProblem() string {
+	if x != nil {
+		return x.DiskProblem
+	}
+	return ""
+}
+
+func (x *AccessGap) GetOutrun() bool {
+	if x != nil {
+		return x.Outrun
+	}
+	return false
+}
+
+// SendAccessLogRequest is a part of the answer to an AccessLogOrder.
+type SendAccessLogRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The order's ID. The first message carries only this, and is sent at once.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// With `tail`: how many entries follow. It comes before them.
+	Count uint32 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// The next entries.
+	Entries []*AccessEntry `protobuf:"bytes,3,rep,name=entries,proto3" json:"entries,omitempty"`
+	// What is missing after them.
+	Gap *AccessGap `protobuf:"bytes,4,opt,name=gap,proto3" json:"gap,omitempty"`
+	// The `since` of an order that would go on after this part. Unset means no change.
+	Resume        *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=resume,proto3" json:"resume,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendAccessLogRequest) Reset() {
+	*x = SendAccessLogRequest{}
+	mi := &file_tug_v1_access_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendAccessLogRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendAccessLogRequest) ProtoMessage() {}
+
+func (x *SendAccessLogRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_access_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendAccessLogRequest.ProtoReflect.Descriptor instead.
+func (*SendAccessLogRequest) Descriptor() ([]byte, []int) {
+	return file_tug_v1_access_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *SendAccessLogRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *SendAccessLogRequest) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *SendAccessLogRequest) GetEntries() []*AccessEntry {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+func (x *SendAccessLogRequest) GetGap() *AccessGap {
+	if x != nil {
+		return x.Gap
+	}
+	return nil
+}
+
+func (x *SendAccessLogRequest) GetResume() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Resume
+	}
+	return nil
+}
+
+// SendAccessLogResponse ends the answer.
+type SendAccessLogResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendAccessLogResponse) Reset() {
+	*x = SendAccessLogResponse{}
+	mi := &file_tug_v1_access_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendAccessLogResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendAccessLogResponse) ProtoMessage() {}
+
+func (x *SendAccessLogResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_access_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendAccessLogResponse.ProtoReflect.Descriptor instead.
+func (*SendAccessLogResponse) Descriptor() ([]byte, []int) {
+	return file_tug_v1_access_proto_rawDescGZIP(), []int{4}
+}
+
 // AccessEntry is one request that has ended. Its text is printable ASCII: other bytes are percent-encoded.
 type AccessEntry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -60,7 +380,7 @@ type AccessEntry struct {
 
 func (x *AccessEntry) Reset() {
 	*x = AccessEntry{}
-	mi := &file_tug_v1_access_proto_msgTypes[0]
+	mi := &file_tug_v1_access_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -72,7 +392,7 @@ func (x *AccessEntry) String() string {
 func (*AccessEntry) ProtoMessage() {}
 
 func (x *AccessEntry) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_access_proto_msgTypes[0]
+	mi := &file_tug_v1_access_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -85,7 +405,7 @@ func (x *AccessEntry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AccessEntry.ProtoReflect.Descriptor instead.
 func (*AccessEntry) Descriptor() ([]byte, []int) {
-	return file_tug_v1_access_proto_rawDescGZIP(), []int{0}
+	return file_tug_v1_access_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *AccessEntry) GetTime() *timestamppb.Timestamp {
@@ -190,7 +510,7 @@ type IngressCounts struct {
 
 func (x *IngressCounts) Reset() {
 	*x = IngressCounts{}
-	mi := &file_tug_v1_access_proto_msgTypes[1]
+	mi := &file_tug_v1_access_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -202,7 +522,7 @@ func (x *IngressCounts) String() string {
 func (*IngressCounts) ProtoMessage() {}
 
 func (x *IngressCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_access_proto_msgTypes[1]
+	mi := &file_tug_v1_access_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -215,7 +535,7 @@ func (x *IngressCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IngressCounts.ProtoReflect.Descriptor instead.
 func (*IngressCounts) Descriptor() ([]byte, []int) {
-	return file_tug_v1_access_proto_rawDescGZIP(), []int{1}
+	return file_tug_v1_access_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *IngressCounts) GetProjects() []*ProjectCounts {
@@ -244,7 +564,7 @@ type ProjectCounts struct {
 
 func (x *ProjectCounts) Reset() {
 	*x = ProjectCounts{}
-	mi := &file_tug_v1_access_proto_msgTypes[2]
+	mi := &file_tug_v1_access_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -256,7 +576,7 @@ func (x *ProjectCounts) String() string {
 func (*ProjectCounts) ProtoMessage() {}
 
 func (x *ProjectCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_access_proto_msgTypes[2]
+	mi := &file_tug_v1_access_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -269,7 +589,7 @@ func (x *ProjectCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProjectCounts.ProtoReflect.Descriptor instead.
 func (*ProjectCounts) Descriptor() ([]byte, []int) {
-	return file_tug_v1_access_proto_rawDescGZIP(), []int{2}
+	return file_tug_v1_access_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ProjectCounts) GetProject() string {
@@ -330,7 +650,7 @@ type RouteCounts struct {
 
 func (x *RouteCounts) Reset() {
 	*x = RouteCounts{}
-	mi := &file_tug_v1_access_proto_msgTypes[3]
+	mi := &file_tug_v1_access_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -342,7 +662,7 @@ func (x *RouteCounts) String() string {
 func (*RouteCounts) ProtoMessage() {}
 
 func (x *RouteCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_access_proto_msgTypes[3]
+	mi := &file_tug_v1_access_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -355,7 +675,7 @@ func (x *RouteCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteCounts.ProtoReflect.Descriptor instead.
 func (*RouteCounts) Descriptor() ([]byte, []int) {
-	return file_tug_v1_access_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_access_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RouteCounts) GetHost() string {
@@ -411,7 +731,27 @@ var File_tug_v1_access_proto protoreflect.FileDescriptor
 
 const file_tug_v1_access_proto_rawDesc = "" +
 	"\n" +
-	"\x13tug/v1/access.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x92\x03\n" +
+	"\x13tug/v1/access.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\"{\n" +
+	"\x14ReadAccessLogRequest\x12\x18\n" +
+	"\aproject\x18\x01 \x01(\tR\aproject\x12\x1a\n" +
+	"\bservices\x18\x02 \x03(\tR\bservices\x12-\n" +
+	"\aoptions\x18\x03 \x01(\v2\x13.tug.v1.LogsOptionsR\aoptions\"k\n" +
+	"\x15ReadAccessLogResponse\x12-\n" +
+	"\aentries\x18\x01 \x03(\v2\x13.tug.v1.AccessEntryR\aentries\x12#\n" +
+	"\x03gap\x18\x02 \x01(\v2\x11.tug.v1.AccessGapR\x03gap\"\x8e\x01\n" +
+	"\tAccessGap\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
+	"\aproblem\x18\x02 \x01(\tR\aproblem\x12\x18\n" +
+	"\adropped\x18\x03 \x01(\x04R\adropped\x12!\n" +
+	"\fdisk_problem\x18\x04 \x01(\tR\vdiskProblem\x12\x16\n" +
+	"\x06outrun\x18\x05 \x01(\bR\x06outrun\"\xc4\x01\n" +
+	"\x14SendAccessLogRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\x12-\n" +
+	"\aentries\x18\x03 \x03(\v2\x13.tug.v1.AccessEntryR\aentries\x12#\n" +
+	"\x03gap\x18\x04 \x01(\v2\x11.tug.v1.AccessGapR\x03gap\x122\n" +
+	"\x06resume\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x06resume\"\x17\n" +
+	"\x15SendAccessLogResponse\"\x92\x03\n" +
 	"\vAccessEntry\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12\x16\n" +
@@ -445,7 +785,11 @@ const file_tug_v1_access_proto_rawDesc = "" +
 	"\x06errors\x18\x05 \x01(\x04R\x06errors\x12\x1c\n" +
 	"\tlatencies\x18\x06 \x03(\x04R\tlatencies\x12:\n" +
 	"\vlatency_sum\x18\a \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"latencySumB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"latencySum2b\n" +
+	"\x10AccessLogService\x12N\n" +
+	"\rReadAccessLog\x12\x1c.tug.v1.ReadAccessLogRequest\x1a\x1d.tug.v1.ReadAccessLogResponse0\x012e\n" +
+	"\x13AccessSourceService\x12N\n" +
+	"\rSendAccessLog\x12\x1c.tug.v1.SendAccessLogRequest\x1a\x1d.tug.v1.SendAccessLogResponse(\x01B(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_access_proto_rawDescOnce sync.Once
@@ -459,26 +803,42 @@ func file_tug_v1_access_proto_rawDescGZIP() []byte {
 	return file_tug_v1_access_proto_rawDescData
 }
 
-var file_tug_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_tug_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_tug_v1_access_proto_goTypes = []any{
-	(*AccessEntry)(nil),           // 0: tug.v1.AccessEntry
-	(*IngressCounts)(nil),         // 1: tug.v1.IngressCounts
-	(*ProjectCounts)(nil),         // 2: tug.v1.ProjectCounts
-	(*RouteCounts)(nil),           // 3: tug.v1.RouteCounts
-	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 5: google.protobuf.Duration
+	(*ReadAccessLogRequest)(nil),  // 0: tug.v1.ReadAccessLogRequest
+	(*ReadAccessLogResponse)(nil), // 1: tug.v1.ReadAccessLogResponse
+	(*AccessGap)(nil),             // 2: tug.v1.AccessGap
+	(*SendAccessLogRequest)(nil),  // 3: tug.v1.SendAccessLogRequest
+	(*SendAccessLogResponse)(nil), // 4: tug.v1.SendAccessLogResponse
+	(*AccessEntry)(nil),           // 5: tug.v1.AccessEntry
+	(*IngressCounts)(nil),         // 6: tug.v1.IngressCounts
+	(*ProjectCounts)(nil),         // 7: tug.v1.ProjectCounts
+	(*RouteCounts)(nil),           // 8: tug.v1.RouteCounts
+	(*LogsOptions)(nil),           // 9: tug.v1.LogsOptions
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 11: google.protobuf.Duration
 }
 var file_tug_v1_access_proto_depIdxs = []int32{
-	4, // 0: tug.v1.AccessEntry.time:type_name -> google.protobuf.Timestamp
-	5, // 1: tug.v1.AccessEntry.duration:type_name -> google.protobuf.Duration
-	2, // 2: tug.v1.IngressCounts.projects:type_name -> tug.v1.ProjectCounts
-	3, // 3: tug.v1.ProjectCounts.routes:type_name -> tug.v1.RouteCounts
-	5, // 4: tug.v1.RouteCounts.latency_sum:type_name -> google.protobuf.Duration
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	9,  // 0: tug.v1.ReadAccessLogRequest.options:type_name -> tug.v1.LogsOptions
+	5,  // 1: tug.v1.ReadAccessLogResponse.entries:type_name -> tug.v1.AccessEntry
+	2,  // 2: tug.v1.ReadAccessLogResponse.gap:type_name -> tug.v1.AccessGap
+	5,  // 3: tug.v1.SendAccessLogRequest.entries:type_name -> tug.v1.AccessEntry
+	2,  // 4: tug.v1.SendAccessLogRequest.gap:type_name -> tug.v1.AccessGap
+	10, // 5: tug.v1.SendAccessLogRequest.resume:type_name -> google.protobuf.Timestamp
+	10, // 6: tug.v1.AccessEntry.time:type_name -> google.protobuf.Timestamp
+	11, // 7: tug.v1.AccessEntry.duration:type_name -> google.protobuf.Duration
+	7,  // 8: tug.v1.IngressCounts.projects:type_name -> tug.v1.ProjectCounts
+	8,  // 9: tug.v1.ProjectCounts.routes:type_name -> tug.v1.RouteCounts
+	11, // 10: tug.v1.RouteCounts.latency_sum:type_name -> google.protobuf.Duration
+	0,  // 11: tug.v1.AccessLogService.ReadAccessLog:input_type -> tug.v1.ReadAccessLogRequest
+	3,  // 12: tug.v1.AccessSourceService.SendAccessLog:input_type -> tug.v1.SendAccessLogRequest
+	1,  // 13: tug.v1.AccessLogService.ReadAccessLog:output_type -> tug.v1.ReadAccessLogResponse
+	4,  // 14: tug.v1.AccessSourceService.SendAccessLog:output_type -> tug.v1.SendAccessLogResponse
+	13, // [13:15] is the sub-list for method output_type
+	11, // [11:13] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_access_proto_init() }
@@ -486,16 +846,17 @@ func file_tug_v1_access_proto_init() {
 	if File_tug_v1_access_proto != nil {
 		return
 	}
-	file_tug_v1_access_proto_msgTypes[0].OneofWrappers = []any{}
+	file_tug_v1_agent_proto_init()
+	file_tug_v1_access_proto_msgTypes[5].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_access_proto_rawDesc), len(file_tug_v1_access_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   9,
 			NumExtensions: 0,
-			NumServices:   0,
+			NumServices:   2,
 		},
 		GoTypes:           file_tug_v1_access_proto_goTypes,
 		DependencyIndexes: file_tug_v1_access_proto_depIdxs,

@@ -514,6 +514,7 @@ type SessionResponse struct {
 	//	*SessionResponse_Checkup
 	//	*SessionResponse_Preview
 	//	*SessionResponse_Store
+	//	*SessionResponse_AccessLog
 	//	*SessionResponse_Draining
 	//	*SessionResponse_Retire
 	Message       isSessionResponse_Message `protobuf_oneof:"message"`
@@ -648,6 +649,15 @@ func (x *SessionResponse) GetStore() *StoreOrder {
 	return nil
 }
 
+func (x *SessionResponse) GetAccessLog() *AccessLogOrder {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_AccessLog); ok {
+			return x.AccessLog
+		}
+	}
+	return nil
+}
+
 func (x *SessionResponse) GetDraining() bool {
 	if x != nil {
 		if x, ok := x.Message.(*SessionResponse_Draining); ok {
@@ -720,6 +730,11 @@ type SessionResponse_Store struct {
 	Store *StoreOrder `protobuf:"bytes,10,opt,name=store,proto3,oneof"`
 }
 
+type SessionResponse_AccessLog struct {
+	// A request for a project's access log.
+	AccessLog *AccessLogOrder `protobuf:"bytes,11,opt,name=access_log,json=accessLog,proto3,oneof"`
+}
+
 type SessionResponse_Draining struct {
 	// Whether the node is being drained. It is not, unless that is said before the end marker.
 	Draining bool `protobuf:"varint,30,opt,name=draining,proto3,oneof"`
@@ -749,6 +764,8 @@ func (*SessionResponse_Checkup) isSessionResponse_Message() {}
 func (*SessionResponse_Preview) isSessionResponse_Message() {}
 
 func (*SessionResponse_Store) isSessionResponse_Message() {}
+
+func (*SessionResponse_AccessLog) isSessionResponse_Message() {}
 
 func (*SessionResponse_Draining) isSessionResponse_Message() {}
 
@@ -1049,6 +1066,88 @@ func (x *LogsOrder) GetOptions() *LogsOptions {
 	return nil
 }
 
+// AccessLogOrder asks an agent to call SendAccessLog.
+type AccessLogOrder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ID with which the agent opens its stream.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The project's name.
+	Project string `protobuf:"bytes,2,opt,name=project,proto3" json:"project,omitempty"`
+	// As in the node's plan.
+	ProjectId string `protobuf:"bytes,3,opt,name=project_id,json=projectId,proto3" json:"project_id,omitempty"`
+	// The services. Empty means all.
+	Services []string `protobuf:"bytes,4,rep,name=services,proto3" json:"services,omitempty"`
+	// Which entries.
+	Options       *LogsOptions `protobuf:"bytes,5,opt,name=options,proto3" json:"options,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AccessLogOrder) Reset() {
+	*x = AccessLogOrder{}
+	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AccessLogOrder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AccessLogOrder) ProtoMessage() {}
+
+func (x *AccessLogOrder) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AccessLogOrder.ProtoReflect.Descriptor instead.
+func (*AccessLogOrder) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *AccessLogOrder) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *AccessLogOrder) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *AccessLogOrder) GetProjectId() string {
+	if x != nil {
+		return x.ProjectId
+	}
+	return ""
+}
+
+func (x *AccessLogOrder) GetServices() []string {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *AccessLogOrder) GetOptions() *LogsOptions {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
 // LogsOptions choose a container's lines.
 type LogsOptions struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1064,7 +1163,7 @@ type LogsOptions struct {
 
 func (x *LogsOptions) Reset() {
 	*x = LogsOptions{}
-	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	mi := &file_tug_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1076,7 +1175,7 @@ func (x *LogsOptions) String() string {
 func (*LogsOptions) ProtoMessage() {}
 
 func (x *LogsOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	mi := &file_tug_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1089,7 +1188,7 @@ func (x *LogsOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsOptions.ProtoReflect.Descriptor instead.
 func (*LogsOptions) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LogsOptions) GetFollow() bool {
@@ -1128,7 +1227,7 @@ type SendLogsRequest struct {
 
 func (x *SendLogsRequest) Reset() {
 	*x = SendLogsRequest{}
-	mi := &file_tug_v1_agent_proto_msgTypes[15]
+	mi := &file_tug_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1140,7 +1239,7 @@ func (x *SendLogsRequest) String() string {
 func (*SendLogsRequest) ProtoMessage() {}
 
 func (x *SendLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[15]
+	mi := &file_tug_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1153,7 +1252,7 @@ func (x *SendLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendLogsRequest.ProtoReflect.Descriptor instead.
 func (*SendLogsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SendLogsRequest) GetId() string {
@@ -1186,7 +1285,7 @@ type SendLogsResponse struct {
 
 func (x *SendLogsResponse) Reset() {
 	*x = SendLogsResponse{}
-	mi := &file_tug_v1_agent_proto_msgTypes[16]
+	mi := &file_tug_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1198,7 +1297,7 @@ func (x *SendLogsResponse) String() string {
 func (*SendLogsResponse) ProtoMessage() {}
 
 func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[16]
+	mi := &file_tug_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1211,7 +1310,7 @@ func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendLogsResponse.ProtoReflect.Descriptor instead.
 func (*SendLogsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 // LogLine is one line of a container's output.
@@ -1229,7 +1328,7 @@ type LogLine struct {
 
 func (x *LogLine) Reset() {
 	*x = LogLine{}
-	mi := &file_tug_v1_agent_proto_msgTypes[17]
+	mi := &file_tug_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1241,7 +1340,7 @@ func (x *LogLine) String() string {
 func (*LogLine) ProtoMessage() {}
 
 func (x *LogLine) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[17]
+	mi := &file_tug_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1254,7 +1353,7 @@ func (x *LogLine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogLine.ProtoReflect.Descriptor instead.
 func (*LogLine) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LogLine) GetTime() *timestamppb.Timestamp {
@@ -1293,7 +1392,7 @@ type GetBlobsRequest struct {
 
 func (x *GetBlobsRequest) Reset() {
 	*x = GetBlobsRequest{}
-	mi := &file_tug_v1_agent_proto_msgTypes[18]
+	mi := &file_tug_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1305,7 +1404,7 @@ func (x *GetBlobsRequest) String() string {
 func (*GetBlobsRequest) ProtoMessage() {}
 
 func (x *GetBlobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[18]
+	mi := &file_tug_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1318,7 +1417,7 @@ func (x *GetBlobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBlobsRequest.ProtoReflect.Descriptor instead.
 func (*GetBlobsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *GetBlobsRequest) GetProject() string {
@@ -1353,7 +1452,7 @@ type GetBlobsResponse struct {
 
 func (x *GetBlobsResponse) Reset() {
 	*x = GetBlobsResponse{}
-	mi := &file_tug_v1_agent_proto_msgTypes[19]
+	mi := &file_tug_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1365,7 +1464,7 @@ func (x *GetBlobsResponse) String() string {
 func (*GetBlobsResponse) ProtoMessage() {}
 
 func (x *GetBlobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[19]
+	mi := &file_tug_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1378,7 +1477,7 @@ func (x *GetBlobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBlobsResponse.ProtoReflect.Descriptor instead.
 func (*GetBlobsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetBlobsResponse) GetPart() *BlobPart {
@@ -1399,7 +1498,7 @@ type PreviewOrder struct {
 
 func (x *PreviewOrder) Reset() {
 	*x = PreviewOrder{}
-	mi := &file_tug_v1_agent_proto_msgTypes[20]
+	mi := &file_tug_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1411,7 +1510,7 @@ func (x *PreviewOrder) String() string {
 func (*PreviewOrder) ProtoMessage() {}
 
 func (x *PreviewOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[20]
+	mi := &file_tug_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1424,7 +1523,7 @@ func (x *PreviewOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewOrder.ProtoReflect.Descriptor instead.
 func (*PreviewOrder) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *PreviewOrder) GetId() string {
@@ -1455,7 +1554,7 @@ type PreviewResponse struct {
 
 func (x *PreviewResponse) Reset() {
 	*x = PreviewResponse{}
-	mi := &file_tug_v1_agent_proto_msgTypes[21]
+	mi := &file_tug_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1467,7 +1566,7 @@ func (x *PreviewResponse) String() string {
 func (*PreviewResponse) ProtoMessage() {}
 
 func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[21]
+	mi := &file_tug_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1480,7 +1579,7 @@ func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewResponse.ProtoReflect.Descriptor instead.
 func (*PreviewResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *PreviewResponse) GetProject() string {
@@ -1547,7 +1646,7 @@ type PreviewRequest struct {
 
 func (x *PreviewRequest) Reset() {
 	*x = PreviewRequest{}
-	mi := &file_tug_v1_agent_proto_msgTypes[22]
+	mi := &file_tug_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1559,7 +1658,7 @@ func (x *PreviewRequest) String() string {
 func (*PreviewRequest) ProtoMessage() {}
 
 func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[22]
+	mi := &file_tug_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1572,7 +1671,7 @@ func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewRequest.ProtoReflect.Descriptor instead.
 func (*PreviewRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *PreviewRequest) GetId() string {
@@ -1628,7 +1727,7 @@ type ComposeInventory struct {
 
 func (x *ComposeInventory) Reset() {
 	*x = ComposeInventory{}
-	mi := &file_tug_v1_agent_proto_msgTypes[23]
+	mi := &file_tug_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1640,7 +1739,7 @@ func (x *ComposeInventory) String() string {
 func (*ComposeInventory) ProtoMessage() {}
 
 func (x *ComposeInventory) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[23]
+	mi := &file_tug_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1653,7 +1752,7 @@ func (x *ComposeInventory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeInventory.ProtoReflect.Descriptor instead.
 func (*ComposeInventory) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ComposeInventory) GetProjects() []*ComposeProject {
@@ -1678,7 +1777,7 @@ type ComposeProject struct {
 
 func (x *ComposeProject) Reset() {
 	*x = ComposeProject{}
-	mi := &file_tug_v1_agent_proto_msgTypes[24]
+	mi := &file_tug_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1690,7 +1789,7 @@ func (x *ComposeProject) String() string {
 func (*ComposeProject) ProtoMessage() {}
 
 func (x *ComposeProject) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[24]
+	mi := &file_tug_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1703,7 +1802,7 @@ func (x *ComposeProject) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeProject.ProtoReflect.Descriptor instead.
 func (*ComposeProject) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ComposeProject) GetName() string {
@@ -1744,7 +1843,7 @@ type ComposeContainer struct {
 
 func (x *ComposeContainer) Reset() {
 	*x = ComposeContainer{}
-	mi := &file_tug_v1_agent_proto_msgTypes[25]
+	mi := &file_tug_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1756,7 +1855,7 @@ func (x *ComposeContainer) String() string {
 func (*ComposeContainer) ProtoMessage() {}
 
 func (x *ComposeContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[25]
+	mi := &file_tug_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1769,7 +1868,7 @@ func (x *ComposeContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeContainer.ProtoReflect.Descriptor instead.
 func (*ComposeContainer) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ComposeContainer) GetService() string {
@@ -1833,7 +1932,7 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"containers\x18\x02 \x03(\v2\x14.tug.v1.ContainerKeyR\n" +
 	"containers\x12\x18\n" +
 	"\arelease\x18\x03 \x01(\x04R\arelease\x12\x1f\n" +
-	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xbd\x04\n" +
+	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xfe\x04\n" +
 	"\x0fSessionResponse\x12+\n" +
 	"\awelcome\x18\x01 \x01(\v2\x0f.tug.v1.WelcomeH\x00R\awelcome\x12&\n" +
 	"\x04plan\x18\x02 \x01(\v2\x10.tug.v1.NodePlanH\x00R\x04plan\x12\x14\n" +
@@ -1846,7 +1945,9 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\acheckup\x18\b \x01(\v2\x14.tug.v1.CheckupOrderH\x00R\acheckup\x128\n" +
 	"\apreview\x18\t \x01(\v2\x14.tug.v1.PreviewOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\apreview\x122\n" +
 	"\x05store\x18\n" +
-	" \x01(\v2\x12.tug.v1.StoreOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\x05store\x12$\n" +
+	" \x01(\v2\x12.tug.v1.StoreOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\x05store\x12?\n" +
+	"\n" +
+	"access_log\x18\v \x01(\v2\x16.tug.v1.AccessLogOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\taccessLog\x12$\n" +
 	"\bdraining\x18\x1e \x01(\bB\x06\x82\xb5\x18\x02\b\x02H\x00R\bdraining\x125\n" +
 	"\x06retire\x18\x1f \x01(\v2\x13.tug.v1.RetireOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\x06retireB\t\n" +
 	"\amessage\"L\n" +
@@ -1866,7 +1967,14 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aproject\x18\x02 \x01(\tR\aproject\x122\n" +
 	"\tcontainer\x18\x03 \x01(\v2\x14.tug.v1.ContainerKeyR\tcontainer\x12-\n" +
-	"\aoptions\x18\x04 \x01(\v2\x13.tug.v1.LogsOptionsR\aoptions\"y\n" +
+	"\aoptions\x18\x04 \x01(\v2\x13.tug.v1.LogsOptionsR\aoptions\"\xa4\x01\n" +
+	"\x0eAccessLogOrder\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
+	"\aproject\x18\x02 \x01(\tR\aproject\x12\x1d\n" +
+	"\n" +
+	"project_id\x18\x03 \x01(\tR\tprojectId\x12\x1a\n" +
+	"\bservices\x18\x04 \x03(\tR\bservices\x12-\n" +
+	"\aoptions\x18\x05 \x01(\v2\x13.tug.v1.LogsOptionsR\aoptions\"y\n" +
 	"\vLogsOptions\x12\x16\n" +
 	"\x06follow\x18\x01 \x01(\bR\x06follow\x12\x17\n" +
 	"\x04tail\x18\x02 \x01(\rH\x00R\x04tail\x88\x01\x01\x120\n" +
@@ -1947,7 +2055,7 @@ func file_tug_v1_agent_proto_rawDescGZIP() []byte {
 	return file_tug_v1_agent_proto_rawDescData
 }
 
-var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_tug_v1_agent_proto_goTypes = []any{
 	(*JoinRequest)(nil),           // 0: tug.v1.JoinRequest
 	(*JoinResponse)(nil),          // 1: tug.v1.JoinResponse
@@ -1963,87 +2071,90 @@ var file_tug_v1_agent_proto_goTypes = []any{
 	(*RetireOrder)(nil),           // 11: tug.v1.RetireOrder
 	(*StoreOrder)(nil),            // 12: tug.v1.StoreOrder
 	(*LogsOrder)(nil),             // 13: tug.v1.LogsOrder
-	(*LogsOptions)(nil),           // 14: tug.v1.LogsOptions
-	(*SendLogsRequest)(nil),       // 15: tug.v1.SendLogsRequest
-	(*SendLogsResponse)(nil),      // 16: tug.v1.SendLogsResponse
-	(*LogLine)(nil),               // 17: tug.v1.LogLine
-	(*GetBlobsRequest)(nil),       // 18: tug.v1.GetBlobsRequest
-	(*GetBlobsResponse)(nil),      // 19: tug.v1.GetBlobsResponse
-	(*PreviewOrder)(nil),          // 20: tug.v1.PreviewOrder
-	(*PreviewResponse)(nil),       // 21: tug.v1.PreviewResponse
-	(*PreviewRequest)(nil),        // 22: tug.v1.PreviewRequest
-	(*ComposeInventory)(nil),      // 23: tug.v1.ComposeInventory
-	(*ComposeProject)(nil),        // 24: tug.v1.ComposeProject
-	(*ComposeContainer)(nil),      // 25: tug.v1.ComposeContainer
-	nil,                           // 26: tug.v1.GetBlobsRequest.OffsetsEntry
-	nil,                           // 27: tug.v1.PreviewRequest.MissingImagesEntry
-	nil,                           // 28: tug.v1.ComposeProject.VolumesEntry
-	(*Node)(nil),                  // 29: tug.v1.Node
-	(*Report)(nil),                // 30: tug.v1.Report
-	(*DataHistory)(nil),           // 31: tug.v1.DataHistory
-	(*ContainerKey)(nil),          // 32: tug.v1.ContainerKey
-	(*Pin)(nil),                   // 33: tug.v1.Pin
-	(*NodePlan)(nil),              // 34: tug.v1.NodePlan
-	(*ExecOrder)(nil),             // 35: tug.v1.ExecOrder
-	(*CheckupOrder)(nil),          // 36: tug.v1.CheckupOrder
-	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
-	(*BlobPart)(nil),              // 38: tug.v1.BlobPart
-	(*Preparation)(nil),           // 39: tug.v1.Preparation
-	(*Mount)(nil),                 // 40: tug.v1.Mount
-	(*ImageVolume)(nil),           // 41: tug.v1.ImageVolume
+	(*AccessLogOrder)(nil),        // 14: tug.v1.AccessLogOrder
+	(*LogsOptions)(nil),           // 15: tug.v1.LogsOptions
+	(*SendLogsRequest)(nil),       // 16: tug.v1.SendLogsRequest
+	(*SendLogsResponse)(nil),      // 17: tug.v1.SendLogsResponse
+	(*LogLine)(nil),               // 18: tug.v1.LogLine
+	(*GetBlobsRequest)(nil),       // 19: tug.v1.GetBlobsRequest
+	(*GetBlobsResponse)(nil),      // 20: tug.v1.GetBlobsResponse
+	(*PreviewOrder)(nil),          // 21: tug.v1.PreviewOrder
+	(*PreviewResponse)(nil),       // 22: tug.v1.PreviewResponse
+	(*PreviewRequest)(nil),        // 23: tug.v1.PreviewRequest
+	(*ComposeInventory)(nil),      // 24: tug.v1.ComposeInventory
+	(*ComposeProject)(nil),        // 25: tug.v1.ComposeProject
+	(*ComposeContainer)(nil),      // 26: tug.v1.ComposeContainer
+	nil,                           // 27: tug.v1.GetBlobsRequest.OffsetsEntry
+	nil,                           // 28: tug.v1.PreviewRequest.MissingImagesEntry
+	nil,                           // 29: tug.v1.ComposeProject.VolumesEntry
+	(*Node)(nil),                  // 30: tug.v1.Node
+	(*Report)(nil),                // 31: tug.v1.Report
+	(*DataHistory)(nil),           // 32: tug.v1.DataHistory
+	(*ContainerKey)(nil),          // 33: tug.v1.ContainerKey
+	(*Pin)(nil),                   // 34: tug.v1.Pin
+	(*NodePlan)(nil),              // 35: tug.v1.NodePlan
+	(*ExecOrder)(nil),             // 36: tug.v1.ExecOrder
+	(*CheckupOrder)(nil),          // 37: tug.v1.CheckupOrder
+	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
+	(*BlobPart)(nil),              // 39: tug.v1.BlobPart
+	(*Preparation)(nil),           // 40: tug.v1.Preparation
+	(*Mount)(nil),                 // 41: tug.v1.Mount
+	(*ImageVolume)(nil),           // 42: tug.v1.ImageVolume
 }
 var file_tug_v1_agent_proto_depIdxs = []int32{
-	29, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
-	30, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
+	30, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
+	31, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
 	5,  // 2: tug.v1.SessionRequest.heartbeat:type_name -> tug.v1.Heartbeat
-	23, // 3: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
+	24, // 3: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
 	6,  // 4: tug.v1.SessionRequest.saved:type_name -> tug.v1.SavedPlan
-	31, // 5: tug.v1.SessionRequest.histories:type_name -> tug.v1.DataHistory
-	32, // 6: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
-	33, // 7: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
+	32, // 5: tug.v1.SessionRequest.histories:type_name -> tug.v1.DataHistory
+	33, // 6: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
+	34, // 7: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
 	8,  // 8: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
-	34, // 9: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
+	35, // 9: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
 	10, // 10: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
 	13, // 11: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
 	5,  // 12: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
-	35, // 13: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
-	36, // 14: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
-	20, // 15: tug.v1.SessionResponse.preview:type_name -> tug.v1.PreviewOrder
+	36, // 13: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
+	37, // 14: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
+	21, // 15: tug.v1.SessionResponse.preview:type_name -> tug.v1.PreviewOrder
 	12, // 16: tug.v1.SessionResponse.store:type_name -> tug.v1.StoreOrder
-	11, // 17: tug.v1.SessionResponse.retire:type_name -> tug.v1.RetireOrder
-	9,  // 18: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
-	32, // 19: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
-	14, // 20: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
-	37, // 21: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
-	17, // 22: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
-	37, // 23: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	26, // 24: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
-	38, // 25: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
-	39, // 26: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
-	40, // 27: tug.v1.PreviewResponse.node_paths:type_name -> tug.v1.Mount
-	41, // 28: tug.v1.PreviewRequest.image_volumes:type_name -> tug.v1.ImageVolume
-	27, // 29: tug.v1.PreviewRequest.missing_images:type_name -> tug.v1.PreviewRequest.MissingImagesEntry
-	24, // 30: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
-	28, // 31: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
-	25, // 32: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
-	40, // 33: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
-	0,  // 34: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
-	2,  // 35: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
-	4,  // 36: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
-	15, // 37: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
-	18, // 38: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
-	22, // 39: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
-	1,  // 40: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
-	3,  // 41: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
-	7,  // 42: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
-	16, // 43: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
-	19, // 44: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
-	21, // 45: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
-	40, // [40:46] is the sub-list for method output_type
-	34, // [34:40] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	14, // 17: tug.v1.SessionResponse.access_log:type_name -> tug.v1.AccessLogOrder
+	11, // 18: tug.v1.SessionResponse.retire:type_name -> tug.v1.RetireOrder
+	9,  // 19: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
+	33, // 20: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
+	15, // 21: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
+	15, // 22: tug.v1.AccessLogOrder.options:type_name -> tug.v1.LogsOptions
+	38, // 23: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
+	18, // 24: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
+	38, // 25: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	27, // 26: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
+	39, // 27: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
+	40, // 28: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
+	41, // 29: tug.v1.PreviewResponse.node_paths:type_name -> tug.v1.Mount
+	42, // 30: tug.v1.PreviewRequest.image_volumes:type_name -> tug.v1.ImageVolume
+	28, // 31: tug.v1.PreviewRequest.missing_images:type_name -> tug.v1.PreviewRequest.MissingImagesEntry
+	25, // 32: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
+	29, // 33: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
+	26, // 34: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
+	41, // 35: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
+	0,  // 36: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
+	2,  // 37: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
+	4,  // 38: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
+	16, // 39: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
+	19, // 40: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
+	23, // 41: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
+	1,  // 42: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
+	3,  // 43: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
+	7,  // 44: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
+	17, // 45: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
+	20, // 46: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
+	22, // 47: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
+	42, // [42:48] is the sub-list for method output_type
+	36, // [36:42] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_agent_proto_init() }
@@ -2075,17 +2186,18 @@ func file_tug_v1_agent_proto_init() {
 		(*SessionResponse_Checkup)(nil),
 		(*SessionResponse_Preview)(nil),
 		(*SessionResponse_Store)(nil),
+		(*SessionResponse_AccessLog)(nil),
 		(*SessionResponse_Draining)(nil),
 		(*SessionResponse_Retire)(nil),
 	}
-	file_tug_v1_agent_proto_msgTypes[14].OneofWrappers = []any{}
+	file_tug_v1_agent_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_agent_proto_rawDesc), len(file_tug_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1858,7 +1858,9 @@ type ProjectState struct {
 	// Set while it has data to back up, and backups have a destination.
 	Backups *BackupSchedule `protobuf:"bytes,43,opt,name=backups,proto3" json:"backups,omitempty"`
 	// The jobs that a move or a restore has recorded as done though they had not succeeded, in order. The next deploy runs them.
-	OwedJobs      []string `protobuf:"bytes,44,rep,name=owed_jobs,json=owedJobs,proto3" json:"owed_jobs,omitempty"`
+	OwedJobs []string `protobuf:"bytes,44,rep,name=owed_jobs,json=owedJobs,proto3" json:"owed_jobs,omitempty"`
+	// Tells the project from earlier ones of its name: a deploy after a removal gives it a new one. The first release set none.
+	Id            string `protobuf:"bytes,45,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2087,6 +2089,13 @@ func (x *ProjectState) GetOwedJobs() []string {
 		return x.OwedJobs
 	}
 	return nil
+}
+
+func (x *ProjectState) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
 }
 
 // StableAddresses are those addresses of a subnet that belong to no layout, so that no release or failure changes them.
@@ -2933,8 +2942,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\btransfer\x18\t \x01(\v2\x10.tug.v1.TransferR\btransfer\x1aC\n" +
 	"\x15PreviousServicesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xfc\n" +
-	"\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x94\v\n" +
 	"\fProjectState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x12\x1b\n" +
@@ -2968,7 +2976,8 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\vdata_serial\x18* \x01(\x04B\x06\x82\xb5\x18\x02\b\x02R\n" +
 	"dataSerial\x128\n" +
 	"\abackups\x18+ \x01(\v2\x16.tug.v1.BackupScheduleB\x06\x82\xb5\x18\x02\b\x02R\abackups\x12#\n" +
-	"\towed_jobs\x18, \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\bowedJobs\x1aJ\n" +
+	"\towed_jobs\x18, \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\bowedJobs\x12\x16\n" +
+	"\x02id\x18- \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\x02id\x1aJ\n" +
 	"\n" +
 	"PathsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +

@@ -105,7 +105,8 @@ func dialable(s *state, offered *tugv1.NodePlan) *tugv1.NodePlan {
 		})
 	}
 	partial := &tugv1.NodePlan{
-		Serial: plan.GetSerial() + " in part", Certificates: plan.GetCertificates(), Challenges: plan.GetChallenges(),
+		ProjectId: plan.GetProjectId(), Serial: plan.GetSerial() + " in part",
+		Certificates: plan.GetCertificates(), Challenges: plan.GetChallenges(),
 		Htpasswds: map[string][]byte{},
 	}
 	whole := true

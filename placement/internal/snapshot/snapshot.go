@@ -15,6 +15,8 @@ import (
 // Project is a project's state at one moment.
 type Project struct {
 	Name string
+	// ID tells it from earlier projects of its name.
+	ID string
 	// Before is what ran before the release that is under way, and what runs again if the release fails.
 	// Goal is what the project is moving to. They are the same unless Releasing is set.
 	Before, Goal Layout

@@ -41,7 +41,12 @@ type Project struct {
 type routeKey struct{ host, path string }
 
 func keyOf(host string, planned *tugv1.RoutePlan) routeKey {
-	return routeKey{host, cmp.Or(planned.GetRoute().GetPath(), "/")}
+	path := cmp.Or(planned.GetRoute().GetPath(), "/")
+	// A host can have two routes with one path, if one of them matches it as text.
+	if planned.GetRoute().GetTextPrefix() && path != "/" {
+		path += "..."
+	}
+	return routeKey{host, path}
 }
 
 // A Route is where the requests of one route are recorded.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/tugctl/tug/cmd/internal/cli"
@@ -26,6 +27,7 @@ func logsCommand(s *session.Session) *cobra.Command {
 	var (
 		flags              session.ProjectFlags
 		follow, timestamps bool
+		access, asJSON     bool
 		tail, since        string
 	)
 	cmd := &cobra.Command{
@@ -35,11 +37,18 @@ func logsCommand(s *session.Session) *cobra.Command {
 
 With --follow it also takes in containers as they start, and goes on through releases, restarts
 and a node's absence, until the project is removed. The exit code is 1 if any container
-could not be read.`,
+could not be read.
+
+With --access it prints the requests that the ingress nodes have served instead, in order of
+time: the time, ingress node, client, method, host, path, status, duration, size and replica.`,
 		Example: `  tugctl logs
   tugctl logs -f --tail 20 web worker
-  tugctl logs -p shop --since 15m --timestamps db`,
+  tugctl logs -p shop --since 15m --timestamps db
+  tugctl logs --access -f --tail 50 web`,
 		RunE: func(cmd *cobra.Command, services []string) (err error) {
+			if asJSON && !access {
+				return cli.Usagef("--json needs --access: containers' output is printed as it was written")
+			}
 			options := &tugv1.LogsOptions{Follow: follow}
 			if options.Tail, err = parseTail(tail); err != nil {
 				return err
@@ -48,16 +57,22 @@ could not be read.`,
 				return err
 			}
 			return s.WithProject(cmd.Context(), &flags, func(c *client.Client, name string) error {
+				if access {
+					return printAccessLog(cmd.Context(), s, c,
+						&tugv1.ReadAccessLogRequest{Project: name, Services: services, Options: options}, asJSON)
+				}
 				return printLogs(cmd.Context(), s, c,
 					&tugv1.LogsRequest{Project: name, Services: services, Options: options}, timestamps)
 			})
 		},
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing new output")
-	cmd.Flags().StringVarP(&tail, "tail", "n", "all", "start this many `lines` from the end of each container's output")
+	cmd.Flags().StringVarP(&tail, "tail", "n", "all", "start this many `lines` from the end of each container's output, or of the access log")
 	cmd.Flags().StringVar(&since, "since", "",
 		"leave out what is older than an age (15m, 2d) or a `time` (2026-01-02T15:04:05Z)")
 	cmd.Flags().BoolVarP(&timestamps, "timestamps", "t", false, "show when each line was written")
+	cmd.Flags().BoolVar(&access, "access", false, "print the ingress's log of requests")
+	session.JSONFlag(cmd, &asJSON)
 	flags.Register(cmd)
 	return cmd
 }
@@ -104,11 +119,8 @@ func printLogs(
 		}
 	}
 
-	onTerminal, incomplete := s.Out.IsTerminal(), false
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	// A broken stream is not reopened, which would print its lines again.
-	err = client.Receive(ctx, c.Logs, request, func(message *tugv1.LogsResponse) {
+	onTerminal := s.Out.IsTerminal()
+	return printStream(ctx, s, c, c.Logs, request, func(message *tugv1.LogsResponse) (readable bool) {
 		width = max(width, len(describe.ReplicaName(message)))
 		prefix := fmt.Sprintf("%-*s | ", width, cli.Line(describe.ReplicaName(message)))
 		var batch strings.Builder
@@ -125,10 +137,26 @@ func printLogs(
 			batch.WriteByte('\n')
 		}
 		s.Out.Raw(batch.String())
-		if problem := message.GetProblem(); problem != "" {
-			incomplete = true
+		problem := message.GetProblem()
+		if problem != "" {
 			s.Log.Linef("Cannot read %s on %s: %s", describe.ReplicaName(message), message.GetNode(), problem)
 		}
+		return problem == ""
+	})
+}
+
+// printStream hands each message of a log to show, which reports whether its source could be read.
+func printStream[Request interface{ GetOptions() *tugv1.LogsOptions }, Response any](
+	ctx context.Context, s *session.Session, c *client.Client,
+	method func(context.Context, Request, ...grpc.CallOption) (grpc.ServerStreamingClient[Response], error),
+	request Request, show func(*Response) (readable bool),
+) error {
+	incomplete := false
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	// A broken stream is not reopened, which would print its lines again.
+	err := client.Receive(ctx, method, request, func(message *Response) {
+		incomplete = !show(message) || incomplete
 		if s.Out.Err() != nil {
 			stop()
 		}
