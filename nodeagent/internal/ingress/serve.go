@@ -63,7 +63,7 @@ func Serve(ctx context.Context, dir string) error {
 
 	srv.recorder = access.NewRecorder(filepath.Dir(dir))
 	defer srv.recorder.Close()
-	srv.table = proxy.NewTable(srv.unreported.add)
+	srv.table = proxy.NewTable(srv.unreported.add, srv.recorder)
 	go srv.accept(alive, control)
 	select {
 	case <-ctx.Done():

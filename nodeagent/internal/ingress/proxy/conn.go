@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,6 +15,10 @@ type conn struct {
 	net.Conn
 	tcp         *net.TCPConn
 	sendTimeout time.Duration
+
+	mu sync.Mutex
+	// doubters counts the requests for which it is probed. Over HTTP/2 there may be several.
+	doubters int
 }
 
 func (c *conn) Write(p []byte) (int, error) {
@@ -40,13 +45,20 @@ func (c *conn) probeAfter(ctx context.Context) (stop func()) {
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			giveUp = routedSilentAfter
 		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.doubters++
 		c.probe(time.Second, giveUp)
 		close(probing)
 	})
 	return func() {
 		if !cancel() {
 			<-probing
-			c.probe(0, 0)
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			if c.doubters--; c.doubters == 0 {
+				c.probe(0, 0)
+			}
 		}
 	}
 }

@@ -47,7 +47,7 @@ var provisioning sync.Mutex
 
 func startFront(t *testing.T, proxyProtocol bool, limits timeouts) *front {
 	t.Parallel()
-	f := &front{t: t, table: NewTable(func(string) {})}
+	f := &front{t: t, table: newTable(t)}
 	plain, err := net.Listen("tcp", "127.0.0.1:0")
 	f.must(err)
 	secure, err := net.Listen("tcp", "127.0.0.1:0")

@@ -51,6 +51,9 @@ func (t timeouts) limitReads(w http.ResponseWriter, r *http.Request) *caddyhttp.
 
 // isRPCStream reports whether a request is of gRPC or Connect, whose bodies may be silent for any time.
 func isRPCStream(r *http.Request) bool {
-	kind := r.Header.Get("Content-Type")
-	return r.ProtoMajor == 2 && (strings.HasPrefix(kind, "application/grpc") || strings.HasPrefix(kind, "application/connect+"))
+	return r.ProtoMajor == 2 && isRPCType(r.Header.Get("Content-Type"))
+}
+
+func isRPCType(kind string) bool {
+	return strings.HasPrefix(kind, "application/grpc") || strings.HasPrefix(kind, "application/connect+")
 }

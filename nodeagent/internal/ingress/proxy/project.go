@@ -1,17 +1,20 @@
 package proxy
 
 import (
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"net/netip"
-	"net/url"
-	"path"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/htpasswd"
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/nodeagent/internal/ingress/access"
+	"github.com/tugctl/tug/nodeagent/internal/ingress/paths"
 )
 
 // A project is one plan, ready to serve. Only draining changes once it is built.
@@ -21,6 +24,8 @@ type project struct {
 	problems  []string
 	sites     map[string]*site
 	upstreams map[upstreamKey]*upstream
+	// passwords holds the htpasswd files by their IDs, which follow from their text.
+	passwords map[string]*htpasswd.File
 	// routed holds the IDs of upstreams.
 	routed map[string]bool
 	// draining are the dropped upstreams that may have open requests.
@@ -34,44 +39,54 @@ type site struct {
 	certificate *tls.Certificate
 	// challenges maps an ACME token to its answer.
 	challenges map[string]string
-	// routes has the longest prefix first.
-	routes []*route
+	// redirectTo is the host that all requests are sent to, if any.
+	redirectTo string
+	routes     paths.Set[*route]
+	// reserved are the headers that no client may send, because of the project's guards.
+	reserved []string
+	// unrouted records the requests that no route takes.
+	unrouted *access.Route
 }
 
-type route struct {
-	// prefix has no trailing slash, so the root's is empty.
-	prefix      string
-	service     string
-	maintenance bool
-	spec        *tugv1.Route
-	options     *tugv1.HttpOptions
-	upstreams   []*upstream
-	turn        atomic.Uint32
+// A builder makes a project from a plan.
+type builder struct {
+	*project
+	plan *tugv1.NodePlan
+	// old lends the upstreams that the plan keeps, with their connections, and the passwords that are remembered.
+	old      *project
+	recorded *access.Project
+	drained  func()
+	// unstripped holds each route's field of that name.
+	unstripped map[backend]*paths.Set[*route]
 }
 
-// newProject takes over those of the known upstreams that the plan keeps, with
-// their connections. What it cannot use becomes a problem, and the rest is served.
-func newProject(name string, plan *tugv1.NodePlan, known map[upstreamKey]*upstream, drained func()) *project {
+// A backend is a server as one host leads to it.
+type backend struct {
+	host, service string
+	port          uint32
+}
+
+// newProject reports what it cannot use as a problem, and serves the rest.
+func newProject(name string, plan *tugv1.NodePlan, old *project, recorded *access.Project, drained func()) *project {
 	p := &project{
-		serial: plan.GetSerial(), removed: plan == nil,
-		sites: map[string]*site{}, upstreams: map[upstreamKey]*upstream{}, routed: map[string]bool{},
+		serial: plan.GetSerial(), removed: plan == nil, sites: map[string]*site{},
+		upstreams: map[upstreamKey]*upstream{}, passwords: map[string]*htpasswd.File{}, routed: map[string]bool{},
 	}
+	b := builder{project: p, plan: plan, old: old, recorded: recorded, drained: drained, unstripped: map[backend]*paths.Set[*route]{}}
+	reserved := reservedBy(plan.GetRoutes())
 	for _, planned := range plan.GetRoutes() {
 		for _, host := range planned.GetRoute().GetHosts() {
 			if p.sites[host] == nil {
-				p.sites[host] = &site{project: name, challenges: map[string]string{}}
+				p.sites[host] = &site{project: name, challenges: map[string]string{}, reserved: reserved, unrouted: recorded.Unrouted(host)}
 			}
-			s := p.sites[host]
-			s.secure = planned.GetRoute().GetTls() != tugv1.TlsMode_TLS_MODE_OFF
-			s.routes = append(s.routes, p.newRoute(host, planned, known, drained))
+			s, r := p.sites[host], b.newRoute(host, planned)
+			s.secure, s.redirectTo = r.spec.GetTls() != tugv1.TlsMode_TLS_MODE_OFF, planned.GetRedirectTo()
+			s.routes.Add(r.prefix, r, r.guard.exists())
 		}
-	}
-	for _, s := range p.sites {
-		slices.SortStableFunc(s.routes, func(a, b *route) int { return len(b.prefix) - len(a.prefix) })
 	}
 	for _, c := range plan.GetCertificates() {
 		if pair, err := tls.X509KeyPair(c.GetChain(), c.GetKey()); err != nil {
-			p.problems = append(p.problems, fmt.Sprintf("the certificate of %s cannot be used: %v", c.GetHost(), err))
+			b.problemf("the certificate of %s cannot be used: %v", c.GetHost(), err)
 		} else if s := p.sites[c.GetHost()]; s != nil {
 			s.certificate = &pair
 		}
@@ -84,18 +99,38 @@ func newProject(name string, plan *tugv1.NodePlan, known map[upstreamKey]*upstre
 	return p
 }
 
-func (p *project) newRoute(host string, planned *tugv1.RoutePlan, known map[upstreamKey]*upstream, drained func()) *route {
-	prefix := planned.GetRoute().GetPath()
-	// Requests are matched once decoded. A "%" that starts no escape stands for itself.
-	if decoded, err := url.PathUnescape(prefix); err == nil {
-		prefix = decoded
+// reservedBy looks at all the routes, since an open one may lead to the same service as a guarded one.
+func reservedBy(routes []*tugv1.RoutePlan) (headers []string) {
+	for _, planned := range routes {
+		if planned.GetRoute().GetBasicAuth() != nil {
+			return slices.Concat(pathOverrides, []string{userHeader})
+		}
+		if model.Guarded(planned.GetRoute()) {
+			headers = pathOverrides
+		}
 	}
+	return headers
+}
+
+func (b *builder) problemf(format string, args ...any) {
+	if problem := fmt.Sprintf(format, args...); !slices.Contains(b.problems, problem) {
+		b.problems = append(b.problems, problem)
+	}
+}
+
+func (b *builder) newRoute(host string, planned *tugv1.RoutePlan) *route {
+	spec := planned.GetRoute()
+	prefix := paths.NewPrefix(spec.GetPath(), spec.GetTextPrefix())
 	r := &route{
-		prefix:      strings.TrimSuffix(cleanPath(prefix), "/"),
-		service:     planned.GetService(),
-		maintenance: planned.GetRoute().GetMaintenance(),
-		spec:        planned.GetRoute(),
-		options:     planned.GetRoute().GetHttp(),
+		spec: spec, prefix: prefix, service: planned.GetService(), access: b.recorded.Route(host, planned),
+		guard: b.newGuard(planned), sticky: newStickyCookie(spec, prefix),
+	}
+	server := backend{host: host, service: r.service, port: spec.GetPort()}
+	if b.unstripped[server] == nil {
+		b.unstripped[server] = &paths.Set[*route]{}
+	}
+	if r.unstripped = b.unstripped[server]; !spec.GetStripPath() || prefix == (paths.Prefix{}) {
+		r.unstripped.Add(prefix, r, r.guard.exists())
 	}
 	// Starting at the first upstream would favour it when plans change often.
 	r.turn.Store(rand.Uint32() >> 1)
@@ -103,65 +138,58 @@ func (p *project) newRoute(host string, planned *tugv1.RoutePlan, known map[upst
 		// A zone is free text, which must not reach Caddy's placeholders.
 		address, err := netip.ParseAddrPort(u.GetAddress())
 		if err != nil || address.Addr().Zone() != "" {
-			p.problems = append(p.problems, fmt.Sprintf("%s: the address %q is not IP:PORT", r.service, u.GetAddress()))
+			b.problemf("%s: the address %q is not IP:PORT", r.service, u.GetAddress())
 			continue
 		}
-		key := upstreamKey{
-			host: host, prefix: r.prefix, id: u.GetId(), address: address.String(),
-			readTimeout: r.options.GetReadTimeout().AsDuration(), sendTimeout: r.options.GetSendTimeout().AsDuration(),
-		}
-		if p.upstreams[key] = known[key]; known[key] == nil {
-			p.upstreams[key] = newUpstream(key, drained)
-		}
-		p.routed[key.id] = true
-		r.upstreams = append(r.upstreams, p.upstreams[key])
+		r.upstreams = append(r.upstreams, b.upstream(upstreamKey{
+			host: host, prefix: prefix.String(), id: u.GetId(), replica: u.GetReplica(), address: address.String(),
+			readTimeout: spec.GetHttp().GetReadTimeout().AsDuration(), sendTimeout: spec.GetHttp().GetSendTimeout().AsDuration(),
+		}))
 	}
 	return r
+}
+
+func (b *builder) upstream(key upstreamKey) *upstream {
+	if b.upstreams[key] == nil {
+		b.upstreams[key] = b.old.upstreams[key]
+	}
+	if b.upstreams[key] == nil {
+		b.upstreams[key] = newUpstream(key, b.drained)
+	}
+	b.routed[key.id] = true
+	return b.upstreams[key]
+}
+
+func (b *builder) newGuard(planned *tugv1.RoutePlan) (g guard) {
+	if planned.GetClosed() {
+		return guard{closedWith: http.StatusNotFound}
+	}
+	for _, text := range planned.GetRoute().GetAllow() {
+		prefix, err := netip.ParsePrefix(text)
+		if err != nil {
+			b.problemf("%s: a route lets no one in, because %q in its allow list is not a CIDR prefix", planned.GetService(), text)
+			return guard{closedWith: http.StatusForbidden}
+		}
+		g.allow = append(g.allow, prefix)
+	}
+	auth := planned.GetRoute().GetBasicAuth()
+	if auth == nil {
+		return g
+	}
+	id := planned.GetHtpasswdId()
+	if g.users = cmp.Or(b.passwords[id], b.old.passwords[id]); g.users == nil {
+		var err error
+		if g.users, err = htpasswd.Parse(b.plan.GetHtpasswds()[id]); err != nil {
+			b.problemf("%s: a route lets no one in, because the secret %q cannot be used: %v", planned.GetService(), auth.GetSecret(), err)
+			return guard{closedWith: http.StatusForbidden}
+		}
+	}
+	b.passwords[id] = g.users
+	return g
 }
 
 // hostName reduces a Host header or a server name to the form that routes use.
 func hostName(host string) string {
 	host, _, _ = strings.Cut(host, ":")
 	return strings.ToLower(strings.TrimSuffix(host, "."))
-}
-
-// cleanPath merges the slashes of a decoded path and resolves its dots, so that
-// every spelling of a path takes the same route.
-func cleanPath(decoded string) string {
-	if !strings.HasPrefix(decoded, "/") {
-		decoded = "/" + decoded
-	}
-	return path.Clean(decoded)
-}
-
-// route returns the route for a clean path, or nil.
-func (s *site) route(path string) *route {
-	for _, r := range s.routes {
-		if rest, ok := strings.CutPrefix(path, r.prefix); ok && (rest == "" || rest[0] == '/') {
-			return r
-		}
-	}
-	return nil
-}
-
-// pick takes the upstreams in turn, leaving out the IDs in tried. One that has
-// just failed is a last resort.
-func (r *route) pick(tried []string) (lastResort *upstream) {
-	// A retry that used up a turn would send every first attempt to the same upstream.
-	var step uint32
-	if len(tried) == 0 {
-		step = 1
-	}
-	first, n := r.turn.Add(step), uint32(len(r.upstreams))
-	for skipped := range n {
-		switch u := r.upstreams[(first+skipped)%n]; {
-		case slices.Contains(tried, u.id):
-		case !u.justFailed():
-			r.turn.Add(skipped * step)
-			return u
-		case lastResort == nil:
-			lastResort = u
-		}
-	}
-	return lastResort
 }

@@ -9,12 +9,14 @@ import (
 	"sync"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/nodeagent/internal/ingress/access"
 )
 
 // A Table holds every project's routes. A change is atomic: a request picks an
 // upstream and is counted against it either wholly before, or wholly after.
 type Table struct {
-	changed func(project string)
+	changed  func(project string)
+	recorder *access.Recorder
 
 	mu       sync.RWMutex
 	projects map[string]*project
@@ -25,8 +27,8 @@ type Table struct {
 
 // NewTable returns an empty table. It calls changed, which must not block,
 // whenever a project's Report may differ.
-func NewTable(changed func(project string)) *Table {
-	return &Table{changed: changed, projects: map[string]*project{}, claims: map[string][]*site{}}
+func NewTable(changed func(project string), recorder *access.Recorder) *Table {
+	return &Table{changed: changed, recorder: recorder, projects: map[string]*project{}, claims: map[string][]*site{}}
 }
 
 // Set replaces a project's routes, or with a nil plan removes them. Open
@@ -39,7 +41,7 @@ func (t *Table) Set(name string, plan *tugv1.NodePlan) {
 		old = &project{}
 	}
 	changed := func() { t.changed(name) }
-	next := newProject(name, plan, old.upstreams, changed)
+	next := newProject(name, plan, old, t.recorder.Set(name, plan), changed)
 
 	t.mu.Lock()
 	t.reclaim(old.sites, next.sites)
@@ -56,7 +58,7 @@ func (t *Table) Set(name string, plan *tugv1.NodePlan) {
 	t.mu.Unlock()
 
 	for _, u := range dropped {
-		u.pooled.CloseIdleConnections()
+		u.closeIdle()
 	}
 	changed()
 }
@@ -141,22 +143,16 @@ func (t *Table) certificate(name string) *tls.Certificate {
 	return nil
 }
 
-// acquire picks one of the project's upstreams for a request, by the routes in
-// force now, and counts the request until release. It returns nil if none is left.
-func (t *Table) acquire(project, host, path string, tried []string) *upstream {
+// acquire calls pick if the site still serves the host, and counts a request against the upstream that it
+// returns, if any, until release. It also returns the site that serves the host now, or nil.
+func (t *Table) acquire(host string, s *site, pick func() *upstream) (u *upstream, current *site) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	s := t.siteLocked(host)
-	if s == nil || s.project != project {
-		return nil
+	if current = t.siteLocked(host); current != s {
+		return nil, current
 	}
-	r := s.route(path)
-	if r == nil || r.maintenance {
-		return nil
-	}
-	u := r.pick(tried)
-	if u != nil {
+	if u = pick(); u != nil {
 		u.open.Add(1)
 	}
-	return u
+	return u, current
 }

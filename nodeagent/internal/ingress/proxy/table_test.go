@@ -11,7 +11,26 @@ import (
 	"pgregory.net/rapid"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/nodeagent/internal/ingress/access"
+	"github.com/tugctl/tug/nodeagent/internal/ingress/paths"
 )
+
+func newTable(t *testing.T) *Table {
+	recorder := access.NewRecorder(t.TempDir())
+	t.Cleanup(recorder.Close)
+	return NewTable(func(string) {}, recorder)
+}
+
+// acquire returns the upstream that a request would go to, or nil.
+func acquire(table *Table, host string, target *url.URL, tried ...string) *upstream {
+	s := table.site(host)
+	r := s.routes.Match(paths.Of(target))
+	if r == nil {
+		return nil
+	}
+	u, _ := table.acquire(host, s, func() *upstream { return r.pick(nil, tried) })
+	return u
+}
 
 func planned(host, path string, ids ...string) *tugv1.RoutePlan {
 	plan := &tugv1.RoutePlan{Route: &tugv1.Route{Hosts: []string{host}, Path: path}}
@@ -37,9 +56,11 @@ func spell(t *rapid.T, segments []string) string {
 func TestMatchingAgreesWithASearchOfEveryRoute(t *testing.T) {
 	segments := rapid.SliceOfN(rapid.SampledFrom([]string{"a", "api", "apiary"}), 0, 3)
 	hosts := []string{"a.test", "b.a.test", "*.a.test", "*.b.a.test"}
+	recorder := access.NewRecorder(t.TempDir())
+	defer recorder.Close()
 	rapid.Check(t, func(t *rapid.T) {
 		// Each host has a project of its name, and each upstream is named after its route.
-		table, prefixes := NewTable(func(string) {}), map[string][][]string{}
+		table, prefixes := NewTable(func(string) {}, recorder), map[string][][]string{}
 		for _, host := range rapid.SliceOf(rapid.SampledFrom(hosts)).Draw(t, "changes") {
 			prefixes[host] = rapid.SliceOfNDistinct(segments, 0, 5, func(s []string) string { return fmt.Sprint(s) }).Draw(t, "prefixes")
 			plan := &tugv1.NodePlan{}
@@ -75,7 +96,7 @@ func TestMatchingAgreesWithASearchOfEveryRoute(t *testing.T) {
 		}
 		var got string
 		if s := table.site(hostName(host)); s != nil {
-			if u := table.acquire(s.project, hostName(host), cleanPath(target.Path), nil); u != nil {
+			if u := acquire(table, hostName(host), target); u != nil {
 				got = u.id
 			}
 		}
@@ -86,17 +107,17 @@ func TestMatchingAgreesWithASearchOfEveryRoute(t *testing.T) {
 }
 
 func TestAnUpstreamThatJustFailedIsALastResort(t *testing.T) {
-	table := NewTable(func(string) {})
+	table := newTable(t)
 	plan := &tugv1.NodePlan{Routes: []*tugv1.RoutePlan{planned("a.test", "/", "a", "b", "c")}}
 	table.Set("app", plan)
 	share := func(tried ...string) string {
 		picks := map[string]int{}
 		for range 6 {
-			picks[table.acquire("app", "a.test", "/", tried).id]++
+			picks[acquire(table, "a.test", &url.URL{}, tried...).id]++
 		}
 		return fmt.Sprint(picks)
 	}
-	a := table.acquire("app", "a.test", "/", []string{"b", "c"})
+	a := acquire(table, "a.test", &url.URL{}, "b", "c")
 	a.failedAt.Store(new(time.Now().Add(time.Hour)))
 	table.Set("app", plan)
 	got := []string{share(), share("b", "c")}
@@ -108,10 +129,10 @@ func TestAnUpstreamThatJustFailedIsALastResort(t *testing.T) {
 }
 
 func TestBusyFollowsAnUpstreamThatLeavesAndReturns(t *testing.T) {
-	table := NewTable(func(string) {})
+	table := newTable(t)
 	plan := &tugv1.NodePlan{Routes: []*tugv1.RoutePlan{planned("a.test", "/", "a")}}
 	table.Set("app", plan)
-	request := table.acquire("app", "a.test", "/", nil)
+	request := acquire(table, "a.test", &url.URL{})
 	var got [][]string
 	for _, next := range []*tugv1.NodePlan{{}, plan, nil} {
 		table.Set("app", next)

@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -25,22 +26,25 @@ const (
 	routedSilentAfter = 4 * time.Second
 	// silentRetransmissions, in a row, take at least 1.4 seconds.
 	silentRetransmissions = 3
+	// maxRefusals is how often one attempt lets a replica turn its stream away unprocessed.
+	maxRefusals = 3
 )
 
 var (
 	errDropped = errors.New("the replica has left the route")
 	errSilent  = errors.New("the replica's node does not answer")
+	errRefused = errors.New("the replica keeps refusing the stream")
 )
 
-// A dialError says that no connection was made.
-type dialError struct{ error }
+// An unsentError says that the replica cannot have acted on the request.
+type unsentError struct{ error }
 
-func (e dialError) Unwrap() error { return e.error }
+func (e unsentError) Unwrap() error { return e.error }
 
 // An upstreamKey is all that must stay the same for connections to be kept.
 type upstreamKey struct {
 	host, prefix             string
-	id, address              string
+	id, replica, address     string
 	readTimeout, sendTimeout time.Duration
 }
 
@@ -52,16 +56,20 @@ type upstream struct {
 	// it, and nobody can then tell whether it acted on the request. So only
 	// requests that can be repeated are pooled, and the rest get a fresh one.
 	pooled, fresh *http.Transport
+	// multiplexed speaks h2c, in which a replica that closes a connection says which requests it has taken.
+	multiplexed *http.Transport
+	// token names it in a sticky cookie.
+	token string
 
-	open        atomic.Int64
-	failedAt    atomic.Pointer[time.Time]
-	dropped     context.Context
-	markDropped func()
-	drained     func()
+	open                    atomic.Int64
+	failedAt, unreachableAt atomic.Pointer[time.Time]
+	dropped                 context.Context
+	markDropped             func()
+	drained                 func()
 }
 
 func newUpstream(key upstreamKey, drained func()) *upstream {
-	u := &upstream{upstreamKey: key, drained: drained}
+	u := &upstream{upstreamKey: key, token: token(key.id), drained: drained}
 	u.dropped, u.markDropped = context.WithCancel(context.Background())
 	transport := func(keepAlive bool) *http.Transport {
 		return &http.Transport{
@@ -73,35 +81,49 @@ func newUpstream(key upstreamKey, drained func()) *upstream {
 			ResponseHeaderTimeout: key.readTimeout,
 		}
 	}
-	u.pooled, u.fresh = transport(true), transport(false)
+	u.pooled, u.fresh, u.multiplexed = transport(true), transport(false), transport(true)
+	u.multiplexed.Protocols = new(http.Protocols)
+	u.multiplexed.Protocols.SetUnencryptedHTTP2(true)
 	return u
 }
 
 // release ends a request that Table.acquire counted.
 func (u *upstream) release() {
 	if last := u.open.Add(-1) == 0; u.dropped.Err() != nil {
-		u.pooled.CloseIdleConnections()
+		u.closeIdle()
 		if last {
 			u.drained()
 		}
 	}
 }
 
-func (u *upstream) justFailed() bool {
-	at := u.failedAt.Load()
+func (u *upstream) closeIdle() {
+	u.pooled.CloseIdleConnections()
+	u.multiplexed.CloseIdleConnections()
+}
+
+// isRecent reports whether an upstream is still avoided for what happened at a time.
+func isRecent(event *atomic.Pointer[time.Time]) bool {
+	at := event.Load()
 	return at != nil && time.Since(*at) < avoidFor
 }
 
 // send makes one attempt. If there is a spare upstream, it does not wait for a
 // controller to drop a silent one: the lost node may have been the controller's.
-func (u *upstream) send(req *http.Request, spare bool) (*http.Response, error) {
+func (u *upstream) send(req *http.Request, multiplexed, spare bool) (*http.Response, error) {
 	ctx, transport, doubt := req.Context(), u.fresh, u.dropped
+	repeatable := req.Body == nil && isIdempotent(req.Method)
+	switch {
+	case multiplexed:
+		transport = u.multiplexed
+	// These are what http.Transport repeats when a pooled connection was closed.
+	case repeatable && req.Method != http.MethodPut && req.Method != http.MethodDelete:
+		transport = u.pooled
+	}
 	overdue := func() bool { return errors.Is(doubt.Err(), context.DeadlineExceeded) }
-	if req.Body == nil && isIdempotent(req.Method) {
-		// These are what http.Transport repeats when a pooled connection was closed.
-		if req.Method != http.MethodPut && req.Method != http.MethodDelete {
-			transport = u.pooled
-		}
+	var used *conn
+	// A shared connection to a lost node would go on taking requests, so it is watched whatever they are.
+	if repeatable || multiplexed || isUpgrade(req) {
 		if spare {
 			var release func()
 			doubt, release = context.WithTimeout(u.dropped, doubtAfter)
@@ -114,13 +136,14 @@ func (u *upstream) send(req *http.Request, spare bool) (*http.Response, error) {
 		ctx = httptrace.WithClientTrace(attempt, &httptrace.ClientTrace{
 			GetConn: func(string) {
 				// The transport would go through its idle connections, and wait on each in turn.
-				if overdue() {
+				if !multiplexed && overdue() {
 					abandon(errSilent)
 				}
 			},
 			GotConn: func(got httptrace.GotConnInfo) {
 				stop()
-				stop = got.Conn.(*conn).probeAfter(doubt)
+				used = got.Conn.(*conn)
+				stop = used.probeAfter(doubt)
 			},
 		})
 	}
@@ -128,23 +151,58 @@ func (u *upstream) send(req *http.Request, spare bool) (*http.Response, error) {
 	target := *req.URL
 	target.Scheme, target.Host = "http", u.address
 	req.URL = &target
-	res, err := transport.RoundTrip(req)
-	if u.dropped.Err() != nil && isSilence(err) {
+	roundTrip := (*http.Transport).RoundTrip
+	if multiplexed {
+		roundTrip = openStream
+	}
+	res, err := roundTrip(transport, req)
+	switch {
+	case err == nil:
+	case u.dropped.Err() != nil && isSilence(err):
 		return nil, errDropped
-	}
-	if overdue() && isSilence(err) {
-		u.pooled.CloseIdleConnections()
+	case overdue() && isSilence(err):
+		u.closeIdle()
 		return nil, errSilent
+	default:
+		return nil, err
 	}
-	if err == nil && u.readTimeout > 0 {
+	if u.readTimeout > 0 {
 		res.Body = limitSilence(res.Body, u.readTimeout)
+	}
+	if stream, upgraded := res.Body.(io.ReadWriteCloser); upgraded && used != nil {
+		res.Body = &tunnelEnd{Conn: used, stream: stream}
+	}
+	return res, nil
+}
+
+// openStream is a round trip over HTTP/2, whose error is an unsentError if the replica has not taken the request.
+// The transport asks for the body again only after a GOAWAY or a refusal that says so.
+func openStream(transport *http.Transport, req *http.Request) (*http.Response, error) {
+	var sent atomic.Bool
+	trace := &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }}
+	req = req.WithContext(httptrace.WithClientTrace(req.Context(), trace))
+	if rewind, refusals := req.GetBody, 0; rewind != nil {
+		req.GetBody = func() (io.ReadCloser, error) {
+			if sent.Swap(false) {
+				refusals++
+			}
+			// The transport would go on for a minute, though another replica may be free.
+			if refusals == maxRefusals {
+				return nil, errRefused
+			}
+			return rewind()
+		}
+	}
+	res, err := transport.RoundTrip(req)
+	if err != nil && !sent.Load() {
+		err = unsentError{err}
 	}
 	return res, err
 }
 
 // isSilence reports whether the kernel or probeAfter has given up on a connection.
 func isSilence(err error) bool {
-	_, unsent := errors.AsType[dialError](err)
+	_, unsent := errors.AsType[unsentError](err)
 	return !unsent && (errors.Is(err, unix.ETIMEDOUT) || errors.Is(err, unix.EHOSTUNREACH) ||
 		errors.Is(err, net.ErrClosed) || errors.Is(err, errSilent))
 }
@@ -155,7 +213,7 @@ func (u *upstream) dial(keepAlive bool) (net.Conn, error) {
 		if u.dropped.Err() != nil {
 			err = errDropped
 		}
-		return nil, dialError{err}
+		return nil, unsentError{err}
 	}
 	tcp := c.(*net.TCPConn)
 	if !keepAlive {
