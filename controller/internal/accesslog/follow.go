@@ -108,7 +108,8 @@ func (w *window) add(entries []*tugv1.AccessEntry) {
 }
 
 func (w *window) takeDue() []*tugv1.AccessEntry {
-	last, all := w.last, w.takeAll()
+	last := w.last
+	all := w.takeAll()
 	end := slices.IndexFunc(all, func(e *tugv1.AccessEntry) bool { return byTime(e, last) > 0 })
 	if end < 0 {
 		return all

@@ -18,6 +18,7 @@ func Of(record *tugv1.ProjectState) *Project {
 	}
 	return &Project{
 		Name:          record.GetName(),
+		ID:            record.GetId(),
 		Before:        LayoutOf(before),
 		Goal:          LayoutOf(goal),
 		Releasing:     active != nil,
