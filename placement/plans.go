@@ -2,6 +2,7 @@ package placement
 
 import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/placement/endpoints"
 	"github.com/tugctl/tug/placement/nodeplan"
 )
 
@@ -20,4 +21,9 @@ func Plans(
 // ScratchPlan returns an entry of NodePlan.scratch for a container, whose node must be in the cluster.
 func ScratchPlan(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tugv1.Project, like *tugv1.Container) *tugv1.NodePlan {
 	return nodeplan.Scratch(c.planInput(Project{State: state, Releases: releases}), like)
+}
+
+// RemovedGuards returns where a project serves requests without a guard that one of some earlier files has for them.
+func RemovedGuards(earlier []*tugv1.Project, now *tugv1.Project) []*tugv1.RemovedGuard {
+	return endpoints.RemovedGuards(earlier, now)
 }

@@ -63,7 +63,7 @@ func parseNode(line string) *tugv1.Node {
 
 // parseProject reads a line for each service: its name, then the keys below. A
 // volume is "volume=KEY[@NODE,...]", or "external=NAME". A route is
-// "route=HOST:PORT[@NODE,...]". A network is "network=KEY[:ALIAS,...][@IP]".
+// "route=HOST:PORT[@NODE,...]", which "guarded" and "from=HOST,..." may follow. A network is "network=KEY[:ALIAS,...][@IP]".
 //
 // Before them, "+overlay" leaves the published mode, and "+network" declares a
 // network; see parseNetwork.
@@ -149,6 +149,10 @@ func parseProject(name string, lines ...string) *tugv1.Project {
 				s.Ports = append(s.Ports, parsePort(value))
 			case "route":
 				s.Routes = append(s.Routes, &tugv1.Route{Hosts: []string{before}, Port: number(after), Nodes: split(on)})
+			case "guarded":
+				s.Routes[len(s.Routes)-1].Allow = []string{"10.0.0.0/8"}
+			case "from":
+				s.Routes[len(s.Routes)-1].RedirectFrom = split(value)
 			case "volume", "external":
 				v := &tugv1.Volume{Key: before, Name: "tug_" + name + "_" + before, Nodes: split(on)}
 				if key == "external" {

@@ -1,11 +1,25 @@
 package model
 
 import (
+	"iter"
 	"slices"
 	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
+
+// Routes yields the routes of all a project's services.
+func Routes(p *tugv1.Project) iter.Seq[*tugv1.Route] {
+	return func(yield func(*tugv1.Route) bool) {
+		for _, service := range p.GetServices() {
+			for _, route := range service.GetRoutes() {
+				if !yield(route) {
+					return
+				}
+			}
+		}
+	}
+}
 
 // HostsOf returns every host that a route answers for: those that it serves, and those that it redirects.
 func HostsOf(r *tugv1.Route) []string { return slices.Concat(r.GetHosts(), r.GetRedirectFrom()) }

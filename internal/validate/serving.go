@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 )
 
 const maxRoutePath = 255
@@ -78,17 +79,10 @@ func checkRoute(s scope, r *tugv1.Route) {
 	if len(r.GetHosts()) == 0 {
 		s.at("host").failf("not set; name the host to serve")
 	}
-	for _, host := range r.GetHosts() {
-		s.at("host").check(RouteHost(host))
-		if strings.HasPrefix(host, "*.") && r.GetTls() == tugv1.TlsMode_TLS_MODE_AUTO {
-			s.at("host").failf(`%q cannot get an automatic certificate; set tls to "custom" or "off"`, host)
-		}
-	}
-	if p := r.GetPath(); len(p) > maxRoutePath {
-		s.at("path").failf("is too long; use at most %d bytes", maxRoutePath)
-	} else if !path.IsAbs(p) || p != path.Clean(p) || strings.ContainsAny(p, `?#*\`) || strings.ContainsFunc(p, isBlank) {
-		s.at("path").failf("%q is not a path prefix; write whole segments such as /api, with no wildcard or query", p)
-	}
+	checkRouteHosts(s.at("host"), r.GetHosts(), r.GetTls())
+	checkRouteHosts(s.at("redirect_from"), r.GetRedirectFrom(), r.GetTls())
+	checkRoutePath(s.at("path"), r)
+	checkRouteOptions(s, r)
 	s.at("port").port(r.GetPort())
 	switch r.GetTls() {
 	case tugv1.TlsMode_TLS_MODE_UNSPECIFIED:
@@ -111,6 +105,25 @@ func checkRoute(s scope, r *tugv1.Route) {
 	}
 }
 
+func checkRouteHosts(s scope, hosts []string, mode tugv1.TlsMode) {
+	for _, host := range hosts {
+		s.check(RouteHost(host))
+		if strings.HasPrefix(host, "*.") && mode == tugv1.TlsMode_TLS_MODE_AUTO {
+			s.failf(`%q cannot get an automatic certificate; set tls to "custom" or "off"`, host)
+		}
+	}
+}
+
+func checkRoutePath(s scope, r *tugv1.Route) {
+	p := r.GetPath()
+	clean := p == path.Clean(p) || r.GetTextPrefix() && p == path.Clean(p)+"/" && p != "//"
+	if len(p) > maxRoutePath {
+		s.failf("is too long; use at most %d bytes", maxRoutePath)
+	} else if !path.IsAbs(p) || !clean || strings.ContainsAny(p, `?#*\`) || strings.ContainsFunc(p, isBlank) {
+		s.failf("%q is not a path prefix; write whole segments such as /api, with no wildcard or query", p)
+	}
+}
+
 // checkRouteClashes sees that each request has one route or pool, and each host one
 // source of its certificate.
 func checkRouteClashes(s scope, services []*tugv1.Service) {
@@ -123,7 +136,11 @@ func checkRouteClashes(s scope, services []*tugv1.Service) {
 		service string
 		route   *tugv1.Route
 	}
-	owners, settings := map[prefix]owner{}, map[string]setting{}
+	checkRedirects(s, services)
+	checkOptionBytes(s, services)
+	owners, settings, plain := map[prefix]owner{}, map[string]setting{}, map[string]bool{}
+	// Two routes may share very many hosts, and are compared only once.
+	compared := map[[2]*tugv1.Route]bool{}
 	for _, service := range services {
 		s := s.of(service.GetName()).at("x-tug.ingress")
 		for _, r := range service.GetRoutes() {
@@ -138,11 +155,21 @@ func checkRouteClashes(s scope, services []*tugv1.Service) {
 					s.failf("%s%s is already routed to %s; change the host or the path", host, r.GetPath(), last.service)
 				case r.GetMaintenance() != last.route.GetMaintenance() || !slices.Equal(r.GetNodes(), last.route.GetNodes()):
 					s.failf("it shares %s%s with %s; use the same nodes and maintenance in both", host, r.GetPath(), last.service)
+				case !compared[[2]*tugv1.Route{r, last.route}]:
+					compared[[2]*tugv1.Route{r, last.route}] = true
+					if !sameOptions(r, last.route) {
+						s.failf("it shares %s%s with %s; use the same guards and options in both", host, r.GetPath(), last.service)
+					}
 				}
+				owners[prefix{host, r.GetPath()}] = owner{service.GetName(), r}
+			}
+			for _, host := range model.HostsOf(r) {
 				if other, seen := settings[host]; seen && other != own {
 					s.at("tls").failf("another route gives %s another setting; use the same tls, cert and key in both", host)
+				} else if seen && plain[host] != r.GetServePlain() {
+					s.failf("one route of %s serves plain HTTP, and another redirects it to HTTPS; make them agree", host)
 				}
-				owners[prefix{host, r.GetPath()}], settings[host] = owner{service.GetName(), r}, own
+				settings[host], plain[host] = own, r.GetServePlain()
 			}
 		}
 	}

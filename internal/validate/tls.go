@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/htpasswd"
 	"github.com/tugctl/tug/internal/model"
 )
 
@@ -37,11 +38,13 @@ type keyring struct {
 	used    map[string]bool
 	// covered has the names in each pair's certificate, or nil if the pair is unusable.
 	covered map[keyPair]map[string]bool
+	// parsed has the password files that have been read.
+	parsed map[string]bool
 }
 
-// checkSecrets checks the secrets, and the custom certificates that they hold.
+// checkSecrets checks the secrets, and the custom certificates and password files that they hold.
 func checkSecrets(s scope, p *tugv1.Project) {
-	ring := keyring{byName(p.GetSecrets()), map[string]bool{}, map[keyPair]map[string]bool{}}
+	ring := keyring{byName(p.GetSecrets()), map[string]bool{}, map[keyPair]map[string]bool{}, map[string]bool{}}
 	for _, service := range p.GetServices() {
 		for name := range service.GetContainer().GetSecrets() {
 			ring.used[name] = true
@@ -51,7 +54,7 @@ func checkSecrets(s scope, p *tugv1.Project) {
 				ring.checkRoute(s.of(service.GetName()).at("x-tug.ingress"), r)
 			}
 			if auth := r.GetBasicAuth(); auth != nil {
-				ring.value(s.of(service.GetName()).at("x-tug.ingress.basic_auth"), auth.GetSecret())
+				ring.checkHtpasswd(s.of(service.GetName()).at("x-tug.ingress.basic_auth"), auth.GetSecret())
 			}
 		}
 	}
@@ -102,6 +105,19 @@ func (k keyring) checkRoute(s scope, r *tugv1.Route) {
 		if names != nil && !names[host] && !names["*."+parent] {
 			s.at("cert").failf("the certificate in %q does not cover %s; "+
 				"use one with that name among its subject alternative names", pair.cert, host)
+		}
+	}
+}
+
+func (k keyring) checkHtpasswd(s scope, name string) {
+	if name == "" {
+		s.failf("not set; name the secret with the htpasswd lines")
+		return
+	}
+	if text, ok := k.value(s, name); ok && !k.parsed[name] {
+		k.parsed[name] = true
+		if _, err := htpasswd.Parse(text); err != nil {
+			s.failf("secret %q: %v", name, err)
 		}
 	}
 }

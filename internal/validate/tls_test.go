@@ -43,6 +43,8 @@ func TestCustomTLS(t *testing.T) {
 		at + `cert: the certificate in "cert" does not cover x.y.b.com`: func(p parts) { p.route.Hosts = []string{"x.y.b.com"} },
 		at + `cert: the certificate in "cert" does not cover *.a.com`:   func(p parts) { p.route.Hosts = []string{"*.a.com"} },
 
+		at + `cert: the certificate in "cert" does not cover c.com`: func(p parts) { p.route.RedirectFrom = []string{"c.com"} },
+
 		at + "key: not set":                  func(p parts) { p.route.KeySecret, p.Secrets = "", p.Secrets[:1] },
 		at + "key: is not the name":          func(p parts) { p.route.KeySecret, p.Secrets = secret+"\n", p.Secrets[:1] },
 		at + `key: there is no secret "key"`: func(p parts) { p.Secrets = p.Secrets[:1] },

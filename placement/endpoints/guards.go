@@ -2,7 +2,9 @@ package endpoints
 
 import (
 	"cmp"
+	"maps"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -16,9 +18,14 @@ import (
 // the same kind. A plan mixes the routes of several releases, and a node may serve only some of them, so neither a
 // route's own options nor the order of paths is enough.
 
+// beyond makes a path that only a prefix of text matches: it goes on in the same segment, and is in no route's path.
+const beyond = "*"
+
 // A file is the routes that one release declares.
 type file struct {
 	byHost map[string]*site
+	// redirects has the hosts that only redirect.
+	redirects map[string]bool
 	// guarded has the routes with a guard, one for each host, in the file's order.
 	guarded []*Route
 }
@@ -36,12 +43,19 @@ type files struct {
 }
 
 func (all files) of(release uint64) *file {
-	if f := all.indexed[release]; f != nil {
-		return f
+	if all.indexed[release] == nil {
+		all.indexed[release] = newFile(all.releases[release], release)
 	}
-	f := &file{byHost: map[string]*site{}}
-	for _, service := range all.releases[release].GetServices() {
+	return all.indexed[release]
+}
+
+func newFile(p *tugv1.Project, release uint64) *file {
+	f := &file{byHost: map[string]*site{}, redirects: map[string]bool{}}
+	for _, service := range p.GetServices() {
 		for _, route := range service.GetRoutes() {
+			for _, host := range route.GetRedirectFrom() {
+				f.redirects[host] = true
+			}
 			for _, host := range route.GetHosts() {
 				r := &Route{Host: host, Route: route, Service: service.GetName(), Release: release, AuthRelease: release}
 				s := cmp.Or(f.byHost[host], &site{byPath: map[string][]*Route{}})
@@ -52,7 +66,6 @@ func (all files) of(release uint64) *file {
 			}
 		}
 	}
-	all.indexed[release] = f
 	return f
 }
 
@@ -70,7 +83,7 @@ func (s *site) covering(at key) (routes []*Route) {
 }
 
 // takesAll reports whether a route that covers a key's path takes every request of that key.
-func takesAll(r *Route, at key) bool { return !at.text || model.Matches(r.Route, at.path+"x") }
+func takesAll(r *Route, at key) bool { return !at.text || model.Matches(r.Route, at.path+beyond) }
 
 // mayLend reports whether a container of a release may serve a route that its service had before that release.
 func (f *file) mayLend(def *tugv1.Service, at key, old *tugv1.Route) bool {
@@ -151,4 +164,55 @@ func (all files) missingGuards(routes []*Route) (missing []*Route) {
 		}
 	}
 	return missing
+}
+
+// match returns the route that takes a request, or nil.
+func (f *file) match(host, path string) *tugv1.Route {
+	routes := cmp.Or(f.byHost[host], f.byHost[model.WildcardOver(host)]).covering(key{host: host, path: path})
+	if len(routes) == 0 || f.redirects[host] {
+		return nil
+	}
+	return routes[0].Route
+}
+
+// RemovedGuards returns where a file serves requests without a kind of guard that one of some earlier files has for them.
+// That is so for a route that loses its guard, one that is gone and leaves its requests to a shorter path or
+// a wildcard host, and a new one that takes some of a guarded route's requests.
+func RemovedGuards(earlier []*tugv1.Project, now *tugv1.Project) []*tugv1.RemovedGuard {
+	removed, after := map[string]*tugv1.RemovedGuard{}, newFile(now, 0)
+	for _, p := range earlier {
+		before := newFile(p, 0)
+		compare := func(host, path, sample string) {
+			was, is := before.match(host, sample), after.match(host, sample)
+			if is == nil {
+				return
+			}
+			guard := cmp.Or(removed[host+path], &tugv1.RemovedGuard{Route: host + strings.TrimSuffix(path, "/")})
+			if was.GetBasicAuth() != nil && is.GetBasicAuth() == nil {
+				guard.Keys = append(guard.Keys, "basic_auth")
+			}
+			if len(was.GetAllow()) > 0 && len(is.GetAllow()) == 0 {
+				guard.Keys = append(guard.Keys, "allow")
+			}
+			if guard.Keys = sorted.Set(guard.Keys); len(guard.Keys) > 0 {
+				removed[host+path] = guard
+			}
+		}
+		for _, f := range []*file{before, after} {
+			for host, s := range f.byHost {
+				paths := maps.Clone(s.byPath)
+				// A host that only one file has is under the other file's wildcard.
+				for _, other := range []*file{before, after} {
+					if wildcard := other.byHost[model.WildcardOver(host)]; other.byHost[host] == nil && wildcard != nil {
+						maps.Insert(paths, maps.All(wildcard.byPath))
+					}
+				}
+				for path := range paths {
+					compare(host, path, path)
+					compare(host, path, path+beyond)
+				}
+			}
+		}
+	}
+	return model.InKeyOrder(removed)
 }

@@ -106,5 +106,8 @@ func (c *Checker) Placed(p *state.Project, project *tugv1.Project, plans func() 
 	if err := c.checkBorrowers(p); err != nil {
 		return err
 	}
+	if err := c.checkSilentIngress(p); err != nil {
+		return err
+	}
 	return c.checkLevels(project, p.Newest(), p.Goal(), plans)
 }

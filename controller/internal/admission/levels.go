@@ -8,8 +8,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/tugctl/tug/controller/internal/errdefs"
+	"github.com/tugctl/tug/controller/internal/state"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/compat"
+	"github.com/tugctl/tug/internal/model"
 )
 
 // checkLevels refuses a release that has a rule which one of its nodes is too old to enforce.
@@ -44,12 +46,18 @@ func (c *Checker) checkLevels(
 	return kind.Wrap(errors.Join(problems...))
 }
 
-// checkRouteLevels checks a node against the routes that it serves.
+// checkRouteLevels checks a node against the routes that it serves, and the guarded ones that they could lie around.
 func checkRouteLevels(node *tugv1.Node, project *tugv1.Project) error {
-	for _, service := range project.Services {
-		for _, route := range service.Routes {
-			serves := node.Ingress && (len(route.Nodes) == 0 || slices.Contains(route.Nodes, node.Name))
-			if err := compat.CheckIngress(node, route); serves && err != nil {
+	served := map[string]bool{}
+	for route := range model.Routes(project) {
+		for _, host := range route.Hosts {
+			served[host] = served[host] || state.Serves(node, route)
+		}
+	}
+	isServed := func(host string) bool { return served[host] || served[model.WildcardOver(host)] }
+	for route := range model.Routes(project) {
+		if state.Serves(node, route) || model.Guarded(route) && slices.ContainsFunc(route.Hosts, isServed) {
+			if err := compat.CheckIngress(node, route); err != nil {
 				return err
 			}
 		}

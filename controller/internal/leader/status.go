@@ -64,12 +64,19 @@ func (r *statusReader) routes(p *project) []*tugv1.RouteStatus {
 	byURL, pools := map[string]*tugv1.RouteStatus{}, poolsOf(p.Current())
 	for _, name := range slices.Sorted(maps.Keys(p.plans)) {
 		for _, route := range p.plans[name].Routes {
+			if route.Closed {
+				continue
+			}
 			url := urlOf(route.Route, r.nodes.Node(name))
 			order := route.Route.Hosts[0] + " " + route.Route.Path + " " + url
 			if byURL[order] == nil {
 				byURL[order] = &tugv1.RouteStatus{
 					Url: url, Service: route.Service, Maintenance: route.Route.Maintenance,
-					Pool: pools[route.Route.Hosts[0]+route.Route.Path],
+					Pool:      pools[route.Route.Hosts[0]+route.Route.Path],
+					BasicAuth: route.Route.BasicAuth != nil, Allow: route.Route.Allow,
+				}
+				if route.RedirectTo != "" {
+					byURL[order].RedirectTo = urlOf(&tugv1.Route{Hosts: []string{route.RedirectTo}, Tls: route.Route.Tls}, r.nodes.Node(name))
 				}
 			}
 			row := byURL[order]

@@ -31,6 +31,8 @@ type Plan struct {
 	Layout  *tugv1.Layout
 	Notices []string
 	Changes []*tugv1.Change
+	// RemovedGuards compares the release with the files of the routes that run without it.
+	RemovedGuards []*tugv1.RemovedGuard
 }
 
 // Begin starts a release, which supersedes any that is under way. It changes no target yet.
@@ -55,6 +57,7 @@ func Begin(d *state.Draft, cluster *placement.Cluster, request Request) (plan Pl
 		return plan, err
 	}
 	plan.Notices = append(plan.Notices, addressNotices(d, request.Project)...)
+	plan.RemovedGuards = placement.RemovedGuards(routedFiles(d), request.Project)
 	change := loss.Change{Was: d.Running(), Now: request.Project, Pins: d.State.Pins}
 	if d.State.Removed {
 		change.Was = d.Definitions[d.State.LastGood] // It runs nothing, and still has its data.
@@ -76,6 +79,16 @@ func Begin(d *state.Draft, cluster *placement.Cluster, request Request) (plan Pl
 	release.Changed = slices.Compact(release.Changed)
 	forgetOldReleases(d)
 	return plan, nil
+}
+
+// routedFiles returns the files that define the baseline's services with routes.
+func routedFiles(d *state.Draft) (files []*tugv1.Project) {
+	for name, number := range d.Baseline().Releases {
+		if file := d.Definitions[number]; len(d.BaselineService(name).GetRoutes()) > 0 && !slices.Contains(files, file) {
+			files = append(files, file)
+		}
+	}
+	return files
 }
 
 // addressNotices warns of a project that would have service addresses, if etcd could store them.

@@ -101,15 +101,10 @@ func compare(d *state.Draft, change *tugv1.Change, old *tugv1.Container, r *tugv
 		fixed = append(fixed, "networks")
 	}
 	settings := slices.DeleteFunc(differing(was.ProtoReflect(), now.ProtoReflect()), func(name string) bool {
-		return name == "container" || name == "env_files" || name == "deliveries" || name == "kind" || name == fileKeys["placement"]
+		return name == "container" || name == "env_files" || name == "deliveries" || name == "kind" ||
+			name == fileKeys["placement"] || name == fileKeys["routes"]
 	})
-	for _, route := range now.Routes {
-		before := model.Secret(d.Definitions[old.Release], route.CertSecret)
-		after := model.Secret(d.Definitions[d.State.Release], route.CertSecret)
-		if !proto.Equal(before, after) {
-			settings = append(settings, fileKeys["routes"]+".cert")
-		}
-	}
+	settings = append(settings, changedRoutes(d.Definitions[old.Release], d.Definitions[d.State.Release], now.Name)...)
 	if inheritedBackupDiffers(d.Definitions[old.Release], d.Definitions[d.State.Release], now) {
 		settings = append(settings, fileKeys["backup"])
 	}

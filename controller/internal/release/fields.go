@@ -45,6 +45,45 @@ var fileKeys = map[protoreflect.Name]string{
 	"backup": "x-tug.backup",
 }
 
+// routeKeys has the options of a route that a plan names, as a Compose file spells them.
+var routeKeys = map[string]string{
+	"redirect_from": "redirect_from", "basic_auth": "basic_auth", "allow": "allow", "request_headers": "headers.request",
+	"response_headers": "headers.response", "compress": "compress", "strip_path": "strip_path", "sticky": "sticky",
+	"protocol": "protocol", "no_access_log": "access_log",
+}
+
+// changedRoutes names what differs in a service's routes, and in the secrets that they use.
+func changedRoutes(was, now *tugv1.Project, service string) (fields []string) {
+	all := fileKeys["routes"]
+	before, after := model.Service(was, service).GetRoutes(), model.Service(now, service).GetRoutes()
+	if len(before) != len(after) {
+		fields = append(fields, all)
+	}
+	where := func(r *tugv1.Route) string { return strings.Join(r.Hosts, " ") + r.Path }
+	old := map[string]*tugv1.Route{}
+	for _, route := range before {
+		old[where(route)] = route
+	}
+	secrets := map[string]string{}
+	for _, route := range after {
+		secrets[route.CertSecret] = "cert"
+		if old[where(route)] == nil {
+			fields = append(fields, all)
+			continue
+		}
+		secrets[route.BasicAuth.GetSecret()] = "basic_auth"
+		for _, name := range differing(old[where(route)].ProtoReflect(), route.ProtoReflect()) {
+			fields = append(fields, strings.TrimSuffix(all+"."+routeKeys[name], "."))
+		}
+	}
+	for name, key := range secrets {
+		if !proto.Equal(model.Secret(was, name), model.Secret(now, name)) {
+			fields = append(fields, all+"."+key)
+		}
+	}
+	return fields
+}
+
 // inheritedBackupDiffers reports whether the x-tug.backup of the project, or of a volume, changes for a service's data.
 func inheritedBackupDiffers(was, now *tugv1.Project, service *tugv1.Service) bool {
 	hasData := len(service.GetBackup().GetCommand()) > 0

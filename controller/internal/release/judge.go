@@ -138,7 +138,7 @@ func (j judge) ingressFailure() *tugv1.Failure {
 		if problem == "" || !j.d.World.Heard(node) {
 			continue
 		}
-		servedHere := func(r *tugv1.Route) bool { return len(r.Nodes) == 0 || slices.Contains(r.Nodes, node) }
+		servedHere := func(r *tugv1.Route) bool { return model.ServedOn(r, node) }
 		for _, service := range j.d.Definitions[j.d.State.Release].Services {
 			if slices.ContainsFunc(service.Routes, servedHere) {
 				diagnosis := &tugv1.Diagnosis{Message: "the ingress cannot serve: " + problem}

@@ -81,11 +81,14 @@ func (p *Progress) lagging() (lines []string) {
 	for _, node := range world.Unconfirmed(plans) {
 		lines = append(lines, node+" has not confirmed its routes and hosts entries")
 	}
+	for _, node := range p.withOldGuards(plans) {
+		lines = append(lines, node+" has not confirmed the new guards of its routes")
+	}
 	served := map[string]bool{}
 	for node, plan := range plans {
 		for _, route := range plan.Routes {
 			at := route.Route.Hosts[0] + route.Route.Path
-			served[at] = served[at] || (world.Online(node) && p.d.Reports[node].GetIngressProblem() == "")
+			served[at] = served[at] || (!route.Closed && world.Online(node) && p.d.Reports[node].GetIngressProblem() == "")
 		}
 	}
 	for _, at := range slices.Sorted(maps.Keys(served)) {
@@ -94,6 +97,20 @@ func (p *Progress) lagging() (lines []string) {
 		}
 	}
 	return lines
+}
+
+// withOldGuards returns the ingress nodes that are known to run, and may lack the guards of the release under way,
+// though nothing else waits for them: their agent is silent, or they are to serve nothing of the project any more.
+func (p *Progress) withOldGuards(plans map[string]*tugv1.NodePlan) (nodes []string) {
+	world := p.d.World
+	nodes = slices.DeleteFunc(world.Behind(plans), func(node string) bool { return !world.Silent(node) })
+	for node := range p.d.Reports {
+		if plans[node] == nil && (world.Online(node) || world.Silent(node)) {
+			nodes = append(nodes, node)
+		}
+	}
+	slices.Sort(nodes)
+	return slices.DeleteFunc(nodes, func(node string) bool { return !p.d.NeedsNewGuards(world.Node(node)) })
 }
 
 // WaitingFor says what keeps the project from its goal, a line each. A line about a service begins with its name and a colon.

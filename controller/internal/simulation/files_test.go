@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -109,7 +110,7 @@ func (g fileGenerator) withEdit(file *tugv1.Project) *tugv1.Project {
 		behaviour, _, _ := strings.Cut(s.Container.Image, ":")
 		s.Container.Image = fmt.Sprintf("%s:%d", behaviour, g.random.IntN(1000))
 	}
-	return complete(file)
+	return complete(withGuards(file))
 }
 
 // withBadImage returns the file with an image that fails.
@@ -120,6 +121,26 @@ func (g fileGenerator) withBadImage(file *tugv1.Project) *tugv1.Project {
 		behaviours[0] = "badjob"
 	}
 	s.Container.Image = fmt.Sprintf("%s:%d", pick(g.random, behaviours), g.random.IntN(1000))
+	return withGuards(file)
+}
+
+// needsGuard reports whether an image must never be served to everyone. That is so for a quarter of the random
+// ones, and for none with the small numbers that scenarios use.
+func needsGuard(image string) bool {
+	_, tag, _ := strings.Cut(image, ":")
+	number, _ := strconv.Atoi(tag)
+	return number >= 100 && number%4 == 0
+}
+
+// withGuards guards the routes of just those services whose image needs it.
+func withGuards(file *tugv1.Project) *tugv1.Project {
+	for _, s := range file.Services {
+		for _, route := range s.Routes {
+			if route.Allow = nil; needsGuard(s.Container.Image) {
+				route.Allow = []string{"10.0.0.0/8"}
+			}
+		}
+	}
 	return file
 }
 

@@ -158,6 +158,7 @@ func (ch *promiseChecker) checkPlan(m *machine, s *nodeProject, plan *tugv1.Node
 			ch.fail(promiseNoController, "%s is told to stop by %s, and no stored decision says so", at, m.link.to.name)
 		}
 	}
+	ch.checkGuards(m, p, plan)
 	for _, c := range plan.GetContainers() {
 		ch.checkBinds(m, s.project, c)
 		complete := c.ImageId != ""
@@ -173,6 +174,22 @@ func (ch *promiseChecker) checkPlan(m *machine, s *nodeProject, plan *tugv1.Node
 		}
 		if !complete {
 			ch.fail(promiseNoController, "the saved plan lacks what %s needs after a reboot", containerAt(s.project, m.name, c.Key))
+		}
+	}
+}
+
+// checkGuards looks at the containers that really run, whatever release the leader takes them for.
+func (ch *promiseChecker) checkGuards(m *machine, p *storedProject, plan *tugv1.NodePlan) {
+	for _, route := range plan.GetRoutes() {
+		for _, c := range p.state.GetContainers() {
+			routed := slices.ContainsFunc(route.Upstreams, func(u *tugv1.Upstream) bool { return u.Id == model.UpstreamID(c.Replica) })
+			at := containerAt(plan.Project, c.Replica.Node, c.Replica)
+			if !routed || ch.actual(at) == nil || !needsGuard(ch.actual(at).plan.Spec.Image) {
+				continue
+			}
+			if ch.note("guarded upstreams"); !model.Guarded(route.Route) {
+				ch.fail(promiseClosed, "%s serves %s without its guard", m.name, at)
+			}
 		}
 	}
 }

@@ -27,11 +27,20 @@ func withoutClashes(mixed *tugv1.Project, releases map[string]uint64) *tugv1.Pro
 }
 
 func dropRoutes(s *tugv1.Service, taken []*tugv1.Route) {
+	without := func(hosts, others []string) []string {
+		return slices.DeleteFunc(hosts, func(host string) bool { return slices.Contains(others, host) })
+	}
 	for _, route := range s.Routes {
+		first := route.Hosts[0]
 		for _, other := range taken {
 			if route.Path == other.Path && !(route.Pooled && other.Pooled) {
-				route.Hosts = slices.DeleteFunc(route.Hosts, func(host string) bool { return slices.Contains(other.Hosts, host) })
+				route.Hosts = without(route.Hosts, other.Hosts)
 			}
+			route.Hosts = without(route.Hosts, other.RedirectFrom)
+			route.RedirectFrom = without(without(route.RedirectFrom, other.Hosts), other.RedirectFrom)
+		}
+		if !slices.Contains(route.Hosts, first) {
+			route.RedirectFrom = nil
 		}
 	}
 	s.Routes = slices.DeleteFunc(s.Routes, func(route *tugv1.Route) bool { return len(route.Hosts) == 0 })

@@ -43,5 +43,5 @@ func (w World) Behind(plans map[string]*tugv1.NodePlan) (nodes []string) {
 
 // Serves reports whether a node is an ingress for a route. The node may be nil.
 func Serves(node *tugv1.Node, route *tugv1.Route) bool {
-	return node.GetIngress() && (len(route.Nodes) == 0 || slices.Contains(route.Nodes, node.Name))
+	return node.GetIngress() && model.ServedOn(route, node.Name)
 }

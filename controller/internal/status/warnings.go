@@ -60,6 +60,9 @@ func frozenNodes(d *state.Draft) (lines []string) {
 		default:
 			continue
 		}
+		if slices.ContainsFunc(plans[node].GetRoutes(), func(r *tugv1.RoutePlan) bool { return model.Guarded(r.Route) }) {
+			lines = append(lines, "the ingress on "+node+" has not confirmed its routes, so it may lack their latest guards")
+		}
 		switch {
 		case slices.Contains(keeping, node):
 			lines = append(lines, fmt.Sprintf("the agent of %[1]s is silent, so %[2]s still calls old containers, which are "+

@@ -109,16 +109,24 @@ func (c *comparison) mounts(old, now *tugv1.ContainerSpec) {
 	}
 }
 
+// routes looks at the private keys and the password files.
 func (c *comparison) routes(target, later *tugv1.Project, old, now *tugv1.Service) {
-	for _, route := range now.Routes {
-		if !model.Secret(later, route.KeySecret).GetStored() {
-			continue
-		}
-		for _, was := range old.Routes {
-			key := model.Secret(target, was.KeySecret)
-			sharesHost := slices.ContainsFunc(was.Hosts, func(host string) bool { return slices.Contains(route.Hosts, host) })
-			if sharesHost && key != nil && !key.Stored && !slices.Equal(key.Value, c.stored[route.KeySecret].GetValue()) {
-				c.differs(route.KeySecret)
+	htpasswd := func(r *tugv1.Route) string { return r.BasicAuth.GetSecret() }
+	for _, secretOf := range []func(*tugv1.Route) string{(*tugv1.Route).GetKeySecret, htpasswd} {
+		for _, route := range now.Routes {
+			name := secretOf(route)
+			if !model.Secret(later, name).GetStored() {
+				continue
+			}
+			for _, was := range old.Routes {
+				own := model.Secret(target, secretOf(was))
+				if own == nil || own.Stored {
+					continue
+				}
+				sharesHost := slices.ContainsFunc(was.Hosts, func(host string) bool { return slices.Contains(route.Hosts, host) })
+				if sharesHost && !slices.Equal(own.Value, c.stored[name].GetValue()) {
+					c.differs(name)
+				}
 			}
 		}
 	}

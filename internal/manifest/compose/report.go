@@ -133,7 +133,7 @@ func (p place) cannotDeploy(reason string) {
 func (p place) unknown(key string, known []string) {
 	if closest := yamlfile.Closest(key, known); closest != "" {
 		p.at(key).failf("unknown key; did you mean %q?", closest)
-	} else if len(known) > 0 && len(known) <= 12 {
+	} else if len(known) > 0 && len(known) <= 20 {
 		p.at(key).failf("unknown key; use one of %s", strings.Join(known, ", "))
 	} else {
 		p.at(key).failf("unknown key; check its spelling and indentation")

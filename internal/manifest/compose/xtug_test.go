@@ -32,6 +32,24 @@ func TestServiceExtension(t *testing.T) {
 		{`x-tug: {rollout: {strategy: rolling, parallelism: $N}}`, `rollout{rolling:true parallelism:3}`},
 		{`x-tug: {rollout: {drain: 0}}`, `rollout{drain{}}`},
 
+		{
+			`x-tug: {ingress: {host: a.com, allow: ["::ffff:10.0.0.7", "10.1.2.3/16, ::1"], basic_auth: users, sticky: $YES}}`,
+			route(`port:80 allow:["10.0.0.7/32", "10.1.0.0/16", "::1/128"] basic_auth{secret:"users"} sticky{}`),
+		},
+		{
+			`x-tug: {ingress: {host: a.com, compress: true, strip_path: true, protocol: h2c, access_log: false}}`,
+			route(`port:80 compress:true strip_path:true protocol:ROUTE_PROTOCOL_H2C no_access_log:true`),
+		},
+		{`x-tug: {ingress: {host: a.com, sticky: false, protocol: http, access_log: $UNSET, headers: {}}}`, route(`port:80`)},
+		{
+			`x-tug: {ingress: {host: a.com, headers: {request: {x-n: 1, B: " b\n"}, response: {server: null, Via: ""}}}}`,
+			route(`port:80 request_headers[{name:"B" value:"b"}, {name:"X-N" value:"1"}] response_headers[{name:"Server"}, {name:"Via"}]`),
+		},
+		{
+			`x-tug: {ingress: {host: [Z.com, a.com], redirect_from: WWW.z.com}}`,
+			route(`port:80`) + `routes{hosts:"z.com" path:"/" tls:TLS_MODE_AUTO port:80 redirect_from:"www.z.com"}`,
+		},
+
 		{`x-tug: {health: {type: docker}}`, `health{type:HEALTH_TYPE_DOCKER ` + timing + `}`},
 		{`x-tug: {health: {type: http}}`, `health{type:HEALTH_TYPE_HTTP port:80 path:"/" ` + timing + `}`},
 		{`x-tug: {health: {port: 5432}}`, `health{type:HEALTH_TYPE_TCP port:5432 ` + timing + `}`},

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -45,7 +46,7 @@ func save(path string, plan *tugv1.NodePlan, cs containers) error {
 	plan.Preparation = nil
 	var file planFile
 	var err error
-	if file.Plan, err = protojson.Marshal(compat.AtLevel(plan, planLevel)); err != nil {
+	if file.Plan, err = protojson.Marshal(forOlderAgents(plan)); err != nil {
 		return err
 	}
 	if compat.Exceeds(plan, planLevel) {
@@ -61,6 +62,16 @@ func save(path string, plan *tugv1.NodePlan, cs containers) error {
 	}
 	// After a power cut, the plan before this one could start a writer that a seal has shut out.
 	return datadir.SyncFolder(filepath.Dir(path))
+}
+
+// forOlderAgents returns a plan at planLevel. If a route has a guard, it has no routes: an older agent would serve
+// that route to everyone, and without that route, a shorter path would take its requests.
+func forOlderAgents(plan *tugv1.NodePlan) *tugv1.NodePlan {
+	older := compat.AtLevel(plan, planLevel)
+	if slices.ContainsFunc(plan.GetRoutes(), func(r *tugv1.RoutePlan) bool { return model.Guarded(r.GetRoute()) }) {
+		older.Routes = nil
+	}
+	return older
 }
 
 // held returns the plan to follow when a controller says hold. The node's own may be nil.

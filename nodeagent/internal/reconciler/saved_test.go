@@ -38,3 +38,15 @@ func TestASavedPlanStaysInTheFoldersFormat(t *testing.T) {
 		t.Errorf("the first release finds %s, %v", file.Plan, err)
 	}
 }
+
+func TestAnOlderAgentFindsNoRouteBesideAGuard(t *testing.T) {
+	open := &tugv1.RoutePlan{Route: &tugv1.Route{Path: "/", Compress: true}}
+	guarded := &tugv1.RoutePlan{Route: &tugv1.Route{Path: "/admin", Allow: []string{"10.0.0.0/8"}}}
+	if got := forOlderAgents(&tugv1.NodePlan{Routes: []*tugv1.RoutePlan{open}}); len(got.Routes) != 1 {
+		t.Errorf("without a guard it finds %v", got)
+	}
+	plan := &tugv1.NodePlan{Routes: []*tugv1.RoutePlan{open, guarded}}
+	if got := forOlderAgents(plan); len(got.Routes) != 0 || len(plan.Routes) != 2 {
+		t.Errorf("it finds %v, and the plan is now %v", got, plan)
+	}
+}

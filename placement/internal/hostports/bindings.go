@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/placement/internal/inventory"
 	"github.com/tugctl/tug/placement/internal/ipaddr"
 	"github.com/tugctl/tug/placement/internal/phrase"
@@ -105,7 +106,35 @@ func (bs *Bindings) CheckOpen(s *Service, replicas []*tugv1.Replica) error {
 
 // Notices says which ports of a service's replicas are open to the world, or closed to those who may need them.
 func (bs *Bindings) Notices(s *Service, replicas []*tugv1.Replica) []phrase.Note {
-	return append(bs.exposureNotices(s, replicas), bs.bindingNotices(s, replicas)...)
+	return slices.Concat(bs.exposureNotices(s, replicas), bs.bindingNotices(s, replicas), bs.guardNotices(s, replicas))
+}
+
+// guardNotices warns of the ports by which the world reaches a guarded route's container port without the ingress.
+func (bs *Bindings) guardNotices(s *Service, replicas []*tugv1.Replica) []phrase.Note {
+	var guarded []uint32
+	for _, route := range s.def.GetRoutes() {
+		if model.Guarded(route) {
+			guarded = append(guarded, route.GetPort())
+		}
+	}
+	guarded = slices.Compact(slices.Sorted(slices.Values(guarded)))
+	var open []string
+	for _, r := range replicas {
+		for _, b := range r.GetBindings() {
+			p := b.GetPort()
+			address := ipaddr.Parse(p.GetHostIp())
+			leadsTo := func(port uint32) bool { return p.GetTarget() <= port && port <= max(p.GetTarget(), p.GetTargetEnd()) }
+			if (address.IsUnspecified() || ipaddr.IsPublic(address)) && p.GetProtocol() == "tcp" && slices.ContainsFunc(guarded, leadsTo) {
+				open = append(open, describePort(address, p))
+			}
+		}
+	}
+	if len(open) == 0 {
+		return nil
+	}
+	return []phrase.Note{phrase.Notef(s.def.GetName(),
+		"basic_auth and allow guard only the ingress, and clients can go around them; "+
+			"remove these ports, or bind them to 127.0.0.1: ").With(phrase.List(sorted.Set(open)))}
 }
 
 // exposureNotices says which ports the default has closed, and which are still open though the file names no IP.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/placement/internal/sorted"
 )
 
@@ -130,6 +131,6 @@ func (all *Nodes) IsOnlyIngress(n *Node) bool {
 // Serving returns the ingress nodes that serve a route, in name order.
 func (all *Nodes) Serving(route *tugv1.Route) []*Node {
 	return slices.DeleteFunc(all.Named(sorted.Keys(all.ingress)), func(n *Node) bool {
-		return len(route.GetNodes()) > 0 && !slices.Contains(route.GetNodes(), n.GetName())
+		return !model.ServedOn(route, n.GetName())
 	})
 }

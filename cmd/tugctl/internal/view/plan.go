@@ -29,13 +29,17 @@ func DryRun(out, log *terminal.Printer, project, what string, response *tugv1.De
 
 // hasPlan is false for a release that had ended before the call, though it may once have moved data.
 func hasPlan(response *tugv1.DeployResponse) bool {
-	return len(response.GetChanges()) > 0 || len(response.GetRelease().GetData()) > 0 && !response.GetUnchanged()
+	return len(response.GetChanges())+len(response.GetRemovedGuards()) > 0 ||
+		len(response.GetRelease().GetData()) > 0 && !response.GetUnchanged()
 }
 
 func printPlan(p *terminal.Printer, subject string, response *tugv1.DeployResponse) {
 	p.Linef("Plan for %s:", subject)
 	if changes := response.GetChanges(); len(changes) > 0 {
 		printChanges(p, changes)
+	}
+	for _, guard := range response.GetRemovedGuards() {
+		p.Linef("Removes a guard: %s will be served without %s", guard.GetRoute(), strings.Join(guard.GetKeys(), " and "))
 	}
 	printDataPlan(p, response.GetRelease().GetData())
 }

@@ -28,11 +28,11 @@ func servicesOf(route *tugv1.RouteStatus) []string {
 func printRoutes(out *terminal.Printer, project *tugv1.ProjectStatus) {
 	var rows [][]string
 	for _, route := range project.GetRoutes() {
-		url := route.GetUrl()
+		notes := guards(route)
 		if route.GetMaintenance() || route.GetUpstreams() == 0 {
-			url += " (" + rotation(route) + ")"
+			notes = append(notes, rotation(route))
 		}
-		rows = append(rows, []string{strings.Join(servicesOf(route), ", "), url})
+		rows = append(rows, []string{strings.Join(servicesOf(route), ", "), withNotes(route.GetUrl(), notes)})
 	}
 	out.Table("  ", rows)
 }
@@ -40,14 +40,35 @@ func printRoutes(out *terminal.Printer, project *tugv1.ProjectStatus) {
 func routeRows(routes []*tugv1.RouteStatus) (rows [][]string) {
 	for _, route := range routes {
 		rows = append(rows, []string{
-			route.GetUrl(), strings.Join(servicesOf(route), ", "), rotation(route), strings.Join(route.GetNodes(), ", "),
+			withNotes(route.GetUrl(), guards(route)), strings.Join(servicesOf(route), ", "),
+			rotation(route), strings.Join(route.GetNodes(), ", "),
 		})
 	}
 	return rows
 }
 
+func guards(route *tugv1.RouteStatus) (notes []string) {
+	if route.GetBasicAuth() {
+		notes = append(notes, "password")
+	}
+	const shown = 2
+	if allow := route.GetAllow(); len(allow) > 0 {
+		notes = append(notes, "only from "+english.List(allow, shown))
+	}
+	return notes
+}
+
+func withNotes(url string, notes []string) string {
+	if len(notes) == 0 {
+		return url
+	}
+	return url + " (" + strings.Join(notes, "; ") + ")"
+}
+
 func rotation(route *tugv1.RouteStatus) string {
 	switch {
+	case route.GetRedirectTo() != "":
+		return "redirects to " + route.GetRedirectTo()
 	case route.GetMaintenance():
 		return "maintenance: 503"
 	case route.GetUpstreams() == 0:

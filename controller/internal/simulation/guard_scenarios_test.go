@@ -1,0 +1,56 @@
+package simulation
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+func guarded(s *tugv1.Service) { s.Routes[len(s.Routes)-1].Allow = []string{"10.0.0.0/8"} }
+
+// guardsOn holds if a node has routes, and all have a guard.
+func guardsOn(node string) condition {
+	return condition{node + " guards the routes", func(w *world) bool {
+		routes := w.machine(node).projects[shop].plan.GetRoutes()
+		return len(routes) > 0 && !slices.ContainsFunc(routes, func(r *tugv1.RoutePlan) bool { return !model.Guarded(r.Route) })
+	}}
+}
+
+func TestAGuardComesAndGoesWithTheContainersThatNeedIt(t *testing.T) {
+	runScenario(t, func(s *scenario) {
+		s.startNodes(2)
+		s.deploy(s.file(web("app:1", replicas(2))))
+		s.expectFromNowOn(ingressServes("/"))
+		s.deploy(s.file(web("app:100", replicas(2), guarded)))
+		s.expect(guardsOn("a"))
+		s.startDeploy(s.file(web("crash:2", replicas(2))))
+		s.waitUntil(releaseFailed(3))
+		s.expect(guardsOn("a"))
+		s.deploy(s.file(web("app:3", replicas(2))))
+		s.expect(not(guardsOn("a")))
+	})
+}
+
+func TestANewGuardIsNotServingWhileAnIngressIsSilent(t *testing.T) {
+	runScenario(t, func(s *scenario) {
+		s.startNodes(3)
+		s.enableIngress("b")
+		s.deploy(s.file(web("app:1", onNodes("c"))))
+		s.wait(10 * time.Second)
+		s.freeze("b")
+		file := s.file(web("app:1", onNodes("c"), guarded))
+		s.startDeploy(file)
+		s.waitUntil(releaseFailed(2))
+		if err := s.tryDeploy(file); err == nil || !strings.Contains(err.Error(), "the ingress on b would go on serving") {
+			s.w.fail(ruleScenario, "the deploy gives %v", err)
+		}
+		s.heal("b")
+		s.wait(10 * time.Second)
+		s.deploy(file)
+		s.expect(guardsOn("a"), guardsOn("b"))
+	})
+}
