@@ -18,9 +18,9 @@ var forwardedHeaders = []string{
 	"X-Forwarded-Proto", "X-Forwarded-Protocol", "X-Forwarded-Scheme", "X-Forwarded-Ssl",
 }
 
-// reservedHeaders are the other names that no header may imitate. The ingress sets or drops most of them. Gunicorn
+// sensitiveHeaders are the other names that no header may imitate. The ingress sets or drops most of them. Gunicorn
 // takes SCRIPT_NAME and PATH_INFO for the path, which would lead round a route's guard.
-var reservedHeaders = []string{
+var sensitiveHeaders = []string{
 	"Content-Length", "Transfer-Encoding", "Keep-Alive", "Alt-Svc",
 	"Proxy-Connection", "Proxy-Authenticate", "Proxy-Authorization", "Script-Name", "Path-Info",
 }
@@ -28,12 +28,12 @@ var reservedHeaders = []string{
 // forward tells a replica who the client is, and removes the client's headers and trailers that could pass for the
 // ingress's or the route's. It takes the request that reverse_proxy has prepared, in which a Connection header can
 // remove nothing more. The route's own headers are to be set afterwards.
-func forward(out *http.Request, route *tugv1.Route) {
-	c, rules := clientOf(out), route.GetRequestHeaders()
-	dropForged(out.Header, rules, c.Trusted)
+func forward(out *http.Request, route *tugv1.Route, reserved []string) {
+	c, owned := clientOf(out), ownedHeaders{route.GetRequestHeaders(), reserved}
+	dropForged(out.Header, owned, c.Trusted)
 	setForwarded(out.Header, out.Host, c)
 	if out.Body != nil && out.ContentLength < 0 {
-		body := &trailerFilter{ReadCloser: out.Body, trailer: out.Trailer, rules: rules}
+		body := &trailerFilter{ReadCloser: out.Body, trailer: out.Trailer, owned: owned}
 		body.filter()
 		out.Body = body
 	}
@@ -47,14 +47,14 @@ func forward(out *http.Request, route *tugv1.Route) {
 	}
 }
 
-func dropForged(header http.Header, rules []*tugv1.HeaderRule, fromProxy bool) {
+func dropForged(header http.Header, owned ownedHeaders, fromProxy bool) {
 	maps.DeleteFunc(header, func(name string, _ []string) bool {
 		plain := plainName(name)
 		if plain == name {
-			return slices.Contains(forwardedHeaders, name) || isRuled(name, rules)
+			return owned.contain(name)
 		}
 		// A proxy in front sets headers too, such as CF-Connecting-IP.
-		return isGuarded(plain, rules) || fromProxy && header[plain] != nil
+		return owned.forbid(plain) || fromProxy && header[plain] != nil
 	})
 }
 
@@ -87,21 +87,29 @@ func plainName(name string) string {
 	return http.CanonicalHeaderKey(dashed)
 }
 
-func isGuarded(plain string, rules []*tugv1.HeaderRule) bool {
-	return slices.Contains(forwardedHeaders, plain) || slices.Contains(reservedHeaders, plain) || isRuled(plain, rules)
+// ownedHeaders are those that no client may send: forwardedHeaders, a route's own, and its site's reserved ones.
+type ownedHeaders struct {
+	rules    []*tugv1.HeaderRule
+	reserved []string
 }
 
-func isRuled(plain string, rules []*tugv1.HeaderRule) bool {
-	return slices.ContainsFunc(rules, func(rule *tugv1.HeaderRule) bool {
-		return len(rule.GetName()) == len(plain) && plainName(rule.GetName()) == plain
-	})
+func (o ownedHeaders) contain(plain string) bool {
+	return slices.Contains(forwardedHeaders, plain) || slices.Contains(o.reserved, plain) ||
+		slices.ContainsFunc(o.rules, func(rule *tugv1.HeaderRule) bool {
+			return len(rule.GetName()) == len(plain) && plainName(rule.GetName()) == plain
+		})
+}
+
+// forbid reports whether no trailer, and no header that is spelled otherwise, may pass for the name.
+func (o ownedHeaders) forbid(plain string) bool {
+	return o.contain(plain) || slices.Contains(sensitiveHeaders, plain)
 }
 
 // A trailerFilter is a body whose trailer is filtered when it arrives, since some servers merge it into the header.
 type trailerFilter struct {
 	io.ReadCloser
 	trailer http.Header
-	rules   []*tugv1.HeaderRule
+	owned   ownedHeaders
 }
 
 func (f *trailerFilter) Read(p []byte) (int, error) {
@@ -113,5 +121,5 @@ func (f *trailerFilter) Read(p []byte) (int, error) {
 }
 
 func (f *trailerFilter) filter() {
-	maps.DeleteFunc(f.trailer, func(name string, _ []string) bool { return isGuarded(plainName(name), f.rules) })
+	maps.DeleteFunc(f.trailer, func(name string, _ []string) bool { return f.owned.forbid(plainName(name)) })
 }

@@ -45,6 +45,18 @@ func TestAHeaderPassesUnlessItImitatesOneOfTheIngress(t *testing.T) {
 	f.want(f.dial(strangerIP, f.plain).get("plain.test", "/", twins...), "200 [Cf_connecting_ip][]")
 }
 
+func TestATrailerCannotNameTheUserOfAGuardedProject(t *testing.T) {
+	f := startFront(t, false, clientTimeouts)
+	f.route(func(r *tugv1.Route) {
+		if r.Hosts[0] == "secure.test" {
+			r.BasicAuth = &tugv1.BasicAuth{Secret: "users"}
+		}
+	}, f.app(tellMarked))
+	const fields = "X-Forwarded-User: marked\r\nX_Original_URL: marked\r\napi_key: marked\r\n\r\n"
+	c := f.dial(strangerIP, f.plain).send("POST / HTTP/1.1\r\nHost: plain.test\r\nTransfer-Encoding: chunked\r\n")
+	f.want(c.send("Trailer: api_key\r\n", fields, "1\r\na\r\n0\r\n", fields).answer(), "200 [Api_key][Api_key]")
+}
+
 func TestForwardedHeaders(t *testing.T) {
 	f := startFront(t, false, clientTimeouts)
 	f.route(nil, f.app(func(w http.ResponseWriter, r *http.Request) {

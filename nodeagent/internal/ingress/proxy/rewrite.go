@@ -21,12 +21,9 @@ func (x *exchange) rewrite(prepared *http.Request) *http.Request {
 	if len(spec.GetRequestHeaders()) > 0 || spec.GetStripPath() || spec.GetCompress() || x.user != "" {
 		out.Header = maps.Clone(prepared.Header)
 	}
-	forward(&out, spec)
+	forward(&out, spec, x.site.reserved)
 	header := out.Header
 
-	if x.site.reserved != nil {
-		maps.DeleteFunc(header, func(name string, _ []string) bool { return slices.Contains(x.site.reserved, plainName(name)) })
-	}
 	if x.user != "" {
 		header[userHeader] = []string{x.user}
 		if slices.ContainsFunc(x.guards, (*route).hidesPassword) {
