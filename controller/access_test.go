@@ -96,10 +96,10 @@ func TestEveryRoleAgainstEveryRPC(t *testing.T) {
 	}
 	anywhere := map[tugv1.Role]string{tugv1.Role_ROLE_READ: "ListProjects ListNodes GetVersion", tugv1.Role_ROLE_DEPLOY: "FindMissingBlobs PutBlobs"}
 	inCluster := map[tugv1.Role]string{
-		tugv1.Role_ROLE_READ: "ListLogins ListControllers Diagnose",
+		tugv1.Role_ROLE_READ: "ListLogins ListDnsZones ListControllers Diagnose",
 		tugv1.Role_ROLE_ADMIN: "CreateNodeToken LabelNode DrainNode MoveOffNode ResumeNode RemoveNode ConfirmRestore Backup SetLogin RemoveLogin " +
 			"CreateControllerToken RemoveController CreateCredential ListCredentials RevokeCredential " +
-			"InitBackups GetRecoveryKey GetRecipient",
+			"InitBackups GetRecoveryKey GetRecipient SetDnsZone RemoveDnsZone",
 	}
 	for role := tugv1.Role_ROLE_READ; role <= tugv1.Role_ROLE_ADMIN; role++ {
 		whole := dial(t, c.create(t, &tugv1.CreateCredentialRequest{Name: fmt.Sprint("whole", int(role)), Role: role}))

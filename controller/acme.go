@@ -15,6 +15,7 @@ const letsEncrypt = "https://acme-v02.api.letsencrypt.org/directory"
 func acmeSettings(cfg Config) (certs.Settings, error) {
 	settings := certs.Settings{
 		Directory: cmp.Or(cfg.ACMEDirectory, letsEncrypt), Email: cfg.ACMEEmail, LocalOnly: cfg.LocalCertificates,
+		Profile: cfg.ACMEProfile,
 	}
 	if directory, err := url.Parse(settings.Directory); err != nil || directory.Scheme != "https" || directory.Host == "" {
 		return settings, fmt.Errorf("--acme-directory %q is not an https URL", settings.Directory)

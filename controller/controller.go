@@ -77,6 +77,8 @@ type Config struct {
 	ACMEDirectory string
 	// ACMEEmail is the optional contact address of the ACME account.
 	ACMEEmail string
+	// ACMEProfile is the kind of certificate to order, such as "shortlived". Empty means the directory's default.
+	ACMEProfile string
 	// ACMECA is a PEM file with which to trust the directory, instead of the system's CAs.
 	ACMECA string
 	// LocalCertificates takes every certificate from the cluster's local CA, and none from ACME.

@@ -39,6 +39,7 @@ type Client struct {
 	AccessLogs   tugv1.AccessLogServiceClient
 	Controllers  tugv1.ControllerServiceClient
 	Credentials  tugv1.CredentialServiceClient
+	DNS          tugv1.DnsServiceClient
 	Doctor       tugv1.DoctorServiceClient
 	Events       tugv1.EventServiceClient
 	Commands     tugv1.ExecServiceClient
@@ -68,6 +69,7 @@ func Connect(ctx context.Context, credential Credential) (*Client, error) {
 	c.AccessLogs = tugv1.NewAccessLogServiceClient(c.conn)
 	c.Controllers = tugv1.NewControllerServiceClient(c.conn)
 	c.Credentials = tugv1.NewCredentialServiceClient(c.conn)
+	c.DNS = tugv1.NewDnsServiceClient(c.conn)
 	c.Doctor = tugv1.NewDoctorServiceClient(c.conn)
 	c.Events = tugv1.NewEventServiceClient(c.conn)
 	c.Commands = tugv1.NewExecServiceClient(c.conn)

@@ -171,7 +171,7 @@ func TestRoutes(t *testing.T) {
 	expectOfWeb(t, `routes{port:80 path:"/" %s}`, map[string]string{
 		off + `hosts:"*.a.com"`:                                  "",
 		auto:                                                     "x-tug.ingress.host: not set",
-		auto + `hosts:"*.a.com"`:                                 `x-tug.ingress.host: "*.a.com" cannot get`,
+		auto + `hosts:"*.a.com"`:                                 "",
 		auto + `hosts:"localhost"`:                               "x-tug.ingress.host: ",
 		auto + `hosts:"A.com"`:                                   "x-tug.ingress.host: ",
 		auto + `hosts:"10.0.0.1"`:                                `x-tug.ingress.host: "10.0.0.1" is an IP`,

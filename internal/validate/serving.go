@@ -79,8 +79,8 @@ func checkRoute(s scope, r *tugv1.Route) {
 	if len(r.GetHosts()) == 0 {
 		s.at("host").failf("not set; name the host to serve")
 	}
-	checkRouteHosts(s.at("host"), r.GetHosts(), r.GetTls())
-	checkRouteHosts(s.at("redirect_from"), r.GetRedirectFrom(), r.GetTls())
+	checkRouteHosts(s.at("host"), r.GetHosts())
+	checkRouteHosts(s.at("redirect_from"), r.GetRedirectFrom())
 	checkRoutePath(s.at("path"), r)
 	checkRouteOptions(s, r)
 	s.at("port").port(r.GetPort())
@@ -105,12 +105,9 @@ func checkRoute(s scope, r *tugv1.Route) {
 	}
 }
 
-func checkRouteHosts(s scope, hosts []string, mode tugv1.TlsMode) {
+func checkRouteHosts(s scope, hosts []string) {
 	for _, host := range hosts {
 		s.check(RouteHost(host))
-		if strings.HasPrefix(host, "*.") && mode == tugv1.TlsMode_TLS_MODE_AUTO {
-			s.failf(`%q cannot get an automatic certificate; set tls to "custom" or "off"`, host)
-		}
 	}
 }
 

@@ -98,6 +98,13 @@ func (s *Server) Resolve(name string, addrs ...netip.Addr) {
 	s.zone.set(name, addrs)
 }
 
+// ResolveTXT makes the server validate DNS challenges against authority.
+func (s *Server) ResolveTXT(authority Authority) {
+	s.zone.mu.Lock()
+	defer s.zone.mu.Unlock()
+	s.zone.authority = authority
+}
+
 // Roots returns the trust for the certificates that the server has issued.
 func (s *Server) Roots() *x509.CertPool {
 	s.mu.Lock()

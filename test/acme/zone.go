@@ -14,6 +14,24 @@ import (
 type zone struct {
 	mu    sync.Mutex
 	names map[string][]netip.Addr
+	// authority, if set, has the TXT records.
+	authority Authority
+}
+
+// Authority is an authoritative DNS server.
+type Authority interface {
+	Ask(name string, kind uint16) ([]dns.RR, error)
+}
+
+// lookupTXT follows a CNAME, as a resolver does.
+func lookupTXT(authority Authority, name string) []dns.RR {
+	records, _ := authority.Ask(name, dns.TypeTXT) // Pebble reports that there are none.
+	if len(records) == 1 {
+		if alias, ok := records[0].(*dns.CNAME); ok {
+			records, _ = authority.Ask(alias.Target, dns.TypeTXT)
+		}
+	}
+	return records
 }
 
 // serve answers over TCP, as Pebble asks, until the test ends. It returns the address.
@@ -37,11 +55,13 @@ func (z *zone) set(name string, addrs []netip.Addr) {
 func (z *zone) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	question := query.Question[0]
 	z.mu.Lock()
-	addrs := z.names[dns.CanonicalName(question.Name)]
+	addrs, authority := z.names[dns.CanonicalName(question.Name)], z.authority
 	z.mu.Unlock()
 
 	reply := new(dns.Msg).SetReply(query)
-	if len(addrs) == 0 {
+	if question.Qtype == dns.TypeTXT && authority != nil {
+		reply.Answer = lookupTXT(authority, question.Name)
+	} else if len(addrs) == 0 {
 		reply.Rcode = dns.RcodeNameError
 	}
 	header := dns.RR_Header{Name: question.Name, Rrtype: question.Qtype, Class: dns.ClassINET}

@@ -18,7 +18,7 @@ var areas = []area{
 		".",
 		"command",
 		`command/controllers command/credential command/doctor command/exec command/node command/project
-		 command/registry command/release command/secret command/volumes command/backup`,
+		 command/registry command/release command/secret command/volumes command/backup command/dns`,
 		"session",
 		"view",
 		"terminal",
@@ -42,7 +42,7 @@ var areas = []area{
 		"transfer dataplan",
 		"backups",
 		"reconcile volumes images nodes blobs confighash schema1",
-		"calls",
+		"calls dns01",
 		"state adopt confine loss variables errdefs seal etcd",
 		"reach",
 	}},

@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"iter"
 
+	"github.com/tugctl/tug/controller/internal/certs"
 	"github.com/tugctl/tug/controller/internal/errdefs"
 	"github.com/tugctl/tug/controller/internal/loss"
 	"github.com/tugctl/tug/controller/internal/nodes"
@@ -25,6 +26,8 @@ type Checker struct {
 	Placement *placement.Cluster
 	Secrets   *secrets.Store
 	Projects  iter.Seq[*state.Project]
+	// Certificates knows which hosts can get one.
+	Certificates *certs.Provisioner
 	// Domain is that of generated hosts.
 	Domain string
 }
@@ -107,6 +110,9 @@ func (c *Checker) Placed(p *state.Project, project *tugv1.Project, plans func() 
 		return err
 	}
 	if err := c.checkSilentIngress(p); err != nil {
+		return err
+	}
+	if err := c.checkCertificates(project); err != nil {
 		return err
 	}
 	return c.checkLevels(project, p.Newest(), p.Goal(), plans)

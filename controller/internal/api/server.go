@@ -136,6 +136,7 @@ func NewServer(
 	tugv1.RegisterAttachServiceServer(server, exec)
 	tugv1.RegisterDoctorServiceServer(server, doctor)
 	tugv1.RegisterCheckupServiceServer(server, doctor)
+	tugv1.RegisterDnsServiceServer(server, &dnsHandler{zones: l.DNSZones})
 	tugv1.RegisterEventServiceServer(server, &eventHandler{events: l.Events})
 	tugv1.RegisterCredentialServiceServer(server, &credentialHandler{
 		events: l.Events, term: term, credentials: authorizer.Credentials,

@@ -87,6 +87,10 @@ var rules = map[string]rule{
 	"/tug.v1.CredentialService/ListCredentials":  {admins, wholeCluster},
 	"/tug.v1.CredentialService/RevokeCredential": {admins, wholeCluster},
 
+	"/tug.v1.DnsService/ListDnsZones":  {readers, wholeCluster},
+	"/tug.v1.DnsService/SetDnsZone":    {admins, wholeCluster},
+	"/tug.v1.DnsService/RemoveDnsZone": {admins, wholeCluster},
+
 	"/tug.v1.TransferService/MoveVolume":  {deployers, insideProject},
 	"/tug.v1.TransferService/RestoreData": {deployers, insideProject},
 	"/tug.v1.TransferService/MoveOffNode": {admins, wholeCluster},

@@ -14,12 +14,10 @@ import (
 // currentAccount returns the cluster's account. It asks the server once a term,
 // and again when refresh is set.
 func (a *acmeIssuer) currentAccount(ctx context.Context, client *acme.Client, refresh bool) (acme.Account, error) {
-	select {
-	case a.accountLock <- struct{}{}:
-		defer func() { <-a.accountLock }()
-	case <-ctx.Done():
-		return acme.Account{}, ctx.Err()
+	if err := a.accountLock.take(ctx); err != nil {
+		return acme.Account{}, err
 	}
+	defer a.accountLock.free()
 	if a.account == nil || refresh {
 		account, err := a.establishAccount(ctx, client)
 		if err != nil {

@@ -82,7 +82,8 @@ func TestAFailedRenewalKeepsTheCertificateUntilItExpires(t *testing.T) {
 	r.elect(settingsFor(r.pebble))
 	r.timing.afterRefusal = []time.Duration{100 * time.Millisecond}
 	h := r.hosts[app]
-	if life := h.current.leaf.NotAfter.Sub(h.current.leaf.NotBefore); h.due.Sub(h.current.leaf.NotBefore).Round(time.Hour) != (life * 2 / 3).Round(time.Hour) {
+	// Pebble advises a time within a day of two thirds.
+	if life := h.current.lifetime(); (h.due.Sub(h.current.leaf.NotBefore) - life*2/3).Abs() > day+time.Minute {
 		t.Errorf("a certificate that lives %v from %v is renewed at %v", life, h.current.leaf.NotBefore, h.due)
 	}
 	if expired := h.view(h.current.leaf.NotAfter); expired.Certificate != nil || expired.Status.ExpiresAt != nil {

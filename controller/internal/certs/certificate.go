@@ -18,7 +18,9 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
-// certificate is a chain that matches its key and its host.
+const shortLifetime = 10 * 24 * time.Hour
+
+// certificate is a chain that matches its key and its host. It never changes.
 type certificate struct {
 	store.Certificate
 	leaf *x509.Certificate
@@ -36,9 +38,19 @@ func parseCertificate(c store.Certificate) (*certificate, error) {
 // to a controller whose clock is slightly behind its issuer's.
 func (c *certificate) validAt(now time.Time) bool { return c != nil && now.Before(c.leaf.NotAfter) }
 
-// renewAt is two thirds through the certificate's life.
+func (c *certificate) lifetime() time.Duration { return c.leaf.NotAfter.Sub(c.leaf.NotBefore) }
+
+// renewAt is the advised time, if that leaves a sixth of the certificate's life for failures.
+// Without advice it is two thirds through a life, or half way through a short one.
 func (c *certificate) renewAt() time.Time {
-	return c.leaf.NotAfter.Add(-c.leaf.NotAfter.Sub(c.leaf.NotBefore) / 3)
+	switch end := c.leaf.NotAfter; {
+	case c.Advice != nil:
+		return earlier(c.Advice.RenewAt.AsTime(), end.Add(-c.lifetime()/6))
+	case c.lifetime() < shortLifetime:
+		return end.Add(-c.lifetime() / 2)
+	default:
+		return end.Add(-c.lifetime() / 3)
+	}
 }
 
 // Describe returns the status of a custom certificate, given its chain in PEM.
@@ -58,7 +70,7 @@ func Describe(host string, chain []byte, now time.Time) *tugv1.CertificateStatus
 		status.Problem = fmt.Sprintf("%s: its certificate is not valid until %s; deploy one that is valid now",
 			host, formatTime(leaf.NotBefore))
 	default:
-		status.ExpiresAt = timestamppb.New(leaf.NotAfter)
+		status.ValidFrom, status.ExpiresAt = timestamppb.New(leaf.NotBefore), timestamppb.New(leaf.NotAfter)
 	}
 	return status
 }

@@ -3,7 +3,8 @@
 //
 // The leader is the cluster's one ACME client. Challenges and certificates reach
 // the ingress nodes in their plans, so a host has one order however many nodes
-// serve it. Each host has a goroutine, which alone writes that host's key in
+// serve it. A host in one of the cluster's DNS zones is proved there instead.
+// Each host has a goroutine, which alone writes that host's key in
 // etcd, and a certificate is stored before Lookup gives it out.
 package certs
 
@@ -16,18 +17,21 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tugctl/tug/controller/internal/dns01"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/wait"
 )
 
-// maxOrders bounds the ACME orders that are open at once.
+// maxOrders bounds the ACME orders that are open at once, for each kind of challenge.
 const maxOrders = 8
 
 // Settings say where certificates come from.
 type Settings struct {
 	// Directory is the ACME directory's URL, and Email the account's contact, if any.
 	Directory, Email string
+	// Profile is the kind of certificate to ask the directory for. Empty means its default.
+	Profile string
 	// Roots is the trust for the directory's own TLS. Nil is the system's.
 	Roots *x509.CertPool
 	// LocalOnly takes every certificate from the local CA.
@@ -61,9 +65,10 @@ type Provisioner struct {
 	timing   timing
 	local    *localCA
 	acme     *acmeIssuer
-	// slots holds a value for each open ACME order.
-	slots chan struct{}
-	wake  chan struct{}
+	dns      *dns01.Solver
+	// These hold a value for each open ACME order. Orders that wait minutes for DNS do not hold up the others.
+	httpSlots, dnsSlots slots
+	wake                chan struct{}
 
 	mu       sync.Mutex
 	projects map[string][]string
@@ -77,8 +82,8 @@ type Provisioner struct {
 func New(ctx context.Context, term *store.Term, settings Settings, log *slog.Logger) (*Provisioner, error) {
 	p := &Provisioner{
 		store: term.CertStore(), settings: settings, log: log, timing: defaultTiming,
-		acme:     newACMEIssuer(term.CertStore(), settings, log),
-		slots:    make(chan struct{}, maxOrders),
+		acme:      newACMEIssuer(term.CertStore(), settings, log),
+		httpSlots: make(slots, maxOrders), dnsSlots: make(slots, maxOrders),
 		wake:     make(chan struct{}, 1),
 		projects: map[string][]string{},
 		hosts:    map[string]*hostState{},
@@ -86,6 +91,9 @@ func New(ctx context.Context, term *store.Term, settings Settings, log *slog.Log
 	var err error
 	if p.local, err = openLocalCA(ctx, term, !settings.LocalOnly); err != nil {
 		return nil, fmt.Errorf("open the local CA: %w", err)
+	}
+	if p.dns, err = dns01.New(ctx, p.store, dns01.SystemNetwork(), log); err != nil {
+		return nil, err
 	}
 	stored, err := p.store.Certificates(ctx)
 	if err != nil {
@@ -97,7 +105,7 @@ func New(ctx context.Context, term *store.Term, settings Settings, log *slog.Log
 			return nil, fmt.Errorf("%w: the certificate of %s: %w", store.ErrUnreadable, c.Host, err)
 		}
 		if p.fromConfiguredIssuer(h.current) {
-			h.due = h.current.renewAt()
+			h.due, h.askAt = h.current.renewAt(), h.current.firstAskAt(time.Now())
 		}
 	}
 	return p, nil
@@ -109,6 +117,7 @@ func (p *Provisioner) Run(ctx context.Context, ingress Ingress) {
 	defer p.acme.transport.CloseIdleConnections()
 	var workers sync.WaitGroup
 	defer workers.Wait()
+	workers.Go(func() { p.dns.Run(ctx) })
 	for {
 		select {
 		case <-ctx.Done():
@@ -159,13 +168,16 @@ func (p *Provisioner) Want(project string, hosts []string) {
 func (p *Provisioner) Retry(project string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	soon := time.Now().Add(p.timing.betweenTries)
 	for _, name := range p.projects[project] {
-		h := p.hosts[name]
-		if h.failures > 0 && h.earliest.Before(soon) {
-			h.due, h.retrying = h.earliest, true
-			wait.Notify(h.wake)
-		}
+		p.retry(p.hosts[name])
+	}
+}
+
+// retry is Retry for one host. The caller holds p.mu.
+func (p *Provisioner) retry(h *hostState) {
+	if h.failures > 0 && h.earliest.Before(time.Now().Add(p.timing.betweenTries)) {
+		h.due, h.retrying = h.earliest, true
+		wait.Notify(h.wake)
 	}
 }
 
@@ -174,7 +186,9 @@ func (p *Provisioner) Lookup(host string) Host {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if h := p.hosts[host]; h != nil {
-		return h.view(time.Now())
+		view := h.view(time.Now())
+		view.Status.DnsChallenge = p.usesDNS(host)
+		return view
 	}
 	return Host{Status: &tugv1.CertificateStatus{Host: host}}
 }

@@ -43,8 +43,13 @@ type hostState struct {
 	challenges []*tugv1.Challenge
 	// due is when the next order starts, if the host is wanted then.
 	due time.Time
-	// stopOrder is set while an order is under way.
-	stopOrder context.CancelFunc
+	// stopOrder is set while an order is under way, and waitingFor while that waits for DNS.
+	stopOrder  context.CancelFunc
+	waitingFor string
+	// askAt is when to ask the ACME server for advice on renewal.
+	askAt time.Time
+	// obtained is when this term last got a certificate, and restUntil how far advice may bring due forward.
+	obtained, restUntil time.Time
 
 	// failures counts failed orders in a row, refusals those of them that the ACME
 	// server decided, and problem describes the last.
@@ -57,9 +62,10 @@ type hostState struct {
 
 func (h *hostState) view(now time.Time) Host {
 	status := &tugv1.CertificateStatus{
-		Host:     h.name,
-		Ordering: h.wants > 0 && (h.stopOrder != nil || h.retrying || !now.Before(h.due)),
-		Problem:  h.problem,
+		Host:       h.name,
+		Ordering:   h.wants > 0 && (h.stopOrder != nil || h.retrying || !now.Before(h.due)),
+		Problem:    h.problem,
+		WaitingFor: h.waitingFor,
 	}
 	if h.wants > 0 && h.failures > 0 && !status.Ordering {
 		status.RetryAt = timestamppb.New(h.due)
@@ -68,7 +74,10 @@ func (h *hostState) view(now time.Time) Host {
 	if h.current.validAt(now) {
 		view.Certificate = h.current.Certificate.Certificate
 		status.Issuer, status.Local = issuerName(h.current.leaf), h.current.Directory == ""
-		status.ExpiresAt = timestamppb.New(h.current.leaf.NotAfter)
+		status.ValidFrom, status.ExpiresAt = timestamppb.New(h.current.leaf.NotBefore), timestamppb.New(h.current.leaf.NotAfter)
+		if h.wants > 0 && h.failures == 0 && !status.Ordering {
+			status.RenewsAt = timestamppb.New(h.due)
+		}
 	}
 	return view
 }
@@ -76,8 +85,24 @@ func (h *hostState) view(now time.Time) Host {
 // succeed takes a stored certificate into use.
 func (h *hostState) succeed(c *certificate, now time.Time) {
 	h.current, h.failures, h.refusals, h.problem = c, 0, 0, ""
-	// A certificate that arrives past its time for renewal must not start a flood of orders.
-	h.due = later(c.renewAt(), now.Add(c.leaf.NotAfter.Sub(now)/2))
+	// Neither a certificate that arrives past its time for renewal, nor a server that
+	// wants each new one replaced at once, must start a flood of orders.
+	half := c.leaf.NotAfter.Sub(now) / 2
+	rest := min(half, usualAdviceWait)
+	if c.renewAt().Before(now.Add(rest)) || now.Sub(h.obtained) < 2*rest {
+		h.restUntil = now.Add(rest)
+	}
+	h.obtained = now
+	if c.Advice != nil {
+		h.askAt, h.due = c.Advice.AskAt.AsTime(), later(c.renewAt(), h.restUntil)
+	} else {
+		h.askAt, h.due = now.Add(c.adviceWait()), later(c.renewAt(), now.Add(half))
+	}
+}
+
+// takesAdvice reports whether the ACME server's advice could change when the host is next ordered.
+func (h *hostState) takesAdvice(now time.Time) bool {
+	return h.wants > 0 && h.failures == 0 && h.current.validAt(now) && h.current.Directory != ""
 }
 
 // fail records a failed order, and sets the time of the next.
@@ -93,7 +118,12 @@ func (h *hostState) fail(err error, p timing, now time.Time) {
 	if pause, ok := errors.AsType[*retryAfterError](err); ok {
 		h.earliest = later(h.earliest, pause.until)
 	}
-	h.due = later(h.earliest, now.Add(waits[min(count, len(waits))-1]))
+	pause := waits[min(count, len(waits))-1]
+	if h.current.validAt(now) {
+		// However short its life, a certificate gets several tries before it ends.
+		pause = min(pause, h.current.lifetime()/48)
+	}
+	h.due = later(h.earliest, now.Add(pause))
 }
 
 // nextEvent returns when time alone next changes something. It is within an
@@ -103,6 +133,9 @@ func (h *hostState) nextEvent(now time.Time) time.Time {
 	if h.wants > 0 && h.due.Before(next) {
 		next = h.due
 	}
+	if h.takesAdvice(now) && h.askAt.Before(next) {
+		next = h.askAt
+	}
 	if h.current.validAt(now) && h.current.leaf.NotAfter.Before(next) {
 		next = h.current.leaf.NotAfter
 	}
@@ -111,6 +144,13 @@ func (h *hostState) nextEvent(now time.Time) time.Time {
 
 func later(a, b time.Time) time.Time {
 	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+func earlier(a, b time.Time) time.Time {
+	if a.Before(b) {
 		return a
 	}
 	return b

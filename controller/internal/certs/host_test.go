@@ -12,6 +12,7 @@ import (
 
 	"github.com/mholt/acmez/v3/acme"
 
+	"github.com/tugctl/tug/controller/internal/dns01"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
@@ -28,7 +29,7 @@ func TestBackOffLeavesADeployItsValidation(t *testing.T) {
 }
 
 func TestRetriesAreSecondsApart(t *testing.T) {
-	p := &Provisioner{timing: defaultTiming, projects: map[string][]string{}, hosts: map[string]*hostState{}}
+	p := &Provisioner{timing: defaultTiming, projects: map[string][]string{}, hosts: map[string]*hostState{}, dns: &dns01.Solver{}}
 	p.Want("shop", []string{app})
 	h, failed := p.hosts[app], time.Now()
 	h.fail(errors.New("down"), p.timing, failed)
@@ -39,7 +40,7 @@ func TestRetriesAreSecondsApart(t *testing.T) {
 }
 
 func TestAHostThatChangesProjectStaysWanted(t *testing.T) {
-	p := &Provisioner{projects: map[string][]string{}, hosts: map[string]*hostState{}}
+	p := &Provisioner{projects: map[string][]string{}, hosts: map[string]*hostState{}, dns: &dns01.Solver{}}
 	p.Want("old", []string{app})
 	p.Want("new", []string{app})
 	p.Want("old", nil)

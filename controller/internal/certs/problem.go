@@ -14,19 +14,28 @@ import (
 
 	"github.com/mholt/acmez/v3/acme"
 
+	"github.com/tugctl/tug/controller/internal/dns01"
 	"github.com/tugctl/tug/controller/internal/store"
 )
 
 // maxExcerpt is how many characters of another's text a problem quotes.
 const maxExcerpt = 400
 
-var errNoDirectory = errors.New("no ACME directory is set")
+var (
+	errNoDirectory = errors.New("no ACME directory is set")
+	errNoZone      = errors.New("a wildcard's automatic certificate needs a DNS zone that covers it; " +
+		"have an admin add one with `tugctl dns add`, or set tls to \"custom\" or \"off\"")
+)
 
 type (
 	// ingressError means that a challenge did not reach every ingress node.
 	ingressError struct{ error }
 	// storeError means that the account could not be read or stored.
 	storeError struct{ error }
+	// profileError means that the directory lacks the profile to ask for.
+	profileError struct{ error }
+	// dnsOrderError is any failure of an order that is proved in DNS.
+	dnsOrderError struct{ error }
 	// unusableError means that a certificate was issued, and cannot be served.
 	unusableError struct{ error }
 )
@@ -38,6 +47,8 @@ type retryAfterError struct {
 }
 
 func (e *retryAfterError) Unwrap() error { return e.error }
+
+func (e *dnsOrderError) Unwrap() error { return e.error }
 
 func is[E error](err error) bool {
 	_, ok := errors.AsType[E](err)
@@ -56,10 +67,14 @@ func isRefusal(err error) bool {
 
 // explain says in one line why a host's order failed, and how to fix it.
 func explain(host string, err error) string {
+	if dns, ok := errors.AsType[*dns01.Error](err); ok {
+		return fmt.Sprintf("%s: the DNS challenge cannot be published: %s; %s", host, excerpt(dns.Cause), dns.Fix)
+	}
+	byDNS := is[*dnsOrderError](err)
 	what, detail, fix := "the order from the ACME server failed", err.Error(), "check the controller's --acme-directory"
 	if problem, ok := errors.AsType[acme.Problem](err); ok {
 		detail = cmp.Or(problem.Detail, problem.Type, detail)
-		what, fix = explainRefusal(host, problem)
+		what, fix = explainRefusal(host, problem, byDNS)
 	} else if request, ok := errors.AsType[*url.Error](err); ok {
 		what, detail = "the ACME server cannot be reached", request.Error()
 		fix = "check the controller's --acme-directory, and its way to that address"
@@ -67,6 +82,10 @@ func explain(host string, err error) string {
 	switch {
 	case errors.Is(err, errNoDirectory):
 		return fmt.Sprintf("%s: %v; start the controller with --acme-directory", host, err)
+	case errors.Is(err, errNoZone):
+		return err.Error()
+	case is[*profileError](err):
+		what, fix = "the ACME server lacks the profile", "correct the controller's --acme-profile"
 	case is[*ingressError](err):
 		what = "the ACME challenge did not reach the ingress nodes"
 		fix = "see `tugctl node ls` for one whose ingress is not serving"
@@ -76,6 +95,8 @@ func explain(host string, err error) string {
 		what, fix = "the ACME server's certificate is of no use", "check the controller's clock and its --acme-directory"
 	case is[*tls.CertificateVerificationError](err):
 		what, fix = "the ACME server is not trusted", "give the controller that server's CA with --acme-ca"
+	case errors.Is(err, context.DeadlineExceeded) && byDNS:
+		what, fix = "the ACME server did not finish in time", "check that the controller can reach it"
 	case errors.Is(err, context.DeadlineExceeded):
 		what = "the ACME server did not finish in time"
 		fix = "check that the controller can reach it, and that port 80 of " + host + " answers"
@@ -86,7 +107,7 @@ func explain(host string, err error) string {
 	return fmt.Sprintf("%s: %s: %s; %s", host, what, excerpt(detail), fix)
 }
 
-func explainRefusal(host string, problem acme.Problem) (what, fix string) {
+func explainRefusal(host string, problem acme.Problem, byDNS bool) (what, fix string) {
 	what = "the ACME server refused"
 	switch problem.Type {
 	case acme.ProblemTypeCAA:
@@ -100,10 +121,15 @@ func explainRefusal(host string, problem acme.Problem) (what, fix string) {
 	case acme.ProblemTypeServerInternal:
 		return "the ACME server failed", "wait for it to recover"
 	}
-	if _, validating := problem.Resource.(acme.Authorization); validating {
+	_, validating := problem.Resource.(acme.Authorization)
+	if validating && byDNS {
+		return "the ACME server could not validate it",
+			"the zone in `tugctl dns ls` must be the one that the CA sees, not a private view of it"
+	}
+	if validating {
 		return "the ACME server could not validate it",
 			fmt.Sprintf("every A and AAAA record of %s in DNS must point to an ingress node, "+
-				"and port 80 must be open there", host)
+				"and port 80 must be open there, unless you add its zone with `tugctl dns add`", host)
 	}
 	return what, "check the controller's --acme-directory"
 }

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/mholt/acmez/v3/acme"
+
+	"github.com/tugctl/tug/controller/internal/dns01"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/wait"
@@ -32,6 +35,10 @@ func (p *Provisioner) maintain(ctx context.Context, ingress Ingress, h *hostStat
 			p.mu.Unlock()
 			valid = p.order(ctx, wanted, ingress, h) || valid
 			stop()
+		case h.takesAdvice(now) && !now.Before(h.askAt):
+			current := h.current
+			p.mu.Unlock()
+			p.askAdvice(ctx, ingress, h, current)
 		case h.wants == 0 && h.current == nil:
 			delete(p.hosts, h.name)
 			p.mu.Unlock()
@@ -83,17 +90,49 @@ func (p *Provisioner) obtain(ctx context.Context, ingress Ingress, h *hostState)
 	if p.isLocal(h.name) {
 		return p.local.issue(h.name, time.Now())
 	}
-	select {
-	case p.slots <- struct{}{}:
-		defer func() { <-p.slots }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := p.CheckHost(h.name); err != nil {
+		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, p.timing.order)
+	proof, open, limit := p.httpProof(ingress, h), p.httpSlots, p.timing.order
+	if p.usesDNS(h.name) {
+		proof, open, limit = p.dnsProof(ingress, h), p.dnsSlots, limit+dns01.SpreadLimit
+	}
+	if err := open.take(ctx); err != nil {
+		return nil, err
+	}
+	defer open.free()
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	return p.acme.issue(ctx, h.name, func(challenge *tugv1.Challenge) error {
-		return p.present(ctx, ingress, h, challenge)
-	})
+	p.mu.Lock()
+	old := h.current
+	p.mu.Unlock()
+	c, err := p.acme.issue(ctx, orderRequest{host: h.name, old: old, proof: proof})
+	if err != nil && proof.kind == acme.ChallengeTypeDNS01 {
+		err = &dnsOrderError{err}
+	}
+	return c, err
+}
+
+// slots bounds how many do something at once. It is a channel so that a context can end the wait.
+type slots chan struct{}
+
+func (s slots) take(ctx context.Context) error {
+	select {
+	case s <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s slots) free() { <-s }
+
+// httpProof has the ingress nodes answer a host's challenge, until its order ends.
+func (p *Provisioner) httpProof(ingress Ingress, h *hostState) proof {
+	return proof{acme.ChallengeTypeHTTP01, func(ctx context.Context, c acme.Challenge) (func(), error) {
+		answer := &tugv1.Challenge{Host: h.name, Token: c.Token, KeyAuthorization: c.KeyAuthorization}
+		return func() {}, p.present(ctx, ingress, h, answer)
+	}}
 }
 
 // present returns once every ingress node of the host answers the challenge.

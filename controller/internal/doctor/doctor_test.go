@@ -98,6 +98,12 @@ func TestEachFaultIsOneFinding(t *testing.T) {
 			w.Projects = []*tugv1.ProjectStatus{{Name: "p", Certificates: []*tugv1.CertificateStatus{{Host: "h", ExpiresAt: timestamppb.New(w.Now.Add(left)), Problem: problem}}}}
 		}
 	}
+	shortLived := func(left time.Duration) func(*world) {
+		return func(w *world) {
+			certificate(left, "")(w)
+			w.Projects[0].Certificates[0].ValidFrom = timestamppb.New(w.Now.Add(left - 6*day))
+		}
+	}
 	bind := func(ip string) func(*world) {
 		return func(w *world) {
 			status := &tugv1.ContainerStatus{Ports: []*tugv1.Port{{HostIp: ip, Published: 5432, Protocol: "tcp"}}}
@@ -108,35 +114,37 @@ func TestEachFaultIsOneFinding(t *testing.T) {
 		damage func(*world)
 		want   string
 	}{
-		"sound":            {func(*world) {}, ""},
-		"controller down":  {func(w *world) { w.Controllers[2].State = tugv1.ControllerState_CONTROLLER_STATE_DOWN }, "the loss of one more stops deploys"},
-		"chains missing":   {at(machine, func(_ context.Context, a answer) { a.DockerChainsMissing = true }), "BROKEN nodes: Docker's iptables chains are gone"},
-		"not forwarded":    {at(listen, func(_ context.Context, a answer) { a.DropsForwarded = true }), "BROKEN overlay: not forwarded: the firewall of n3 drops packets between its containers and those of n1, n2"},
-		"two controllers":  {func(w *world) { w.Controllers = w.Controllers[:2] }, "WARNING controllers: 2 controllers survive no more"},
-		"two, external":    {func(w *world) { w.Controllers, w.ExternalEtcd = w.Controllers[:2], true }, ""},
-		"offline":          {func(w *world) { w.last.Online = false }, "BROKEN nodes: n3 is offline"},
-		"address lost":     {func(w *world) { w.last.OverlayProblem = model.MissingAddress(w.last.Address) }, "BROKEN nodes: n3 has lost its address"},
-		"mute":             {at(clock, hang), "BROKEN nodes: n3 is online but did not answer"},
-		"no Docker":        {at(machine, func(_ context.Context, a answer) { a.Problem = "gone" }), "BROKEN nodes: Docker does not answer on n3: gone"},
-		"no balancer":      {func(w *world) { w.last.ServiceAddressProblem = "not root" }, "WARNING nodes: there are no service addresses on n3, so callers there can lose a service that rolls: not root"},
-		"old agent":        {func(w *world) { w.last.Version = "v0" }, "WARNING versions: tugd is v0 on n3"},
-		"old ingress":      {func(w *world) { w.last.Ingress, w.last.Level = true, 2 }, "WARNING versions: the ingress is older than its agent on n3"},
-		"clock ahead":      {skew(5 * time.Second), "WARNING clocks: the clock of n3 is 5s ahead"},
-		"clock far behind": {skew(-time.Hour), "BROKEN clocks: the clock of n3 is 1h0m0s behind"},
-		"slow link":        {at(clock, func(context.Context, answer) { time.Sleep(2500 * time.Millisecond) }), ""},
-		"low disk":         {at(machine, func(_ context.Context, a answer) { a.Disks[0].Free = 5 << 30 }), "WARNING disk: /data on n3 has 5GiB free"},
-		"no inodes":        {at(machine, func(_ context.Context, a answer) { a.Disks[0].FreeInodes = 3 }), "BROKEN disk: /data on n3 has 3 inodes"},
-		"full leader":      {func(w *world) { w.Disk.Free = 0 }, "BROKEN disk: /data on the leader"},
-		"not renewed":      {at(machine, func(_ context.Context, a answer) { a.CertificateExpiresAt = timestamppb.Now() }), "WARNING certificates: the certificate of the node n3"},
-		"fresh host":       {certificate(60*day, ""), ""},
-		"ageing host":      {certificate(3*day, ""), "WARNING certificates: the certificate of h"},
-		"expired host":     {certificate(-day, "no DNS"), "BROKEN certificates: h (project p) has no valid certificate: no DNS"},
-		"private bind":     {bind("100.64.0.1"), ""},
-		"public bind":      {bind("::"), "WARNING binds: db (project p) is open on [::]:5432/tcp of n1"},
-		"public address":   {func(w *world) { w.last.Address = "192.0.2.3" }, ""},
-		"public and old":   {func(w *world) { w.last.Address, w.last.WireguardKey = "192.0.2.3", nil }, "WARNING overlay: n3 gets no new link that must be encrypted"},
-		"still in clear":   {func(w *world) { w.last.ClearPeers = []string{"10.0.0.1"} }, "WARNING overlay: the overlay from n3 to n1 is not yet encrypted: UDP 4792"},
-		"tunnel down":      {func(w *world) { w.last.TunnelProblem = "taken" }, "BROKEN overlay: the WireGuard tunnel of n3 is down: taken"},
+		"sound":             {func(*world) {}, ""},
+		"controller down":   {func(w *world) { w.Controllers[2].State = tugv1.ControllerState_CONTROLLER_STATE_DOWN }, "the loss of one more stops deploys"},
+		"chains missing":    {at(machine, func(_ context.Context, a answer) { a.DockerChainsMissing = true }), "BROKEN nodes: Docker's iptables chains are gone"},
+		"not forwarded":     {at(listen, func(_ context.Context, a answer) { a.DropsForwarded = true }), "BROKEN overlay: not forwarded: the firewall of n3 drops packets between its containers and those of n1, n2"},
+		"two controllers":   {func(w *world) { w.Controllers = w.Controllers[:2] }, "WARNING controllers: 2 controllers survive no more"},
+		"two, external":     {func(w *world) { w.Controllers, w.ExternalEtcd = w.Controllers[:2], true }, ""},
+		"offline":           {func(w *world) { w.last.Online = false }, "BROKEN nodes: n3 is offline"},
+		"address lost":      {func(w *world) { w.last.OverlayProblem = model.MissingAddress(w.last.Address) }, "BROKEN nodes: n3 has lost its address"},
+		"mute":              {at(clock, hang), "BROKEN nodes: n3 is online but did not answer"},
+		"no Docker":         {at(machine, func(_ context.Context, a answer) { a.Problem = "gone" }), "BROKEN nodes: Docker does not answer on n3: gone"},
+		"no balancer":       {func(w *world) { w.last.ServiceAddressProblem = "not root" }, "WARNING nodes: there are no service addresses on n3, so callers there can lose a service that rolls: not root"},
+		"old agent":         {func(w *world) { w.last.Version = "v0" }, "WARNING versions: tugd is v0 on n3"},
+		"old ingress":       {func(w *world) { w.last.Ingress, w.last.Level = true, 2 }, "WARNING versions: the ingress is older than its agent on n3"},
+		"clock ahead":       {skew(5 * time.Second), "WARNING clocks: the clock of n3 is 5s ahead"},
+		"clock far behind":  {skew(-time.Hour), "BROKEN clocks: the clock of n3 is 1h0m0s behind"},
+		"slow link":         {at(clock, func(context.Context, answer) { time.Sleep(2500 * time.Millisecond) }), ""},
+		"low disk":          {at(machine, func(_ context.Context, a answer) { a.Disks[0].Free = 5 << 30 }), "WARNING disk: /data on n3 has 5GiB free"},
+		"no inodes":         {at(machine, func(_ context.Context, a answer) { a.Disks[0].FreeInodes = 3 }), "BROKEN disk: /data on n3 has 3 inodes"},
+		"full leader":       {func(w *world) { w.Disk.Free = 0 }, "BROKEN disk: /data on the leader"},
+		"not renewed":       {at(machine, func(_ context.Context, a answer) { a.CertificateExpiresAt = timestamppb.Now() }), "WARNING certificates: the certificate of the node n3"},
+		"fresh host":        {certificate(60*day, ""), ""},
+		"ageing host":       {certificate(3*day, ""), "WARNING certificates: the certificate of h"},
+		"short life":        {shortLived(2 * day), ""},
+		"short life ending": {shortLived(day / 2), "WARNING certificates: the certificate of h"},
+		"expired host":      {certificate(-day, "no DNS"), "BROKEN certificates: h (project p) has no valid certificate: no DNS"},
+		"private bind":      {bind("100.64.0.1"), ""},
+		"public bind":       {bind("::"), "WARNING binds: db (project p) is open on [::]:5432/tcp of n1"},
+		"public address":    {func(w *world) { w.last.Address = "192.0.2.3" }, ""},
+		"public and old":    {func(w *world) { w.last.Address, w.last.WireguardKey = "192.0.2.3", nil }, "WARNING overlay: n3 gets no new link that must be encrypted"},
+		"still in clear":    {func(w *world) { w.last.ClearPeers = []string{"10.0.0.1"} }, "WARNING overlay: the overlay from n3 to n1 is not yet encrypted: UDP 4792"},
+		"tunnel down":       {func(w *world) { w.last.TunnelProblem = "taken" }, "BROKEN overlay: the WireGuard tunnel of n3 is down: taken"},
 		"tunnel blocked": {func(w *world) {
 			w.last.Address = "192.0.2.3"
 			at(collect, func(_ context.Context, a answer) { a.Arrived = nil })(w)

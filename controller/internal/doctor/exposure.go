@@ -18,6 +18,7 @@ const (
 	day = 24 * time.Hour
 	// A node's certificate is renewed with half a year left, so one with a month left is stuck.
 	nodeNotice = 30 * day
+	// A host's certificate is renewed with a sixth of its life left at the latest, so a short one gets less notice.
 	hostNotice = 14 * day
 )
 
@@ -47,7 +48,7 @@ func checkCertificates(e *Evidence, r *report) string {
 			case c.Problem != "":
 				r.warn(fmt.Sprintf("the certificate of %s ends on %s, and was not renewed: %s",
 					name, expiry.Format(time.DateOnly), cause), fix)
-			case !c.Local && expiry.Sub(e.Now) < hostNotice:
+			case !c.Local && expiry.Sub(e.Now) < min(hostNotice, expiry.Sub(c.ValidFrom.AsTime())/6):
 				r.warn(fmt.Sprintf("the certificate of %s ends on %s", name, expiry.Format(time.DateOnly)), fix)
 			default:
 				expiries = append(expiries, expiry)

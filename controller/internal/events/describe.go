@@ -34,6 +34,11 @@ func OfLogin(author, did, registry string) *tugv1.Event {
 	return &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_REGISTRY, Author: author, Message: did + " the login for " + registry}
 }
 
+// OfDNSZone returns the event of an operator who did something to a DNS zone.
+func OfDNSZone(author, did, zone string) *tugv1.Event {
+	return &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_DNS, Author: author, Message: did + " the DNS zone " + zone}
+}
+
 // OfVolume returns the event of an operator who did something to a volume.
 func OfVolume(author, did string, volume *tugv1.VolumeStatus) *tugv1.Event {
 	return &tugv1.Event{

@@ -39,6 +39,7 @@ type Leader struct {
 	Restore   *Restore
 	Events    *Events
 	Backups   *Backups
+	DNSZones  *DNSZones
 
 	loop    *loop
 	certs   *certs.Provisioner
@@ -77,7 +78,7 @@ func New(
 	// What acts on it. Each uses only those above it.
 	checks := &admission.Checker{
 		Nodes: registry, Placement: cluster, Secrets: secretStore, Projects: projects.records(),
-		Domain: cmp.Or(settings.IngressDomain, "localhost"),
+		Domain: cmp.Or(settings.IngressDomain, "localhost"), Certificates: certificates,
 	}
 	members := &nodeWriter{term: t, nodes: registry, cluster: cluster, projects: projects, queue: queue}
 	neighbours := &neighbourhood{etcd: etcd, cluster: cluster, projects: projects, queue: queue, nodes: registry, holds: holds}
@@ -149,6 +150,7 @@ func New(
 		certs:   certificates,
 		ingress: &ingress{term: t, projects: projects, nodes: registry, publisher: plans},
 	}
+	l.DNSZones = &DNSZones{certs: certificates, events: l.Events}
 	l.Transfers = &Transfers{
 		term: t, projects: projects, drafts: drafts, catalog: catalog, releases: l.Releases, volumes: l.Volumes, nodes: l.Nodes,
 	}

@@ -132,7 +132,7 @@ func (r *statusReader) certificates(p *project) []*tugv1.CertificateStatus {
 		for _, host := range autoHostsOf(plan) {
 			if byHost[host].GetExpiresAt() != nil && r.nodes.Session(name) != nil &&
 				p.Reports[name].GetIngressProblem() == "" && !p.loadedCerts[name][host] {
-				byHost[host] = &tugv1.CertificateStatus{Host: host, Ordering: true}
+				byHost[host] = &tugv1.CertificateStatus{Host: host, Ordering: true, DnsChallenge: byHost[host].DnsChallenge}
 			}
 		}
 	}

@@ -17,6 +17,8 @@ type Certificate struct {
 	*tugv1.Certificate
 	// Directory is the ACME directory that issued it. Empty for the local CA.
 	Directory string
+	// Advice is nil until that directory has advised on its renewal.
+	Advice *tugv1.RenewalAdvice
 }
 
 // CertStore holds the hosts' certificates and their issuers, for one term.
@@ -32,7 +34,7 @@ func (t *Term) CertStore() CertStore { return CertStore{store: t.Store, writer: 
 func (s CertStore) PutCertificate(ctx context.Context, c Certificate) error {
 	key := certificatesPrefix + c.Host
 	return s.writer.put(ctx, key, &tugv1.CertificateRecord{
-		Chain: string(c.Chain), SealedKey: s.store.Key.Seal(key, c.Key), Directory: c.Directory,
+		Chain: string(c.Chain), SealedKey: s.store.Key.Seal(key, c.Key), Directory: c.Directory, Advice: c.Advice,
 	})
 }
 
@@ -48,7 +50,7 @@ func (s CertStore) Certificates(ctx context.Context) (all []Certificate, err err
 		private, err := s.openRecord(key, value, record)
 		host := strings.TrimPrefix(key, certificatesPrefix)
 		all = append(all, Certificate{
-			&tugv1.Certificate{Host: host, Chain: []byte(record.Chain), Key: private}, record.Directory,
+			&tugv1.Certificate{Host: host, Chain: []byte(record.Chain), Key: private}, record.Directory, record.Advice,
 		})
 		return err
 	})

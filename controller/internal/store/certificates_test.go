@@ -15,7 +15,7 @@ import (
 )
 
 func certificateOf(host string) Certificate {
-	return Certificate{&tugv1.Certificate{Host: host, Chain: []byte("chain of " + host), Key: []byte("private")}, "https://acme.test/dir"}
+	return Certificate{&tugv1.Certificate{Host: host, Chain: []byte("chain of " + host), Key: []byte("private")}, "https://acme.test/dir", nil}
 }
 
 func TestCertificatesComeBackWhole(t *testing.T) {

@@ -64,6 +64,8 @@ const (
 	EventKind_EVENT_KIND_EXEC EventKind = 16
 	// A one-off container was started.
 	EventKind_EVENT_KIND_RUN EventKind = 17
+	// A DNS zone was set or removed.
+	EventKind_EVENT_KIND_DNS EventKind = 18
 )
 
 // Enum value maps for EventKind.
@@ -87,6 +89,7 @@ var (
 		15: "EVENT_KIND_REPLICA",
 		16: "EVENT_KIND_EXEC",
 		17: "EVENT_KIND_RUN",
+		18: "EVENT_KIND_DNS",
 	}
 	EventKind_value = map[string]int32{
 		"EVENT_KIND_UNSPECIFIED": 0,
@@ -107,6 +110,7 @@ var (
 		"EVENT_KIND_REPLICA":     15,
 		"EVENT_KIND_EXEC":        16,
 		"EVENT_KIND_RUN":         17,
+		"EVENT_KIND_DNS":         18,
 	}
 )
 
@@ -407,7 +411,7 @@ const file_tug_v1_events_proto_rawDesc = "" +
 	"\arelease\x18\b \x01(\x04R\arelease\x12\x18\n" +
 	"\amessage\x18\t \x01(\tR\amessage\x12\x18\n" +
 	"\askipped\x18\n" +
-	" \x01(\rR\askipped*\xb7\x03\n" +
+	" \x01(\rR\askipped*\xcb\x03\n" +
 	"\tEventKind\x12\x1a\n" +
 	"\x16EVENT_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11EVENT_KIND_DEPLOY\x10\x01\x12\x17\n" +
@@ -427,7 +431,8 @@ const file_tug_v1_events_proto_rawDesc = "" +
 	"\x13EVENT_KIND_EVICTION\x10\x0e\x12\x16\n" +
 	"\x12EVENT_KIND_REPLICA\x10\x0f\x12\x13\n" +
 	"\x0fEVENT_KIND_EXEC\x10\x10\x12\x12\n" +
-	"\x0eEVENT_KIND_RUN\x10\x112X\n" +
+	"\x0eEVENT_KIND_RUN\x10\x11\x12\x12\n" +
+	"\x0eEVENT_KIND_DNS\x10\x122X\n" +
 	"\fEventService\x12H\n" +
 	"\vWatchEvents\x12\x1a.tug.v1.WatchEventsRequest\x1a\x1b.tug.v1.WatchEventsResponse0\x01B(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 

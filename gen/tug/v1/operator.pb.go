@@ -1553,7 +1553,15 @@ type CertificateStatus struct {
 	// When the next order is due, after a failure.
 	RetryAt *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=retry_at,json=retryAt,proto3" json:"retry_at,omitempty"`
 	// It comes from the cluster's local CA, which clients do not trust unless told to.
-	Local         bool `protobuf:"varint,7,opt,name=local,proto3" json:"local,omitempty"`
+	Local bool `protobuf:"varint,7,opt,name=local,proto3" json:"local,omitempty"`
+	// When the certificate's life began. Set with `expires_at`.
+	ValidFrom *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=valid_from,json=validFrom,proto3" json:"valid_from,omitempty"`
+	// When Tug means to renew it. Unset for a custom certificate, during an order and after a failure.
+	RenewsAt *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=renews_at,json=renewsAt,proto3" json:"renews_at,omitempty"`
+	// The host is proved by DNS-01, so an order can take minutes.
+	DnsChallenge bool `protobuf:"varint,10,opt,name=dns_challenge,json=dnsChallenge,proto3" json:"dns_challenge,omitempty"`
+	// What the order under way is waiting for, if that can take long.
+	WaitingFor    string `protobuf:"bytes,11,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1635,6 +1643,34 @@ func (x *CertificateStatus) GetLocal() bool {
 		return x.Local
 	}
 	return false
+}
+
+func (x *CertificateStatus) GetValidFrom() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ValidFrom
+	}
+	return nil
+}
+
+func (x *CertificateStatus) GetRenewsAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RenewsAt
+	}
+	return nil
+}
+
+func (x *CertificateStatus) GetDnsChallenge() bool {
+	if x != nil {
+		return x.DnsChallenge
+	}
+	return false
+}
+
+func (x *CertificateStatus) GetWaitingFor() string {
+	if x != nil {
+		return x.WaitingFor
+	}
+	return ""
 }
 
 // ReplicaStatus is one container of a replica.
@@ -3490,7 +3526,7 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"basic_auth\x18\a \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\tbasicAuth\x12\x1c\n" +
 	"\x05allow\x18\b \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\x05allow\x12'\n" +
 	"\vredirect_to\x18\t \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\n" +
-	"redirectTo\"\xfd\x01\n" +
+	"redirectTo\"\xd7\x03\n" +
 	"\x11CertificateStatus\x12\x12\n" +
 	"\x04host\x18\x01 \x01(\tR\x04host\x12\x16\n" +
 	"\x06issuer\x18\x02 \x01(\tR\x06issuer\x129\n" +
@@ -3499,7 +3535,14 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\bordering\x18\x04 \x01(\bR\bordering\x12\x18\n" +
 	"\aproblem\x18\x05 \x01(\tR\aproblem\x125\n" +
 	"\bretry_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aretryAt\x12\x14\n" +
-	"\x05local\x18\a \x01(\bR\x05local\"\xe4\x02\n" +
+	"\x05local\x18\a \x01(\bR\x05local\x12A\n" +
+	"\n" +
+	"valid_from\x18\b \x01(\v2\x1a.google.protobuf.TimestampB\x06\x82\xb5\x18\x02\b\x02R\tvalidFrom\x12?\n" +
+	"\trenews_at\x18\t \x01(\v2\x1a.google.protobuf.TimestampB\x06\x82\xb5\x18\x02\b\x02R\brenewsAt\x12+\n" +
+	"\rdns_challenge\x18\n" +
+	" \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\fdnsChallenge\x12'\n" +
+	"\vwaiting_for\x18\v \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\n" +
+	"waitingFor\"\xe4\x02\n" +
 	"\rReplicaStatus\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x12\n" +
@@ -3805,98 +3848,100 @@ var file_tug_v1_operator_proto_depIdxs = []int32{
 	67, // 29: tug.v1.ProjectStatus.kept:type_name -> tug.v1.KeptCopy
 	68, // 30: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
 	68, // 31: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
-	69, // 32: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	70, // 33: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	65, // 34: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	71, // 35: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	72, // 36: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	60, // 37: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	73, // 38: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	68, // 39: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	74, // 40: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
-	53, // 41: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
-	54, // 42: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
-	75, // 43: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
-	55, // 44: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
-	56, // 45: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
-	76, // 46: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
-	57, // 47: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
-	60, // 48: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
-	58, // 49: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
-	40, // 50: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	1,  // 51: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
-	68, // 52: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
-	40, // 53: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	77, // 54: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
-	77, // 55: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
-	78, // 56: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
-	79, // 57: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	68, // 58: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
-	0,  // 59: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	31, // 60: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
-	33, // 61: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	35, // 62: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	3,  // 63: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	5,  // 64: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
-	7,  // 65: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
-	9,  // 66: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	11, // 67: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	13, // 68: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	15, // 69: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	17, // 70: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
-	23, // 71: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	25, // 72: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	27, // 73: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	29, // 74: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	80, // 75: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
-	81, // 76: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
-	82, // 77: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
-	83, // 78: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
-	84, // 79: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
-	85, // 80: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
-	86, // 81: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
-	87, // 82: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
-	38, // 83: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
-	41, // 84: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
-	43, // 85: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
-	45, // 86: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
-	47, // 87: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
-	49, // 88: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
-	1,  // 89: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	32, // 90: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
-	34, // 91: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	36, // 92: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	4,  // 93: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	6,  // 94: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
-	8,  // 95: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
-	10, // 96: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	12, // 97: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	14, // 98: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	16, // 99: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	18, // 100: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
-	24, // 101: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	26, // 102: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	28, // 103: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	30, // 104: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	88, // 105: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
-	89, // 106: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
-	90, // 107: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
-	91, // 108: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
-	92, // 109: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
-	93, // 110: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
-	94, // 111: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
-	95, // 112: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
-	39, // 113: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
-	42, // 114: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
-	44, // 115: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
-	46, // 116: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
-	48, // 117: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
-	50, // 118: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
-	89, // [89:119] is the sub-list for method output_type
-	59, // [59:89] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	68, // 32: tug.v1.CertificateStatus.valid_from:type_name -> google.protobuf.Timestamp
+	68, // 33: tug.v1.CertificateStatus.renews_at:type_name -> google.protobuf.Timestamp
+	69, // 34: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	70, // 35: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	65, // 36: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	71, // 37: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	72, // 38: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	60, // 39: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	73, // 40: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	68, // 41: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	74, // 42: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	53, // 43: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
+	54, // 44: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
+	75, // 45: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
+	55, // 46: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
+	56, // 47: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	76, // 48: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	57, // 49: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
+	60, // 50: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	58, // 51: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
+	40, // 52: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,  // 53: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	68, // 54: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	40, // 55: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	77, // 56: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	77, // 57: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	78, // 58: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
+	79, // 59: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	68, // 60: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
+	0,  // 61: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	31, // 62: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	33, // 63: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	35, // 64: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	3,  // 65: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	5,  // 66: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
+	7,  // 67: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
+	9,  // 68: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	11, // 69: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	13, // 70: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	15, // 71: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	17, // 72: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
+	23, // 73: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	25, // 74: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	27, // 75: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	29, // 76: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	80, // 77: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
+	81, // 78: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
+	82, // 79: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
+	83, // 80: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
+	84, // 81: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
+	85, // 82: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
+	86, // 83: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
+	87, // 84: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
+	38, // 85: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	41, // 86: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	43, // 87: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	45, // 88: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	47, // 89: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	49, // 90: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,  // 91: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	32, // 92: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	34, // 93: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	36, // 94: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	4,  // 95: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	6,  // 96: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
+	8,  // 97: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
+	10, // 98: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	12, // 99: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	14, // 100: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	16, // 101: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	18, // 102: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
+	24, // 103: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	26, // 104: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	28, // 105: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	30, // 106: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	88, // 107: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
+	89, // 108: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
+	90, // 109: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
+	91, // 110: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
+	92, // 111: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
+	93, // 112: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
+	94, // 113: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
+	95, // 114: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
+	39, // 115: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	42, // 116: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	44, // 117: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	46, // 118: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	48, // 119: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	50, // 120: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	91, // [91:121] is the sub-list for method output_type
+	61, // [61:91] is the sub-list for method input_type
+	61, // [61:61] is the sub-list for extension type_name
+	61, // [61:61] is the sub-list for extension extendee
+	0,  // [0:61] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }

@@ -665,7 +665,9 @@ type CertificateRecord struct {
 	// The private key in PEM, sealed.
 	SealedKey []byte `protobuf:"bytes,2,opt,name=sealed_key,json=sealedKey,proto3" json:"sealed_key,omitempty"`
 	// The ACME directory that issued it. Empty for the local CA.
-	Directory     string `protobuf:"bytes,3,opt,name=directory,proto3" json:"directory,omitempty"`
+	Directory string `protobuf:"bytes,3,opt,name=directory,proto3" json:"directory,omitempty"`
+	// Unset until the ACME server has advised on its renewal.
+	Advice        *RenewalAdvice `protobuf:"bytes,4,opt,name=advice,proto3" json:"advice,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -721,6 +723,86 @@ func (x *CertificateRecord) GetDirectory() string {
 	return ""
 }
 
+func (x *CertificateRecord) GetAdvice() *RenewalAdvice {
+	if x != nil {
+		return x.Advice
+	}
+	return nil
+}
+
+// RenewalAdvice is what an ACME server last said about renewing a certificate (RFC 9773), and what was made of it.
+type RenewalAdvice struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The start of the window in which to renew.
+	WindowStart *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=window_start,json=windowStart,proto3" json:"window_start,omitempty"`
+	// The end of that window.
+	WindowEnd *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=window_end,json=windowEnd,proto3" json:"window_end,omitempty"`
+	// The time that was drawn from the window.
+	RenewAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=renew_at,json=renewAt,proto3" json:"renew_at,omitempty"`
+	// When to ask again.
+	AskAt         *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=ask_at,json=askAt,proto3" json:"ask_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RenewalAdvice) Reset() {
+	*x = RenewalAdvice{}
+	mi := &file_tug_v1_store_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewalAdvice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewalAdvice) ProtoMessage() {}
+
+func (x *RenewalAdvice) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_store_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewalAdvice.ProtoReflect.Descriptor instead.
+func (*RenewalAdvice) Descriptor() ([]byte, []int) {
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RenewalAdvice) GetWindowStart() *timestamppb.Timestamp {
+	if x != nil {
+		return x.WindowStart
+	}
+	return nil
+}
+
+func (x *RenewalAdvice) GetWindowEnd() *timestamppb.Timestamp {
+	if x != nil {
+		return x.WindowEnd
+	}
+	return nil
+}
+
+func (x *RenewalAdvice) GetRenewAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RenewAt
+	}
+	return nil
+}
+
+func (x *RenewalAdvice) GetAskAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.AskAt
+	}
+	return nil
+}
+
 // IssuerRecord is an ACME account, or the local CA.
 type IssuerRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -738,7 +820,7 @@ type IssuerRecord struct {
 
 func (x *IssuerRecord) Reset() {
 	*x = IssuerRecord{}
-	mi := &file_tug_v1_store_proto_msgTypes[11]
+	mi := &file_tug_v1_store_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +832,7 @@ func (x *IssuerRecord) String() string {
 func (*IssuerRecord) ProtoMessage() {}
 
 func (x *IssuerRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_store_proto_msgTypes[11]
+	mi := &file_tug_v1_store_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +845,7 @@ func (x *IssuerRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IssuerRecord.ProtoReflect.Descriptor instead.
 func (*IssuerRecord) Descriptor() ([]byte, []int) {
-	return file_tug_v1_store_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *IssuerRecord) GetDirectory() string {
@@ -811,7 +893,7 @@ type SecretRecord struct {
 
 func (x *SecretRecord) Reset() {
 	*x = SecretRecord{}
-	mi := &file_tug_v1_store_proto_msgTypes[12]
+	mi := &file_tug_v1_store_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -823,7 +905,7 @@ func (x *SecretRecord) String() string {
 func (*SecretRecord) ProtoMessage() {}
 
 func (x *SecretRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_store_proto_msgTypes[12]
+	mi := &file_tug_v1_store_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -836,7 +918,7 @@ func (x *SecretRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretRecord.ProtoReflect.Descriptor instead.
 func (*SecretRecord) Descriptor() ([]byte, []int) {
-	return file_tug_v1_store_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SecretRecord) GetVersion() uint64 {
@@ -878,7 +960,7 @@ type LoginRecord struct {
 
 func (x *LoginRecord) Reset() {
 	*x = LoginRecord{}
-	mi := &file_tug_v1_store_proto_msgTypes[13]
+	mi := &file_tug_v1_store_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -890,7 +972,7 @@ func (x *LoginRecord) String() string {
 func (*LoginRecord) ProtoMessage() {}
 
 func (x *LoginRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_store_proto_msgTypes[13]
+	mi := &file_tug_v1_store_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -903,7 +985,7 @@ func (x *LoginRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoginRecord.ProtoReflect.Descriptor instead.
 func (*LoginRecord) Descriptor() ([]byte, []int) {
-	return file_tug_v1_store_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_store_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LoginRecord) GetSealedLogin() []byte {
@@ -968,12 +1050,19 @@ const file_tug_v1_store_proto_rawDesc = "" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12%\n" +
 	"\x0esealed_failure\x18\x02 \x01(\fR\rsealedFailure\"9\n" +
 	"\x10DefinitionRecord\x12%\n" +
-	"\x0esealed_project\x18\x01 \x01(\fR\rsealedProject\"f\n" +
+	"\x0esealed_project\x18\x01 \x01(\fR\rsealedProject\"\x9d\x01\n" +
 	"\x11CertificateRecord\x12\x14\n" +
 	"\x05chain\x18\x01 \x01(\tR\x05chain\x12\x1d\n" +
 	"\n" +
 	"sealed_key\x18\x02 \x01(\fR\tsealedKey\x12\x1c\n" +
-	"\tdirectory\x18\x03 \x01(\tR\tdirectory\"\x8e\x01\n" +
+	"\tdirectory\x18\x03 \x01(\tR\tdirectory\x125\n" +
+	"\x06advice\x18\x04 \x01(\v2\x15.tug.v1.RenewalAdviceB\x06\x82\xb5\x18\x02\b\x02R\x06advice\"\xf3\x01\n" +
+	"\rRenewalAdvice\x12=\n" +
+	"\fwindow_start\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\vwindowStart\x129\n" +
+	"\n" +
+	"window_end\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\twindowEnd\x125\n" +
+	"\brenew_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\arenewAt\x121\n" +
+	"\x06ask_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05askAt\"\x8e\x01\n" +
 	"\fIssuerRecord\x12\x1c\n" +
 	"\tdirectory\x18\x01 \x01(\tR\tdirectory\x12\x1f\n" +
 	"\vaccount_url\x18\x02 \x01(\tR\n" +
@@ -1002,7 +1091,7 @@ func file_tug_v1_store_proto_rawDescGZIP() []byte {
 	return file_tug_v1_store_proto_rawDescData
 }
 
-var file_tug_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_tug_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_tug_v1_store_proto_goTypes = []any{
 	(*ClusterRecord)(nil),         // 0: tug.v1.ClusterRecord
 	(*NodeRecord)(nil),            // 1: tug.v1.NodeRecord
@@ -1015,30 +1104,36 @@ var file_tug_v1_store_proto_goTypes = []any{
 	(*ReleaseRecord)(nil),         // 8: tug.v1.ReleaseRecord
 	(*DefinitionRecord)(nil),      // 9: tug.v1.DefinitionRecord
 	(*CertificateRecord)(nil),     // 10: tug.v1.CertificateRecord
-	(*IssuerRecord)(nil),          // 11: tug.v1.IssuerRecord
-	(*SecretRecord)(nil),          // 12: tug.v1.SecretRecord
-	(*LoginRecord)(nil),           // 13: tug.v1.LoginRecord
-	nil,                           // 14: tug.v1.NodeRecord.LabelEditsEntry
-	(*Node)(nil),                  // 15: tug.v1.Node
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(*Release)(nil),               // 17: tug.v1.Release
+	(*RenewalAdvice)(nil),         // 11: tug.v1.RenewalAdvice
+	(*IssuerRecord)(nil),          // 12: tug.v1.IssuerRecord
+	(*SecretRecord)(nil),          // 13: tug.v1.SecretRecord
+	(*LoginRecord)(nil),           // 14: tug.v1.LoginRecord
+	nil,                           // 15: tug.v1.NodeRecord.LabelEditsEntry
+	(*Node)(nil),                  // 16: tug.v1.Node
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*Release)(nil),               // 18: tug.v1.Release
 }
 var file_tug_v1_store_proto_depIdxs = []int32{
-	15, // 0: tug.v1.NodeRecord.node:type_name -> tug.v1.Node
+	16, // 0: tug.v1.NodeRecord.node:type_name -> tug.v1.Node
 	4,  // 1: tug.v1.NodeRecord.grant:type_name -> tug.v1.NodeGrant
-	14, // 2: tug.v1.NodeRecord.label_edits:type_name -> tug.v1.NodeRecord.LabelEditsEntry
-	16, // 3: tug.v1.RevocationRecord.revoked_at:type_name -> google.protobuf.Timestamp
-	16, // 4: tug.v1.RestoreRecord.taken_at:type_name -> google.protobuf.Timestamp
-	16, // 5: tug.v1.TokenRecord.expires_at:type_name -> google.protobuf.Timestamp
+	15, // 2: tug.v1.NodeRecord.label_edits:type_name -> tug.v1.NodeRecord.LabelEditsEntry
+	17, // 3: tug.v1.RevocationRecord.revoked_at:type_name -> google.protobuf.Timestamp
+	17, // 4: tug.v1.RestoreRecord.taken_at:type_name -> google.protobuf.Timestamp
+	17, // 5: tug.v1.TokenRecord.expires_at:type_name -> google.protobuf.Timestamp
 	4,  // 6: tug.v1.TokenRecord.grant:type_name -> tug.v1.NodeGrant
-	17, // 7: tug.v1.ReleaseRecord.release:type_name -> tug.v1.Release
-	16, // 8: tug.v1.SecretRecord.updated_at:type_name -> google.protobuf.Timestamp
-	12, // 9: tug.v1.SecretRecord.earlier:type_name -> tug.v1.SecretRecord
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	18, // 7: tug.v1.ReleaseRecord.release:type_name -> tug.v1.Release
+	11, // 8: tug.v1.CertificateRecord.advice:type_name -> tug.v1.RenewalAdvice
+	17, // 9: tug.v1.RenewalAdvice.window_start:type_name -> google.protobuf.Timestamp
+	17, // 10: tug.v1.RenewalAdvice.window_end:type_name -> google.protobuf.Timestamp
+	17, // 11: tug.v1.RenewalAdvice.renew_at:type_name -> google.protobuf.Timestamp
+	17, // 12: tug.v1.RenewalAdvice.ask_at:type_name -> google.protobuf.Timestamp
+	17, // 13: tug.v1.SecretRecord.updated_at:type_name -> google.protobuf.Timestamp
+	13, // 14: tug.v1.SecretRecord.earlier:type_name -> tug.v1.SecretRecord
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_store_proto_init() }
@@ -1056,7 +1151,7 @@ func file_tug_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_store_proto_rawDesc), len(file_tug_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

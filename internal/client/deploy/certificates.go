@@ -24,9 +24,15 @@ func (f follower) awaitCertificates(
 	hint := describe.StatusCommand(release.GetProject())
 	awaited := client.PendingHosts(certificates)
 	if len(awaited) > 0 {
-		f.report(AwaitingCertificates{Hosts: awaited, Limit: f.limits.Certificates})
+		limit := f.limits.Certificates
+		if slices.ContainsFunc(certificates, func(c *tugv1.CertificateStatus) bool {
+			return c.GetDnsChallenge() && slices.Contains(awaited, c.GetHost())
+		}) {
+			limit = f.limits.DNSCertificates
+		}
+		f.report(AwaitingCertificates{Hosts: awaited, Limit: limit})
 		var err error
-		if certificates, err = f.pollCertificates(ctx, release.GetProject()); err != nil {
+		if certificates, err = f.pollCertificates(ctx, release.GetProject(), limit); err != nil {
 			return fmt.Errorf("%w\nThe release is running, but its certificates are unknown: see %s", err, hint)
 		}
 	}
@@ -53,8 +59,8 @@ func (f follower) awaitCertificates(
 
 // pollCertificates returns a project's certificates once none is awaited, or as
 // they are at the limit. It outlasts a controller's restart.
-func (f follower) pollCertificates(ctx context.Context, name string) ([]*tugv1.CertificateStatus, error) {
-	giveUp := time.Now().Add(f.limits.Certificates)
+func (f follower) pollCertificates(ctx context.Context, name string, limit time.Duration) ([]*tugv1.CertificateStatus, error) {
+	giveUp, told := time.Now().Add(limit), map[string]string{}
 	for {
 		var response *tugv1.GetProjectResponse
 		err := client.Retry(ctx, time.Until(giveUp), func() (err error) {
@@ -66,6 +72,12 @@ func (f follower) pollCertificates(ctx context.Context, name string) ([]*tugv1.C
 		certificates := response.GetProject().GetCertificates()
 		if err != nil || len(client.PendingHosts(certificates)) == 0 || time.Now().After(giveUp) {
 			return certificates, f.client.Explain(ctx, err)
+		}
+		for _, c := range certificates {
+			if what := c.GetWaitingFor(); what != "" && what != told[c.GetHost()] {
+				told[c.GetHost()] = what
+				f.report(CertificateNews{c})
+			}
 		}
 		if !wait.Sleep(ctx, certificatePoll) {
 			return nil, client.ErrInterrupted

@@ -78,7 +78,7 @@ type AwaitingCertificates struct {
 	Limit time.Duration
 }
 
-// CertificateNews is a valid certificate that has just been issued, or whose renewal has a problem.
+// CertificateNews is a certificate that has just been issued, whose renewal has a problem, or whose order waits for DNS.
 type CertificateNews struct{ Certificate *tugv1.CertificateStatus }
 
 func (Notices) event()              {}

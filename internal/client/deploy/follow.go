@@ -20,12 +20,16 @@ type Limits struct {
 	Verdict time.Duration
 	// Certificates is how long a release that is serving waits for its hosts' first certificates.
 	Certificates time.Duration
+	// DNSCertificates takes its place if one of those hosts is proved in DNS. It outlasts such an order.
+	DNSCertificates time.Duration
 	// Revert is how long a failed release waits for the old containers, unless the release's timeout is longer.
 	Revert time.Duration
 }
 
 // DefaultLimits are tugctl's.
-var DefaultLimits = Limits{Verdict: 30 * time.Second, Certificates: 90 * time.Second, Revert: 2 * time.Minute}
+var DefaultLimits = Limits{
+	Verdict: 30 * time.Second, Certificates: 90 * time.Second, DNSCertificates: 450 * time.Second, Revert: 2 * time.Minute,
+}
 
 // FailedError is a release that failed, or a dry run that predicts a failure.
 type FailedError struct {

@@ -169,6 +169,11 @@ func Certificate(c *tugv1.CertificateStatus) string {
 	}
 	if c.GetOrdering() {
 		text += "; an order is under way"
+		if c.GetWaitingFor() != "" {
+			text += ", and waits for " + c.GetWaitingFor()
+		}
+	} else if c.GetRenewsAt() != nil {
+		text += "; renews at " + LocalTime(c.GetRenewsAt())
 	} else if c.GetRetryAt() != nil {
 		text += "; the next order is at " + LocalTime(c.GetRetryAt())
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/backup"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/controllers"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/credential"
+	"github.com/tugctl/tug/cmd/tugctl/internal/command/dns"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/doctor"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/exec"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/node"
@@ -27,6 +28,7 @@ var subjects = []func(*session.Session) []*cobra.Command{
 	exec.Commands,
 	secret.Commands,
 	registry.Commands,
+	dns.Commands,
 	volumes.Commands,
 	backup.Commands,
 	node.Commands,

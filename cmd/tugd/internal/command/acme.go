@@ -14,6 +14,8 @@ func acmeFlags(flags *pflag.FlagSet, config *controller.Config) {
 	flags.StringVar(&config.ACMEDirectory, "acme-directory", "",
 		"the `URL` of the ACME directory to order certificates from (default: Let's Encrypt)")
 	flags.StringVar(&config.ACMEEmail, "acme-email", "", "a contact `address` for the ACME account")
+	flags.StringVar(&config.ACMEProfile, "acme-profile", "",
+		"the `name` of the kind of certificate to order, such as shortlived (default: the directory's)")
 	flags.StringVar(&config.ACMECA, "acme-ca", "",
 		"a `file` of CA certificates by which to trust that directory (default: the system's)")
 }

@@ -64,10 +64,10 @@ func TestFlagsAndVariablesBecomeConfigs(t *testing.T) {
 		controller: controller.Config{DataDir: dir, Listen: "127.0.0.1:7445", EtcdListen: "127.0.0.1:0", Alone: true, LocalCertificates: true},
 		agent:      nodeagent.Config{DataDir: beside, Name: "dev", Controllers: []string{"127.0.0.1:7445"}, Ingress: ingress("127.0.0.1:7080", "127.0.0.1:7444", true)},
 	}, {
-		args: "controller --agent --ingress --listen [::]:7443 --acme-directory https://acme.invalid/dir --acme-email ops@example.com --acme-ca ca",
+		args: "controller --agent --ingress --listen [::]:7443 --acme-directory https://acme.invalid/dir --acme-email ops@example.com --acme-ca ca --acme-profile shortlived",
 		controller: controller.Config{
 			DataDir: dir, Listen: "[::]:7443", EtcdListen: "127.0.0.1:2379", NodeGrace: 6 * time.Second,
-			ACMEDirectory: "https://acme.invalid/dir", ACMEEmail: "ops@example.com", ACMECA: "ca",
+			ACMEDirectory: "https://acme.invalid/dir", ACMEEmail: "ops@example.com", ACMECA: "ca", ACMEProfile: "shortlived",
 		},
 		agent: nodeagent.Config{DataDir: beside, JoinOnce: true, Controllers: []string{"127.0.0.1:7443"}, Ingress: ingress("0.0.0.0:80", "0.0.0.0:443", false)},
 	}, {

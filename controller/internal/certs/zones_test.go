@@ -1,0 +1,97 @@
+package certs
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/tugctl/tug/controller/internal/errdefs"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/test/knot"
+)
+
+const wildcard = "*.example.test"
+
+func zoneAt(server *knot.Server) *tugv1.DnsZone {
+	key := &tugv1.Rfc2136Dns{Server: server.Address, KeyName: knot.KeyName, KeyAlgorithm: "hmac-sha256"}
+	return &tugv1.DnsZone{
+		Name: "example.test", Secret: knot.Secret, Nameservers: []string{server.Address},
+		Provider: &tugv1.DnsZone_Rfc2136{Rfc2136: key},
+	}
+}
+
+func TestHostsInAZoneAreProvedThereAndOthersOverHTTP(t *testing.T) {
+	r := newRig(t, 0)
+	server := knot.Start(t, nil, map[string]string{"example.test": "_acme-challenge TXT theirs\n_acme-challenge.api CNAME moved"})
+	r.pebble.ResolveTXT(server)
+	resolve(r.pebble, "other.test")
+	r.lead(settingsFor(r.pebble))
+	if r.CheckHost(wildcard) == nil || r.CheckHost("*.app.localhost") != nil {
+		t.Error("with no zone, only a local wildcard can have a certificate")
+	}
+	r.Want("shop", []string{app})
+	r.awaitProblem(app, "tugctl dns add")
+	must(t, r.SetZone(t.Context(), zoneAt(server)))
+	r.awaitCertificate(app)
+
+	r.lead(settingsFor(r.pebble))
+	must(t, r.CheckHost(wildcard))
+	names := []string{wildcard, "example.test", api, "other.test"}
+	r.Want("shop", append(names, "*.app.localhost"))
+	for _, name := range names {
+		host := r.awaitCertificate(name)
+		must(t, verify(host.Certificate, r.pebble.Roots()))
+		if host.Status.DnsChallenge != (name != "other.test") {
+			t.Errorf("the status is %v", host.Status)
+		}
+	}
+	must(t, verify(r.awaitCertificate("*.app.localhost").Certificate, poolOf(r.LocalCA())))
+	server.AwaitTXT("_acme-challenge.example.test", "theirs")
+	server.AwaitTXT("moved.example.test")
+
+	dump, err := r.store.Dump(t.Context())
+	must(t, err)
+	if !slices.ContainsFunc(dump.Records, func(record *tugv1.BackupRecord) bool {
+		return record.Key == "/tug/v1/dns/zones/example.test" && !bytes.Contains(record.Value, []byte(knot.Secret))
+	}) {
+		t.Error("a backup would not hold the zone, sealed")
+	}
+
+	narrow := zoneAt(server)
+	narrow.Domains = []string{app}
+	for _, err := range []error{r.RemoveZone(t.Context(), "example.test"), r.SetZone(t.Context(), narrow)} {
+		if !errors.Is(err, errdefs.Refused) {
+			t.Errorf("leaving a wildcard without its zone gives %v", err)
+		}
+	}
+	r.Want("shop", nil)
+	must(t, r.RemoveZone(t.Context(), "example.test"))
+	if r.lead(settingsFor(r.pebble)); len(r.Zones()) > 0 {
+		t.Errorf("the next leader has %v", r.Zones())
+	}
+}
+
+func TestAnOrderThatWaitsForDNSSaysSoAndOutlivesItsLeader(t *testing.T) {
+	r := newRig(t, 0)
+	zones := map[string]string{"example.test": ""}
+	primary, stale := knot.Start(t, nil, zones), knot.Start(t, nil, zones)
+	r.pebble.ResolveTXT(stale)
+	r.lead(settingsFor(r.pebble))
+	zone := zoneAt(primary)
+	zone.Nameservers = []string{stale.Address}
+	must(t, r.SetZone(t.Context(), zone))
+	r.Want("shop", []string{wildcard})
+	r.await(wildcard, "a wait", func(h Host) bool {
+		return h.Status.WaitingFor == "the TXT record at _acme-challenge.example.test to reach "+stale.Address
+	})
+
+	r.lead(settingsFor(r.pebble))
+	primary.AwaitTXT("_acme-challenge.example.test")
+	must(t, r.SetZone(t.Context(), zoneAt(primary)))
+	r.Want("shop", []string{wildcard})
+	r.awaitProblem(wildcard, "not a private view")
+	r.pebble.ResolveTXT(primary)
+	r.Retry("shop")
+	r.awaitCertificate(wildcard)
+}
