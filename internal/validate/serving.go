@@ -75,6 +75,13 @@ func checkHTTPHealth(s scope, h *tugv1.Health) {
 	}
 }
 
+// Route checks one route by itself.
+func Route(r *tugv1.Route) error {
+	var problems Problems
+	checkRoute(scope{problems: &problems}, r)
+	return problems.Err()
+}
+
 func checkRoute(s scope, r *tugv1.Route) {
 	if len(r.GetHosts()) == 0 {
 		s.at("host").failf("not set; name the host to serve")

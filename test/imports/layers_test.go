@@ -69,7 +69,7 @@ var areas = []area{
 		"client/deploy",
 		"client/describe manifest",
 		"programs client image manifest/compose manifest/sdl",
-		"nodestore",
+		"nodestore manifest/traefik",
 		"archive datalink imagesource link metrics restic targets tree validate volume",
 		"blob compat destination dirlock disk dockerconfig english htpasswd manifest/yamlfile model pki placeholder recovery schedule statedir version wait wireguard",
 	}},

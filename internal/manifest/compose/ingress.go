@@ -51,10 +51,14 @@ func routes(v value, ports portGuide) (routes []*tugv1.Route) {
 	for _, item := range v.items() {
 		routes = append(routes, route(item, ports)...)
 	}
+	sortRoutes(routes)
+	return routes
+}
+
+func sortRoutes(routes []*tugv1.Route) {
 	slices.SortStableFunc(routes, func(a, b *tugv1.Route) int {
 		return cmp.Or(slices.Compare(a.Hosts, b.Hosts), cmp.Compare(a.Path, b.Path))
 	})
-	return routes
 }
 
 // route reads one entry. Hosts are kept in order of name, so the host that the file

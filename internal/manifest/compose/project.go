@@ -33,6 +33,7 @@ type converter struct {
 	forSwarm bool
 	// startFirst are the services that are to roll if they can.
 	startFirst []*tugv1.Service
+	traefik    traefikLabels
 
 	// stored are the stored secrets in use, by name.
 	stored map[string]*tugv1.Secret
@@ -72,6 +73,7 @@ func convert(ctx context.Context, m *merged, name string) (*Result, error) {
 	c.files.declareFiles(section("secrets"), secretKind)
 
 	services := section("services").mapping()
+	c.readTraefik(services)
 	c.removeDisabled(services)
 	if len(services) > validate.MaxServices {
 		return nil, fmt.Errorf("services: there are %d, and the limit is %d; split the project", len(services), validate.MaxServices)
@@ -105,18 +107,22 @@ func (c *converter) removeMisplaced(entry value, supported keyTree) {
 // removeDisabled runs before any key is checked, so that a service for
 // development only can use keys that Tug refuses.
 func (c *converter) removeDisabled(services mapping) {
-	enabled := c.src.profiles()
 	for name, service := range services {
 		m, _ := service.(mapping)
-		list, _ := m["profiles"].([]any)
-		var config types.ServiceConfig
-		for _, profile := range list {
-			config.Profiles = append(config.Profiles, fmt.Sprint(profile))
-		}
-		// A stored secret is no profile, and is reported with the service's other keys.
-		if name != c.src.opts.OneOff && !config.HasProfile(enabled) && c.src.secrets.find(config.Profiles...) == "" {
-			c.disabled[name] = config.Profiles
+		if profiles, isDisabled := c.profilesOf(name, m); isDisabled {
+			c.disabled[name] = profiles
 			delete(services, name)
 		}
 	}
+}
+
+// profilesOf returns a service's profiles, and whether none of them is enabled.
+func (c *converter) profilesOf(name string, service mapping) (profiles []string, isDisabled bool) {
+	list, _ := service["profiles"].([]any)
+	for _, profile := range list {
+		profiles = append(profiles, fmt.Sprint(profile))
+	}
+	isEnabled := types.ServiceConfig{Profiles: profiles}.HasProfile(c.src.profiles())
+	// A stored secret is no profile, and is reported with the service's other keys.
+	return profiles, name != c.src.opts.OneOff && !isEnabled && c.src.secrets.find(profiles...) == ""
 }

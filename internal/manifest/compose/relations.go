@@ -53,6 +53,9 @@ func (c *converter) relate(p place, s *types.ServiceConfig, service *tugv1.Servi
 func (c *converter) dependencies(p place, config types.DependsOnConfig) (dependencies []*tugv1.Dependency) {
 	for _, name := range slices.Sorted(maps.Keys(config)) {
 		d := config[name]
+		if name == c.traefik.proxy && name != "" {
+			continue
+		}
 		if profiles, disabled := c.disabled[name]; disabled {
 			if d.Required && c.src.opts.OneOff != "" {
 				p.noticef("%q is behind a profile, and a run does not start it", name)

@@ -16,6 +16,7 @@ func (c *converter) service(v value, name string) *tugv1.Service {
 	p, m := v.place, v.mapping()
 	hasImage := m["build"] != nil || m["provider"] != nil || !isDefault(p, m["image"])
 	filler := c.newFiller(name, m)
+	c.traefik.dropDeployLabels(m)
 	checkKeys(p, m, serviceKeys, composeKeys()["services"]["*"])
 	c.src.secrets.removeFromService(p, m)
 	removeHugeNumbers(p, m)
@@ -50,6 +51,7 @@ func (c *converter) service(v value, name string) *tugv1.Service {
 	c.networks.attach(p, config, service)
 	c.relate(p, config, service)
 	hasStrategy := serviceExtension(value{p.at("x-tug"), m["x-tug"]}, service)
+	c.traefik.route(service)
 	c.deploy(p, config, service, hasStrategy)
 	service.Ports = coalesce(service.Ports, service.Routes)
 	return service

@@ -19,7 +19,8 @@ const (
 
 // projectExtension returns the kinds that the file gives its paths, by name.
 func (c *converter) projectExtension(v value) map[string]tugv1.PathKind {
-	f := v.fields("backup", "network", "paths", "rollback")
+	f := v.fields("backup", "network", "paths", "rollback", "traefik")
+	c.traefik.choice = f["traefik"]
 	c.project.NetworkMode = cmp.Or(choice(f["network"], map[string]tugv1.NetworkMode{
 		"published": tugv1.NetworkMode_NETWORK_MODE_PUBLISHED,
 		"overlay":   tugv1.NetworkMode_NETWORK_MODE_OVERLAY,
