@@ -55,8 +55,8 @@ func (a *agent) newSupervisor() *ingress.Supervisor {
 
 func (a *agent) accessReader() access.Reader {
 	return access.Reader{
-		Dir:     a.dir.IngressFolder(),
-		IsStale: func() bool { return a.ingress != nil && a.ingress.Level() < access.Level },
+		Dir:      a.dir.IngressFolder(),
+		IsTooOld: func() bool { return a.ingress != nil && a.ingress.Level() < access.Level },
 	}
 }
 

@@ -71,7 +71,7 @@ func (q Query) fill(f *feed) (count int, err error) {
 		if err := q.sendGap(p); err != nil {
 			return 0, err
 		}
-		count += int(p.Count)
+		count = max(count, int(min(p.Count, q.Request.GetOptions().GetTail())))
 		if f.entries = p.entries(); len(f.entries) > 0 {
 			break
 		}

@@ -7,7 +7,8 @@ import (
 	"time"
 )
 
-// pruneEvery is how much a writer may add before it prunes. Pruning leaves room for two writers to do so.
+// pruneEvery is how much a writer may add before it prunes. Pruning leaves room for two writers to do so, with a
+// whole queue more each.
 func (s Store) pruneEvery() int64 { return s.MaxBytes / 32 }
 
 // A usage is what one log has on disk.
@@ -39,7 +40,7 @@ func (s Store) prune() (next time.Time) {
 			next = expiry
 		}
 	}
-	for total > s.MaxBytes-3*s.pruneEvery() {
+	for total > s.MaxBytes-4*s.pruneEvery() {
 		largest := slices.MaxFunc(logs, func(a, b *usage) int { return cmp.Compare(a.total, b.total) })
 		oldest := largest.files[0]
 		_ = os.Remove(oldest.path)

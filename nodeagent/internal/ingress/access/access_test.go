@@ -56,7 +56,7 @@ func ask(t *testing.T, dir string, order *tugv1.AccessLogOrder) *tugv1.SendAcces
 	t.Helper()
 	whole := &tugv1.SendAccessLogRequest{}
 	order.Project = "shop"
-	err := Reader{Dir: dir, IsStale: func() bool { return false }}.Send(t.Context(), order, func(part *tugv1.SendAccessLogRequest) error {
+	err := Reader{Dir: dir, IsTooOld: func() bool { return false }}.Send(t.Context(), order, func(part *tugv1.SendAccessLogRequest) error {
 		proto.Merge(whole, part)
 		return nil
 	})
@@ -291,7 +291,7 @@ func TestDropsAreReportedWhileTheDiskFails(t *testing.T) {
 
 func TestAnOldIngressIsNamed(t *testing.T) {
 	var problem string
-	old := Reader{Dir: t.TempDir(), IsStale: func() bool { return true }}
+	old := Reader{Dir: t.TempDir(), IsTooOld: func() bool { return true }}
 	_ = old.Send(t.Context(), &tugv1.AccessLogOrder{}, func(part *tugv1.SendAccessLogRequest) error {
 		problem = part.GetGap().GetProblem()
 		return nil

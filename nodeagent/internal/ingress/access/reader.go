@@ -30,8 +30,8 @@ const (
 type Reader struct {
 	// Dir is the ingress's folder.
 	Dir string
-	// IsStale reports whether the ingress may be below Level.
-	IsStale func() bool
+	// IsTooOld reports whether the ingress may be below Level.
+	IsTooOld func() bool
 }
 
 // Delete removes every access log in the folder of an ingress that has stopped.
@@ -64,7 +64,7 @@ func (r Reader) countsOf(project string) *tugv1.ProjectCounts {
 func (r Reader) Send(ctx context.Context, order *tugv1.AccessLogOrder, send func(*tugv1.SendAccessLogRequest) error) error {
 	counts, options := r.countsOf(order.GetProject()), order.GetOptions()
 	a := &answer{send: send, part: &tugv1.SendAccessLogRequest{}}
-	if counts == nil && r.IsStale() {
+	if counts == nil && r.IsTooOld() {
 		return a.fail("its ingress is too old to keep one; upgrade it")
 	}
 	log := storeIn(r.Dir).NewReader(
