@@ -138,6 +138,16 @@ func TestGuardsAndRedirectsDuringARelease(t *testing.T) {
 			[]string{"web 2 READY", "admin 2 STARTING"}, []string{"x.s/ web-20", "x.s/api web-20", "x.s/own users2 web-20"},
 		},
 		{
+			"it does not serve an old host past the guards of its new wildcard",
+			[]string{"web x.s/"}, []string{"web *.s/", "admin *.s/admin auth"},
+			[]string{"web 2 READY"}, []string{"*.s/ web-20", "*.s/admin users2"},
+		},
+		{
+			"an old prefix of text gets the guard of all that it matches",
+			[]string{"web x.s/api text"}, []string{"web x.s/api", "admin x.s/ auth"},
+			[]string{"web 2 READY"}, []string{"x.s/api web-20", "x.s/api users2 web-20"},
+		},
+		{
 			"a guarded path of another node is closed",
 			nil, []string{"web x.s/", "web x.s/admin auth on=a", "web y.s/ auth on=a"},
 			[]string{"web 2 READY"}, []string{"x.s/ web-20", "x.s/admin closed"},

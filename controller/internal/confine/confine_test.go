@@ -115,6 +115,7 @@ func TestEachWayOutIsRefusedUntilAllowed(t *testing.T) {
 		beside(`ports {published: 443}`):                          "ports=443",
 		beside(`ports {published: 8443}`):                         "ports=8443",
 		beside(`ports {published: 7000 published_end: 7500}`):     "ports=7000-7500",
+		beside(`routes {hosts: "a.com" redirect_from: "b.com"}`):  "host=a.com host=b.com",
 		beside(`routes {hosts: ["web.bank.apps.test", "a.com"]}`): "host=a.com host=web.bank.apps.test",
 
 		image("ghcr.io/bank/app:1"):              "image=ghcr.io/bank/app",

@@ -145,6 +145,11 @@ func (r *releaser) begin(p *project, request release.Request) (*tugv1.DeployResp
 	if err != nil {
 		return nil, nil, errdefs.Refused.Wrap(err)
 	}
+	// What runs after a failed release may lack the service whose route guards a path of another.
+	if request.KeepImages && !p.Deploying() && len(plan.RemovedGuards) > 0 {
+		return nil, nil, errdefs.Refused.Errorf("since a failed release, repeating what runs would serve %s without its guard; "+
+			"run `tugctl deploy` or `tugctl rollback` first", plan.RemovedGuards[0].Route)
+	}
 	remaining := targets.ByService(plan.Layout.GetReplicas())
 	for _, change := range plan.Changes {
 		change.NoneLeft = change.Action == tugv1.Action_ACTION_STOP && len(remaining[change.Service]) == 0

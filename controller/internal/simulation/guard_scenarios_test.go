@@ -54,3 +54,15 @@ func TestANewGuardIsNotServingWhileAnIngressIsSilent(t *testing.T) {
 		s.expect(guardsOn("a"), guardsOn("b"))
 	})
 }
+
+func TestAPathStaysGuardedAfterItsNewServiceHasFailed(t *testing.T) {
+	runScenario(t, func(s *scenario) {
+		s.startNodes(2)
+		s.deploy(s.file(web("app:1"), service("cache", "app:1")))
+		worker := service("worker", "slow:2", route("/admin", nil), guarded)
+		s.startDeploy(s.file(web("app:2"), service("cache", "app:2", needsHealthy("worker")), worker))
+		s.waitUntil(releaseFailed(2))
+		s.wait(10 * time.Second)
+		s.expect(ingressServes("/"), not(ingressServes("/admin")), not(restartable))
+	})
+}

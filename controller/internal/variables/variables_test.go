@@ -191,6 +191,15 @@ func TestARollbackWithStoredSecretsAloneIsLetThrough(t *testing.T) {
 	}
 }
 
+func TestARollbackBringsBackNoReplacedPasswordFile(t *testing.T) {
+	const route = "x-tug: {ingress: {host: a.com, basic_auth: PW}}"
+	target := load(t, route+"\nsecrets: {PW: {file: users}}", files{"users": "ann:{SHA}W6ph5Mm5Pz8GgiULbPgzG37mj9g="}).Project
+	running := load(t, route, nil, "PW").Project
+	if got := Superseded(target, running, []*tugv1.Project{running}, storing("new")); !slices.Equal(got, []string{"PW"}) {
+		t.Errorf("got %v", got)
+	}
+}
+
 func TestAnOldValueIsFoundInAnyText(t *testing.T) {
 	project := func(value string) *tugv1.Project {
 		return &tugv1.Project{Services: []*tugv1.Service{{Name: "web", Container: &tugv1.ContainerSpec{Environment: map[string]string{"A": value}}}}}
