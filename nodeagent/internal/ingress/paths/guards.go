@@ -47,7 +47,7 @@ func (s *Set[T]) Guards(p Path) (values []T) {
 	}
 	front = blur(front)
 	for e, rest := range s.guarded.prefixesOf(front) {
-		if len(e.blurred) >= floor && (e.partial || endsAt(rest, nameEnds)) {
+		if len(e.blurred) >= floor && (e.endsInName() || endsAt(rest, nameEnds)) {
 			add(e)
 		}
 	}
@@ -96,7 +96,7 @@ const needNoEscape = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ012345
 func (e *entry[T]) isScatteredIn(blurred string) bool {
 	segments := strings.FieldsFunc(e.blurred, func(r rune) bool { return r == '/' })
 	for i, segment := range segments {
-		unfinished := e.partial && i == len(segments)-1 && !strings.HasSuffix(e.blurred, "/")
+		unfinished := e.endsInName() && i == len(segments)-1
 		for matched := false; !matched; matched = unfinished || endsAt(blurred, nameEnds) {
 			var found bool
 			if _, blurred, found = strings.Cut(blurred, "/"+segment); !found {

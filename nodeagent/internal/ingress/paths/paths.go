@@ -91,14 +91,18 @@ type Set[T any] struct {
 
 type entry[T any] struct {
 	Prefix
-	value   T
+	value T
+	// blurred has no slash at its end, since many servers serve /admin as /admin/.
 	blurred string
 	guarded bool
 }
 
+// endsInName reports whether the prefix may end within a segment.
+func (e *entry[T]) endsInName() bool { return e.partial && !strings.HasSuffix(e.text, "/") }
+
 // Add puts a value under a prefix. Guards returns only the values that are guarded.
 func (s *Set[T]) Add(prefix Prefix, value T, guarded bool) {
-	e := &entry[T]{Prefix: prefix, value: value, blurred: blur(prefix.text), guarded: guarded}
+	e := &entry[T]{Prefix: prefix, value: value, blurred: strings.TrimSuffix(blur(prefix.text), "/"), guarded: guarded}
 	s.all.add(e.text, e)
 	if guarded {
 		s.guarded.add(e.blurred, e)

@@ -140,6 +140,10 @@ func (x *exchange) roundTrip(prepared *http.Request) (answer *http.Response, err
 	if x.tape != nil {
 		x.tape.spend()
 	}
+	// Over HTTP/1, only a body of unknown length can have a trailer.
+	if len(answer.Trailer) > 0 {
+		delete(answer.Header, "Content-Length")
+	}
 	x.bodiless = answer.ContentLength == 0 && len(answer.Trailer) == 0
 	return answer, nil
 }
