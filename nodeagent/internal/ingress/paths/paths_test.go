@@ -101,7 +101,7 @@ var habits = map[string]func(string) string{
 	"drop parameters":   replacing(`;[^/]*`, ""),
 	"cut":               replacing(`[;?#\x00].*`, ""),
 	"drop a host":       replacing(`^//[^/]*`, ""),
-	"drop a format":     replacing(`\.json$`, ""),
+	"drop a format":     replacing(`([a-z])\.json$`, "$1"),
 	"trim names":        replacing(`([a-z])[. ]+(/|$)`, "$1$2"),
 	"drop line endings": replacing(`[\t\n]`, ""),
 	"ignore case":       strings.ToLower,

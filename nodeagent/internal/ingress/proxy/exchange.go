@@ -40,6 +40,8 @@ type exchange struct {
 	next, answerer *upstream
 	// bodiless says that the answer in hand has no body.
 	bodiless bool
+	// upgraded is the answer, if it switches protocols.
+	upgraded *http.Response
 	// upload is the request's body, if it has one. From the first attempt over HTTP/2 on, it is read through tape.
 	upload *upload
 	tape   *tape
@@ -60,6 +62,10 @@ func (attempts) GetUpstreams(r *http.Request) ([]*reverseproxy.Upstream, error) 
 func (attempts) RoundTrip(r *http.Request) (*http.Response, error) {
 	x := r.Context().Value(exchangeKey{}).(*exchange)
 	res, err := x.roundTrip(r)
+	if err == nil && res.StatusCode == http.StatusSwitchingProtocols {
+		x.upgraded = res
+		return nil, errUpgraded
+	}
 	if x.upload != nil && r.ProtoMajor == 1 {
 		// To keep the connection, the server would swallow the rest of the body
 		// before it sent an early answer, though the replica may still want it.

@@ -20,6 +20,7 @@ type handler struct {
 	log       *zap.Logger
 	proxy     *reverseproxy.Handler
 	passwords *passwordQueue
+	tunnels   tunnels
 }
 
 // Provision is called once.
@@ -31,14 +32,15 @@ func (h *handler) Provision(ctx caddy.Context) error {
 		// Responses of unknown length are flushed at once. For the rest, this
 		// lets a short one leave in a single write.
 		FlushInterval: caddy.Duration(10 * time.Millisecond),
-		// A tunnelEnd brings its own buffers.
-		StreamBufferSize: 1,
 	}
 	return h.proxy.Provision(ctx)
 }
 
 // Cleanup says goodbye on open WebSockets.
-func (h *handler) Cleanup() error { return h.proxy.Cleanup() }
+func (h *handler) Cleanup() error {
+	h.tunnels.sayGoodbye()
+	return h.proxy.Cleanup()
+}
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	host := hostName(r.Host)
@@ -63,10 +65,18 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	}
 	// The server must not guess a type that the replica left out.
 	w.Header()["Content-Type"] = nil
-	if err := h.proxy.ServeHTTP(w, out, next); err != nil {
+	err := h.proxy.ServeHTTP(w, out, next)
+	if x.upgraded != nil {
+		defer x.upgraded.Body.Close()
+		if t := x.openTunnel(x.upgraded); t != nil {
+			h.tunnels.run(t)
+		}
+		return nil
+	}
+	if err != nil {
 		return x.failure(err).write(w, r)
 	}
-	err := x.response.finish()
+	err = x.response.finish()
 	if x.upload != nil && r.ProtoMajor == 1 {
 		x.upload.linger(w)
 	}

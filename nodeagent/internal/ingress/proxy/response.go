@@ -1,10 +1,6 @@
 package proxy
 
-import (
-	"bufio"
-	"net"
-	"net/http"
-)
+import "net/http"
 
 // A response applies the route's options to an answer, whether a replica's or the ingress's own.
 type response struct {
@@ -79,13 +75,4 @@ func (w *response) finish() error {
 	}
 	w.compressor = nil
 	return c.finish()
-}
-
-// Hijack returns the client's end of a tunnel.
-func (w *response) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	c, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
-	if err != nil {
-		return nil, nil, err
-	}
-	return &tunnelEnd{Conn: c, stream: c}, buffered, nil
 }

@@ -2,9 +2,11 @@ package proxy
 
 import (
 	"crypto/rand"
+	"errors"
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -28,6 +30,28 @@ func TestATunnelCarriesMessagesOfAnySizeAndAHalfClose(t *testing.T) {
 	}
 }
 
+func TestAStoppingIngressSaysGoodbyeOnAWebSocket(t *testing.T) {
+	f := startFront(t, false, clientTimeouts)
+	f.serveRoutes(f.plan(``, f.app(echoTunnel)))
+	c := f.dial(strangerIP, f.plain).send("GET / HTTP/1.1\r\nHost: plain.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nearly")
+	f.want(c.answer(), "101 ")
+	early, err := c.in.Peek(len("early"))
+	f.must(err)
+	f.want(string(early), "early")
+	f.Stop()
+	rest, _ := io.ReadAll(c.in)
+	if !strings.HasPrefix(string(rest), "early\x88\x02\x03\xe9") {
+		t.Errorf("got %q", rest)
+	}
+}
+
+func TestAReplicaCannotSwitchToAProtocolUnasked(t *testing.T) {
+	f := startFront(t, false, clientTimeouts)
+	f.serveRoutes(f.plan(``, f.app(echoTunnel)))
+	f.want(f.ask("/"), "502 502 Bad Gateway")
+	f.want(f.ask("/", "Connection: Upgrade", "Upgrade: other"), "502 502 Bad Gateway")
+}
+
 // sizes notes the size of each write.
 type sizes []int
 
@@ -47,8 +71,8 @@ func TestATunnelHasALargeBufferOnlyWhileItIsBusy(t *testing.T) {
 			}
 		}()
 		var got sizes
-		_, err := io.Copy(&got, &tunnelEnd{Conn: near, stream: near})
-		if want := (sizes{1 << 10, 4 << 10, 5 << 10, 1 << 10, 4 << 10}); err != nil || !slices.Equal(got, want) {
+		err := (&tunnelEnd{ReadWriteCloser: near, conn: near}).copyTo(&got)
+		if want := (sizes{1 << 10, 4 << 10, 5 << 10, 1 << 10, 4 << 10}); !errors.Is(err, io.EOF) || !slices.Equal(got, want) {
 			t.Errorf("got writes of %v and %v, want %v", got, err, want)
 		}
 	})

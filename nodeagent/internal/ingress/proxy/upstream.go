@@ -169,8 +169,8 @@ func (u *upstream) send(req *http.Request, multiplexed, spare bool) (*http.Respo
 	if u.readTimeout > 0 {
 		res.Body = limitSilence(res.Body, u.readTimeout)
 	}
-	if stream, upgraded := res.Body.(io.ReadWriteCloser); upgraded && used != nil {
-		res.Body = &tunnelEnd{Conn: used, stream: stream}
+	if stream, upgraded := res.Body.(io.ReadWriteCloser); upgraded && isUpgrade(req) {
+		res.Body = &tunnelEnd{ReadWriteCloser: stream, conn: used}
 	}
 	return res, nil
 }
