@@ -34,7 +34,7 @@ func DNSZoneSettings(zone *tugv1.DnsZone) error {
 	}
 	problems := []error{zoneName.check(zone.GetName())}
 	for _, domain := range zone.GetDomains() {
-		problems = append(problems, zoneName.check(domain))
+		problems = append(problems, zoneName.check(strings.TrimPrefix(domain, "*.")))
 	}
 	for _, server := range zone.GetNameservers() {
 		problems = append(problems, checkDNSServer(server))

@@ -2,6 +2,8 @@ package certs
 
 import (
 	"crypto/x509"
+	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -159,6 +161,17 @@ func TestTheProfileIsAskedFor(t *testing.T) {
 
 	settings.Profile = "default"
 	r.lead(settings)
+	r.pebble.FailOrders(func(w http.ResponseWriter, request *http.Request) {
+		var signed struct{ Payload string }
+		err := json.NewDecoder(request.Body).Decode(&signed)
+		if order, _ := base64.RawURLEncoding.DecodeString(signed.Payload); !strings.Contains(string(order), `"profile":"default"`) {
+			t.Errorf("the order is %s: %v", order, err)
+		}
+		refuse(http.StatusTooManyRequests, "rateLimited", "")(w, request)
+	})
 	r.Want("shop", []string{app})
+	r.awaitProblem(app, "not today")
+	r.pebble.FailOrders(nil)
+	r.Retry("shop")
 	r.awaitCertificate(app)
 }

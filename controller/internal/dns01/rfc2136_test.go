@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/validate"
 	"github.com/tugctl/tug/test/knot"
 )
 
@@ -111,6 +112,16 @@ func TestAChallengeFollowsCNAMEs(t *testing.T) {
 		if r.Covers(host) != want {
 			t.Errorf("that %s is covered should be %v", host, want)
 		}
+	}
+}
+
+func TestAZoneCanBeForOneWildcardAlone(t *testing.T) {
+	_, routes := startKnot(t, map[string]string{"example.test": ""})
+	r, zone := newRig(t, routes), knotZone("example.test", "*.example.test")
+	must(t, validate.DNSZone(zone))
+	must(t, r.SetZone(t.Context(), zone, nil))
+	if !r.Covers("*.example.test") || r.Covers("example.test") || r.Covers("app.example.test") {
+		t.Error("it must cover the wildcard, and no other host")
 	}
 }
 

@@ -29,7 +29,8 @@ type DnsZone struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its apex, in lower case and without a final dot.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The hosts at and under these names use DNS-01. Empty means `name`. A host outside the zone needs a CNAME into it.
+	// The hosts at and under these names use DNS-01; a wildcard stands for just that host. Empty means `name`.
+	// A host outside the zone needs a CNAME into it.
 	Domains []string `protobuf:"bytes,2,rep,name=domains,proto3" json:"domains,omitempty"`
 	// How records are written.
 	//

@@ -117,8 +117,7 @@ keymgr, or ALGORITHM:NAME:SECRET. Adding a zone again replaces all of its settin
 					return err
 				}
 				if _, err = client.Call(ctx, c, c.DNS.SetDnsZone, &tugv1.SetDnsZoneRequest{Zone: zone}); err == nil {
-					s.Out.Linef("Wrote and deleted a test record in %s. Hosts at and under %s now get their certificates through it",
-						name, domainsOf(zone))
+					s.Out.Linef("Wrote and deleted a test record in %s, which now answers the challenges for %s", name, domainsOf(zone))
 				}
 				return err
 			})
@@ -127,7 +126,7 @@ keymgr, or ALGORITHM:NAME:SECRET. Adding a zone again replaces all of its settin
 	cmd.Flags().BoolVar(&flags.cloudflare, "cloudflare", false, "write records through Cloudflare's API")
 	cmd.Flags().StringVar(&flags.server, "rfc2136", "", "send dynamic updates to this primary `server`, as HOST or HOST:PORT")
 	cmd.Flags().StringSliceVar(&flags.domains, "domain", nil,
-		"use the zone only for the hosts at and under this `name`, which needs CNAMEs if it is outside the zone (repeatable)")
+		"use the zone only for the hosts at and under this `name`, or for this one wildcard (repeatable)")
 	cmd.Flags().StringSliceVar(&flags.nameservers, "nameserver", nil,
 		"wait for a record to reach this `server`, instead of those that the zone lists (repeatable)")
 	cli.DurationVar(cmd.Flags(), &flags.wait, "wait", 0, "ask no name server, and give a record this `time` to spread")
