@@ -398,3 +398,32 @@ func TestNoGetFailsWhenANodeIsLost(t *testing.T) {
 	must(t, stale.Close())
 	want(t, r.get("http://kept.test"), "200 old")
 }
+
+func TestASharedConnectionToALostNodeIsGivenUp(t *testing.T) {
+	r := start(t)
+	conns := make(chan *net.TCPConn, 1)
+	h2c := func(s *httptest.Server) {
+		s.Config.Protocols = new(http.Protocols)
+		s.Config.Protocols.SetUnencryptedHTTP2(true)
+	}
+	lost := r.echo("lost", h2c, func(s *httptest.Server) {
+		s.Config.ConnContext = func(ctx context.Context, c net.Conn) context.Context {
+			conns <- c.(*net.TCPConn)
+			return ctx
+		}
+	})
+	other := r.echo("other", h2c)
+	serve := func(upstreams ...*tugv1.Upstream) {
+		plan := route("a.test", upstreams...)
+		plan.Route.Protocol = tugv1.RouteProtocol_ROUTE_PROTOCOL_H2C
+		r.serve(plan)
+	}
+	serve(lost)
+	want(t, r.post("http://a.test", "one"), "200 lost one")
+	silence(t, receive(t, conns))
+
+	serve(lost, other)
+	// Each replica has one turn. The POST that was sent may have been acted on, so it is not repeated.
+	answers := r.post("http://a.test", "two") + r.post("http://a.test", "two")
+	wantIn(t, answers, timedOut, "200 other two")
+}

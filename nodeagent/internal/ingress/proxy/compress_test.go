@@ -12,7 +12,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-func (f *front) decoded(res *http.Response) io.Reader {
+func (f *front) decoded(res unread) io.Reader {
 	f.t.Helper()
 	switch res.Header.Get("Content-Encoding") {
 	case "gzip":

@@ -23,7 +23,7 @@ func (f *front) visit(method, target, cookie string) (answer, next string) {
 	for _, c := range res.Cookies() {
 		cookie = c.Name + "=" + c.Value
 	}
-	return summary(res, nil), cookie
+	return summary(res.Response, nil), cookie
 }
 
 func TestAStickyClientStaysUntilItsReplicaGoes(t *testing.T) {
@@ -37,7 +37,7 @@ func TestAStickyClientStaysUntilItsReplicaGoes(t *testing.T) {
 		t.Helper()
 		for range 4 {
 			res := f.fetch("POST", "/", "Cookie: "+cookie)
-			f.want(summary(res, nil)+res.Header.Get("Set-Cookie"), answer)
+			f.want(summary(res.Response, nil)+res.Header.Get("Set-Cookie"), answer)
 		}
 	}
 
@@ -71,7 +71,7 @@ func TestAStickyCookieBelongsToOneRoute(t *testing.T) {
 		again, _ := f.visit("GET", "/api", outer+"; "+inner)
 		f.want(again, first)
 	}
-	for pattern, res := range map[string]*http.Response{
+	for pattern, res := range map[string]unread{
 		`^s=[0-9a-f]{16}; Path=/api; HttpOnly; SameSite=Lax$`: f.fetch("GET", "/api/x"),
 		`^tug_[0-9a-f]{8}=[0-9a-f]{16}; Path=/x; HttpOnly; Secure; SameSite=Lax$`: f.open(
 			f.dial(strangerIP, f.secure).withTLS("secure.test"), "GET", "secure.test", "/x"),
