@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/tugctl/tug/test/internal/cluster"
@@ -77,7 +78,10 @@ func TestTraefiksLabelsAreServed(t *testing.T) {
 	must(t, as("admin:opensesame").Expect(http.MethodGet, shop+"api/orders", "", http.StatusOK, `"path":"/orders"`))
 
 	runs := c.Runs("shop")
-	c.Deploy("shop", edit(labelledForTraefik, "users: admin:", "users: owner:"))
+	changed := c.Deploy("shop", edit(labelledForTraefik, "users: admin:", "users: owner:"))
+	if plans := deployed.Stdout + deployed.Stderr + changed.Stdout + changed.Stderr; strings.Contains(plans, "k3Yq8ZpL") {
+		t.Errorf("a plan shows the hash:\n%s", plans)
+	}
 	must(t, as("admin:opensesame").Expect(http.MethodGet, shop+"api/orders", "", http.StatusUnauthorized, ""))
 	must(t, as("owner:opensesame").Expect(http.MethodGet, shop+"api/orders", "", http.StatusOK, `"name":"api"`))
 	c.Restarted("shop", runs)
