@@ -22,9 +22,10 @@ import (
 
 const (
 	program = "/usr/sbin/knotd"
-	// KeyName and Secret are the hmac-sha256 key that may update TXT records.
+	// KeyName names the hmac-sha256 key that may update TXT records.
 	KeyName = "tug"
-	Secret  = "c2VjcmV0LW9mLXRoZS10ZXN0cy1vd24tc2VydmVyISE="
+	// Secret is that key, in base64.
+	Secret = "c2VjcmV0LW9mLXRoZS10ZXN0cy1vd24tc2VydmVyISE="
 )
 
 const config = `server:
