@@ -191,7 +191,7 @@ func TestAStreamIsSentAgainOnlyIfItsReplicaDidNotTakeIt(t *testing.T) {
 	f := startFront(t, false, clientTimeouts)
 	_, next := f.grpcApp(new(atomic.Int64))
 	for lastTaken, want := range []string{"first", "Unavailable: the ingress answered 502 Bad Gateway"} {
-		f.serveRoutes(f.plan(h2c, f.turningAway(uint32(lastTaken), func() { f.serveRoutes(f.plan(h2c, next)) })))
+		f.serveRoutes(f.plan(h2c, f.turningAway(uint32(lastTaken), sync.OnceFunc(func() { f.serveRoutes(f.plan(h2c, next)) }))))
 		_, say := f.grpcStream()
 		f.want(say("first"), want)
 	}
