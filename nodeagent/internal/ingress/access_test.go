@@ -110,3 +110,18 @@ a.test/private 403
 a.test/stripped/x 200 web-1
 www.a.test/ 308`)
 }
+
+func TestBothProcessesOfAnUpgradeWriteToOneLog(t *testing.T) {
+	r := start(t)
+	r.serve(route("a.test", r.echo("a")), route("ws.test", r.socketReplica("ws")))
+	_, socket := r.socket("ws.test")
+	r.get("http://a.test/before")
+	r.client.CloseIdleConnections()
+	followed := later(func() string { return strings.Join(r.accessLog(3), "\n") })
+
+	r.changeFlags()
+	r.awaitTakeover()
+	r.get("http://a.test/during")
+	must(t, socket.Close())
+	want(t, receive(t, followed), "a.test/before 200\na.test/during 200\nws.test/ 101")
+}
