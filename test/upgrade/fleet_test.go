@@ -87,10 +87,14 @@ func (f *fleet) downgradeAgent(n *cluster.Node) {
 	f.awaitNode(n, "to be back, as it was", func(node *tugv1.Node) bool { return node.Online && node.Version == f.oldVersion })
 }
 
-// replaceIngress ends a node's ingress as docs/guide/upgrades.md says.
-func (f *fleet) replaceIngress(n *cluster.Node) {
+// killIngress ends a node's ingress as docs/guide/upgrades.md says.
+func (f *fleet) killIngress(n *cluster.Node) {
 	f.t.Helper()
 	run(f.t, n.AgentDir, "sh", "-c", `kill "$(cat ingress/pid)"`)
+}
+
+func (f *fleet) awaitNewIngress(n *cluster.Node) {
+	f.t.Helper()
 	f.awaitNode(n, "to have a new ingress", func(node *tugv1.Node) bool { return node.IngressLevel == compat.Level })
 }
 

@@ -87,10 +87,7 @@ func upgradeFrom(t *testing.T, commit string) {
 	stopLoad()
 
 	t.Log("The old ingresses have served all along, and are named until they are replaced.")
-	f.withNew(func() {
-		f.Says(f.Try("doctor").Stdout, "the ingress is older than its agent on host1, host2")
-		f.replaceIngress(f.Nodes[0])
-	})
+	leaveTheOldIngresses(f)
 	f.Eventually("the new ingress to serve", func() error { return shop.check("v1") })
 
 	t.Log("The old backup restores, with the image and the files of its release.")
