@@ -138,12 +138,10 @@ func checkDoctor(t *testing.T, c cluster) {
 }
 
 func checkUpgrade(t *testing.T, c cluster) {
-	t.Log("An upgrade restarts the daemons, and neither containers nor the ingress.")
-	// This lists the living ingress: the file of its process ID would outlast it.
-	const state = containerStarts + "; pgrep --full '^/usr/bin/tugd ingress'"
+	t.Log("An upgrade restarts the daemons and replaces the ingress, but no container.")
 	before := map[*machine]string{}
 	for _, m := range c.servers() {
-		before[m] = m.run(state)
+		before[m] = m.run(containerStarts)
 	}
 	for _, m := range c.servers() {
 		const daemons = "pgrep --full '^/usr/bin/tugd (agent|controller)'"
@@ -159,8 +157,9 @@ func checkUpgrade(t *testing.T, c cluster) {
 		m.run(fmt.Sprintf("test $(%s | wc -l) = %d", daemons, len(old)))
 	}
 	for _, m := range c.servers() {
-		if m.run(state) != before[m] {
-			t.Errorf("the upgrade restarted a container or the ingress on %s", m.Name)
+		m.await(`test "/proc/$(find /var/lib/tug -maxdepth 4 -path '*/ingress/pid' -exec cat {} +)/exe" -ef /usr/bin/tugd`)
+		if m.run(containerStarts) != before[m] {
+			t.Errorf("the upgrade restarted a container on %s", m.Name)
 		}
 	}
 }

@@ -126,6 +126,7 @@ func TestEachFaultIsOneFinding(t *testing.T) {
 		"no Docker":         {at(machine, func(_ context.Context, a answer) { a.Problem = "gone" }), "BROKEN nodes: Docker does not answer on n3: gone"},
 		"no balancer":       {func(w *world) { w.last.ServiceAddressProblem = "not root" }, "WARNING nodes: there are no service addresses on n3, so callers there can lose a service that rolls: not root"},
 		"old agent":         {func(w *world) { w.last.Version = "v0" }, "WARNING versions: tugd is v0 on n3"},
+		"failed upgrade":    {func(w *world) { w.last.IngressUpgradeProblem = "no space" }, "WARNING nodes: the ingress of n3 still serves with its earlier version or flags: no space"},
 		"old ingress":       {func(w *world) { w.last.Ingress, w.last.Level = true, 2 }, "WARNING versions: the ingress is older than its agent on n3"},
 		"clock ahead":       {skew(5 * time.Second), "WARNING clocks: the clock of n3 is 5s ahead"},
 		"clock far behind":  {skew(-time.Hour), "BROKEN clocks: the clock of n3 is 1h0m0s behind"},

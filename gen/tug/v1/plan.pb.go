@@ -1514,6 +1514,8 @@ type Report struct {
 	IngressRetiring bool `protobuf:"varint,30,opt,name=ingress_retiring,json=ingressRetiring,proto3" json:"ingress_retiring,omitempty"`
 	// In that heartbeat: the node is being drained, and load balancers have had time to see the health path fail.
 	IngressDrained bool `protobuf:"varint,31,opt,name=ingress_drained,json=ingressDrained,proto3" json:"ingress_drained,omitempty"`
+	// In that heartbeat: which program file the process runs.
+	IngressProgram string `protobuf:"bytes,32,opt,name=ingress_program,json=ingressProgram,proto3" json:"ingress_program,omitempty"`
 	// Whether a pinned image came from its registry, by "REFERENCE@DIGEST", for the plan's containers whose digest is
 	// also their image ID. Docker's containerd store shows such a digest even for an image that no registry has.
 	PinsFromRegistry map[string]bool `protobuf:"bytes,13,rep,name=pins_from_registry,json=pinsFromRegistry,proto3" json:"pins_from_registry,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
@@ -1652,6 +1654,13 @@ func (x *Report) GetIngressDrained() bool {
 		return x.IngressDrained
 	}
 	return false
+}
+
+func (x *Report) GetIngressProgram() string {
+	if x != nil {
+		return x.IngressProgram
+	}
+	return ""
 }
 
 func (x *Report) GetPinsFromRegistry() map[string]bool {
@@ -2409,7 +2418,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\bplatform\x18\x05 \x01(\tR\bplatform\x12\x16\n" +
 	"\x06digest\x18\x06 \x01(\tR\x06digest\x12,\n" +
 	"\bdelivery\x18\a \x01(\v2\x10.tug.v1.DeliveryR\bdelivery\x12\x18\n" +
-	"\arelease\x18\b \x01(\x04R\arelease\"\xa1\x06\n" +
+	"\arelease\x18\b \x01(\x04R\arelease\"\xd2\x06\n" +
 	"\x06Report\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x127\n" +
 	"\n" +
@@ -2427,7 +2436,8 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\rpaths_deleted\x18\v \x01(\bR\fpathsDeleted\x12+\n" +
 	"\ringress_level\x18\f \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\fingressLevel\x121\n" +
 	"\x10ingress_retiring\x18\x1e \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x0fingressRetiring\x12/\n" +
-	"\x0fingress_drained\x18\x1f \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x0eingressDrained\x12Z\n" +
+	"\x0fingress_drained\x18\x1f \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x0eingressDrained\x12/\n" +
+	"\x0fingress_program\x18  \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\x0eingressProgram\x12Z\n" +
 	"\x12pins_from_registry\x18\r \x03(\v2$.tug.v1.Report.PinsFromRegistryEntryB\x06\x82\xb5\x18\x02\b\x02R\x10pinsFromRegistry\x12@\n" +
 	"\freachability\x18\x0e \x01(\v2\x14.tug.v1.ReachabilityB\x06\x82\xb5\x18\x02\b\x02R\freachability\x12.\n" +
 	"\x04data\x18\x0f \x01(\v2\x12.tug.v1.DataReportB\x06\x82\xb5\x18\x02\b\x02R\x04data\x1aC\n" +

@@ -187,10 +187,12 @@ func (s *Supervisor) takeHeartbeat(p *process, beat *tugv1.Report) {
 	s.mu.Unlock()
 	if !same {
 		s.change(func() {
-			if p.phase == starting && p.settings.equal(s.config.settings()) && !p.outdated {
+			p.phase, p.level, p.drained = max(p.phase, now), beat.GetIngressLevel(), beat.GetIngressDrained()
+			// To replace one that this agent started would only start the same file again.
+			p.outdated = p.adopted && beat.GetIngressProgram() != ownProgram()
+			if p.suits(s.config.settings()) {
 				s.failure = ""
 			}
-			p.phase, p.level, p.drained = max(p.phase, now), beat.GetIngressLevel(), beat.GetIngressDrained()
 		})
 	}
 }

@@ -100,10 +100,11 @@ func (s *Supervisor) Run(ctx context.Context) {
 		if err == nil {
 			s.setFailure("")
 			start := time.Now()
-			if s.await(ctx, func() bool { return s.phaseOf(p) != accepting }); time.Since(start) > steadyAfter {
+			s.await(ctx, func() bool { return s.phaseOf(p) != accepting })
+			if time.Since(start) > steadyAfter {
 				restarts.Reset()
 			}
-			err = s.ended()
+			err = fmt.Errorf("the ingress ended; its logs are in %s", s.config.Dir)
 		}
 		switch {
 		case ctx.Err() != nil:
@@ -194,10 +195,6 @@ func (s *Supervisor) serves() bool {
 }
 
 func (s *Supervisor) setFailure(failure string) { s.change(func() { s.failure = failure }) }
-
-func (s *Supervisor) ended() error {
-	return fmt.Errorf("the ingress ended; its logs are in %s", s.config.Dir)
-}
 
 func (s *Supervisor) projects() []string {
 	s.mu.Lock()

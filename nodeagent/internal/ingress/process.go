@@ -3,7 +3,11 @@ package ingress
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/tugctl/tug/nodeagent/internal/child"
 )
@@ -25,8 +29,8 @@ const (
 type process struct {
 	folder   child.Folder
 	settings settings
-	// outdated says that it runs another build than the agent.
-	outdated bool
+	// adopted says that an earlier agent started it.
+	adopted bool
 	// firstRelease says that it can neither pass its sockets nor retire.
 	firstRelease bool
 	// unsent has projects, and "" for the drain and the order to retire.
@@ -36,11 +40,12 @@ type process struct {
 	cause error
 
 	// The supervisor's lock guards the rest.
-	phase    phase
-	replaced bool
-	level    uint32
-	drained  bool
-	statuses map[string]Status
+	phase phase
+	// outdated says that it runs another build than the agent, and replaced that it is to retire.
+	outdated, replaced bool
+	level              uint32
+	drained            bool
+	statuses           map[string]Status
 }
 
 func newProcess(f child.Folder, s settings) *process {
@@ -52,6 +57,14 @@ func newProcess(f child.Folder, s settings) *process {
 func (p *process) suits(want settings) bool {
 	return p.phase == accepting && !p.replaced && p.settings.equal(want) && (!p.outdated || p.firstRelease)
 }
+
+// ownProgram identifies the file that the caller runs, which an upgrade replaces whatever its version says. Each
+// process names its own, since one that has been granted a capability is hidden from the others.
+var ownProgram = sync.OnceValue(func() string {
+	var file unix.Stat_t
+	_ = unix.Stat("/proc/self/exe", &file)
+	return fmt.Sprint(file.Dev, ":", file.Ino)
+})
 
 var errEnded = errors.New("the ingress has ended")
 
@@ -69,7 +82,7 @@ func (s *Supervisor) adopt(ctx context.Context) error {
 		// A process with unreadable settings suits nothing, and is replaced.
 		have, _ := readSettings(f)
 		p := newProcess(f, have)
-		if p.outdated, p.firstRelease = f.Outdated(), f.Dir == s.config.Dir; p.firstRelease {
+		if p.adopted, p.firstRelease = true, f.Dir == s.config.Dir; p.firstRelease {
 			// After a downgrade, the file may have settings that this process has ignored.
 			p.settings = settings{HTTP: have.HTTP, HTTPS: have.HTTPS}
 		}

@@ -235,7 +235,7 @@ func (s *server) reportOn(project string) *tugv1.Report {
 	report := s.table.Report(project)
 	if project == "" {
 		report.IngressLevel, report.IngressRetiring = compat.Level, s.retiring.Load()
-		report.IngressDrained = s.health.noticed(drainNotice)
+		report.IngressDrained, report.IngressProgram = s.health.noticed(drainNotice), ownProgram()
 	}
 	return report
 }

@@ -134,8 +134,8 @@ func (s *Supervisor) merge(project string) (changed bool) {
 		status := p.statuses[project]
 		now.Busy = append(now.Busy, status.Busy...)
 		serials = append(serials, status.Serial)
-		if served = served || p.phase == accepting; p.phase == accepting {
-			now.Problem = cmp.Or(now.Problem, status.Problem)
+		if p.phase == accepting {
+			served, now.Problem = true, cmp.Or(now.Problem, status.Problem)
 		}
 	}
 	slices.Sort(now.Busy)

@@ -20,6 +20,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
@@ -259,6 +261,7 @@ func TestARetiringProcessFollowsPlansAndCountsAsBusy(t *testing.T) {
 
 	inForce := r.Status("app").Serial
 	must(t, syscall.Kill(old, syscall.SIGSTOP))
+	must(t, unix.Waitid(unix.P_PID, old, new(unix.Siginfo), unix.WSTOPPED, nil))
 	r.Set("app", &tugv1.NodePlan{Serial: "next", Routes: []*tugv1.RoutePlan{route("a.localhost", r.echo("c"))}})
 	r.eventually("the new process to have the plan", func() bool {
 		return r.find(func(p *process) bool { return p.statuses["app"].Serial == "next" }) != nil

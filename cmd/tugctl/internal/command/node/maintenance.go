@@ -73,6 +73,8 @@ func nodeDrainCommand(s *session.Session) *cobra.Command {
 		Long: `Close a node to new replicas, and move away those that can move. Each replacement
 starts before the old container stops. Replicas with data, or with nowhere to go,
 stay and are listed with the reason. Draining a silent node gives it up for lost at once.
+An ingress node goes on serving, but fails its health path, and the drain waits until
+load balancers have seen that.
 
 With --move-data, replicas with data move too, as with "tugctl volume move". Their
 old copies stay on the node until you delete them. It exits with 1 if a move fails.`,

@@ -131,6 +131,9 @@ func printNodes(s *session.Session, list *tugv1.ListNodesResponse) {
 		if problem := node.GetIngressProblem(); problem != "" {
 			s.Out.Linef("%s: %s", node.GetName(), problem)
 		}
+		if problem := node.GetIngressUpgradeProblem(); problem != "" {
+			s.Out.Linef("%s: its ingress still serves with its earlier version or flags: %s", node.GetName(), problem)
+		}
 		if model.LostAddress(node) {
 			s.Out.Linef("%s: %s", node.GetName(), node.GetOverlayProblem())
 		}
