@@ -26,7 +26,7 @@ const (
 )
 
 func folder(dir string) child.Folder {
-	return child.Folder{Name: "ingress", Dir: dir, Grace: stopNotice + proxy.Grace}
+	return child.Folder{Name: "ingress", Dir: dir, Grace: stopNotice + stopLimit + proxy.Grace}
 }
 
 // subfolders returns the folders that processes have used.

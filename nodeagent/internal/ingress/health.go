@@ -2,9 +2,11 @@ package ingress
 
 import (
 	"maps"
-	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/tugctl/tug/nodeagent/internal/ingress/proxy"
 )
 
 const (
@@ -21,37 +23,45 @@ const (
 
 // health decides what the health path answers, and knows whether those who poll it have seen it fail.
 type health struct {
+	// shedding says that the path fails behind a load balancer, whose clients should then connect anew.
+	shedding atomic.Bool
+
 	mu                 sync.Mutex
 	draining, stopping bool
 	// failingSince is zero while the path passes.
 	failingSince time.Time
 	// pollers has those who have seen the path pass.
-	pollers map[netip.Addr]poller
+	pollers map[proxy.Poller]polls
 }
 
-type poller struct {
+type polls struct {
 	last     time.Time
 	failures int
 }
 
-func (p poller) lapsed() bool { return time.Since(p.last) > pollerLapse }
+func (p polls) lapsed() bool { return time.Since(p.last) > pollerLapse }
 
-func newHealth() *health { return &health{pollers: map[netip.Addr]poller{}} }
+// knows reports whether the poller has had its last failure, and a moment to act on it.
+func (p polls) knows() bool {
+	return p.failures == failuresToNotice && time.Since(p.last) >= time.Second
+}
+
+func newHealth() *health { return &health{pollers: map[proxy.Poller]polls{}} }
 
 // poll answers one check.
-func (h *health) poll(peer netip.Addr) (passes bool) {
+func (h *health) poll(peer proxy.Poller) (passes bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	passes = h.failingSince.IsZero()
 	p, known := h.pollers[peer]
 	if !known && len(h.pollers) == maxPollers {
-		maps.DeleteFunc(h.pollers, func(_ netip.Addr, p poller) bool { return p.lapsed() })
+		maps.DeleteFunc(h.pollers, func(_ proxy.Poller, p polls) bool { return p.lapsed() })
 	}
 	switch {
 	case passes && (known || len(h.pollers) < maxPollers):
-		h.pollers[peer] = poller{last: time.Now()}
-	case known:
-		h.pollers[peer] = poller{last: time.Now(), failures: p.failures + 1}
+		h.pollers[peer] = polls{last: time.Now()}
+	case known && p.failures < failuresToNotice:
+		h.pollers[peer] = polls{last: time.Now(), failures: p.failures + 1}
 	}
 	return passes
 }
@@ -70,6 +80,7 @@ func (h *health) change(edit func()) {
 	case h.failingSince.IsZero():
 		h.failingSince = time.Now()
 	}
+	h.shedding.Store(!h.failingSince.IsZero() && len(h.pollers) > 0)
 }
 
 // noticed reports whether the path fails, and every load balancer has seen that, or has had the limit to see it.
@@ -80,7 +91,7 @@ func (h *health) noticed(limit time.Duration) bool {
 		return false
 	}
 	for _, p := range h.pollers {
-		if p.failures < failuresToNotice && !p.lapsed() {
+		if !p.knows() && !p.lapsed() {
 			return time.Since(h.failingSince) >= limit
 		}
 	}

@@ -2,11 +2,12 @@ package ingress
 
 import (
 	"fmt"
-	"net/netip"
 	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/tugctl/tug/nodeagent/internal/ingress/proxy"
 )
 
 const (
@@ -16,18 +17,23 @@ const (
 
 func TestADrainFailsTheHealthPathUntilItIsResumed(t *testing.T) {
 	r := start(t)
-	r.serve(route("a.test", r.echo("a")))
+	r.serve(route("a.localhost", r.echo("a")))
 	want(t, r.get(healthURL), "200 ok")
 	r.SetDraining(true)
 	r.eventually("the path to fail", func() bool { return r.get(healthURL) == failing })
 	// A plan is confirmed after the heartbeat that answers the drain.
-	r.serve(route("a.test", r.echo("a")))
+	r.serve(route("a.localhost", r.echo("a")))
 	want(t, r.Drained(), false)
 	for range failuresToNotice - 1 {
 		want(t, r.get(healthURL), failing)
 	}
 	r.await("the drain", r.Drained)
-	want(t, r.get("http://a.test"), "200 a")
+	c, err := r.dial(false)
+	must(t, err)
+	defer c.Close()
+	answer, last := c.ask("GET", "")
+	want(t, answer, "200 a")
+	want(t, last, true)
 
 	old := r.pid()
 	r.leave()
@@ -44,6 +50,23 @@ func TestADrainFailsTheHealthPathUntilItIsResumed(t *testing.T) {
 	r.awaitTakeover()
 	r.client.CloseIdleConnections()
 	want(t, r.get(healthURL), "200 ok")
+}
+
+func TestAStopLetsAKeptConnectionMakeALastRequest(t *testing.T) {
+	r := start(t)
+	r.serveEcho("a")
+	c, err := r.dial(false)
+	must(t, err)
+	defer c.Close()
+	answer, _ := c.ask("GET", "")
+	want(t, answer, "200 a")
+	old := r.pid()
+	must(t, syscall.Kill(old, syscall.SIGTERM))
+	for last := false; !last; time.Sleep(pollEvery) {
+		answer, last = c.ask("POST", "body")
+		want(t, answer, "200 a body")
+	}
+	r.awaitOtherThan(old)
 }
 
 func TestAStopServesUntilTheLoadBalancerKnows(t *testing.T) {
@@ -69,15 +92,15 @@ func TestWhenLoadBalancersHaveNoticed(t *testing.T) {
 		want  string
 	}{
 		{nil, drainNotice, "0s"},
-		{[]int{2}, drainNotice, "6s"},
-		{[]int{2, 30}, drainNotice, "1m30s"},
+		{[]int{2}, drainNotice, "7s"},
+		{[]int{2, 30}, drainNotice, "1m31s"},
 		{[]int{0}, drainNotice, "36s"},
 		{[]int{30}, stopNotice, "10s"},
 	} {
 		t.Run(fmt.Sprint(c.every, c.limit), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				h, start := newHealth(), time.Now()
-				poller := func(i int) netip.Addr { return netip.AddrFrom4([4]byte{10, 0, 0, byte(i)}) }
+				poller := func(i int) proxy.Poller { return proxy.Poller{Port: uint16(i)} }
 				for i := range c.every {
 					want(t, h.poll(poller(i)), true)
 				}
@@ -100,7 +123,7 @@ func TestWhenLoadBalancersHaveNoticed(t *testing.T) {
 func TestPollersAreBounded(t *testing.T) {
 	h := newHealth()
 	for i := range 2 * maxPollers {
-		want(t, h.poll(netip.AddrFrom4([4]byte{10, 0, byte(i >> 8), byte(i)})), true)
+		want(t, h.poll(proxy.Poller{Port: uint16(i)}), true)
 	}
 	want(t, len(h.pollers), maxPollers)
 }

@@ -100,10 +100,12 @@ func TestOtherAddressesReplaceTheProcess(t *testing.T) {
 	r.Supervisor = New(r.config)
 	r.run()
 	r.serve(route("a.test", a))
+	r.awaitTakeover()
 	want(t, r.get("http://a.test"), "200 a")
-	freed, err := net.Listen("tcp", old.String())
-	must(t, err)
-	must(t, freed.Close())
+	r.eventually("the old port to be free", func() bool {
+		freed, err := net.Listen("tcp", old.String())
+		return err == nil && freed.Close() == nil
+	})
 }
 
 func TestStopLetsOpenRequestsFinish(t *testing.T) {

@@ -25,6 +25,8 @@ const (
 	plainDescriptor, secureDescriptor = 3, 4
 	// retireLimit is the longest that WebSockets and streams keep a retiring process.
 	retireLimit = time.Hour
+	// stopLimit lets busy connections end after a response, before a stop closes the idle ones.
+	stopLimit = 2 * time.Second
 )
 
 // Serve is the ingress process, and can run only once in it. It gets its
@@ -73,7 +75,7 @@ func Serve(ctx context.Context, dir string) error {
 	front, err := proxy.Start(proxy.Config{
 		Dir: dir, Table: srv.table, Plain: srv.plain, Secure: srv.secure,
 		TrustedProxies: settings.TrustedProxies, ProxyProtocol: settings.ProxyProtocol,
-		Healthy: srv.health.poll, Retiring: srv.retiring.Load,
+		Healthy: srv.health.poll, Retiring: func() bool { return srv.retiring.Load() || srv.health.shedding.Load() },
 	})
 	if err != nil {
 		return err
@@ -84,10 +86,9 @@ func Serve(ctx context.Context, dir string) error {
 	select {
 	case <-ctx.Done():
 		srv.warnLoadBalancers()
-		srv.stopAccepting()
+		srv.retire(alive, stopLimit)
 	case <-srv.replaced:
-		srv.stopAccepting()
-		srv.awaitConnections(ctx)
+		srv.retire(ctx, retireLimit)
 	}
 	return nil
 }
@@ -112,15 +113,13 @@ func (s *server) warnLoadBalancers() {
 	}
 }
 
-func (s *server) stopAccepting() {
+// retire accepts no more connections, and waits for those that it has to end.
+func (s *server) retire(ctx context.Context, limit time.Duration) {
 	s.plain.stopAccepting()
 	s.secure.stopAccepting()
 	s.retiring.Store(true)
 	s.unreported.add("")
-}
-
-func (s *server) awaitConnections(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, retireLimit)
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	go func() {
 		s.plain.open.Wait()

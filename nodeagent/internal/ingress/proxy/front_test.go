@@ -61,7 +61,7 @@ func startFront(t *testing.T, proxyProtocol bool, limits timeouts) *front {
 	f.Server, err = startServer(modules, Config{
 		Table: f.table, Plain: plain, Secure: secure,
 		TrustedProxies: []netip.Prefix{netip.MustParsePrefix(trustedIP + "/32")}, ProxyProtocol: proxyProtocol,
-		Healthy: func(netip.Addr) bool { return !f.leaving.Load() }, Retiring: f.retiring.Load,
+		Healthy: func(Poller) bool { return !f.leaving.Load() }, Retiring: f.retiring.Load,
 	}, limits)
 	f.must(err)
 	t.Cleanup(func() { _ = f.http.Close() })

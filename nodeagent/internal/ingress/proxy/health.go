@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -25,11 +26,17 @@ const (
 	probeEvery = 2 * time.Second
 )
 
+// A Poller is a load balancer's address, and the port that it checks. It judges each port by itself.
+type Poller struct {
+	Addr netip.Addr
+	Port uint16
+}
+
 // health answers at healthPath. It does nothing between polls.
 type health struct {
 	// replicas returns the addresses of the routes' replicas.
 	replicas func() []string
-	healthy  func(poller netip.Addr) bool
+	healthy  func(Poller) bool
 
 	mu     sync.Mutex
 	probed time.Time
@@ -38,9 +45,10 @@ type health struct {
 
 func (h *health) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	poller, _ := netip.ParseAddrPort(r.RemoteAddr)
+	polled, _ := netip.ParseAddrPort(fmt.Sprint(r.Context().Value(http.LocalAddrContextKey)))
 	w.Header().Set("Cache-Control", "no-store")
 	switch {
-	case !h.healthy(poller.Addr()):
+	case !h.healthy(Poller{Addr: poller.Addr(), Port: polled.Port()}):
 		http.Error(w, "this ingress is draining or about to stop", http.StatusServiceUnavailable)
 	case h.isCutOff():
 		http.Error(w, "this ingress reaches none of its replicas", http.StatusServiceUnavailable)

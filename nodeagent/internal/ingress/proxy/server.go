@@ -29,7 +29,7 @@ type Config struct {
 	// ProxyProtocol lets them say so with the PROXY protocol too.
 	ProxyProtocol bool
 	// Healthy is told of each poll of the health path, and by whom. If it says no, the poll fails.
-	Healthy func(poller netip.Addr) bool
+	Healthy func(Poller) bool
 	// Retiring is asked before each response. If it says yes, the connection ends after that response. No idle
 	// connection is closed early, since a request may be on its way.
 	Retiring func() bool
