@@ -6,6 +6,7 @@ import (
 	"net/textproto"
 	"slices"
 	"strings"
+	"time"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/validate"
@@ -65,8 +66,13 @@ func readOptions(r *tugv1.Route, f map[string]value) {
 func headerRules(v value) (rules []*tugv1.HeaderRule) {
 	m := v.mapping()
 	for _, name := range slices.Sorted(maps.Keys(m)) {
+		header := value{v.at(name), m[name]}
+		switch header.raw.(type) {
+		case float64, time.Time:
+			header.failf("YAML reads this as a number or a date, and would change how it is written; put it in quotes")
+		}
 		// A block scalar ends in a line break, and HTTP ignores the blanks around a value.
-		text := strings.TrimSpace(value{v.at(name), m[name]}.text())
+		text := strings.TrimSpace(header.text())
 		rules = append(rules, &tugv1.HeaderRule{Name: textproto.CanonicalMIMEHeaderKey(name), Value: text})
 	}
 	slices.SortStableFunc(rules, func(a, b *tugv1.HeaderRule) int { return cmp.Compare(a.Name, b.Name) })

@@ -35,6 +35,13 @@ func TestAnEmptyGuardIsRefused(t *testing.T) {
 	}
 }
 
+func TestAHeaderThatYAMLWouldRespellIsRefused(t *testing.T) {
+	for _, text := range []string{"2.0", "2024-01-01"} {
+		refused(t, files{"compose.yaml": withRoute("headers: {request: {Version: " + text + "}}")},
+			"web: x-tug.ingress.headers.request.Version: YAML reads this as a number or a date")
+	}
+}
+
 func TestAPasswordFileIsRead(t *testing.T) {
 	file := withRoute("basic_auth: users") + "secrets: {users: {file: users}}"
 	got := mustLoad(t, Options{Dir: folder(t, files{"compose.yaml": file, "users": "\ufeff" + strings.ReplaceAll(annsLine, "\n", "\r\n")})})
