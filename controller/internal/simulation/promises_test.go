@@ -187,7 +187,7 @@ func (ch *promiseChecker) checkGuards(m *machine, p *storedProject, plan *tugv1.
 			if !routed || ch.actual(at) == nil || !needsGuard(ch.actual(at).plan.Spec.Image) {
 				continue
 			}
-			if ch.note("guarded upstreams"); !model.Guarded(route.Route) {
+			if !model.Guarded(route.Route) {
 				ch.fail(promiseClosed, "%s serves %s without its guard", m.name, at)
 			}
 		}
