@@ -187,7 +187,7 @@ func (p *Provisioner) Lookup(host string) Host {
 	defer p.mu.Unlock()
 	if h := p.hosts[host]; h != nil {
 		view := h.view(time.Now())
-		view.Status.DnsChallenge = p.usesDNS(host)
+		view.Status.DnsChallenge = p.usesDNS(host) && !h.avoidsDNS
 		return view
 	}
 	return Host{Status: &tugv1.CertificateStatus{Host: host}}

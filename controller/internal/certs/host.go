@@ -46,6 +46,8 @@ type hostState struct {
 	// stopOrder is set while an order is under way, and waitingFor while that waits for DNS.
 	stopOrder  context.CancelFunc
 	waitingFor string
+	// avoidsDNS says that its last order in a zone was proved over HTTP.
+	avoidsDNS bool
 	// askAt is when to ask the ACME server for advice on renewal.
 	askAt time.Time
 	// obtained is when this term last got a certificate, and restUntil how far advice may bring due forward.

@@ -34,8 +34,6 @@ type (
 	storeError struct{ error }
 	// profileError means that the directory lacks the profile to ask for.
 	profileError struct{ error }
-	// dnsOrderError is any failure of an order that is proved in DNS.
-	dnsOrderError struct{ error }
 	// unusableError means that a certificate was issued, and cannot be served.
 	unusableError struct{ error }
 )
@@ -48,7 +46,13 @@ type retryAfterError struct {
 
 func (e *retryAfterError) Unwrap() error { return e.error }
 
-func (e *dnsOrderError) Unwrap() error { return e.error }
+// zoneOrderError is any failure of an order for a host in a DNS zone.
+type zoneOrderError struct {
+	error
+	overHTTP bool
+}
+
+func (e *zoneOrderError) Unwrap() error { return e.error }
 
 func is[E error](err error) bool {
 	_, ok := errors.AsType[E](err)
@@ -70,11 +74,11 @@ func explain(host string, err error) string {
 	if dns, ok := errors.AsType[*dns01.Error](err); ok {
 		return fmt.Sprintf("%s: the DNS challenge cannot be published: %s; %s", host, excerpt(dns.Cause), dns.Fix)
 	}
-	byDNS := is[*dnsOrderError](err)
+	zone, _ := errors.AsType[*zoneOrderError](err)
 	what, detail, fix := "the order from the ACME server failed", err.Error(), "check the controller's --acme-directory"
 	if problem, ok := errors.AsType[acme.Problem](err); ok {
 		detail = cmp.Or(problem.Detail, problem.Type, detail)
-		what, fix = explainRefusal(host, problem, byDNS)
+		what, fix = explainRefusal(host, problem, zone)
 	} else if request, ok := errors.AsType[*url.Error](err); ok {
 		what, detail = "the ACME server cannot be reached", request.Error()
 		fix = "check the controller's --acme-directory, and its way to that address"
@@ -95,7 +99,7 @@ func explain(host string, err error) string {
 		what, fix = "the ACME server's certificate is of no use", "check the controller's clock and its --acme-directory"
 	case is[*tls.CertificateVerificationError](err):
 		what, fix = "the ACME server is not trusted", "give the controller that server's CA with --acme-ca"
-	case errors.Is(err, context.DeadlineExceeded) && byDNS:
+	case errors.Is(err, context.DeadlineExceeded) && zone != nil && !zone.overHTTP:
 		what, fix = "the ACME server did not finish in time", "check that the controller can reach it"
 	case errors.Is(err, context.DeadlineExceeded):
 		what = "the ACME server did not finish in time"
@@ -107,7 +111,8 @@ func explain(host string, err error) string {
 	return fmt.Sprintf("%s: %s: %s; %s", host, what, excerpt(detail), fix)
 }
 
-func explainRefusal(host string, problem acme.Problem, byDNS bool) (what, fix string) {
+// explainRefusal takes nil for a host in no DNS zone.
+func explainRefusal(host string, problem acme.Problem, zone *zoneOrderError) (what, fix string) {
 	what = "the ACME server refused"
 	switch problem.Type {
 	case acme.ProblemTypeCAA:
@@ -122,7 +127,11 @@ func explainRefusal(host string, problem acme.Problem, byDNS bool) (what, fix st
 		return "the ACME server failed", "wait for it to recover"
 	}
 	_, validating := problem.Resource.(acme.Authorization)
-	if validating && byDNS {
+	if validating && zone != nil && zone.overHTTP {
+		return "the ACME server could not validate it over HTTP",
+			"give it an A or AAAA record of its own, since a DNS challenge would hide it from the zone's wildcard record"
+	}
+	if validating && zone != nil {
 		return "the ACME server could not validate it",
 			"the zone in `tugctl dns ls` must be the one that the CA sees, not a private view of it"
 	}

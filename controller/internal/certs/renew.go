@@ -93,9 +93,9 @@ func (p *Provisioner) obtain(ctx context.Context, ingress Ingress, h *hostState)
 	if err := p.CheckHost(h.name); err != nil {
 		return nil, err
 	}
-	proof, open, limit := p.httpProof(ingress, h), p.httpSlots, p.timing.order
-	if p.usesDNS(h.name) {
-		proof, open, limit = p.dnsProof(ingress, h), p.dnsSlots, limit+dns01.SpreadLimit
+	byDNS, open, limit := p.usesDNS(h.name), p.httpSlots, p.timing.order
+	if byDNS {
+		open, limit = p.dnsSlots, limit+dns01.SpreadLimit
 	}
 	if err := open.take(ctx); err != nil {
 		return nil, err
@@ -104,13 +104,13 @@ func (p *Provisioner) obtain(ctx context.Context, ingress Ingress, h *hostState)
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	p.mu.Lock()
-	old := h.current
+	wanted := orderRequest{host: h.name, old: h.current}
 	p.mu.Unlock()
-	c, err := p.acme.issue(ctx, orderRequest{host: h.name, old: old, proof: proof})
-	if err != nil && proof.kind == acme.ChallengeTypeDNS01 {
-		err = &dnsOrderError{err}
+	if byDNS {
+		return p.orderInZone(ctx, ingress, h, wanted)
 	}
-	return c, err
+	wanted.proof = p.httpProof(ingress, h)
+	return p.acme.issue(ctx, wanted)
 }
 
 // slots bounds how many do something at once. It is a channel so that a context can end the wait.

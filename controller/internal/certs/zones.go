@@ -9,6 +9,7 @@ import (
 
 	"github.com/mholt/acmez/v3/acme"
 
+	"github.com/tugctl/tug/controller/internal/dns01"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
@@ -52,6 +53,28 @@ func (p *Provisioner) CheckHost(host string) error {
 }
 
 func (p *Provisioner) usesDNS(host string) bool { return !p.isLocal(host) && p.dns.Covers(host) }
+
+// orderInZone proves a host in DNS, or over HTTP if the challenge's record would keep it from resolving.
+func (p *Provisioner) orderInZone(ctx context.Context, ingress Ingress, h *hostState, wanted orderRequest) (*certificate, error) {
+	hides, err := p.dns.Hides(ctx, h.name)
+	if err != nil {
+		return nil, err
+	}
+	if hides && strings.HasPrefix(h.name, "*.") {
+		return nil, &dns01.Error{Cause: "its record would hide these hosts from the wildcard record above them", Fix: "add a record for " + h.name}
+	}
+	p.mu.Lock()
+	h.avoidsDNS = hides
+	p.mu.Unlock()
+	if wanted.proof = p.dnsProof(ingress, h); hides {
+		wanted.proof = p.httpProof(ingress, h)
+	}
+	c, err := p.acme.issue(ctx, wanted)
+	if err != nil {
+		return nil, &zoneOrderError{err, hides}
+	}
+	return c, nil
+}
 
 // dnsProof answers a host's challenge with a TXT record.
 func (p *Provisioner) dnsProof(ingress Ingress, h *hostState) proof {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/miekg/dns"
+
 	"github.com/tugctl/tug/controller/internal/errdefs"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/test/knot"
@@ -94,4 +96,38 @@ func TestAnOrderThatWaitsForDNSSaysSoAndOutlivesItsLeader(t *testing.T) {
 	r.pebble.ResolveTXT(primary)
 	r.Retry("shop")
 	r.awaitCertificate(wildcard)
+}
+
+func TestNoChallengeHidesAHostBehindAWildcardRecord(t *testing.T) {
+	const own, deep = "own.example.test", "*.apps.example.test"
+	r := newRig(t, 0)
+	server := knot.Start(t, nil, map[string]string{"example.test": "* A 192.0.2.1\nown A 192.0.2.1"})
+	r.pebble.ResolveTXT(whileResolving{server, t, []string{app, api, own, "one.apps.example.test"}})
+	resolve(r.pebble, app)
+	r.lead(settingsFor(r.pebble))
+	must(t, r.SetZone(t.Context(), zoneAt(server)))
+	r.Want("shop", []string{app, api, own, wildcard, deep})
+	for host, byDNS := range map[string]bool{app: false, own: true, wildcard: true} {
+		if status := r.awaitCertificate(host).Status; status.DnsChallenge != byDNS {
+			t.Errorf("the status is %v", status)
+		}
+	}
+	r.awaitProblem(api, "could not validate", "an A or AAAA record of its own")
+	r.awaitProblem(deep, "add a record for "+deep)
+}
+
+// whileResolving fails a test if a host has no address when the CA asks a question.
+type whileResolving struct {
+	*knot.Server
+	t     *testing.T
+	hosts []string
+}
+
+func (w whileResolving) Ask(name string, kind uint16) ([]dns.RR, error) {
+	for _, host := range w.hosts {
+		if records, err := w.Server.Ask(host, dns.TypeA); len(records) == 0 && err == nil {
+			w.t.Errorf("%s has no address while the CA looks at %s", host, name)
+		}
+	}
+	return w.Server.Ask(name, kind)
 }

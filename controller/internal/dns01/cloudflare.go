@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -58,12 +59,41 @@ func (p *cloudflareAPI) alias(ctx context.Context, name string) (string, error) 
 	if err != nil {
 		return "", err
 	}
-	path := "/zones/" + url.PathEscape(zone.ID) + "/dns_records"
-	records, err := cloudflareList[struct{ Content string }](ctx, p, path, url.Values{"type": {"CNAME"}, "name": {name}})
+	records, err := p.records(ctx, zone, url.Values{"type": {"CNAME"}, "name": {name}})
 	if len(records) == 0 {
 		return "", err
 	}
 	return plainName(records[0].Content), nil
+}
+
+// isImplied assumes name servers that follow RFC 4592, as Cloudflare's advanced ones do.
+func (p *cloudflareAPI) isImplied(ctx context.Context, name string) (bool, error) {
+	zone, err := p.find(ctx)
+	if err != nil {
+		return false, err
+	}
+	for _, own := range []string{name, "*." + name} {
+		if records, err := p.records(ctx, zone, url.Values{"name": {own}}); err != nil || len(records) > 0 {
+			return false, err
+		}
+	}
+	for name != p.zone.Name {
+		_, name, _ = strings.Cut(name, ".")
+		if records, err := p.records(ctx, zone, url.Values{"name": {"*." + name}}); err != nil || len(records) > 0 {
+			return slices.ContainsFunc(records, cloudflareRecord.givesAddress), err
+		}
+	}
+	return false, nil
+}
+
+type cloudflareRecord struct{ Type, Content string }
+
+func (r cloudflareRecord) givesAddress() bool {
+	return r.Type == "A" || r.Type == "AAAA" || r.Type == "CNAME"
+}
+
+func (p *cloudflareAPI) records(ctx context.Context, zone cloudflareZone, query url.Values) ([]cloudflareRecord, error) {
+	return cloudflareList[cloudflareRecord](ctx, p, "/zones/"+url.PathEscape(zone.ID)+"/dns_records", query)
 }
 
 func (p *cloudflareAPI) nameservers(ctx context.Context) (servers []string, err error) {

@@ -67,7 +67,7 @@ func (m *mockCloudflare) answer(r *http.Request) (status int, result any) {
 		return http.StatusOK, []string{}
 	case route == "GET /zones/z1/dns_records":
 		return http.StatusOK, slices.DeleteFunc(slices.Clone(m.records), func(record mockRecord) bool {
-			return record.Type != query.Get("type") || record.Name != query.Get("name") ||
+			return record.Type != cmp.Or(query.Get("type"), record.Type) || record.Name != query.Get("name") ||
 				!strings.Contains(record.Content, query.Get("content.contains"))
 		})
 	case route == "POST /zones/z1/dns_records":

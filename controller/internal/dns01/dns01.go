@@ -112,6 +112,11 @@ func (s *Solver) setZones(zones zoneSet) {
 // Covers reports whether a host is proved by DNS-01. It does no I/O.
 func (s *Solver) Covers(host string) bool { return s.currentZones().covers(host) }
 
+// Hides reports whether a host resolves through a wildcard record, and would stop while its challenge is published.
+func (s *Solver) Hides(ctx context.Context, host string) (bool, error) {
+	return s.currentZones().hides(ctx, host)
+}
+
 // Zones describes the zones in order of name, without their secrets.
 func (s *Solver) Zones() (list []*tugv1.DnsZone) {
 	for _, z := range model.InKeyOrder(s.currentZones()) {
@@ -184,9 +189,13 @@ func (s *Solver) try(ctx context.Context, zones zoneSet, z *zone) error {
 	if err != nil {
 		return err
 	}
+	hides, err := zones.hides(ctx, z.domains()[0])
+	if err != nil {
+		return err
+	}
 	holder, name, err := zones.locate(ctx, s.network.Resolver, z.domains()[0])
-	if err != nil || holder != z {
-		// Each host under the domain may have a CNAME of its own.
+	if err != nil || holder != z || hides {
+		// Each host under the domain may have a CNAME, or an address, of its own.
 		name = challengeLabel + value + "." + z.Name
 	}
 	// The first deletion is for a check that was cut short.

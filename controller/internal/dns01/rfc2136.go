@@ -69,6 +69,17 @@ func (p *rfc2136) cname(ctx context.Context, name string) (string, error) {
 	return "", nil
 }
 
+// isImplied asks below the name's own wildcard. If the name exists, with that wildcard or without, nothing answers there.
+func (p *rfc2136) isImplied(ctx context.Context, name string) (bool, error) {
+	for _, kind := range []uint16{dns.TypeA, dns.TypeAAAA} {
+		answer, err := p.send(ctx, question("x.*."+name, kind))
+		if err != nil || len(answer.Answer) > 0 {
+			return err == nil, err
+		}
+	}
+	return false, nil
+}
+
 func (p *rfc2136) nameservers(ctx context.Context) (servers []string, err error) {
 	answer, err := p.send(ctx, question(p.zone.Name, dns.TypeNS))
 	if err != nil {

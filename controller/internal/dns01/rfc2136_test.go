@@ -160,3 +160,29 @@ func TestARecordMustReachEveryServerThatAnswers(t *testing.T) {
 	_, err = r.publish("example.test", "four")
 	must(t, err)
 }
+
+func TestBothProvidersKnowWhichHostsAChallengeWouldHide(t *testing.T) {
+	var lines string
+	mock := &mockCloudflare{}
+	for name, record := range map[string][2]string{
+		"*.four": {"A", "192.0.2.1"}, "own.four": {"A", "192.0.2.1"}, "*.apps.four": {"A", "192.0.2.1"},
+		"*.six": {"AAAA", "2001:db8::1"}, "*.alias": {"CNAME", "lb.foreign.test."}, "*.mail": {"TXT", "none"},
+	} {
+		lines += name + " " + record[0] + " " + record[1] + "\n"
+		mock.records = append(mock.records, mockRecord{Type: record[0], Name: name + ".example.test", Content: record[1]})
+	}
+	_, routes := startKnot(t, map[string]string{"example.test": lines})
+	network := newRig(t, routes).network
+	network.HTTP = mock
+	for _, zone := range []*tugv1.DnsZone{knotZone("example.test"), {Name: "example.test", Secret: token}} {
+		zones := zoneSet{}.with(newZone(zone, network))
+		for host, want := range map[string]bool{
+			"a.four": true, "a.b.four": true, "*.b.four": true, "a.apps.four": true, "a.six": true, "a.alias": true,
+			"own.four": false, "*.own.four": false, "*.apps.four": false, "*.four": false, "a.mail": false, "unknown": false, "*": false,
+		} {
+			if got, err := zones.hides(t.Context(), host+".example.test"); got != want || err != nil {
+				t.Errorf("%T: that %s would be hidden is %v: %v", zones[zone.Name].provider, host, got, err)
+			}
+		}
+	}
+}

@@ -22,6 +22,8 @@ type provider interface {
 	remove(ctx context.Context, name, value string) error
 	// alias returns the target of the name's own CNAME record, or "".
 	alias(ctx context.Context, name string) (string, error)
+	// isImplied reports whether a name does not exist, and gets its address from a wildcard record above it.
+	isImplied(ctx context.Context, name string) (bool, error)
 	// nameservers returns the zone's public servers as HOST:PORT, whatever the machine's resolver makes of the zone.
 	nameservers(ctx context.Context) ([]string, error)
 	// lag is how much later than here a record may appear elsewhere in the world.
@@ -127,6 +129,17 @@ func (zones zoneSet) locate(ctx context.Context, resolver *net.Resolver, host st
 		}
 	}
 	return nil, "", failure("point it straight at a name in a zone", "the CNAME records from %s do not end", first)
+}
+
+// hides reports whether a host's challenge would take the address from its name, and from all below that.
+// DNS applies no wildcard to a name that has a record beneath it (RFC 4592).
+func (zones zoneSet) hides(ctx context.Context, host string) (bool, error) {
+	name := strings.TrimPrefix(host, "*.")
+	z := zones.holder(name)
+	if z == nil || name == z.Name {
+		return false, nil
+	}
+	return z.provider.isImplied(ctx, name)
 }
 
 // lookupAlias is provider.alias for a name in none of the zones.
