@@ -51,7 +51,7 @@ func (c *converter) service(v value, name string) *tugv1.Service {
 	c.networks.attach(p, config, service)
 	c.relate(p, config, service)
 	hasStrategy := serviceExtension(value{p.at("x-tug"), m["x-tug"]}, service)
-	c.traefik.route(service)
+	c.traefik.route(p, service)
 	c.deploy(p, config, service, hasStrategy)
 	service.Ports = coalesce(service.Ports, service.Routes)
 	return service

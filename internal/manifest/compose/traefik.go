@@ -30,6 +30,8 @@ type traefikLabels struct {
 	choice value
 	isOn   bool
 	routes map[string][]*tugv1.Route
+	// guessed holds the services whose port nothing in the file tells.
+	guessed map[string]bool
 	// proxy is the project's own Traefik service, which is left out.
 	proxy string
 }
@@ -65,7 +67,7 @@ func (c *converter) readTraefik(services mapping) {
 	}
 	result := traefik.Translate(project)
 	c.applyTraefik(result)
-	c.noteTraefik(proxy, len(services))
+	c.noteTraefik(proxy, len(services), len(result.Routes) > 0 || c.hasTraefikLabels(services))
 	c.ownProxyNetworks(result.Networks, proxy, all)
 }
 
@@ -130,6 +132,7 @@ func (c *converter) labelled(v value, name string) labelled {
 	}
 	s := labelled{traefik.Container{Name: name, Labels: labels, Absent: isDisabled}, config}
 	known := &tugv1.Service{Ports: singlePorts(place{report: &report{}}, config.Ports), Container: &tugv1.ContainerSpec{Expose: exposed(config.Expose)}}
+	s.Published = known.Ports
 	if ports := tcpPorts(known); len(ports) > 0 {
 		s.Port = ports[0][0]
 	}
@@ -225,7 +228,7 @@ func (c *converter) applyTraefik(result traefik.Result) {
 	if len(result.Refusals) > 0 {
 		return
 	}
-	c.traefik.routes = result.Routes
+	c.traefik.routes, c.traefik.guessed = result.Routes, result.Guessed
 	for name, text := range result.Secrets {
 		source := secretKind.source(name)
 		if f := c.files.bySource[source]; f != nil {
@@ -236,13 +239,16 @@ func (c *converter) applyTraefik(result traefik.Result) {
 }
 
 // noteTraefik says what becomes of Traefik itself.
-func (c *converter) noteTraefik(proxy *labelled, others int) {
+func (c *converter) noteTraefik(proxy *labelled, others int, hasLabels bool) {
 	switch {
 	case proxy == nil:
 		c.traefik.choice.noticef("Traefik is not in this project, so any middleware or TLS that its own configuration adds " +
 			"to every router is not known here; add those to the labels. If it runs on an ingress node, stop it, to free ports 80 and 443")
 	case others == 0:
 		c.traefik.choice.failf("%s is the only service, and the ingress takes its place; deploy the apps' projects with this key instead", proxy.Name)
+	case !proxy.Absent && !hasLabels:
+		c.traefik.choice.failf("no label makes a route, so nothing would take the place of %s; "+
+			"write the routes in x-tug.ingress, and remove that service and this key", proxy.Name)
 	case !proxy.Absent:
 		c.report.notice(proxy.Name + ": left out, with its dashboard, since the ingress takes its place on ports 80 and 443 " +
 			"and gets its own certificates; its volumes and files are not touched, and you can remove it from the file")
@@ -291,7 +297,7 @@ func (t traefikLabels) dropDeployLabels(service mapping) {
 
 // route gives a service the routes of its labels. The container loses the labels, so that a change to them
 // restarts nothing, no hash shows in them, and a Traefik that still runs leaves it alone.
-func (t traefikLabels) route(service *tugv1.Service) {
+func (t traefikLabels) route(p place, service *tugv1.Service) {
 	if !t.isOn {
 		return
 	}
@@ -302,4 +308,20 @@ func (t traefikLabels) route(service *tugv1.Service) {
 	}
 	service.Routes = append(service.Routes, t.routes[service.Name]...)
 	sortRoutes(service.Routes)
+	if t.guessed[service.Name] && len(t.routes[service.Name]) > 0 {
+		checkGuessedPort(p.at("labels"), service)
+	}
+}
+
+// checkGuessedPort sees to it that a wrong guess fails the deploy. Any other health check, as an image may have, would pass.
+func checkGuessedPort(p place, service *tugv1.Service) {
+	if service.Health == nil && service.Container.Healthcheck == nil {
+		service.Health = health(value{p, mapping{"port": traefik.DefaultPort}}, newPortGuide(service))
+	}
+	if service.Health.GetPort() != traefik.DefaultPort {
+		p.failf("no label names a port, and its own health check would not show a wrong guess; set %s", traefik.PortLabel)
+		return
+	}
+	p.noticef("no label names a port, so its routes lead to port %d, and it is ready once that answers; for another, set %s",
+		traefik.DefaultPort, traefik.PortLabel)
 }

@@ -93,7 +93,7 @@ func TestTraefikInTheCorpus(t *testing.T) {
 			"appwrite_realtime_wss.rule: it matches every host",
 		},
 		"awesome-traefik-golang": {"backend: traefik.http.routers.go.rule: a route cannot match one exact Path"},
-		"rocketchat":             {"--providers.file.filename: /traefik_config/http/dynamic.yml may hold guards"},
+		"rocketchat":             {"/traefik_config/http/dynamic.yml may hold guards", "no label makes a route"},
 		"swarm-portainer":        {`portainer-http.middlewares: the middleware "https-redirect" is not defined`},
 		"swarm-traefik":          {"traefik is the only service"},
 	} {
@@ -213,6 +213,14 @@ func TestTraefikRefusals(t *testing.T) {
 		"both proxy and second run Traefik":                                routedWeb() + ownTraefik() + "  second: {image: traefik}\n",
 		"b.middlewares: its service is not enabled": routedWeb() + "  extra:\n    image: app\n    profiles: [x]\n" +
 			labels(adminRule, "R.b.service=web-app", "R.b.middlewares=m"),
+		"web: labels: no label names a port, and its own health check":    routedWeb() + "    healthcheck: {test: [CMD, ok]}\n",
+		"its own health check would not show":                             routedWeb() + "    x-tug: {health: {port: 3000}}\n",
+		"port 9090 may be private":                                        routedWeb() + "    ports: ['127.0.0.1:9090:9090']\n",
+		"as traefik.http.middlewares.sso.TYPE.OPTION, and write sso here": routedWeb("R.a.middlewares=sso@file"),
+		"no label makes a route":                                          web + ownTraefik(),
+		"x: traefik.http.routers.b.rule: other services set traefik.enable": routedWeb("traefik.enable=true") +
+			"  x:\n    image: app\n" + labels("R.b.rule=Host(`b.example`)"),
+		"is on no public entrypoint":   routedWeb() + ownTraefik("--entrypoints.lan.address=:81", "--entrypoints.lan.asDefault=True"),
 		"a.example/ is already routed": routedWeb() + "    x-tug: {ingress: {host: a.example, tls: off}}\n",
 	} {
 		t.Run(want, func(t *testing.T) {
@@ -289,4 +297,12 @@ func TestChangingALabelLeavesTheContainerAlone(t *testing.T) {
 	equal(t, after.Container, before.Container)
 	equal(t, after.Container.Labels, map[string]string{"team": "shop", "traefik.enable": "false"})
 	equal(t, after.Routes[0].BasicAuth.GetSecret(), "traefik.docker.m")
+}
+
+// The image's own health check would pass whatever the port.
+func TestAGuessedPortMustAnswerBeforeAReplicaIsReady(t *testing.T) {
+	health := func(file string) *tugv1.Health { return mustLoad(t, piped(traefikOn+file)).Project.Services[0].Health }
+	equal(t, health(routedWeb()), health(web+"    x-tug: {health: {port: 80}}\n"))
+	equal(t, health(routedWeb()+"    x-tug: {health: {path: /up}}\n").GetPath(), "/up")
+	equal(t, health(routedWeb("S.a.loadbalancer.server.port=80")) == nil, true)
 }

@@ -48,18 +48,21 @@ func (t *translator) readEntrypoints(r *reader, defined map[string]settings) map
 	if len(defined) == 0 {
 		defined["http"] = settings{"address": {value: ":80"}}
 	}
-	ports, taken, hasDefault := map[string]uint32{}, map[scheme]bool{}, false
-	for name, s := range defined {
+	ports, taken, defaults := map[string]uint32{}, map[scheme]bool{}, map[string]bool{}
+	for _, name := range slices.Sorted(maps.Keys(defined)) {
+		s := defined[name]
 		ports[name] = t.publicPort(s["address"].value)
 		taken[usualPorts[ports[name]]] = true
-		hasDefault = hasDefault || s["asdefault"].value == "true"
+		if r.boolean(s["asdefault"], false) {
+			defaults[name] = true
+		}
 	}
 	all := map[string]entrypoint{}
 	for _, name := range slices.Sorted(maps.Keys(defined)) {
 		s := defined[name]
 		e := entrypoint{
 			scheme:      cmp.Or(usualPorts[ports[name]], private),
-			isDefault:   r.boolean(s["asdefault"], false) || !hasDefault,
+			isDefault:   defaults[name] || len(defaults) == 0,
 			middlewares: s["http.middlewares"],
 			tls:         s.below("http.tls"),
 			redirect:    s.below("http.redirections.entrypoint"),

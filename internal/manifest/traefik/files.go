@@ -174,7 +174,7 @@ func (t *translator) readFileProvider() {
 		names = []string{at.value}
 	}
 	if err != nil {
-		t.refuseUnread(at, at.value, err)
+		t.refuseUnread(at, at.value, err, "the file provider")
 	} else if file := t.static.settings.below("providers.file"); at.value == "" && len(file) > 0 {
 		t.refuse(file.first(), "the file provider has no directory or filename; %s", unsetHint)
 	}
@@ -182,7 +182,7 @@ func (t *translator) readFileProvider() {
 	for _, name := range names {
 		config, err := t.readConfig(name)
 		if err != nil {
-			t.refuseUnread(at, name, err)
+			t.refuseUnread(at, name, err, "the file provider")
 			continue
 		}
 		own := map[sectionID]*section{}
@@ -199,7 +199,8 @@ func (t *translator) readFileProvider() {
 	t.report(&r)
 }
 
-func (t *translator) refuseUnread(at setting, name string, cause error) {
-	t.refuse(at, "%s may hold guards, and cannot be read (%v); mount it from the project's folder, "+
-		"or move its guards to labels and remove it", name, cause)
+// refuseUnread takes what a user can remove to do without the file.
+func (t *translator) refuseUnread(at setting, name string, cause error, removable string) {
+	t.refuse(at, "%s may hold guards, and cannot be read (%v); mount a plain copy from a relative path, "+
+		"or put any guards that it has in labels and remove %s", name, cause, removable)
 }

@@ -91,8 +91,22 @@ func (t *translator) readLabels(c *Container) {
 		return
 	}
 	t.report(&r)
+	t.optsIn = t.optsIn || labels["enable"].isSet()
+	if routers := labels.below(routerKind); len(routers) > 0 && !labels["enable"].isSet() {
+		t.unswitched = append(t.unswitched, routers.first())
+	}
 	if labels["enable"].isSet() && len(labels.below(routerKind))+len(labels.below(middlewareKind)) == 0 && len(r.refusals) == 0 {
 		t.withoutRouter = append(t.withoutRouter, labels["enable"])
+	}
+}
+
+// checkExposure refuses the routers that a Traefik elsewhere may leave out, to judge by how the other containers opt in.
+func (t *translator) checkExposure() {
+	if t.Proxy != nil || !t.optsIn {
+		return
+	}
+	for _, label := range t.unswitched {
+		t.refuse(label, "other services set %s and this one does not, so it may be private; set that label to true or false", EnableLabel)
 	}
 }
 

@@ -69,8 +69,7 @@ func (t *translator) steps(r *reader, list setting, provider string) (steps []st
 			}
 			m := t.middleware(reference(middlewareKind, name, provider))
 			if m == nil {
-				r.refuse(list, "the middleware %q is not defined in this project, and may be a guard; "+
-					"define it in the labels of an enabled service, or take it off the list", name)
+				r.refuse(list, "the middleware %q is not defined in this project, and may be a guard; %s", name, howToDefine(name, provider))
 				continue
 			}
 			r.refusals = append(r.refusals, m.refusals...)
@@ -84,6 +83,19 @@ func (t *translator) steps(r *reader, list setting, provider string) (steps []st
 		r.refuse(list, "its chains form a loop, or hold more than %d middlewares; shorten them", maxSteps)
 	}
 	return steps
+}
+
+// howToDefine says how labels can define a middleware that a section of some provider names.
+func howToDefine(name, provider string) string {
+	bare, _, _ := strings.Cut(name, "@")
+	fix := "copy its definition to the labels of an enabled service, as traefik.http.middlewares." + bare + ".TYPE.OPTION"
+	switch {
+	case reference(middlewareKind, name, provider).provider == dockerProvider:
+		return fix
+	case provider == dockerProvider:
+		return fix + ", and write " + bare + " here"
+	}
+	return fix + ", and write " + bare + "@docker here"
 }
 
 // middleware returns nil for a name that is not defined.

@@ -166,7 +166,7 @@ func matcher(name string, args []string) (matches []match, err error) {
 		case function == "pathprefix":
 			m.prefix, err = arg, checkPrefix(arg)
 		case function == "path":
-			err = errors.New("a route cannot match one exact Path; use PathPrefix")
+			err = errors.New("a route cannot match one exact Path; use PathPrefix, if all that starts so may be served")
 		case function == "hostregexp":
 			err = errors.New("a route cannot match by HostRegexp; list the hosts with Host, or use a wildcard host in x-tug.ingress")
 		case function == "clientip":

@@ -7,7 +7,12 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
-const defaultPort = 80
+const (
+	// DefaultPort stands in for the image's EXPOSE, which only a node can read.
+	DefaultPort = 80
+	// PortLabel names a container's port.
+	PortLabel = "traefik.http.services.NAME.loadbalancer.server.port"
+)
 
 type destination int
 
@@ -49,7 +54,7 @@ func (t *translator) readService(r *reader, router *section) service {
 	case id.provider != dockerProvider:
 		r.refuse(label, "%q is not a container, and a route leads only to the project's; remove the router", label.value)
 	case len(definitions) == 0:
-		r.refuse(label, "no enabled container defines the service %q; add traefik.http.services.NAME.loadbalancer.server.port to one", label.value)
+		r.refuse(label, "no enabled container defines the service %q; add %s to one", label.value, PortLabel)
 	default:
 		return t.loadBalancer(r, definitions)
 	}
@@ -80,10 +85,7 @@ func (t *translator) server(r *reader, s *section) (one service) {
 	keys := s.below("loadbalancer")
 	port := uint32(r.number(keys["server.port"], 16))
 	if !keys["server.port"].isSet() {
-		if port = cmp.Or(s.container.Port, defaultPort); s.container.Port == 0 {
-			t.note(setting{container: s.container.Name, name: "labels"}, "no label names a port, so its routes lead to port %d; "+
-				"for another, set traefik.http.services.NAME.loadbalancer.server.port", defaultPort)
-		}
+		port = t.unnamedPort(r, s.container)
 	}
 	one.backends = []backend{{s.container.Name, port}}
 
@@ -105,4 +107,16 @@ func (t *translator) server(r *reader, s *section) (one service) {
 		t.note(cmp.Or(check["path"], check.first()), "ignored; a replica takes requests while its healthcheck or x-tug.health passes")
 	}
 	return one
+}
+
+// unnamedPort returns the port of a container whose labels name none. Traefik would also consider the image's.
+func (t *translator) unnamedPort(r *reader, c *Container) uint32 {
+	if c.Port == 0 {
+		t.result.Guessed[c.Name] = true
+	}
+	if slices.ContainsFunc(c.Published, func(p *tugv1.Port) bool { return p.Target == c.Port && !isEveryAddress(p.HostIp) }) {
+		r.refuse(setting{container: c.Name, name: "labels"},
+			"no label names a port, and port %d may be private, since it is published on one address; set %s", c.Port, PortLabel)
+	}
+	return cmp.Or(c.Port, DefaultPort)
 }

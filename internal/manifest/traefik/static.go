@@ -66,6 +66,7 @@ func (s static) selects(labels map[string]string) bool {
 func (t *translator) staticSettings() settings {
 	flags := t.flags()
 	whole := setting{container: t.Proxy.Name, name: "volumes"}
+	service := "the service " + t.Proxy.Name
 	var names []string
 	named := flags["configfile"]
 	if named.isSet() {
@@ -83,10 +84,10 @@ func (t *translator) staticSettings() settings {
 		case err == nil:
 			return config
 		case name == named.value:
-			t.refuseUnread(named, name, err)
+			t.refuseUnread(named, name, err, service)
 			return nil
 		case isMounted || !errors.Is(err, fs.ErrNotExist):
-			t.refuseUnread(whole, name, err)
+			t.refuseUnread(whole, name, err, service)
 			return nil
 		}
 	}
@@ -96,7 +97,8 @@ func (t *translator) staticSettings() settings {
 	}
 	if len(given.below("providers")) == 0 && len(t.result.Refusals) == 0 {
 		// Without a provider Traefik would read no label, so it must have a configuration somewhere else.
-		t.refuseUnread(setting{container: t.Proxy.Name, name: "image"}, "its configuration", errors.New("it seems to be in the image"))
+		t.refuseUnread(setting{container: t.Proxy.Name, name: "image"}, "its configuration",
+			errors.New("it seems to be in the image"), service)
 		return nil
 	}
 	return given

@@ -25,6 +25,8 @@ type Container struct {
 	Labels map[string]string
 	// Port is the lowest TCP port that it is known to expose, or zero.
 	Port uint32
+	// Published are the ports that it publishes, one each.
+	Published []*tugv1.Port
 	// Absent means that it is not deployed, so Traefik would not see it.
 	Absent bool
 }
@@ -47,6 +49,8 @@ type Result struct {
 	Routes map[string][]*tugv1.Route
 	// Secrets are the htpasswd files that the routes name and the project does not have yet.
 	Secrets map[string]string
+	// Guessed holds the containers whose routes may lead to DefaultPort for want of any known port.
+	Guessed map[string]bool
 	// Networks are those over which Traefik is told to reach containers.
 	Networks        []string
 	Refusals, Notes []Message
@@ -71,13 +75,16 @@ type translator struct {
 	middlewares map[sectionID]*middleware
 	// withoutRouter are the traefik.enable labels of containers that would get only Traefik's default rule.
 	withoutRouter []setting
+	// unswitched has a router's label for each container that has no traefik.enable, and optsIn says that another has it on.
+	unswitched []setting
+	optsIn     bool
 }
 
 // Translate returns the routes that serve requests as Traefik would.
 func Translate(p Project) Result {
 	t := &translator{
 		Project:     p,
-		result:      Result{Routes: map[string][]*tugv1.Route{}, Secrets: map[string]string{}},
+		result:      Result{Routes: map[string][]*tugv1.Route{}, Secrets: map[string]string{}, Guessed: map[string]bool{}},
 		sections:    map[sectionID][]*section{},
 		middlewares: map[sectionID]*middleware{},
 	}
@@ -88,6 +95,7 @@ func Translate(p Project) Result {
 		c.Absent = c.Absent && !t.isProxy(&c)
 		t.readLabels(&c)
 	}
+	t.checkExposure()
 	t.addRoutes(t.routers())
 	return t.result
 }
