@@ -46,6 +46,8 @@ func Django(t testing.TB) *Image {
 	}
 	l := baseLayer()
 	l.programs(pythonProgram)
+	l.tree("/usr/share/zoneinfo")
+	// This one is a link, which tree leaves out.
 	l.copy("/usr/share/zoneinfo/UTC", "/usr/share/zoneinfo/UTC")
 	l.folder("/srv", 0o755)
 	l.pythonPackages(packages)
