@@ -40,7 +40,7 @@ func BenchmarkEncryption(b *testing.B) {
 			if pid := n.WireGuardPID(); pid != 0 {
 				process, err := procfs.NewProc(pid)
 				must(b, err)
-				most = max(most, idleServer{name: n.Name, processes: []procfs.Proc{process}}.megabytes(b))
+				most = max(most, processMegabytes(b, []procfs.Proc{process}))
 			}
 		}
 		return most

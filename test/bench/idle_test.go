@@ -54,7 +54,7 @@ func BenchmarkIdle(b *testing.B) {
 	for range idleSamples {
 		time.Sleep(idleWindow / idleSamples)
 		for i, s := range servers {
-			peak[i] = max(peak[i], s.megabytes(b))
+			peak[i] = max(peak[i], processMegabytes(b, s.processes))
 		}
 	}
 	var memory, cpu []*figures.Series
@@ -114,18 +114,4 @@ func startIdleServer(t testing.TB, name string, agentApart bool) idleServer {
 		t.Fatalf("%s: %d processes run tugd, want at least %d", name, len(s.processes), want)
 	}
 	return s
-}
-
-// megabytes are millions of bytes.
-func (s idleServer) megabytes(t testing.TB) (total float64) {
-	t.Helper()
-	for _, p := range s.processes {
-		memory, err := p.ProcSMapsRollup()
-		must(t, err)
-		if memory.Pss == 0 {
-			t.Fatalf("%s: process %d has ended", s.name, p.PID)
-		}
-		total += float64(memory.Pss) / 1e6
-	}
-	return total
 }

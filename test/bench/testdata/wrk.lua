@@ -1,8 +1,14 @@
 -- Sends requests to each host in turn, and counts the answers that are not the app's.
 -- Arguments: the method, the body's length, and the hosts. It needs --threads 1.
+-- It connects to $ADDRESS, so the URL's host is only the name in a TLS handshake.
 
 local requests, turn, expected, loader = {}, 0
 wrong = 0
+
+local resolve = wrk.resolve
+function wrk.resolve(_, port)
+  resolve(os.getenv("ADDRESS"), port)
+end
 
 function setup(thread)
   loader = thread
@@ -12,7 +18,7 @@ function init(args)
   local method, length = args[1], tonumber(args[2])
   local body = length > 0 and string.rep("x", length) or nil
   for i = 3, #args do
-    requests[#requests + 1] = wrk.format(method, "/", {Host = args[i]}, body)
+    requests[#requests + 1] = wrk.format(method, wrk.path, {Host = args[i]}, body)
   end
   expected = '"body_length":' .. length .. "}"
 end

@@ -30,6 +30,20 @@ func processCPU(t testing.TB, processes []procfs.Proc) (total float64) {
 	return total
 }
 
+// processMegabytes returns the processes' memory (PSS), in millions of bytes.
+func processMegabytes(t testing.TB, processes []procfs.Proc) (total float64) {
+	t.Helper()
+	for _, p := range processes {
+		memory, err := p.ProcSMapsRollup()
+		must(t, err)
+		if memory.Pss == 0 {
+			t.Fatalf("process %d has ended", p.PID)
+		}
+		total += float64(memory.Pss) / 1e6
+	}
+	return total
+}
+
 // daemons returns a cluster's controller and agents.
 func daemons(c *cluster.Cluster) (processes []procfs.Proc, err error) {
 	pids := []int{c.Controller.Pid()}
