@@ -376,8 +376,8 @@ func (r *rig) keepDialling(address netip.AddrPort) (await, stop func()) {
 
 func TestStopEndsRetiringProcessesToo(t *testing.T) {
 	r := start(t)
-	r.serve(route("ws.test", r.socketReplica("ws")))
-	r.socket("ws.test")
+	r.serve(route("chat.test", r.socketReplica("chat")))
+	r.socket("chat.test")
 	r.changeFlags()
 	r.awaitTakeover()
 	r.awaitProcesses(2)
