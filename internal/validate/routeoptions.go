@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 )
 
 const (
@@ -161,6 +162,36 @@ func checkRedirects(s scope, services []*tugv1.Service) {
 					s.failf("%s already redirects on other nodes; remove it from one route", host)
 				}
 				redirectedBy[host] = r
+			}
+		}
+	}
+}
+
+// checkStrippedGuards looks at one service's routes. A guarded route that strips its path guards all that its port
+// serves, so no open route of its host may lead to all of that too.
+func checkStrippedGuards(s scope, routes []*tugv1.Route) {
+	type server struct {
+		host string
+		port uint32
+	}
+	// The ingress applies the guard of the root to an open route that strips its path.
+	open, rootGuarded := map[server]*tugv1.Route{}, map[server]bool{}
+	for _, r := range routes {
+		for _, host := range r.GetHosts() {
+			switch at, isRoot := (server{host, r.GetPort()}), r.GetPath() == "/"; {
+			case model.Guarded(r):
+				rootGuarded[at] = rootGuarded[at] || isRoot
+			case isRoot || r.GetStripPath():
+				open[at] = r
+			}
+		}
+	}
+	for _, r := range routes {
+		for _, host := range r.GetHosts() {
+			if at := (server{host, r.GetPort()}); r.GetStripPath() && model.Guarded(r) && open[at] != nil && !rootGuarded[at] {
+				s.failf("the guard of %s%s protects nothing, since %s%s is open and leads to the same pages on port %d; "+
+					"guard both routes, or do not strip the guarded path", host, r.GetPath(), host, open[at].GetPath(), at.port)
+				break
 			}
 		}
 	}

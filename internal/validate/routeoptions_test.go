@@ -71,6 +71,21 @@ func TestRoutesThatDisagree(t *testing.T) {
 	})
 }
 
+func TestAGuardOnAStrippedPathHasNoOpenWayRoundIt(t *testing.T) {
+	const (
+		route   = `routes{tls:TLS_MODE_OFF hosts:"a.com" `
+		refusal = "x-tug.ingress.strip_path: the guard of a.com/admin protects nothing, since a.com"
+	)
+	expectOfWeb(t, route+`port:80 path:"/admin" strip_path:true allow:"::1/128"} %s`, map[string]string{
+		route + `port:80 path:"/"}`:                               refusal + "/ is open",
+		route + `port:80 path:"/app" strip_path:true}`:            refusal + "/app is open",
+		route + `port:81 path:"/"}`:                               "",
+		route + `port:80 path:"/public"}`:                         "",
+		`routes{tls:TLS_MODE_OFF hosts:"b.com" port:80 path:"/"}`: "",
+		route + `port:80 path:"/" allow:"::2/128"}` + route + `port:80 path:"/app" strip_path:true}`: "",
+	})
+}
+
 func TestPasswordFiles(t *testing.T) {
 	const at = "web: x-tug.ingress.basic_auth: "
 	for _, test := range []struct {

@@ -141,6 +141,9 @@ func checkRouteClashes(s scope, services []*tugv1.Service) {
 		route   *tugv1.Route
 	}
 	checkRedirects(s, services)
+	for _, service := range services {
+		checkStrippedGuards(s.of(service.GetName()).at("x-tug.ingress.strip_path"), service.GetRoutes())
+	}
 	checkOptionBytes(s, services)
 	owners, settings, plain := map[prefix]owner{}, map[string]setting{}, map[string]bool{}
 	// Two routes may share very many hosts, and are compared only once.
