@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"net/http"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -76,17 +75,7 @@ services:
 	c.Run("rm", "-p", "site", "--yes")
 	// The follower ends with the project, and recalls the node's absence.
 	c.AwaitText(follower.Output, "some of the output could not be read")
-	logs := filepath.Join(two.AgentDir, "ingress", "access", "site@?*")
-	c.Eventually("the log to go", func() error {
-		if left, _ := filepath.Glob(logs); len(left) > 0 {
-			return fmt.Errorf("%v is left", left)
-		}
-		return nil
-	})
 	c.Deploy("site", compose)
 	visit(two, "e")
 	shows("host2/e")
-	if named, _ := filepath.Glob(logs); len(named) != 1 {
-		t.Errorf("the logs with a project's ID are %v", named)
-	}
 }

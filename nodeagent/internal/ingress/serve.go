@@ -179,7 +179,6 @@ func (s *server) handleControl(conn net.Conn) {
 				s.table.Set(project, nil)
 			}
 			s.health.setDraining(draining)
-			s.recorder.Sweep()
 			wait.Notify(s.synced)
 		}
 	}

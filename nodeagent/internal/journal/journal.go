@@ -27,6 +27,9 @@ const (
 	// blockSize is the unit in which files take up a disk.
 	blockSize = 4 << 10
 
+	// stampDigits is the most that a line's time has.
+	stampDigits = 19
+
 	textMark, dropMark = ' ', '!'
 )
 

@@ -179,9 +179,7 @@ func TestOldLinesAreHiddenAndThenRemovedAtRest(t *testing.T) {
 		time.Sleep(4*24*time.Hour + time.Second)
 		want(t, s.lines(t, "a"), "new")
 		time.Sleep(4 * 24 * time.Hour)
-		if used := s.used(t); used != 0 {
-			t.Errorf("after 8 days the store takes %d bytes", used)
-		}
+		want(t, s.logs())
 	})
 }
 
@@ -278,25 +276,5 @@ func TestLinesThatCannotBeWrittenAreCountedAndNotedLater(t *testing.T) {
 		if losses := log.Losses(); losses != (Losses{Total: 2}) {
 			t.Errorf("afterwards the losses are %+v", losses)
 		}
-	})
-}
-
-func TestRemovedAndUnknownLogsGo(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newStore(t)
-		for _, name := range []string{"kept", "removed", "unknown"} {
-			s.add(name, "line")
-		}
-		w := NewWriter(s)
-		w.Open("kept")
-		removed := w.Open("removed")
-		removed.Add([]byte("queued"))
-		removed.Remove()
-		removed.Add([]byte("late"))
-		time.Sleep(maxRest)
-		want(t, s.logs(), "kept", "unknown")
-		w.Sweep()
-		w.Close()
-		want(t, s.logs(), "kept")
 	})
 }

@@ -49,7 +49,8 @@ func (s Store) prune() (next time.Time) {
 	return next
 }
 
-// expire removes a log's segments that are too old. It returns the others, and when the first of those will be.
+// expire removes a log's segments that are too old, and its folder with the last. It returns the others, and when the
+// first of those will be too old.
 func (s Store) expire(folder string) (u *usage, next time.Time) {
 	u = &usage{}
 	list, _ := segments(folder)
@@ -64,6 +65,10 @@ func (s Store) expire(folder string) (u *usage, next time.Time) {
 			u.files = append(u.files, file{path, onDisk(info.Size())})
 			u.total += onDisk(info.Size())
 		}
+	}
+	// A folder that was empty before may be about to get its first segment.
+	if len(list) > 0 && len(u.files) == 0 {
+		_ = os.Remove(folder)
 	}
 	return u, next
 }

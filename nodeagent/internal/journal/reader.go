@@ -3,7 +3,6 @@ package journal
 import (
 	"bytes"
 	"errors"
-	"io"
 	"io/fs"
 	"math"
 	"os"
@@ -43,7 +42,9 @@ type Reader struct {
 	// at is where the next Read begins. Tail sets skip, the matching lines to leave out there, and end.
 	at, end position
 	skip    int
-	newest  time.Time
+	// barren has the sizes of the segments in which Tail found nothing, so that the first Read need not load them.
+	barren map[segment]int64
+	newest time.Time
 }
 
 type position struct {
@@ -56,7 +57,7 @@ func (s Store) NewReader(log string, since time.Time, match func(text []byte) bo
 	if oldest := time.Now().Add(-s.MaxAge); since.Before(oldest) {
 		since = oldest
 	}
-	return &Reader{folder: s.folder(log), since: since, match: match}
+	return &Reader{folder: s.folder(log), since: since, match: match, barren: map[segment]int64{}}
 }
 
 // Newest returns the time of the newest line that the reader has passed, matching or not, or zero.
@@ -78,6 +79,9 @@ func (r *Reader) Tail(n int) (count int, err error) {
 		}
 		if r.at = (position{g, 0}); i == len(list)-1 {
 			r.end = position{g, size}
+		}
+		if len(lines) == 0 {
+			r.barren[g] = size
 		}
 		for _, line := range lines {
 			if line.Kind == Text {
@@ -129,6 +133,7 @@ func (r *Reader) Read(handle func(Line) error) error {
 			break
 		}
 	}
+	clear(r.barren)
 	// What comes later is new, whatever its time: the clock may go back, and a second writer may lag.
 	if r.end = (position{}); r.at.segment.number > 0 {
 		r.since = time.Time{}
@@ -163,12 +168,10 @@ func (r *Reader) list() ([]segment, error) {
 
 // load returns the wanted lines between two offsets of a segment, in order of time, and where the last whole line ends.
 func (r *Reader) load(from position, limit int64) (lines []Line, offset int64, err error) {
-	file, err := os.Open(from.segment.path(r.folder))
-	if err != nil {
-		return nil, 0, err
+	if size, ok := r.barren[from.segment]; ok {
+		return nil, size, nil
 	}
-	defer file.Close()
-	data, err := io.ReadAll(io.NewSectionReader(file, from.offset, limit-from.offset))
+	data, err := readPart(from.segment.path(r.folder), from.offset, limit)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -186,14 +189,31 @@ func (r *Reader) load(from position, limit int64) (lines []Line, offset int64, e
 	return lines, from.offset + int64(len(data)), nil
 }
 
+// readPart returns what a file has between two offsets.
+func readPart(path string, from, limit int64) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	data := make([]byte, max(min(info.Size(), limit)-from, 0))
+	_, err = file.ReadAt(data, from)
+	return data, err
+}
+
 // parseLine fails on what a crash of the machine has left, such as a run of zeros.
 func parseLine(raw []byte) (line Line, ok bool) {
-	mark := bytes.IndexAny(raw, string(textMark)+string(dropMark))
-	if mark < 0 {
-		return Line{}, false
+	// A search of a whole log spends much of its time here, so one pass finds the mark and reads the time.
+	var nanoseconds int64
+	mark := 0
+	for ; mark < len(raw) && raw[mark]-'0' <= 9; mark++ {
+		nanoseconds = nanoseconds*10 + int64(raw[mark]-'0')
 	}
-	nanoseconds, err := strconv.ParseInt(string(raw[:mark]), 10, 64)
-	if err != nil {
+	if mark == 0 || mark > stampDigits || mark == len(raw) || raw[mark] != textMark && raw[mark] != dropMark {
 		return Line{}, false
 	}
 	if raw[mark] == textMark {

@@ -2,7 +2,6 @@ package journal
 
 import (
 	"bytes"
-	"os"
 	"strconv"
 	"sync"
 	"time"
@@ -38,9 +37,6 @@ type Writer struct {
 	logs   map[string]*Log
 	dirty  []*Log
 	queued int
-	// removed names the logs to delete. sweep says to delete all that are not open.
-	removed []string
-	sweep   bool
 }
 
 // A Log is where one owner's lines are added.
@@ -49,9 +45,9 @@ type Log struct {
 	name   string
 
 	// The writer's lock guards the rest.
-	queue          *bytes.Buffer
-	dirty, removed bool
-	losses         Losses
+	queue  *bytes.Buffer
+	dirty  bool
+	losses Losses
 }
 
 // Losses counts the lines that a log has dropped because the disk was slow or failed.
@@ -83,14 +79,6 @@ func (w *Writer) Open(name string) *Log {
 	return w.logs[name]
 }
 
-// Sweep deletes every log that is not open.
-func (w *Writer) Sweep() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.sweep = true
-	wait.Notify(w.wake)
-}
-
 // Close writes what is queued.
 func (w *Writer) Close() {
 	close(w.closing)
@@ -106,9 +94,6 @@ func (l *Log) Add(text []byte) {
 	w := l.writer
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if l.removed {
-		return
-	}
 	if !l.dirty {
 		l.dirty, l.queue, w.dirty = true, w.buffers.Get().(*bytes.Buffer), append(w.dirty, l)
 		wait.Notify(w.wake)
@@ -135,16 +120,6 @@ func (l *Log) Losses() Losses {
 	l.writer.mu.Lock()
 	defer l.writer.mu.Unlock()
 	return l.losses
-}
-
-// Remove deletes the log. Later lines are ignored.
-func (l *Log) Remove() {
-	w := l.writer
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	l.removed, w.removed = true, append(w.removed, l.name)
-	delete(w.logs, l.name)
-	wait.Notify(w.wake)
 }
 
 func (w *Writer) run() {
@@ -177,15 +152,9 @@ func (w *Writer) prune() {
 
 func (w *Writer) flush() {
 	w.mu.Lock()
-	dirty, removed, sweep := w.dirty, w.removed, w.sweep
-	w.dirty, w.removed, w.sweep = nil, nil, false
+	dirty := w.dirty
+	w.dirty = nil
 	w.mu.Unlock()
-	if sweep {
-		removed = append(removed, w.unopened()...)
-	}
-	for _, name := range removed {
-		_ = os.RemoveAll(w.store.folder(name)) // The next sweep tries again.
-	}
 	for _, l := range dirty {
 		if w.write(l); w.unpruned >= w.store.pruneEvery() || w.unpruned > 0 && w.expiry == nil {
 			w.prune()
@@ -193,22 +162,10 @@ func (w *Writer) flush() {
 	}
 }
 
-func (w *Writer) unopened() (names []string) {
-	onDisk := w.store.logs()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, name := range onDisk {
-		if w.logs[name] == nil {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
 // write empties a log's queue, and ends with a note of the lines that were dropped.
 func (w *Writer) write(l *Log) {
 	w.mu.Lock()
-	queue, noted, removed := l.queue, l.losses.Unnoted, l.removed
+	queue, noted := l.queue, l.losses.Unnoted
 	l.queue, l.dirty = nil, false
 	size := queue.Len()
 	if noted > 0 {
@@ -216,14 +173,7 @@ func (w *Writer) write(l *Log) {
 	}
 	w.mu.Unlock()
 
-	var (
-		written int
-		taken   int64
-		err     error
-	)
-	if !removed {
-		written, taken, err = w.store.append(l.name, queue.Bytes())
-	}
+	written, taken, err := w.store.append(l.name, queue.Bytes())
 	w.unpruned += taken
 	lost := uint64(bytes.Count(queue.Bytes()[min(written, size):size], []byte{'\n'}))
 	queue.Reset()

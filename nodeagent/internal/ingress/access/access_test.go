@@ -236,21 +236,31 @@ func TestMetricsOutlastPlansAndGoWithTheirRoute(t *testing.T) {
 
 func TestANewProjectWithAnOldNameHasANewLog(t *testing.T) {
 	dir := t.TempDir()
+	recorder := NewRecorder(dir)
 	for _, id := range []string{"old", "new", "new"} {
-		recorder := NewRecorder(dir)
 		get(routeOf(recorder.Set("shop", planOf(id, "/")), "/"), "/"+id, 200)
-		recorder.Sweep()
-		recorder.Close()
 	}
-	wantPaths(t, ask(t, dir, &tugv1.AccessLogOrder{ProjectId: "old"}))
+	recorder.Close()
 	wantPaths(t, ask(t, dir, &tugv1.AccessLogOrder{ProjectId: "new"}), "/new", "/new")
 	wantPaths(t, ask(t, dir, &tugv1.AccessLogOrder{ProjectId: "new", Services: []string{"we", "api"}}))
+}
 
-	recorder := NewRecorder(dir)
-	recorder.Set("shop", planOf("new", "/"))
-	recorder.Set("shop", nil)
-	recorder.Close()
-	wantPaths(t, ask(t, dir, &tugv1.AccessLogOrder{ProjectId: "new"}))
+func TestALogOutlastsATimeWithNoRoute(t *testing.T) {
+	for _, between := range []*tugv1.NodePlan{nil, {Hold: true}, planOf("1"), planOf("", "/")} {
+		dir := t.TempDir()
+		recorder := NewRecorder(dir)
+		route := routeOf(recorder.Set("shop", planOf("1", "/")), "/")
+		get(route, "/before", 200)
+		recorder.Set("shop", between)
+		get(route, "/open", 200)
+		recorder.Close()
+
+		recorder = NewRecorder(dir)
+		recorder.Set("shop", between)
+		get(routeOf(recorder.Set("shop", planOf("1", "/")), "/"), "/after", 200)
+		recorder.Close()
+		wantPaths(t, ask(t, dir, &tugv1.AccessLogOrder{ProjectId: "1"}), "/before", "/open", "/after")
+	}
 }
 
 func TestAnOrderGoesOnWhereTheLastEnded(t *testing.T) {
@@ -312,5 +322,25 @@ func BenchmarkVisit(b *testing.B) {
 		v.Route, v.Replica = route, "web-1"
 		v.WriteHeader(http.StatusOK)
 		v.End()
+	}
+}
+
+// BenchmarkTailOfAnAbsentService searches a full log.
+func BenchmarkTailOfAnAbsentService(b *testing.B) {
+	dir := b.TempDir()
+	folder := filepath.Join(storeIn(dir).Dir, logName("shop", "1"))
+	e := entry{service: "web", replica: "web-1", client: client, method: "GET", host: "shop.test", target: "/products/42?page=2", status: 200}
+	line := fmt.Sprintf("%d %s\n", time.Now().UnixNano(), e.appendTo(nil))
+	segment := []byte(strings.Repeat(line, 256<<10/len(line)))
+	err := os.MkdirAll(folder, 0o700)
+	for n := 1; n <= 896 && err == nil; n++ {
+		err = os.WriteFile(filepath.Join(folder, fmt.Sprintf("%012d-%d", n, time.Now().Unix())), segment, 0o600)
+	}
+	order := &tugv1.AccessLogOrder{Project: "shop", ProjectId: "1", Services: []string{"api"}, Options: &tugv1.LogsOptions{Tail: new(uint32(100))}}
+	for err == nil && b.Loop() {
+		err = Reader{Dir: dir, IsTooOld: func() bool { return false }}.Send(b.Context(), order, func(*tugv1.SendAccessLogRequest) error { return nil })
+	}
+	if err != nil {
+		b.Fatal(err)
 	}
 }

@@ -62,20 +62,18 @@ func NewRecorder(dir string) *Recorder {
 	return &Recorder{dir: dir, writer: journal.NewWriter(storeIn(dir)), projects: map[string]*Project{}}
 }
 
-// Set follows a project's plan. The routes that stay keep their counts. A nil plan, or one without routes, deletes
-// the project's log. It does not wait for the disk.
+// Set follows a project's plan. The routes that stay keep their counts. It deletes no log: a node cannot tell a
+// project that is removed from one that has no route there for a while, so a log goes only as its entries age.
 func (r *Recorder) Set(name string, plan *tugv1.NodePlan) *Project {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	next := &Project{id: plan.GetProjectId(), routes: map[routeKey]*Route{}}
 	var kept map[routeKey]*Route
-	if old := r.projects[name]; old != nil && old.id == next.id && len(plan.GetRoutes()) > 0 {
+	if old := r.projects[name]; old != nil && old.id == next.id {
 		kept = old.routes
-	} else if old != nil {
-		old.log.Remove()
-		delete(r.projects, name)
 	}
 	if len(plan.GetRoutes()) == 0 {
+		delete(r.projects, name)
 		return next
 	}
 	next.log, r.projects[name] = r.writer.Open(logName(name, next.id)), next
@@ -110,9 +108,6 @@ func (p *Project) Route(host string, planned *tugv1.RoutePlan) *Route {
 
 // Unrouted returns where to record the requests to one of the plan's hosts that no route takes.
 func (p *Project) Unrouted(host string) *Route { return p.routes[routeKey{host: host}] }
-
-// Sweep deletes the logs of the projects that have not been Set. Call it once every plan has been.
-func (r *Recorder) Sweep() { r.writer.Sweep() }
 
 // Close writes the last entries.
 func (r *Recorder) Close() { r.writer.Close() }

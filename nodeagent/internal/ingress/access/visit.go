@@ -21,6 +21,8 @@ type Visit struct {
 	Route *Route
 	// Replica is the one that answered, or else the last that was tried.
 	Replica string
+	// Unlogged leaves the request out of the log, whatever its route says. It is counted all the same.
+	Unlogged bool
 
 	writer  http.ResponseWriter
 	request *http.Request
@@ -112,7 +114,7 @@ func (v *Visit) record(aborted bool) {
 	}
 	grpcStatus, isGRPC := v.grpcStatus()
 	v.Route.counts.ended(v.status, v.status >= 500 || aborted && !left || isGRPC && isServerFault(grpcStatus))
-	if v.Route.log == nil {
+	if v.Route.log == nil || v.Unlogged {
 		return
 	}
 	e := entry{
