@@ -96,8 +96,8 @@ func (f *File) Check(name, password string) bool {
 	return true
 }
 
-// Remembers reports whether the password is the last one that Check accepted for the user. It is quick.
-func (f *File) Remembers(name, password string) bool {
+// remembers reports whether the password is the last one that Check accepted for the user. It is quick.
+func (f *File) remembers(name, password string) bool {
 	digest := f.digest(password)
 	u := f.users[name]
 	if u == nil {

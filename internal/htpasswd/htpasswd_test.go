@@ -29,11 +29,11 @@ func TestAFileMeansTheSameHoweverItWasSaved(t *testing.T) {
 		}
 		w := rapid.SampledFrom(written).Draw(t, "user")
 		name, _, _ := strings.Cut(w.line, ":")
-		if f.Remembers(name, w.password) || !f.Check(name, w.password) || !f.Remembers(name, w.password) {
+		if f.remembers(name, w.password) || !f.Check(name, w.password) || !f.remembers(name, w.password) {
 			t.Fatal("the right password is refused, or is remembered too early or not at all")
 		}
 		for _, wrong := range [][2]string{{name, w.password + "x"}, {name + "x", w.password}, {"", w.password}} {
-			if f.Check(wrong[0], wrong[1]) || f.Remembers(wrong[0], wrong[1]) {
+			if f.Check(wrong[0], wrong[1]) || f.remembers(wrong[0], wrong[1]) {
 				t.Fatalf("%q got in", wrong)
 			}
 		}

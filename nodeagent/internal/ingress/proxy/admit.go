@@ -45,7 +45,7 @@ func (x *exchange) decide() reply {
 		return reply{status: http.StatusOK, text: s.challenges[token]}
 	}
 	// A target such as "http:admin" has no path to match, though a replica might find one.
-	if r.URL.Opaque != "" {
+	if r.URL.Opaque != "" || !isPlainHost(r.Host) {
 		return reply{status: http.StatusBadRequest}
 	}
 	if s.redirectTo != "" {
@@ -53,7 +53,9 @@ func (x *exchange) decide() reply {
 		if final == nil {
 			final = s
 		}
-		return x.redirect(s.redirectTo, x.needsTLS(s.redirectTo, final, final.routes.Match(x.path)))
+		next := final.routes.Match(x.path)
+		x.visit.Unlogged = next != nil && next.spec.GetNoAccessLog()
+		return x.redirect(s.redirectTo, x.needsTLS(s.redirectTo, final, next))
 	}
 	if x.needsTLS(x.host, s, x.route) {
 		return x.redirect(x.host, true)

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"net/http"
-	"strings"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
@@ -28,13 +27,4 @@ func (c *client) scheme() string {
 		return "https"
 	}
 	return "http"
-}
-
-// portIn returns the port that a Host header names, or "".
-func portIn(host string) string {
-	_, port, _ := strings.Cut(host[strings.LastIndexByte(host, ']')+1:], ":")
-	if strings.Trim(port, "0123456789") != "" {
-		return ""
-	}
-	return port
 }

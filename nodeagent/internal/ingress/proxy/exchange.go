@@ -157,7 +157,8 @@ func (x *exchange) roundTrip(prepared *http.Request) (answer *http.Response, err
 // rewriteAgain is rewrite for a route that has changed since an earlier attempt, whose body it takes over.
 func (x *exchange) rewriteAgain(prepared, earlier *http.Request) *http.Request {
 	bare := *prepared
-	bare.Body = nil
+	// The earlier attempt may still be writing its header.
+	bare.Body, bare.Header = nil, prepared.Header.Clone()
 	req := x.rewrite(&bare)
 	req.Body = earlier.Body
 	return req

@@ -76,7 +76,7 @@ func setForwarded(header http.Header, host string, c *client) {
 // all names that differ only in their punctuation.
 func plainName(name string) string {
 	dashed := strings.Map(func(r rune) rune {
-		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' {
+		if isAlphanumeric(r) {
 			return r
 		}
 		return '-'

@@ -21,6 +21,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/nodeagent/internal/ingress/access"
 )
 
 // The tests' clients call from these addresses of loopback.
@@ -37,6 +38,7 @@ type front struct {
 	*Server
 	t             *testing.T
 	table         *Table
+	dir           string
 	plain, secure string
 	leaving       atomic.Bool
 	retiring      atomic.Bool
@@ -47,7 +49,10 @@ var provisioning sync.Mutex
 
 func startFront(t *testing.T, proxyProtocol bool, limits timeouts) *front {
 	t.Parallel()
-	f := &front{t: t, table: newTable(t)}
+	f := &front{t: t, dir: t.TempDir()}
+	recorder := access.NewRecorder(f.dir)
+	t.Cleanup(recorder.Close)
+	f.table = NewTable(func(string) {}, recorder)
 	plain, err := net.Listen("tcp", "127.0.0.1:0")
 	f.must(err)
 	secure, err := net.Listen("tcp", "127.0.0.1:0")

@@ -1,16 +1,9 @@
 package proxy
 
 import (
-	"context"
 	"net/http"
-	"net/netip"
 	"strings"
-	"sync"
 	"testing"
-	"testing/synctest"
-	"time"
-
-	"github.com/tugctl/tug/internal/htpasswd"
 )
 
 const (
@@ -109,49 +102,26 @@ func TestARetryMeetsTheRouteAsItIsThen(t *testing.T) {
 	}
 }
 
-func TestAKnownPasswordWaitsForNoHashAcrossPlans(t *testing.T) {
+func TestKnownPasswordsOutlastAPlan(t *testing.T) {
 	f := startFront(t, false, clientTimeouts)
-	app := f.app(tell())
-	f.serveRoutes(f.plan(`basic_auth: {secret: "ann"}`, app))
-	f.want(f.ask("/", login("ann", "secret")), "200 /")
-	f.routes.passwords.hashing <- struct{}{}
-	f.serveRoutes(f.plan(`basic_auth: {secret: "ann"} compress: true`, app))
-	f.want(f.ask("/", login("ann", "secret")), "200 /")
+	f.serveRoutes(f.plan(`basic_auth: {secret: "ann"}`))
+	known := f.table.projects["app"].passwords["ann"]
+	f.serveRoutes(f.plan(`basic_auth: {secret: "ann"} compress: true`))
+	if known == nil || f.table.projects["app"].passwords["ann"] != known {
+		t.Error("the file was read anew, so every password is hashed again")
+	}
 }
 
-func TestAClientWithManyPasswordsHoldsOnePlaceInTheQueue(t *testing.T) {
-	users, err := htpasswd.Parse(htpasswds["ann"])
-	if err != nil {
-		t.Fatal(err)
+func TestAHostCannotPassForAnother(t *testing.T) {
+	f := startFront(t, false, clientTimeouts)
+	app := f.app(tell())
+	f.serveRoutes(f.plan(`hosts: "*.shop.test" tls: TLS_MODE_OFF`, app), f.plan(`hosts: "admin.shop.test" tls: TLS_MODE_OFF allow: "192.0.2.0/24"`, app))
+	for host, want := range map[string]string{
+		"A_1-b.shop.test.:8080": "200 /", "a.shop.test:": "200 /", "Admin.shop.test.:80": forbidden,
+		"a.shop.test:80,admin.shop.test": "400 400 Bad Request",
+		"a,admin.shop.test":              "400 400 Bad Request",
+		"%61dmin.shop.test":              "400 400 Bad Request",
+	} {
+		f.want(host+" "+f.dial(strangerIP, f.plain).get(host, "/"), host+" "+want)
 	}
-	synctest.Test(t, func(t *testing.T) {
-		q := newPasswordQueue()
-		guesser, other := netip.MustParseAddr("2001:db8::"), netip.MustParseAddr("192.0.2.1")
-		for q.lane(other) == q.lane(guesser) {
-			other = other.Next()
-		}
-		q.hashing <- struct{}{}
-		var guesses sync.WaitGroup
-		for range 20 {
-			guesser = guesser.Next()
-			from := guesser
-			guesses.Go(func() { _, _ = q.check(context.Background(), from, users, "ann", "wrong") })
-		}
-		synctest.Wait()
-		right := make(chan bool, 1)
-		go func() { ok, _ := q.check(context.Background(), other, users, "ann", "secret"); right <- ok }()
-		synctest.Wait()
-		// The test takes the third place, and keeps it.
-		go func() { q.hashing <- struct{}{} }()
-		synctest.Wait()
-		start := time.Now()
-		<-q.hashing
-		if !<-right || time.Since(start) > 0 {
-			t.Error("the other client waited behind the guesses")
-		}
-		guesses.Wait()
-		if waited := time.Since(start); waited != passwordWait {
-			t.Errorf("the guesses waited for %v", waited)
-		}
-	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 	"go.uber.org/zap"
 
+	"github.com/tugctl/tug/internal/htpasswd"
 	"github.com/tugctl/tug/nodeagent/internal/ingress/access"
 	"github.com/tugctl/tug/nodeagent/internal/ingress/paths"
 )
@@ -19,13 +20,13 @@ type handler struct {
 	table     *Table
 	log       *zap.Logger
 	proxy     *reverseproxy.Handler
-	passwords *passwordQueue
+	passwords htpasswd.Queue
 	tunnels   tunnels
 }
 
 // Provision is called once.
 func (h *handler) Provision(ctx caddy.Context) error {
-	h.log, h.passwords = ctx.Logger(), newPasswordQueue()
+	h.log = ctx.Logger()
 	h.proxy = &reverseproxy.Handler{
 		DynamicUpstreams: attempts{},
 		Transport:        attempts{},

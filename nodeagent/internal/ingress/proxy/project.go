@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
-	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/htpasswd"
@@ -56,6 +55,7 @@ type builder struct {
 	old      *project
 	recorded *access.Project
 	drained  func()
+	cookies  contestedCookies
 	// unstripped holds each route's field of that name.
 	unstripped map[backend]*paths.Set[*route]
 }
@@ -72,7 +72,10 @@ func newProject(name string, plan *tugv1.NodePlan, old *project, recorded *acces
 		serial: plan.GetSerial(), removed: plan == nil, sites: map[string]*site{},
 		upstreams: map[upstreamKey]*upstream{}, passwords: map[string]*htpasswd.File{}, routed: map[string]bool{},
 	}
-	b := builder{project: p, plan: plan, old: old, recorded: recorded, drained: drained, unstripped: map[backend]*paths.Set[*route]{}}
+	b := builder{
+		project: p, plan: plan, old: old, recorded: recorded, drained: drained,
+		cookies: contestedIn(plan.GetRoutes()), unstripped: map[backend]*paths.Set[*route]{},
+	}
 	reserved := reservedBy(plan.GetRoutes())
 	for _, planned := range plan.GetRoutes() {
 		for _, host := range planned.GetRoute().GetHosts() {
@@ -123,7 +126,7 @@ func (b *builder) newRoute(host string, planned *tugv1.RoutePlan) *route {
 	prefix := paths.NewPrefix(spec.GetPath(), spec.GetTextPrefix())
 	r := &route{
 		spec: spec, prefix: prefix, service: planned.GetService(), access: b.recorded.Route(host, planned),
-		guard: b.newGuard(planned), sticky: newStickyCookie(spec, prefix),
+		guard: b.newGuard(planned), sticky: b.cookies.cookieFor(host, spec),
 	}
 	server := backend{host: host, service: r.service, port: spec.GetPort()}
 	if b.unstripped[server] == nil {
@@ -186,10 +189,4 @@ func (b *builder) newGuard(planned *tugv1.RoutePlan) (g guard) {
 	}
 	b.passwords[id] = g.users
 	return g
-}
-
-// hostName reduces a Host header or a server name to the form that routes use.
-func hostName(host string) string {
-	host, _, _ = strings.Cut(host, ":")
-	return strings.ToLower(strings.TrimSuffix(host, "."))
 }

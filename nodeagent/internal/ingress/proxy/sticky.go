@@ -13,11 +13,53 @@ import (
 // A stickyCookie names a client's replica. It depends on the plan alone, so every ingress reads it alike.
 type stickyCookie struct{ name, path string }
 
-func newStickyCookie(spec *tugv1.Route, prefix paths.Prefix) *stickyCookie {
+// cookieOf returns the cookie that a sticky route asks for.
+func cookieOf(spec *tugv1.Route) stickyCookie {
+	return stickyCookie{
+		name: cmp.Or(spec.GetSticky().GetCookie(), "tug_"+token(spec.GetPath())[:8]),
+		path: paths.NewPrefix(spec.GetPath(), spec.GetTextPrefix()).Folder(),
+	}
+}
+
+// A hostCookie is one place in a browser's store of cookies.
+type hostCookie struct {
+	host string
+	stickyCookie
+}
+
+// contestedCookies says of each cookie whether routes with different replicas ask for it. That happens because a
+// cookie's path cannot end within a segment, as a prefix of text can.
+type contestedCookies map[hostCookie]bool
+
+func contestedIn(routes []*tugv1.RoutePlan) contestedCookies {
+	contested, last := contestedCookies{}, map[hostCookie]*tugv1.RoutePlan{}
+	for _, planned := range routes {
+		spec := planned.GetRoute()
+		if spec.GetSticky() == nil {
+			continue
+		}
+		for _, host := range spec.GetHosts() {
+			at := hostCookie{host, cookieOf(spec)}
+			if other := last[at]; other != nil {
+				pooled := spec.GetPooled() || other.GetRoute().GetPooled()
+				contested[at] = contested[at] || pooled || other.GetService() != planned.GetService()
+			}
+			last[at] = planned
+		}
+	}
+	return contested
+}
+
+// cookieFor returns a cookie that no other route overwrites, or nil if the route is not sticky.
+func (c contestedCookies) cookieFor(host string, spec *tugv1.Route) *stickyCookie {
 	if spec.GetSticky() == nil {
 		return nil
 	}
-	return &stickyCookie{name: cmp.Or(spec.GetSticky().GetCookie(), "tug_"+token(spec.GetPath())[:8]), path: prefix.Folder()}
+	cookie := cookieOf(spec)
+	if spec.GetTextPrefix() && c[hostCookie{host, cookie}] {
+		cookie.name += "_" + token(spec.GetPath())[:8]
+	}
+	return &cookie
 }
 
 // token stands for a text without giving it away.

@@ -81,3 +81,23 @@ func TestAStickyCookieBelongsToOneRoute(t *testing.T) {
 		}
 	}
 }
+
+func TestTwoServicesDoNotOverwriteOneCookie(t *testing.T) {
+	f := startFront(t, false, clientTimeouts)
+	const sticky = `text_prefix: true sticky: {cookie: "s"}`
+	a, b := f.app(named("a")), f.app(named("b"))
+	cookieOf := func(path string) string {
+		c := f.fetch("GET", path).Cookies()[0]
+		return c.Name + " " + c.Path
+	}
+	api := f.plan(`path: "/api" `+sticky, b)
+	f.serveRoutes(f.plan(`path: "/app" `+sticky, a), api)
+	f.want(cookieOf("/app")+", "+cookieOf("/api"), "s /, s /")
+
+	api.Service = "api"
+	f.serveRoutes(f.plan(`sticky: {cookie: "s"}`, a), f.plan(`path: "/app" `+sticky, a), api)
+	f.want(cookieOf("/"), "s /")
+	if got := cookieOf("/api"); got == cookieOf("/") || got == cookieOf("/app") {
+		t.Errorf("both services set the cookie %q", got)
+	}
+}

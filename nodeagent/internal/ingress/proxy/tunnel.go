@@ -63,14 +63,18 @@ func (s *tunnels) sayGoodbye() {
 	saying.Wait()
 }
 
+// halfOpenLimit is how long a client may keep a tunnel after its replica has ended its side.
+const halfOpenLimit = time.Minute
+
 // run carries both directions of a tunnel until they have ended, or one fails.
 func (s *tunnels) run(t *tunnel) {
 	s.open.Store(t, nil)
 	defer s.open.Delete(t)
 	defer t.close()
 	var other sync.WaitGroup
-	other.Go(func() { t.carry(&t.replica, &t.client) })
-	t.carry(&t.client, &t.replica)
+	other.Go(func() { t.carry(&t.client, &t.replica) })
+	t.carry(&t.replica, &t.client)
+	defer time.AfterFunc(halfOpenLimit, t.close).Stop()
 	other.Wait()
 }
 

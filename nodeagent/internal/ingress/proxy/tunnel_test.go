@@ -77,3 +77,29 @@ func TestATunnelHasALargeBufferOnlyWhileItIsBusy(t *testing.T) {
 		}
 	})
 }
+
+// A halfPipe takes a half-close, and does nothing about it.
+type halfPipe struct{ net.Conn }
+
+func (halfPipe) CloseWrite() error { return nil }
+
+func TestAClientCannotHoldATunnelThatItsReplicaHasEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, fromClient := net.Pipe()
+		replica, fromReplica := net.Pipe()
+		defer client.Close()
+		_ = replica.Close()
+		ended := make(chan struct{})
+		go func() {
+			defer close(ended)
+			new(tunnels).run(&tunnel{
+				client: tunnelEnd{halfPipe{fromClient}, fromClient}, replica: tunnelEnd{halfPipe{fromReplica}, fromReplica},
+			})
+		}()
+		select {
+		case <-ended:
+		case <-time.After(time.Hour):
+			t.Error("the tunnel is still open")
+		}
+	})
+}
