@@ -242,7 +242,7 @@ func (c *converter) applyTraefik(result traefik.Result) {
 func (c *converter) noteTraefik(proxy *labelled, others int, hasLabels bool) {
 	switch {
 	case proxy == nil:
-		c.traefik.choice.noticef("Traefik is not in this project, so any middleware or TLS that its own configuration adds " +
+		c.traefik.choice.noticef("Traefik is not in this project, so any middleware that its own configuration adds " +
 			"to every router is not known here; add those to the labels. If it runs on an ingress node, stop it, to free ports 80 and 443")
 	case others == 0:
 		c.traefik.choice.failf("%s is the only service, and the ingress takes its place; deploy the apps' projects with this key instead", proxy.Name)

@@ -213,15 +213,16 @@ func TestTraefikRefusals(t *testing.T) {
 		"both proxy and second run Traefik":                                routedWeb() + ownTraefik() + "  second: {image: traefik}\n",
 		"b.middlewares: its service is not enabled": routedWeb() + "  extra:\n    image: app\n    profiles: [x]\n" +
 			labels(adminRule, "R.b.service=web-app", "R.b.middlewares=m"),
-		"web: labels: no label names a port, and its own health check":    routedWeb() + "    healthcheck: {test: [CMD, ok]}\n",
-		"its own health check would not show":                             routedWeb() + "    x-tug: {health: {port: 3000}}\n",
+		"web: labels: no label names a port, and its own health check":    routedWeb("R.a.tls=true") + "    healthcheck: {test: [CMD, ok]}\n",
+		"its own health check would not show":                             routedWeb("R.a.tls=true") + "    x-tug: {health: {port: 3000}}\n",
 		"port 9090 may be private":                                        routedWeb() + "    ports: ['127.0.0.1:9090:9090']\n",
 		"as traefik.http.middlewares.sso.TYPE.OPTION, and write sso here": routedWeb("R.a.middlewares=sso@file"),
 		"no label makes a route":                                          web + ownTraefik(),
 		"x: traefik.http.routers.b.rule: other services set traefik.enable": routedWeb("traefik.enable=true") +
 			"  x:\n    image: app\n" + labels("R.b.rule=Host(`b.example`)"),
-		"is on no public entrypoint":   routedWeb() + ownTraefik("--entrypoints.lan.address=:81", "--entrypoints.lan.asDefault=True"),
-		"a.example/ is already routed": routedWeb() + "    x-tug: {ingress: {host: a.example, tls: off}}\n",
+		"is on no public entrypoint":                          routedWeb() + ownTraefik("--entrypoints.lan.address=:81", "--entrypoints.lan.asDefault=True"),
+		"a.rule: Traefik's own configuration may give it TLS": routedWeb(),
+		"a.example/ is already routed":                        routedWeb("R.a.entrypoints=web") + "    x-tug: {ingress: {host: a.example, tls: off}}\n",
 	} {
 		t.Run(want, func(t *testing.T) {
 			mentions(t, translated(folder(t, files{"compose.yaml": file})), "refused:", want)
@@ -291,7 +292,7 @@ func TestLabelsMeanNothingWithoutTheSwitch(t *testing.T) {
 
 func TestChangingALabelLeavesTheContainerAlone(t *testing.T) {
 	load := func(more ...string) *tugv1.Service {
-		return mustLoad(t, piped(traefikOn+routedWeb(append(more, "team=shop")...))).Project.Services[0]
+		return mustLoad(t, piped(traefikOn+routedWeb(append(more, "team=shop", "R.a.tls=true")...))).Project.Services[0]
 	}
 	before, after := load(), load("R.a.middlewares=m", "M.m.basicauth.users=admin:"+strings.ReplaceAll(sesame, "$", "$$"))
 	equal(t, after.Container, before.Container)
@@ -301,8 +302,11 @@ func TestChangingALabelLeavesTheContainerAlone(t *testing.T) {
 
 // The image's own health check would pass whatever the port.
 func TestAGuessedPortMustAnswerBeforeAReplicaIsReady(t *testing.T) {
-	health := func(file string) *tugv1.Health { return mustLoad(t, piped(traefikOn+file)).Project.Services[0].Health }
-	equal(t, health(routedWeb()), health(web+"    x-tug: {health: {port: 80}}\n"))
+	health := func(file string) *tugv1.Health {
+		return mustLoad(t, piped(traefikOn+file+ownTraefik())).Project.Services[0].Health
+	}
+	equal(t, health(routedWeb()).GetType(), tugv1.HealthType_HEALTH_TYPE_TCP)
+	equal(t, health(routedWeb()).GetPort(), 80)
 	equal(t, health(routedWeb()+"    x-tug: {health: {path: /up}}\n").GetPath(), "/up")
 	equal(t, health(routedWeb("S.a.loadbalancer.server.port=80")) == nil, true)
 }

@@ -20,6 +20,8 @@ type router struct {
 	steps    []step
 	service  service
 	unlogged bool
+	// mayHaveTLS means that it names no entrypoint, of a Traefik whose entrypoints are not known.
+	mayHaveTLS bool
 }
 
 // routers returns all that take requests from the public.
@@ -89,6 +91,8 @@ func (t *translator) readRouter(definitions []*section) (routers []*router) {
 		priority: cmp.Or(readPriority(&r, keys["priority"]), int64(len(keys["rule"].value))),
 		service:  t.readService(&r, s),
 		unlogged: !r.boolean(keys["observability.accesslogs"], true),
+
+		mayHaveTLS: t.Proxy == nil && !keys["entrypoints"].isSet(),
 	}
 	base.matches = t.readRule(&r, &base, keys["rule"])
 	own := t.steps(&r, keys["middlewares"], s.provider)

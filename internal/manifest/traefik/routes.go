@@ -227,6 +227,10 @@ func (t *translator) addRoute(s site, overHTTP, overTLS answer) (routes []*tugv1
 		return nil
 	case overHTTP.serves() && !s.hasTLS:
 		a, overHTTP.route.Tls = overHTTP, tugv1.TlsMode_TLS_MODE_OFF
+		if a.router.mayHaveTLS && !strings.HasSuffix(s.host, ".localhost") {
+			t.refuse(a.router.rule, "Traefik's own configuration may give it TLS, and is not in this project; "+
+				"set traefik.http.routers.%s.entrypoints to websecure, or to web for plain HTTP", a.router.name)
+		}
 	case overHTTP.serves() && (!overTLS.serves() || !sameOverBoth(overHTTP, overTLS)):
 		t.refuse(overHTTP.router.rule, "HTTP and HTTPS differ for %s%s, and one route serves both; "+
 			"give its routers the same service and middlewares, or this one a redirectScheme", s.host, overHTTP.prefix)
