@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/tugctl/tug/nodeagent/internal/ingress/tunnel"
 )
 
 // An upload is a request's body as one attempt sees it. The transport reads it
@@ -86,19 +88,13 @@ func limitSilence(body io.ReadCloser, timeout time.Duration) io.ReadCloser {
 	limited := &limitedBody{ReadCloser: body, timeout: timeout}
 	limited.timer = time.AfterFunc(timeout, func() { _ = body.Close() })
 	limited.timer.Stop()
-	if upgraded, ok := body.(halfCloser); ok {
+	if upgraded, ok := body.(tunnel.HalfCloser); ok {
 		return struct {
 			io.ReadCloser
-			halfCloser
+			tunnel.HalfCloser
 		}{limited, upgraded}
 	}
 	return limited
-}
-
-// A halfCloser is the writing side of an upgraded connection.
-type halfCloser interface {
-	io.Writer
-	CloseWrite() error
 }
 
 type limitedBody struct {

@@ -95,7 +95,7 @@ func TestACompressedStreamHoldsNothingBack(t *testing.T) {
 			_ = http.NewResponseController(w).Flush()
 		}
 	})))
-	for _, coding := range codings {
+	for _, coding := range []string{"zstd", "gzip"} {
 		for _, last := range []string{"end", "crash"} {
 			res := f.fetch("GET", "/", "Accept-Encoding: "+coding)
 			f.want(res.Header.Get("Content-Encoding"), coding)

@@ -13,6 +13,7 @@ import (
 	"github.com/tugctl/tug/internal/htpasswd"
 	"github.com/tugctl/tug/nodeagent/internal/ingress/access"
 	"github.com/tugctl/tug/nodeagent/internal/ingress/paths"
+	"github.com/tugctl/tug/nodeagent/internal/ingress/tunnel"
 )
 
 // A handler serves the routes of a table.
@@ -21,7 +22,7 @@ type handler struct {
 	log       *zap.Logger
 	proxy     *reverseproxy.Handler
 	passwords htpasswd.Queue
-	tunnels   tunnels
+	tunnels   tunnel.Set
 }
 
 // Provision is called once.
@@ -39,7 +40,7 @@ func (h *handler) Provision(ctx caddy.Context) error {
 
 // Cleanup says goodbye on open WebSockets.
 func (h *handler) Cleanup() error {
-	h.tunnels.sayGoodbye()
+	h.tunnels.SayGoodbye()
 	return h.proxy.Cleanup()
 }
 
@@ -70,7 +71,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	if x.upgraded != nil {
 		defer x.upgraded.Body.Close()
 		if t := x.openTunnel(x.upgraded); t != nil {
-			h.tunnels.run(t)
+			h.tunnels.Run(t)
 		}
 		return nil
 	}

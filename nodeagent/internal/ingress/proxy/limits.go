@@ -2,11 +2,12 @@ package proxy
 
 import (
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
+
+	"github.com/tugctl/tug/nodeagent/internal/ingress/compress"
 )
 
 const (
@@ -51,9 +52,5 @@ func (t timeouts) limitReads(w http.ResponseWriter, r *http.Request) *caddyhttp.
 
 // isRPCStream reports whether a request is of gRPC or Connect, whose bodies may be silent for any time.
 func isRPCStream(r *http.Request) bool {
-	return r.ProtoMajor == 2 && isRPCType(r.Header.Get("Content-Type"))
-}
-
-func isRPCType(kind string) bool {
-	return strings.HasPrefix(kind, "application/grpc") || strings.HasPrefix(kind, "application/connect+")
+	return r.ProtoMajor == 2 && compress.IsRPC(r.Header.Get("Content-Type"))
 }

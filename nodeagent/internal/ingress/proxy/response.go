@@ -1,6 +1,10 @@
 package proxy
 
-import "net/http"
+import (
+	"net/http"
+
+	"github.com/tugctl/tug/nodeagent/internal/ingress/compress"
+)
 
 // A response applies the route's options to an answer, whether a replica's or the ingress's own.
 type response struct {
@@ -10,7 +14,7 @@ type response struct {
 	// whole says that the header is all of a gRPC answer, so it must leave together with the end of the stream.
 	whole bool
 	// compressor is nil unless the body is compressed.
-	compressor *compressor
+	compressor *compress.Writer
 }
 
 func (w *response) Unwrap() http.ResponseWriter { return w.ResponseWriter }
@@ -40,7 +44,7 @@ func (w *response) applyOptions(status int) {
 		x.stick(header, status)
 	}
 	if x.route.spec.GetCompress() && x.answerer != nil {
-		w.compressor = startCompressing(w.ResponseWriter, x.request, status)
+		w.compressor = compress.Start(w.ResponseWriter, x.request, status)
 	}
 }
 
@@ -60,7 +64,7 @@ func (w *response) FlushError() error {
 		return nil
 	}
 	if w.compressor != nil {
-		if err := w.compressor.flush(); err != nil {
+		if err := w.compressor.Flush(); err != nil {
 			return err
 		}
 	}
@@ -74,5 +78,5 @@ func (w *response) finish() error {
 		return nil
 	}
 	w.compressor = nil
-	return c.finish()
+	return c.Close()
 }

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/tugctl/tug/nodeagent/internal/ingress/compress"
 )
 
 // userHeader names the user whose password was checked.
@@ -31,7 +33,7 @@ func (x *exchange) rewrite(prepared *http.Request) *http.Request {
 		}
 	}
 	if spec.GetCompress() {
-		untagConditions(header, acceptedCoding(x.request))
+		compress.Untag(header, x.request)
 	}
 	if spec.GetStripPath() {
 		x.target.Put(&target)

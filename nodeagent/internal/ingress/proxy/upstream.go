@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tugctl/tug/nodeagent/internal/ingress/tunnel"
 )
 
 const (
@@ -170,7 +172,7 @@ func (u *upstream) send(req *http.Request, multiplexed, spare bool) (*http.Respo
 		res.Body = limitSilence(res.Body, u.readTimeout)
 	}
 	if stream, upgraded := res.Body.(io.ReadWriteCloser); upgraded && isUpgrade(req) {
-		res.Body = &tunnelEnd{ReadWriteCloser: stream, conn: used}
+		res.Body = &tunnel.End{ReadWriteCloser: stream, Conn: used}
 	}
 	return res, nil
 }

@@ -1,4 +1,8 @@
-package proxy
+// Package compress decides which responses the ingress compresses, and compresses them.
+//
+// The encoders and the negotiation are Caddy's. Its encode handler is not used, because it holds back a stream's
+// header until the first byte, judges a stream by its first write, and guesses a missing Content-Type.
+package compress
 
 import (
 	"io"
@@ -13,9 +17,6 @@ import (
 	caddyzstd "github.com/caddyserver/caddy/v2/modules/caddyhttp/encode/zstd"
 	"golang.org/x/net/http/httpguts"
 )
-
-// The encoders and the negotiation are Caddy's. Its encode handler is not used, because it holds back a stream's
-// header until the first byte, judges a stream by its first write, and guesses a missing Content-Type.
 
 // minCompressed is the length under which a body gains nothing.
 const minCompressed = 512
@@ -41,15 +42,15 @@ func acceptedCoding(r *http.Request) string {
 	return ""
 }
 
-// A compressor takes an encoder only once there is a body.
-type compressor struct {
+// A Writer takes an encoder only once there is a body.
+type Writer struct {
 	to      io.Writer
 	pool    *sync.Pool
 	encoder encode.Encoder
 }
 
-// startCompressing decides by a response's header, and amends it. It returns nil if the body is to pass as it is.
-func startCompressing(w http.ResponseWriter, r *http.Request, status int) *compressor {
+// Start decides by a response's header, and amends it. It returns nil if the body is to pass as it is.
+func Start(w http.ResponseWriter, r *http.Request, status int) *Writer {
 	header, unmodified := w.Header(), status == http.StatusNotModified
 	if !unmodified && !isCompressible(header, status) {
 		return nil
@@ -77,21 +78,21 @@ func startCompressing(w http.ResponseWriter, r *http.Request, status int) *compr
 	if r.Method == http.MethodHead {
 		return nil
 	}
-	return &compressor{to: w, pool: encoders[coding]}
+	return &Writer{to: w, pool: encoders[coding]}
 }
 
 // tagEnd differs from what a replica's own compression adds to a tag.
 func tagEnd(coding string) string { return "-tug-" + coding + `"` }
 
-// untagConditions gives a replica its own tags back. If-Range keeps ours, which then does not match: a range of the
-// plain body cannot complete a compressed one.
-func untagConditions(header http.Header, accepted string) {
+// Untag gives a replica its own tags back, in the header that it gets for r. If-Range keeps ours, which then does
+// not match: a range of the plain body cannot complete a compressed one.
+func Untag(header http.Header, r *http.Request) {
 	untag := func(name, coding string) {
 		if tags := header[name]; tags != nil {
 			header[name] = []string{strings.ReplaceAll(strings.Join(tags, ", "), tagEnd(coding), `"`)}
 		}
 	}
-	untag("If-None-Match", accepted)
+	untag("If-None-Match", acceptedCoding(r))
 	for _, coding := range codings {
 		untag("If-Match", coding)
 	}
@@ -124,14 +125,19 @@ func shrinks(contentType string) bool {
 	mediaType, _, _ := strings.Cut(contentType, ";")
 	mediaType = strings.ToLower(strings.TrimSpace(mediaType))
 	// Events are small, and their streams would each hold an encoder for hours. RPC streams frame their own messages.
-	if mediaType == "text/event-stream" || isRPCType(mediaType) {
+	if mediaType == "text/event-stream" || IsRPC(mediaType) {
 		return false
 	}
 	format := mediaType[strings.LastIndexAny(mediaType, "/+")+1:]
 	return strings.HasPrefix(mediaType, "text/") || format == "json" || format == "xml" || slices.Contains(shrinkingTypes, mediaType)
 }
 
-func (c *compressor) Write(p []byte) (int, error) {
+// IsRPC reports whether a media type is of gRPC or Connect, whose bodies are streams of messages.
+func IsRPC(kind string) bool {
+	return strings.HasPrefix(kind, "application/grpc") || strings.HasPrefix(kind, "application/connect+")
+}
+
+func (c *Writer) Write(p []byte) (int, error) {
 	if c.encoder == nil {
 		c.encoder = c.pool.Get().(encode.Encoder)
 		c.encoder.Reset(c.to)
@@ -139,14 +145,16 @@ func (c *compressor) Write(p []byte) (int, error) {
 	return c.encoder.Write(p)
 }
 
-func (c *compressor) flush() error {
+// Flush passes on all that has been written.
+func (c *Writer) Flush() error {
 	if c.encoder == nil {
 		return nil
 	}
 	return c.encoder.Flush()
 }
 
-func (c *compressor) finish() error {
+// Close ends the compressed stream. The Writer must not be used again.
+func (c *Writer) Close() error {
 	// Even an empty body must be a stream that can be decoded.
 	if _, err := c.Write(nil); err != nil {
 		return err
