@@ -15,6 +15,7 @@ import (
 	"net/http/httputil"
 	"net/netip"
 	"net/url"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -114,6 +115,13 @@ func (s *Server) Roots() *x509.CertPool {
 
 // Issued counts the certificates that the server has agreed to issue.
 func (s *Server) Issued() int { return int(s.issued.Load()) }
+
+// Replaced counts the certificates that a later one has replaced by name, as in RFC 9773.
+func (s *Server) Replaced() int {
+	output, err := os.ReadFile(s.pebble.log.Name())
+	must(s.t, err)
+	return strings.Count(string(output), "has been marked as replaced")
+}
 
 // Requests counts the requests that the server has received.
 func (s *Server) Requests() int { return int(s.requests.Load()) }
