@@ -52,7 +52,7 @@ func TestTraefiksLabelsAreServed(t *testing.T) {
 	t.Parallel()
 	c := cluster.StartWithIngress(t, 1, 1)
 	deployed := c.Deploy("shop", labelledForTraefik)
-	c.Says(deployed.Stdout+deployed.Stderr, "traefik: left out")
+	c.Says(deployed.Stdout+deployed.Stderr, "traefik: left out", "Routes:\n  add ")
 
 	ca, err := os.ReadFile(filepath.Join(c.ControllerDir, "local-ca.crt"))
 	must(t, err)

@@ -154,7 +154,7 @@ func (r *releaser) begin(p *project, request release.Request) (*tugv1.DeployResp
 	for _, change := range plan.Changes {
 		change.NoneLeft = change.Action == tugv1.Action_ACTION_STOP && len(remaining[change.Service]) == 0
 	}
-	response := &tugv1.DeployResponse{Changes: plan.Changes, Notices: plan.Notices, RemovedGuards: plan.RemovedGuards}
+	response := &tugv1.DeployResponse{Changes: plan.Changes, Notices: plan.Notices, Routes: plan.Routes, RemovedGuards: plan.RemovedGuards}
 	if len(request.ImageVolumes) > 0 {
 		if failure := release.ForeseeDiscardedVolume(draft, request.ImageVolumes); failure != nil {
 			return nil, nil, errdefs.Refused.Errorf("%s: %s", failure.Service, failure.Diagnosis.Message)

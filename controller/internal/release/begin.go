@@ -31,6 +31,7 @@ type Plan struct {
 	Layout  *tugv1.Layout
 	Notices []string
 	Changes []*tugv1.Change
+	Routes  []*tugv1.RouteChange
 	// RemovedGuards compares the release with the files of the routes that run without it.
 	RemovedGuards []*tugv1.RemovedGuard
 }
@@ -57,6 +58,7 @@ func Begin(d *state.Draft, cluster *placement.Cluster, request Request) (plan Pl
 		return plan, err
 	}
 	plan.Notices = append(plan.Notices, addressNotices(d, request.Project)...)
+	plan.Routes = routeChanges(d, request.Project)
 	plan.RemovedGuards = placement.RemovedGuards(routedFiles(d), request.Project)
 	change := loss.Change{Was: d.Running(), Now: request.Project, Pins: d.State.Pins}
 	if d.State.Removed {

@@ -218,6 +218,8 @@ type DeployResponse struct {
 	MissingImage *Failure `protobuf:"bytes,6,opt,name=missing_image,json=missingImage,proto3" json:"missing_image,omitempty"`
 	// The guards that the release takes from requests which it still serves, in order of host and path.
 	RemovedGuards []*RemovedGuard `protobuf:"bytes,7,rep,name=removed_guards,json=removedGuards,proto3" json:"removed_guards,omitempty"`
+	// The routes that the release adds, changes or removes, in order of host and path.
+	Routes        []*RouteChange `protobuf:"bytes,8,rep,name=routes,proto3" json:"routes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -301,6 +303,113 @@ func (x *DeployResponse) GetRemovedGuards() []*RemovedGuard {
 	return nil
 }
 
+func (x *DeployResponse) GetRoutes() []*RouteChange {
+	if x != nil {
+		return x.Routes
+	}
+	return nil
+}
+
+// RouteChange says what a release does to a service's route for one host and path.
+type RouteChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The host and path, such as "shop.example.com/admin".
+	Route string `protobuf:"bytes,1,opt,name=route,proto3" json:"route,omitempty"`
+	// The service that has the route.
+	Service string `protobuf:"bytes,2,opt,name=service,proto3" json:"service,omitempty"`
+	// The service has no such route now.
+	Added bool `protobuf:"varint,3,opt,name=added,proto3" json:"added,omitempty"`
+	// The service will have no such route. The fields below are then empty.
+	Removed bool `protobuf:"varint,4,opt,name=removed,proto3" json:"removed,omitempty"`
+	// The host to which the route redirects, if it does. It then has no port and no options.
+	RedirectTo string `protobuf:"bytes,5,opt,name=redirect_to,json=redirectTo,proto3" json:"redirect_to,omitempty"`
+	// The container port that takes the requests.
+	Port uint32 `protobuf:"varint,6,opt,name=port,proto3" json:"port,omitempty"`
+	// For people: the options that differ from the defaults, such as "compress" or "allow: 10.0.0.0/8".
+	Options       []string `protobuf:"bytes,7,rep,name=options,proto3" json:"options,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RouteChange) Reset() {
+	*x = RouteChange{}
+	mi := &file_tug_v1_operator_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RouteChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RouteChange) ProtoMessage() {}
+
+func (x *RouteChange) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RouteChange.ProtoReflect.Descriptor instead.
+func (*RouteChange) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RouteChange) GetRoute() string {
+	if x != nil {
+		return x.Route
+	}
+	return ""
+}
+
+func (x *RouteChange) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *RouteChange) GetAdded() bool {
+	if x != nil {
+		return x.Added
+	}
+	return false
+}
+
+func (x *RouteChange) GetRemoved() bool {
+	if x != nil {
+		return x.Removed
+	}
+	return false
+}
+
+func (x *RouteChange) GetRedirectTo() string {
+	if x != nil {
+		return x.RedirectTo
+	}
+	return ""
+}
+
+func (x *RouteChange) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *RouteChange) GetOptions() []string {
+	if x != nil {
+		return x.Options
+	}
+	return nil
+}
+
 // RemovedGuard says what a route will stop asking of its clients.
 type RemovedGuard struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -314,7 +423,7 @@ type RemovedGuard struct {
 
 func (x *RemovedGuard) Reset() {
 	*x = RemovedGuard{}
-	mi := &file_tug_v1_operator_proto_msgTypes[2]
+	mi := &file_tug_v1_operator_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -326,7 +435,7 @@ func (x *RemovedGuard) String() string {
 func (*RemovedGuard) ProtoMessage() {}
 
 func (x *RemovedGuard) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[2]
+	mi := &file_tug_v1_operator_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -339,7 +448,7 @@ func (x *RemovedGuard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemovedGuard.ProtoReflect.Descriptor instead.
 func (*RemovedGuard) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{2}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *RemovedGuard) GetRoute() string {
@@ -381,7 +490,7 @@ type RollbackRequest struct {
 
 func (x *RollbackRequest) Reset() {
 	*x = RollbackRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[3]
+	mi := &file_tug_v1_operator_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -393,7 +502,7 @@ func (x *RollbackRequest) String() string {
 func (*RollbackRequest) ProtoMessage() {}
 
 func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[3]
+	mi := &file_tug_v1_operator_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -406,7 +515,7 @@ func (x *RollbackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackRequest.ProtoReflect.Descriptor instead.
 func (*RollbackRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RollbackRequest) GetProject() string {
@@ -471,7 +580,7 @@ type RollbackResponse struct {
 
 func (x *RollbackResponse) Reset() {
 	*x = RollbackResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[4]
+	mi := &file_tug_v1_operator_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -483,7 +592,7 @@ func (x *RollbackResponse) String() string {
 func (*RollbackResponse) ProtoMessage() {}
 
 func (x *RollbackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[4]
+	mi := &file_tug_v1_operator_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -496,7 +605,7 @@ func (x *RollbackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RollbackResponse.ProtoReflect.Descriptor instead.
 func (*RollbackResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{4}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RollbackResponse) GetDeploy() *DeployResponse {
@@ -532,7 +641,7 @@ type ScaleRequest struct {
 
 func (x *ScaleRequest) Reset() {
 	*x = ScaleRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[5]
+	mi := &file_tug_v1_operator_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -544,7 +653,7 @@ func (x *ScaleRequest) String() string {
 func (*ScaleRequest) ProtoMessage() {}
 
 func (x *ScaleRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[5]
+	mi := &file_tug_v1_operator_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -557,7 +666,7 @@ func (x *ScaleRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScaleRequest.ProtoReflect.Descriptor instead.
 func (*ScaleRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ScaleRequest) GetProject() string {
@@ -606,7 +715,7 @@ type ScaleResponse struct {
 
 func (x *ScaleResponse) Reset() {
 	*x = ScaleResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[6]
+	mi := &file_tug_v1_operator_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -618,7 +727,7 @@ func (x *ScaleResponse) String() string {
 func (*ScaleResponse) ProtoMessage() {}
 
 func (x *ScaleResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[6]
+	mi := &file_tug_v1_operator_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -631,7 +740,7 @@ func (x *ScaleResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScaleResponse.ProtoReflect.Descriptor instead.
 func (*ScaleResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ScaleResponse) GetDeploy() *DeployResponse {
@@ -660,7 +769,7 @@ type RestartRequest struct {
 
 func (x *RestartRequest) Reset() {
 	*x = RestartRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[7]
+	mi := &file_tug_v1_operator_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -672,7 +781,7 @@ func (x *RestartRequest) String() string {
 func (*RestartRequest) ProtoMessage() {}
 
 func (x *RestartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[7]
+	mi := &file_tug_v1_operator_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -685,7 +794,7 @@ func (x *RestartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartRequest.ProtoReflect.Descriptor instead.
 func (*RestartRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RestartRequest) GetProject() string {
@@ -734,7 +843,7 @@ type RestartResponse struct {
 
 func (x *RestartResponse) Reset() {
 	*x = RestartResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[8]
+	mi := &file_tug_v1_operator_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -746,7 +855,7 @@ func (x *RestartResponse) String() string {
 func (*RestartResponse) ProtoMessage() {}
 
 func (x *RestartResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[8]
+	mi := &file_tug_v1_operator_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -759,7 +868,7 @@ func (x *RestartResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestartResponse.ProtoReflect.Descriptor instead.
 func (*RestartResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RestartResponse) GetDeploy() *DeployResponse {
@@ -780,7 +889,7 @@ type ListReleasesRequest struct {
 
 func (x *ListReleasesRequest) Reset() {
 	*x = ListReleasesRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[9]
+	mi := &file_tug_v1_operator_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -792,7 +901,7 @@ func (x *ListReleasesRequest) String() string {
 func (*ListReleasesRequest) ProtoMessage() {}
 
 func (x *ListReleasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[9]
+	mi := &file_tug_v1_operator_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -805,7 +914,7 @@ func (x *ListReleasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReleasesRequest.ProtoReflect.Descriptor instead.
 func (*ListReleasesRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListReleasesRequest) GetProject() string {
@@ -826,7 +935,7 @@ type ListReleasesResponse struct {
 
 func (x *ListReleasesResponse) Reset() {
 	*x = ListReleasesResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[10]
+	mi := &file_tug_v1_operator_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -838,7 +947,7 @@ func (x *ListReleasesResponse) String() string {
 func (*ListReleasesResponse) ProtoMessage() {}
 
 func (x *ListReleasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[10]
+	mi := &file_tug_v1_operator_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -851,7 +960,7 @@ func (x *ListReleasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListReleasesResponse.ProtoReflect.Descriptor instead.
 func (*ListReleasesResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListReleasesResponse) GetReleases() []*Release {
@@ -874,7 +983,7 @@ type WatchReleaseRequest struct {
 
 func (x *WatchReleaseRequest) Reset() {
 	*x = WatchReleaseRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[11]
+	mi := &file_tug_v1_operator_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -886,7 +995,7 @@ func (x *WatchReleaseRequest) String() string {
 func (*WatchReleaseRequest) ProtoMessage() {}
 
 func (x *WatchReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[11]
+	mi := &file_tug_v1_operator_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -899,7 +1008,7 @@ func (x *WatchReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchReleaseRequest.ProtoReflect.Descriptor instead.
 func (*WatchReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WatchReleaseRequest) GetProject() string {
@@ -929,7 +1038,7 @@ type WatchReleaseResponse struct {
 
 func (x *WatchReleaseResponse) Reset() {
 	*x = WatchReleaseResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[12]
+	mi := &file_tug_v1_operator_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -941,7 +1050,7 @@ func (x *WatchReleaseResponse) String() string {
 func (*WatchReleaseResponse) ProtoMessage() {}
 
 func (x *WatchReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[12]
+	mi := &file_tug_v1_operator_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -954,7 +1063,7 @@ func (x *WatchReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchReleaseResponse.ProtoReflect.Descriptor instead.
 func (*WatchReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *WatchReleaseResponse) GetRelease() *Release {
@@ -982,7 +1091,7 @@ type GetProjectRequest struct {
 
 func (x *GetProjectRequest) Reset() {
 	*x = GetProjectRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[13]
+	mi := &file_tug_v1_operator_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -994,7 +1103,7 @@ func (x *GetProjectRequest) String() string {
 func (*GetProjectRequest) ProtoMessage() {}
 
 func (x *GetProjectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[13]
+	mi := &file_tug_v1_operator_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1007,7 +1116,7 @@ func (x *GetProjectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProjectRequest.ProtoReflect.Descriptor instead.
 func (*GetProjectRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetProjectRequest) GetProject() string {
@@ -1028,7 +1137,7 @@ type GetProjectResponse struct {
 
 func (x *GetProjectResponse) Reset() {
 	*x = GetProjectResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[14]
+	mi := &file_tug_v1_operator_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1040,7 +1149,7 @@ func (x *GetProjectResponse) String() string {
 func (*GetProjectResponse) ProtoMessage() {}
 
 func (x *GetProjectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[14]
+	mi := &file_tug_v1_operator_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1053,7 +1162,7 @@ func (x *GetProjectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProjectResponse.ProtoReflect.Descriptor instead.
 func (*GetProjectResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetProjectResponse) GetProject() *ProjectStatus {
@@ -1072,7 +1181,7 @@ type ListProjectsRequest struct {
 
 func (x *ListProjectsRequest) Reset() {
 	*x = ListProjectsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[15]
+	mi := &file_tug_v1_operator_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1084,7 +1193,7 @@ func (x *ListProjectsRequest) String() string {
 func (*ListProjectsRequest) ProtoMessage() {}
 
 func (x *ListProjectsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[15]
+	mi := &file_tug_v1_operator_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1097,7 +1206,7 @@ func (x *ListProjectsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListProjectsRequest.ProtoReflect.Descriptor instead.
 func (*ListProjectsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{16}
 }
 
 // ListProjectsResponse describes every project.
@@ -1113,7 +1222,7 @@ type ListProjectsResponse struct {
 
 func (x *ListProjectsResponse) Reset() {
 	*x = ListProjectsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[16]
+	mi := &file_tug_v1_operator_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1125,7 +1234,7 @@ func (x *ListProjectsResponse) String() string {
 func (*ListProjectsResponse) ProtoMessage() {}
 
 func (x *ListProjectsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[16]
+	mi := &file_tug_v1_operator_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1138,7 +1247,7 @@ func (x *ListProjectsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListProjectsResponse.ProtoReflect.Descriptor instead.
 func (*ListProjectsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListProjectsResponse) GetProjects() []*ProjectStatus {
@@ -1166,7 +1275,7 @@ type WatchProjectsRequest struct {
 
 func (x *WatchProjectsRequest) Reset() {
 	*x = WatchProjectsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[17]
+	mi := &file_tug_v1_operator_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1178,7 +1287,7 @@ func (x *WatchProjectsRequest) String() string {
 func (*WatchProjectsRequest) ProtoMessage() {}
 
 func (x *WatchProjectsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[17]
+	mi := &file_tug_v1_operator_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1191,7 +1300,7 @@ func (x *WatchProjectsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchProjectsRequest.ProtoReflect.Descriptor instead.
 func (*WatchProjectsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WatchProjectsRequest) GetProject() string {
@@ -1214,7 +1323,7 @@ type WatchProjectsResponse struct {
 
 func (x *WatchProjectsResponse) Reset() {
 	*x = WatchProjectsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[18]
+	mi := &file_tug_v1_operator_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1226,7 +1335,7 @@ func (x *WatchProjectsResponse) String() string {
 func (*WatchProjectsResponse) ProtoMessage() {}
 
 func (x *WatchProjectsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[18]
+	mi := &file_tug_v1_operator_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1239,7 +1348,7 @@ func (x *WatchProjectsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchProjectsResponse.ProtoReflect.Descriptor instead.
 func (*WatchProjectsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *WatchProjectsResponse) GetProjects() []*ProjectStatus {
@@ -1293,7 +1402,7 @@ type ProjectStatus struct {
 
 func (x *ProjectStatus) Reset() {
 	*x = ProjectStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[19]
+	mi := &file_tug_v1_operator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1305,7 +1414,7 @@ func (x *ProjectStatus) String() string {
 func (*ProjectStatus) ProtoMessage() {}
 
 func (x *ProjectStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[19]
+	mi := &file_tug_v1_operator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1318,7 +1427,7 @@ func (x *ProjectStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProjectStatus.ProtoReflect.Descriptor instead.
 func (*ProjectStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{19}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ProjectStatus) GetName() string {
@@ -1446,7 +1555,7 @@ type RouteStatus struct {
 
 func (x *RouteStatus) Reset() {
 	*x = RouteStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[20]
+	mi := &file_tug_v1_operator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1458,7 +1567,7 @@ func (x *RouteStatus) String() string {
 func (*RouteStatus) ProtoMessage() {}
 
 func (x *RouteStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[20]
+	mi := &file_tug_v1_operator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1471,7 +1580,7 @@ func (x *RouteStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteStatus.ProtoReflect.Descriptor instead.
 func (*RouteStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{20}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RouteStatus) GetUrl() string {
@@ -1568,7 +1677,7 @@ type CertificateStatus struct {
 
 func (x *CertificateStatus) Reset() {
 	*x = CertificateStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[21]
+	mi := &file_tug_v1_operator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1580,7 +1689,7 @@ func (x *CertificateStatus) String() string {
 func (*CertificateStatus) ProtoMessage() {}
 
 func (x *CertificateStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[21]
+	mi := &file_tug_v1_operator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1593,7 +1702,7 @@ func (x *CertificateStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertificateStatus.ProtoReflect.Descriptor instead.
 func (*CertificateStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{21}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CertificateStatus) GetHost() string {
@@ -1704,7 +1813,7 @@ type ReplicaStatus struct {
 
 func (x *ReplicaStatus) Reset() {
 	*x = ReplicaStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[22]
+	mi := &file_tug_v1_operator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1716,7 +1825,7 @@ func (x *ReplicaStatus) String() string {
 func (*ReplicaStatus) ProtoMessage() {}
 
 func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[22]
+	mi := &file_tug_v1_operator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1729,7 +1838,7 @@ func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaStatus.ProtoReflect.Descriptor instead.
 func (*ReplicaStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{22}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReplicaStatus) GetService() string {
@@ -1822,7 +1931,7 @@ type RemoveProjectRequest struct {
 
 func (x *RemoveProjectRequest) Reset() {
 	*x = RemoveProjectRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[23]
+	mi := &file_tug_v1_operator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1834,7 +1943,7 @@ func (x *RemoveProjectRequest) String() string {
 func (*RemoveProjectRequest) ProtoMessage() {}
 
 func (x *RemoveProjectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[23]
+	mi := &file_tug_v1_operator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1847,7 +1956,7 @@ func (x *RemoveProjectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveProjectRequest.ProtoReflect.Descriptor instead.
 func (*RemoveProjectRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{23}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RemoveProjectRequest) GetProject() string {
@@ -1877,7 +1986,7 @@ type RemoveProjectResponse struct {
 
 func (x *RemoveProjectResponse) Reset() {
 	*x = RemoveProjectResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[24]
+	mi := &file_tug_v1_operator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1889,7 +1998,7 @@ func (x *RemoveProjectResponse) String() string {
 func (*RemoveProjectResponse) ProtoMessage() {}
 
 func (x *RemoveProjectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[24]
+	mi := &file_tug_v1_operator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1902,7 +2011,7 @@ func (x *RemoveProjectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveProjectResponse.ProtoReflect.Descriptor instead.
 func (*RemoveProjectResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{24}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RemoveProjectResponse) GetWaitingFor() []string {
@@ -1934,7 +2043,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[25]
+	mi := &file_tug_v1_operator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1946,7 +2055,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[25]
+	mi := &file_tug_v1_operator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1959,7 +2068,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{25}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *LogsRequest) GetProject() string {
@@ -2002,7 +2111,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[26]
+	mi := &file_tug_v1_operator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2014,7 +2123,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[26]
+	mi := &file_tug_v1_operator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2027,7 +2136,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{26}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *LogsResponse) GetService() string {
@@ -2078,7 +2187,7 @@ type CreateNodeTokenRequest struct {
 
 func (x *CreateNodeTokenRequest) Reset() {
 	*x = CreateNodeTokenRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[27]
+	mi := &file_tug_v1_operator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2090,7 +2199,7 @@ func (x *CreateNodeTokenRequest) String() string {
 func (*CreateNodeTokenRequest) ProtoMessage() {}
 
 func (x *CreateNodeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[27]
+	mi := &file_tug_v1_operator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2103,7 +2212,7 @@ func (x *CreateNodeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateNodeTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateNodeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{27}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CreateNodeTokenRequest) GetTtl() *durationpb.Duration {
@@ -2133,7 +2242,7 @@ type CreateNodeTokenResponse struct {
 
 func (x *CreateNodeTokenResponse) Reset() {
 	*x = CreateNodeTokenResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[28]
+	mi := &file_tug_v1_operator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2145,7 +2254,7 @@ func (x *CreateNodeTokenResponse) String() string {
 func (*CreateNodeTokenResponse) ProtoMessage() {}
 
 func (x *CreateNodeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[28]
+	mi := &file_tug_v1_operator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2158,7 +2267,7 @@ func (x *CreateNodeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateNodeTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateNodeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{28}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CreateNodeTokenResponse) GetToken() string {
@@ -2184,7 +2293,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[29]
+	mi := &file_tug_v1_operator_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2196,7 +2305,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[29]
+	mi := &file_tug_v1_operator_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2209,7 +2318,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{29}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{30}
 }
 
 // ListNodesResponse describes every node.
@@ -2225,7 +2334,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[30]
+	mi := &file_tug_v1_operator_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2237,7 +2346,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[30]
+	mi := &file_tug_v1_operator_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2250,7 +2359,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{30}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -2280,7 +2389,7 @@ type GetInputsRequest struct {
 
 func (x *GetInputsRequest) Reset() {
 	*x = GetInputsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[31]
+	mi := &file_tug_v1_operator_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2292,7 +2401,7 @@ func (x *GetInputsRequest) String() string {
 func (*GetInputsRequest) ProtoMessage() {}
 
 func (x *GetInputsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[31]
+	mi := &file_tug_v1_operator_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2305,7 +2414,7 @@ func (x *GetInputsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInputsRequest.ProtoReflect.Descriptor instead.
 func (*GetInputsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{31}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetInputsRequest) GetProject() string {
@@ -2346,7 +2455,7 @@ type GetInputsResponse struct {
 
 func (x *GetInputsResponse) Reset() {
 	*x = GetInputsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[32]
+	mi := &file_tug_v1_operator_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2358,7 +2467,7 @@ func (x *GetInputsResponse) String() string {
 func (*GetInputsResponse) ProtoMessage() {}
 
 func (x *GetInputsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[32]
+	mi := &file_tug_v1_operator_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2371,7 +2480,7 @@ func (x *GetInputsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInputsResponse.ProtoReflect.Descriptor instead.
 func (*GetInputsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{32}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetInputsResponse) GetPaths() map[string]PathKind {
@@ -2434,7 +2543,7 @@ type FindMissingBlobsRequest struct {
 
 func (x *FindMissingBlobsRequest) Reset() {
 	*x = FindMissingBlobsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[33]
+	mi := &file_tug_v1_operator_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2446,7 +2555,7 @@ func (x *FindMissingBlobsRequest) String() string {
 func (*FindMissingBlobsRequest) ProtoMessage() {}
 
 func (x *FindMissingBlobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[33]
+	mi := &file_tug_v1_operator_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2459,7 +2568,7 @@ func (x *FindMissingBlobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindMissingBlobsRequest.ProtoReflect.Descriptor instead.
 func (*FindMissingBlobsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{33}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *FindMissingBlobsRequest) GetDigests() []string {
@@ -2483,7 +2592,7 @@ type FindMissingBlobsResponse struct {
 
 func (x *FindMissingBlobsResponse) Reset() {
 	*x = FindMissingBlobsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[34]
+	mi := &file_tug_v1_operator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2495,7 +2604,7 @@ func (x *FindMissingBlobsResponse) String() string {
 func (*FindMissingBlobsResponse) ProtoMessage() {}
 
 func (x *FindMissingBlobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[34]
+	mi := &file_tug_v1_operator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2508,7 +2617,7 @@ func (x *FindMissingBlobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindMissingBlobsResponse.ProtoReflect.Descriptor instead.
 func (*FindMissingBlobsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{34}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *FindMissingBlobsResponse) GetDigests() []string {
@@ -2536,7 +2645,7 @@ type PutBlobsRequest struct {
 
 func (x *PutBlobsRequest) Reset() {
 	*x = PutBlobsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[35]
+	mi := &file_tug_v1_operator_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2548,7 +2657,7 @@ func (x *PutBlobsRequest) String() string {
 func (*PutBlobsRequest) ProtoMessage() {}
 
 func (x *PutBlobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[35]
+	mi := &file_tug_v1_operator_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2561,7 +2670,7 @@ func (x *PutBlobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutBlobsRequest.ProtoReflect.Descriptor instead.
 func (*PutBlobsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{35}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *PutBlobsRequest) GetPart() *BlobPart {
@@ -2580,7 +2689,7 @@ type PutBlobsResponse struct {
 
 func (x *PutBlobsResponse) Reset() {
 	*x = PutBlobsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[36]
+	mi := &file_tug_v1_operator_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2592,7 +2701,7 @@ func (x *PutBlobsResponse) String() string {
 func (*PutBlobsResponse) ProtoMessage() {}
 
 func (x *PutBlobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[36]
+	mi := &file_tug_v1_operator_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2605,7 +2714,7 @@ func (x *PutBlobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutBlobsResponse.ProtoReflect.Descriptor instead.
 func (*PutBlobsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{36}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{37}
 }
 
 // ServicePlatform is one platform that a service needs an image for.
@@ -2621,7 +2730,7 @@ type ServicePlatform struct {
 
 func (x *ServicePlatform) Reset() {
 	*x = ServicePlatform{}
-	mi := &file_tug_v1_operator_proto_msgTypes[37]
+	mi := &file_tug_v1_operator_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2633,7 +2742,7 @@ func (x *ServicePlatform) String() string {
 func (*ServicePlatform) ProtoMessage() {}
 
 func (x *ServicePlatform) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[37]
+	mi := &file_tug_v1_operator_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2646,7 +2755,7 @@ func (x *ServicePlatform) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServicePlatform.ProtoReflect.Descriptor instead.
 func (*ServicePlatform) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{37}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ServicePlatform) GetService() string {
@@ -2680,7 +2789,7 @@ type SetSecretsRequest struct {
 
 func (x *SetSecretsRequest) Reset() {
 	*x = SetSecretsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[38]
+	mi := &file_tug_v1_operator_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2692,7 +2801,7 @@ func (x *SetSecretsRequest) String() string {
 func (*SetSecretsRequest) ProtoMessage() {}
 
 func (x *SetSecretsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[38]
+	mi := &file_tug_v1_operator_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2705,7 +2814,7 @@ func (x *SetSecretsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretsRequest.ProtoReflect.Descriptor instead.
 func (*SetSecretsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{38}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *SetSecretsRequest) GetProject() string {
@@ -2749,7 +2858,7 @@ type SetSecretsResponse struct {
 
 func (x *SetSecretsResponse) Reset() {
 	*x = SetSecretsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[39]
+	mi := &file_tug_v1_operator_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2761,7 +2870,7 @@ func (x *SetSecretsResponse) String() string {
 func (*SetSecretsResponse) ProtoMessage() {}
 
 func (x *SetSecretsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[39]
+	mi := &file_tug_v1_operator_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2774,7 +2883,7 @@ func (x *SetSecretsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretsResponse.ProtoReflect.Descriptor instead.
 func (*SetSecretsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{39}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SetSecretsResponse) GetSecrets() []*SecretStatus {
@@ -2814,7 +2923,7 @@ type SecretStatus struct {
 
 func (x *SecretStatus) Reset() {
 	*x = SecretStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[40]
+	mi := &file_tug_v1_operator_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2826,7 +2935,7 @@ func (x *SecretStatus) String() string {
 func (*SecretStatus) ProtoMessage() {}
 
 func (x *SecretStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[40]
+	mi := &file_tug_v1_operator_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2839,7 +2948,7 @@ func (x *SecretStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretStatus.ProtoReflect.Descriptor instead.
 func (*SecretStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{40}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SecretStatus) GetName() string {
@@ -2902,7 +3011,7 @@ type ListSecretsRequest struct {
 
 func (x *ListSecretsRequest) Reset() {
 	*x = ListSecretsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[41]
+	mi := &file_tug_v1_operator_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2914,7 +3023,7 @@ func (x *ListSecretsRequest) String() string {
 func (*ListSecretsRequest) ProtoMessage() {}
 
 func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[41]
+	mi := &file_tug_v1_operator_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2927,7 +3036,7 @@ func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretsRequest.ProtoReflect.Descriptor instead.
 func (*ListSecretsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{41}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListSecretsRequest) GetProject() string {
@@ -2948,7 +3057,7 @@ type ListSecretsResponse struct {
 
 func (x *ListSecretsResponse) Reset() {
 	*x = ListSecretsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[42]
+	mi := &file_tug_v1_operator_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2960,7 +3069,7 @@ func (x *ListSecretsResponse) String() string {
 func (*ListSecretsResponse) ProtoMessage() {}
 
 func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[42]
+	mi := &file_tug_v1_operator_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2973,7 +3082,7 @@ func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretsResponse.ProtoReflect.Descriptor instead.
 func (*ListSecretsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{42}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListSecretsResponse) GetSecrets() []*SecretStatus {
@@ -2996,7 +3105,7 @@ type RemoveSecretRequest struct {
 
 func (x *RemoveSecretRequest) Reset() {
 	*x = RemoveSecretRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[43]
+	mi := &file_tug_v1_operator_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3008,7 +3117,7 @@ func (x *RemoveSecretRequest) String() string {
 func (*RemoveSecretRequest) ProtoMessage() {}
 
 func (x *RemoveSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[43]
+	mi := &file_tug_v1_operator_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3021,7 +3130,7 @@ func (x *RemoveSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSecretRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSecretRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{43}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *RemoveSecretRequest) GetProject() string {
@@ -3047,7 +3156,7 @@ type RemoveSecretResponse struct {
 
 func (x *RemoveSecretResponse) Reset() {
 	*x = RemoveSecretResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[44]
+	mi := &file_tug_v1_operator_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3059,7 +3168,7 @@ func (x *RemoveSecretResponse) String() string {
 func (*RemoveSecretResponse) ProtoMessage() {}
 
 func (x *RemoveSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[44]
+	mi := &file_tug_v1_operator_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3072,7 +3181,7 @@ func (x *RemoveSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSecretResponse.ProtoReflect.Descriptor instead.
 func (*RemoveSecretResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{44}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{45}
 }
 
 // SetLoginRequest carries a login.
@@ -3086,7 +3195,7 @@ type SetLoginRequest struct {
 
 func (x *SetLoginRequest) Reset() {
 	*x = SetLoginRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[45]
+	mi := &file_tug_v1_operator_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3098,7 +3207,7 @@ func (x *SetLoginRequest) String() string {
 func (*SetLoginRequest) ProtoMessage() {}
 
 func (x *SetLoginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[45]
+	mi := &file_tug_v1_operator_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3111,7 +3220,7 @@ func (x *SetLoginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLoginRequest.ProtoReflect.Descriptor instead.
 func (*SetLoginRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{45}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *SetLoginRequest) GetLogin() *Login {
@@ -3130,7 +3239,7 @@ type SetLoginResponse struct {
 
 func (x *SetLoginResponse) Reset() {
 	*x = SetLoginResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[46]
+	mi := &file_tug_v1_operator_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3142,7 +3251,7 @@ func (x *SetLoginResponse) String() string {
 func (*SetLoginResponse) ProtoMessage() {}
 
 func (x *SetLoginResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[46]
+	mi := &file_tug_v1_operator_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3155,7 +3264,7 @@ func (x *SetLoginResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLoginResponse.ProtoReflect.Descriptor instead.
 func (*SetLoginResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{46}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{47}
 }
 
 // ListLoginsRequest has no options.
@@ -3167,7 +3276,7 @@ type ListLoginsRequest struct {
 
 func (x *ListLoginsRequest) Reset() {
 	*x = ListLoginsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[47]
+	mi := &file_tug_v1_operator_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3179,7 +3288,7 @@ func (x *ListLoginsRequest) String() string {
 func (*ListLoginsRequest) ProtoMessage() {}
 
 func (x *ListLoginsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[47]
+	mi := &file_tug_v1_operator_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3192,7 +3301,7 @@ func (x *ListLoginsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLoginsRequest.ProtoReflect.Descriptor instead.
 func (*ListLoginsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{47}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{48}
 }
 
 // ListLoginsResponse describes the stored logins.
@@ -3206,7 +3315,7 @@ type ListLoginsResponse struct {
 
 func (x *ListLoginsResponse) Reset() {
 	*x = ListLoginsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[48]
+	mi := &file_tug_v1_operator_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3218,7 +3327,7 @@ func (x *ListLoginsResponse) String() string {
 func (*ListLoginsResponse) ProtoMessage() {}
 
 func (x *ListLoginsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[48]
+	mi := &file_tug_v1_operator_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3231,7 +3340,7 @@ func (x *ListLoginsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLoginsResponse.ProtoReflect.Descriptor instead.
 func (*ListLoginsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{48}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListLoginsResponse) GetLogins() []*Login {
@@ -3252,7 +3361,7 @@ type RemoveLoginRequest struct {
 
 func (x *RemoveLoginRequest) Reset() {
 	*x = RemoveLoginRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[49]
+	mi := &file_tug_v1_operator_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3264,7 +3373,7 @@ func (x *RemoveLoginRequest) String() string {
 func (*RemoveLoginRequest) ProtoMessage() {}
 
 func (x *RemoveLoginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[49]
+	mi := &file_tug_v1_operator_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3277,7 +3386,7 @@ func (x *RemoveLoginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveLoginRequest.ProtoReflect.Descriptor instead.
 func (*RemoveLoginRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{49}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *RemoveLoginRequest) GetRegistry() string {
@@ -3296,7 +3405,7 @@ type RemoveLoginResponse struct {
 
 func (x *RemoveLoginResponse) Reset() {
 	*x = RemoveLoginResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[50]
+	mi := &file_tug_v1_operator_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3308,7 +3417,7 @@ func (x *RemoveLoginResponse) String() string {
 func (*RemoveLoginResponse) ProtoMessage() {}
 
 func (x *RemoveLoginResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[50]
+	mi := &file_tug_v1_operator_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3321,7 +3430,7 @@ func (x *RemoveLoginResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveLoginResponse.ProtoReflect.Descriptor instead.
 func (*RemoveLoginResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{50}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{51}
 }
 
 // TransferProgress is how far one node has filled some new copies.
@@ -3343,7 +3452,7 @@ type TransferProgress struct {
 
 func (x *TransferProgress) Reset() {
 	*x = TransferProgress{}
-	mi := &file_tug_v1_operator_proto_msgTypes[51]
+	mi := &file_tug_v1_operator_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3355,7 +3464,7 @@ func (x *TransferProgress) String() string {
 func (*TransferProgress) ProtoMessage() {}
 
 func (x *TransferProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[51]
+	mi := &file_tug_v1_operator_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3368,7 +3477,7 @@ func (x *TransferProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferProgress.ProtoReflect.Descriptor instead.
 func (*TransferProgress) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{51}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *TransferProgress) GetNames() []string {
@@ -3430,7 +3539,7 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"leave_data\x18\r \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\tleaveData\x12%\n" +
 	"\n" +
 	"skip_nodes\x18\x0e \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\tskipNodes\x12.\n" +
-	"\tmove_data\x18\x0f \x01(\bB\x11\x82\xb5\x18\r\b\x02\x12\tmove dataR\bmoveData\"\xd7\x02\n" +
+	"\tmove_data\x18\x0f \x01(\bB\x11\x82\xb5\x18\r\b\x02\x12\tmove dataR\bmoveData\"\x8c\x03\n" +
 	"\x0eDeployResponse\x12)\n" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x01(\bR\tunchanged\x12\x18\n" +
@@ -3438,7 +3547,17 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\achanges\x18\x04 \x03(\v2\x0e.tug.v1.ChangeR\achanges\x125\n" +
 	"\tplatforms\x18\x05 \x03(\v2\x17.tug.v1.ServicePlatformR\tplatforms\x12<\n" +
 	"\rmissing_image\x18\x06 \x01(\v2\x0f.tug.v1.FailureB\x06\x82\xb5\x18\x02\b\x02R\fmissingImage\x12C\n" +
-	"\x0eremoved_guards\x18\a \x03(\v2\x14.tug.v1.RemovedGuardB\x06\x82\xb5\x18\x02\b\x02R\rremovedGuards\"8\n" +
+	"\x0eremoved_guards\x18\a \x03(\v2\x14.tug.v1.RemovedGuardB\x06\x82\xb5\x18\x02\b\x02R\rremovedGuards\x123\n" +
+	"\x06routes\x18\b \x03(\v2\x13.tug.v1.RouteChangeB\x06\x82\xb5\x18\x02\b\x02R\x06routes\"\xbc\x01\n" +
+	"\vRouteChange\x12\x14\n" +
+	"\x05route\x18\x01 \x01(\tR\x05route\x12\x18\n" +
+	"\aservice\x18\x02 \x01(\tR\aservice\x12\x14\n" +
+	"\x05added\x18\x03 \x01(\bR\x05added\x12\x18\n" +
+	"\aremoved\x18\x04 \x01(\bR\aremoved\x12\x1f\n" +
+	"\vredirect_to\x18\x05 \x01(\tR\n" +
+	"redirectTo\x12\x12\n" +
+	"\x04port\x18\x06 \x01(\rR\x04port\x12\x18\n" +
+	"\aoptions\x18\a \x03(\tR\aoptions\"8\n" +
 	"\fRemovedGuard\x12\x14\n" +
 	"\x05route\x18\x01 \x01(\tR\x05route\x12\x12\n" +
 	"\x04keys\x18\x02 \x03(\tR\x04keys\"\xb5\x02\n" +
@@ -3716,232 +3835,234 @@ func file_tug_v1_operator_proto_rawDescGZIP() []byte {
 	return file_tug_v1_operator_proto_rawDescData
 }
 
-var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 59)
+var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
 var file_tug_v1_operator_proto_goTypes = []any{
 	(*DeployRequest)(nil),            // 0: tug.v1.DeployRequest
 	(*DeployResponse)(nil),           // 1: tug.v1.DeployResponse
-	(*RemovedGuard)(nil),             // 2: tug.v1.RemovedGuard
-	(*RollbackRequest)(nil),          // 3: tug.v1.RollbackRequest
-	(*RollbackResponse)(nil),         // 4: tug.v1.RollbackResponse
-	(*ScaleRequest)(nil),             // 5: tug.v1.ScaleRequest
-	(*ScaleResponse)(nil),            // 6: tug.v1.ScaleResponse
-	(*RestartRequest)(nil),           // 7: tug.v1.RestartRequest
-	(*RestartResponse)(nil),          // 8: tug.v1.RestartResponse
-	(*ListReleasesRequest)(nil),      // 9: tug.v1.ListReleasesRequest
-	(*ListReleasesResponse)(nil),     // 10: tug.v1.ListReleasesResponse
-	(*WatchReleaseRequest)(nil),      // 11: tug.v1.WatchReleaseRequest
-	(*WatchReleaseResponse)(nil),     // 12: tug.v1.WatchReleaseResponse
-	(*GetProjectRequest)(nil),        // 13: tug.v1.GetProjectRequest
-	(*GetProjectResponse)(nil),       // 14: tug.v1.GetProjectResponse
-	(*ListProjectsRequest)(nil),      // 15: tug.v1.ListProjectsRequest
-	(*ListProjectsResponse)(nil),     // 16: tug.v1.ListProjectsResponse
-	(*WatchProjectsRequest)(nil),     // 17: tug.v1.WatchProjectsRequest
-	(*WatchProjectsResponse)(nil),    // 18: tug.v1.WatchProjectsResponse
-	(*ProjectStatus)(nil),            // 19: tug.v1.ProjectStatus
-	(*RouteStatus)(nil),              // 20: tug.v1.RouteStatus
-	(*CertificateStatus)(nil),        // 21: tug.v1.CertificateStatus
-	(*ReplicaStatus)(nil),            // 22: tug.v1.ReplicaStatus
-	(*RemoveProjectRequest)(nil),     // 23: tug.v1.RemoveProjectRequest
-	(*RemoveProjectResponse)(nil),    // 24: tug.v1.RemoveProjectResponse
-	(*LogsRequest)(nil),              // 25: tug.v1.LogsRequest
-	(*LogsResponse)(nil),             // 26: tug.v1.LogsResponse
-	(*CreateNodeTokenRequest)(nil),   // 27: tug.v1.CreateNodeTokenRequest
-	(*CreateNodeTokenResponse)(nil),  // 28: tug.v1.CreateNodeTokenResponse
-	(*ListNodesRequest)(nil),         // 29: tug.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),        // 30: tug.v1.ListNodesResponse
-	(*GetInputsRequest)(nil),         // 31: tug.v1.GetInputsRequest
-	(*GetInputsResponse)(nil),        // 32: tug.v1.GetInputsResponse
-	(*FindMissingBlobsRequest)(nil),  // 33: tug.v1.FindMissingBlobsRequest
-	(*FindMissingBlobsResponse)(nil), // 34: tug.v1.FindMissingBlobsResponse
-	(*PutBlobsRequest)(nil),          // 35: tug.v1.PutBlobsRequest
-	(*PutBlobsResponse)(nil),         // 36: tug.v1.PutBlobsResponse
-	(*ServicePlatform)(nil),          // 37: tug.v1.ServicePlatform
-	(*SetSecretsRequest)(nil),        // 38: tug.v1.SetSecretsRequest
-	(*SetSecretsResponse)(nil),       // 39: tug.v1.SetSecretsResponse
-	(*SecretStatus)(nil),             // 40: tug.v1.SecretStatus
-	(*ListSecretsRequest)(nil),       // 41: tug.v1.ListSecretsRequest
-	(*ListSecretsResponse)(nil),      // 42: tug.v1.ListSecretsResponse
-	(*RemoveSecretRequest)(nil),      // 43: tug.v1.RemoveSecretRequest
-	(*RemoveSecretResponse)(nil),     // 44: tug.v1.RemoveSecretResponse
-	(*SetLoginRequest)(nil),          // 45: tug.v1.SetLoginRequest
-	(*SetLoginResponse)(nil),         // 46: tug.v1.SetLoginResponse
-	(*ListLoginsRequest)(nil),        // 47: tug.v1.ListLoginsRequest
-	(*ListLoginsResponse)(nil),       // 48: tug.v1.ListLoginsResponse
-	(*RemoveLoginRequest)(nil),       // 49: tug.v1.RemoveLoginRequest
-	(*RemoveLoginResponse)(nil),      // 50: tug.v1.RemoveLoginResponse
-	(*TransferProgress)(nil),         // 51: tug.v1.TransferProgress
-	nil,                              // 52: tug.v1.ScaleRequest.ReplicasEntry
-	nil,                              // 53: tug.v1.ListNodesResponse.ReservedEntry
-	nil,                              // 54: tug.v1.GetInputsResponse.PathsEntry
-	nil,                              // 55: tug.v1.GetInputsResponse.ImagesCreatedEntry
-	nil,                              // 56: tug.v1.FindMissingBlobsResponse.OffsetsEntry
-	nil,                              // 57: tug.v1.SetSecretsRequest.ValuesEntry
-	nil,                              // 58: tug.v1.SetSecretsRequest.VersionsEntry
-	(*Project)(nil),                  // 59: tug.v1.Project
-	(*durationpb.Duration)(nil),      // 60: google.protobuf.Duration
-	(*Release)(nil),                  // 61: tug.v1.Release
-	(*Change)(nil),                   // 62: tug.v1.Change
-	(*Failure)(nil),                  // 63: tug.v1.Failure
-	(*Held)(nil),                     // 64: tug.v1.Held
-	(*Pin)(nil),                      // 65: tug.v1.Pin
-	(*BlockedPath)(nil),              // 66: tug.v1.BlockedPath
-	(*KeptCopy)(nil),                 // 67: tug.v1.KeptCopy
-	(*timestamppb.Timestamp)(nil),    // 68: google.protobuf.Timestamp
-	(Phase)(0),                       // 69: tug.v1.Phase
-	(*ContainerStatus)(nil),          // 70: tug.v1.ContainerStatus
-	(*LogsOptions)(nil),              // 71: tug.v1.LogsOptions
-	(*LogLine)(nil),                  // 72: tug.v1.LogLine
-	(*NodeGrant)(nil),                // 73: tug.v1.NodeGrant
-	(*Node)(nil),                     // 74: tug.v1.Node
-	(*Service)(nil),                  // 75: tug.v1.Service
-	(*BlobPart)(nil),                 // 76: tug.v1.BlobPart
-	(*Login)(nil),                    // 77: tug.v1.Login
-	(*Capacity)(nil),                 // 78: tug.v1.Capacity
-	(PathKind)(0),                    // 79: tug.v1.PathKind
-	(*LabelNodeRequest)(nil),         // 80: tug.v1.LabelNodeRequest
-	(*DrainNodeRequest)(nil),         // 81: tug.v1.DrainNodeRequest
-	(*ResumeNodeRequest)(nil),        // 82: tug.v1.ResumeNodeRequest
-	(*RemoveNodeRequest)(nil),        // 83: tug.v1.RemoveNodeRequest
-	(*ListVolumesRequest)(nil),       // 84: tug.v1.ListVolumesRequest
-	(*RemoveVolumeRequest)(nil),      // 85: tug.v1.RemoveVolumeRequest
-	(*ConfirmRestoreRequest)(nil),    // 86: tug.v1.ConfirmRestoreRequest
-	(*BackupRequest)(nil),            // 87: tug.v1.BackupRequest
-	(*LabelNodeResponse)(nil),        // 88: tug.v1.LabelNodeResponse
-	(*DrainNodeResponse)(nil),        // 89: tug.v1.DrainNodeResponse
-	(*ResumeNodeResponse)(nil),       // 90: tug.v1.ResumeNodeResponse
-	(*RemoveNodeResponse)(nil),       // 91: tug.v1.RemoveNodeResponse
-	(*ListVolumesResponse)(nil),      // 92: tug.v1.ListVolumesResponse
-	(*RemoveVolumeResponse)(nil),     // 93: tug.v1.RemoveVolumeResponse
-	(*ConfirmRestoreResponse)(nil),   // 94: tug.v1.ConfirmRestoreResponse
-	(*BackupResponse)(nil),           // 95: tug.v1.BackupResponse
+	(*RouteChange)(nil),              // 2: tug.v1.RouteChange
+	(*RemovedGuard)(nil),             // 3: tug.v1.RemovedGuard
+	(*RollbackRequest)(nil),          // 4: tug.v1.RollbackRequest
+	(*RollbackResponse)(nil),         // 5: tug.v1.RollbackResponse
+	(*ScaleRequest)(nil),             // 6: tug.v1.ScaleRequest
+	(*ScaleResponse)(nil),            // 7: tug.v1.ScaleResponse
+	(*RestartRequest)(nil),           // 8: tug.v1.RestartRequest
+	(*RestartResponse)(nil),          // 9: tug.v1.RestartResponse
+	(*ListReleasesRequest)(nil),      // 10: tug.v1.ListReleasesRequest
+	(*ListReleasesResponse)(nil),     // 11: tug.v1.ListReleasesResponse
+	(*WatchReleaseRequest)(nil),      // 12: tug.v1.WatchReleaseRequest
+	(*WatchReleaseResponse)(nil),     // 13: tug.v1.WatchReleaseResponse
+	(*GetProjectRequest)(nil),        // 14: tug.v1.GetProjectRequest
+	(*GetProjectResponse)(nil),       // 15: tug.v1.GetProjectResponse
+	(*ListProjectsRequest)(nil),      // 16: tug.v1.ListProjectsRequest
+	(*ListProjectsResponse)(nil),     // 17: tug.v1.ListProjectsResponse
+	(*WatchProjectsRequest)(nil),     // 18: tug.v1.WatchProjectsRequest
+	(*WatchProjectsResponse)(nil),    // 19: tug.v1.WatchProjectsResponse
+	(*ProjectStatus)(nil),            // 20: tug.v1.ProjectStatus
+	(*RouteStatus)(nil),              // 21: tug.v1.RouteStatus
+	(*CertificateStatus)(nil),        // 22: tug.v1.CertificateStatus
+	(*ReplicaStatus)(nil),            // 23: tug.v1.ReplicaStatus
+	(*RemoveProjectRequest)(nil),     // 24: tug.v1.RemoveProjectRequest
+	(*RemoveProjectResponse)(nil),    // 25: tug.v1.RemoveProjectResponse
+	(*LogsRequest)(nil),              // 26: tug.v1.LogsRequest
+	(*LogsResponse)(nil),             // 27: tug.v1.LogsResponse
+	(*CreateNodeTokenRequest)(nil),   // 28: tug.v1.CreateNodeTokenRequest
+	(*CreateNodeTokenResponse)(nil),  // 29: tug.v1.CreateNodeTokenResponse
+	(*ListNodesRequest)(nil),         // 30: tug.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),        // 31: tug.v1.ListNodesResponse
+	(*GetInputsRequest)(nil),         // 32: tug.v1.GetInputsRequest
+	(*GetInputsResponse)(nil),        // 33: tug.v1.GetInputsResponse
+	(*FindMissingBlobsRequest)(nil),  // 34: tug.v1.FindMissingBlobsRequest
+	(*FindMissingBlobsResponse)(nil), // 35: tug.v1.FindMissingBlobsResponse
+	(*PutBlobsRequest)(nil),          // 36: tug.v1.PutBlobsRequest
+	(*PutBlobsResponse)(nil),         // 37: tug.v1.PutBlobsResponse
+	(*ServicePlatform)(nil),          // 38: tug.v1.ServicePlatform
+	(*SetSecretsRequest)(nil),        // 39: tug.v1.SetSecretsRequest
+	(*SetSecretsResponse)(nil),       // 40: tug.v1.SetSecretsResponse
+	(*SecretStatus)(nil),             // 41: tug.v1.SecretStatus
+	(*ListSecretsRequest)(nil),       // 42: tug.v1.ListSecretsRequest
+	(*ListSecretsResponse)(nil),      // 43: tug.v1.ListSecretsResponse
+	(*RemoveSecretRequest)(nil),      // 44: tug.v1.RemoveSecretRequest
+	(*RemoveSecretResponse)(nil),     // 45: tug.v1.RemoveSecretResponse
+	(*SetLoginRequest)(nil),          // 46: tug.v1.SetLoginRequest
+	(*SetLoginResponse)(nil),         // 47: tug.v1.SetLoginResponse
+	(*ListLoginsRequest)(nil),        // 48: tug.v1.ListLoginsRequest
+	(*ListLoginsResponse)(nil),       // 49: tug.v1.ListLoginsResponse
+	(*RemoveLoginRequest)(nil),       // 50: tug.v1.RemoveLoginRequest
+	(*RemoveLoginResponse)(nil),      // 51: tug.v1.RemoveLoginResponse
+	(*TransferProgress)(nil),         // 52: tug.v1.TransferProgress
+	nil,                              // 53: tug.v1.ScaleRequest.ReplicasEntry
+	nil,                              // 54: tug.v1.ListNodesResponse.ReservedEntry
+	nil,                              // 55: tug.v1.GetInputsResponse.PathsEntry
+	nil,                              // 56: tug.v1.GetInputsResponse.ImagesCreatedEntry
+	nil,                              // 57: tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	nil,                              // 58: tug.v1.SetSecretsRequest.ValuesEntry
+	nil,                              // 59: tug.v1.SetSecretsRequest.VersionsEntry
+	(*Project)(nil),                  // 60: tug.v1.Project
+	(*durationpb.Duration)(nil),      // 61: google.protobuf.Duration
+	(*Release)(nil),                  // 62: tug.v1.Release
+	(*Change)(nil),                   // 63: tug.v1.Change
+	(*Failure)(nil),                  // 64: tug.v1.Failure
+	(*Held)(nil),                     // 65: tug.v1.Held
+	(*Pin)(nil),                      // 66: tug.v1.Pin
+	(*BlockedPath)(nil),              // 67: tug.v1.BlockedPath
+	(*KeptCopy)(nil),                 // 68: tug.v1.KeptCopy
+	(*timestamppb.Timestamp)(nil),    // 69: google.protobuf.Timestamp
+	(Phase)(0),                       // 70: tug.v1.Phase
+	(*ContainerStatus)(nil),          // 71: tug.v1.ContainerStatus
+	(*LogsOptions)(nil),              // 72: tug.v1.LogsOptions
+	(*LogLine)(nil),                  // 73: tug.v1.LogLine
+	(*NodeGrant)(nil),                // 74: tug.v1.NodeGrant
+	(*Node)(nil),                     // 75: tug.v1.Node
+	(*Service)(nil),                  // 76: tug.v1.Service
+	(*BlobPart)(nil),                 // 77: tug.v1.BlobPart
+	(*Login)(nil),                    // 78: tug.v1.Login
+	(*Capacity)(nil),                 // 79: tug.v1.Capacity
+	(PathKind)(0),                    // 80: tug.v1.PathKind
+	(*LabelNodeRequest)(nil),         // 81: tug.v1.LabelNodeRequest
+	(*DrainNodeRequest)(nil),         // 82: tug.v1.DrainNodeRequest
+	(*ResumeNodeRequest)(nil),        // 83: tug.v1.ResumeNodeRequest
+	(*RemoveNodeRequest)(nil),        // 84: tug.v1.RemoveNodeRequest
+	(*ListVolumesRequest)(nil),       // 85: tug.v1.ListVolumesRequest
+	(*RemoveVolumeRequest)(nil),      // 86: tug.v1.RemoveVolumeRequest
+	(*ConfirmRestoreRequest)(nil),    // 87: tug.v1.ConfirmRestoreRequest
+	(*BackupRequest)(nil),            // 88: tug.v1.BackupRequest
+	(*LabelNodeResponse)(nil),        // 89: tug.v1.LabelNodeResponse
+	(*DrainNodeResponse)(nil),        // 90: tug.v1.DrainNodeResponse
+	(*ResumeNodeResponse)(nil),       // 91: tug.v1.ResumeNodeResponse
+	(*RemoveNodeResponse)(nil),       // 92: tug.v1.RemoveNodeResponse
+	(*ListVolumesResponse)(nil),      // 93: tug.v1.ListVolumesResponse
+	(*RemoveVolumeResponse)(nil),     // 94: tug.v1.RemoveVolumeResponse
+	(*ConfirmRestoreResponse)(nil),   // 95: tug.v1.ConfirmRestoreResponse
+	(*BackupResponse)(nil),           // 96: tug.v1.BackupResponse
 }
 var file_tug_v1_operator_proto_depIdxs = []int32{
-	59, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
-	60, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
-	61, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
-	62, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
-	37, // 4: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
-	63, // 5: tug.v1.DeployResponse.missing_image:type_name -> tug.v1.Failure
-	2,  // 6: tug.v1.DeployResponse.removed_guards:type_name -> tug.v1.RemovedGuard
-	60, // 7: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 8: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
-	52, // 9: tug.v1.ScaleRequest.replicas:type_name -> tug.v1.ScaleRequest.ReplicasEntry
-	60, // 10: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 11: tug.v1.ScaleResponse.deploy:type_name -> tug.v1.DeployResponse
-	60, // 12: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 13: tug.v1.RestartResponse.deploy:type_name -> tug.v1.DeployResponse
-	61, // 14: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
-	61, // 15: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
-	19, // 16: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
-	19, // 17: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
-	19, // 18: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	64, // 19: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
-	19, // 20: tug.v1.WatchProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	64, // 21: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
-	61, // 22: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
-	22, // 23: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
-	65, // 24: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
-	20, // 25: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
-	21, // 26: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
-	66, // 27: tug.v1.ProjectStatus.blocked_paths:type_name -> tug.v1.BlockedPath
-	51, // 28: tug.v1.ProjectStatus.transfers:type_name -> tug.v1.TransferProgress
-	67, // 29: tug.v1.ProjectStatus.kept:type_name -> tug.v1.KeptCopy
-	68, // 30: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
-	68, // 31: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
-	68, // 32: tug.v1.CertificateStatus.valid_from:type_name -> google.protobuf.Timestamp
-	68, // 33: tug.v1.CertificateStatus.renews_at:type_name -> google.protobuf.Timestamp
-	69, // 34: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	70, // 35: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	65, // 36: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	71, // 37: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	72, // 38: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	60, // 39: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	73, // 40: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	68, // 41: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	74, // 42: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
-	53, // 43: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
-	54, // 44: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
-	75, // 45: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
-	55, // 46: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
-	56, // 47: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
-	76, // 48: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
-	57, // 49: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
-	60, // 50: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
-	58, // 51: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
-	40, // 52: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	1,  // 53: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
-	68, // 54: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
-	40, // 55: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	77, // 56: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
-	77, // 57: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
-	78, // 58: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
-	79, // 59: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	68, // 60: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
-	0,  // 61: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	31, // 62: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
-	33, // 63: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	35, // 64: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	3,  // 65: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	5,  // 66: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
-	7,  // 67: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
-	9,  // 68: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	11, // 69: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	13, // 70: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	15, // 71: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	17, // 72: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
-	23, // 73: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	25, // 74: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	27, // 75: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	29, // 76: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	80, // 77: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
-	81, // 78: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
-	82, // 79: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
-	83, // 80: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
-	84, // 81: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
-	85, // 82: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
-	86, // 83: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
-	87, // 84: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
-	38, // 85: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
-	41, // 86: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
-	43, // 87: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
-	45, // 88: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
-	47, // 89: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
-	49, // 90: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
-	1,  // 91: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	32, // 92: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
-	34, // 93: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	36, // 94: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	4,  // 95: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	6,  // 96: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
-	8,  // 97: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
-	10, // 98: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	12, // 99: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	14, // 100: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	16, // 101: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	18, // 102: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
-	24, // 103: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	26, // 104: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	28, // 105: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	30, // 106: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	88, // 107: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
-	89, // 108: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
-	90, // 109: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
-	91, // 110: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
-	92, // 111: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
-	93, // 112: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
-	94, // 113: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
-	95, // 114: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
-	39, // 115: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
-	42, // 116: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
-	44, // 117: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
-	46, // 118: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
-	48, // 119: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
-	50, // 120: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
-	91, // [91:121] is the sub-list for method output_type
-	61, // [61:91] is the sub-list for method input_type
-	61, // [61:61] is the sub-list for extension type_name
-	61, // [61:61] is the sub-list for extension extendee
-	0,  // [0:61] is the sub-list for field type_name
+	60, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
+	61, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
+	62, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
+	63, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
+	38, // 4: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
+	64, // 5: tug.v1.DeployResponse.missing_image:type_name -> tug.v1.Failure
+	3,  // 6: tug.v1.DeployResponse.removed_guards:type_name -> tug.v1.RemovedGuard
+	2,  // 7: tug.v1.DeployResponse.routes:type_name -> tug.v1.RouteChange
+	61, // 8: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 9: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
+	53, // 10: tug.v1.ScaleRequest.replicas:type_name -> tug.v1.ScaleRequest.ReplicasEntry
+	61, // 11: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 12: tug.v1.ScaleResponse.deploy:type_name -> tug.v1.DeployResponse
+	61, // 13: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 14: tug.v1.RestartResponse.deploy:type_name -> tug.v1.DeployResponse
+	62, // 15: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
+	62, // 16: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
+	20, // 17: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
+	20, // 18: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
+	20, // 19: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
+	65, // 20: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
+	20, // 21: tug.v1.WatchProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
+	65, // 22: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
+	62, // 23: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
+	23, // 24: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
+	66, // 25: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
+	21, // 26: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
+	22, // 27: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
+	67, // 28: tug.v1.ProjectStatus.blocked_paths:type_name -> tug.v1.BlockedPath
+	52, // 29: tug.v1.ProjectStatus.transfers:type_name -> tug.v1.TransferProgress
+	68, // 30: tug.v1.ProjectStatus.kept:type_name -> tug.v1.KeptCopy
+	69, // 31: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
+	69, // 32: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
+	69, // 33: tug.v1.CertificateStatus.valid_from:type_name -> google.protobuf.Timestamp
+	69, // 34: tug.v1.CertificateStatus.renews_at:type_name -> google.protobuf.Timestamp
+	70, // 35: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	71, // 36: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	66, // 37: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	72, // 38: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	73, // 39: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	61, // 40: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	74, // 41: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	69, // 42: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	75, // 43: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	54, // 44: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
+	55, // 45: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
+	76, // 46: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
+	56, // 47: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
+	57, // 48: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	77, // 49: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	58, // 50: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
+	61, // 51: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	59, // 52: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
+	41, // 53: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,  // 54: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	69, // 55: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	41, // 56: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	78, // 57: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	78, // 58: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	79, // 59: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
+	80, // 60: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	69, // 61: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
+	0,  // 62: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	32, // 63: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	34, // 64: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	36, // 65: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	4,  // 66: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	6,  // 67: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
+	8,  // 68: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
+	10, // 69: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	12, // 70: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	14, // 71: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	16, // 72: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	18, // 73: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
+	24, // 74: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	26, // 75: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	28, // 76: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	30, // 77: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	81, // 78: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
+	82, // 79: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
+	83, // 80: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
+	84, // 81: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
+	85, // 82: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
+	86, // 83: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
+	87, // 84: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
+	88, // 85: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
+	39, // 86: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	42, // 87: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	44, // 88: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	46, // 89: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	48, // 90: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	50, // 91: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,  // 92: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	33, // 93: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	35, // 94: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	37, // 95: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	5,  // 96: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	7,  // 97: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
+	9,  // 98: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
+	11, // 99: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	13, // 100: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	15, // 101: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	17, // 102: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	19, // 103: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
+	25, // 104: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	27, // 105: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	29, // 106: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	31, // 107: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	89, // 108: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
+	90, // 109: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
+	91, // 110: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
+	92, // 111: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
+	93, // 112: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
+	94, // 113: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
+	95, // 114: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
+	96, // 115: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
+	40, // 116: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	43, // 117: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	45, // 118: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	47, // 119: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	49, // 120: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	51, // 121: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	92, // [92:122] is the sub-list for method output_type
+	62, // [62:92] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }
@@ -3960,14 +4081,14 @@ func file_tug_v1_operator_proto_init() {
 	file_tug_v1_release_proto_init()
 	file_tug_v1_state_proto_init()
 	file_tug_v1_store_proto_init()
-	file_tug_v1_operator_proto_msgTypes[32].OneofWrappers = []any{}
+	file_tug_v1_operator_proto_msgTypes[33].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_operator_proto_rawDesc), len(file_tug_v1_operator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   59,
+			NumMessages:   60,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -29,7 +29,7 @@ func DryRun(out, log *terminal.Printer, project, what string, response *tugv1.De
 
 // hasPlan is false for a release that had ended before the call, though it may once have moved data.
 func hasPlan(response *tugv1.DeployResponse) bool {
-	return len(response.GetChanges())+len(response.GetRemovedGuards()) > 0 ||
+	return len(response.GetChanges())+len(response.GetRoutes())+len(response.GetRemovedGuards()) > 0 ||
 		len(response.GetRelease().GetData()) > 0 && !response.GetUnchanged()
 }
 
@@ -38,6 +38,7 @@ func printPlan(p *terminal.Printer, subject string, response *tugv1.DeployRespon
 	if changes := response.GetChanges(); len(changes) > 0 {
 		printChanges(p, changes)
 	}
+	printRouteChanges(p, response.GetRoutes())
 	for _, guard := range response.GetRemovedGuards() {
 		p.Linef("Removes a guard: %s will be served without %s", guard.GetRoute(), strings.Join(guard.GetKeys(), " and "))
 	}
@@ -68,6 +69,28 @@ func printChanges(p *terminal.Printer, changes []*tugv1.Change) {
 	if len(stopped) > 0 {
 		p.Linef("Stops: %s", strings.Join(stopped, ", "))
 	}
+}
+
+func printRouteChanges(p *terminal.Printer, changes []*tugv1.RouteChange) {
+	if len(changes) == 0 {
+		return
+	}
+	var rows [][]string
+	for _, c := range changes {
+		verb, target := "change", withNotes(fmt.Sprintf("to %s:%d", c.GetService(), c.GetPort()), c.GetOptions())
+		if c.GetRedirectTo() != "" {
+			target = "redirects to " + c.GetRedirectTo()
+		}
+		if c.GetAdded() {
+			verb = "add"
+		}
+		if c.GetRemoved() {
+			verb, target = "remove", "from "+c.GetService()
+		}
+		rows = append(rows, []string{verb, c.GetRoute(), target})
+	}
+	p.Linef("Routes:")
+	p.Table("  ", rows)
 }
 
 func describeChange(c *tugv1.Change) string {
