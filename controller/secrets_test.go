@@ -118,3 +118,21 @@ func TestEarlierValuesOutliveTheController(t *testing.T) {
 		t.Errorf("a new value is version %d, want 8", got)
 	}
 }
+
+func TestARollbackThatOnlyASecretWouldChangeSaysWhatToRun(t *testing.T) {
+	t.Parallel()
+	c := startWithNode(t)
+	request := shopWithPassword()
+	// With no replica, a release succeeds without an agent.
+	request.Project.Services[0].Placement = &tugv1.Placement{Replicas: new(uint32(0))}
+	for _, password := range []string{"first", "second"} {
+		c.setPassword(t, password)
+		_, err := c.operator.Deploy(t.Context(), request)
+		must(t, err)
+	}
+	back, err := c.operator.Rollback(t.Context(), &tugv1.RollbackRequest{Project: "shop"})
+	must(t, err)
+	if got := back.Deploy; !got.Unchanged || !strings.Contains(strings.Join(got.Notices, "\n"), "`tugctl secret rollback PW`") {
+		t.Errorf("got %v", got)
+	}
+}

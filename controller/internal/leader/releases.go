@@ -105,6 +105,9 @@ func (rs *Releases) Rollback(name string, request release.Request, dryRun bool) 
 		}
 		request.Project.Logins = secrets.RenewLogins(request.Project.Logins, p.Logins())
 		deploy, err := rs.releaser.release(p, request, dryRun)
+		if deploy.GetUnchanged() {
+			deploy.Notices = append(deploy.Notices, release.KeptSecretsNotices(p.Definitions[target], request.Project, target)...)
+		}
 		return &tugv1.RollbackResponse{Target: target, Deploy: deploy}, err
 	})
 }

@@ -111,6 +111,16 @@ func newSecretsAdvice(p *state.Project, failed *tugv1.Release) []string {
 		failed.Number, strings.Join(names, ", "), variables.RollbackAdvice(names))}
 }
 
+// KeptSecretsNotices names the stored secrets for which a rollback does not return to the values that its target had.
+func KeptSecretsNotices(target, bound *tugv1.Project, number uint64) []string {
+	names := variables.OtherVersions(target, variables.UsedBy(bound))
+	if len(names) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("release %d had another value of %s, but a rollback keeps today's; %s",
+		number, strings.Join(names, ", "), variables.RollbackAdvice(names))}
+}
+
 // RollbackAdvice names the services that differ from the last good release because of one that failed, and the way back.
 // It gives the release's number, since a scale or a restart makes what runs the last good release.
 func RollbackAdvice(p *state.Project) []string {
