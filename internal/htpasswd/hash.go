@@ -22,14 +22,17 @@ const alphabet = "./0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwx
 // A hash reports whether a password is the one that it was made from, and compares in constant time.
 type hash func(password string) bool
 
-var errDamaged = errors.New("has a hash that is cut short or damaged; in a Compose file, write each $ as $$")
+var errDamaged = errors.New("has a hash that is cut short or damaged; " + howToHash)
+
+// ErrDoubled is the error for a hash that is still escaped as for a Compose file.
+var ErrDoubled = errors.New("has a hash with doubled $ signs; only a Compose file needs them, so write each once")
 
 func parseHash(text string) (hash, error) {
 	if encoded, ok := strings.CutPrefix(text, "{SHA}"); ok {
 		return parseSHA(encoded)
 	}
 	if strings.HasPrefix(text, "$$") {
-		return nil, errors.New("has a hash with doubled $ signs; only a Compose file needs them, so write each once")
+		return nil, ErrDoubled
 	}
 	if fields := strings.Split(text, "$"); len(fields) == 4 && fields[0] == "" {
 		switch fields[1] {

@@ -2,6 +2,8 @@ package compose
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -64,7 +66,7 @@ func sortRoutes(routes []*tugv1.Route) {
 // route reads one entry. Hosts are kept in order of name, so the host that the file
 // lists first gets a route of its own if others redirect to it.
 func route(v value, ports portGuide) []*tugv1.Route {
-	f := v.fields("access_log", "allow", "basic_auth", "cert", "compress", "headers", "host", "http", "key", "maintenance",
+	f := withoutHabits(v).fields("access_log", "allow", "basic_auth", "cert", "compress", "headers", "host", "http", "key", "maintenance",
 		"nodes", "path", "port", "protocol", "redirect_from", "sticky", "strip_path", "tls")
 	r := &tugv1.Route{
 		Hosts: hosts(f["host"]),
@@ -110,8 +112,41 @@ func hosts(v value) []string {
 	return sortedSet(hosts)
 }
 
+var httpKeys = []string{"max_body_size", "next_cases", "next_timeout", "next_tries", "read_timeout", "send_timeout"}
+
+// habitAdvice answers a key that people know from another proxy, or have put at the wrong depth.
+func habitAdvice(key string) string {
+	switch {
+	case slices.Contains(httpKeys, key):
+		return fmt.Sprintf("did you mean %q?", "http."+key)
+	case key == "client_max_body_size":
+		return `did you mean "http.max_body_size"?`
+	case key == "gzip":
+		return `did you mean "compress"?`
+	case key == "deny":
+		return "a route can only list the clients to let in, with allow"
+	}
+	return ""
+}
+
+// withoutHabits reports the keys of a route for which there is habitAdvice, and returns the rest.
+func withoutHabits(route value) value {
+	m, ok := route.raw.(mapping)
+	if !ok {
+		return route
+	}
+	rest := maps.Clone(m)
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		if advice := habitAdvice(key); advice != "" {
+			route.at(key).failf("unknown key; %s", advice)
+			delete(rest, key)
+		}
+	}
+	return value{route.place, rest}
+}
+
 func httpOptions(v value) *tugv1.HttpOptions {
-	f := v.fields("max_body_size", "next_cases", "next_timeout", "next_tries", "read_timeout", "send_timeout")
+	f := v.fields(httpKeys...)
 	limit := func(key string) *durationpb.Duration { return unlessEmpty(f[key].duration()) }
 	return unlessEmpty(&tugv1.HttpOptions{
 		MaxBodySize: f["max_body_size"].size(),

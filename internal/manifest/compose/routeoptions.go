@@ -21,7 +21,7 @@ func readGuards(r *tugv1.Route, route value, f map[string]value) {
 	}
 	if auth := f["basic_auth"]; written("basic_auth") && !auth.isSet() {
 		auth.failf("is empty; name the secret with the htpasswd lines, or remove the key to ask for no password")
-	} else if name := auth.text(); name != "" {
+	} else if name := secretOfUsers(auth); name != "" {
 		r.BasicAuth = &tugv1.BasicAuth{Secret: name}
 	}
 	if allow := f["allow"]; written("allow") && len(allow.items()) == 0 {
@@ -31,6 +31,18 @@ func readGuards(r *tugv1.Route, route value, f map[string]value) {
 		r.Allow = append(r.Allow, clientPrefixes(item)...)
 	}
 	r.Allow = sortedSet(r.Allow)
+}
+
+// secretOfUsers reads basic_auth. Its error does not quote the value, which may hold a password.
+func secretOfUsers(v value) string {
+	_, isText := v.raw.(string)
+	_, isNumber := v.raw.(int)
+	if v.isSet() && (!isText && !isNumber || strings.ContainsAny(v.text(), ":/")) {
+		v.failf("is not the name of a secret; store the users with `htpasswd -nB USER | tugctl secret set NAME`, " +
+			"or give their file to a top-level secret, and write that name here")
+		return ""
+	}
+	return v.text()
 }
 
 // clientPrefixes reads an entry of allow. It may hold several addresses, so that one variable can.
@@ -50,8 +62,12 @@ func clientPrefixes(v value) (prefixes []string) {
 }
 
 func readOptions(r *tugv1.Route, f map[string]value) {
-	headers := f["headers"].fields("request", "response")
-	r.RequestHeaders, r.ResponseHeaders = headerRules(headers["request"]), headerRules(headers["response"])
+	if _, isList := f["headers"].raw.([]any); isList {
+		f["headers"].failf("is a list; write a mapping such as {response: {X-Frame-Options: DENY}}")
+	} else {
+		headers := f["headers"].fields("request", "response")
+		r.RequestHeaders, r.ResponseHeaders = headerRules(headers["request"]), headerRules(headers["response"])
+	}
 	r.Compress, r.StripPath = f["compress"].boolean(), f["strip_path"].boolean()
 	r.NoAccessLog = f["access_log"].isSet() && !f["access_log"].boolean()
 	if f["sticky"].boolean() {
@@ -64,10 +80,17 @@ func readOptions(r *tugv1.Route, f map[string]value) {
 }
 
 func headerRules(v value) (rules []*tugv1.HeaderRule) {
+	if _, isList := v.raw.([]any); isList {
+		v.failf(`is a list; write each header as "Name: value" on a line of its own, with no dash`)
+		return nil
+	}
 	m := v.mapping()
 	for _, name := range slices.Sorted(maps.Keys(m)) {
 		header := value{v.at(name), m[name]}
 		switch header.raw.(type) {
+		case []any:
+			header.failf("is a list; write one value, with commas between its parts")
+			continue
 		case float64, time.Time:
 			header.failf("YAML reads this as a number or a date, and would change how it is written; put it in quotes")
 		}

@@ -22,7 +22,7 @@ func TestAnEmptyGuardIsRefused(t *testing.T) {
 		"allow: office":                  `allow: "office" is not an address`,
 		"basic_auth: $UNSET":             "basic_auth: is empty",
 		"basic_auth: null":               "basic_auth: is empty",
-		"basic_auth: [users]":            "basic_auth: must be a single value",
+		"basic_auth: [users]":            "basic_auth: is not the name of a secret",
 		"basic_auth: 'a:" + secret + "'": "basic_auth: is not the name of a secret",
 	} {
 		t.Run(keys, func(t *testing.T) {
@@ -32,6 +32,24 @@ func TestAnEmptyGuardIsRefused(t *testing.T) {
 			}
 			refused(t, files{"compose.yaml": withRoute(keys)}, lines...)
 		})
+	}
+}
+
+func TestACommonMistakeInARouteIsToldItsFix(t *testing.T) {
+	const store = "basic_auth: is not the name of a secret; store the users with `htpasswd"
+	for keys, want := range map[string]string{
+		"basic_auth: 'ann:" + secret + "'":         store,
+		"basic_auth: {ann: " + secret + "}":        store,
+		"basic_auth: ./users":                      store,
+		"basic_auth: true":                         store,
+		"headers: [A=b]":                           "headers: is a list; write a mapping such as {response:",
+		"headers: {response: [A=b]}":               `headers.response: is a list; write each header as "Name: value"`,
+		"headers: {response: {Vary: [A, Origin]}}": "headers.response.Vary: is a list; write one value, with commas",
+		"max_body_size: 10m":                       `max_body_size: unknown key; did you mean "http.max_body_size"?`,
+		"gzip: true":                               `gzip: unknown key; did you mean "compress"?`,
+		"deny: 10.0.0.1":                           "deny: unknown key; a route can only list the clients to let in, with allow",
+	} {
+		t.Run(keys, func(t *testing.T) { refused(t, files{"compose.yaml": withRoute(keys)}, "web: x-tug.ingress."+want) })
 	}
 }
 

@@ -262,11 +262,15 @@ func TestNoMessageShowsAHash(t *testing.T) {
 	for _, hash := range []string{sesame, bcrypt} {
 		for _, label := range []string{
 			"M.m.basicauth.users=admin:" + hash,
+			"M.m.basicauth.users=admin:" + strings.ReplaceAll(hash, "$", "$$$$"),
 			"M.m.basicauth.user=admin:" + strings.ReplaceAll(hash, "$", "$$"),
 			"M.m.basicauth.users: admin:" + strings.ReplaceAll(hash, "$", "$$"),
 		} {
 			got := translated(folder(t, files{"compose.yaml": routedWeb("R.a.middlewares=m", label)}))
 			mentions(t, got, "refused:", "m.basicauth.user")
+			if strings.Count(got, "write each") > 1 {
+				t.Errorf("more than one advice on $ in %s", got)
+			}
 			if strings.Contains(got, "k3Yq8ZpL") || strings.Contains(got, hash[len(hash)-6:]) {
 				t.Errorf("%s shows in:\n%s", label, got)
 			}

@@ -2,6 +2,7 @@ package traefik
 
 import (
 	"cmp"
+	"errors"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -50,6 +51,8 @@ func (t *translator) usersSecret(r *reader, id sectionID, s settings) string {
 	text := strings.Join(lines, "\n") + "\n"
 	if _, err := htpasswd.Parse([]byte(text)); err != nil && file.isSet() {
 		r.refuse(file, "%v", err)
+	} else if errors.Is(err, htpasswd.ErrDoubled) {
+		r.refuse(users, "%v", err)
 	} else if err != nil {
 		r.refuse(cmp.Or(users, s.first()), "%v, check that its variables are set, and write each $ of it as $$", err)
 	}
