@@ -23,7 +23,8 @@ const (
 
 // health decides what the health path answers, and knows whether those who poll it have seen it fail.
 type health struct {
-	// shedding says that the path fails behind a load balancer, whose clients should then connect anew.
+	// shedding says that the load balancers have given up the node, so their clients should connect anew. Any
+	// sooner, a client could be sent back here, and gRPC repeats a call that meets a GOAWAY only once.
 	shedding atomic.Bool
 
 	mu                 sync.Mutex
@@ -63,7 +64,20 @@ func (h *health) poll(peer proxy.Poller) (passes bool) {
 	case known && p.failures < failuresToNotice:
 		h.pollers[peer] = polls{last: time.Now(), failures: p.failures + 1}
 	}
+	if !passes && known && !h.shedding.Load() {
+		h.shedding.Store(h.givenUp())
+	}
 	return passes
+}
+
+// givenUp reports whether every load balancer that still polls has had its last failure.
+func (h *health) givenUp() bool {
+	for _, p := range h.pollers {
+		if p.failures < failuresToNotice && !p.lapsed() {
+			return false
+		}
+	}
+	return true
 }
 
 func (h *health) setDraining(draining bool) { h.change(func() { h.draining = draining }) }
@@ -77,10 +91,10 @@ func (h *health) change(edit func()) {
 	switch {
 	case !h.draining && !h.stopping:
 		h.failingSince = time.Time{}
+		h.shedding.Store(false)
 	case h.failingSince.IsZero():
 		h.failingSince = time.Now()
 	}
-	h.shedding.Store(!h.failingSince.IsZero() && len(h.pollers) > 0)
 }
 
 // noticed reports whether the path fails, and every load balancer has seen that, or has had the limit to see it.

@@ -127,3 +127,26 @@ func TestPollersAreBounded(t *testing.T) {
 	}
 	want(t, len(h.pollers), maxPollers)
 }
+
+func TestClientsAreShedOnlyOnceNoLoadBalancerWouldSendThemBack(t *testing.T) {
+	h := newHealth()
+	pollers := []proxy.Poller{{Port: 80}, {Port: 443}}
+	for _, p := range pollers {
+		h.poll(p)
+	}
+	h.setDraining(true)
+	for range failuresToNotice {
+		for _, p := range pollers {
+			if h.shedding.Load() {
+				t.Fatal("clients are shed before every load balancer has given up the node")
+			}
+			h.poll(p)
+		}
+	}
+	if !h.shedding.Load() {
+		t.Fatal("clients stay, though every load balancer has given up the node")
+	}
+	if h.setDraining(false); h.shedding.Load() {
+		t.Fatal("clients are shed after the drain")
+	}
+}
