@@ -94,8 +94,9 @@ func TestEveryKindOfAnswerIsLoggedWithTheAgentStopped(t *testing.T) {
 	receive(t, arrived)
 	must(t, leaving.Close())
 	socket := open("GET /app/socket HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket")
-	_, err := http.ReadResponse(bufio.NewReader(socket), nil)
+	switched, err := http.ReadResponse(bufio.NewReader(socket), nil)
 	must(t, err)
+	must(t, switched.Body.Close())
 	must(t, socket.Close())
 
 	want(t, strings.Join(r.accessLog(11), "\n"), `a.test/app/cut 200 web-1 aborted
