@@ -15,7 +15,7 @@ var free = map[protoreflect.Name]string{
 	"Project": "name services volumes networks network_mode auto_rollback secrets paths logins " +
 		"set_variables blank_variables standalone_jobs backup",
 	"Service": "name container ports depends_on placement health routes rollout deliveries env_files kind " +
-		"dns_round_robin backup",
+		"dns_round_robin backup triggers",
 	"ContainerSpec": "command entrypoint environment expose mounts healthcheck restart max_restarts extra_hosts user working_dir " +
 		"hostname init read_only shm_size resources cap_drop ulimits logging stop_grace_period stop_signal networks group_add " +
 		"dns dns_opt dns_search domainname platform stdin_open tty unset_environment post_start pre_stop secrets forwards placeholders",
@@ -38,6 +38,8 @@ var free = map[protoreflect.Name]string{
 	"HeaderRule":  "name value",
 	"Sticky":      "cookie",
 	"HttpOptions": "max_body_size read_timeout send_timeout next_tries next_timeout next_cases",
+	"Triggers":    "no_manual schedules timeout",
+	"JobSchedule": "cron timezone queue skip_missed",
 	"Rollout":     "rolling drain parallelism",
 	"Volume":      "key nodes shared per_node backup",
 	"Network":     "key internal enable_ipv6",

@@ -713,7 +713,10 @@ type Service struct {
 	// Its names lead to its replicas' own addresses, and not to a service address.
 	DnsRoundRobin bool `protobuf:"varint,13,opt,name=dns_round_robin,json=dnsRoundRobin,proto3" json:"dns_round_robin,omitempty"`
 	// How its data is backed up.
-	Backup        *BackupPolicy `protobuf:"bytes,14,opt,name=backup,proto3" json:"backup,omitempty"`
+	Backup *BackupPolicy `protobuf:"bytes,14,opt,name=backup,proto3" json:"backup,omitempty"`
+	// Set for an entry of Compose's `jobs`, whose kind is SERVICE_KIND_JOB. It has one slot, and runs only when it is
+	// triggered. No deploy starts it or waits for it.
+	Triggers      *Triggers `protobuf:"bytes,15,opt,name=triggers,proto3" json:"triggers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -846,6 +849,150 @@ func (x *Service) GetBackup() *BackupPolicy {
 	return nil
 }
 
+func (x *Service) GetTriggers() *Triggers {
+	if x != nil {
+		return x.Triggers
+	}
+	return nil
+}
+
+// Triggers say when a job runs.
+type Triggers struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `tugctl job run` is refused.
+	NoManual bool `protobuf:"varint,1,opt,name=no_manual,json=noManual,proto3" json:"no_manual,omitempty"`
+	// In the order of the file.
+	Schedules []*JobSchedule `protobuf:"bytes,2,rep,name=schedules,proto3" json:"schedules,omitempty"`
+	// A run that takes longer is stopped, and has failed. Unset means no limit.
+	Timeout       *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Triggers) Reset() {
+	*x = Triggers{}
+	mi := &file_tug_v1_project_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Triggers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Triggers) ProtoMessage() {}
+
+func (x *Triggers) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Triggers.ProtoReflect.Descriptor instead.
+func (*Triggers) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Triggers) GetNoManual() bool {
+	if x != nil {
+		return x.NoManual
+	}
+	return false
+}
+
+func (x *Triggers) GetSchedules() []*JobSchedule {
+	if x != nil {
+		return x.Schedules
+	}
+	return nil
+}
+
+func (x *Triggers) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+// JobSchedule is one series of due times.
+type JobSchedule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Five fields, or a word such as "@daily".
+	Cron string `protobuf:"bytes,1,opt,name=cron,proto3" json:"cron,omitempty"`
+	// An IANA name. Empty means UTC.
+	Timezone string `protobuf:"bytes,2,opt,name=timezone,proto3" json:"timezone,omitempty"`
+	// A time that comes due during a run waits for its end. Otherwise it starts no run.
+	Queue bool `protobuf:"varint,3,opt,name=queue,proto3" json:"queue,omitempty"`
+	// Times that were missed start no run. Otherwise they start one run between them.
+	SkipMissed    bool `protobuf:"varint,4,opt,name=skip_missed,json=skipMissed,proto3" json:"skip_missed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JobSchedule) Reset() {
+	*x = JobSchedule{}
+	mi := &file_tug_v1_project_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JobSchedule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JobSchedule) ProtoMessage() {}
+
+func (x *JobSchedule) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JobSchedule.ProtoReflect.Descriptor instead.
+func (*JobSchedule) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *JobSchedule) GetCron() string {
+	if x != nil {
+		return x.Cron
+	}
+	return ""
+}
+
+func (x *JobSchedule) GetTimezone() string {
+	if x != nil {
+		return x.Timezone
+	}
+	return ""
+}
+
+func (x *JobSchedule) GetQueue() bool {
+	if x != nil {
+		return x.Queue
+	}
+	return false
+}
+
+func (x *JobSchedule) GetSkipMissed() bool {
+	if x != nil {
+		return x.SkipMissed
+	}
+	return false
+}
+
 // EnvFile is what one entry of a service's `env_file` gave.
 type EnvFile struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -861,7 +1008,7 @@ type EnvFile struct {
 
 func (x *EnvFile) Reset() {
 	*x = EnvFile{}
-	mi := &file_tug_v1_project_proto_msgTypes[3]
+	mi := &file_tug_v1_project_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -873,7 +1020,7 @@ func (x *EnvFile) String() string {
 func (*EnvFile) ProtoMessage() {}
 
 func (x *EnvFile) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[3]
+	mi := &file_tug_v1_project_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -886,7 +1033,7 @@ func (x *EnvFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnvFile.ProtoReflect.Descriptor instead.
 func (*EnvFile) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *EnvFile) GetPath() string {
@@ -935,7 +1082,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_tug_v1_project_proto_msgTypes[4]
+	mi := &file_tug_v1_project_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -947,7 +1094,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[4]
+	mi := &file_tug_v1_project_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -960,7 +1107,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{4}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Port) GetHostIp() string {
@@ -1027,7 +1174,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_tug_v1_project_proto_msgTypes[5]
+	mi := &file_tug_v1_project_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1039,7 +1186,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[5]
+	mi := &file_tug_v1_project_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1052,7 +1199,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Dependency) GetService() string {
@@ -1109,7 +1256,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_tug_v1_project_proto_msgTypes[6]
+	mi := &file_tug_v1_project_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1268,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[6]
+	mi := &file_tug_v1_project_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1281,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Placement) GetNodes() []string {
@@ -1231,7 +1378,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_tug_v1_project_proto_msgTypes[7]
+	mi := &file_tug_v1_project_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1243,7 +1390,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[7]
+	mi := &file_tug_v1_project_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1256,7 +1403,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Reservation) GetMillicores() uint64 {
@@ -1304,7 +1451,7 @@ type GpuKind struct {
 
 func (x *GpuKind) Reset() {
 	*x = GpuKind{}
-	mi := &file_tug_v1_project_proto_msgTypes[8]
+	mi := &file_tug_v1_project_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1316,7 +1463,7 @@ func (x *GpuKind) String() string {
 func (*GpuKind) ProtoMessage() {}
 
 func (x *GpuKind) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[8]
+	mi := &file_tug_v1_project_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1329,7 +1476,7 @@ func (x *GpuKind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GpuKind.ProtoReflect.Descriptor instead.
 func (*GpuKind) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GpuKind) GetVendor() string {
@@ -1387,7 +1534,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_tug_v1_project_proto_msgTypes[9]
+	mi := &file_tug_v1_project_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1399,7 +1546,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[9]
+	mi := &file_tug_v1_project_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1412,7 +1559,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Health) GetType() HealthType {
@@ -1532,7 +1679,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_tug_v1_project_proto_msgTypes[10]
+	mi := &file_tug_v1_project_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1544,7 +1691,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[10]
+	mi := &file_tug_v1_project_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1557,7 +1704,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Route) GetHosts() []string {
@@ -1729,7 +1876,7 @@ type BasicAuth struct {
 
 func (x *BasicAuth) Reset() {
 	*x = BasicAuth{}
-	mi := &file_tug_v1_project_proto_msgTypes[11]
+	mi := &file_tug_v1_project_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1741,7 +1888,7 @@ func (x *BasicAuth) String() string {
 func (*BasicAuth) ProtoMessage() {}
 
 func (x *BasicAuth) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[11]
+	mi := &file_tug_v1_project_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1754,7 +1901,7 @@ func (x *BasicAuth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BasicAuth.ProtoReflect.Descriptor instead.
 func (*BasicAuth) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *BasicAuth) GetSecret() string {
@@ -1791,7 +1938,7 @@ type HeaderRule struct {
 
 func (x *HeaderRule) Reset() {
 	*x = HeaderRule{}
-	mi := &file_tug_v1_project_proto_msgTypes[12]
+	mi := &file_tug_v1_project_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1803,7 +1950,7 @@ func (x *HeaderRule) String() string {
 func (*HeaderRule) ProtoMessage() {}
 
 func (x *HeaderRule) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[12]
+	mi := &file_tug_v1_project_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1816,7 +1963,7 @@ func (x *HeaderRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeaderRule.ProtoReflect.Descriptor instead.
 func (*HeaderRule) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *HeaderRule) GetName() string {
@@ -1844,7 +1991,7 @@ type Sticky struct {
 
 func (x *Sticky) Reset() {
 	*x = Sticky{}
-	mi := &file_tug_v1_project_proto_msgTypes[13]
+	mi := &file_tug_v1_project_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1856,7 +2003,7 @@ func (x *Sticky) String() string {
 func (*Sticky) ProtoMessage() {}
 
 func (x *Sticky) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[13]
+	mi := &file_tug_v1_project_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1869,7 +2016,7 @@ func (x *Sticky) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sticky.ProtoReflect.Descriptor instead.
 func (*Sticky) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Sticky) GetCookie() string {
@@ -1902,7 +2049,7 @@ type HttpOptions struct {
 
 func (x *HttpOptions) Reset() {
 	*x = HttpOptions{}
-	mi := &file_tug_v1_project_proto_msgTypes[14]
+	mi := &file_tug_v1_project_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1914,7 +2061,7 @@ func (x *HttpOptions) String() string {
 func (*HttpOptions) ProtoMessage() {}
 
 func (x *HttpOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[14]
+	mi := &file_tug_v1_project_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1927,7 +2074,7 @@ func (x *HttpOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HttpOptions.ProtoReflect.Descriptor instead.
 func (*HttpOptions) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *HttpOptions) GetMaxBodySize() uint64 {
@@ -1987,7 +2134,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_tug_v1_project_proto_msgTypes[15]
+	mi := &file_tug_v1_project_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1999,7 +2146,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[15]
+	mi := &file_tug_v1_project_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2012,7 +2159,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Rollout) GetRolling() bool {
@@ -2065,7 +2212,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_tug_v1_project_proto_msgTypes[16]
+	mi := &file_tug_v1_project_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2224,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[16]
+	mi := &file_tug_v1_project_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2237,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Volume) GetName() string {
@@ -2196,7 +2343,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_tug_v1_project_proto_msgTypes[17]
+	mi := &file_tug_v1_project_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2208,7 +2355,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[17]
+	mi := &file_tug_v1_project_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2221,7 +2368,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Network) GetName() string {
@@ -2318,7 +2465,7 @@ type AddressPool struct {
 
 func (x *AddressPool) Reset() {
 	*x = AddressPool{}
-	mi := &file_tug_v1_project_proto_msgTypes[18]
+	mi := &file_tug_v1_project_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2330,7 +2477,7 @@ func (x *AddressPool) String() string {
 func (*AddressPool) ProtoMessage() {}
 
 func (x *AddressPool) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[18]
+	mi := &file_tug_v1_project_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2343,7 +2490,7 @@ func (x *AddressPool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddressPool.ProtoReflect.Descriptor instead.
 func (*AddressPool) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AddressPool) GetSubnet() string {
@@ -2394,7 +2541,7 @@ type Path struct {
 
 func (x *Path) Reset() {
 	*x = Path{}
-	mi := &file_tug_v1_project_proto_msgTypes[19]
+	mi := &file_tug_v1_project_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2406,7 +2553,7 @@ func (x *Path) String() string {
 func (*Path) ProtoMessage() {}
 
 func (x *Path) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[19]
+	mi := &file_tug_v1_project_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2419,7 +2566,7 @@ func (x *Path) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Path.ProtoReflect.Descriptor instead.
 func (*Path) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{19}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Path) GetName() string {
@@ -2476,7 +2623,7 @@ type Tracking struct {
 
 func (x *Tracking) Reset() {
 	*x = Tracking{}
-	mi := &file_tug_v1_project_proto_msgTypes[20]
+	mi := &file_tug_v1_project_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2488,7 +2635,7 @@ func (x *Tracking) String() string {
 func (*Tracking) ProtoMessage() {}
 
 func (x *Tracking) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[20]
+	mi := &file_tug_v1_project_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2501,7 +2648,7 @@ func (x *Tracking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tracking.ProtoReflect.Descriptor instead.
 func (*Tracking) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{20}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Tracking) GetTree() string {
@@ -2547,7 +2694,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_tug_v1_project_proto_msgTypes[21]
+	mi := &file_tug_v1_project_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2559,7 +2706,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[21]
+	mi := &file_tug_v1_project_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2572,7 +2719,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{21}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Delivery) GetPlatform() string {
@@ -2613,7 +2760,7 @@ type Login struct {
 
 func (x *Login) Reset() {
 	*x = Login{}
-	mi := &file_tug_v1_project_proto_msgTypes[22]
+	mi := &file_tug_v1_project_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2625,7 +2772,7 @@ func (x *Login) String() string {
 func (*Login) ProtoMessage() {}
 
 func (x *Login) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[22]
+	mi := &file_tug_v1_project_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2638,7 +2785,7 @@ func (x *Login) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Login.ProtoReflect.Descriptor instead.
 func (*Login) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{22}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Login) GetRegistry() string {
@@ -2693,7 +2840,7 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x16\n" +
 	"\x06stored\x18\x03 \x01(\bR\x06stored\x12\x18\n" +
-	"\aversion\x18\x04 \x01(\x04R\aversion\"\x9d\x05\n" +
+	"\aversion\x18\x04 \x01(\x04R\aversion\"\xfc\x05\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
 	"\tcontainer\x18\x02 \x01(\v2\x15.tug.v1.ContainerSpecR\tcontainer\x12\"\n" +
@@ -2713,7 +2860,18 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\tenv_files\x18\v \x03(\v2\x0f.tug.v1.EnvFileB\x06\x82\xb5\x18\x02\b\x02R\benvFiles\x12/\n" +
 	"\x04kind\x18\f \x01(\x0e2\x13.tug.v1.ServiceKindB\x06\x82\xb5\x18\x02\b\x02R\x04kind\x12.\n" +
 	"\x0fdns_round_robin\x18\r \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\rdnsRoundRobin\x12I\n" +
-	"\x06backup\x18\x0e \x01(\v2\x14.tug.v1.BackupPolicyB\x1b\x82\xb5\x18\x17\b\x02\x12\x13follow x-tug.backupR\x06backup\"Q\n" +
+	"\x06backup\x18\x0e \x01(\v2\x14.tug.v1.BackupPolicyB\x1b\x82\xb5\x18\x17\b\x02\x12\x13follow x-tug.backupR\x06backup\x12]\n" +
+	"\btriggers\x18\x0f \x01(\v2\x10.tug.v1.TriggersB/\x82\xb5\x18+\b\x02\x12%run a job on a schedule or on request\x18\x01R\btriggers\"\x8f\x01\n" +
+	"\bTriggers\x12\x1b\n" +
+	"\tno_manual\x18\x01 \x01(\bR\bnoManual\x121\n" +
+	"\tschedules\x18\x02 \x03(\v2\x13.tug.v1.JobScheduleR\tschedules\x123\n" +
+	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"t\n" +
+	"\vJobSchedule\x12\x12\n" +
+	"\x04cron\x18\x01 \x01(\tR\x04cron\x12\x1a\n" +
+	"\btimezone\x18\x02 \x01(\tR\btimezone\x12\x14\n" +
+	"\x05queue\x18\x03 \x01(\bR\x05queue\x12\x1f\n" +
+	"\vskip_missed\x18\x04 \x01(\bR\n" +
+	"skipMissed\"Q\n" +
 	"\aEnvFile\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1c\n" +
 	"\tvariables\x18\x02 \x03(\tR\tvariables\x12\x14\n" +
@@ -2945,7 +3103,7 @@ func file_tug_v1_project_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_project_proto_enumTypes = make([]protoimpl.EnumInfo, 8)
-var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_tug_v1_project_proto_goTypes = []any{
 	(NetworkMode)(0),            // 0: tug.v1.NetworkMode
 	(ServiceKind)(0),            // 1: tug.v1.ServiceKind
@@ -2958,90 +3116,95 @@ var file_tug_v1_project_proto_goTypes = []any{
 	(*Project)(nil),             // 8: tug.v1.Project
 	(*Secret)(nil),              // 9: tug.v1.Secret
 	(*Service)(nil),             // 10: tug.v1.Service
-	(*EnvFile)(nil),             // 11: tug.v1.EnvFile
-	(*Port)(nil),                // 12: tug.v1.Port
-	(*Dependency)(nil),          // 13: tug.v1.Dependency
-	(*Placement)(nil),           // 14: tug.v1.Placement
-	(*Reservation)(nil),         // 15: tug.v1.Reservation
-	(*GpuKind)(nil),             // 16: tug.v1.GpuKind
-	(*Health)(nil),              // 17: tug.v1.Health
-	(*Route)(nil),               // 18: tug.v1.Route
-	(*BasicAuth)(nil),           // 19: tug.v1.BasicAuth
-	(*HeaderRule)(nil),          // 20: tug.v1.HeaderRule
-	(*Sticky)(nil),              // 21: tug.v1.Sticky
-	(*HttpOptions)(nil),         // 22: tug.v1.HttpOptions
-	(*Rollout)(nil),             // 23: tug.v1.Rollout
-	(*Volume)(nil),              // 24: tug.v1.Volume
-	(*Network)(nil),             // 25: tug.v1.Network
-	(*AddressPool)(nil),         // 26: tug.v1.AddressPool
-	(*Path)(nil),                // 27: tug.v1.Path
-	(*Tracking)(nil),            // 28: tug.v1.Tracking
-	(*Delivery)(nil),            // 29: tug.v1.Delivery
-	(*Login)(nil),               // 30: tug.v1.Login
-	nil,                         // 31: tug.v1.Volume.DriverOptsEntry
-	nil,                         // 32: tug.v1.Volume.LabelsEntry
-	nil,                         // 33: tug.v1.Network.DriverOptsEntry
-	nil,                         // 34: tug.v1.Network.LabelsEntry
-	nil,                         // 35: tug.v1.Network.IpamOptionsEntry
-	nil,                         // 36: tug.v1.AddressPool.AuxAddressesEntry
-	(*BackupPolicy)(nil),        // 37: tug.v1.BackupPolicy
-	(*ContainerSpec)(nil),       // 38: tug.v1.ContainerSpec
-	(*durationpb.Duration)(nil), // 39: google.protobuf.Duration
+	(*Triggers)(nil),            // 11: tug.v1.Triggers
+	(*JobSchedule)(nil),         // 12: tug.v1.JobSchedule
+	(*EnvFile)(nil),             // 13: tug.v1.EnvFile
+	(*Port)(nil),                // 14: tug.v1.Port
+	(*Dependency)(nil),          // 15: tug.v1.Dependency
+	(*Placement)(nil),           // 16: tug.v1.Placement
+	(*Reservation)(nil),         // 17: tug.v1.Reservation
+	(*GpuKind)(nil),             // 18: tug.v1.GpuKind
+	(*Health)(nil),              // 19: tug.v1.Health
+	(*Route)(nil),               // 20: tug.v1.Route
+	(*BasicAuth)(nil),           // 21: tug.v1.BasicAuth
+	(*HeaderRule)(nil),          // 22: tug.v1.HeaderRule
+	(*Sticky)(nil),              // 23: tug.v1.Sticky
+	(*HttpOptions)(nil),         // 24: tug.v1.HttpOptions
+	(*Rollout)(nil),             // 25: tug.v1.Rollout
+	(*Volume)(nil),              // 26: tug.v1.Volume
+	(*Network)(nil),             // 27: tug.v1.Network
+	(*AddressPool)(nil),         // 28: tug.v1.AddressPool
+	(*Path)(nil),                // 29: tug.v1.Path
+	(*Tracking)(nil),            // 30: tug.v1.Tracking
+	(*Delivery)(nil),            // 31: tug.v1.Delivery
+	(*Login)(nil),               // 32: tug.v1.Login
+	nil,                         // 33: tug.v1.Volume.DriverOptsEntry
+	nil,                         // 34: tug.v1.Volume.LabelsEntry
+	nil,                         // 35: tug.v1.Network.DriverOptsEntry
+	nil,                         // 36: tug.v1.Network.LabelsEntry
+	nil,                         // 37: tug.v1.Network.IpamOptionsEntry
+	nil,                         // 38: tug.v1.AddressPool.AuxAddressesEntry
+	(*BackupPolicy)(nil),        // 39: tug.v1.BackupPolicy
+	(*ContainerSpec)(nil),       // 40: tug.v1.ContainerSpec
+	(*durationpb.Duration)(nil), // 41: google.protobuf.Duration
 }
 var file_tug_v1_project_proto_depIdxs = []int32{
 	10, // 0: tug.v1.Project.services:type_name -> tug.v1.Service
-	24, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
-	25, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
+	26, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
+	27, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
 	0,  // 3: tug.v1.Project.network_mode:type_name -> tug.v1.NetworkMode
 	9,  // 4: tug.v1.Project.secrets:type_name -> tug.v1.Secret
-	27, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
-	30, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
-	37, // 7: tug.v1.Project.backup:type_name -> tug.v1.BackupPolicy
-	38, // 8: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
-	12, // 9: tug.v1.Service.ports:type_name -> tug.v1.Port
+	29, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
+	32, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
+	39, // 7: tug.v1.Project.backup:type_name -> tug.v1.BackupPolicy
+	40, // 8: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
+	14, // 9: tug.v1.Service.ports:type_name -> tug.v1.Port
 	2,  // 10: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
-	13, // 11: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
-	14, // 12: tug.v1.Service.placement:type_name -> tug.v1.Placement
-	17, // 13: tug.v1.Service.health:type_name -> tug.v1.Health
-	18, // 14: tug.v1.Service.routes:type_name -> tug.v1.Route
-	23, // 15: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
-	29, // 16: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
-	11, // 17: tug.v1.Service.env_files:type_name -> tug.v1.EnvFile
+	15, // 11: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
+	16, // 12: tug.v1.Service.placement:type_name -> tug.v1.Placement
+	19, // 13: tug.v1.Service.health:type_name -> tug.v1.Health
+	20, // 14: tug.v1.Service.routes:type_name -> tug.v1.Route
+	25, // 15: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
+	31, // 16: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
+	13, // 17: tug.v1.Service.env_files:type_name -> tug.v1.EnvFile
 	1,  // 18: tug.v1.Service.kind:type_name -> tug.v1.ServiceKind
-	37, // 19: tug.v1.Service.backup:type_name -> tug.v1.BackupPolicy
-	3,  // 20: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
-	15, // 21: tug.v1.Placement.reservation:type_name -> tug.v1.Reservation
-	16, // 22: tug.v1.Reservation.gpu_kinds:type_name -> tug.v1.GpuKind
-	4,  // 23: tug.v1.Health.type:type_name -> tug.v1.HealthType
-	39, // 24: tug.v1.Health.interval:type_name -> google.protobuf.Duration
-	39, // 25: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
-	39, // 26: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
-	6,  // 27: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
-	22, // 28: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
-	19, // 29: tug.v1.Route.basic_auth:type_name -> tug.v1.BasicAuth
-	20, // 30: tug.v1.Route.request_headers:type_name -> tug.v1.HeaderRule
-	20, // 31: tug.v1.Route.response_headers:type_name -> tug.v1.HeaderRule
-	21, // 32: tug.v1.Route.sticky:type_name -> tug.v1.Sticky
-	5,  // 33: tug.v1.Route.protocol:type_name -> tug.v1.RouteProtocol
-	39, // 34: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
-	39, // 35: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
-	39, // 36: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
-	39, // 37: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
-	31, // 38: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
-	32, // 39: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
-	37, // 40: tug.v1.Volume.backup:type_name -> tug.v1.BackupPolicy
-	33, // 41: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
-	34, // 42: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
-	26, // 43: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
-	35, // 44: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
-	36, // 45: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
-	7,  // 46: tug.v1.Path.kind:type_name -> tug.v1.PathKind
-	28, // 47: tug.v1.Path.tracking:type_name -> tug.v1.Tracking
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	39, // 19: tug.v1.Service.backup:type_name -> tug.v1.BackupPolicy
+	11, // 20: tug.v1.Service.triggers:type_name -> tug.v1.Triggers
+	12, // 21: tug.v1.Triggers.schedules:type_name -> tug.v1.JobSchedule
+	41, // 22: tug.v1.Triggers.timeout:type_name -> google.protobuf.Duration
+	3,  // 23: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
+	17, // 24: tug.v1.Placement.reservation:type_name -> tug.v1.Reservation
+	18, // 25: tug.v1.Reservation.gpu_kinds:type_name -> tug.v1.GpuKind
+	4,  // 26: tug.v1.Health.type:type_name -> tug.v1.HealthType
+	41, // 27: tug.v1.Health.interval:type_name -> google.protobuf.Duration
+	41, // 28: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
+	41, // 29: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
+	6,  // 30: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
+	24, // 31: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
+	21, // 32: tug.v1.Route.basic_auth:type_name -> tug.v1.BasicAuth
+	22, // 33: tug.v1.Route.request_headers:type_name -> tug.v1.HeaderRule
+	22, // 34: tug.v1.Route.response_headers:type_name -> tug.v1.HeaderRule
+	23, // 35: tug.v1.Route.sticky:type_name -> tug.v1.Sticky
+	5,  // 36: tug.v1.Route.protocol:type_name -> tug.v1.RouteProtocol
+	41, // 37: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
+	41, // 38: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
+	41, // 39: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
+	41, // 40: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
+	33, // 41: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
+	34, // 42: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
+	39, // 43: tug.v1.Volume.backup:type_name -> tug.v1.BackupPolicy
+	35, // 44: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
+	36, // 45: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
+	28, // 46: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
+	37, // 47: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
+	38, // 48: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
+	7,  // 49: tug.v1.Path.kind:type_name -> tug.v1.PathKind
+	30, // 50: tug.v1.Path.tracking:type_name -> tug.v1.Tracking
+	51, // [51:51] is the sub-list for method output_type
+	51, // [51:51] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_project_proto_init() }
@@ -3052,14 +3215,14 @@ func file_tug_v1_project_proto_init() {
 	file_tug_v1_compat_proto_init()
 	file_tug_v1_container_proto_init()
 	file_tug_v1_data_proto_init()
-	file_tug_v1_project_proto_msgTypes[6].OneofWrappers = []any{}
+	file_tug_v1_project_proto_msgTypes[8].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_project_proto_rawDesc), len(file_tug_v1_project_proto_rawDesc)),
 			NumEnums:      8,
-			NumMessages:   29,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
