@@ -26,6 +26,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/datadir"
 	"github.com/tugctl/tug/nodeagent/internal/dataops"
 	"github.com/tugctl/tug/nodeagent/internal/dataport"
+	"github.com/tugctl/tug/nodeagent/internal/diskwatch"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/files"
 	"github.com/tugctl/tug/nodeagent/internal/images"
@@ -179,7 +180,7 @@ func (a *agent) run(ctx context.Context) error {
 		node.Ingress = a.ingress
 	}
 	a.facts = newFactSheet(a.cfg, a.engine, a.ingress, a.log)
-	a.facts.overlay = network
+	a.facts.overlay, a.facts.disks = network, diskwatch.Open(a.dir.DisksFile(), a.log)
 	network.EnableEncryption(a.encryption(member))
 	if err := a.openData(node.Files); err != nil {
 		return err

@@ -132,12 +132,11 @@ func (c *checkup) describeMachine(ctx context.Context, answer *tugv1.CheckupRequ
 	answer.Disks = []*tugv1.Disk{disk.Measure(c.cfg.DataDir)}
 	ctx, cancel := context.WithTimeout(ctx, dockerAnswer)
 	defer cancel()
-	roots, err := c.engine.DataRoots(ctx)
-	for _, root := range roots {
-		answer.Disks = append(answer.Disks, disk.Measure(root))
-	}
-	if err != nil {
+	if err := c.engine.Ping(ctx); err != nil {
 		return err
+	}
+	for _, root := range c.engine.DataRoots() {
+		answer.Disks = append(answer.Disks, disk.Measure(root))
 	}
 	// The check may make a trial network, which cannot be abandoned. A slow Docker must not cost the whole answer.
 	missing := make(chan bool, 1)

@@ -19,6 +19,7 @@ import (
 	"github.com/tugctl/tug/internal/version"
 	"github.com/tugctl/tug/internal/wait"
 	"github.com/tugctl/tug/nodeagent/internal/balancer"
+	"github.com/tugctl/tug/nodeagent/internal/diskwatch"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/ingress"
 	"github.com/tugctl/tug/nodeagent/internal/overlay"
@@ -54,6 +55,7 @@ type factSheet struct {
 	// ingress is nil on a node without one.
 	ingress *ingress.Supervisor
 	overlay *overlay.Overlay
+	disks   *diskwatch.Watch
 	log     *slog.Logger
 	// restic and rsync are the programs that backups and moves run.
 	restic, rsync *programs.Program
@@ -141,6 +143,11 @@ func (f *factSheet) refreshCompose(ctx context.Context) (ok bool) {
 	return err == nil
 }
 
+// dataFolders returns the folders that the agent and Docker fill.
+func dataFolders(cfg Config, docker *engine.Engine) []string {
+	return append([]string{cfg.DataDir}, docker.DataRoots()...)
+}
+
 func serviceAddressProblem(docker *engine.Engine) string {
 	if docker.HidesBridges() {
 		return "rootless Docker and Docker Desktop keep their bridges from the agent; use a Docker Engine that runs as root"
@@ -162,6 +169,7 @@ func (f *factSheet) hello(ctx context.Context) (hello *tugv1.Node, trusted bool)
 		OverlayProblem: overlay.Problem(f.cfg.Address),
 		ResticProblem:  engine.Excerpt(f.restic.Problem()),
 		RsyncProblem:   engine.Excerpt(f.rsync.Problem()),
+		FillingDisks:   f.disks.Check(dataFolders(f.cfg, f.engine)),
 
 		ServiceAddressProblem: serviceAddressProblem(f.engine),
 	}

@@ -54,7 +54,7 @@ var areas = []area{
 		"container dump images move pause ingress reach resolver",
 		"copies",
 		"balancer engine health files forward hostsfile ingress/proxy nvidia overlay resolver/answer",
-		"ingress/access ingress/compress ingress/origin ingress/paths ingress/tunnel reposerver wgdevice",
+		"diskwatch ingress/access ingress/compress ingress/origin ingress/paths ingress/tunnel reposerver wgdevice",
 		"child datadir dataport journal nft procfs redact repoaccess resolvconf rsync sever",
 	}},
 	{root: "placement", uses: "internal gen", layers: []string{

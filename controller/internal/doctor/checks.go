@@ -11,6 +11,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/reach"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/compat"
+	"github.com/tugctl/tug/internal/disk"
 	"github.com/tugctl/tug/internal/english"
 	"github.com/tugctl/tug/internal/model"
 )
@@ -20,9 +21,7 @@ const (
 	warnSkew   = 2 * time.Second
 	brokenSkew = time.Minute
 
-	// A disk is low below lowShare of its size, unless that is still plenty, and full below fullBytes or fullInodes.
-	lowShare   = 0.1
-	plenty     = 20 << 30
+	// A disk is full below fullBytes or fullInodes.
 	fullBytes  = 256 << 20
 	fullInodes = 1000
 )
@@ -190,9 +189,9 @@ func checkDisks(e *Evidence, r *report) string {
 			r.broken(space, fix)
 		case d.Inodes > 0 && d.FreeInodes < fullInodes:
 			r.broken(files, fix)
-		case d.Free < plenty && float64(d.Free) < lowShare*float64(d.Size):
+		case d.Free < disk.LowSpace(d):
 			r.warn(space, fix)
-		case float64(d.FreeInodes) < lowShare*float64(d.Inodes):
+		case d.FreeInodes < disk.LowInodes(d):
 			r.warn(files, fix)
 		}
 	}

@@ -339,7 +339,9 @@ type Node struct {
 	// Why it cannot run restic, if it cannot, in words that follow its name.
 	ResticProblem string `protobuf:"bytes,51,opt,name=restic_problem,json=resticProblem,proto3" json:"restic_problem,omitempty"`
 	// Why it cannot run rsync, likewise.
-	RsyncProblem  string `protobuf:"bytes,52,opt,name=rsync_problem,json=rsyncProblem,proto3" json:"rsync_problem,omitempty"`
+	RsyncProblem string `protobuf:"bytes,52,opt,name=rsync_problem,json=rsyncProblem,proto3" json:"rsync_problem,omitempty"`
+	// What the file systems of its agent and its Docker are running out of. It changes only when a shortage begins or ends.
+	FillingDisks  []*FillingDisk `protobuf:"bytes,140,rep,name=filling_disks,json=fillingDisks,proto3" json:"filling_disks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -619,6 +621,77 @@ func (x *Node) GetRsyncProblem() string {
 	return ""
 }
 
+func (x *Node) GetFillingDisks() []*FillingDisk {
+	if x != nil {
+		return x.FillingDisks
+	}
+	return nil
+}
+
+// FillingDisk is a file system that is running out of space or of inodes.
+type FillingDisk struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A folder on it.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// It is short of inodes, and not of space.
+	Inodes bool `protobuf:"varint,2,opt,name=inodes,proto3" json:"inodes,omitempty"`
+	// The shortage as it was when it began, in words that start with the path.
+	Summary       string `protobuf:"bytes,3,opt,name=summary,proto3" json:"summary,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FillingDisk) Reset() {
+	*x = FillingDisk{}
+	mi := &file_tug_v1_state_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FillingDisk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FillingDisk) ProtoMessage() {}
+
+func (x *FillingDisk) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_state_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FillingDisk.ProtoReflect.Descriptor instead.
+func (*FillingDisk) Descriptor() ([]byte, []int) {
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *FillingDisk) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *FillingDisk) GetInodes() bool {
+	if x != nil {
+		return x.Inodes
+	}
+	return false
+}
+
+func (x *FillingDisk) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
 // Capacity is a node's resources, or a part of them.
 type Capacity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -634,7 +707,7 @@ type Capacity struct {
 
 func (x *Capacity) Reset() {
 	*x = Capacity{}
-	mi := &file_tug_v1_state_proto_msgTypes[1]
+	mi := &file_tug_v1_state_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -646,7 +719,7 @@ func (x *Capacity) String() string {
 func (*Capacity) ProtoMessage() {}
 
 func (x *Capacity) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[1]
+	mi := &file_tug_v1_state_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -659,7 +732,7 @@ func (x *Capacity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capacity.ProtoReflect.Descriptor instead.
 func (*Capacity) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{1}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Capacity) GetMillicores() uint64 {
@@ -696,7 +769,7 @@ type Gpu struct {
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_tug_v1_state_proto_msgTypes[2]
+	mi := &file_tug_v1_state_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +781,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[2]
+	mi := &file_tug_v1_state_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +794,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{2}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Gpu) GetId() string {
@@ -766,7 +839,7 @@ type Layout struct {
 
 func (x *Layout) Reset() {
 	*x = Layout{}
-	mi := &file_tug_v1_state_proto_msgTypes[3]
+	mi := &file_tug_v1_state_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -778,7 +851,7 @@ func (x *Layout) String() string {
 func (*Layout) ProtoMessage() {}
 
 func (x *Layout) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[3]
+	mi := &file_tug_v1_state_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -791,7 +864,7 @@ func (x *Layout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Layout.ProtoReflect.Descriptor instead.
 func (*Layout) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Layout) GetHome() string {
@@ -872,7 +945,7 @@ type Stranded struct {
 
 func (x *Stranded) Reset() {
 	*x = Stranded{}
-	mi := &file_tug_v1_state_proto_msgTypes[4]
+	mi := &file_tug_v1_state_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -884,7 +957,7 @@ func (x *Stranded) String() string {
 func (*Stranded) ProtoMessage() {}
 
 func (x *Stranded) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[4]
+	mi := &file_tug_v1_state_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -897,7 +970,7 @@ func (x *Stranded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Stranded.ProtoReflect.Descriptor instead.
 func (*Stranded) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{4}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Stranded) GetService() string {
@@ -956,7 +1029,7 @@ type Replica struct {
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_tug_v1_state_proto_msgTypes[5]
+	mi := &file_tug_v1_state_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -968,7 +1041,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[5]
+	mi := &file_tug_v1_state_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -981,7 +1054,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Replica) GetService() string {
@@ -1075,7 +1148,7 @@ type Binding struct {
 
 func (x *Binding) Reset() {
 	*x = Binding{}
-	mi := &file_tug_v1_state_proto_msgTypes[6]
+	mi := &file_tug_v1_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1087,7 +1160,7 @@ func (x *Binding) String() string {
 func (*Binding) ProtoMessage() {}
 
 func (x *Binding) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[6]
+	mi := &file_tug_v1_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1100,7 +1173,7 @@ func (x *Binding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Binding.ProtoReflect.Descriptor instead.
 func (*Binding) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Binding) GetPort() *Port {
@@ -1139,7 +1212,7 @@ type SlotAddress struct {
 
 func (x *SlotAddress) Reset() {
 	*x = SlotAddress{}
-	mi := &file_tug_v1_state_proto_msgTypes[7]
+	mi := &file_tug_v1_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1151,7 +1224,7 @@ func (x *SlotAddress) String() string {
 func (*SlotAddress) ProtoMessage() {}
 
 func (x *SlotAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[7]
+	mi := &file_tug_v1_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1164,7 +1237,7 @@ func (x *SlotAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SlotAddress.ProtoReflect.Descriptor instead.
 func (*SlotAddress) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SlotAddress) GetNetwork() string {
@@ -1224,7 +1297,7 @@ type Subnet struct {
 
 func (x *Subnet) Reset() {
 	*x = Subnet{}
-	mi := &file_tug_v1_state_proto_msgTypes[8]
+	mi := &file_tug_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1236,7 +1309,7 @@ func (x *Subnet) String() string {
 func (*Subnet) ProtoMessage() {}
 
 func (x *Subnet) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[8]
+	mi := &file_tug_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1249,7 +1322,7 @@ func (x *Subnet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Subnet.ProtoReflect.Descriptor instead.
 func (*Subnet) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Subnet) GetNetwork() string {
@@ -1324,7 +1397,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_tug_v1_state_proto_msgTypes[9]
+	mi := &file_tug_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1336,7 +1409,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[9]
+	mi := &file_tug_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1349,7 +1422,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Pin) GetVolume() string {
@@ -1449,7 +1522,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_tug_v1_state_proto_msgTypes[10]
+	mi := &file_tug_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1461,7 +1534,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[10]
+	mi := &file_tug_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1474,7 +1547,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Container) GetReplica() *Replica {
@@ -1555,7 +1628,7 @@ type Replacement struct {
 
 func (x *Replacement) Reset() {
 	*x = Replacement{}
-	mi := &file_tug_v1_state_proto_msgTypes[11]
+	mi := &file_tug_v1_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1567,7 +1640,7 @@ func (x *Replacement) String() string {
 func (*Replacement) ProtoMessage() {}
 
 func (x *Replacement) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[11]
+	mi := &file_tug_v1_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1580,7 +1653,7 @@ func (x *Replacement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replacement.ProtoReflect.Descriptor instead.
 func (*Replacement) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Replacement) GetNode() string {
@@ -1621,7 +1694,7 @@ type Target struct {
 
 func (x *Target) Reset() {
 	*x = Target{}
-	mi := &file_tug_v1_state_proto_msgTypes[12]
+	mi := &file_tug_v1_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1633,7 +1706,7 @@ func (x *Target) String() string {
 func (*Target) ProtoMessage() {}
 
 func (x *Target) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[12]
+	mi := &file_tug_v1_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1646,7 +1719,7 @@ func (x *Target) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Target.ProtoReflect.Descriptor instead.
 func (*Target) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Target) GetRelease() uint64 {
@@ -1706,7 +1779,7 @@ type ActiveRelease struct {
 
 func (x *ActiveRelease) Reset() {
 	*x = ActiveRelease{}
-	mi := &file_tug_v1_state_proto_msgTypes[13]
+	mi := &file_tug_v1_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1718,7 +1791,7 @@ func (x *ActiveRelease) String() string {
 func (*ActiveRelease) ProtoMessage() {}
 
 func (x *ActiveRelease) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[13]
+	mi := &file_tug_v1_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1731,7 +1804,7 @@ func (x *ActiveRelease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActiveRelease.ProtoReflect.Descriptor instead.
 func (*ActiveRelease) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ActiveRelease) GetPending() []string {
@@ -1867,7 +1940,7 @@ type ProjectState struct {
 
 func (x *ProjectState) Reset() {
 	*x = ProjectState{}
-	mi := &file_tug_v1_state_proto_msgTypes[14]
+	mi := &file_tug_v1_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1879,7 +1952,7 @@ func (x *ProjectState) String() string {
 func (*ProjectState) ProtoMessage() {}
 
 func (x *ProjectState) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[14]
+	mi := &file_tug_v1_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1892,7 +1965,7 @@ func (x *ProjectState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProjectState.ProtoReflect.Descriptor instead.
 func (*ProjectState) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ProjectState) GetName() string {
@@ -2119,7 +2192,7 @@ type StableAddresses struct {
 
 func (x *StableAddresses) Reset() {
 	*x = StableAddresses{}
-	mi := &file_tug_v1_state_proto_msgTypes[15]
+	mi := &file_tug_v1_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2131,7 +2204,7 @@ func (x *StableAddresses) String() string {
 func (*StableAddresses) ProtoMessage() {}
 
 func (x *StableAddresses) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[15]
+	mi := &file_tug_v1_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2144,7 +2217,7 @@ func (x *StableAddresses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StableAddresses.ProtoReflect.Descriptor instead.
 func (*StableAddresses) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StableAddresses) GetNetwork() string {
@@ -2204,7 +2277,7 @@ type LentAddress struct {
 
 func (x *LentAddress) Reset() {
 	*x = LentAddress{}
-	mi := &file_tug_v1_state_proto_msgTypes[16]
+	mi := &file_tug_v1_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2216,7 +2289,7 @@ func (x *LentAddress) String() string {
 func (*LentAddress) ProtoMessage() {}
 
 func (x *LentAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[16]
+	mi := &file_tug_v1_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2229,7 +2302,7 @@ func (x *LentAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LentAddress.ProtoReflect.Descriptor instead.
 func (*LentAddress) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LentAddress) GetAddress() string {
@@ -2268,7 +2341,7 @@ type IdleSlot struct {
 
 func (x *IdleSlot) Reset() {
 	*x = IdleSlot{}
-	mi := &file_tug_v1_state_proto_msgTypes[17]
+	mi := &file_tug_v1_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2280,7 +2353,7 @@ func (x *IdleSlot) String() string {
 func (*IdleSlot) ProtoMessage() {}
 
 func (x *IdleSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[17]
+	mi := &file_tug_v1_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2293,7 +2366,7 @@ func (x *IdleSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IdleSlot.ProtoReflect.Descriptor instead.
 func (*IdleSlot) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *IdleSlot) GetSlot() uint32 {
@@ -2336,7 +2409,7 @@ type Adoption struct {
 
 func (x *Adoption) Reset() {
 	*x = Adoption{}
-	mi := &file_tug_v1_state_proto_msgTypes[18]
+	mi := &file_tug_v1_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2348,7 +2421,7 @@ func (x *Adoption) String() string {
 func (*Adoption) ProtoMessage() {}
 
 func (x *Adoption) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[18]
+	mi := &file_tug_v1_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2361,7 +2434,7 @@ func (x *Adoption) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adoption.ProtoReflect.Descriptor instead.
 func (*Adoption) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Adoption) GetNode() string {
@@ -2412,7 +2485,7 @@ type NetworkName struct {
 
 func (x *NetworkName) Reset() {
 	*x = NetworkName{}
-	mi := &file_tug_v1_state_proto_msgTypes[19]
+	mi := &file_tug_v1_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2424,7 +2497,7 @@ func (x *NetworkName) String() string {
 func (*NetworkName) ProtoMessage() {}
 
 func (x *NetworkName) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[19]
+	mi := &file_tug_v1_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2437,7 +2510,7 @@ func (x *NetworkName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkName.ProtoReflect.Descriptor instead.
 func (*NetworkName) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{19}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *NetworkName) GetNetwork() string {
@@ -2471,7 +2544,7 @@ type Transfer struct {
 
 func (x *Transfer) Reset() {
 	*x = Transfer{}
-	mi := &file_tug_v1_state_proto_msgTypes[20]
+	mi := &file_tug_v1_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2483,7 +2556,7 @@ func (x *Transfer) String() string {
 func (*Transfer) ProtoMessage() {}
 
 func (x *Transfer) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[20]
+	mi := &file_tug_v1_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2496,7 +2569,7 @@ func (x *Transfer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transfer.ProtoReflect.Descriptor instead.
 func (*Transfer) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{20}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Transfer) GetId() string {
@@ -2552,7 +2625,7 @@ type TransferItem struct {
 
 func (x *TransferItem) Reset() {
 	*x = TransferItem{}
-	mi := &file_tug_v1_state_proto_msgTypes[21]
+	mi := &file_tug_v1_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2564,7 +2637,7 @@ func (x *TransferItem) String() string {
 func (*TransferItem) ProtoMessage() {}
 
 func (x *TransferItem) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[21]
+	mi := &file_tug_v1_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2577,7 +2650,7 @@ func (x *TransferItem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferItem.ProtoReflect.Descriptor instead.
 func (*TransferItem) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{21}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TransferItem) GetPlace() *DataPlace {
@@ -2651,7 +2724,7 @@ type PendingSwap struct {
 
 func (x *PendingSwap) Reset() {
 	*x = PendingSwap{}
-	mi := &file_tug_v1_state_proto_msgTypes[22]
+	mi := &file_tug_v1_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2663,7 +2736,7 @@ func (x *PendingSwap) String() string {
 func (*PendingSwap) ProtoMessage() {}
 
 func (x *PendingSwap) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[22]
+	mi := &file_tug_v1_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2676,7 +2749,7 @@ func (x *PendingSwap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingSwap.ProtoReflect.Descriptor instead.
 func (*PendingSwap) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{22}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *PendingSwap) GetNode() string {
@@ -2721,7 +2794,7 @@ type KeptCopy struct {
 
 func (x *KeptCopy) Reset() {
 	*x = KeptCopy{}
-	mi := &file_tug_v1_state_proto_msgTypes[23]
+	mi := &file_tug_v1_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2733,7 +2806,7 @@ func (x *KeptCopy) String() string {
 func (*KeptCopy) ProtoMessage() {}
 
 func (x *KeptCopy) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[23]
+	mi := &file_tug_v1_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2746,7 +2819,7 @@ func (x *KeptCopy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeptCopy.ProtoReflect.Descriptor instead.
 func (*KeptCopy) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{23}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *KeptCopy) GetSpare() *Spare {
@@ -2795,8 +2868,7 @@ var File_tug_v1_state_proto protoreflect.FileDescriptor
 
 const file_tug_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/data.proto\x1a\x17tug/v1/databackup.proto\x1a\x14tug/v1/project.proto\"\xf6\n" +
-	"\n" +
+	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/data.proto\x1a\x17tug/v1/databackup.proto\x1a\x14tug/v1/project.proto\"\xb9\v\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
@@ -2836,7 +2908,12 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x0etunnel_problem\x18\" \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\rtunnelProblem\x12#\n" +
 	"\tdata_port\x182 \x01(\rB\x06\x82\xb5\x18\x02\b\x02R\bdataPort\x12-\n" +
 	"\x0erestic_problem\x183 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\rresticProblem\x12+\n" +
-	"\rrsync_problem\x184 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\frsyncProblem\"c\n" +
+	"\rrsync_problem\x184 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\frsyncProblem\x12A\n" +
+	"\rfilling_disks\x18\x8c\x01 \x03(\v2\x13.tug.v1.FillingDiskB\x06\x82\xb5\x18\x02\b\x02R\ffillingDisks\"S\n" +
+	"\vFillingDisk\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x16\n" +
+	"\x06inodes\x18\x02 \x01(\bR\x06inodes\x12\x18\n" +
+	"\asummary\x18\x03 \x01(\tR\asummary\"c\n" +
 	"\bCapacity\x12\x1e\n" +
 	"\n" +
 	"millicores\x18\x01 \x01(\x04R\n" +
@@ -3089,124 +3166,126 @@ func file_tug_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_tug_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_tug_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_tug_v1_state_proto_goTypes = []any{
 	(Silence)(0),                  // 0: tug.v1.Silence
 	(ReplaceOrder)(0),             // 1: tug.v1.ReplaceOrder
 	(Phase)(0),                    // 2: tug.v1.Phase
 	(TransferPhase)(0),            // 3: tug.v1.TransferPhase
 	(*Node)(nil),                  // 4: tug.v1.Node
-	(*Capacity)(nil),              // 5: tug.v1.Capacity
-	(*Gpu)(nil),                   // 6: tug.v1.Gpu
-	(*Layout)(nil),                // 7: tug.v1.Layout
-	(*Stranded)(nil),              // 8: tug.v1.Stranded
-	(*Replica)(nil),               // 9: tug.v1.Replica
-	(*Binding)(nil),               // 10: tug.v1.Binding
-	(*SlotAddress)(nil),           // 11: tug.v1.SlotAddress
-	(*Subnet)(nil),                // 12: tug.v1.Subnet
-	(*Pin)(nil),                   // 13: tug.v1.Pin
-	(*Container)(nil),             // 14: tug.v1.Container
-	(*Replacement)(nil),           // 15: tug.v1.Replacement
-	(*Target)(nil),                // 16: tug.v1.Target
-	(*ActiveRelease)(nil),         // 17: tug.v1.ActiveRelease
-	(*ProjectState)(nil),          // 18: tug.v1.ProjectState
-	(*StableAddresses)(nil),       // 19: tug.v1.StableAddresses
-	(*LentAddress)(nil),           // 20: tug.v1.LentAddress
-	(*IdleSlot)(nil),              // 21: tug.v1.IdleSlot
-	(*Adoption)(nil),              // 22: tug.v1.Adoption
-	(*NetworkName)(nil),           // 23: tug.v1.NetworkName
-	(*Transfer)(nil),              // 24: tug.v1.Transfer
-	(*TransferItem)(nil),          // 25: tug.v1.TransferItem
-	(*PendingSwap)(nil),           // 26: tug.v1.PendingSwap
-	(*KeptCopy)(nil),              // 27: tug.v1.KeptCopy
-	nil,                           // 28: tug.v1.Layout.ReleasesEntry
-	nil,                           // 29: tug.v1.Subnet.BlocksEntry
-	nil,                           // 30: tug.v1.ActiveRelease.PreviousServicesEntry
-	nil,                           // 31: tug.v1.ProjectState.PathsEntry
-	nil,                           // 32: tug.v1.ProjectState.ServicesEntry
-	nil,                           // 33: tug.v1.StableAddresses.ServicesEntry
-	nil,                           // 34: tug.v1.StableAddresses.ResolversEntry
-	nil,                           // 35: tug.v1.StableAddresses.IdleEntry
-	nil,                           // 36: tug.v1.Adoption.VolumesEntry
-	nil,                           // 37: tug.v1.Adoption.PathsEntry
-	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
-	(*GpuKind)(nil),               // 39: tug.v1.GpuKind
-	(*Port)(nil),                  // 40: tug.v1.Port
-	(*BackupSchedule)(nil),        // 41: tug.v1.BackupSchedule
-	(*DataPlace)(nil),             // 42: tug.v1.DataPlace
-	(*Backup)(nil),                // 43: tug.v1.Backup
-	(*Swap)(nil),                  // 44: tug.v1.Swap
-	(*Spare)(nil),                 // 45: tug.v1.Spare
-	(PathKind)(0),                 // 46: tug.v1.PathKind
+	(*FillingDisk)(nil),           // 5: tug.v1.FillingDisk
+	(*Capacity)(nil),              // 6: tug.v1.Capacity
+	(*Gpu)(nil),                   // 7: tug.v1.Gpu
+	(*Layout)(nil),                // 8: tug.v1.Layout
+	(*Stranded)(nil),              // 9: tug.v1.Stranded
+	(*Replica)(nil),               // 10: tug.v1.Replica
+	(*Binding)(nil),               // 11: tug.v1.Binding
+	(*SlotAddress)(nil),           // 12: tug.v1.SlotAddress
+	(*Subnet)(nil),                // 13: tug.v1.Subnet
+	(*Pin)(nil),                   // 14: tug.v1.Pin
+	(*Container)(nil),             // 15: tug.v1.Container
+	(*Replacement)(nil),           // 16: tug.v1.Replacement
+	(*Target)(nil),                // 17: tug.v1.Target
+	(*ActiveRelease)(nil),         // 18: tug.v1.ActiveRelease
+	(*ProjectState)(nil),          // 19: tug.v1.ProjectState
+	(*StableAddresses)(nil),       // 20: tug.v1.StableAddresses
+	(*LentAddress)(nil),           // 21: tug.v1.LentAddress
+	(*IdleSlot)(nil),              // 22: tug.v1.IdleSlot
+	(*Adoption)(nil),              // 23: tug.v1.Adoption
+	(*NetworkName)(nil),           // 24: tug.v1.NetworkName
+	(*Transfer)(nil),              // 25: tug.v1.Transfer
+	(*TransferItem)(nil),          // 26: tug.v1.TransferItem
+	(*PendingSwap)(nil),           // 27: tug.v1.PendingSwap
+	(*KeptCopy)(nil),              // 28: tug.v1.KeptCopy
+	nil,                           // 29: tug.v1.Layout.ReleasesEntry
+	nil,                           // 30: tug.v1.Subnet.BlocksEntry
+	nil,                           // 31: tug.v1.ActiveRelease.PreviousServicesEntry
+	nil,                           // 32: tug.v1.ProjectState.PathsEntry
+	nil,                           // 33: tug.v1.ProjectState.ServicesEntry
+	nil,                           // 34: tug.v1.StableAddresses.ServicesEntry
+	nil,                           // 35: tug.v1.StableAddresses.ResolversEntry
+	nil,                           // 36: tug.v1.StableAddresses.IdleEntry
+	nil,                           // 37: tug.v1.Adoption.VolumesEntry
+	nil,                           // 38: tug.v1.Adoption.PathsEntry
+	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
+	(*GpuKind)(nil),               // 40: tug.v1.GpuKind
+	(*Port)(nil),                  // 41: tug.v1.Port
+	(*BackupSchedule)(nil),        // 42: tug.v1.BackupSchedule
+	(*DataPlace)(nil),             // 43: tug.v1.DataPlace
+	(*Backup)(nil),                // 44: tug.v1.Backup
+	(*Swap)(nil),                  // 45: tug.v1.Swap
+	(*Spare)(nil),                 // 46: tug.v1.Spare
+	(PathKind)(0),                 // 47: tug.v1.PathKind
 }
 var file_tug_v1_state_proto_depIdxs = []int32{
-	38, // 0: tug.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
-	5,  // 1: tug.v1.Node.capacity:type_name -> tug.v1.Capacity
+	39, // 0: tug.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
+	6,  // 1: tug.v1.Node.capacity:type_name -> tug.v1.Capacity
 	0,  // 2: tug.v1.Node.silence:type_name -> tug.v1.Silence
-	38, // 3: tug.v1.Node.silent_since:type_name -> google.protobuf.Timestamp
-	6,  // 4: tug.v1.Capacity.gpus:type_name -> tug.v1.Gpu
-	39, // 5: tug.v1.Gpu.kind:type_name -> tug.v1.GpuKind
-	9,  // 6: tug.v1.Layout.replicas:type_name -> tug.v1.Replica
-	12, // 7: tug.v1.Layout.subnets:type_name -> tug.v1.Subnet
-	13, // 8: tug.v1.Layout.pins:type_name -> tug.v1.Pin
-	28, // 9: tug.v1.Layout.releases:type_name -> tug.v1.Layout.ReleasesEntry
-	8,  // 10: tug.v1.Layout.stranded:type_name -> tug.v1.Stranded
-	10, // 11: tug.v1.Replica.bindings:type_name -> tug.v1.Binding
-	11, // 12: tug.v1.Replica.addresses:type_name -> tug.v1.SlotAddress
-	5,  // 13: tug.v1.Replica.reserved:type_name -> tug.v1.Capacity
-	40, // 14: tug.v1.Binding.port:type_name -> tug.v1.Port
-	29, // 15: tug.v1.Subnet.blocks:type_name -> tug.v1.Subnet.BlocksEntry
-	9,  // 16: tug.v1.Container.replica:type_name -> tug.v1.Replica
-	2,  // 17: tug.v1.Container.phase:type_name -> tug.v1.Phase
-	38, // 18: tug.v1.Container.since:type_name -> google.protobuf.Timestamp
-	38, // 19: tug.v1.Container.switched_at:type_name -> google.protobuf.Timestamp
-	15, // 20: tug.v1.Container.replaces:type_name -> tug.v1.Replacement
-	1,  // 21: tug.v1.Replacement.order:type_name -> tug.v1.ReplaceOrder
-	9,  // 22: tug.v1.Target.replica:type_name -> tug.v1.Replica
-	38, // 23: tug.v1.Target.changed_at:type_name -> google.protobuf.Timestamp
-	9,  // 24: tug.v1.ActiveRelease.next:type_name -> tug.v1.Replica
-	9,  // 25: tug.v1.ActiveRelease.previous:type_name -> tug.v1.Replica
-	30, // 26: tug.v1.ActiveRelease.previous_services:type_name -> tug.v1.ActiveRelease.PreviousServicesEntry
-	24, // 27: tug.v1.ActiveRelease.transfer:type_name -> tug.v1.Transfer
-	7,  // 28: tug.v1.ProjectState.settled:type_name -> tug.v1.Layout
-	7,  // 29: tug.v1.ProjectState.wanted:type_name -> tug.v1.Layout
-	14, // 30: tug.v1.ProjectState.containers:type_name -> tug.v1.Container
-	31, // 31: tug.v1.ProjectState.paths:type_name -> tug.v1.ProjectState.PathsEntry
-	22, // 32: tug.v1.ProjectState.adoption:type_name -> tug.v1.Adoption
-	16, // 33: tug.v1.ProjectState.targets:type_name -> tug.v1.Target
-	32, // 34: tug.v1.ProjectState.services:type_name -> tug.v1.ProjectState.ServicesEntry
-	17, // 35: tug.v1.ProjectState.active:type_name -> tug.v1.ActiveRelease
-	12, // 36: tug.v1.ProjectState.subnets:type_name -> tug.v1.Subnet
-	13, // 37: tug.v1.ProjectState.pins:type_name -> tug.v1.Pin
-	8,  // 38: tug.v1.ProjectState.unschedulable:type_name -> tug.v1.Stranded
-	19, // 39: tug.v1.ProjectState.stable_addresses:type_name -> tug.v1.StableAddresses
-	23, // 40: tug.v1.ProjectState.yielded_names:type_name -> tug.v1.NetworkName
-	26, // 41: tug.v1.ProjectState.swaps:type_name -> tug.v1.PendingSwap
-	27, // 42: tug.v1.ProjectState.kept:type_name -> tug.v1.KeptCopy
-	41, // 43: tug.v1.ProjectState.backups:type_name -> tug.v1.BackupSchedule
-	33, // 44: tug.v1.StableAddresses.services:type_name -> tug.v1.StableAddresses.ServicesEntry
-	34, // 45: tug.v1.StableAddresses.resolvers:type_name -> tug.v1.StableAddresses.ResolversEntry
-	35, // 46: tug.v1.StableAddresses.idle:type_name -> tug.v1.StableAddresses.IdleEntry
-	20, // 47: tug.v1.StableAddresses.lent:type_name -> tug.v1.LentAddress
-	36, // 48: tug.v1.Adoption.volumes:type_name -> tug.v1.Adoption.VolumesEntry
-	37, // 49: tug.v1.Adoption.paths:type_name -> tug.v1.Adoption.PathsEntry
-	3,  // 50: tug.v1.Transfer.phase:type_name -> tug.v1.TransferPhase
-	38, // 51: tug.v1.Transfer.since:type_name -> google.protobuf.Timestamp
-	25, // 52: tug.v1.Transfer.items:type_name -> tug.v1.TransferItem
-	42, // 53: tug.v1.TransferItem.place:type_name -> tug.v1.DataPlace
-	13, // 54: tug.v1.TransferItem.pins:type_name -> tug.v1.Pin
-	43, // 55: tug.v1.TransferItem.backup:type_name -> tug.v1.Backup
-	9,  // 56: tug.v1.TransferItem.carried:type_name -> tug.v1.Replica
-	44, // 57: tug.v1.PendingSwap.swap:type_name -> tug.v1.Swap
-	45, // 58: tug.v1.KeptCopy.spare:type_name -> tug.v1.Spare
-	38, // 59: tug.v1.KeptCopy.since:type_name -> google.protobuf.Timestamp
-	46, // 60: tug.v1.ProjectState.PathsEntry.value:type_name -> tug.v1.PathKind
-	21, // 61: tug.v1.StableAddresses.IdleEntry.value:type_name -> tug.v1.IdleSlot
-	62, // [62:62] is the sub-list for method output_type
-	62, // [62:62] is the sub-list for method input_type
-	62, // [62:62] is the sub-list for extension type_name
-	62, // [62:62] is the sub-list for extension extendee
-	0,  // [0:62] is the sub-list for field type_name
+	39, // 3: tug.v1.Node.silent_since:type_name -> google.protobuf.Timestamp
+	5,  // 4: tug.v1.Node.filling_disks:type_name -> tug.v1.FillingDisk
+	7,  // 5: tug.v1.Capacity.gpus:type_name -> tug.v1.Gpu
+	40, // 6: tug.v1.Gpu.kind:type_name -> tug.v1.GpuKind
+	10, // 7: tug.v1.Layout.replicas:type_name -> tug.v1.Replica
+	13, // 8: tug.v1.Layout.subnets:type_name -> tug.v1.Subnet
+	14, // 9: tug.v1.Layout.pins:type_name -> tug.v1.Pin
+	29, // 10: tug.v1.Layout.releases:type_name -> tug.v1.Layout.ReleasesEntry
+	9,  // 11: tug.v1.Layout.stranded:type_name -> tug.v1.Stranded
+	11, // 12: tug.v1.Replica.bindings:type_name -> tug.v1.Binding
+	12, // 13: tug.v1.Replica.addresses:type_name -> tug.v1.SlotAddress
+	6,  // 14: tug.v1.Replica.reserved:type_name -> tug.v1.Capacity
+	41, // 15: tug.v1.Binding.port:type_name -> tug.v1.Port
+	30, // 16: tug.v1.Subnet.blocks:type_name -> tug.v1.Subnet.BlocksEntry
+	10, // 17: tug.v1.Container.replica:type_name -> tug.v1.Replica
+	2,  // 18: tug.v1.Container.phase:type_name -> tug.v1.Phase
+	39, // 19: tug.v1.Container.since:type_name -> google.protobuf.Timestamp
+	39, // 20: tug.v1.Container.switched_at:type_name -> google.protobuf.Timestamp
+	16, // 21: tug.v1.Container.replaces:type_name -> tug.v1.Replacement
+	1,  // 22: tug.v1.Replacement.order:type_name -> tug.v1.ReplaceOrder
+	10, // 23: tug.v1.Target.replica:type_name -> tug.v1.Replica
+	39, // 24: tug.v1.Target.changed_at:type_name -> google.protobuf.Timestamp
+	10, // 25: tug.v1.ActiveRelease.next:type_name -> tug.v1.Replica
+	10, // 26: tug.v1.ActiveRelease.previous:type_name -> tug.v1.Replica
+	31, // 27: tug.v1.ActiveRelease.previous_services:type_name -> tug.v1.ActiveRelease.PreviousServicesEntry
+	25, // 28: tug.v1.ActiveRelease.transfer:type_name -> tug.v1.Transfer
+	8,  // 29: tug.v1.ProjectState.settled:type_name -> tug.v1.Layout
+	8,  // 30: tug.v1.ProjectState.wanted:type_name -> tug.v1.Layout
+	15, // 31: tug.v1.ProjectState.containers:type_name -> tug.v1.Container
+	32, // 32: tug.v1.ProjectState.paths:type_name -> tug.v1.ProjectState.PathsEntry
+	23, // 33: tug.v1.ProjectState.adoption:type_name -> tug.v1.Adoption
+	17, // 34: tug.v1.ProjectState.targets:type_name -> tug.v1.Target
+	33, // 35: tug.v1.ProjectState.services:type_name -> tug.v1.ProjectState.ServicesEntry
+	18, // 36: tug.v1.ProjectState.active:type_name -> tug.v1.ActiveRelease
+	13, // 37: tug.v1.ProjectState.subnets:type_name -> tug.v1.Subnet
+	14, // 38: tug.v1.ProjectState.pins:type_name -> tug.v1.Pin
+	9,  // 39: tug.v1.ProjectState.unschedulable:type_name -> tug.v1.Stranded
+	20, // 40: tug.v1.ProjectState.stable_addresses:type_name -> tug.v1.StableAddresses
+	24, // 41: tug.v1.ProjectState.yielded_names:type_name -> tug.v1.NetworkName
+	27, // 42: tug.v1.ProjectState.swaps:type_name -> tug.v1.PendingSwap
+	28, // 43: tug.v1.ProjectState.kept:type_name -> tug.v1.KeptCopy
+	42, // 44: tug.v1.ProjectState.backups:type_name -> tug.v1.BackupSchedule
+	34, // 45: tug.v1.StableAddresses.services:type_name -> tug.v1.StableAddresses.ServicesEntry
+	35, // 46: tug.v1.StableAddresses.resolvers:type_name -> tug.v1.StableAddresses.ResolversEntry
+	36, // 47: tug.v1.StableAddresses.idle:type_name -> tug.v1.StableAddresses.IdleEntry
+	21, // 48: tug.v1.StableAddresses.lent:type_name -> tug.v1.LentAddress
+	37, // 49: tug.v1.Adoption.volumes:type_name -> tug.v1.Adoption.VolumesEntry
+	38, // 50: tug.v1.Adoption.paths:type_name -> tug.v1.Adoption.PathsEntry
+	3,  // 51: tug.v1.Transfer.phase:type_name -> tug.v1.TransferPhase
+	39, // 52: tug.v1.Transfer.since:type_name -> google.protobuf.Timestamp
+	26, // 53: tug.v1.Transfer.items:type_name -> tug.v1.TransferItem
+	43, // 54: tug.v1.TransferItem.place:type_name -> tug.v1.DataPlace
+	14, // 55: tug.v1.TransferItem.pins:type_name -> tug.v1.Pin
+	44, // 56: tug.v1.TransferItem.backup:type_name -> tug.v1.Backup
+	10, // 57: tug.v1.TransferItem.carried:type_name -> tug.v1.Replica
+	45, // 58: tug.v1.PendingSwap.swap:type_name -> tug.v1.Swap
+	46, // 59: tug.v1.KeptCopy.spare:type_name -> tug.v1.Spare
+	39, // 60: tug.v1.KeptCopy.since:type_name -> google.protobuf.Timestamp
+	47, // 61: tug.v1.ProjectState.PathsEntry.value:type_name -> tug.v1.PathKind
+	22, // 62: tug.v1.StableAddresses.IdleEntry.value:type_name -> tug.v1.IdleSlot
+	63, // [63:63] is the sub-list for method output_type
+	63, // [63:63] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_state_proto_init() }
@@ -3218,14 +3297,14 @@ func file_tug_v1_state_proto_init() {
 	file_tug_v1_data_proto_init()
 	file_tug_v1_databackup_proto_init()
 	file_tug_v1_project_proto_init()
-	file_tug_v1_state_proto_msgTypes[23].OneofWrappers = []any{}
+	file_tug_v1_state_proto_msgTypes[24].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_state_proto_rawDesc), len(file_tug_v1_state_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   34,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

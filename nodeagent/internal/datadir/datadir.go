@@ -188,6 +188,12 @@ func (d *Dir) ImagesFile() string { return filepath.Join(d.path, "images.json") 
 // UnreachableFile records which peers the node does not reach.
 func (d *Dir) UnreachableFile() string { return filepath.Join(d.path, "unreachable.json") }
 
+// DisksFile records which of the node's file systems are filling.
+func (d *Dir) DisksFile() string { return filepath.Join(d.path, "disks.json") }
+
+// StatsFolder holds the history of what the node and its projects have used.
+func (d *Dir) StatsFolder() string { return filepath.Join(d.path, "stats") }
+
 // PauseFile lists the containers that a backup has paused, while it has.
 func (d *Dir) PauseFile() string { return filepath.Join(d.path, "pause.json") }
 

@@ -38,6 +38,8 @@ type Daemon struct {
 	memory  int64
 	// root is the folder of its images, containers and volumes.
 	root string
+	// dataRoots has root, and containerd's folder if the images are there.
+	dataRoots []string
 	// needsRotation is set if its log driver would let files grow for ever.
 	needsRotation bool
 	// hostGateway is what "host-gateway" stands for.
@@ -93,6 +95,8 @@ func (d *Daemon) learn(ctx context.Context) error {
 	}
 
 	d.security, d.root = securityOf(info), info.DockerRootDir
+	containerd, _ := os.ReadFile(containerdConfig) // Without the file, containerd has its defaults.
+	d.dataRoots = dataRoots(info, containerd)
 	d.apart = slices.Contains(info.SecurityOptions, "name=rootless") || info.OperatingSystem == "Docker Desktop"
 	settings := readSettings(daemonConfig, info.DockerRootDir)
 	d.needsRotation = info.LoggingDriver == "json-file" && settings.LogOpts["max-size"] == ""

@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"context"
-	"os"
 	"regexp"
 
 	"github.com/docker/docker/api/types/system"
@@ -20,15 +18,8 @@ const (
 // rootSetting finds the key `root` above the first table of containerd's configuration.
 var rootSetting = regexp.MustCompile(`\A(?:[ \t]*(?:[^\s\[].*|\r)?\n)*?[ \t]*root[ \t]*=[ \t]*["']([^"']+)["']`)
 
-// DataRoots asks Docker for the folders of its images, containers and volumes.
-func (e *Engine) DataRoots(ctx context.Context) ([]string, error) {
-	info, err := e.conn.client().Info(ctx)
-	if err != nil {
-		return nil, explain(err)
-	}
-	config, _ := os.ReadFile(containerdConfig) // Without the file, containerd has its defaults.
-	return dataRoots(info, config), nil
-}
+// DataRoots returns the folders of Docker's images, containers and volumes, or none until it has been reached.
+func (e *Engine) DataRoots() []string { return e.conn.daemon.Load().dataRoots }
 
 // dataRoots adds containerd's folder to Docker's if the images and the containers' layers are there, which the API does not name.
 func dataRoots(info system.Info, config []byte) []string {
