@@ -1,4 +1,4 @@
-// Package schedule says when a cron schedule fires. All times are in UTC, and it reads no clock.
+// Package schedule says when a cron schedule fires, and which of its times are due or were missed. It reads no clock.
 package schedule
 
 import (
@@ -36,7 +36,7 @@ var shorthands = map[string]shorthand{
 }
 
 var (
-	errForm = errors.New(`write five fields, such as "30 2 * * *" for 02:30 UTC each day, ` +
+	errForm = errors.New(`write five fields, such as "30 2 * * *" for 02:30 each day, ` +
 		"or one of @hourly, @daily, @midnight, @weekly, @monthly and @yearly")
 	errNever = errors.New("it never fires; check the day of the month against the month")
 )
@@ -45,9 +45,15 @@ var (
 type Schedule struct {
 	cron          *cronexpr.Expression
 	leeway, shift time.Duration
+	// hours is the text of the hour field.
+	hours string
+	// zone is nil for UTC.
+	zone *time.Location
+	// hourly is set, along with zone, if it fires in every hour of a day.
+	hourly bool
 }
 
-// Parse reads five-field cron, or a shorthand such as "@daily". Its errors do not repeat the text.
+// Parse reads five-field cron, or a shorthand such as "@daily", in UTC. Its errors do not repeat the text.
 func Parse(text string) (Schedule, error) {
 	var s Schedule
 	if short, ok := shorthands[strings.TrimSpace(text)]; ok {
@@ -66,6 +72,7 @@ func Parse(text string) (Schedule, error) {
 	if s.cron, err = cronexpr.Parse(strings.Join(fields, " ")); err != nil {
 		return Schedule{}, fmt.Errorf("%w; the fields are minute, hour, day of month, month and day of week", err)
 	}
+	s.hours = fields[1]
 	// The calendar repeats after 28 years, and the parser knows the years up to 2099.
 	if s.Next(time.Date(2070, time.January, 1, 0, 0, 0, 0, time.UTC)).IsZero() {
 		return Schedule{}, errNever
@@ -73,7 +80,7 @@ func Parse(text string) (Schedule, error) {
 	return s, nil
 }
 
-// Next returns the first firing that is later than after, or the zero time if there is none before the year 2100.
+// Next returns the first firing that is later than after, in UTC, or the zero time if there is none before the year 2100.
 func (s Schedule) Next(after time.Time) time.Time {
 	if s.cron == nil {
 		return time.Time{}
@@ -82,8 +89,7 @@ func (s Schedule) Next(after time.Time) time.Time {
 	if epoch := time.Unix(0, 0).UTC(); from.Before(epoch) {
 		from = epoch.Add(-time.Second)
 	}
-	cron := *s.cron // An expression writes to itself as it searches.
-	next := cron.Next(from)
+	next := s.nextInZone(from)
 	if next.IsZero() {
 		return next
 	}
