@@ -9,6 +9,9 @@ import (
 // IsJob reports whether a service runs to completion, instead of staying up.
 func IsJob(s *tugv1.Service) bool { return s.GetKind() == tugv1.ServiceKind_SERVICE_KIND_JOB }
 
+// IsTriggered reports whether a service is a job that runs on a schedule or on request, and never in a deploy.
+func IsTriggered(s *tugv1.Service) bool { return s.GetTriggers() != nil }
+
 // IsServer reports whether a service's ports, routes or health check show that it is meant to stay up.
 func IsServer(s *tugv1.Service) bool {
 	spec := s.GetContainer()

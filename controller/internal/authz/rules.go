@@ -99,6 +99,11 @@ var rules = map[string]rule{
 	"/tug.v1.BackupService/RunBackup":    {deployers, insideProject},
 	"/tug.v1.BackupService/VerifyBackup": {deployers, insideProject},
 
+	"/tug.v1.JobService/ListJobs":    {readers, oneProject},
+	"/tug.v1.JobService/WatchJobRun": {readers, oneProject},
+	"/tug.v1.JobService/RunJob":      {deployers, insideProject},
+	"/tug.v1.JobService/StopJobRun":  {deployers, insideProject},
+
 	"/tug.v1.RepositoryService/InitBackups":           {admins, wholeCluster},
 	"/tug.v1.RepositoryService/GetRecoveryKey":        {admins, wholeCluster},
 	"/tug.v1.RepositoryService/GetRecipient":          {admins, wholeCluster},

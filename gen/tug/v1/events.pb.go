@@ -66,30 +66,33 @@ const (
 	EventKind_EVENT_KIND_RUN EventKind = 17
 	// A DNS zone was set or removed.
 	EventKind_EVENT_KIND_DNS EventKind = 18
+	// A run of a job was asked for, was stopped, did not succeed, or succeeded after one that had not.
+	EventKind_EVENT_KIND_JOB EventKind = 100
 )
 
 // Enum value maps for EventKind.
 var (
 	EventKind_name = map[int32]string{
-		0:  "EVENT_KIND_UNSPECIFIED",
-		1:  "EVENT_KIND_DEPLOY",
-		2:  "EVENT_KIND_ROLLBACK",
-		3:  "EVENT_KIND_SCALE",
-		4:  "EVENT_KIND_RESTART",
-		5:  "EVENT_KIND_RELEASE",
-		6:  "EVENT_KIND_REMOVE",
-		7:  "EVENT_KIND_SECRET",
-		8:  "EVENT_KIND_REGISTRY",
-		9:  "EVENT_KIND_VOLUME",
-		10: "EVENT_KIND_NODE",
-		11: "EVENT_KIND_CONTROLLER",
-		12: "EVENT_KIND_CREDENTIAL",
-		13: "EVENT_KIND_BACKUP",
-		14: "EVENT_KIND_EVICTION",
-		15: "EVENT_KIND_REPLICA",
-		16: "EVENT_KIND_EXEC",
-		17: "EVENT_KIND_RUN",
-		18: "EVENT_KIND_DNS",
+		0:   "EVENT_KIND_UNSPECIFIED",
+		1:   "EVENT_KIND_DEPLOY",
+		2:   "EVENT_KIND_ROLLBACK",
+		3:   "EVENT_KIND_SCALE",
+		4:   "EVENT_KIND_RESTART",
+		5:   "EVENT_KIND_RELEASE",
+		6:   "EVENT_KIND_REMOVE",
+		7:   "EVENT_KIND_SECRET",
+		8:   "EVENT_KIND_REGISTRY",
+		9:   "EVENT_KIND_VOLUME",
+		10:  "EVENT_KIND_NODE",
+		11:  "EVENT_KIND_CONTROLLER",
+		12:  "EVENT_KIND_CREDENTIAL",
+		13:  "EVENT_KIND_BACKUP",
+		14:  "EVENT_KIND_EVICTION",
+		15:  "EVENT_KIND_REPLICA",
+		16:  "EVENT_KIND_EXEC",
+		17:  "EVENT_KIND_RUN",
+		18:  "EVENT_KIND_DNS",
+		100: "EVENT_KIND_JOB",
 	}
 	EventKind_value = map[string]int32{
 		"EVENT_KIND_UNSPECIFIED": 0,
@@ -111,6 +114,7 @@ var (
 		"EVENT_KIND_EXEC":        16,
 		"EVENT_KIND_RUN":         17,
 		"EVENT_KIND_DNS":         18,
+		"EVENT_KIND_JOB":         100,
 	}
 )
 
@@ -411,7 +415,7 @@ const file_tug_v1_events_proto_rawDesc = "" +
 	"\arelease\x18\b \x01(\x04R\arelease\x12\x18\n" +
 	"\amessage\x18\t \x01(\tR\amessage\x12\x18\n" +
 	"\askipped\x18\n" +
-	" \x01(\rR\askipped*\xcb\x03\n" +
+	" \x01(\rR\askipped*\xdf\x03\n" +
 	"\tEventKind\x12\x1a\n" +
 	"\x16EVENT_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11EVENT_KIND_DEPLOY\x10\x01\x12\x17\n" +
@@ -432,7 +436,8 @@ const file_tug_v1_events_proto_rawDesc = "" +
 	"\x12EVENT_KIND_REPLICA\x10\x0f\x12\x13\n" +
 	"\x0fEVENT_KIND_EXEC\x10\x10\x12\x12\n" +
 	"\x0eEVENT_KIND_RUN\x10\x11\x12\x12\n" +
-	"\x0eEVENT_KIND_DNS\x10\x122X\n" +
+	"\x0eEVENT_KIND_DNS\x10\x12\x12\x12\n" +
+	"\x0eEVENT_KIND_JOB\x10d2X\n" +
 	"\fEventService\x12H\n" +
 	"\vWatchEvents\x12\x1a.tug.v1.WatchEventsRequest\x1a\x1b.tug.v1.WatchEventsResponse0\x01B(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 

@@ -1395,7 +1395,9 @@ type ProjectStatus struct {
 	// The copies that moves and restores have replaced, the oldest first.
 	Kept []*KeptCopy `protobuf:"bytes,31,rep,name=kept,proto3" json:"kept,omitempty"`
 	// Which of its data has no good second copy and why, a sentence each.
-	BackupNotes   []string `protobuf:"bytes,32,rep,name=backup_notes,json=backupNotes,proto3" json:"backup_notes,omitempty"`
+	BackupNotes []string `protobuf:"bytes,32,rep,name=backup_notes,json=backupNotes,proto3" json:"backup_notes,omitempty"`
+	// Its jobs that have triggers, in name order. Such a job is among the replicas only while a run has a container.
+	Jobs          []*JobStatus `protobuf:"bytes,100,rep,name=jobs,proto3" json:"jobs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1524,6 +1526,13 @@ func (x *ProjectStatus) GetKept() []*KeptCopy {
 func (x *ProjectStatus) GetBackupNotes() []string {
 	if x != nil {
 		return x.BackupNotes
+	}
+	return nil
+}
+
+func (x *ProjectStatus) GetJobs() []*JobStatus {
+	if x != nil {
+		return x.Jobs
 	}
 	return nil
 }
@@ -1806,7 +1815,9 @@ type ReplicaStatus struct {
 	// An address of the node, at which a port on every interface answers. Empty if none is known.
 	NodeAddress string `protobuf:"bytes,10,opt,name=node_address,json=nodeAddress,proto3" json:"node_address,omitempty"`
 	// The node is offline, but other nodes reach it, and its ready replicas stay in rotation.
-	NodeSilent    bool `protobuf:"varint,20,opt,name=node_silent,json=nodeSilent,proto3" json:"node_silent,omitempty"`
+	NodeSilent bool `protobuf:"varint,20,opt,name=node_silent,json=nodeSilent,proto3" json:"node_silent,omitempty"`
+	// Set for a run of a job that has triggers: the run's ID.
+	Run           string `protobuf:"bytes,100,opt,name=run,proto3" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1916,6 +1927,13 @@ func (x *ReplicaStatus) GetNodeSilent() bool {
 		return x.NodeSilent
 	}
 	return false
+}
+
+func (x *ReplicaStatus) GetRun() string {
+	if x != nil {
+		return x.Run
+	}
+	return ""
 }
 
 // RemoveProjectRequest asks for a project's removal.
@@ -3519,7 +3537,7 @@ var File_tug_v1_operator_proto protoreflect.FileDescriptor
 
 const file_tug_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x18tug/v1/maintenance.proto\x1a\x14tug/v1/network.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xe1\x04\n" +
+	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x10tug/v1/job.proto\x1a\x18tug/v1/maintenance.proto\x1a\x14tug/v1/network.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xe1\x04\n" +
 	"\rDeployRequest\x12)\n" +
 	"\aproject\x18\x01 \x01(\v2\x0f.tug.v1.ProjectR\aproject\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
@@ -3617,7 +3635,7 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\aproject\x18\x01 \x01(\tR\aproject\"l\n" +
 	"\x15WatchProjectsResponse\x121\n" +
 	"\bprojects\x18\x01 \x03(\v2\x15.tug.v1.ProjectStatusR\bprojects\x12 \n" +
-	"\x04held\x18\x02 \x03(\v2\f.tug.v1.HeldR\x04held\"\xed\x04\n" +
+	"\x04held\x18\x02 \x03(\v2\f.tug.v1.HeldR\x04held\"\x9c\x05\n" +
 	"\rProjectStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\arelease\x18\x02 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x121\n" +
@@ -3633,7 +3651,8 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\bwarnings\x18\x15 \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\bwarnings\x12>\n" +
 	"\ttransfers\x18\x1e \x03(\v2\x18.tug.v1.TransferProgressB\x06\x82\xb5\x18\x02\b\x02R\ttransfers\x12,\n" +
 	"\x04kept\x18\x1f \x03(\v2\x10.tug.v1.KeptCopyB\x06\x82\xb5\x18\x02\b\x02R\x04kept\x12)\n" +
-	"\fbackup_notes\x18  \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\vbackupNotes\"\x91\x02\n" +
+	"\fbackup_notes\x18  \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\vbackupNotes\x12-\n" +
+	"\x04jobs\x18d \x03(\v2\x11.tug.v1.JobStatusB\x06\x82\xb5\x18\x02\b\x02R\x04jobs\"\x91\x02\n" +
 	"\vRouteStatus\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12\x14\n" +
@@ -3661,7 +3680,7 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\rdns_challenge\x18\n" +
 	" \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\fdnsChallenge\x12'\n" +
 	"\vwaiting_for\x18\v \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\n" +
-	"waitingFor\"\xe4\x02\n" +
+	"waitingFor\"\xfe\x02\n" +
 	"\rReplicaStatus\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x12\n" +
@@ -3675,7 +3694,8 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\fnode_address\x18\n" +
 	" \x01(\tR\vnodeAddress\x12'\n" +
 	"\vnode_silent\x18\x14 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\n" +
-	"nodeSilent\"J\n" +
+	"nodeSilent\x12\x18\n" +
+	"\x03run\x18d \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\x03run\"J\n" +
 	"\x14RemoveProjectRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x18\n" +
 	"\avolumes\x18\x02 \x01(\bR\avolumes\"Y\n" +
@@ -3906,34 +3926,35 @@ var file_tug_v1_operator_proto_goTypes = []any{
 	(*Pin)(nil),                      // 66: tug.v1.Pin
 	(*BlockedPath)(nil),              // 67: tug.v1.BlockedPath
 	(*KeptCopy)(nil),                 // 68: tug.v1.KeptCopy
-	(*timestamppb.Timestamp)(nil),    // 69: google.protobuf.Timestamp
-	(Phase)(0),                       // 70: tug.v1.Phase
-	(*ContainerStatus)(nil),          // 71: tug.v1.ContainerStatus
-	(*LogsOptions)(nil),              // 72: tug.v1.LogsOptions
-	(*LogLine)(nil),                  // 73: tug.v1.LogLine
-	(*NodeGrant)(nil),                // 74: tug.v1.NodeGrant
-	(*Node)(nil),                     // 75: tug.v1.Node
-	(*Service)(nil),                  // 76: tug.v1.Service
-	(*BlobPart)(nil),                 // 77: tug.v1.BlobPart
-	(*Login)(nil),                    // 78: tug.v1.Login
-	(*Capacity)(nil),                 // 79: tug.v1.Capacity
-	(PathKind)(0),                    // 80: tug.v1.PathKind
-	(*LabelNodeRequest)(nil),         // 81: tug.v1.LabelNodeRequest
-	(*DrainNodeRequest)(nil),         // 82: tug.v1.DrainNodeRequest
-	(*ResumeNodeRequest)(nil),        // 83: tug.v1.ResumeNodeRequest
-	(*RemoveNodeRequest)(nil),        // 84: tug.v1.RemoveNodeRequest
-	(*ListVolumesRequest)(nil),       // 85: tug.v1.ListVolumesRequest
-	(*RemoveVolumeRequest)(nil),      // 86: tug.v1.RemoveVolumeRequest
-	(*ConfirmRestoreRequest)(nil),    // 87: tug.v1.ConfirmRestoreRequest
-	(*BackupRequest)(nil),            // 88: tug.v1.BackupRequest
-	(*LabelNodeResponse)(nil),        // 89: tug.v1.LabelNodeResponse
-	(*DrainNodeResponse)(nil),        // 90: tug.v1.DrainNodeResponse
-	(*ResumeNodeResponse)(nil),       // 91: tug.v1.ResumeNodeResponse
-	(*RemoveNodeResponse)(nil),       // 92: tug.v1.RemoveNodeResponse
-	(*ListVolumesResponse)(nil),      // 93: tug.v1.ListVolumesResponse
-	(*RemoveVolumeResponse)(nil),     // 94: tug.v1.RemoveVolumeResponse
-	(*ConfirmRestoreResponse)(nil),   // 95: tug.v1.ConfirmRestoreResponse
-	(*BackupResponse)(nil),           // 96: tug.v1.BackupResponse
+	(*JobStatus)(nil),                // 69: tug.v1.JobStatus
+	(*timestamppb.Timestamp)(nil),    // 70: google.protobuf.Timestamp
+	(Phase)(0),                       // 71: tug.v1.Phase
+	(*ContainerStatus)(nil),          // 72: tug.v1.ContainerStatus
+	(*LogsOptions)(nil),              // 73: tug.v1.LogsOptions
+	(*LogLine)(nil),                  // 74: tug.v1.LogLine
+	(*NodeGrant)(nil),                // 75: tug.v1.NodeGrant
+	(*Node)(nil),                     // 76: tug.v1.Node
+	(*Service)(nil),                  // 77: tug.v1.Service
+	(*BlobPart)(nil),                 // 78: tug.v1.BlobPart
+	(*Login)(nil),                    // 79: tug.v1.Login
+	(*Capacity)(nil),                 // 80: tug.v1.Capacity
+	(PathKind)(0),                    // 81: tug.v1.PathKind
+	(*LabelNodeRequest)(nil),         // 82: tug.v1.LabelNodeRequest
+	(*DrainNodeRequest)(nil),         // 83: tug.v1.DrainNodeRequest
+	(*ResumeNodeRequest)(nil),        // 84: tug.v1.ResumeNodeRequest
+	(*RemoveNodeRequest)(nil),        // 85: tug.v1.RemoveNodeRequest
+	(*ListVolumesRequest)(nil),       // 86: tug.v1.ListVolumesRequest
+	(*RemoveVolumeRequest)(nil),      // 87: tug.v1.RemoveVolumeRequest
+	(*ConfirmRestoreRequest)(nil),    // 88: tug.v1.ConfirmRestoreRequest
+	(*BackupRequest)(nil),            // 89: tug.v1.BackupRequest
+	(*LabelNodeResponse)(nil),        // 90: tug.v1.LabelNodeResponse
+	(*DrainNodeResponse)(nil),        // 91: tug.v1.DrainNodeResponse
+	(*ResumeNodeResponse)(nil),       // 92: tug.v1.ResumeNodeResponse
+	(*RemoveNodeResponse)(nil),       // 93: tug.v1.RemoveNodeResponse
+	(*ListVolumesResponse)(nil),      // 94: tug.v1.ListVolumesResponse
+	(*RemoveVolumeResponse)(nil),     // 95: tug.v1.RemoveVolumeResponse
+	(*ConfirmRestoreResponse)(nil),   // 96: tug.v1.ConfirmRestoreResponse
+	(*BackupResponse)(nil),           // 97: tug.v1.BackupResponse
 }
 var file_tug_v1_operator_proto_depIdxs = []int32{
 	60, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
@@ -3967,102 +3988,103 @@ var file_tug_v1_operator_proto_depIdxs = []int32{
 	67, // 28: tug.v1.ProjectStatus.blocked_paths:type_name -> tug.v1.BlockedPath
 	52, // 29: tug.v1.ProjectStatus.transfers:type_name -> tug.v1.TransferProgress
 	68, // 30: tug.v1.ProjectStatus.kept:type_name -> tug.v1.KeptCopy
-	69, // 31: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
-	69, // 32: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
-	69, // 33: tug.v1.CertificateStatus.valid_from:type_name -> google.protobuf.Timestamp
-	69, // 34: tug.v1.CertificateStatus.renews_at:type_name -> google.protobuf.Timestamp
-	70, // 35: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	71, // 36: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	66, // 37: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	72, // 38: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	73, // 39: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	61, // 40: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	74, // 41: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	69, // 42: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	75, // 43: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
-	54, // 44: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
-	55, // 45: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
-	76, // 46: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
-	56, // 47: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
-	57, // 48: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
-	77, // 49: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
-	58, // 50: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
-	61, // 51: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
-	59, // 52: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
-	41, // 53: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	1,  // 54: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
-	69, // 55: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
-	41, // 56: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	78, // 57: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
-	78, // 58: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
-	79, // 59: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
-	80, // 60: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	69, // 61: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
-	0,  // 62: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	32, // 63: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
-	34, // 64: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	36, // 65: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	4,  // 66: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	6,  // 67: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
-	8,  // 68: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
-	10, // 69: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	12, // 70: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	14, // 71: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	16, // 72: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	18, // 73: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
-	24, // 74: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	26, // 75: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	28, // 76: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	30, // 77: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	81, // 78: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
-	82, // 79: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
-	83, // 80: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
-	84, // 81: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
-	85, // 82: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
-	86, // 83: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
-	87, // 84: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
-	88, // 85: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
-	39, // 86: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
-	42, // 87: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
-	44, // 88: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
-	46, // 89: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
-	48, // 90: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
-	50, // 91: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
-	1,  // 92: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	33, // 93: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
-	35, // 94: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	37, // 95: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	5,  // 96: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	7,  // 97: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
-	9,  // 98: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
-	11, // 99: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	13, // 100: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	15, // 101: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	17, // 102: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	19, // 103: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
-	25, // 104: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	27, // 105: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	29, // 106: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	31, // 107: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	89, // 108: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
-	90, // 109: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
-	91, // 110: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
-	92, // 111: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
-	93, // 112: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
-	94, // 113: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
-	95, // 114: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
-	96, // 115: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
-	40, // 116: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
-	43, // 117: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
-	45, // 118: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
-	47, // 119: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
-	49, // 120: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
-	51, // 121: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
-	92, // [92:122] is the sub-list for method output_type
-	62, // [62:92] is the sub-list for method input_type
-	62, // [62:62] is the sub-list for extension type_name
-	62, // [62:62] is the sub-list for extension extendee
-	0,  // [0:62] is the sub-list for field type_name
+	69, // 31: tug.v1.ProjectStatus.jobs:type_name -> tug.v1.JobStatus
+	70, // 32: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
+	70, // 33: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
+	70, // 34: tug.v1.CertificateStatus.valid_from:type_name -> google.protobuf.Timestamp
+	70, // 35: tug.v1.CertificateStatus.renews_at:type_name -> google.protobuf.Timestamp
+	71, // 36: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	72, // 37: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	66, // 38: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	73, // 39: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	74, // 40: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	61, // 41: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	75, // 42: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	70, // 43: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	76, // 44: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	54, // 45: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
+	55, // 46: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
+	77, // 47: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
+	56, // 48: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
+	57, // 49: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	78, // 50: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	58, // 51: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
+	61, // 52: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	59, // 53: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
+	41, // 54: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,  // 55: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	70, // 56: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	41, // 57: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	79, // 58: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	79, // 59: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	80, // 60: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
+	81, // 61: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	70, // 62: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
+	0,  // 63: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	32, // 64: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	34, // 65: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	36, // 66: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	4,  // 67: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	6,  // 68: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
+	8,  // 69: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
+	10, // 70: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	12, // 71: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	14, // 72: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	16, // 73: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	18, // 74: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
+	24, // 75: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	26, // 76: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	28, // 77: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	30, // 78: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	82, // 79: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
+	83, // 80: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
+	84, // 81: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
+	85, // 82: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
+	86, // 83: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
+	87, // 84: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
+	88, // 85: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
+	89, // 86: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
+	39, // 87: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	42, // 88: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	44, // 89: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	46, // 90: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	48, // 91: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	50, // 92: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,  // 93: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	33, // 94: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	35, // 95: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	37, // 96: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	5,  // 97: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	7,  // 98: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
+	9,  // 99: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
+	11, // 100: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	13, // 101: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	15, // 102: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	17, // 103: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	19, // 104: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
+	25, // 105: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	27, // 106: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	29, // 107: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	31, // 108: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	90, // 109: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
+	91, // 110: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
+	92, // 111: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
+	93, // 112: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
+	94, // 113: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
+	95, // 114: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
+	96, // 115: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
+	97, // 116: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
+	40, // 117: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	43, // 118: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	45, // 119: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	47, // 120: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	49, // 121: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	51, // 122: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	93, // [93:123] is the sub-list for method output_type
+	63, // [63:93] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }
@@ -4074,6 +4096,7 @@ func file_tug_v1_operator_proto_init() {
 	file_tug_v1_backup_proto_init()
 	file_tug_v1_blob_proto_init()
 	file_tug_v1_compat_proto_init()
+	file_tug_v1_job_proto_init()
 	file_tug_v1_maintenance_proto_init()
 	file_tug_v1_network_proto_init()
 	file_tug_v1_plan_proto_init()

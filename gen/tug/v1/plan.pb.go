@@ -726,7 +726,9 @@ type ContainerPlan struct {
 	// and any that are left make requests of their own.
 	Gpus []*Gpu `protobuf:"bytes,21,rep,name=gpus,proto3" json:"gpus,omitempty"`
 	// Those of its ports that also answer at the node's own addresses, where they are free. They have no host_ip.
-	LocalPorts    []*Port `protobuf:"bytes,25,rep,name=local_ports,json=localPorts,proto3" json:"local_ports,omitempty"`
+	LocalPorts []*Port `protobuf:"bytes,25,rep,name=local_ports,json=localPorts,proto3" json:"local_ports,omitempty"`
+	// Set for a run of a job that has triggers. Each run has a key of its own.
+	Run           *RunOrder `protobuf:"bytes,100,opt,name=run,proto3" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -911,6 +913,13 @@ func (x *ContainerPlan) GetGpus() []*Gpu {
 func (x *ContainerPlan) GetLocalPorts() []*Port {
 	if x != nil {
 		return x.LocalPorts
+	}
+	return nil
+}
+
+func (x *ContainerPlan) GetRun() *RunOrder {
+	if x != nil {
+		return x.Run
 	}
 	return nil
 }
@@ -1817,8 +1826,10 @@ type ContainerStatus struct {
 	Diagnosis *Diagnosis `protobuf:"bytes,8,opt,name=diagnosis,proto3" json:"diagnosis,omitempty"`
 	// The addresses that Docker has chosen for it on other projects' networks, by network, while it runs.
 	DockerAddresses map[string]string `protobuf:"bytes,9,rep,name=docker_addresses,json=dockerAddresses,proto3" json:"docker_addresses,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Set for a run of a job, once it has ended for good.
+	Outcome       *RunOutcome `protobuf:"bytes,100,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ContainerStatus) Reset() {
@@ -1910,6 +1921,13 @@ func (x *ContainerStatus) GetDiagnosis() *Diagnosis {
 func (x *ContainerStatus) GetDockerAddresses() map[string]string {
 	if x != nil {
 		return x.DockerAddresses
+	}
+	return nil
+}
+
+func (x *ContainerStatus) GetOutcome() *RunOutcome {
+	if x != nil {
+		return x.Outcome
 	}
 	return nil
 }
@@ -2284,7 +2302,7 @@ var File_tug_v1_plan_proto protoreflect.FileDescriptor
 
 const file_tug_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x14tug/v1/network.proto\x1a\x14tug/v1/project.proto\x1a\x12tug/v1/state.proto\"\xc9\a\n" +
+	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x10tug/v1/job.proto\x1a\x14tug/v1/network.proto\x1a\x14tug/v1/project.proto\x1a\x12tug/v1/state.proto\"\xc9\a\n" +
 	"\bNodePlan\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x125\n" +
 	"\n" +
@@ -2340,7 +2358,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x1f\n" +
 	"\vconfig_hash\x18\x03 \x01(\tR\n" +
-	"configHash\"\xcd\x06\n" +
+	"configHash\"\x9b\a\n" +
 	"\rContainerPlan\x12&\n" +
 	"\x03key\x18\x01 \x01(\v2\x14.tug.v1.ContainerKeyR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -2369,7 +2387,8 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\x10binds_must_exist\x18\x14 \x01(\bR\x0ebindsMustExist\x12\x1f\n" +
 	"\x04gpus\x18\x15 \x03(\v2\v.tug.v1.GpuR\x04gpus\x125\n" +
 	"\vlocal_ports\x18\x19 \x03(\v2\f.tug.v1.PortB\x06\x82\xb5\x18\x02\b\x02R\n" +
-	"localPorts\"X\n" +
+	"localPorts\x12L\n" +
+	"\x03run\x18d \x01(\v2\x10.tug.v1.RunOrderB(\x82\xb5\x18$\b\x02\x12\x1estart a job's run at most once\x18\x01R\x03run\"X\n" +
 	"\bEndpoint\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x18\n" +
@@ -2458,7 +2477,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
 	"\x11ImageDigestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe0\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x96\x04\n" +
 	"\x0fContainerStatus\x12&\n" +
 	"\x03key\x18\x01 \x01(\v2\x14.tug.v1.ContainerKeyR\x03key\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\x04R\aattempt\x12,\n" +
@@ -2469,7 +2488,8 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"started_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x12\x18\n" +
 	"\acrashes\x18\a \x01(\rR\acrashes\x12/\n" +
 	"\tdiagnosis\x18\b \x01(\v2\x11.tug.v1.DiagnosisR\tdiagnosis\x12_\n" +
-	"\x10docker_addresses\x18\t \x03(\v2,.tug.v1.ContainerStatus.DockerAddressesEntryB\x06\x82\xb5\x18\x02\b\x02R\x0fdockerAddresses\x1aB\n" +
+	"\x10docker_addresses\x18\t \x03(\v2,.tug.v1.ContainerStatus.DockerAddressesEntryB\x06\x82\xb5\x18\x02\b\x02R\x0fdockerAddresses\x124\n" +
+	"\aoutcome\x18d \x01(\v2\x12.tug.v1.RunOutcomeB\x06\x82\xb5\x18\x02\b\x02R\aoutcome\x1aB\n" +
 	"\x14DockerAddressesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x91\x01\n" +
@@ -2573,15 +2593,17 @@ var file_tug_v1_plan_proto_goTypes = []any{
 	(*Mount)(nil),                 // 37: tug.v1.Mount
 	(*Delivery)(nil),              // 38: tug.v1.Delivery
 	(*Gpu)(nil),                   // 39: tug.v1.Gpu
-	(*Network)(nil),               // 40: tug.v1.Network
-	(*VirtualAddress)(nil),        // 41: tug.v1.VirtualAddress
-	(*NameRecord)(nil),            // 42: tug.v1.NameRecord
-	(*Fence)(nil),                 // 43: tug.v1.Fence
-	(*Volume)(nil),                // 44: tug.v1.Volume
-	(*Reachability)(nil),          // 45: tug.v1.Reachability
-	(*DataReport)(nil),            // 46: tug.v1.DataReport
-	(*timestamppb.Timestamp)(nil), // 47: google.protobuf.Timestamp
-	(*Tracking)(nil),              // 48: tug.v1.Tracking
+	(*RunOrder)(nil),              // 40: tug.v1.RunOrder
+	(*Network)(nil),               // 41: tug.v1.Network
+	(*VirtualAddress)(nil),        // 42: tug.v1.VirtualAddress
+	(*NameRecord)(nil),            // 43: tug.v1.NameRecord
+	(*Fence)(nil),                 // 44: tug.v1.Fence
+	(*Volume)(nil),                // 45: tug.v1.Volume
+	(*Reachability)(nil),          // 46: tug.v1.Reachability
+	(*DataReport)(nil),            // 47: tug.v1.DataReport
+	(*timestamppb.Timestamp)(nil), // 48: google.protobuf.Timestamp
+	(*RunOutcome)(nil),            // 49: tug.v1.RunOutcome
+	(*Tracking)(nil),              // 50: tug.v1.Tracking
 }
 var file_tug_v1_plan_proto_depIdxs = []int32{
 	7,  // 0: tug.v1.NodePlan.containers:type_name -> tug.v1.ContainerPlan
@@ -2611,42 +2633,44 @@ var file_tug_v1_plan_proto_depIdxs = []int32{
 	38, // 24: tug.v1.ContainerPlan.delivery:type_name -> tug.v1.Delivery
 	39, // 25: tug.v1.ContainerPlan.gpus:type_name -> tug.v1.Gpu
 	33, // 26: tug.v1.ContainerPlan.local_ports:type_name -> tug.v1.Port
-	40, // 27: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
-	19, // 28: tug.v1.NetworkPlan.peers:type_name -> tug.v1.Peer
-	41, // 29: tug.v1.NetworkPlan.virtual_addresses:type_name -> tug.v1.VirtualAddress
-	42, // 30: tug.v1.NetworkPlan.names:type_name -> tug.v1.NameRecord
-	43, // 31: tug.v1.NetworkPlan.fences:type_name -> tug.v1.Fence
-	44, // 32: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
-	13, // 33: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
-	10, // 34: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
-	9,  // 35: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
-	37, // 36: tug.v1.Preparation.mounts:type_name -> tug.v1.Mount
-	21, // 37: tug.v1.Preparation.paths:type_name -> tug.v1.PathPlan
-	12, // 38: tug.v1.Preparation.requirements:type_name -> tug.v1.Requirements
-	33, // 39: tug.v1.Requirements.ports:type_name -> tug.v1.Port
-	32, // 40: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
-	38, // 41: tug.v1.Fetch.delivery:type_name -> tug.v1.Delivery
-	16, // 42: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
-	15, // 43: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
-	23, // 44: tug.v1.Report.pins_from_registry:type_name -> tug.v1.Report.PinsFromRegistryEntry
-	45, // 45: tug.v1.Report.reachability:type_name -> tug.v1.Reachability
-	46, // 46: tug.v1.Report.data:type_name -> tug.v1.DataReport
-	24, // 47: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
-	18, // 48: tug.v1.Prepared.image_volumes:type_name -> tug.v1.ImageVolume
-	25, // 49: tug.v1.Prepared.image_digests:type_name -> tug.v1.Prepared.ImageDigestsEntry
-	6,  // 50: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
-	0,  // 51: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
-	33, // 52: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
-	47, // 53: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
-	17, // 54: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
-	26, // 55: tug.v1.ContainerStatus.docker_addresses:type_name -> tug.v1.ContainerStatus.DockerAddressesEntry
-	20, // 56: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
-	48, // 57: tug.v1.PathPlan.tracking:type_name -> tug.v1.Tracking
-	58, // [58:58] is the sub-list for method output_type
-	58, // [58:58] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	40, // 27: tug.v1.ContainerPlan.run:type_name -> tug.v1.RunOrder
+	41, // 28: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
+	19, // 29: tug.v1.NetworkPlan.peers:type_name -> tug.v1.Peer
+	42, // 30: tug.v1.NetworkPlan.virtual_addresses:type_name -> tug.v1.VirtualAddress
+	43, // 31: tug.v1.NetworkPlan.names:type_name -> tug.v1.NameRecord
+	44, // 32: tug.v1.NetworkPlan.fences:type_name -> tug.v1.Fence
+	45, // 33: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
+	13, // 34: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
+	10, // 35: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
+	9,  // 36: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
+	37, // 37: tug.v1.Preparation.mounts:type_name -> tug.v1.Mount
+	21, // 38: tug.v1.Preparation.paths:type_name -> tug.v1.PathPlan
+	12, // 39: tug.v1.Preparation.requirements:type_name -> tug.v1.Requirements
+	33, // 40: tug.v1.Requirements.ports:type_name -> tug.v1.Port
+	32, // 41: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
+	38, // 42: tug.v1.Fetch.delivery:type_name -> tug.v1.Delivery
+	16, // 43: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
+	15, // 44: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
+	23, // 45: tug.v1.Report.pins_from_registry:type_name -> tug.v1.Report.PinsFromRegistryEntry
+	46, // 46: tug.v1.Report.reachability:type_name -> tug.v1.Reachability
+	47, // 47: tug.v1.Report.data:type_name -> tug.v1.DataReport
+	24, // 48: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
+	18, // 49: tug.v1.Prepared.image_volumes:type_name -> tug.v1.ImageVolume
+	25, // 50: tug.v1.Prepared.image_digests:type_name -> tug.v1.Prepared.ImageDigestsEntry
+	6,  // 51: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
+	0,  // 52: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
+	33, // 53: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
+	48, // 54: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
+	17, // 55: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
+	26, // 56: tug.v1.ContainerStatus.docker_addresses:type_name -> tug.v1.ContainerStatus.DockerAddressesEntry
+	49, // 57: tug.v1.ContainerStatus.outcome:type_name -> tug.v1.RunOutcome
+	20, // 58: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
+	50, // 59: tug.v1.PathPlan.tracking:type_name -> tug.v1.Tracking
+	60, // [60:60] is the sub-list for method output_type
+	60, // [60:60] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_plan_proto_init() }
@@ -2657,6 +2681,7 @@ func file_tug_v1_plan_proto_init() {
 	file_tug_v1_compat_proto_init()
 	file_tug_v1_container_proto_init()
 	file_tug_v1_data_proto_init()
+	file_tug_v1_job_proto_init()
 	file_tug_v1_network_proto_init()
 	file_tug_v1_project_proto_init()
 	file_tug_v1_state_proto_init()

@@ -513,7 +513,11 @@ type Change struct {
 	// Those of the fields that name a variable which had a value and is now empty.
 	BlankFields []string `protobuf:"bytes,10,rep,name=blank_fields,json=blankFields,proto3" json:"blank_fields,omitempty"`
 	// For a stop: the service is left with no replica.
-	NoneLeft      bool `protobuf:"varint,11,opt,name=none_left,json=noneLeft,proto3" json:"none_left,omitempty"`
+	NoneLeft bool `protobuf:"varint,11,opt,name=none_left,json=noneLeft,proto3" json:"none_left,omitempty"`
+	// It is about a job that has triggers. The release changes what later runs do, and starts no container.
+	Triggered bool `protobuf:"varint,100,opt,name=triggered,proto3" json:"triggered,omitempty"`
+	// For such a job: its next due time, if it has one.
+	NextRun       *timestamppb.Timestamp `protobuf:"bytes,101,opt,name=next_run,json=nextRun,proto3" json:"next_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -623,6 +627,20 @@ func (x *Change) GetNoneLeft() bool {
 		return x.NoneLeft
 	}
 	return false
+}
+
+func (x *Change) GetTriggered() bool {
+	if x != nil {
+		return x.Triggered
+	}
+	return false
+}
+
+func (x *Change) GetNextRun() *timestamppb.Timestamp {
+	if x != nil {
+		return x.NextRun
+	}
+	return nil
 }
 
 // DataChange is what a release does to one piece of data.
@@ -777,7 +795,7 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12/\n" +
 	"\tdiagnosis\x18\x03 \x01(\v2\x11.tug.v1.DiagnosisR\tdiagnosis\x12\x18\n" +
 	"\aoutcome\x18\x04 \x03(\tR\aoutcome\x12#\n" +
-	"\rimage_missing\x18\x05 \x01(\bR\fimageMissing\"\xe8\x02\n" +
+	"\rimage_missing\x18\x05 \x01(\bR\fimageMissing\"\xcd\x03\n" +
 	"\x06Change\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12&\n" +
 	"\x06action\x18\x02 \x01(\x0e2\x0e.tug.v1.ActionR\x06action\x12\x1a\n" +
@@ -791,7 +809,9 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"\x0eremoved_fields\x18\t \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\rremovedFields\x12)\n" +
 	"\fblank_fields\x18\n" +
 	" \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\vblankFields\x12#\n" +
-	"\tnone_left\x18\v \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\bnoneLeft\"\xb5\x01\n" +
+	"\tnone_left\x18\v \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\bnoneLeft\x12$\n" +
+	"\ttriggered\x18d \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\ttriggered\x12=\n" +
+	"\bnext_run\x18e \x01(\v2\x1a.google.protobuf.TimestampB\x06\x82\xb5\x18\x02\b\x02R\anextRun\"\xb5\x01\n" +
 	"\n" +
 	"DataChange\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
@@ -863,12 +883,13 @@ var file_tug_v1_release_proto_depIdxs = []int32{
 	5,  // 10: tug.v1.Release.data:type_name -> tug.v1.DataChange
 	12, // 11: tug.v1.Failure.diagnosis:type_name -> tug.v1.Diagnosis
 	1,  // 12: tug.v1.Change.action:type_name -> tug.v1.Action
-	13, // 13: tug.v1.DataChange.backup:type_name -> tug.v1.Backup
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	10, // 13: tug.v1.Change.next_run:type_name -> google.protobuf.Timestamp
+	13, // 14: tug.v1.DataChange.backup:type_name -> tug.v1.Backup
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_release_proto_init() }

@@ -1515,7 +1515,10 @@ type Container struct {
 	// The slot's other containers that it is to replace. An entry goes when that container has been taken out of service.
 	Replaces []*Replacement `protobuf:"bytes,8,rep,name=replaces,proto3" json:"replaces,omitempty"`
 	// It has been replaced, and its node has not been seen to stop it, so the other nodes refuse its traffic.
-	Fenced        bool `protobuf:"varint,20,opt,name=fenced,proto3" json:"fenced,omitempty"`
+	Fenced bool `protobuf:"varint,20,opt,name=fenced,proto3" json:"fenced,omitempty"`
+	// Set for a run of a job that has triggers. Such a job's slot also has a container that is DONE from the start and is
+	// never created, which keeps the slot's image and addresses on its node.
+	Run           *RunOrder `protobuf:"bytes,100,opt,name=run,proto3" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1611,6 +1614,13 @@ func (x *Container) GetFenced() bool {
 		return x.Fenced
 	}
 	return false
+}
+
+func (x *Container) GetRun() *RunOrder {
+	if x != nil {
+		return x.Run
+	}
+	return nil
 }
 
 // Replacement says how a container replaces another of its slot. That is decided once, when it becomes the slot's target.
@@ -1933,7 +1943,11 @@ type ProjectState struct {
 	// The jobs that a move or a restore has recorded as done though they had not succeeded, in order. The next deploy runs them.
 	OwedJobs []string `protobuf:"bytes,44,rep,name=owed_jobs,json=owedJobs,proto3" json:"owed_jobs,omitempty"`
 	// Tells the project from earlier ones of its name: a deploy after a removal gives it a new one. The first release set none.
-	Id            string `protobuf:"bytes,45,opt,name=id,proto3" json:"id,omitempty"`
+	Id string `protobuf:"bytes,45,opt,name=id,proto3" json:"id,omitempty"`
+	// One for each job that has triggers, or a run that has not ended, in name order.
+	Jobs []*JobState `protobuf:"bytes,100,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	// The last number that was used for the ID of a job's run.
+	RunSerial     uint64 `protobuf:"varint,101,opt,name=run_serial,json=runSerial,proto3" json:"run_serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2169,6 +2183,20 @@ func (x *ProjectState) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *ProjectState) GetJobs() []*JobState {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
+func (x *ProjectState) GetRunSerial() uint64 {
+	if x != nil {
+		return x.RunSerial
+	}
+	return 0
 }
 
 // StableAddresses are those addresses of a subnet that belong to no layout, so that no release or failure changes them.
@@ -2868,7 +2896,7 @@ var File_tug_v1_state_proto protoreflect.FileDescriptor
 
 const file_tug_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/data.proto\x1a\x17tug/v1/databackup.proto\x1a\x14tug/v1/project.proto\"\xb9\v\n" +
+	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/data.proto\x1a\x17tug/v1/databackup.proto\x1a\x10tug/v1/job.proto\x1a\x14tug/v1/project.proto\"\xb9\v\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
@@ -2984,7 +3012,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x04path\x18\b \x01(\tR\x04path\x12\x1a\n" +
 	"\borphaned\x18\t \x01(\bR\borphaned\x12\x1a\n" +
 	"\bdeleting\x18\n" +
-	" \x01(\bR\bdeleting\"\xf5\x02\n" +
+	" \x01(\bR\bdeleting\"\xa1\x03\n" +
 	"\tContainer\x12)\n" +
 	"\areplica\x18\x01 \x01(\v2\x0f.tug.v1.ReplicaR\areplica\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x12\x1c\n" +
@@ -2995,7 +3023,8 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\vswitched_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"switchedAt\x127\n" +
 	"\breplaces\x18\b \x03(\v2\x13.tug.v1.ReplacementB\x06\x82\xb5\x18\x02\b\x02R\breplaces\x12\x1e\n" +
-	"\x06fenced\x18\x14 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x06fenced\"n\n" +
+	"\x06fenced\x18\x14 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x06fenced\x12*\n" +
+	"\x03run\x18d \x01(\v2\x10.tug.v1.RunOrderB\x06\x82\xb5\x18\x02\b\x02R\x03run\"n\n" +
 	"\vReplacement\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1f\n" +
 	"\vconfig_hash\x18\x02 \x01(\tR\n" +
@@ -3019,7 +3048,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\btransfer\x18\t \x01(\v2\x10.tug.v1.TransferR\btransfer\x1aC\n" +
 	"\x15PreviousServicesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x94\v\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xe9\v\n" +
 	"\fProjectState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x12\x1b\n" +
@@ -3054,7 +3083,10 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"dataSerial\x128\n" +
 	"\abackups\x18+ \x01(\v2\x16.tug.v1.BackupScheduleB\x06\x82\xb5\x18\x02\b\x02R\abackups\x12#\n" +
 	"\towed_jobs\x18, \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\bowedJobs\x12\x16\n" +
-	"\x02id\x18- \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\x02id\x1aJ\n" +
+	"\x02id\x18- \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\x02id\x12,\n" +
+	"\x04jobs\x18d \x03(\v2\x10.tug.v1.JobStateB\x06\x82\xb5\x18\x02\b\x02R\x04jobs\x12%\n" +
+	"\n" +
+	"run_serial\x18e \x01(\x04B\x06\x82\xb5\x18\x02\b\x02R\trunSerial\x1aJ\n" +
 	"\n" +
 	"PathsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
@@ -3210,12 +3242,14 @@ var file_tug_v1_state_proto_goTypes = []any{
 	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
 	(*GpuKind)(nil),               // 40: tug.v1.GpuKind
 	(*Port)(nil),                  // 41: tug.v1.Port
-	(*BackupSchedule)(nil),        // 42: tug.v1.BackupSchedule
-	(*DataPlace)(nil),             // 43: tug.v1.DataPlace
-	(*Backup)(nil),                // 44: tug.v1.Backup
-	(*Swap)(nil),                  // 45: tug.v1.Swap
-	(*Spare)(nil),                 // 46: tug.v1.Spare
-	(PathKind)(0),                 // 47: tug.v1.PathKind
+	(*RunOrder)(nil),              // 42: tug.v1.RunOrder
+	(*BackupSchedule)(nil),        // 43: tug.v1.BackupSchedule
+	(*JobState)(nil),              // 44: tug.v1.JobState
+	(*DataPlace)(nil),             // 45: tug.v1.DataPlace
+	(*Backup)(nil),                // 46: tug.v1.Backup
+	(*Swap)(nil),                  // 47: tug.v1.Swap
+	(*Spare)(nil),                 // 48: tug.v1.Spare
+	(PathKind)(0),                 // 49: tug.v1.PathKind
 }
 var file_tug_v1_state_proto_depIdxs = []int32{
 	39, // 0: tug.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
@@ -3240,52 +3274,54 @@ var file_tug_v1_state_proto_depIdxs = []int32{
 	39, // 19: tug.v1.Container.since:type_name -> google.protobuf.Timestamp
 	39, // 20: tug.v1.Container.switched_at:type_name -> google.protobuf.Timestamp
 	16, // 21: tug.v1.Container.replaces:type_name -> tug.v1.Replacement
-	1,  // 22: tug.v1.Replacement.order:type_name -> tug.v1.ReplaceOrder
-	10, // 23: tug.v1.Target.replica:type_name -> tug.v1.Replica
-	39, // 24: tug.v1.Target.changed_at:type_name -> google.protobuf.Timestamp
-	10, // 25: tug.v1.ActiveRelease.next:type_name -> tug.v1.Replica
-	10, // 26: tug.v1.ActiveRelease.previous:type_name -> tug.v1.Replica
-	31, // 27: tug.v1.ActiveRelease.previous_services:type_name -> tug.v1.ActiveRelease.PreviousServicesEntry
-	25, // 28: tug.v1.ActiveRelease.transfer:type_name -> tug.v1.Transfer
-	8,  // 29: tug.v1.ProjectState.settled:type_name -> tug.v1.Layout
-	8,  // 30: tug.v1.ProjectState.wanted:type_name -> tug.v1.Layout
-	15, // 31: tug.v1.ProjectState.containers:type_name -> tug.v1.Container
-	32, // 32: tug.v1.ProjectState.paths:type_name -> tug.v1.ProjectState.PathsEntry
-	23, // 33: tug.v1.ProjectState.adoption:type_name -> tug.v1.Adoption
-	17, // 34: tug.v1.ProjectState.targets:type_name -> tug.v1.Target
-	33, // 35: tug.v1.ProjectState.services:type_name -> tug.v1.ProjectState.ServicesEntry
-	18, // 36: tug.v1.ProjectState.active:type_name -> tug.v1.ActiveRelease
-	13, // 37: tug.v1.ProjectState.subnets:type_name -> tug.v1.Subnet
-	14, // 38: tug.v1.ProjectState.pins:type_name -> tug.v1.Pin
-	9,  // 39: tug.v1.ProjectState.unschedulable:type_name -> tug.v1.Stranded
-	20, // 40: tug.v1.ProjectState.stable_addresses:type_name -> tug.v1.StableAddresses
-	24, // 41: tug.v1.ProjectState.yielded_names:type_name -> tug.v1.NetworkName
-	27, // 42: tug.v1.ProjectState.swaps:type_name -> tug.v1.PendingSwap
-	28, // 43: tug.v1.ProjectState.kept:type_name -> tug.v1.KeptCopy
-	42, // 44: tug.v1.ProjectState.backups:type_name -> tug.v1.BackupSchedule
-	34, // 45: tug.v1.StableAddresses.services:type_name -> tug.v1.StableAddresses.ServicesEntry
-	35, // 46: tug.v1.StableAddresses.resolvers:type_name -> tug.v1.StableAddresses.ResolversEntry
-	36, // 47: tug.v1.StableAddresses.idle:type_name -> tug.v1.StableAddresses.IdleEntry
-	21, // 48: tug.v1.StableAddresses.lent:type_name -> tug.v1.LentAddress
-	37, // 49: tug.v1.Adoption.volumes:type_name -> tug.v1.Adoption.VolumesEntry
-	38, // 50: tug.v1.Adoption.paths:type_name -> tug.v1.Adoption.PathsEntry
-	3,  // 51: tug.v1.Transfer.phase:type_name -> tug.v1.TransferPhase
-	39, // 52: tug.v1.Transfer.since:type_name -> google.protobuf.Timestamp
-	26, // 53: tug.v1.Transfer.items:type_name -> tug.v1.TransferItem
-	43, // 54: tug.v1.TransferItem.place:type_name -> tug.v1.DataPlace
-	14, // 55: tug.v1.TransferItem.pins:type_name -> tug.v1.Pin
-	44, // 56: tug.v1.TransferItem.backup:type_name -> tug.v1.Backup
-	10, // 57: tug.v1.TransferItem.carried:type_name -> tug.v1.Replica
-	45, // 58: tug.v1.PendingSwap.swap:type_name -> tug.v1.Swap
-	46, // 59: tug.v1.KeptCopy.spare:type_name -> tug.v1.Spare
-	39, // 60: tug.v1.KeptCopy.since:type_name -> google.protobuf.Timestamp
-	47, // 61: tug.v1.ProjectState.PathsEntry.value:type_name -> tug.v1.PathKind
-	22, // 62: tug.v1.StableAddresses.IdleEntry.value:type_name -> tug.v1.IdleSlot
-	63, // [63:63] is the sub-list for method output_type
-	63, // [63:63] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	42, // 22: tug.v1.Container.run:type_name -> tug.v1.RunOrder
+	1,  // 23: tug.v1.Replacement.order:type_name -> tug.v1.ReplaceOrder
+	10, // 24: tug.v1.Target.replica:type_name -> tug.v1.Replica
+	39, // 25: tug.v1.Target.changed_at:type_name -> google.protobuf.Timestamp
+	10, // 26: tug.v1.ActiveRelease.next:type_name -> tug.v1.Replica
+	10, // 27: tug.v1.ActiveRelease.previous:type_name -> tug.v1.Replica
+	31, // 28: tug.v1.ActiveRelease.previous_services:type_name -> tug.v1.ActiveRelease.PreviousServicesEntry
+	25, // 29: tug.v1.ActiveRelease.transfer:type_name -> tug.v1.Transfer
+	8,  // 30: tug.v1.ProjectState.settled:type_name -> tug.v1.Layout
+	8,  // 31: tug.v1.ProjectState.wanted:type_name -> tug.v1.Layout
+	15, // 32: tug.v1.ProjectState.containers:type_name -> tug.v1.Container
+	32, // 33: tug.v1.ProjectState.paths:type_name -> tug.v1.ProjectState.PathsEntry
+	23, // 34: tug.v1.ProjectState.adoption:type_name -> tug.v1.Adoption
+	17, // 35: tug.v1.ProjectState.targets:type_name -> tug.v1.Target
+	33, // 36: tug.v1.ProjectState.services:type_name -> tug.v1.ProjectState.ServicesEntry
+	18, // 37: tug.v1.ProjectState.active:type_name -> tug.v1.ActiveRelease
+	13, // 38: tug.v1.ProjectState.subnets:type_name -> tug.v1.Subnet
+	14, // 39: tug.v1.ProjectState.pins:type_name -> tug.v1.Pin
+	9,  // 40: tug.v1.ProjectState.unschedulable:type_name -> tug.v1.Stranded
+	20, // 41: tug.v1.ProjectState.stable_addresses:type_name -> tug.v1.StableAddresses
+	24, // 42: tug.v1.ProjectState.yielded_names:type_name -> tug.v1.NetworkName
+	27, // 43: tug.v1.ProjectState.swaps:type_name -> tug.v1.PendingSwap
+	28, // 44: tug.v1.ProjectState.kept:type_name -> tug.v1.KeptCopy
+	43, // 45: tug.v1.ProjectState.backups:type_name -> tug.v1.BackupSchedule
+	44, // 46: tug.v1.ProjectState.jobs:type_name -> tug.v1.JobState
+	34, // 47: tug.v1.StableAddresses.services:type_name -> tug.v1.StableAddresses.ServicesEntry
+	35, // 48: tug.v1.StableAddresses.resolvers:type_name -> tug.v1.StableAddresses.ResolversEntry
+	36, // 49: tug.v1.StableAddresses.idle:type_name -> tug.v1.StableAddresses.IdleEntry
+	21, // 50: tug.v1.StableAddresses.lent:type_name -> tug.v1.LentAddress
+	37, // 51: tug.v1.Adoption.volumes:type_name -> tug.v1.Adoption.VolumesEntry
+	38, // 52: tug.v1.Adoption.paths:type_name -> tug.v1.Adoption.PathsEntry
+	3,  // 53: tug.v1.Transfer.phase:type_name -> tug.v1.TransferPhase
+	39, // 54: tug.v1.Transfer.since:type_name -> google.protobuf.Timestamp
+	26, // 55: tug.v1.Transfer.items:type_name -> tug.v1.TransferItem
+	45, // 56: tug.v1.TransferItem.place:type_name -> tug.v1.DataPlace
+	14, // 57: tug.v1.TransferItem.pins:type_name -> tug.v1.Pin
+	46, // 58: tug.v1.TransferItem.backup:type_name -> tug.v1.Backup
+	10, // 59: tug.v1.TransferItem.carried:type_name -> tug.v1.Replica
+	47, // 60: tug.v1.PendingSwap.swap:type_name -> tug.v1.Swap
+	48, // 61: tug.v1.KeptCopy.spare:type_name -> tug.v1.Spare
+	39, // 62: tug.v1.KeptCopy.since:type_name -> google.protobuf.Timestamp
+	49, // 63: tug.v1.ProjectState.PathsEntry.value:type_name -> tug.v1.PathKind
+	22, // 64: tug.v1.StableAddresses.IdleEntry.value:type_name -> tug.v1.IdleSlot
+	65, // [65:65] is the sub-list for method output_type
+	65, // [65:65] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_state_proto_init() }
@@ -3296,6 +3332,7 @@ func file_tug_v1_state_proto_init() {
 	file_tug_v1_compat_proto_init()
 	file_tug_v1_data_proto_init()
 	file_tug_v1_databackup_proto_init()
+	file_tug_v1_job_proto_init()
 	file_tug_v1_project_proto_init()
 	file_tug_v1_state_proto_msgTypes[24].OneofWrappers = []any{}
 	type x struct{}
