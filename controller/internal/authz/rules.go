@@ -95,6 +95,9 @@ var rules = map[string]rule{
 	"/tug.v1.TransferService/RestoreData": {deployers, insideProject},
 	"/tug.v1.TransferService/MoveOffNode": {admins, wholeCluster},
 
+	"/tug.v1.StopService/StopServices":  {deployers, insideProject},
+	"/tug.v1.StopService/StartServices": {deployers, insideProject},
+
 	"/tug.v1.BackupService/ListBackups":  {readers, filtered},
 	"/tug.v1.BackupService/RunBackup":    {deployers, insideProject},
 	"/tug.v1.BackupService/VerifyBackup": {deployers, insideProject},

@@ -13,7 +13,7 @@ import (
 // free lists the fields that may have any value, by message. Those of the messages in them are looked at in turn.
 var free = map[protoreflect.Name]string{
 	"Project": "name services volumes networks network_mode auto_rollback secrets paths logins " +
-		"set_variables blank_variables standalone_jobs backup",
+		"set_variables blank_variables standalone_jobs backup preview",
 	"Service": "name container ports depends_on placement health routes rollout deliveries env_files kind " +
 		"dns_round_robin backup triggers",
 	"ContainerSpec": "command entrypoint environment expose mounts healthcheck restart max_restarts extra_hosts user working_dir " +
@@ -55,8 +55,9 @@ var free = map[protoreflect.Name]string{
 	"Hook":       "command user working_dir environment",
 	"Duration":   "seconds nanos",
 
-	"BackupPolicy": "enabled schedule retention timeout verify exclude command restore preset max_pause",
-	"Retention":    "last hourly daily weekly monthly yearly",
+	"BackupPolicy":  "enabled schedule retention timeout verify exclude command restore preset max_pause",
+	"PreviewPolicy": "backups schedules",
+	"Retention":     "last hourly daily weekly monthly yearly",
 }
 
 // A restriction admits only some values of a field: each of a list, and each key of a map.

@@ -24,7 +24,7 @@ func (p *Project) Assemble(releases map[string]uint64) *tugv1.Project {
 	for _, number := range slices.Compact(slices.Sorted(maps.Values(releases))) {
 		from := p.Definitions[number]
 		running.NetworkMode, running.AutoRollback, running.Logins = from.NetworkMode, from.AutoRollback, from.Logins
-		running.Backup = from.Backup
+		running.Backup, running.Preview = from.Backup, from.Preview
 		running.SetVariables = Union(running.SetVariables, from.SetVariables)
 		for _, s := range from.Services {
 			if releases[s.Name] != number {

@@ -68,6 +68,12 @@ const (
 	EventKind_EVENT_KIND_DNS EventKind = 18
 	// A run of a job was asked for, was stopped, did not succeed, or succeeded after one that had not.
 	EventKind_EVENT_KIND_JOB EventKind = 100
+	// Services were stopped.
+	EventKind_EVENT_KIND_STOP EventKind = 170
+	// Stopped services were started.
+	EventKind_EVENT_KIND_START EventKind = 171
+	// A project became a preview, or permanent.
+	EventKind_EVENT_KIND_PREVIEW EventKind = 172
 )
 
 // Enum value maps for EventKind.
@@ -93,6 +99,9 @@ var (
 		17:  "EVENT_KIND_RUN",
 		18:  "EVENT_KIND_DNS",
 		100: "EVENT_KIND_JOB",
+		170: "EVENT_KIND_STOP",
+		171: "EVENT_KIND_START",
+		172: "EVENT_KIND_PREVIEW",
 	}
 	EventKind_value = map[string]int32{
 		"EVENT_KIND_UNSPECIFIED": 0,
@@ -115,6 +124,9 @@ var (
 		"EVENT_KIND_RUN":         17,
 		"EVENT_KIND_DNS":         18,
 		"EVENT_KIND_JOB":         100,
+		"EVENT_KIND_STOP":        170,
+		"EVENT_KIND_START":       171,
+		"EVENT_KIND_PREVIEW":     172,
 	}
 )
 
@@ -415,7 +427,7 @@ const file_tug_v1_events_proto_rawDesc = "" +
 	"\arelease\x18\b \x01(\x04R\arelease\x12\x18\n" +
 	"\amessage\x18\t \x01(\tR\amessage\x12\x18\n" +
 	"\askipped\x18\n" +
-	" \x01(\rR\askipped*\xdf\x03\n" +
+	" \x01(\rR\askipped*\xa5\x04\n" +
 	"\tEventKind\x12\x1a\n" +
 	"\x16EVENT_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11EVENT_KIND_DEPLOY\x10\x01\x12\x17\n" +
@@ -437,7 +449,10 @@ const file_tug_v1_events_proto_rawDesc = "" +
 	"\x0fEVENT_KIND_EXEC\x10\x10\x12\x12\n" +
 	"\x0eEVENT_KIND_RUN\x10\x11\x12\x12\n" +
 	"\x0eEVENT_KIND_DNS\x10\x12\x12\x12\n" +
-	"\x0eEVENT_KIND_JOB\x10d2X\n" +
+	"\x0eEVENT_KIND_JOB\x10d\x12\x14\n" +
+	"\x0fEVENT_KIND_STOP\x10\xaa\x01\x12\x15\n" +
+	"\x10EVENT_KIND_START\x10\xab\x01\x12\x17\n" +
+	"\x12EVENT_KIND_PREVIEW\x10\xac\x012X\n" +
 	"\fEventService\x12H\n" +
 	"\vWatchEvents\x12\x1a.tug.v1.WatchEventsRequest\x1a\x1b.tug.v1.WatchEventsResponse0\x01B(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 

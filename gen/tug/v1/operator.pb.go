@@ -59,7 +59,12 @@ type DeployRequest struct {
 	// In a dry run, ask no node what it would find.
 	SkipNodes bool `protobuf:"varint,14,opt,name=skip_nodes,json=skipNodes,proto3" json:"skip_nodes,omitempty"`
 	// Move data to wherever the file now places its services.
-	MoveData      bool `protobuf:"varint,15,opt,name=move_data,json=moveData,proto3" json:"move_data,omitempty"`
+	MoveData bool `protobuf:"varint,15,opt,name=move_data,json=moveData,proto3" json:"move_data,omitempty"`
+	// Make the project a preview, which removes itself after this long, or renew that time. Unset makes it permanent.
+	Ttl *durationpb.Duration `protobuf:"bytes,170,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// Take only these services from the project, with the jobs that they wait for and the dependencies that do not
+	// exist yet. All else stays as it runs. Empty means the whole project.
+	Services      []string `protobuf:"bytes,171,rep,name=services,proto3" json:"services,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -199,6 +204,20 @@ func (x *DeployRequest) GetMoveData() bool {
 	return false
 }
 
+func (x *DeployRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
+func (x *DeployRequest) GetServices() []string {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
 // DeployResponse says that a release is stored.
 type DeployResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -219,7 +238,11 @@ type DeployResponse struct {
 	// The guards that the release takes from requests which it still serves, in order of host and path.
 	RemovedGuards []*RemovedGuard `protobuf:"bytes,7,rep,name=removed_guards,json=removedGuards,proto3" json:"removed_guards,omitempty"`
 	// The routes that the release adds, changes or removes, in order of host and path.
-	Routes        []*RouteChange `protobuf:"bytes,8,rep,name=routes,proto3" json:"routes,omitempty"`
+	Routes []*RouteChange `protobuf:"bytes,8,rep,name=routes,proto3" json:"routes,omitempty"`
+	// For a request that names services: all that are taken from its project, in name order.
+	Selected []string `protobuf:"bytes,170,rep,name=selected,proto3" json:"selected,omitempty"`
+	// Set if the project is a preview after this deploy.
+	Preview       *PreviewStatus `protobuf:"bytes,171,opt,name=preview,proto3" json:"preview,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -306,6 +329,20 @@ func (x *DeployResponse) GetRemovedGuards() []*RemovedGuard {
 func (x *DeployResponse) GetRoutes() []*RouteChange {
 	if x != nil {
 		return x.Routes
+	}
+	return nil
+}
+
+func (x *DeployResponse) GetSelected() []string {
+	if x != nil {
+		return x.Selected
+	}
+	return nil
+}
+
+func (x *DeployResponse) GetPreview() *PreviewStatus {
+	if x != nil {
+		return x.Preview
 	}
 	return nil
 }
@@ -1397,9 +1434,13 @@ type ProjectStatus struct {
 	// Which of its data has no good second copy and why, a sentence each.
 	BackupNotes []string `protobuf:"bytes,32,rep,name=backup_notes,json=backupNotes,proto3" json:"backup_notes,omitempty"`
 	// Its jobs that have triggers, in name order. Such a job is among the replicas only while a run has a container.
-	Jobs          []*JobStatus `protobuf:"bytes,100,rep,name=jobs,proto3" json:"jobs,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Jobs []*JobStatus `protobuf:"bytes,100,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	// Set if the project removes itself.
+	Preview *PreviewStatus `protobuf:"bytes,170,opt,name=preview,proto3" json:"preview,omitempty"`
+	// The services that an operator has stopped, in name order. Once their containers are gone, they have no `replicas`.
+	StoppedServices []string `protobuf:"bytes,171,rep,name=stopped_services,json=stoppedServices,proto3" json:"stopped_services,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ProjectStatus) Reset() {
@@ -1537,6 +1578,75 @@ func (x *ProjectStatus) GetJobs() []*JobStatus {
 	return nil
 }
 
+func (x *ProjectStatus) GetPreview() *PreviewStatus {
+	if x != nil {
+		return x.Preview
+	}
+	return nil
+}
+
+func (x *ProjectStatus) GetStoppedServices() []string {
+	if x != nil {
+		return x.StoppedServices
+	}
+	return nil
+}
+
+// PreviewStatus says when a project removes itself.
+type PreviewStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Time without a leader adds to this. Unset after a restore of the cluster, until an admin renews the preview.
+	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	// It has only secrets so far.
+	AwaitsDeploy  bool `protobuf:"varint,2,opt,name=awaits_deploy,json=awaitsDeploy,proto3" json:"awaits_deploy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreviewStatus) Reset() {
+	*x = PreviewStatus{}
+	mi := &file_tug_v1_operator_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewStatus) ProtoMessage() {}
+
+func (x *PreviewStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_operator_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewStatus.ProtoReflect.Descriptor instead.
+func (*PreviewStatus) Descriptor() ([]byte, []int) {
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *PreviewStatus) GetExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return nil
+}
+
+func (x *PreviewStatus) GetAwaitsDeploy() bool {
+	if x != nil {
+		return x.AwaitsDeploy
+	}
+	return false
+}
+
 // RouteStatus is one host and path.
 type RouteStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1564,7 +1674,7 @@ type RouteStatus struct {
 
 func (x *RouteStatus) Reset() {
 	*x = RouteStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[21]
+	mi := &file_tug_v1_operator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1576,7 +1686,7 @@ func (x *RouteStatus) String() string {
 func (*RouteStatus) ProtoMessage() {}
 
 func (x *RouteStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[21]
+	mi := &file_tug_v1_operator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1589,7 +1699,7 @@ func (x *RouteStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RouteStatus.ProtoReflect.Descriptor instead.
 func (*RouteStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{21}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RouteStatus) GetUrl() string {
@@ -1686,7 +1796,7 @@ type CertificateStatus struct {
 
 func (x *CertificateStatus) Reset() {
 	*x = CertificateStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[22]
+	mi := &file_tug_v1_operator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1698,7 +1808,7 @@ func (x *CertificateStatus) String() string {
 func (*CertificateStatus) ProtoMessage() {}
 
 func (x *CertificateStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[22]
+	mi := &file_tug_v1_operator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1711,7 +1821,7 @@ func (x *CertificateStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CertificateStatus.ProtoReflect.Descriptor instead.
 func (*CertificateStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{22}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CertificateStatus) GetHost() string {
@@ -1824,7 +1934,7 @@ type ReplicaStatus struct {
 
 func (x *ReplicaStatus) Reset() {
 	*x = ReplicaStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[23]
+	mi := &file_tug_v1_operator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1836,7 +1946,7 @@ func (x *ReplicaStatus) String() string {
 func (*ReplicaStatus) ProtoMessage() {}
 
 func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[23]
+	mi := &file_tug_v1_operator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1849,7 +1959,7 @@ func (x *ReplicaStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaStatus.ProtoReflect.Descriptor instead.
 func (*ReplicaStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{23}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ReplicaStatus) GetService() string {
@@ -1941,7 +2051,8 @@ type RemoveProjectRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The project's name.
 	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
-	// Delete its volumes and persistent directories too, except external volumes. It needs the role admin.
+	// Delete its volumes and persistent directories too, except external volumes. It needs the role admin,
+	// unless the project is a preview.
 	Volumes       bool `protobuf:"varint,2,opt,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1949,7 +2060,7 @@ type RemoveProjectRequest struct {
 
 func (x *RemoveProjectRequest) Reset() {
 	*x = RemoveProjectRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[24]
+	mi := &file_tug_v1_operator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1961,7 +2072,7 @@ func (x *RemoveProjectRequest) String() string {
 func (*RemoveProjectRequest) ProtoMessage() {}
 
 func (x *RemoveProjectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[24]
+	mi := &file_tug_v1_operator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1974,7 +2085,7 @@ func (x *RemoveProjectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveProjectRequest.ProtoReflect.Descriptor instead.
 func (*RemoveProjectRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{24}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RemoveProjectRequest) GetProject() string {
@@ -2004,7 +2115,7 @@ type RemoveProjectResponse struct {
 
 func (x *RemoveProjectResponse) Reset() {
 	*x = RemoveProjectResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[25]
+	mi := &file_tug_v1_operator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2016,7 +2127,7 @@ func (x *RemoveProjectResponse) String() string {
 func (*RemoveProjectResponse) ProtoMessage() {}
 
 func (x *RemoveProjectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[25]
+	mi := &file_tug_v1_operator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2029,7 +2140,7 @@ func (x *RemoveProjectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveProjectResponse.ProtoReflect.Descriptor instead.
 func (*RemoveProjectResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{25}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RemoveProjectResponse) GetWaitingFor() []string {
@@ -2061,7 +2172,7 @@ type LogsRequest struct {
 
 func (x *LogsRequest) Reset() {
 	*x = LogsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[26]
+	mi := &file_tug_v1_operator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2073,7 +2184,7 @@ func (x *LogsRequest) String() string {
 func (*LogsRequest) ProtoMessage() {}
 
 func (x *LogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[26]
+	mi := &file_tug_v1_operator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2086,7 +2197,7 @@ func (x *LogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsRequest.ProtoReflect.Descriptor instead.
 func (*LogsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{26}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *LogsRequest) GetProject() string {
@@ -2129,7 +2240,7 @@ type LogsResponse struct {
 
 func (x *LogsResponse) Reset() {
 	*x = LogsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[27]
+	mi := &file_tug_v1_operator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2141,7 +2252,7 @@ func (x *LogsResponse) String() string {
 func (*LogsResponse) ProtoMessage() {}
 
 func (x *LogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[27]
+	mi := &file_tug_v1_operator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2154,7 +2265,7 @@ func (x *LogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsResponse.ProtoReflect.Descriptor instead.
 func (*LogsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{27}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *LogsResponse) GetService() string {
@@ -2205,7 +2316,7 @@ type CreateNodeTokenRequest struct {
 
 func (x *CreateNodeTokenRequest) Reset() {
 	*x = CreateNodeTokenRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[28]
+	mi := &file_tug_v1_operator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2217,7 +2328,7 @@ func (x *CreateNodeTokenRequest) String() string {
 func (*CreateNodeTokenRequest) ProtoMessage() {}
 
 func (x *CreateNodeTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[28]
+	mi := &file_tug_v1_operator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2230,7 +2341,7 @@ func (x *CreateNodeTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateNodeTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateNodeTokenRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{28}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CreateNodeTokenRequest) GetTtl() *durationpb.Duration {
@@ -2260,7 +2371,7 @@ type CreateNodeTokenResponse struct {
 
 func (x *CreateNodeTokenResponse) Reset() {
 	*x = CreateNodeTokenResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[29]
+	mi := &file_tug_v1_operator_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2272,7 +2383,7 @@ func (x *CreateNodeTokenResponse) String() string {
 func (*CreateNodeTokenResponse) ProtoMessage() {}
 
 func (x *CreateNodeTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[29]
+	mi := &file_tug_v1_operator_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2285,7 +2396,7 @@ func (x *CreateNodeTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateNodeTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateNodeTokenResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{29}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *CreateNodeTokenResponse) GetToken() string {
@@ -2311,7 +2422,7 @@ type ListNodesRequest struct {
 
 func (x *ListNodesRequest) Reset() {
 	*x = ListNodesRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[30]
+	mi := &file_tug_v1_operator_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2323,7 +2434,7 @@ func (x *ListNodesRequest) String() string {
 func (*ListNodesRequest) ProtoMessage() {}
 
 func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[30]
+	mi := &file_tug_v1_operator_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2336,7 +2447,7 @@ func (x *ListNodesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesRequest.ProtoReflect.Descriptor instead.
 func (*ListNodesRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{30}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{31}
 }
 
 // ListNodesResponse describes every node.
@@ -2352,7 +2463,7 @@ type ListNodesResponse struct {
 
 func (x *ListNodesResponse) Reset() {
 	*x = ListNodesResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[31]
+	mi := &file_tug_v1_operator_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2364,7 +2475,7 @@ func (x *ListNodesResponse) String() string {
 func (*ListNodesResponse) ProtoMessage() {}
 
 func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[31]
+	mi := &file_tug_v1_operator_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2377,7 +2488,7 @@ func (x *ListNodesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListNodesResponse.ProtoReflect.Descriptor instead.
 func (*ListNodesResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{31}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListNodesResponse) GetNodes() []*Node {
@@ -2407,7 +2518,7 @@ type GetInputsRequest struct {
 
 func (x *GetInputsRequest) Reset() {
 	*x = GetInputsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[32]
+	mi := &file_tug_v1_operator_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2419,7 +2530,7 @@ func (x *GetInputsRequest) String() string {
 func (*GetInputsRequest) ProtoMessage() {}
 
 func (x *GetInputsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[32]
+	mi := &file_tug_v1_operator_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2432,7 +2543,7 @@ func (x *GetInputsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInputsRequest.ProtoReflect.Descriptor instead.
 func (*GetInputsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{32}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetInputsRequest) GetProject() string {
@@ -2473,7 +2584,7 @@ type GetInputsResponse struct {
 
 func (x *GetInputsResponse) Reset() {
 	*x = GetInputsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[33]
+	mi := &file_tug_v1_operator_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2485,7 +2596,7 @@ func (x *GetInputsResponse) String() string {
 func (*GetInputsResponse) ProtoMessage() {}
 
 func (x *GetInputsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[33]
+	mi := &file_tug_v1_operator_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2498,7 +2609,7 @@ func (x *GetInputsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetInputsResponse.ProtoReflect.Descriptor instead.
 func (*GetInputsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{33}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *GetInputsResponse) GetPaths() map[string]PathKind {
@@ -2561,7 +2672,7 @@ type FindMissingBlobsRequest struct {
 
 func (x *FindMissingBlobsRequest) Reset() {
 	*x = FindMissingBlobsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[34]
+	mi := &file_tug_v1_operator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2573,7 +2684,7 @@ func (x *FindMissingBlobsRequest) String() string {
 func (*FindMissingBlobsRequest) ProtoMessage() {}
 
 func (x *FindMissingBlobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[34]
+	mi := &file_tug_v1_operator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2586,7 +2697,7 @@ func (x *FindMissingBlobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindMissingBlobsRequest.ProtoReflect.Descriptor instead.
 func (*FindMissingBlobsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{34}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *FindMissingBlobsRequest) GetDigests() []string {
@@ -2610,7 +2721,7 @@ type FindMissingBlobsResponse struct {
 
 func (x *FindMissingBlobsResponse) Reset() {
 	*x = FindMissingBlobsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[35]
+	mi := &file_tug_v1_operator_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2622,7 +2733,7 @@ func (x *FindMissingBlobsResponse) String() string {
 func (*FindMissingBlobsResponse) ProtoMessage() {}
 
 func (x *FindMissingBlobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[35]
+	mi := &file_tug_v1_operator_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2635,7 +2746,7 @@ func (x *FindMissingBlobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindMissingBlobsResponse.ProtoReflect.Descriptor instead.
 func (*FindMissingBlobsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{35}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *FindMissingBlobsResponse) GetDigests() []string {
@@ -2663,7 +2774,7 @@ type PutBlobsRequest struct {
 
 func (x *PutBlobsRequest) Reset() {
 	*x = PutBlobsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[36]
+	mi := &file_tug_v1_operator_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2675,7 +2786,7 @@ func (x *PutBlobsRequest) String() string {
 func (*PutBlobsRequest) ProtoMessage() {}
 
 func (x *PutBlobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[36]
+	mi := &file_tug_v1_operator_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2688,7 +2799,7 @@ func (x *PutBlobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutBlobsRequest.ProtoReflect.Descriptor instead.
 func (*PutBlobsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{36}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *PutBlobsRequest) GetPart() *BlobPart {
@@ -2707,7 +2818,7 @@ type PutBlobsResponse struct {
 
 func (x *PutBlobsResponse) Reset() {
 	*x = PutBlobsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[37]
+	mi := &file_tug_v1_operator_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2719,7 +2830,7 @@ func (x *PutBlobsResponse) String() string {
 func (*PutBlobsResponse) ProtoMessage() {}
 
 func (x *PutBlobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[37]
+	mi := &file_tug_v1_operator_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2732,7 +2843,7 @@ func (x *PutBlobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutBlobsResponse.ProtoReflect.Descriptor instead.
 func (*PutBlobsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{37}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{38}
 }
 
 // ServicePlatform is one platform that a service needs an image for.
@@ -2748,7 +2859,7 @@ type ServicePlatform struct {
 
 func (x *ServicePlatform) Reset() {
 	*x = ServicePlatform{}
-	mi := &file_tug_v1_operator_proto_msgTypes[38]
+	mi := &file_tug_v1_operator_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2760,7 +2871,7 @@ func (x *ServicePlatform) String() string {
 func (*ServicePlatform) ProtoMessage() {}
 
 func (x *ServicePlatform) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[38]
+	mi := &file_tug_v1_operator_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2773,7 +2884,7 @@ func (x *ServicePlatform) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServicePlatform.ProtoReflect.Descriptor instead.
 func (*ServicePlatform) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{38}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ServicePlatform) GetService() string {
@@ -2800,14 +2911,16 @@ type SetSecretsRequest struct {
 	// How long a release may take. Unset means five minutes.
 	Timeout *durationpb.Duration `protobuf:"bytes,3,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// Earlier versions to bring back, by name, instead of values.
-	Versions      map[string]uint64 `protobuf:"bytes,4,rep,name=versions,proto3" json:"versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Versions map[string]uint64 `protobuf:"bytes,4,rep,name=versions,proto3" json:"versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The secrets are a preview's. If there is no such project yet, they are removed unless it is deployed within this time.
+	Ttl           *durationpb.Duration `protobuf:"bytes,170,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SetSecretsRequest) Reset() {
 	*x = SetSecretsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[39]
+	mi := &file_tug_v1_operator_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2819,7 +2932,7 @@ func (x *SetSecretsRequest) String() string {
 func (*SetSecretsRequest) ProtoMessage() {}
 
 func (x *SetSecretsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[39]
+	mi := &file_tug_v1_operator_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2832,7 +2945,7 @@ func (x *SetSecretsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretsRequest.ProtoReflect.Descriptor instead.
 func (*SetSecretsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{39}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SetSecretsRequest) GetProject() string {
@@ -2863,6 +2976,13 @@ func (x *SetSecretsRequest) GetVersions() map[string]uint64 {
 	return nil
 }
 
+func (x *SetSecretsRequest) GetTtl() *durationpb.Duration {
+	if x != nil {
+		return x.Ttl
+	}
+	return nil
+}
+
 // SetSecretsResponse says that the secrets are stored.
 type SetSecretsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2876,7 +2996,7 @@ type SetSecretsResponse struct {
 
 func (x *SetSecretsResponse) Reset() {
 	*x = SetSecretsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[40]
+	mi := &file_tug_v1_operator_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2888,7 +3008,7 @@ func (x *SetSecretsResponse) String() string {
 func (*SetSecretsResponse) ProtoMessage() {}
 
 func (x *SetSecretsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[40]
+	mi := &file_tug_v1_operator_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2901,7 +3021,7 @@ func (x *SetSecretsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetSecretsResponse.ProtoReflect.Descriptor instead.
 func (*SetSecretsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{40}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SetSecretsResponse) GetSecrets() []*SecretStatus {
@@ -2941,7 +3061,7 @@ type SecretStatus struct {
 
 func (x *SecretStatus) Reset() {
 	*x = SecretStatus{}
-	mi := &file_tug_v1_operator_proto_msgTypes[41]
+	mi := &file_tug_v1_operator_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2953,7 +3073,7 @@ func (x *SecretStatus) String() string {
 func (*SecretStatus) ProtoMessage() {}
 
 func (x *SecretStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[41]
+	mi := &file_tug_v1_operator_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2966,7 +3086,7 @@ func (x *SecretStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretStatus.ProtoReflect.Descriptor instead.
 func (*SecretStatus) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{41}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *SecretStatus) GetName() string {
@@ -3029,7 +3149,7 @@ type ListSecretsRequest struct {
 
 func (x *ListSecretsRequest) Reset() {
 	*x = ListSecretsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[42]
+	mi := &file_tug_v1_operator_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3041,7 +3161,7 @@ func (x *ListSecretsRequest) String() string {
 func (*ListSecretsRequest) ProtoMessage() {}
 
 func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[42]
+	mi := &file_tug_v1_operator_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3054,7 +3174,7 @@ func (x *ListSecretsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretsRequest.ProtoReflect.Descriptor instead.
 func (*ListSecretsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{42}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListSecretsRequest) GetProject() string {
@@ -3075,7 +3195,7 @@ type ListSecretsResponse struct {
 
 func (x *ListSecretsResponse) Reset() {
 	*x = ListSecretsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[43]
+	mi := &file_tug_v1_operator_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3087,7 +3207,7 @@ func (x *ListSecretsResponse) String() string {
 func (*ListSecretsResponse) ProtoMessage() {}
 
 func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[43]
+	mi := &file_tug_v1_operator_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3100,7 +3220,7 @@ func (x *ListSecretsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSecretsResponse.ProtoReflect.Descriptor instead.
 func (*ListSecretsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{43}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ListSecretsResponse) GetSecrets() []*SecretStatus {
@@ -3123,7 +3243,7 @@ type RemoveSecretRequest struct {
 
 func (x *RemoveSecretRequest) Reset() {
 	*x = RemoveSecretRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[44]
+	mi := &file_tug_v1_operator_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3135,7 +3255,7 @@ func (x *RemoveSecretRequest) String() string {
 func (*RemoveSecretRequest) ProtoMessage() {}
 
 func (x *RemoveSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[44]
+	mi := &file_tug_v1_operator_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3148,7 +3268,7 @@ func (x *RemoveSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSecretRequest.ProtoReflect.Descriptor instead.
 func (*RemoveSecretRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{44}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RemoveSecretRequest) GetProject() string {
@@ -3174,7 +3294,7 @@ type RemoveSecretResponse struct {
 
 func (x *RemoveSecretResponse) Reset() {
 	*x = RemoveSecretResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[45]
+	mi := &file_tug_v1_operator_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3186,7 +3306,7 @@ func (x *RemoveSecretResponse) String() string {
 func (*RemoveSecretResponse) ProtoMessage() {}
 
 func (x *RemoveSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[45]
+	mi := &file_tug_v1_operator_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3199,7 +3319,7 @@ func (x *RemoveSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveSecretResponse.ProtoReflect.Descriptor instead.
 func (*RemoveSecretResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{45}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{46}
 }
 
 // SetLoginRequest carries a login.
@@ -3213,7 +3333,7 @@ type SetLoginRequest struct {
 
 func (x *SetLoginRequest) Reset() {
 	*x = SetLoginRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[46]
+	mi := &file_tug_v1_operator_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3225,7 +3345,7 @@ func (x *SetLoginRequest) String() string {
 func (*SetLoginRequest) ProtoMessage() {}
 
 func (x *SetLoginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[46]
+	mi := &file_tug_v1_operator_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3238,7 +3358,7 @@ func (x *SetLoginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLoginRequest.ProtoReflect.Descriptor instead.
 func (*SetLoginRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{46}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *SetLoginRequest) GetLogin() *Login {
@@ -3257,7 +3377,7 @@ type SetLoginResponse struct {
 
 func (x *SetLoginResponse) Reset() {
 	*x = SetLoginResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[47]
+	mi := &file_tug_v1_operator_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3269,7 +3389,7 @@ func (x *SetLoginResponse) String() string {
 func (*SetLoginResponse) ProtoMessage() {}
 
 func (x *SetLoginResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[47]
+	mi := &file_tug_v1_operator_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3282,7 +3402,7 @@ func (x *SetLoginResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLoginResponse.ProtoReflect.Descriptor instead.
 func (*SetLoginResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{47}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{48}
 }
 
 // ListLoginsRequest has no options.
@@ -3294,7 +3414,7 @@ type ListLoginsRequest struct {
 
 func (x *ListLoginsRequest) Reset() {
 	*x = ListLoginsRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[48]
+	mi := &file_tug_v1_operator_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3306,7 +3426,7 @@ func (x *ListLoginsRequest) String() string {
 func (*ListLoginsRequest) ProtoMessage() {}
 
 func (x *ListLoginsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[48]
+	mi := &file_tug_v1_operator_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3319,7 +3439,7 @@ func (x *ListLoginsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLoginsRequest.ProtoReflect.Descriptor instead.
 func (*ListLoginsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{48}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{49}
 }
 
 // ListLoginsResponse describes the stored logins.
@@ -3333,7 +3453,7 @@ type ListLoginsResponse struct {
 
 func (x *ListLoginsResponse) Reset() {
 	*x = ListLoginsResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[49]
+	mi := &file_tug_v1_operator_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3345,7 +3465,7 @@ func (x *ListLoginsResponse) String() string {
 func (*ListLoginsResponse) ProtoMessage() {}
 
 func (x *ListLoginsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[49]
+	mi := &file_tug_v1_operator_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3358,7 +3478,7 @@ func (x *ListLoginsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLoginsResponse.ProtoReflect.Descriptor instead.
 func (*ListLoginsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{49}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ListLoginsResponse) GetLogins() []*Login {
@@ -3379,7 +3499,7 @@ type RemoveLoginRequest struct {
 
 func (x *RemoveLoginRequest) Reset() {
 	*x = RemoveLoginRequest{}
-	mi := &file_tug_v1_operator_proto_msgTypes[50]
+	mi := &file_tug_v1_operator_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3391,7 +3511,7 @@ func (x *RemoveLoginRequest) String() string {
 func (*RemoveLoginRequest) ProtoMessage() {}
 
 func (x *RemoveLoginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[50]
+	mi := &file_tug_v1_operator_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3404,7 +3524,7 @@ func (x *RemoveLoginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveLoginRequest.ProtoReflect.Descriptor instead.
 func (*RemoveLoginRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{50}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *RemoveLoginRequest) GetRegistry() string {
@@ -3423,7 +3543,7 @@ type RemoveLoginResponse struct {
 
 func (x *RemoveLoginResponse) Reset() {
 	*x = RemoveLoginResponse{}
-	mi := &file_tug_v1_operator_proto_msgTypes[51]
+	mi := &file_tug_v1_operator_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3435,7 +3555,7 @@ func (x *RemoveLoginResponse) String() string {
 func (*RemoveLoginResponse) ProtoMessage() {}
 
 func (x *RemoveLoginResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[51]
+	mi := &file_tug_v1_operator_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3448,7 +3568,7 @@ func (x *RemoveLoginResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveLoginResponse.ProtoReflect.Descriptor instead.
 func (*RemoveLoginResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{51}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{52}
 }
 
 // TransferProgress is how far one node has filled some new copies.
@@ -3470,7 +3590,7 @@ type TransferProgress struct {
 
 func (x *TransferProgress) Reset() {
 	*x = TransferProgress{}
-	mi := &file_tug_v1_operator_proto_msgTypes[52]
+	mi := &file_tug_v1_operator_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3482,7 +3602,7 @@ func (x *TransferProgress) String() string {
 func (*TransferProgress) ProtoMessage() {}
 
 func (x *TransferProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_operator_proto_msgTypes[52]
+	mi := &file_tug_v1_operator_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3495,7 +3615,7 @@ func (x *TransferProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferProgress.ProtoReflect.Descriptor instead.
 func (*TransferProgress) Descriptor() ([]byte, []int) {
-	return file_tug_v1_operator_proto_rawDescGZIP(), []int{52}
+	return file_tug_v1_operator_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *TransferProgress) GetNames() []string {
@@ -3537,7 +3657,7 @@ var File_tug_v1_operator_proto protoreflect.FileDescriptor
 
 const file_tug_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x10tug/v1/job.proto\x1a\x18tug/v1/maintenance.proto\x1a\x14tug/v1/network.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xe1\x04\n" +
+	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x10tug/v1/job.proto\x1a\x18tug/v1/maintenance.proto\x1a\x14tug/v1/network.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xfd\x05\n" +
 	"\rDeployRequest\x12)\n" +
 	"\aproject\x18\x01 \x01(\v2\x0f.tug.v1.ProjectR\aproject\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
@@ -3557,7 +3677,9 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"leave_data\x18\r \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\tleaveData\x12%\n" +
 	"\n" +
 	"skip_nodes\x18\x0e \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\tskipNodes\x12.\n" +
-	"\tmove_data\x18\x0f \x01(\bB\x11\x82\xb5\x18\r\b\x02\x12\tmove dataR\bmoveData\"\x8c\x03\n" +
+	"\tmove_data\x18\x0f \x01(\bB\x11\x82\xb5\x18\r\b\x02\x12\tmove dataR\bmoveData\x12Z\n" +
+	"\x03ttl\x18\xaa\x01 \x01(\v2\x19.google.protobuf.DurationB,\x82\xb5\x18(\b\x02\x12$remove a project when its time is upR\x03ttl\x12>\n" +
+	"\bservices\x18\xab\x01 \x03(\tB!\x82\xb5\x18\x1d\b\x02\x12\x19deploy only some servicesR\bservices\"\xeb\x03\n" +
 	"\x0eDeployResponse\x12)\n" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x01(\bR\tunchanged\x12\x18\n" +
@@ -3566,7 +3688,9 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\tplatforms\x18\x05 \x03(\v2\x17.tug.v1.ServicePlatformR\tplatforms\x12<\n" +
 	"\rmissing_image\x18\x06 \x01(\v2\x0f.tug.v1.FailureB\x06\x82\xb5\x18\x02\b\x02R\fmissingImage\x12C\n" +
 	"\x0eremoved_guards\x18\a \x03(\v2\x14.tug.v1.RemovedGuardB\x06\x82\xb5\x18\x02\b\x02R\rremovedGuards\x123\n" +
-	"\x06routes\x18\b \x03(\v2\x13.tug.v1.RouteChangeB\x06\x82\xb5\x18\x02\b\x02R\x06routes\"\xbc\x01\n" +
+	"\x06routes\x18\b \x03(\v2\x13.tug.v1.RouteChangeB\x06\x82\xb5\x18\x02\b\x02R\x06routes\x12#\n" +
+	"\bselected\x18\xaa\x01 \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\bselected\x128\n" +
+	"\apreview\x18\xab\x01 \x01(\v2\x15.tug.v1.PreviewStatusB\x06\x82\xb5\x18\x02\b\x02R\apreview\"\xbc\x01\n" +
 	"\vRouteChange\x12\x14\n" +
 	"\x05route\x18\x01 \x01(\tR\x05route\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12\x14\n" +
@@ -3635,7 +3759,7 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\aproject\x18\x01 \x01(\tR\aproject\"l\n" +
 	"\x15WatchProjectsResponse\x121\n" +
 	"\bprojects\x18\x01 \x03(\v2\x15.tug.v1.ProjectStatusR\bprojects\x12 \n" +
-	"\x04held\x18\x02 \x03(\v2\f.tug.v1.HeldR\x04held\"\x9c\x05\n" +
+	"\x04held\x18\x02 \x03(\v2\f.tug.v1.HeldR\x04held\"\x8a\x06\n" +
 	"\rProjectStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\arelease\x18\x02 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x121\n" +
@@ -3652,7 +3776,13 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\ttransfers\x18\x1e \x03(\v2\x18.tug.v1.TransferProgressB\x06\x82\xb5\x18\x02\b\x02R\ttransfers\x12,\n" +
 	"\x04kept\x18\x1f \x03(\v2\x10.tug.v1.KeptCopyB\x06\x82\xb5\x18\x02\b\x02R\x04kept\x12)\n" +
 	"\fbackup_notes\x18  \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\vbackupNotes\x12-\n" +
-	"\x04jobs\x18d \x03(\v2\x11.tug.v1.JobStatusB\x06\x82\xb5\x18\x02\b\x02R\x04jobs\"\x91\x02\n" +
+	"\x04jobs\x18d \x03(\v2\x11.tug.v1.JobStatusB\x06\x82\xb5\x18\x02\b\x02R\x04jobs\x128\n" +
+	"\apreview\x18\xaa\x01 \x01(\v2\x15.tug.v1.PreviewStatusB\x06\x82\xb5\x18\x02\b\x02R\apreview\x122\n" +
+	"\x10stopped_services\x18\xab\x01 \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\x0fstoppedServices\"o\n" +
+	"\rPreviewStatus\x129\n" +
+	"\n" +
+	"expires_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12#\n" +
+	"\rawaits_deploy\x18\x02 \x01(\bR\fawaitsDeploy\"\x91\x02\n" +
 	"\vRouteStatus\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x12\x14\n" +
@@ -3759,12 +3889,13 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x10PutBlobsResponse\"G\n" +
 	"\x0fServicePlatform\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x1a\n" +
-	"\bplatform\x18\x02 \x01(\tR\bplatform\"\xfa\x02\n" +
+	"\bplatform\x18\x02 \x01(\tR\bplatform\"\xd6\x03\n" +
 	"\x11SetSecretsRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12=\n" +
 	"\x06values\x18\x02 \x03(\v2%.tug.v1.SetSecretsRequest.ValuesEntryR\x06values\x123\n" +
 	"\atimeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12_\n" +
-	"\bversions\x18\x04 \x03(\v2'.tug.v1.SetSecretsRequest.VersionsEntryB\x1a\x82\xb5\x18\x16\b\x02\x12\x12roll back a secretR\bversions\x1a9\n" +
+	"\bversions\x18\x04 \x03(\v2'.tug.v1.SetSecretsRequest.VersionsEntryB\x1a\x82\xb5\x18\x16\b\x02\x12\x12roll back a secretR\bversions\x12Z\n" +
+	"\x03ttl\x18\xaa\x01 \x01(\v2\x19.google.protobuf.DurationB,\x82\xb5\x18(\b\x02\x12$remove a project when its time is upR\x03ttl\x1a9\n" +
 	"\vValuesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\x1a;\n" +
@@ -3855,7 +3986,7 @@ func file_tug_v1_operator_proto_rawDescGZIP() []byte {
 	return file_tug_v1_operator_proto_rawDescData
 }
 
-var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
+var file_tug_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 61)
 var file_tug_v1_operator_proto_goTypes = []any{
 	(*DeployRequest)(nil),            // 0: tug.v1.DeployRequest
 	(*DeployResponse)(nil),           // 1: tug.v1.DeployResponse
@@ -3878,213 +4009,219 @@ var file_tug_v1_operator_proto_goTypes = []any{
 	(*WatchProjectsRequest)(nil),     // 18: tug.v1.WatchProjectsRequest
 	(*WatchProjectsResponse)(nil),    // 19: tug.v1.WatchProjectsResponse
 	(*ProjectStatus)(nil),            // 20: tug.v1.ProjectStatus
-	(*RouteStatus)(nil),              // 21: tug.v1.RouteStatus
-	(*CertificateStatus)(nil),        // 22: tug.v1.CertificateStatus
-	(*ReplicaStatus)(nil),            // 23: tug.v1.ReplicaStatus
-	(*RemoveProjectRequest)(nil),     // 24: tug.v1.RemoveProjectRequest
-	(*RemoveProjectResponse)(nil),    // 25: tug.v1.RemoveProjectResponse
-	(*LogsRequest)(nil),              // 26: tug.v1.LogsRequest
-	(*LogsResponse)(nil),             // 27: tug.v1.LogsResponse
-	(*CreateNodeTokenRequest)(nil),   // 28: tug.v1.CreateNodeTokenRequest
-	(*CreateNodeTokenResponse)(nil),  // 29: tug.v1.CreateNodeTokenResponse
-	(*ListNodesRequest)(nil),         // 30: tug.v1.ListNodesRequest
-	(*ListNodesResponse)(nil),        // 31: tug.v1.ListNodesResponse
-	(*GetInputsRequest)(nil),         // 32: tug.v1.GetInputsRequest
-	(*GetInputsResponse)(nil),        // 33: tug.v1.GetInputsResponse
-	(*FindMissingBlobsRequest)(nil),  // 34: tug.v1.FindMissingBlobsRequest
-	(*FindMissingBlobsResponse)(nil), // 35: tug.v1.FindMissingBlobsResponse
-	(*PutBlobsRequest)(nil),          // 36: tug.v1.PutBlobsRequest
-	(*PutBlobsResponse)(nil),         // 37: tug.v1.PutBlobsResponse
-	(*ServicePlatform)(nil),          // 38: tug.v1.ServicePlatform
-	(*SetSecretsRequest)(nil),        // 39: tug.v1.SetSecretsRequest
-	(*SetSecretsResponse)(nil),       // 40: tug.v1.SetSecretsResponse
-	(*SecretStatus)(nil),             // 41: tug.v1.SecretStatus
-	(*ListSecretsRequest)(nil),       // 42: tug.v1.ListSecretsRequest
-	(*ListSecretsResponse)(nil),      // 43: tug.v1.ListSecretsResponse
-	(*RemoveSecretRequest)(nil),      // 44: tug.v1.RemoveSecretRequest
-	(*RemoveSecretResponse)(nil),     // 45: tug.v1.RemoveSecretResponse
-	(*SetLoginRequest)(nil),          // 46: tug.v1.SetLoginRequest
-	(*SetLoginResponse)(nil),         // 47: tug.v1.SetLoginResponse
-	(*ListLoginsRequest)(nil),        // 48: tug.v1.ListLoginsRequest
-	(*ListLoginsResponse)(nil),       // 49: tug.v1.ListLoginsResponse
-	(*RemoveLoginRequest)(nil),       // 50: tug.v1.RemoveLoginRequest
-	(*RemoveLoginResponse)(nil),      // 51: tug.v1.RemoveLoginResponse
-	(*TransferProgress)(nil),         // 52: tug.v1.TransferProgress
-	nil,                              // 53: tug.v1.ScaleRequest.ReplicasEntry
-	nil,                              // 54: tug.v1.ListNodesResponse.ReservedEntry
-	nil,                              // 55: tug.v1.GetInputsResponse.PathsEntry
-	nil,                              // 56: tug.v1.GetInputsResponse.ImagesCreatedEntry
-	nil,                              // 57: tug.v1.FindMissingBlobsResponse.OffsetsEntry
-	nil,                              // 58: tug.v1.SetSecretsRequest.ValuesEntry
-	nil,                              // 59: tug.v1.SetSecretsRequest.VersionsEntry
-	(*Project)(nil),                  // 60: tug.v1.Project
-	(*durationpb.Duration)(nil),      // 61: google.protobuf.Duration
-	(*Release)(nil),                  // 62: tug.v1.Release
-	(*Change)(nil),                   // 63: tug.v1.Change
-	(*Failure)(nil),                  // 64: tug.v1.Failure
-	(*Held)(nil),                     // 65: tug.v1.Held
-	(*Pin)(nil),                      // 66: tug.v1.Pin
-	(*BlockedPath)(nil),              // 67: tug.v1.BlockedPath
-	(*KeptCopy)(nil),                 // 68: tug.v1.KeptCopy
-	(*JobStatus)(nil),                // 69: tug.v1.JobStatus
-	(*timestamppb.Timestamp)(nil),    // 70: google.protobuf.Timestamp
-	(Phase)(0),                       // 71: tug.v1.Phase
-	(*ContainerStatus)(nil),          // 72: tug.v1.ContainerStatus
-	(*LogsOptions)(nil),              // 73: tug.v1.LogsOptions
-	(*LogLine)(nil),                  // 74: tug.v1.LogLine
-	(*NodeGrant)(nil),                // 75: tug.v1.NodeGrant
-	(*Node)(nil),                     // 76: tug.v1.Node
-	(*Service)(nil),                  // 77: tug.v1.Service
-	(*BlobPart)(nil),                 // 78: tug.v1.BlobPart
-	(*Login)(nil),                    // 79: tug.v1.Login
-	(*Capacity)(nil),                 // 80: tug.v1.Capacity
-	(PathKind)(0),                    // 81: tug.v1.PathKind
-	(*LabelNodeRequest)(nil),         // 82: tug.v1.LabelNodeRequest
-	(*DrainNodeRequest)(nil),         // 83: tug.v1.DrainNodeRequest
-	(*ResumeNodeRequest)(nil),        // 84: tug.v1.ResumeNodeRequest
-	(*RemoveNodeRequest)(nil),        // 85: tug.v1.RemoveNodeRequest
-	(*ListVolumesRequest)(nil),       // 86: tug.v1.ListVolumesRequest
-	(*RemoveVolumeRequest)(nil),      // 87: tug.v1.RemoveVolumeRequest
-	(*ConfirmRestoreRequest)(nil),    // 88: tug.v1.ConfirmRestoreRequest
-	(*BackupRequest)(nil),            // 89: tug.v1.BackupRequest
-	(*LabelNodeResponse)(nil),        // 90: tug.v1.LabelNodeResponse
-	(*DrainNodeResponse)(nil),        // 91: tug.v1.DrainNodeResponse
-	(*ResumeNodeResponse)(nil),       // 92: tug.v1.ResumeNodeResponse
-	(*RemoveNodeResponse)(nil),       // 93: tug.v1.RemoveNodeResponse
-	(*ListVolumesResponse)(nil),      // 94: tug.v1.ListVolumesResponse
-	(*RemoveVolumeResponse)(nil),     // 95: tug.v1.RemoveVolumeResponse
-	(*ConfirmRestoreResponse)(nil),   // 96: tug.v1.ConfirmRestoreResponse
-	(*BackupResponse)(nil),           // 97: tug.v1.BackupResponse
+	(*PreviewStatus)(nil),            // 21: tug.v1.PreviewStatus
+	(*RouteStatus)(nil),              // 22: tug.v1.RouteStatus
+	(*CertificateStatus)(nil),        // 23: tug.v1.CertificateStatus
+	(*ReplicaStatus)(nil),            // 24: tug.v1.ReplicaStatus
+	(*RemoveProjectRequest)(nil),     // 25: tug.v1.RemoveProjectRequest
+	(*RemoveProjectResponse)(nil),    // 26: tug.v1.RemoveProjectResponse
+	(*LogsRequest)(nil),              // 27: tug.v1.LogsRequest
+	(*LogsResponse)(nil),             // 28: tug.v1.LogsResponse
+	(*CreateNodeTokenRequest)(nil),   // 29: tug.v1.CreateNodeTokenRequest
+	(*CreateNodeTokenResponse)(nil),  // 30: tug.v1.CreateNodeTokenResponse
+	(*ListNodesRequest)(nil),         // 31: tug.v1.ListNodesRequest
+	(*ListNodesResponse)(nil),        // 32: tug.v1.ListNodesResponse
+	(*GetInputsRequest)(nil),         // 33: tug.v1.GetInputsRequest
+	(*GetInputsResponse)(nil),        // 34: tug.v1.GetInputsResponse
+	(*FindMissingBlobsRequest)(nil),  // 35: tug.v1.FindMissingBlobsRequest
+	(*FindMissingBlobsResponse)(nil), // 36: tug.v1.FindMissingBlobsResponse
+	(*PutBlobsRequest)(nil),          // 37: tug.v1.PutBlobsRequest
+	(*PutBlobsResponse)(nil),         // 38: tug.v1.PutBlobsResponse
+	(*ServicePlatform)(nil),          // 39: tug.v1.ServicePlatform
+	(*SetSecretsRequest)(nil),        // 40: tug.v1.SetSecretsRequest
+	(*SetSecretsResponse)(nil),       // 41: tug.v1.SetSecretsResponse
+	(*SecretStatus)(nil),             // 42: tug.v1.SecretStatus
+	(*ListSecretsRequest)(nil),       // 43: tug.v1.ListSecretsRequest
+	(*ListSecretsResponse)(nil),      // 44: tug.v1.ListSecretsResponse
+	(*RemoveSecretRequest)(nil),      // 45: tug.v1.RemoveSecretRequest
+	(*RemoveSecretResponse)(nil),     // 46: tug.v1.RemoveSecretResponse
+	(*SetLoginRequest)(nil),          // 47: tug.v1.SetLoginRequest
+	(*SetLoginResponse)(nil),         // 48: tug.v1.SetLoginResponse
+	(*ListLoginsRequest)(nil),        // 49: tug.v1.ListLoginsRequest
+	(*ListLoginsResponse)(nil),       // 50: tug.v1.ListLoginsResponse
+	(*RemoveLoginRequest)(nil),       // 51: tug.v1.RemoveLoginRequest
+	(*RemoveLoginResponse)(nil),      // 52: tug.v1.RemoveLoginResponse
+	(*TransferProgress)(nil),         // 53: tug.v1.TransferProgress
+	nil,                              // 54: tug.v1.ScaleRequest.ReplicasEntry
+	nil,                              // 55: tug.v1.ListNodesResponse.ReservedEntry
+	nil,                              // 56: tug.v1.GetInputsResponse.PathsEntry
+	nil,                              // 57: tug.v1.GetInputsResponse.ImagesCreatedEntry
+	nil,                              // 58: tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	nil,                              // 59: tug.v1.SetSecretsRequest.ValuesEntry
+	nil,                              // 60: tug.v1.SetSecretsRequest.VersionsEntry
+	(*Project)(nil),                  // 61: tug.v1.Project
+	(*durationpb.Duration)(nil),      // 62: google.protobuf.Duration
+	(*Release)(nil),                  // 63: tug.v1.Release
+	(*Change)(nil),                   // 64: tug.v1.Change
+	(*Failure)(nil),                  // 65: tug.v1.Failure
+	(*Held)(nil),                     // 66: tug.v1.Held
+	(*Pin)(nil),                      // 67: tug.v1.Pin
+	(*BlockedPath)(nil),              // 68: tug.v1.BlockedPath
+	(*KeptCopy)(nil),                 // 69: tug.v1.KeptCopy
+	(*JobStatus)(nil),                // 70: tug.v1.JobStatus
+	(*timestamppb.Timestamp)(nil),    // 71: google.protobuf.Timestamp
+	(Phase)(0),                       // 72: tug.v1.Phase
+	(*ContainerStatus)(nil),          // 73: tug.v1.ContainerStatus
+	(*LogsOptions)(nil),              // 74: tug.v1.LogsOptions
+	(*LogLine)(nil),                  // 75: tug.v1.LogLine
+	(*NodeGrant)(nil),                // 76: tug.v1.NodeGrant
+	(*Node)(nil),                     // 77: tug.v1.Node
+	(*Service)(nil),                  // 78: tug.v1.Service
+	(*BlobPart)(nil),                 // 79: tug.v1.BlobPart
+	(*Login)(nil),                    // 80: tug.v1.Login
+	(*Capacity)(nil),                 // 81: tug.v1.Capacity
+	(PathKind)(0),                    // 82: tug.v1.PathKind
+	(*LabelNodeRequest)(nil),         // 83: tug.v1.LabelNodeRequest
+	(*DrainNodeRequest)(nil),         // 84: tug.v1.DrainNodeRequest
+	(*ResumeNodeRequest)(nil),        // 85: tug.v1.ResumeNodeRequest
+	(*RemoveNodeRequest)(nil),        // 86: tug.v1.RemoveNodeRequest
+	(*ListVolumesRequest)(nil),       // 87: tug.v1.ListVolumesRequest
+	(*RemoveVolumeRequest)(nil),      // 88: tug.v1.RemoveVolumeRequest
+	(*ConfirmRestoreRequest)(nil),    // 89: tug.v1.ConfirmRestoreRequest
+	(*BackupRequest)(nil),            // 90: tug.v1.BackupRequest
+	(*LabelNodeResponse)(nil),        // 91: tug.v1.LabelNodeResponse
+	(*DrainNodeResponse)(nil),        // 92: tug.v1.DrainNodeResponse
+	(*ResumeNodeResponse)(nil),       // 93: tug.v1.ResumeNodeResponse
+	(*RemoveNodeResponse)(nil),       // 94: tug.v1.RemoveNodeResponse
+	(*ListVolumesResponse)(nil),      // 95: tug.v1.ListVolumesResponse
+	(*RemoveVolumeResponse)(nil),     // 96: tug.v1.RemoveVolumeResponse
+	(*ConfirmRestoreResponse)(nil),   // 97: tug.v1.ConfirmRestoreResponse
+	(*BackupResponse)(nil),           // 98: tug.v1.BackupResponse
 }
 var file_tug_v1_operator_proto_depIdxs = []int32{
-	60, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
-	61, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
-	62, // 2: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
-	63, // 3: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
-	38, // 4: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
-	64, // 5: tug.v1.DeployResponse.missing_image:type_name -> tug.v1.Failure
-	3,  // 6: tug.v1.DeployResponse.removed_guards:type_name -> tug.v1.RemovedGuard
-	2,  // 7: tug.v1.DeployResponse.routes:type_name -> tug.v1.RouteChange
-	61, // 8: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 9: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
-	53, // 10: tug.v1.ScaleRequest.replicas:type_name -> tug.v1.ScaleRequest.ReplicasEntry
-	61, // 11: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 12: tug.v1.ScaleResponse.deploy:type_name -> tug.v1.DeployResponse
-	61, // 13: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 14: tug.v1.RestartResponse.deploy:type_name -> tug.v1.DeployResponse
-	62, // 15: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
-	62, // 16: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
-	20, // 17: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
-	20, // 18: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
-	20, // 19: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	65, // 20: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
-	20, // 21: tug.v1.WatchProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	65, // 22: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
-	62, // 23: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
-	23, // 24: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
-	66, // 25: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
-	21, // 26: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
-	22, // 27: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
-	67, // 28: tug.v1.ProjectStatus.blocked_paths:type_name -> tug.v1.BlockedPath
-	52, // 29: tug.v1.ProjectStatus.transfers:type_name -> tug.v1.TransferProgress
-	68, // 30: tug.v1.ProjectStatus.kept:type_name -> tug.v1.KeptCopy
-	69, // 31: tug.v1.ProjectStatus.jobs:type_name -> tug.v1.JobStatus
-	70, // 32: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
-	70, // 33: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
-	70, // 34: tug.v1.CertificateStatus.valid_from:type_name -> google.protobuf.Timestamp
-	70, // 35: tug.v1.CertificateStatus.renews_at:type_name -> google.protobuf.Timestamp
-	71, // 36: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	72, // 37: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	66, // 38: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	73, // 39: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	74, // 40: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	61, // 41: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	75, // 42: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	70, // 43: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	76, // 44: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
-	54, // 45: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
-	55, // 46: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
-	77, // 47: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
-	56, // 48: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
-	57, // 49: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
-	78, // 50: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
-	58, // 51: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
-	61, // 52: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
-	59, // 53: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
-	41, // 54: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	1,  // 55: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
-	70, // 56: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
-	41, // 57: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	79, // 58: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
-	79, // 59: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
-	80, // 60: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
-	81, // 61: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	70, // 62: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
-	0,  // 63: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	32, // 64: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
-	34, // 65: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	36, // 66: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	4,  // 67: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	6,  // 68: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
-	8,  // 69: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
-	10, // 70: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	12, // 71: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	14, // 72: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	16, // 73: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	18, // 74: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
-	24, // 75: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	26, // 76: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	28, // 77: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	30, // 78: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	82, // 79: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
-	83, // 80: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
-	84, // 81: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
-	85, // 82: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
-	86, // 83: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
-	87, // 84: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
-	88, // 85: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
-	89, // 86: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
-	39, // 87: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
-	42, // 88: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
-	44, // 89: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
-	46, // 90: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
-	48, // 91: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
-	50, // 92: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
-	1,  // 93: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	33, // 94: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
-	35, // 95: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	37, // 96: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	5,  // 97: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	7,  // 98: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
-	9,  // 99: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
-	11, // 100: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	13, // 101: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	15, // 102: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	17, // 103: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	19, // 104: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
-	25, // 105: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	27, // 106: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	29, // 107: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	31, // 108: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	90, // 109: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
-	91, // 110: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
-	92, // 111: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
-	93, // 112: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
-	94, // 113: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
-	95, // 114: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
-	96, // 115: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
-	97, // 116: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
-	40, // 117: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
-	43, // 118: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
-	45, // 119: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
-	47, // 120: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
-	49, // 121: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
-	51, // 122: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
-	93, // [93:123] is the sub-list for method output_type
-	63, // [63:93] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	61, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
+	62, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
+	62, // 2: tug.v1.DeployRequest.ttl:type_name -> google.protobuf.Duration
+	63, // 3: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
+	64, // 4: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
+	39, // 5: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
+	65, // 6: tug.v1.DeployResponse.missing_image:type_name -> tug.v1.Failure
+	3,  // 7: tug.v1.DeployResponse.removed_guards:type_name -> tug.v1.RemovedGuard
+	2,  // 8: tug.v1.DeployResponse.routes:type_name -> tug.v1.RouteChange
+	21, // 9: tug.v1.DeployResponse.preview:type_name -> tug.v1.PreviewStatus
+	62, // 10: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 11: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
+	54, // 12: tug.v1.ScaleRequest.replicas:type_name -> tug.v1.ScaleRequest.ReplicasEntry
+	62, // 13: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 14: tug.v1.ScaleResponse.deploy:type_name -> tug.v1.DeployResponse
+	62, // 15: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
+	1,  // 16: tug.v1.RestartResponse.deploy:type_name -> tug.v1.DeployResponse
+	63, // 17: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
+	63, // 18: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
+	20, // 19: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
+	20, // 20: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
+	20, // 21: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
+	66, // 22: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
+	20, // 23: tug.v1.WatchProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
+	66, // 24: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
+	63, // 25: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
+	24, // 26: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
+	67, // 27: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
+	22, // 28: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
+	23, // 29: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
+	68, // 30: tug.v1.ProjectStatus.blocked_paths:type_name -> tug.v1.BlockedPath
+	53, // 31: tug.v1.ProjectStatus.transfers:type_name -> tug.v1.TransferProgress
+	69, // 32: tug.v1.ProjectStatus.kept:type_name -> tug.v1.KeptCopy
+	70, // 33: tug.v1.ProjectStatus.jobs:type_name -> tug.v1.JobStatus
+	21, // 34: tug.v1.ProjectStatus.preview:type_name -> tug.v1.PreviewStatus
+	71, // 35: tug.v1.PreviewStatus.expires_at:type_name -> google.protobuf.Timestamp
+	71, // 36: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
+	71, // 37: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
+	71, // 38: tug.v1.CertificateStatus.valid_from:type_name -> google.protobuf.Timestamp
+	71, // 39: tug.v1.CertificateStatus.renews_at:type_name -> google.protobuf.Timestamp
+	72, // 40: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	73, // 41: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	67, // 42: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	74, // 43: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	75, // 44: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	62, // 45: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	76, // 46: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	71, // 47: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	77, // 48: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	55, // 49: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
+	56, // 50: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
+	78, // 51: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
+	57, // 52: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
+	58, // 53: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	79, // 54: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	59, // 55: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
+	62, // 56: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	60, // 57: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
+	62, // 58: tug.v1.SetSecretsRequest.ttl:type_name -> google.protobuf.Duration
+	42, // 59: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,  // 60: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	71, // 61: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	42, // 62: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	80, // 63: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	80, // 64: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	81, // 65: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
+	82, // 66: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	71, // 67: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
+	0,  // 68: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	33, // 69: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	35, // 70: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	37, // 71: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	4,  // 72: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	6,  // 73: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
+	8,  // 74: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
+	10, // 75: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	12, // 76: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	14, // 77: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	16, // 78: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	18, // 79: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
+	25, // 80: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	27, // 81: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	29, // 82: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	31, // 83: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	83, // 84: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
+	84, // 85: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
+	85, // 86: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
+	86, // 87: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
+	87, // 88: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
+	88, // 89: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
+	89, // 90: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
+	90, // 91: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
+	40, // 92: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	43, // 93: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	45, // 94: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	47, // 95: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	49, // 96: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	51, // 97: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,  // 98: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	34, // 99: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	36, // 100: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	38, // 101: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	5,  // 102: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	7,  // 103: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
+	9,  // 104: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
+	11, // 105: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	13, // 106: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	15, // 107: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	17, // 108: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	19, // 109: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
+	26, // 110: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	28, // 111: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	30, // 112: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	32, // 113: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	91, // 114: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
+	92, // 115: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
+	93, // 116: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
+	94, // 117: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
+	95, // 118: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
+	96, // 119: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
+	97, // 120: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
+	98, // 121: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
+	41, // 122: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	44, // 123: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	46, // 124: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	48, // 125: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	50, // 126: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	52, // 127: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	98, // [98:128] is the sub-list for method output_type
+	68, // [68:98] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }
@@ -4104,14 +4241,14 @@ func file_tug_v1_operator_proto_init() {
 	file_tug_v1_release_proto_init()
 	file_tug_v1_state_proto_init()
 	file_tug_v1_store_proto_init()
-	file_tug_v1_operator_proto_msgTypes[33].OneofWrappers = []any{}
+	file_tug_v1_operator_proto_msgTypes[34].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_operator_proto_rawDesc), len(file_tug_v1_operator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   60,
+			NumMessages:   61,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

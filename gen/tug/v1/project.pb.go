@@ -481,7 +481,9 @@ type Project struct {
 	// CONDITION_COMPLETED, and would run this one as a server. It is never stored.
 	StandaloneJobs bool `protobuf:"varint,12,opt,name=standalone_jobs,json=standaloneJobs,proto3" json:"standalone_jobs,omitempty"`
 	// The defaults for the backups of all its data.
-	Backup        *BackupPolicy `protobuf:"bytes,13,opt,name=backup,proto3" json:"backup,omitempty"`
+	Backup *BackupPolicy `protobuf:"bytes,13,opt,name=backup,proto3" json:"backup,omitempty"`
+	// What the project has even as a preview.
+	Preview       *PreviewPolicy `protobuf:"bytes,170,opt,name=preview,proto3" json:"preview,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -607,6 +609,68 @@ func (x *Project) GetBackup() *BackupPolicy {
 	return nil
 }
 
+func (x *Project) GetPreview() *PreviewPolicy {
+	if x != nil {
+		return x.Preview
+	}
+	return nil
+}
+
+// PreviewPolicy turns on what a project with a time to live lacks by default.
+type PreviewPolicy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its data is backed up.
+	Backups bool `protobuf:"varint,1,opt,name=backups,proto3" json:"backups,omitempty"`
+	// Its jobs follow their schedules.
+	Schedules     bool `protobuf:"varint,2,opt,name=schedules,proto3" json:"schedules,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreviewPolicy) Reset() {
+	*x = PreviewPolicy{}
+	mi := &file_tug_v1_project_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreviewPolicy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreviewPolicy) ProtoMessage() {}
+
+func (x *PreviewPolicy) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreviewPolicy.ProtoReflect.Descriptor instead.
+func (*PreviewPolicy) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *PreviewPolicy) GetBackups() bool {
+	if x != nil {
+		return x.Backups
+	}
+	return false
+}
+
+func (x *PreviewPolicy) GetSchedules() bool {
+	if x != nil {
+		return x.Schedules
+	}
+	return false
+}
+
 // Secret is a named value that is never shown.
 type Secret struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -625,7 +689,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_tug_v1_project_proto_msgTypes[1]
+	mi := &file_tug_v1_project_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -637,7 +701,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[1]
+	mi := &file_tug_v1_project_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -650,7 +714,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{1}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Secret) GetName() string {
@@ -723,7 +787,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_tug_v1_project_proto_msgTypes[2]
+	mi := &file_tug_v1_project_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -735,7 +799,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[2]
+	mi := &file_tug_v1_project_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -748,7 +812,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{2}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Service) GetName() string {
@@ -871,7 +935,7 @@ type Triggers struct {
 
 func (x *Triggers) Reset() {
 	*x = Triggers{}
-	mi := &file_tug_v1_project_proto_msgTypes[3]
+	mi := &file_tug_v1_project_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -883,7 +947,7 @@ func (x *Triggers) String() string {
 func (*Triggers) ProtoMessage() {}
 
 func (x *Triggers) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[3]
+	mi := &file_tug_v1_project_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -896,7 +960,7 @@ func (x *Triggers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Triggers.ProtoReflect.Descriptor instead.
 func (*Triggers) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Triggers) GetNoManual() bool {
@@ -937,7 +1001,7 @@ type JobSchedule struct {
 
 func (x *JobSchedule) Reset() {
 	*x = JobSchedule{}
-	mi := &file_tug_v1_project_proto_msgTypes[4]
+	mi := &file_tug_v1_project_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -949,7 +1013,7 @@ func (x *JobSchedule) String() string {
 func (*JobSchedule) ProtoMessage() {}
 
 func (x *JobSchedule) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[4]
+	mi := &file_tug_v1_project_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -962,7 +1026,7 @@ func (x *JobSchedule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobSchedule.ProtoReflect.Descriptor instead.
 func (*JobSchedule) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{4}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *JobSchedule) GetCron() string {
@@ -1008,7 +1072,7 @@ type EnvFile struct {
 
 func (x *EnvFile) Reset() {
 	*x = EnvFile{}
-	mi := &file_tug_v1_project_proto_msgTypes[5]
+	mi := &file_tug_v1_project_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1020,7 +1084,7 @@ func (x *EnvFile) String() string {
 func (*EnvFile) ProtoMessage() {}
 
 func (x *EnvFile) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[5]
+	mi := &file_tug_v1_project_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1033,7 +1097,7 @@ func (x *EnvFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnvFile.ProtoReflect.Descriptor instead.
 func (*EnvFile) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{5}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *EnvFile) GetPath() string {
@@ -1082,7 +1146,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_tug_v1_project_proto_msgTypes[6]
+	mi := &file_tug_v1_project_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1094,7 +1158,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[6]
+	mi := &file_tug_v1_project_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1107,7 +1171,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Port) GetHostIp() string {
@@ -1174,7 +1238,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_tug_v1_project_proto_msgTypes[7]
+	mi := &file_tug_v1_project_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1186,7 +1250,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[7]
+	mi := &file_tug_v1_project_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1199,7 +1263,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Dependency) GetService() string {
@@ -1256,7 +1320,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_tug_v1_project_proto_msgTypes[8]
+	mi := &file_tug_v1_project_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1268,7 +1332,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[8]
+	mi := &file_tug_v1_project_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1281,7 +1345,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Placement) GetNodes() []string {
@@ -1378,7 +1442,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_tug_v1_project_proto_msgTypes[9]
+	mi := &file_tug_v1_project_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1390,7 +1454,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[9]
+	mi := &file_tug_v1_project_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1403,7 +1467,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Reservation) GetMillicores() uint64 {
@@ -1451,7 +1515,7 @@ type GpuKind struct {
 
 func (x *GpuKind) Reset() {
 	*x = GpuKind{}
-	mi := &file_tug_v1_project_proto_msgTypes[10]
+	mi := &file_tug_v1_project_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1463,7 +1527,7 @@ func (x *GpuKind) String() string {
 func (*GpuKind) ProtoMessage() {}
 
 func (x *GpuKind) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[10]
+	mi := &file_tug_v1_project_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1476,7 +1540,7 @@ func (x *GpuKind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GpuKind.ProtoReflect.Descriptor instead.
 func (*GpuKind) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GpuKind) GetVendor() string {
@@ -1534,7 +1598,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_tug_v1_project_proto_msgTypes[11]
+	mi := &file_tug_v1_project_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1546,7 +1610,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[11]
+	mi := &file_tug_v1_project_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1559,7 +1623,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Health) GetType() HealthType {
@@ -1679,7 +1743,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_tug_v1_project_proto_msgTypes[12]
+	mi := &file_tug_v1_project_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1691,7 +1755,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[12]
+	mi := &file_tug_v1_project_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1704,7 +1768,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Route) GetHosts() []string {
@@ -1876,7 +1940,7 @@ type BasicAuth struct {
 
 func (x *BasicAuth) Reset() {
 	*x = BasicAuth{}
-	mi := &file_tug_v1_project_proto_msgTypes[13]
+	mi := &file_tug_v1_project_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1888,7 +1952,7 @@ func (x *BasicAuth) String() string {
 func (*BasicAuth) ProtoMessage() {}
 
 func (x *BasicAuth) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[13]
+	mi := &file_tug_v1_project_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1901,7 +1965,7 @@ func (x *BasicAuth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BasicAuth.ProtoReflect.Descriptor instead.
 func (*BasicAuth) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BasicAuth) GetSecret() string {
@@ -1938,7 +2002,7 @@ type HeaderRule struct {
 
 func (x *HeaderRule) Reset() {
 	*x = HeaderRule{}
-	mi := &file_tug_v1_project_proto_msgTypes[14]
+	mi := &file_tug_v1_project_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1950,7 +2014,7 @@ func (x *HeaderRule) String() string {
 func (*HeaderRule) ProtoMessage() {}
 
 func (x *HeaderRule) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[14]
+	mi := &file_tug_v1_project_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1963,7 +2027,7 @@ func (x *HeaderRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeaderRule.ProtoReflect.Descriptor instead.
 func (*HeaderRule) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *HeaderRule) GetName() string {
@@ -1991,7 +2055,7 @@ type Sticky struct {
 
 func (x *Sticky) Reset() {
 	*x = Sticky{}
-	mi := &file_tug_v1_project_proto_msgTypes[15]
+	mi := &file_tug_v1_project_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2003,7 +2067,7 @@ func (x *Sticky) String() string {
 func (*Sticky) ProtoMessage() {}
 
 func (x *Sticky) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[15]
+	mi := &file_tug_v1_project_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2016,7 +2080,7 @@ func (x *Sticky) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sticky.ProtoReflect.Descriptor instead.
 func (*Sticky) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Sticky) GetCookie() string {
@@ -2049,7 +2113,7 @@ type HttpOptions struct {
 
 func (x *HttpOptions) Reset() {
 	*x = HttpOptions{}
-	mi := &file_tug_v1_project_proto_msgTypes[16]
+	mi := &file_tug_v1_project_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2061,7 +2125,7 @@ func (x *HttpOptions) String() string {
 func (*HttpOptions) ProtoMessage() {}
 
 func (x *HttpOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[16]
+	mi := &file_tug_v1_project_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2074,7 +2138,7 @@ func (x *HttpOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HttpOptions.ProtoReflect.Descriptor instead.
 func (*HttpOptions) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *HttpOptions) GetMaxBodySize() uint64 {
@@ -2134,7 +2198,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_tug_v1_project_proto_msgTypes[17]
+	mi := &file_tug_v1_project_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2146,7 +2210,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[17]
+	mi := &file_tug_v1_project_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2159,7 +2223,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Rollout) GetRolling() bool {
@@ -2212,7 +2276,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_tug_v1_project_proto_msgTypes[18]
+	mi := &file_tug_v1_project_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2224,7 +2288,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[18]
+	mi := &file_tug_v1_project_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2237,7 +2301,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Volume) GetName() string {
@@ -2343,7 +2407,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_tug_v1_project_proto_msgTypes[19]
+	mi := &file_tug_v1_project_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2355,7 +2419,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[19]
+	mi := &file_tug_v1_project_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2368,7 +2432,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{19}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Network) GetName() string {
@@ -2465,7 +2529,7 @@ type AddressPool struct {
 
 func (x *AddressPool) Reset() {
 	*x = AddressPool{}
-	mi := &file_tug_v1_project_proto_msgTypes[20]
+	mi := &file_tug_v1_project_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2477,7 +2541,7 @@ func (x *AddressPool) String() string {
 func (*AddressPool) ProtoMessage() {}
 
 func (x *AddressPool) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[20]
+	mi := &file_tug_v1_project_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2490,7 +2554,7 @@ func (x *AddressPool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddressPool.ProtoReflect.Descriptor instead.
 func (*AddressPool) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{20}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *AddressPool) GetSubnet() string {
@@ -2541,7 +2605,7 @@ type Path struct {
 
 func (x *Path) Reset() {
 	*x = Path{}
-	mi := &file_tug_v1_project_proto_msgTypes[21]
+	mi := &file_tug_v1_project_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2553,7 +2617,7 @@ func (x *Path) String() string {
 func (*Path) ProtoMessage() {}
 
 func (x *Path) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[21]
+	mi := &file_tug_v1_project_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2566,7 +2630,7 @@ func (x *Path) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Path.ProtoReflect.Descriptor instead.
 func (*Path) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{21}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Path) GetName() string {
@@ -2623,7 +2687,7 @@ type Tracking struct {
 
 func (x *Tracking) Reset() {
 	*x = Tracking{}
-	mi := &file_tug_v1_project_proto_msgTypes[22]
+	mi := &file_tug_v1_project_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2635,7 +2699,7 @@ func (x *Tracking) String() string {
 func (*Tracking) ProtoMessage() {}
 
 func (x *Tracking) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[22]
+	mi := &file_tug_v1_project_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2648,7 +2712,7 @@ func (x *Tracking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tracking.ProtoReflect.Descriptor instead.
 func (*Tracking) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{22}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Tracking) GetTree() string {
@@ -2694,7 +2758,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_tug_v1_project_proto_msgTypes[23]
+	mi := &file_tug_v1_project_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2706,7 +2770,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[23]
+	mi := &file_tug_v1_project_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2719,7 +2783,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{23}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Delivery) GetPlatform() string {
@@ -2760,7 +2824,7 @@ type Login struct {
 
 func (x *Login) Reset() {
 	*x = Login{}
-	mi := &file_tug_v1_project_proto_msgTypes[24]
+	mi := &file_tug_v1_project_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2772,7 +2836,7 @@ func (x *Login) String() string {
 func (*Login) ProtoMessage() {}
 
 func (x *Login) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[24]
+	mi := &file_tug_v1_project_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2785,7 +2849,7 @@ func (x *Login) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Login.ProtoReflect.Descriptor instead.
 func (*Login) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{24}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Login) GetRegistry() string {
@@ -2820,7 +2884,7 @@ var File_tug_v1_project_proto protoreflect.FileDescriptor
 
 const file_tug_v1_project_proto_rawDesc = "" +
 	"\n" +
-	"\x14tug/v1/project.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\"\xe2\x04\n" +
+	"\x14tug/v1/project.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\"\xb2\x05\n" +
 	"\aProject\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\bservices\x18\x02 \x03(\v2\x0f.tug.v1.ServiceR\bservices\x12(\n" +
@@ -2835,7 +2899,11 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	" \x03(\tR\fsetVariables\x12'\n" +
 	"\x0fblank_variables\x18\v \x03(\tR\x0eblankVariables\x12T\n" +
 	"\x0fstandalone_jobs\x18\f \x01(\bB+\x82\xb5\x18'\b\x02\x12#run a job that no service waits forR\x0estandaloneJobs\x12I\n" +
-	"\x06backup\x18\r \x01(\v2\x14.tug.v1.BackupPolicyB\x1b\x82\xb5\x18\x17\b\x02\x12\x13follow x-tug.backupR\x06backup\"d\n" +
+	"\x06backup\x18\r \x01(\v2\x14.tug.v1.BackupPolicyB\x1b\x82\xb5\x18\x17\b\x02\x12\x13follow x-tug.backupR\x06backup\x12N\n" +
+	"\apreview\x18\xaa\x01 \x01(\v2\x15.tug.v1.PreviewPolicyB\x1c\x82\xb5\x18\x18\b\x02\x12\x14follow x-tug.previewR\apreview\"G\n" +
+	"\rPreviewPolicy\x12\x18\n" +
+	"\abackups\x18\x01 \x01(\bR\abackups\x12\x1c\n" +
+	"\tschedules\x18\x02 \x01(\bR\tschedules\"d\n" +
 	"\x06Secret\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x16\n" +
@@ -3103,7 +3171,7 @@ func file_tug_v1_project_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_project_proto_enumTypes = make([]protoimpl.EnumInfo, 8)
-var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_tug_v1_project_proto_goTypes = []any{
 	(NetworkMode)(0),            // 0: tug.v1.NetworkMode
 	(ServiceKind)(0),            // 1: tug.v1.ServiceKind
@@ -3114,97 +3182,99 @@ var file_tug_v1_project_proto_goTypes = []any{
 	(TlsMode)(0),                // 6: tug.v1.TlsMode
 	(PathKind)(0),               // 7: tug.v1.PathKind
 	(*Project)(nil),             // 8: tug.v1.Project
-	(*Secret)(nil),              // 9: tug.v1.Secret
-	(*Service)(nil),             // 10: tug.v1.Service
-	(*Triggers)(nil),            // 11: tug.v1.Triggers
-	(*JobSchedule)(nil),         // 12: tug.v1.JobSchedule
-	(*EnvFile)(nil),             // 13: tug.v1.EnvFile
-	(*Port)(nil),                // 14: tug.v1.Port
-	(*Dependency)(nil),          // 15: tug.v1.Dependency
-	(*Placement)(nil),           // 16: tug.v1.Placement
-	(*Reservation)(nil),         // 17: tug.v1.Reservation
-	(*GpuKind)(nil),             // 18: tug.v1.GpuKind
-	(*Health)(nil),              // 19: tug.v1.Health
-	(*Route)(nil),               // 20: tug.v1.Route
-	(*BasicAuth)(nil),           // 21: tug.v1.BasicAuth
-	(*HeaderRule)(nil),          // 22: tug.v1.HeaderRule
-	(*Sticky)(nil),              // 23: tug.v1.Sticky
-	(*HttpOptions)(nil),         // 24: tug.v1.HttpOptions
-	(*Rollout)(nil),             // 25: tug.v1.Rollout
-	(*Volume)(nil),              // 26: tug.v1.Volume
-	(*Network)(nil),             // 27: tug.v1.Network
-	(*AddressPool)(nil),         // 28: tug.v1.AddressPool
-	(*Path)(nil),                // 29: tug.v1.Path
-	(*Tracking)(nil),            // 30: tug.v1.Tracking
-	(*Delivery)(nil),            // 31: tug.v1.Delivery
-	(*Login)(nil),               // 32: tug.v1.Login
-	nil,                         // 33: tug.v1.Volume.DriverOptsEntry
-	nil,                         // 34: tug.v1.Volume.LabelsEntry
-	nil,                         // 35: tug.v1.Network.DriverOptsEntry
-	nil,                         // 36: tug.v1.Network.LabelsEntry
-	nil,                         // 37: tug.v1.Network.IpamOptionsEntry
-	nil,                         // 38: tug.v1.AddressPool.AuxAddressesEntry
-	(*BackupPolicy)(nil),        // 39: tug.v1.BackupPolicy
-	(*ContainerSpec)(nil),       // 40: tug.v1.ContainerSpec
-	(*durationpb.Duration)(nil), // 41: google.protobuf.Duration
+	(*PreviewPolicy)(nil),       // 9: tug.v1.PreviewPolicy
+	(*Secret)(nil),              // 10: tug.v1.Secret
+	(*Service)(nil),             // 11: tug.v1.Service
+	(*Triggers)(nil),            // 12: tug.v1.Triggers
+	(*JobSchedule)(nil),         // 13: tug.v1.JobSchedule
+	(*EnvFile)(nil),             // 14: tug.v1.EnvFile
+	(*Port)(nil),                // 15: tug.v1.Port
+	(*Dependency)(nil),          // 16: tug.v1.Dependency
+	(*Placement)(nil),           // 17: tug.v1.Placement
+	(*Reservation)(nil),         // 18: tug.v1.Reservation
+	(*GpuKind)(nil),             // 19: tug.v1.GpuKind
+	(*Health)(nil),              // 20: tug.v1.Health
+	(*Route)(nil),               // 21: tug.v1.Route
+	(*BasicAuth)(nil),           // 22: tug.v1.BasicAuth
+	(*HeaderRule)(nil),          // 23: tug.v1.HeaderRule
+	(*Sticky)(nil),              // 24: tug.v1.Sticky
+	(*HttpOptions)(nil),         // 25: tug.v1.HttpOptions
+	(*Rollout)(nil),             // 26: tug.v1.Rollout
+	(*Volume)(nil),              // 27: tug.v1.Volume
+	(*Network)(nil),             // 28: tug.v1.Network
+	(*AddressPool)(nil),         // 29: tug.v1.AddressPool
+	(*Path)(nil),                // 30: tug.v1.Path
+	(*Tracking)(nil),            // 31: tug.v1.Tracking
+	(*Delivery)(nil),            // 32: tug.v1.Delivery
+	(*Login)(nil),               // 33: tug.v1.Login
+	nil,                         // 34: tug.v1.Volume.DriverOptsEntry
+	nil,                         // 35: tug.v1.Volume.LabelsEntry
+	nil,                         // 36: tug.v1.Network.DriverOptsEntry
+	nil,                         // 37: tug.v1.Network.LabelsEntry
+	nil,                         // 38: tug.v1.Network.IpamOptionsEntry
+	nil,                         // 39: tug.v1.AddressPool.AuxAddressesEntry
+	(*BackupPolicy)(nil),        // 40: tug.v1.BackupPolicy
+	(*ContainerSpec)(nil),       // 41: tug.v1.ContainerSpec
+	(*durationpb.Duration)(nil), // 42: google.protobuf.Duration
 }
 var file_tug_v1_project_proto_depIdxs = []int32{
-	10, // 0: tug.v1.Project.services:type_name -> tug.v1.Service
-	26, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
-	27, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
+	11, // 0: tug.v1.Project.services:type_name -> tug.v1.Service
+	27, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
+	28, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
 	0,  // 3: tug.v1.Project.network_mode:type_name -> tug.v1.NetworkMode
-	9,  // 4: tug.v1.Project.secrets:type_name -> tug.v1.Secret
-	29, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
-	32, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
-	39, // 7: tug.v1.Project.backup:type_name -> tug.v1.BackupPolicy
-	40, // 8: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
-	14, // 9: tug.v1.Service.ports:type_name -> tug.v1.Port
-	2,  // 10: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
-	15, // 11: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
-	16, // 12: tug.v1.Service.placement:type_name -> tug.v1.Placement
-	19, // 13: tug.v1.Service.health:type_name -> tug.v1.Health
-	20, // 14: tug.v1.Service.routes:type_name -> tug.v1.Route
-	25, // 15: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
-	31, // 16: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
-	13, // 17: tug.v1.Service.env_files:type_name -> tug.v1.EnvFile
-	1,  // 18: tug.v1.Service.kind:type_name -> tug.v1.ServiceKind
-	39, // 19: tug.v1.Service.backup:type_name -> tug.v1.BackupPolicy
-	11, // 20: tug.v1.Service.triggers:type_name -> tug.v1.Triggers
-	12, // 21: tug.v1.Triggers.schedules:type_name -> tug.v1.JobSchedule
-	41, // 22: tug.v1.Triggers.timeout:type_name -> google.protobuf.Duration
-	3,  // 23: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
-	17, // 24: tug.v1.Placement.reservation:type_name -> tug.v1.Reservation
-	18, // 25: tug.v1.Reservation.gpu_kinds:type_name -> tug.v1.GpuKind
-	4,  // 26: tug.v1.Health.type:type_name -> tug.v1.HealthType
-	41, // 27: tug.v1.Health.interval:type_name -> google.protobuf.Duration
-	41, // 28: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
-	41, // 29: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
-	6,  // 30: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
-	24, // 31: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
-	21, // 32: tug.v1.Route.basic_auth:type_name -> tug.v1.BasicAuth
-	22, // 33: tug.v1.Route.request_headers:type_name -> tug.v1.HeaderRule
-	22, // 34: tug.v1.Route.response_headers:type_name -> tug.v1.HeaderRule
-	23, // 35: tug.v1.Route.sticky:type_name -> tug.v1.Sticky
-	5,  // 36: tug.v1.Route.protocol:type_name -> tug.v1.RouteProtocol
-	41, // 37: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
-	41, // 38: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
-	41, // 39: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
-	41, // 40: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
-	33, // 41: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
-	34, // 42: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
-	39, // 43: tug.v1.Volume.backup:type_name -> tug.v1.BackupPolicy
-	35, // 44: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
-	36, // 45: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
-	28, // 46: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
-	37, // 47: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
-	38, // 48: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
-	7,  // 49: tug.v1.Path.kind:type_name -> tug.v1.PathKind
-	30, // 50: tug.v1.Path.tracking:type_name -> tug.v1.Tracking
-	51, // [51:51] is the sub-list for method output_type
-	51, // [51:51] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	10, // 4: tug.v1.Project.secrets:type_name -> tug.v1.Secret
+	30, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
+	33, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
+	40, // 7: tug.v1.Project.backup:type_name -> tug.v1.BackupPolicy
+	9,  // 8: tug.v1.Project.preview:type_name -> tug.v1.PreviewPolicy
+	41, // 9: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
+	15, // 10: tug.v1.Service.ports:type_name -> tug.v1.Port
+	2,  // 11: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
+	16, // 12: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
+	17, // 13: tug.v1.Service.placement:type_name -> tug.v1.Placement
+	20, // 14: tug.v1.Service.health:type_name -> tug.v1.Health
+	21, // 15: tug.v1.Service.routes:type_name -> tug.v1.Route
+	26, // 16: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
+	32, // 17: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
+	14, // 18: tug.v1.Service.env_files:type_name -> tug.v1.EnvFile
+	1,  // 19: tug.v1.Service.kind:type_name -> tug.v1.ServiceKind
+	40, // 20: tug.v1.Service.backup:type_name -> tug.v1.BackupPolicy
+	12, // 21: tug.v1.Service.triggers:type_name -> tug.v1.Triggers
+	13, // 22: tug.v1.Triggers.schedules:type_name -> tug.v1.JobSchedule
+	42, // 23: tug.v1.Triggers.timeout:type_name -> google.protobuf.Duration
+	3,  // 24: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
+	18, // 25: tug.v1.Placement.reservation:type_name -> tug.v1.Reservation
+	19, // 26: tug.v1.Reservation.gpu_kinds:type_name -> tug.v1.GpuKind
+	4,  // 27: tug.v1.Health.type:type_name -> tug.v1.HealthType
+	42, // 28: tug.v1.Health.interval:type_name -> google.protobuf.Duration
+	42, // 29: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
+	42, // 30: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
+	6,  // 31: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
+	25, // 32: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
+	22, // 33: tug.v1.Route.basic_auth:type_name -> tug.v1.BasicAuth
+	23, // 34: tug.v1.Route.request_headers:type_name -> tug.v1.HeaderRule
+	23, // 35: tug.v1.Route.response_headers:type_name -> tug.v1.HeaderRule
+	24, // 36: tug.v1.Route.sticky:type_name -> tug.v1.Sticky
+	5,  // 37: tug.v1.Route.protocol:type_name -> tug.v1.RouteProtocol
+	42, // 38: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
+	42, // 39: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
+	42, // 40: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
+	42, // 41: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
+	34, // 42: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
+	35, // 43: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
+	40, // 44: tug.v1.Volume.backup:type_name -> tug.v1.BackupPolicy
+	36, // 45: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
+	37, // 46: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
+	29, // 47: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
+	38, // 48: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
+	39, // 49: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
+	7,  // 50: tug.v1.Path.kind:type_name -> tug.v1.PathKind
+	31, // 51: tug.v1.Path.tracking:type_name -> tug.v1.Tracking
+	52, // [52:52] is the sub-list for method output_type
+	52, // [52:52] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_project_proto_init() }
@@ -3215,14 +3285,14 @@ func file_tug_v1_project_proto_init() {
 	file_tug_v1_compat_proto_init()
 	file_tug_v1_container_proto_init()
 	file_tug_v1_data_proto_init()
-	file_tug_v1_project_proto_msgTypes[8].OneofWrappers = []any{}
+	file_tug_v1_project_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_project_proto_rawDesc), len(file_tug_v1_project_proto_rawDesc)),
 			NumEnums:      8,
-			NumMessages:   31,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

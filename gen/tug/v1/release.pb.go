@@ -211,7 +211,9 @@ type Release struct {
 	// The data that it moves or restores, in order of name and node.
 	Data []*DataChange `protobuf:"bytes,22,rep,name=data,proto3" json:"data,omitempty"`
 	// It comes from `tugctl volume move`, `node drain --move-data` or `restore`, and not from a file.
-	DataOnly      bool `protobuf:"varint,23,opt,name=data_only,json=dataOnly,proto3" json:"data_only,omitempty"`
+	DataOnly bool `protobuf:"varint,23,opt,name=data_only,json=dataOnly,proto3" json:"data_only,omitempty"`
+	// For a deploy of some services: all that it takes from the file, in name order.
+	Selected      []string `protobuf:"bytes,170,rep,name=selected,proto3" json:"selected,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -405,6 +407,13 @@ func (x *Release) GetDataOnly() bool {
 		return x.DataOnly
 	}
 	return false
+}
+
+func (x *Release) GetSelected() []string {
+	if x != nil {
+		return x.Selected
+	}
+	return nil
 }
 
 // Failure is why a release failed.
@@ -747,7 +756,8 @@ var File_tug_v1_release_proto protoreflect.FileDescriptor
 
 const file_tug_v1_release_proto_rawDesc = "" +
 	"\n" +
-	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/data.proto\x1a\x11tug/v1/plan.proto\"\xf1\t\n" +
+	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/data.proto\x1a\x11tug/v1/plan.proto\"\x96\n" +
+	"\n" +
 	"\aRelease\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12*\n" +
@@ -777,7 +787,8 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"\x17ports_closed_by_default\x18\x14 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x14portsClosedByDefault\x12@\n" +
 	"\rvacated_paths\x18\x15 \x03(\v2\x13.tug.v1.ImageVolumeB\x06\x82\xb5\x18\x02\b\x02R\fvacatedPaths\x12.\n" +
 	"\x04data\x18\x16 \x03(\v2\x12.tug.v1.DataChangeB\x06\x82\xb5\x18\x02\b\x02R\x04data\x12#\n" +
-	"\tdata_only\x18\x17 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\bdataOnly\x1a9\n" +
+	"\tdata_only\x18\x17 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\bdataOnly\x12#\n" +
+	"\bselected\x18\xaa\x01 \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\bselected\x1a9\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +

@@ -11,6 +11,7 @@ package tugv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -1782,7 +1783,9 @@ type ActiveRelease struct {
 	// All its targets have been ready, so what has left the file is being removed.
 	Finishing bool `protobuf:"varint,8,opt,name=finishing,proto3" json:"finishing,omitempty"`
 	// The data that it moves or restores, until the new copies are in use for good.
-	Transfer      *Transfer `protobuf:"bytes,9,opt,name=transfer,proto3" json:"transfer,omitempty"`
+	Transfer *Transfer `protobuf:"bytes,9,opt,name=transfer,proto3" json:"transfer,omitempty"`
+	// The stopped services that it starts, each when it reaches it, in name order.
+	Starts        []string `protobuf:"bytes,170,rep,name=starts,proto3" json:"starts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1880,6 +1883,13 @@ func (x *ActiveRelease) GetTransfer() *Transfer {
 	return nil
 }
 
+func (x *ActiveRelease) GetStarts() []string {
+	if x != nil {
+		return x.Starts
+	}
+	return nil
+}
+
 // ProjectState is all that the controller has decided about a project. It is
 // stored as one key, so every step of a release is atomic.
 type ProjectState struct {
@@ -1947,7 +1957,11 @@ type ProjectState struct {
 	// One for each job that has triggers, or a run that has not ended, in name order.
 	Jobs []*JobState `protobuf:"bytes,100,rep,name=jobs,proto3" json:"jobs,omitempty"`
 	// The last number that was used for the ID of a job's run.
-	RunSerial     uint64 `protobuf:"varint,101,opt,name=run_serial,json=runSerial,proto3" json:"run_serial,omitempty"`
+	RunSerial uint64 `protobuf:"varint,101,opt,name=run_serial,json=runSerial,proto3" json:"run_serial,omitempty"`
+	// Set if the project removes itself, with its data and secrets.
+	Preview *Preview `protobuf:"bytes,170,opt,name=preview,proto3" json:"preview,omitempty"`
+	// The services that an operator has stopped, in name order.
+	Stopped       []string `protobuf:"bytes,171,rep,name=stopped,proto3" json:"stopped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2199,6 +2213,84 @@ func (x *ProjectState) GetRunSerial() uint64 {
 	return 0
 }
 
+func (x *ProjectState) GetPreview() *Preview {
+	if x != nil {
+		return x.Preview
+	}
+	return nil
+}
+
+func (x *ProjectState) GetStopped() []string {
+	if x != nil {
+		return x.Stopped
+	}
+	return nil
+}
+
+// Preview is the life of a project that removes itself.
+type Preview struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The time that it has left. Leaders count this down as they run, so that no change of a clock can shorten it.
+	Left *durationpb.Duration `protobuf:"bytes,1,opt,name=left,proto3" json:"left,omitempty"`
+	// The cluster's generation when its time was set. In any other, the state has been restored, and the time stands still.
+	Generation uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
+	// It has only secrets so far, and is kept for its first deploy.
+	AwaitsDeploy  bool `protobuf:"varint,3,opt,name=awaits_deploy,json=awaitsDeploy,proto3" json:"awaits_deploy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Preview) Reset() {
+	*x = Preview{}
+	mi := &file_tug_v1_state_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Preview) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Preview) ProtoMessage() {}
+
+func (x *Preview) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_state_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Preview.ProtoReflect.Descriptor instead.
+func (*Preview) Descriptor() ([]byte, []int) {
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Preview) GetLeft() *durationpb.Duration {
+	if x != nil {
+		return x.Left
+	}
+	return nil
+}
+
+func (x *Preview) GetGeneration() uint64 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Preview) GetAwaitsDeploy() bool {
+	if x != nil {
+		return x.AwaitsDeploy
+	}
+	return false
+}
+
 // StableAddresses are those addresses of a subnet that belong to no layout, so that no release or failure changes them.
 type StableAddresses struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2220,7 +2312,7 @@ type StableAddresses struct {
 
 func (x *StableAddresses) Reset() {
 	*x = StableAddresses{}
-	mi := &file_tug_v1_state_proto_msgTypes[16]
+	mi := &file_tug_v1_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2232,7 +2324,7 @@ func (x *StableAddresses) String() string {
 func (*StableAddresses) ProtoMessage() {}
 
 func (x *StableAddresses) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[16]
+	mi := &file_tug_v1_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2245,7 +2337,7 @@ func (x *StableAddresses) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StableAddresses.ProtoReflect.Descriptor instead.
 func (*StableAddresses) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *StableAddresses) GetNetwork() string {
@@ -2305,7 +2397,7 @@ type LentAddress struct {
 
 func (x *LentAddress) Reset() {
 	*x = LentAddress{}
-	mi := &file_tug_v1_state_proto_msgTypes[17]
+	mi := &file_tug_v1_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2317,7 +2409,7 @@ func (x *LentAddress) String() string {
 func (*LentAddress) ProtoMessage() {}
 
 func (x *LentAddress) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[17]
+	mi := &file_tug_v1_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2330,7 +2422,7 @@ func (x *LentAddress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LentAddress.ProtoReflect.Descriptor instead.
 func (*LentAddress) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LentAddress) GetAddress() string {
@@ -2369,7 +2461,7 @@ type IdleSlot struct {
 
 func (x *IdleSlot) Reset() {
 	*x = IdleSlot{}
-	mi := &file_tug_v1_state_proto_msgTypes[18]
+	mi := &file_tug_v1_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2381,7 +2473,7 @@ func (x *IdleSlot) String() string {
 func (*IdleSlot) ProtoMessage() {}
 
 func (x *IdleSlot) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[18]
+	mi := &file_tug_v1_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2394,7 +2486,7 @@ func (x *IdleSlot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IdleSlot.ProtoReflect.Descriptor instead.
 func (*IdleSlot) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *IdleSlot) GetSlot() uint32 {
@@ -2437,7 +2529,7 @@ type Adoption struct {
 
 func (x *Adoption) Reset() {
 	*x = Adoption{}
-	mi := &file_tug_v1_state_proto_msgTypes[19]
+	mi := &file_tug_v1_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2449,7 +2541,7 @@ func (x *Adoption) String() string {
 func (*Adoption) ProtoMessage() {}
 
 func (x *Adoption) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[19]
+	mi := &file_tug_v1_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2462,7 +2554,7 @@ func (x *Adoption) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Adoption.ProtoReflect.Descriptor instead.
 func (*Adoption) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{19}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Adoption) GetNode() string {
@@ -2513,7 +2605,7 @@ type NetworkName struct {
 
 func (x *NetworkName) Reset() {
 	*x = NetworkName{}
-	mi := &file_tug_v1_state_proto_msgTypes[20]
+	mi := &file_tug_v1_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2525,7 +2617,7 @@ func (x *NetworkName) String() string {
 func (*NetworkName) ProtoMessage() {}
 
 func (x *NetworkName) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[20]
+	mi := &file_tug_v1_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2538,7 +2630,7 @@ func (x *NetworkName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkName.ProtoReflect.Descriptor instead.
 func (*NetworkName) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{20}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *NetworkName) GetNetwork() string {
@@ -2572,7 +2664,7 @@ type Transfer struct {
 
 func (x *Transfer) Reset() {
 	*x = Transfer{}
-	mi := &file_tug_v1_state_proto_msgTypes[21]
+	mi := &file_tug_v1_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2584,7 +2676,7 @@ func (x *Transfer) String() string {
 func (*Transfer) ProtoMessage() {}
 
 func (x *Transfer) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[21]
+	mi := &file_tug_v1_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2597,7 +2689,7 @@ func (x *Transfer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Transfer.ProtoReflect.Descriptor instead.
 func (*Transfer) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{21}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Transfer) GetId() string {
@@ -2653,7 +2745,7 @@ type TransferItem struct {
 
 func (x *TransferItem) Reset() {
 	*x = TransferItem{}
-	mi := &file_tug_v1_state_proto_msgTypes[22]
+	mi := &file_tug_v1_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2665,7 +2757,7 @@ func (x *TransferItem) String() string {
 func (*TransferItem) ProtoMessage() {}
 
 func (x *TransferItem) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[22]
+	mi := &file_tug_v1_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2678,7 +2770,7 @@ func (x *TransferItem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferItem.ProtoReflect.Descriptor instead.
 func (*TransferItem) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{22}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *TransferItem) GetPlace() *DataPlace {
@@ -2752,7 +2844,7 @@ type PendingSwap struct {
 
 func (x *PendingSwap) Reset() {
 	*x = PendingSwap{}
-	mi := &file_tug_v1_state_proto_msgTypes[23]
+	mi := &file_tug_v1_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2764,7 +2856,7 @@ func (x *PendingSwap) String() string {
 func (*PendingSwap) ProtoMessage() {}
 
 func (x *PendingSwap) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[23]
+	mi := &file_tug_v1_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2777,7 +2869,7 @@ func (x *PendingSwap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingSwap.ProtoReflect.Descriptor instead.
 func (*PendingSwap) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{23}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *PendingSwap) GetNode() string {
@@ -2822,7 +2914,7 @@ type KeptCopy struct {
 
 func (x *KeptCopy) Reset() {
 	*x = KeptCopy{}
-	mi := &file_tug_v1_state_proto_msgTypes[24]
+	mi := &file_tug_v1_state_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2834,7 +2926,7 @@ func (x *KeptCopy) String() string {
 func (*KeptCopy) ProtoMessage() {}
 
 func (x *KeptCopy) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_state_proto_msgTypes[24]
+	mi := &file_tug_v1_state_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2847,7 +2939,7 @@ func (x *KeptCopy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeptCopy.ProtoReflect.Descriptor instead.
 func (*KeptCopy) Descriptor() ([]byte, []int) {
-	return file_tug_v1_state_proto_rawDescGZIP(), []int{24}
+	return file_tug_v1_state_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *KeptCopy) GetSpare() *Spare {
@@ -2896,7 +2988,7 @@ var File_tug_v1_state_proto protoreflect.FileDescriptor
 
 const file_tug_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/data.proto\x1a\x17tug/v1/databackup.proto\x1a\x10tug/v1/job.proto\x1a\x14tug/v1/project.proto\"\xb9\v\n" +
+	"\x12tug/v1/state.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/data.proto\x1a\x17tug/v1/databackup.proto\x1a\x10tug/v1/job.proto\x1a\x14tug/v1/project.proto\"\xb9\v\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x16\n" +
@@ -3035,7 +3127,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\areplica\x18\x02 \x01(\v2\x0f.tug.v1.ReplicaR\areplica\x12\x16\n" +
 	"\x06paused\x18\x03 \x01(\bR\x06paused\x129\n" +
 	"\n" +
-	"changed_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tchangedAt\"\xac\x03\n" +
+	"changed_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tchangedAt\"\xc5\x03\n" +
 	"\rActiveRelease\x12\x18\n" +
 	"\apending\x18\x01 \x03(\tR\apending\x12#\n" +
 	"\x04next\x18\x02 \x03(\v2\x0f.tug.v1.ReplicaR\x04next\x12+\n" +
@@ -3045,10 +3137,11 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x04pull\x18\x06 \x01(\bR\x04pull\x12\x1c\n" +
 	"\toverwrite\x18\a \x01(\bR\toverwrite\x12\x1c\n" +
 	"\tfinishing\x18\b \x01(\bR\tfinishing\x12,\n" +
-	"\btransfer\x18\t \x01(\v2\x10.tug.v1.TransferR\btransfer\x1aC\n" +
+	"\btransfer\x18\t \x01(\v2\x10.tug.v1.TransferR\btransfer\x12\x17\n" +
+	"\x06starts\x18\xaa\x01 \x03(\tR\x06starts\x1aC\n" +
 	"\x15PreviousServicesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xe9\v\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xf6\f\n" +
 	"\fProjectState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x12\x1b\n" +
@@ -3086,14 +3179,22 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x02id\x18- \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\x02id\x12,\n" +
 	"\x04jobs\x18d \x03(\v2\x10.tug.v1.JobStateB\x06\x82\xb5\x18\x02\b\x02R\x04jobs\x12%\n" +
 	"\n" +
-	"run_serial\x18e \x01(\x04B\x06\x82\xb5\x18\x02\b\x02R\trunSerial\x1aJ\n" +
+	"run_serial\x18e \x01(\x04B\x06\x82\xb5\x18\x02\b\x02R\trunSerial\x12X\n" +
+	"\apreview\x18\xaa\x01 \x01(\v2\x0f.tug.v1.PreviewB,\x82\xb5\x18(\b\x02\x12$remove a project when its time is upR\apreview\x121\n" +
+	"\astopped\x18\xab\x01 \x03(\tB\x16\x82\xb5\x18\x12\b\x02\x12\x0estop a serviceR\astopped\x1aJ\n" +
 	"\n" +
 	"PathsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
 	"\x05value\x18\x02 \x01(\x0e2\x10.tug.v1.PathKindR\x05value:\x028\x01\x1a;\n" +
 	"\rServicesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xf2\x03\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"}\n" +
+	"\aPreview\x12-\n" +
+	"\x04left\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04left\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x02 \x01(\x04R\n" +
+	"generation\x12#\n" +
+	"\rawaits_deploy\x18\x03 \x01(\bR\fawaitsDeploy\"\xf2\x03\n" +
 	"\x0fStableAddresses\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x16\n" +
 	"\x06prefix\x18\x02 \x01(\tR\x06prefix\x12A\n" +
@@ -3198,7 +3299,7 @@ func file_tug_v1_state_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_state_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_tug_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_tug_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_tug_v1_state_proto_goTypes = []any{
 	(Silence)(0),                  // 0: tug.v1.Silence
 	(ReplaceOrder)(0),             // 1: tug.v1.ReplaceOrder
@@ -3220,108 +3321,112 @@ var file_tug_v1_state_proto_goTypes = []any{
 	(*Target)(nil),                // 17: tug.v1.Target
 	(*ActiveRelease)(nil),         // 18: tug.v1.ActiveRelease
 	(*ProjectState)(nil),          // 19: tug.v1.ProjectState
-	(*StableAddresses)(nil),       // 20: tug.v1.StableAddresses
-	(*LentAddress)(nil),           // 21: tug.v1.LentAddress
-	(*IdleSlot)(nil),              // 22: tug.v1.IdleSlot
-	(*Adoption)(nil),              // 23: tug.v1.Adoption
-	(*NetworkName)(nil),           // 24: tug.v1.NetworkName
-	(*Transfer)(nil),              // 25: tug.v1.Transfer
-	(*TransferItem)(nil),          // 26: tug.v1.TransferItem
-	(*PendingSwap)(nil),           // 27: tug.v1.PendingSwap
-	(*KeptCopy)(nil),              // 28: tug.v1.KeptCopy
-	nil,                           // 29: tug.v1.Layout.ReleasesEntry
-	nil,                           // 30: tug.v1.Subnet.BlocksEntry
-	nil,                           // 31: tug.v1.ActiveRelease.PreviousServicesEntry
-	nil,                           // 32: tug.v1.ProjectState.PathsEntry
-	nil,                           // 33: tug.v1.ProjectState.ServicesEntry
-	nil,                           // 34: tug.v1.StableAddresses.ServicesEntry
-	nil,                           // 35: tug.v1.StableAddresses.ResolversEntry
-	nil,                           // 36: tug.v1.StableAddresses.IdleEntry
-	nil,                           // 37: tug.v1.Adoption.VolumesEntry
-	nil,                           // 38: tug.v1.Adoption.PathsEntry
-	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
-	(*GpuKind)(nil),               // 40: tug.v1.GpuKind
-	(*Port)(nil),                  // 41: tug.v1.Port
-	(*RunOrder)(nil),              // 42: tug.v1.RunOrder
-	(*BackupSchedule)(nil),        // 43: tug.v1.BackupSchedule
-	(*JobState)(nil),              // 44: tug.v1.JobState
-	(*DataPlace)(nil),             // 45: tug.v1.DataPlace
-	(*Backup)(nil),                // 46: tug.v1.Backup
-	(*Swap)(nil),                  // 47: tug.v1.Swap
-	(*Spare)(nil),                 // 48: tug.v1.Spare
-	(PathKind)(0),                 // 49: tug.v1.PathKind
+	(*Preview)(nil),               // 20: tug.v1.Preview
+	(*StableAddresses)(nil),       // 21: tug.v1.StableAddresses
+	(*LentAddress)(nil),           // 22: tug.v1.LentAddress
+	(*IdleSlot)(nil),              // 23: tug.v1.IdleSlot
+	(*Adoption)(nil),              // 24: tug.v1.Adoption
+	(*NetworkName)(nil),           // 25: tug.v1.NetworkName
+	(*Transfer)(nil),              // 26: tug.v1.Transfer
+	(*TransferItem)(nil),          // 27: tug.v1.TransferItem
+	(*PendingSwap)(nil),           // 28: tug.v1.PendingSwap
+	(*KeptCopy)(nil),              // 29: tug.v1.KeptCopy
+	nil,                           // 30: tug.v1.Layout.ReleasesEntry
+	nil,                           // 31: tug.v1.Subnet.BlocksEntry
+	nil,                           // 32: tug.v1.ActiveRelease.PreviousServicesEntry
+	nil,                           // 33: tug.v1.ProjectState.PathsEntry
+	nil,                           // 34: tug.v1.ProjectState.ServicesEntry
+	nil,                           // 35: tug.v1.StableAddresses.ServicesEntry
+	nil,                           // 36: tug.v1.StableAddresses.ResolversEntry
+	nil,                           // 37: tug.v1.StableAddresses.IdleEntry
+	nil,                           // 38: tug.v1.Adoption.VolumesEntry
+	nil,                           // 39: tug.v1.Adoption.PathsEntry
+	(*timestamppb.Timestamp)(nil), // 40: google.protobuf.Timestamp
+	(*GpuKind)(nil),               // 41: tug.v1.GpuKind
+	(*Port)(nil),                  // 42: tug.v1.Port
+	(*RunOrder)(nil),              // 43: tug.v1.RunOrder
+	(*BackupSchedule)(nil),        // 44: tug.v1.BackupSchedule
+	(*JobState)(nil),              // 45: tug.v1.JobState
+	(*durationpb.Duration)(nil),   // 46: google.protobuf.Duration
+	(*DataPlace)(nil),             // 47: tug.v1.DataPlace
+	(*Backup)(nil),                // 48: tug.v1.Backup
+	(*Swap)(nil),                  // 49: tug.v1.Swap
+	(*Spare)(nil),                 // 50: tug.v1.Spare
+	(PathKind)(0),                 // 51: tug.v1.PathKind
 }
 var file_tug_v1_state_proto_depIdxs = []int32{
-	39, // 0: tug.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
+	40, // 0: tug.v1.Node.joined_at:type_name -> google.protobuf.Timestamp
 	6,  // 1: tug.v1.Node.capacity:type_name -> tug.v1.Capacity
 	0,  // 2: tug.v1.Node.silence:type_name -> tug.v1.Silence
-	39, // 3: tug.v1.Node.silent_since:type_name -> google.protobuf.Timestamp
+	40, // 3: tug.v1.Node.silent_since:type_name -> google.protobuf.Timestamp
 	5,  // 4: tug.v1.Node.filling_disks:type_name -> tug.v1.FillingDisk
 	7,  // 5: tug.v1.Capacity.gpus:type_name -> tug.v1.Gpu
-	40, // 6: tug.v1.Gpu.kind:type_name -> tug.v1.GpuKind
+	41, // 6: tug.v1.Gpu.kind:type_name -> tug.v1.GpuKind
 	10, // 7: tug.v1.Layout.replicas:type_name -> tug.v1.Replica
 	13, // 8: tug.v1.Layout.subnets:type_name -> tug.v1.Subnet
 	14, // 9: tug.v1.Layout.pins:type_name -> tug.v1.Pin
-	29, // 10: tug.v1.Layout.releases:type_name -> tug.v1.Layout.ReleasesEntry
+	30, // 10: tug.v1.Layout.releases:type_name -> tug.v1.Layout.ReleasesEntry
 	9,  // 11: tug.v1.Layout.stranded:type_name -> tug.v1.Stranded
 	11, // 12: tug.v1.Replica.bindings:type_name -> tug.v1.Binding
 	12, // 13: tug.v1.Replica.addresses:type_name -> tug.v1.SlotAddress
 	6,  // 14: tug.v1.Replica.reserved:type_name -> tug.v1.Capacity
-	41, // 15: tug.v1.Binding.port:type_name -> tug.v1.Port
-	30, // 16: tug.v1.Subnet.blocks:type_name -> tug.v1.Subnet.BlocksEntry
+	42, // 15: tug.v1.Binding.port:type_name -> tug.v1.Port
+	31, // 16: tug.v1.Subnet.blocks:type_name -> tug.v1.Subnet.BlocksEntry
 	10, // 17: tug.v1.Container.replica:type_name -> tug.v1.Replica
 	2,  // 18: tug.v1.Container.phase:type_name -> tug.v1.Phase
-	39, // 19: tug.v1.Container.since:type_name -> google.protobuf.Timestamp
-	39, // 20: tug.v1.Container.switched_at:type_name -> google.protobuf.Timestamp
+	40, // 19: tug.v1.Container.since:type_name -> google.protobuf.Timestamp
+	40, // 20: tug.v1.Container.switched_at:type_name -> google.protobuf.Timestamp
 	16, // 21: tug.v1.Container.replaces:type_name -> tug.v1.Replacement
-	42, // 22: tug.v1.Container.run:type_name -> tug.v1.RunOrder
+	43, // 22: tug.v1.Container.run:type_name -> tug.v1.RunOrder
 	1,  // 23: tug.v1.Replacement.order:type_name -> tug.v1.ReplaceOrder
 	10, // 24: tug.v1.Target.replica:type_name -> tug.v1.Replica
-	39, // 25: tug.v1.Target.changed_at:type_name -> google.protobuf.Timestamp
+	40, // 25: tug.v1.Target.changed_at:type_name -> google.protobuf.Timestamp
 	10, // 26: tug.v1.ActiveRelease.next:type_name -> tug.v1.Replica
 	10, // 27: tug.v1.ActiveRelease.previous:type_name -> tug.v1.Replica
-	31, // 28: tug.v1.ActiveRelease.previous_services:type_name -> tug.v1.ActiveRelease.PreviousServicesEntry
-	25, // 29: tug.v1.ActiveRelease.transfer:type_name -> tug.v1.Transfer
+	32, // 28: tug.v1.ActiveRelease.previous_services:type_name -> tug.v1.ActiveRelease.PreviousServicesEntry
+	26, // 29: tug.v1.ActiveRelease.transfer:type_name -> tug.v1.Transfer
 	8,  // 30: tug.v1.ProjectState.settled:type_name -> tug.v1.Layout
 	8,  // 31: tug.v1.ProjectState.wanted:type_name -> tug.v1.Layout
 	15, // 32: tug.v1.ProjectState.containers:type_name -> tug.v1.Container
-	32, // 33: tug.v1.ProjectState.paths:type_name -> tug.v1.ProjectState.PathsEntry
-	23, // 34: tug.v1.ProjectState.adoption:type_name -> tug.v1.Adoption
+	33, // 33: tug.v1.ProjectState.paths:type_name -> tug.v1.ProjectState.PathsEntry
+	24, // 34: tug.v1.ProjectState.adoption:type_name -> tug.v1.Adoption
 	17, // 35: tug.v1.ProjectState.targets:type_name -> tug.v1.Target
-	33, // 36: tug.v1.ProjectState.services:type_name -> tug.v1.ProjectState.ServicesEntry
+	34, // 36: tug.v1.ProjectState.services:type_name -> tug.v1.ProjectState.ServicesEntry
 	18, // 37: tug.v1.ProjectState.active:type_name -> tug.v1.ActiveRelease
 	13, // 38: tug.v1.ProjectState.subnets:type_name -> tug.v1.Subnet
 	14, // 39: tug.v1.ProjectState.pins:type_name -> tug.v1.Pin
 	9,  // 40: tug.v1.ProjectState.unschedulable:type_name -> tug.v1.Stranded
-	20, // 41: tug.v1.ProjectState.stable_addresses:type_name -> tug.v1.StableAddresses
-	24, // 42: tug.v1.ProjectState.yielded_names:type_name -> tug.v1.NetworkName
-	27, // 43: tug.v1.ProjectState.swaps:type_name -> tug.v1.PendingSwap
-	28, // 44: tug.v1.ProjectState.kept:type_name -> tug.v1.KeptCopy
-	43, // 45: tug.v1.ProjectState.backups:type_name -> tug.v1.BackupSchedule
-	44, // 46: tug.v1.ProjectState.jobs:type_name -> tug.v1.JobState
-	34, // 47: tug.v1.StableAddresses.services:type_name -> tug.v1.StableAddresses.ServicesEntry
-	35, // 48: tug.v1.StableAddresses.resolvers:type_name -> tug.v1.StableAddresses.ResolversEntry
-	36, // 49: tug.v1.StableAddresses.idle:type_name -> tug.v1.StableAddresses.IdleEntry
-	21, // 50: tug.v1.StableAddresses.lent:type_name -> tug.v1.LentAddress
-	37, // 51: tug.v1.Adoption.volumes:type_name -> tug.v1.Adoption.VolumesEntry
-	38, // 52: tug.v1.Adoption.paths:type_name -> tug.v1.Adoption.PathsEntry
-	3,  // 53: tug.v1.Transfer.phase:type_name -> tug.v1.TransferPhase
-	39, // 54: tug.v1.Transfer.since:type_name -> google.protobuf.Timestamp
-	26, // 55: tug.v1.Transfer.items:type_name -> tug.v1.TransferItem
-	45, // 56: tug.v1.TransferItem.place:type_name -> tug.v1.DataPlace
-	14, // 57: tug.v1.TransferItem.pins:type_name -> tug.v1.Pin
-	46, // 58: tug.v1.TransferItem.backup:type_name -> tug.v1.Backup
-	10, // 59: tug.v1.TransferItem.carried:type_name -> tug.v1.Replica
-	47, // 60: tug.v1.PendingSwap.swap:type_name -> tug.v1.Swap
-	48, // 61: tug.v1.KeptCopy.spare:type_name -> tug.v1.Spare
-	39, // 62: tug.v1.KeptCopy.since:type_name -> google.protobuf.Timestamp
-	49, // 63: tug.v1.ProjectState.PathsEntry.value:type_name -> tug.v1.PathKind
-	22, // 64: tug.v1.StableAddresses.IdleEntry.value:type_name -> tug.v1.IdleSlot
-	65, // [65:65] is the sub-list for method output_type
-	65, // [65:65] is the sub-list for method input_type
-	65, // [65:65] is the sub-list for extension type_name
-	65, // [65:65] is the sub-list for extension extendee
-	0,  // [0:65] is the sub-list for field type_name
+	21, // 41: tug.v1.ProjectState.stable_addresses:type_name -> tug.v1.StableAddresses
+	25, // 42: tug.v1.ProjectState.yielded_names:type_name -> tug.v1.NetworkName
+	28, // 43: tug.v1.ProjectState.swaps:type_name -> tug.v1.PendingSwap
+	29, // 44: tug.v1.ProjectState.kept:type_name -> tug.v1.KeptCopy
+	44, // 45: tug.v1.ProjectState.backups:type_name -> tug.v1.BackupSchedule
+	45, // 46: tug.v1.ProjectState.jobs:type_name -> tug.v1.JobState
+	20, // 47: tug.v1.ProjectState.preview:type_name -> tug.v1.Preview
+	46, // 48: tug.v1.Preview.left:type_name -> google.protobuf.Duration
+	35, // 49: tug.v1.StableAddresses.services:type_name -> tug.v1.StableAddresses.ServicesEntry
+	36, // 50: tug.v1.StableAddresses.resolvers:type_name -> tug.v1.StableAddresses.ResolversEntry
+	37, // 51: tug.v1.StableAddresses.idle:type_name -> tug.v1.StableAddresses.IdleEntry
+	22, // 52: tug.v1.StableAddresses.lent:type_name -> tug.v1.LentAddress
+	38, // 53: tug.v1.Adoption.volumes:type_name -> tug.v1.Adoption.VolumesEntry
+	39, // 54: tug.v1.Adoption.paths:type_name -> tug.v1.Adoption.PathsEntry
+	3,  // 55: tug.v1.Transfer.phase:type_name -> tug.v1.TransferPhase
+	40, // 56: tug.v1.Transfer.since:type_name -> google.protobuf.Timestamp
+	27, // 57: tug.v1.Transfer.items:type_name -> tug.v1.TransferItem
+	47, // 58: tug.v1.TransferItem.place:type_name -> tug.v1.DataPlace
+	14, // 59: tug.v1.TransferItem.pins:type_name -> tug.v1.Pin
+	48, // 60: tug.v1.TransferItem.backup:type_name -> tug.v1.Backup
+	10, // 61: tug.v1.TransferItem.carried:type_name -> tug.v1.Replica
+	49, // 62: tug.v1.PendingSwap.swap:type_name -> tug.v1.Swap
+	50, // 63: tug.v1.KeptCopy.spare:type_name -> tug.v1.Spare
+	40, // 64: tug.v1.KeptCopy.since:type_name -> google.protobuf.Timestamp
+	51, // 65: tug.v1.ProjectState.PathsEntry.value:type_name -> tug.v1.PathKind
+	23, // 66: tug.v1.StableAddresses.IdleEntry.value:type_name -> tug.v1.IdleSlot
+	67, // [67:67] is the sub-list for method output_type
+	67, // [67:67] is the sub-list for method input_type
+	67, // [67:67] is the sub-list for extension type_name
+	67, // [67:67] is the sub-list for extension extendee
+	0,  // [0:67] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_state_proto_init() }
@@ -3334,14 +3439,14 @@ func file_tug_v1_state_proto_init() {
 	file_tug_v1_databackup_proto_init()
 	file_tug_v1_job_proto_init()
 	file_tug_v1_project_proto_init()
-	file_tug_v1_state_proto_msgTypes[24].OneofWrappers = []any{}
+	file_tug_v1_state_proto_msgTypes[25].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_state_proto_rawDesc), len(file_tug_v1_state_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   35,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

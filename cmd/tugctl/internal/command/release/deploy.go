@@ -26,23 +26,28 @@ func Commands(s *session.Session) []*cobra.Command {
 func deployCommand(s *session.Session) *cobra.Command {
 	var d deployFlags
 	cmd := &cobra.Command{
-		Use:   "deploy",
+		Use:   "deploy [SERVICE...]",
 		Short: "Release a Compose, SDL or ICL file and wait until it serves",
 		Long: `Release a Compose, SDL or ICL file. Only the services that changed are replaced.
 
 It exits with 0 only when the release is serving, and its hosts have their
 certificates. The controller owns the release, which goes on if tugctl is
 interrupted or loses its connection. If the release fails, tugctl waits until
-the old containers serve again, says whether they do, and exits with 1.`,
+the old containers serve again, says whether they do, and exits with 1.
+
+With names, only those services are taken from the file, with the jobs that they
+wait for and the dependencies that do not exist yet. The rest stays as it runs.`,
 		Example: `  tugctl deploy
   tugctl deploy --dry-run
+  tugctl deploy web worker
+  tugctl deploy -p shop-pr-42 --ttl 3d
   tugctl deploy -f compose.yaml -f production.yaml -p shop
   tugctl deploy --env-file production.env --timeout 15m
   tugctl deploy --move-data    # the file places a database on another node
   tugctl deploy -f deploy.yaml --endpoint edge=203.0.113.7`,
-		Args:       cli.NoArgs,
 		SuggestFor: []string{"up", "apply"},
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, services []string) error {
+			d.request.Services = services
 			if err := d.check(); err != nil {
 				return err
 			}
@@ -67,6 +72,8 @@ the old containers serve again, says whether they do, and exits with 1.`,
 		"move data to the nodes on which the file now places its services; the old copies are kept")
 	flags.BoolVar(&d.request.RemoveOrphans, "remove-orphans", false,
 		"remove the running services that the file lacks, though other files deployed them")
+	session.TTLFlag(cmd, &d.request.Ttl,
+		"make the project a preview, which removes itself with its volumes and secrets after this long")
 	flags.BoolVar(&d.request.Adopt, "adopt", false,
 		"at a first deploy, stop Docker Compose's project of this name on a node and use its data")
 	flags.BoolVar(&d.request.Fresh, "fresh", false,
