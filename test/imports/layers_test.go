@@ -19,6 +19,7 @@ var areas = []area{
 		"command",
 		`command/controllers command/credential command/doctor command/exec command/node command/project
 		 command/registry command/release command/secret command/volumes command/backup command/dns`,
+		"logs",
 		"session",
 		"view",
 		"terminal",

@@ -517,6 +517,8 @@ type SessionResponse struct {
 	//	*SessionResponse_AccessLog
 	//	*SessionResponse_Draining
 	//	*SessionResponse_Retire
+	//	*SessionResponse_ListLogs
+	//	*SessionResponse_DeleteLogs
 	Message       isSessionResponse_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -676,6 +678,24 @@ func (x *SessionResponse) GetRetire() *RetireOrder {
 	return nil
 }
 
+func (x *SessionResponse) GetListLogs() *ListLogsOrder {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_ListLogs); ok {
+			return x.ListLogs
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetDeleteLogs() *LogOwner {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_DeleteLogs); ok {
+			return x.DeleteLogs
+		}
+	}
+	return nil
+}
+
 type isSessionResponse_Message interface {
 	isSessionResponse_Message()
 }
@@ -745,6 +765,16 @@ type SessionResponse_Retire struct {
 	Retire *RetireOrder `protobuf:"bytes,31,opt,name=retire,proto3,oneof"`
 }
 
+type SessionResponse_ListLogs struct {
+	// A request for the list of a project's logs.
+	ListLogs *ListLogsOrder `protobuf:"bytes,130,opt,name=list_logs,json=listLogs,proto3,oneof"`
+}
+
+type SessionResponse_DeleteLogs struct {
+	// A project whose logs are to be deleted, and not to be kept for as long as the session lasts.
+	DeleteLogs *LogOwner `protobuf:"bytes,131,opt,name=delete_logs,json=deleteLogs,proto3,oneof"`
+}
+
 func (*SessionResponse_Welcome) isSessionResponse_Message() {}
 
 func (*SessionResponse_Plan) isSessionResponse_Message() {}
@@ -770,6 +800,10 @@ func (*SessionResponse_AccessLog) isSessionResponse_Message() {}
 func (*SessionResponse_Draining) isSessionResponse_Message() {}
 
 func (*SessionResponse_Retire) isSessionResponse_Message() {}
+
+func (*SessionResponse_ListLogs) isSessionResponse_Message() {}
+
+func (*SessionResponse_DeleteLogs) isSessionResponse_Message() {}
 
 // Welcome opens a session.
 type Welcome struct {
@@ -1003,7 +1037,11 @@ type LogsOrder struct {
 	// The container.
 	Container *ContainerKey `protobuf:"bytes,3,opt,name=container,proto3" json:"container,omitempty"`
 	// Which lines.
-	Options       *LogsOptions `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
+	Options *LogsOptions `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
+	// Docker's ID for the container, which may have been removed. Empty means the one that has the key now.
+	ContainerId string `protobuf:"bytes,130,opt,name=container_id,json=containerId,proto3" json:"container_id,omitempty"`
+	// With container_id: as in ProjectState.
+	ProjectId     string `protobuf:"bytes,131,opt,name=project_id,json=projectId,proto3" json:"project_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1066,6 +1104,93 @@ func (x *LogsOrder) GetOptions() *LogsOptions {
 	return nil
 }
 
+func (x *LogsOrder) GetContainerId() string {
+	if x != nil {
+		return x.ContainerId
+	}
+	return ""
+}
+
+func (x *LogsOrder) GetProjectId() string {
+	if x != nil {
+		return x.ProjectId
+	}
+	return ""
+}
+
+// ListLogsOrder asks an agent to call SendLogs, with the logs that it has of a project.
+type ListLogsOrder struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ID with which the agent opens its stream.
+	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The project.
+	Owner *LogOwner `protobuf:"bytes,2,opt,name=owner,proto3" json:"owner,omitempty"`
+	// The services. Empty means all.
+	Services []string `protobuf:"bytes,3,rep,name=services,proto3" json:"services,omitempty"`
+	// Leave out the containers that were removed before this.
+	Since         *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLogsOrder) Reset() {
+	*x = ListLogsOrder{}
+	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLogsOrder) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLogsOrder) ProtoMessage() {}
+
+func (x *ListLogsOrder) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLogsOrder.ProtoReflect.Descriptor instead.
+func (*ListLogsOrder) Descriptor() ([]byte, []int) {
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ListLogsOrder) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ListLogsOrder) GetOwner() *LogOwner {
+	if x != nil {
+		return x.Owner
+	}
+	return nil
+}
+
+func (x *ListLogsOrder) GetServices() []string {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *ListLogsOrder) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
 // AccessLogOrder asks an agent to call SendAccessLog.
 type AccessLogOrder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1085,7 +1210,7 @@ type AccessLogOrder struct {
 
 func (x *AccessLogOrder) Reset() {
 	*x = AccessLogOrder{}
-	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	mi := &file_tug_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1097,7 +1222,7 @@ func (x *AccessLogOrder) String() string {
 func (*AccessLogOrder) ProtoMessage() {}
 
 func (x *AccessLogOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[14]
+	mi := &file_tug_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1110,7 +1235,7 @@ func (x *AccessLogOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AccessLogOrder.ProtoReflect.Descriptor instead.
 func (*AccessLogOrder) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AccessLogOrder) GetId() string {
@@ -1156,14 +1281,18 @@ type LogsOptions struct {
 	// Start this many lines from the end. Unset means all.
 	Tail *uint32 `protobuf:"varint,2,opt,name=tail,proto3,oneof" json:"tail,omitempty"`
 	// Leave out older lines.
-	Since         *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
+	Since *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
+	// Leave out newer lines. `tail` counts back from here. It cannot go with `follow`.
+	Until *timestamppb.Timestamp `protobuf:"bytes,130,opt,name=until,proto3" json:"until,omitempty"`
+	// Leave out the lines that do not contain this text, in any case of its letters. `tail` counts the others.
+	Search        string `protobuf:"bytes,131,opt,name=search,proto3" json:"search,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LogsOptions) Reset() {
 	*x = LogsOptions{}
-	mi := &file_tug_v1_agent_proto_msgTypes[15]
+	mi := &file_tug_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1175,7 +1304,7 @@ func (x *LogsOptions) String() string {
 func (*LogsOptions) ProtoMessage() {}
 
 func (x *LogsOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[15]
+	mi := &file_tug_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1188,7 +1317,7 @@ func (x *LogsOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogsOptions.ProtoReflect.Descriptor instead.
 func (*LogsOptions) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *LogsOptions) GetFollow() bool {
@@ -1212,6 +1341,20 @@ func (x *LogsOptions) GetSince() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *LogsOptions) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *LogsOptions) GetSearch() string {
+	if x != nil {
+		return x.Search
+	}
+	return ""
+}
+
 // SendLogsRequest is a part of the answer to a LogsOrder.
 type SendLogsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1220,14 +1363,20 @@ type SendLogsRequest struct {
 	// The next lines.
 	Lines []*LogLine `protobuf:"bytes,2,rep,name=lines,proto3" json:"lines,omitempty"`
 	// Why no more can be read.
-	Problem       string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
+	Problem string `protobuf:"bytes,3,opt,name=problem,proto3" json:"problem,omitempty"`
+	// For a ListLogsOrder: the next logs.
+	Logs []*ContainerLog `protobuf:"bytes,130,rep,name=logs,proto3" json:"logs,omitempty"`
+	// For a ListLogsOrder: the newest time up to which whole logs were dropped for lack of room, by service.
+	Dropped map[string]*timestamppb.Timestamp `protobuf:"bytes,131,rep,name=dropped,proto3" json:"dropped,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// For a LogsOrder: the container has been removed, and those of its lines that are older than this were dropped.
+	DroppedBefore *timestamppb.Timestamp `protobuf:"bytes,132,opt,name=dropped_before,json=droppedBefore,proto3" json:"dropped_before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SendLogsRequest) Reset() {
 	*x = SendLogsRequest{}
-	mi := &file_tug_v1_agent_proto_msgTypes[16]
+	mi := &file_tug_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1239,7 +1388,7 @@ func (x *SendLogsRequest) String() string {
 func (*SendLogsRequest) ProtoMessage() {}
 
 func (x *SendLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[16]
+	mi := &file_tug_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1252,7 +1401,7 @@ func (x *SendLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendLogsRequest.ProtoReflect.Descriptor instead.
 func (*SendLogsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SendLogsRequest) GetId() string {
@@ -1276,6 +1425,27 @@ func (x *SendLogsRequest) GetProblem() string {
 	return ""
 }
 
+func (x *SendLogsRequest) GetLogs() []*ContainerLog {
+	if x != nil {
+		return x.Logs
+	}
+	return nil
+}
+
+func (x *SendLogsRequest) GetDropped() map[string]*timestamppb.Timestamp {
+	if x != nil {
+		return x.Dropped
+	}
+	return nil
+}
+
+func (x *SendLogsRequest) GetDroppedBefore() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DroppedBefore
+	}
+	return nil
+}
+
 // SendLogsResponse ends the answer.
 type SendLogsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1285,7 +1455,7 @@ type SendLogsResponse struct {
 
 func (x *SendLogsResponse) Reset() {
 	*x = SendLogsResponse{}
-	mi := &file_tug_v1_agent_proto_msgTypes[17]
+	mi := &file_tug_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1297,7 +1467,7 @@ func (x *SendLogsResponse) String() string {
 func (*SendLogsResponse) ProtoMessage() {}
 
 func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[17]
+	mi := &file_tug_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1310,7 +1480,7 @@ func (x *SendLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendLogsResponse.ProtoReflect.Descriptor instead.
 func (*SendLogsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 // LogLine is one line of a container's output.
@@ -1328,7 +1498,7 @@ type LogLine struct {
 
 func (x *LogLine) Reset() {
 	*x = LogLine{}
-	mi := &file_tug_v1_agent_proto_msgTypes[18]
+	mi := &file_tug_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1340,7 +1510,7 @@ func (x *LogLine) String() string {
 func (*LogLine) ProtoMessage() {}
 
 func (x *LogLine) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[18]
+	mi := &file_tug_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1353,7 +1523,7 @@ func (x *LogLine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogLine.ProtoReflect.Descriptor instead.
 func (*LogLine) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *LogLine) GetTime() *timestamppb.Timestamp {
@@ -1392,7 +1562,7 @@ type GetBlobsRequest struct {
 
 func (x *GetBlobsRequest) Reset() {
 	*x = GetBlobsRequest{}
-	mi := &file_tug_v1_agent_proto_msgTypes[19]
+	mi := &file_tug_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1404,7 +1574,7 @@ func (x *GetBlobsRequest) String() string {
 func (*GetBlobsRequest) ProtoMessage() {}
 
 func (x *GetBlobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[19]
+	mi := &file_tug_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1417,7 +1587,7 @@ func (x *GetBlobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBlobsRequest.ProtoReflect.Descriptor instead.
 func (*GetBlobsRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetBlobsRequest) GetProject() string {
@@ -1452,7 +1622,7 @@ type GetBlobsResponse struct {
 
 func (x *GetBlobsResponse) Reset() {
 	*x = GetBlobsResponse{}
-	mi := &file_tug_v1_agent_proto_msgTypes[20]
+	mi := &file_tug_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1464,7 +1634,7 @@ func (x *GetBlobsResponse) String() string {
 func (*GetBlobsResponse) ProtoMessage() {}
 
 func (x *GetBlobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[20]
+	mi := &file_tug_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1477,7 +1647,7 @@ func (x *GetBlobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetBlobsResponse.ProtoReflect.Descriptor instead.
 func (*GetBlobsResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GetBlobsResponse) GetPart() *BlobPart {
@@ -1498,7 +1668,7 @@ type PreviewOrder struct {
 
 func (x *PreviewOrder) Reset() {
 	*x = PreviewOrder{}
-	mi := &file_tug_v1_agent_proto_msgTypes[21]
+	mi := &file_tug_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1510,7 +1680,7 @@ func (x *PreviewOrder) String() string {
 func (*PreviewOrder) ProtoMessage() {}
 
 func (x *PreviewOrder) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[21]
+	mi := &file_tug_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1523,7 +1693,7 @@ func (x *PreviewOrder) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewOrder.ProtoReflect.Descriptor instead.
 func (*PreviewOrder) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *PreviewOrder) GetId() string {
@@ -1554,7 +1724,7 @@ type PreviewResponse struct {
 
 func (x *PreviewResponse) Reset() {
 	*x = PreviewResponse{}
-	mi := &file_tug_v1_agent_proto_msgTypes[22]
+	mi := &file_tug_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1566,7 +1736,7 @@ func (x *PreviewResponse) String() string {
 func (*PreviewResponse) ProtoMessage() {}
 
 func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[22]
+	mi := &file_tug_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1579,7 +1749,7 @@ func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewResponse.ProtoReflect.Descriptor instead.
 func (*PreviewResponse) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{22}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *PreviewResponse) GetProject() string {
@@ -1646,7 +1816,7 @@ type PreviewRequest struct {
 
 func (x *PreviewRequest) Reset() {
 	*x = PreviewRequest{}
-	mi := &file_tug_v1_agent_proto_msgTypes[23]
+	mi := &file_tug_v1_agent_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1658,7 +1828,7 @@ func (x *PreviewRequest) String() string {
 func (*PreviewRequest) ProtoMessage() {}
 
 func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[23]
+	mi := &file_tug_v1_agent_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1671,7 +1841,7 @@ func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewRequest.ProtoReflect.Descriptor instead.
 func (*PreviewRequest) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{23}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *PreviewRequest) GetId() string {
@@ -1727,7 +1897,7 @@ type ComposeInventory struct {
 
 func (x *ComposeInventory) Reset() {
 	*x = ComposeInventory{}
-	mi := &file_tug_v1_agent_proto_msgTypes[24]
+	mi := &file_tug_v1_agent_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1739,7 +1909,7 @@ func (x *ComposeInventory) String() string {
 func (*ComposeInventory) ProtoMessage() {}
 
 func (x *ComposeInventory) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[24]
+	mi := &file_tug_v1_agent_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1752,7 +1922,7 @@ func (x *ComposeInventory) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeInventory.ProtoReflect.Descriptor instead.
 func (*ComposeInventory) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{24}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ComposeInventory) GetProjects() []*ComposeProject {
@@ -1777,7 +1947,7 @@ type ComposeProject struct {
 
 func (x *ComposeProject) Reset() {
 	*x = ComposeProject{}
-	mi := &file_tug_v1_agent_proto_msgTypes[25]
+	mi := &file_tug_v1_agent_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1789,7 +1959,7 @@ func (x *ComposeProject) String() string {
 func (*ComposeProject) ProtoMessage() {}
 
 func (x *ComposeProject) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[25]
+	mi := &file_tug_v1_agent_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1802,7 +1972,7 @@ func (x *ComposeProject) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeProject.ProtoReflect.Descriptor instead.
 func (*ComposeProject) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{25}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ComposeProject) GetName() string {
@@ -1843,7 +2013,7 @@ type ComposeContainer struct {
 
 func (x *ComposeContainer) Reset() {
 	*x = ComposeContainer{}
-	mi := &file_tug_v1_agent_proto_msgTypes[26]
+	mi := &file_tug_v1_agent_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1855,7 +2025,7 @@ func (x *ComposeContainer) String() string {
 func (*ComposeContainer) ProtoMessage() {}
 
 func (x *ComposeContainer) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_agent_proto_msgTypes[26]
+	mi := &file_tug_v1_agent_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1868,7 +2038,7 @@ func (x *ComposeContainer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ComposeContainer.ProtoReflect.Descriptor instead.
 func (*ComposeContainer) Descriptor() ([]byte, []int) {
-	return file_tug_v1_agent_proto_rawDescGZIP(), []int{26}
+	return file_tug_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ComposeContainer) GetService() string {
@@ -1903,7 +2073,7 @@ var File_tug_v1_agent_proto protoreflect.FileDescriptor
 
 const file_tug_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x13tug/v1/doctor.proto\x1a\x11tug/v1/exec.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\"s\n" +
+	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x13tug/v1/doctor.proto\x1a\x11tug/v1/exec.proto\x1a\x11tug/v1/logs.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\"s\n" +
 	"\vJoinRequest\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\fR\x06secret\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
@@ -1932,7 +2102,7 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"containers\x18\x02 \x03(\v2\x14.tug.v1.ContainerKeyR\n" +
 	"containers\x12\x18\n" +
 	"\arelease\x18\x03 \x01(\x04R\arelease\x12\x1f\n" +
-	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xfe\x04\n" +
+	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xa3\x06\n" +
 	"\x0fSessionResponse\x12+\n" +
 	"\awelcome\x18\x01 \x01(\v2\x0f.tug.v1.WelcomeH\x00R\awelcome\x12&\n" +
 	"\x04plan\x18\x02 \x01(\v2\x10.tug.v1.NodePlanH\x00R\x04plan\x12\x14\n" +
@@ -1949,7 +2119,10 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"access_log\x18\v \x01(\v2\x16.tug.v1.AccessLogOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\taccessLog\x12$\n" +
 	"\bdraining\x18\x1e \x01(\bB\x06\x82\xb5\x18\x02\b\x02H\x00R\bdraining\x125\n" +
-	"\x06retire\x18\x1f \x01(\v2\x13.tug.v1.RetireOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\x06retireB\t\n" +
+	"\x06retire\x18\x1f \x01(\v2\x13.tug.v1.RetireOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\x06retire\x12e\n" +
+	"\tlist_logs\x18\x82\x01 \x01(\v2\x15.tug.v1.ListLogsOrderB.\x82\xb5\x18*\b\x02\x12$keep the logs of replaced containers\x18\x01H\x00R\blistLogs\x12<\n" +
+	"\vdelete_logs\x18\x83\x01 \x01(\v2\x10.tug.v1.LogOwnerB\x06\x82\xb5\x18\x02\b\x02H\x00R\n" +
+	"deleteLogsB\t\n" +
 	"\amessage\"L\n" +
 	"\aWelcome\x12#\n" +
 	"\x05epoch\x18\x01 \x01(\v2\r.tug.v1.EpochR\x05epoch\x12\x1c\n" +
@@ -1962,28 +2135,44 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\tEndMarker\"\r\n" +
 	"\vRetireOrder\"\f\n" +
 	"\n" +
-	"StoreOrder\"\x98\x01\n" +
+	"StoreOrder\"\xec\x01\n" +
 	"\tLogsOrder\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aproject\x18\x02 \x01(\tR\aproject\x122\n" +
 	"\tcontainer\x18\x03 \x01(\v2\x14.tug.v1.ContainerKeyR\tcontainer\x12-\n" +
-	"\aoptions\x18\x04 \x01(\v2\x13.tug.v1.LogsOptionsR\aoptions\"\xa4\x01\n" +
+	"\aoptions\x18\x04 \x01(\v2\x13.tug.v1.LogsOptionsR\aoptions\x12*\n" +
+	"\fcontainer_id\x18\x82\x01 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\vcontainerId\x12&\n" +
+	"\n" +
+	"project_id\x18\x83\x01 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\tprojectId\"\x95\x01\n" +
+	"\rListLogsOrder\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12&\n" +
+	"\x05owner\x18\x02 \x01(\v2\x10.tug.v1.LogOwnerR\x05owner\x12\x1a\n" +
+	"\bservices\x18\x03 \x03(\tR\bservices\x120\n" +
+	"\x05since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"\xa4\x01\n" +
 	"\x0eAccessLogOrder\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aproject\x18\x02 \x01(\tR\aproject\x12\x1d\n" +
 	"\n" +
 	"project_id\x18\x03 \x01(\tR\tprojectId\x12\x1a\n" +
 	"\bservices\x18\x04 \x03(\tR\bservices\x12-\n" +
-	"\aoptions\x18\x05 \x01(\v2\x13.tug.v1.LogsOptionsR\aoptions\"y\n" +
+	"\aoptions\x18\x05 \x01(\v2\x13.tug.v1.LogsOptionsR\aoptions\"\xfc\x01\n" +
 	"\vLogsOptions\x12\x16\n" +
 	"\x06follow\x18\x01 \x01(\bR\x06follow\x12\x17\n" +
 	"\x04tail\x18\x02 \x01(\rH\x00R\x04tail\x88\x01\x01\x120\n" +
-	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05sinceB\a\n" +
-	"\x05_tail\"b\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12P\n" +
+	"\x05until\x18\x82\x01 \x01(\v2\x1a.google.protobuf.TimestampB\x1d\x82\xb5\x18\x19\b\x02\x12\x13end a log at a time\x18\x01R\x05until\x12/\n" +
+	"\x06search\x18\x83\x01 \x01(\tB\x16\x82\xb5\x18\x12\b\x02\x12\fsearch a log\x18\x01R\x06searchB\a\n" +
+	"\x05_tail\"\x82\x03\n" +
 	"\x0fSendLogsRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12%\n" +
 	"\x05lines\x18\x02 \x03(\v2\x0f.tug.v1.LogLineR\x05lines\x12\x18\n" +
-	"\aproblem\x18\x03 \x01(\tR\aproblem\"\x12\n" +
+	"\aproblem\x18\x03 \x01(\tR\aproblem\x121\n" +
+	"\x04logs\x18\x82\x01 \x03(\v2\x14.tug.v1.ContainerLogB\x06\x82\xb5\x18\x02\b\x02R\x04logs\x12G\n" +
+	"\adropped\x18\x83\x01 \x03(\v2$.tug.v1.SendLogsRequest.DroppedEntryB\x06\x82\xb5\x18\x02\b\x02R\adropped\x12J\n" +
+	"\x0edropped_before\x18\x84\x01 \x01(\v2\x1a.google.protobuf.TimestampB\x06\x82\xb5\x18\x02\b\x02R\rdroppedBefore\x1aV\n" +
+	"\fDroppedEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01\"\x12\n" +
 	"\x10SendLogsResponse\"e\n" +
 	"\aLogLine\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
@@ -2055,7 +2244,7 @@ func file_tug_v1_agent_proto_rawDescGZIP() []byte {
 	return file_tug_v1_agent_proto_rawDescData
 }
 
-var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_tug_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_tug_v1_agent_proto_goTypes = []any{
 	(*JoinRequest)(nil),           // 0: tug.v1.JoinRequest
 	(*JoinResponse)(nil),          // 1: tug.v1.JoinResponse
@@ -2071,90 +2260,103 @@ var file_tug_v1_agent_proto_goTypes = []any{
 	(*RetireOrder)(nil),           // 11: tug.v1.RetireOrder
 	(*StoreOrder)(nil),            // 12: tug.v1.StoreOrder
 	(*LogsOrder)(nil),             // 13: tug.v1.LogsOrder
-	(*AccessLogOrder)(nil),        // 14: tug.v1.AccessLogOrder
-	(*LogsOptions)(nil),           // 15: tug.v1.LogsOptions
-	(*SendLogsRequest)(nil),       // 16: tug.v1.SendLogsRequest
-	(*SendLogsResponse)(nil),      // 17: tug.v1.SendLogsResponse
-	(*LogLine)(nil),               // 18: tug.v1.LogLine
-	(*GetBlobsRequest)(nil),       // 19: tug.v1.GetBlobsRequest
-	(*GetBlobsResponse)(nil),      // 20: tug.v1.GetBlobsResponse
-	(*PreviewOrder)(nil),          // 21: tug.v1.PreviewOrder
-	(*PreviewResponse)(nil),       // 22: tug.v1.PreviewResponse
-	(*PreviewRequest)(nil),        // 23: tug.v1.PreviewRequest
-	(*ComposeInventory)(nil),      // 24: tug.v1.ComposeInventory
-	(*ComposeProject)(nil),        // 25: tug.v1.ComposeProject
-	(*ComposeContainer)(nil),      // 26: tug.v1.ComposeContainer
-	nil,                           // 27: tug.v1.GetBlobsRequest.OffsetsEntry
-	nil,                           // 28: tug.v1.PreviewRequest.MissingImagesEntry
-	nil,                           // 29: tug.v1.ComposeProject.VolumesEntry
-	(*Node)(nil),                  // 30: tug.v1.Node
-	(*Report)(nil),                // 31: tug.v1.Report
-	(*DataHistory)(nil),           // 32: tug.v1.DataHistory
-	(*ContainerKey)(nil),          // 33: tug.v1.ContainerKey
-	(*Pin)(nil),                   // 34: tug.v1.Pin
-	(*NodePlan)(nil),              // 35: tug.v1.NodePlan
-	(*ExecOrder)(nil),             // 36: tug.v1.ExecOrder
-	(*CheckupOrder)(nil),          // 37: tug.v1.CheckupOrder
-	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
-	(*BlobPart)(nil),              // 39: tug.v1.BlobPart
-	(*Preparation)(nil),           // 40: tug.v1.Preparation
-	(*Mount)(nil),                 // 41: tug.v1.Mount
-	(*ImageVolume)(nil),           // 42: tug.v1.ImageVolume
+	(*ListLogsOrder)(nil),         // 14: tug.v1.ListLogsOrder
+	(*AccessLogOrder)(nil),        // 15: tug.v1.AccessLogOrder
+	(*LogsOptions)(nil),           // 16: tug.v1.LogsOptions
+	(*SendLogsRequest)(nil),       // 17: tug.v1.SendLogsRequest
+	(*SendLogsResponse)(nil),      // 18: tug.v1.SendLogsResponse
+	(*LogLine)(nil),               // 19: tug.v1.LogLine
+	(*GetBlobsRequest)(nil),       // 20: tug.v1.GetBlobsRequest
+	(*GetBlobsResponse)(nil),      // 21: tug.v1.GetBlobsResponse
+	(*PreviewOrder)(nil),          // 22: tug.v1.PreviewOrder
+	(*PreviewResponse)(nil),       // 23: tug.v1.PreviewResponse
+	(*PreviewRequest)(nil),        // 24: tug.v1.PreviewRequest
+	(*ComposeInventory)(nil),      // 25: tug.v1.ComposeInventory
+	(*ComposeProject)(nil),        // 26: tug.v1.ComposeProject
+	(*ComposeContainer)(nil),      // 27: tug.v1.ComposeContainer
+	nil,                           // 28: tug.v1.SendLogsRequest.DroppedEntry
+	nil,                           // 29: tug.v1.GetBlobsRequest.OffsetsEntry
+	nil,                           // 30: tug.v1.PreviewRequest.MissingImagesEntry
+	nil,                           // 31: tug.v1.ComposeProject.VolumesEntry
+	(*Node)(nil),                  // 32: tug.v1.Node
+	(*Report)(nil),                // 33: tug.v1.Report
+	(*DataHistory)(nil),           // 34: tug.v1.DataHistory
+	(*ContainerKey)(nil),          // 35: tug.v1.ContainerKey
+	(*Pin)(nil),                   // 36: tug.v1.Pin
+	(*NodePlan)(nil),              // 37: tug.v1.NodePlan
+	(*ExecOrder)(nil),             // 38: tug.v1.ExecOrder
+	(*CheckupOrder)(nil),          // 39: tug.v1.CheckupOrder
+	(*LogOwner)(nil),              // 40: tug.v1.LogOwner
+	(*timestamppb.Timestamp)(nil), // 41: google.protobuf.Timestamp
+	(*ContainerLog)(nil),          // 42: tug.v1.ContainerLog
+	(*BlobPart)(nil),              // 43: tug.v1.BlobPart
+	(*Preparation)(nil),           // 44: tug.v1.Preparation
+	(*Mount)(nil),                 // 45: tug.v1.Mount
+	(*ImageVolume)(nil),           // 46: tug.v1.ImageVolume
 }
 var file_tug_v1_agent_proto_depIdxs = []int32{
-	30, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
-	31, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
+	32, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
+	33, // 1: tug.v1.SessionRequest.report:type_name -> tug.v1.Report
 	5,  // 2: tug.v1.SessionRequest.heartbeat:type_name -> tug.v1.Heartbeat
-	24, // 3: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
+	25, // 3: tug.v1.SessionRequest.compose:type_name -> tug.v1.ComposeInventory
 	6,  // 4: tug.v1.SessionRequest.saved:type_name -> tug.v1.SavedPlan
-	32, // 5: tug.v1.SessionRequest.histories:type_name -> tug.v1.DataHistory
-	33, // 6: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
-	34, // 7: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
+	34, // 5: tug.v1.SessionRequest.histories:type_name -> tug.v1.DataHistory
+	35, // 6: tug.v1.SavedPlan.containers:type_name -> tug.v1.ContainerKey
+	36, // 7: tug.v1.SavedPlan.pins:type_name -> tug.v1.Pin
 	8,  // 8: tug.v1.SessionResponse.welcome:type_name -> tug.v1.Welcome
-	35, // 9: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
+	37, // 9: tug.v1.SessionResponse.plan:type_name -> tug.v1.NodePlan
 	10, // 10: tug.v1.SessionResponse.end_marker:type_name -> tug.v1.EndMarker
 	13, // 11: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
 	5,  // 12: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
-	36, // 13: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
-	37, // 14: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
-	21, // 15: tug.v1.SessionResponse.preview:type_name -> tug.v1.PreviewOrder
+	38, // 13: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
+	39, // 14: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
+	22, // 15: tug.v1.SessionResponse.preview:type_name -> tug.v1.PreviewOrder
 	12, // 16: tug.v1.SessionResponse.store:type_name -> tug.v1.StoreOrder
-	14, // 17: tug.v1.SessionResponse.access_log:type_name -> tug.v1.AccessLogOrder
+	15, // 17: tug.v1.SessionResponse.access_log:type_name -> tug.v1.AccessLogOrder
 	11, // 18: tug.v1.SessionResponse.retire:type_name -> tug.v1.RetireOrder
-	9,  // 19: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
-	33, // 20: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
-	15, // 21: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
-	15, // 22: tug.v1.AccessLogOrder.options:type_name -> tug.v1.LogsOptions
-	38, // 23: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
-	18, // 24: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
-	38, // 25: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	27, // 26: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
-	39, // 27: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
-	40, // 28: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
-	41, // 29: tug.v1.PreviewResponse.node_paths:type_name -> tug.v1.Mount
-	42, // 30: tug.v1.PreviewRequest.image_volumes:type_name -> tug.v1.ImageVolume
-	28, // 31: tug.v1.PreviewRequest.missing_images:type_name -> tug.v1.PreviewRequest.MissingImagesEntry
-	25, // 32: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
-	29, // 33: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
-	26, // 34: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
-	41, // 35: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
-	0,  // 36: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
-	2,  // 37: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
-	4,  // 38: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
-	16, // 39: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
-	19, // 40: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
-	23, // 41: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
-	1,  // 42: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
-	3,  // 43: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
-	7,  // 44: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
-	17, // 45: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
-	20, // 46: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
-	22, // 47: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
-	42, // [42:48] is the sub-list for method output_type
-	36, // [36:42] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	14, // 19: tug.v1.SessionResponse.list_logs:type_name -> tug.v1.ListLogsOrder
+	40, // 20: tug.v1.SessionResponse.delete_logs:type_name -> tug.v1.LogOwner
+	9,  // 21: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
+	35, // 22: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
+	16, // 23: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
+	40, // 24: tug.v1.ListLogsOrder.owner:type_name -> tug.v1.LogOwner
+	41, // 25: tug.v1.ListLogsOrder.since:type_name -> google.protobuf.Timestamp
+	16, // 26: tug.v1.AccessLogOrder.options:type_name -> tug.v1.LogsOptions
+	41, // 27: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
+	41, // 28: tug.v1.LogsOptions.until:type_name -> google.protobuf.Timestamp
+	19, // 29: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
+	42, // 30: tug.v1.SendLogsRequest.logs:type_name -> tug.v1.ContainerLog
+	28, // 31: tug.v1.SendLogsRequest.dropped:type_name -> tug.v1.SendLogsRequest.DroppedEntry
+	41, // 32: tug.v1.SendLogsRequest.dropped_before:type_name -> google.protobuf.Timestamp
+	41, // 33: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	29, // 34: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
+	43, // 35: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
+	44, // 36: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
+	45, // 37: tug.v1.PreviewResponse.node_paths:type_name -> tug.v1.Mount
+	46, // 38: tug.v1.PreviewRequest.image_volumes:type_name -> tug.v1.ImageVolume
+	30, // 39: tug.v1.PreviewRequest.missing_images:type_name -> tug.v1.PreviewRequest.MissingImagesEntry
+	26, // 40: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
+	31, // 41: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
+	27, // 42: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
+	45, // 43: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
+	41, // 44: tug.v1.SendLogsRequest.DroppedEntry.value:type_name -> google.protobuf.Timestamp
+	0,  // 45: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
+	2,  // 46: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
+	4,  // 47: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
+	17, // 48: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
+	20, // 49: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
+	24, // 50: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
+	1,  // 51: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
+	3,  // 52: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
+	7,  // 53: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
+	18, // 54: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
+	21, // 55: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
+	23, // 56: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
+	51, // [51:57] is the sub-list for method output_type
+	45, // [45:51] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_agent_proto_init() }
@@ -2168,6 +2370,7 @@ func file_tug_v1_agent_proto_init() {
 	file_tug_v1_data_proto_init()
 	file_tug_v1_doctor_proto_init()
 	file_tug_v1_exec_proto_init()
+	file_tug_v1_logs_proto_init()
 	file_tug_v1_plan_proto_init()
 	file_tug_v1_state_proto_init()
 	file_tug_v1_agent_proto_msgTypes[4].OneofWrappers = []any{
@@ -2189,15 +2392,17 @@ func file_tug_v1_agent_proto_init() {
 		(*SessionResponse_AccessLog)(nil),
 		(*SessionResponse_Draining)(nil),
 		(*SessionResponse_Retire)(nil),
+		(*SessionResponse_ListLogs)(nil),
+		(*SessionResponse_DeleteLogs)(nil),
 	}
-	file_tug_v1_agent_proto_msgTypes[15].OneofWrappers = []any{}
+	file_tug_v1_agent_proto_msgTypes[16].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_agent_proto_rawDesc), len(file_tug_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   30,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

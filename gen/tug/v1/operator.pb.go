@@ -2164,8 +2164,14 @@ type LogsRequest struct {
 	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
 	// The services. Empty means all.
 	Services []string `protobuf:"bytes,2,rep,name=services,proto3" json:"services,omitempty"`
-	// Which lines of each container.
-	Options       *LogsOptions `protobuf:"bytes,3,opt,name=options,proto3" json:"options,omitempty"`
+	// Which lines. `tail` counts those of each replica, through the containers that it has had. With `follow`, containers
+	// that were removed earlier are left out, unless `since`, `release` or `run` is set.
+	Options *LogsOptions `protobuf:"bytes,3,opt,name=options,proto3" json:"options,omitempty"`
+	// Only the containers that this release created. Zero means all.
+	Release uint64 `protobuf:"varint,130,opt,name=release,proto3" json:"release,omitempty"`
+	// Only the run of a job that has this ID. With `follow`, the stream waits for the run to start, and ends after its
+	// last line.
+	Run           string `protobuf:"bytes,131,opt,name=run,proto3" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2221,6 +2227,20 @@ func (x *LogsRequest) GetOptions() *LogsOptions {
 	return nil
 }
 
+func (x *LogsRequest) GetRelease() uint64 {
+	if x != nil {
+		return x.Release
+	}
+	return 0
+}
+
+func (x *LogsRequest) GetRun() string {
+	if x != nil {
+		return x.Run
+	}
+	return ""
+}
+
 // LogsResponse is some output of one container.
 type LogsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2232,8 +2252,14 @@ type LogsResponse struct {
 	Node string `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
 	// The next lines.
 	Lines []*LogLine `protobuf:"bytes,4,rep,name=lines,proto3" json:"lines,omitempty"`
-	// Why no more of this container's output can be read.
-	Problem       string `protobuf:"bytes,5,opt,name=problem,proto3" json:"problem,omitempty"`
+	// Why no more of this container's output can be read. Without a service, it is about all that the node has kept.
+	Problem string `protobuf:"bytes,5,opt,name=problem,proto3" json:"problem,omitempty"`
+	// The release that created the container, if that is known.
+	Release uint64 `protobuf:"varint,130,opt,name=release,proto3" json:"release,omitempty"`
+	// Docker's ID for the container.
+	ContainerId string `protobuf:"bytes,131,opt,name=container_id,json=containerId,proto3" json:"container_id,omitempty"`
+	// Lines from before this time were dropped: the container's or, without a slot, some of the service's on the node.
+	DroppedBefore *timestamppb.Timestamp `protobuf:"bytes,132,opt,name=dropped_before,json=droppedBefore,proto3" json:"dropped_before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2301,6 +2327,27 @@ func (x *LogsResponse) GetProblem() string {
 		return x.Problem
 	}
 	return ""
+}
+
+func (x *LogsResponse) GetRelease() uint64 {
+	if x != nil {
+		return x.Release
+	}
+	return 0
+}
+
+func (x *LogsResponse) GetContainerId() string {
+	if x != nil {
+		return x.ContainerId
+	}
+	return ""
+}
+
+func (x *LogsResponse) GetDroppedBefore() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DroppedBefore
+	}
+	return nil
 }
 
 // CreateNodeTokenRequest describes a join token.
@@ -3832,17 +3879,22 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x15RemoveProjectResponse\x12\x1f\n" +
 	"\vwaiting_for\x18\x01 \x03(\tR\n" +
 	"waitingFor\x12\x1f\n" +
-	"\x04kept\x18\x02 \x03(\v2\v.tug.v1.PinR\x04kept\"r\n" +
+	"\x04kept\x18\x02 \x03(\v2\v.tug.v1.PinR\x04kept\"\xe1\x01\n" +
 	"\vLogsRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x1a\n" +
 	"\bservices\x18\x02 \x03(\tR\bservices\x12-\n" +
-	"\aoptions\x18\x03 \x01(\v2\x13.tug.v1.LogsOptionsR\aoptions\"\x91\x01\n" +
+	"\aoptions\x18\x03 \x01(\v2\x13.tug.v1.LogsOptionsR\aoptions\x129\n" +
+	"\arelease\x18\x82\x01 \x01(\x04B\x1e\x82\xb5\x18\x1a\b\x02\x12\x16choose logs by releaseR\arelease\x122\n" +
+	"\x03run\x18\x83\x01 \x01(\tB\x1f\x82\xb5\x18\x1b\b\x02\x12\x17read the log of one runR\x03run\"\xac\x02\n" +
 	"\fLogsResponse\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x12\n" +
 	"\x04node\x18\x03 \x01(\tR\x04node\x12%\n" +
 	"\x05lines\x18\x04 \x03(\v2\x0f.tug.v1.LogLineR\x05lines\x12\x18\n" +
-	"\aproblem\x18\x05 \x01(\tR\aproblem\"n\n" +
+	"\aproblem\x18\x05 \x01(\tR\aproblem\x12!\n" +
+	"\arelease\x18\x82\x01 \x01(\x04B\x06\x82\xb5\x18\x02\b\x02R\arelease\x12*\n" +
+	"\fcontainer_id\x18\x83\x01 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\vcontainerId\x12J\n" +
+	"\x0edropped_before\x18\x84\x01 \x01(\v2\x1a.google.protobuf.TimestampB\x06\x82\xb5\x18\x02\b\x02R\rdroppedBefore\"n\n" +
 	"\x16CreateNodeTokenRequest\x12+\n" +
 	"\x03ttl\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12'\n" +
 	"\x05grant\x18\x02 \x01(\v2\x11.tug.v1.NodeGrantR\x05grant\"j\n" +
@@ -4134,94 +4186,95 @@ var file_tug_v1_operator_proto_depIdxs = []int32{
 	67, // 42: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
 	74, // 43: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
 	75, // 44: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	62, // 45: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	76, // 46: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	71, // 47: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	77, // 48: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
-	55, // 49: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
-	56, // 50: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
-	78, // 51: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
-	57, // 52: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
-	58, // 53: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
-	79, // 54: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
-	59, // 55: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
-	62, // 56: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
-	60, // 57: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
-	62, // 58: tug.v1.SetSecretsRequest.ttl:type_name -> google.protobuf.Duration
-	42, // 59: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	1,  // 60: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
-	71, // 61: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
-	42, // 62: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	80, // 63: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
-	80, // 64: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
-	81, // 65: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
-	82, // 66: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	71, // 67: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
-	0,  // 68: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	33, // 69: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
-	35, // 70: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	37, // 71: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	4,  // 72: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	6,  // 73: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
-	8,  // 74: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
-	10, // 75: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	12, // 76: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	14, // 77: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	16, // 78: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	18, // 79: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
-	25, // 80: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	27, // 81: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	29, // 82: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	31, // 83: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	83, // 84: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
-	84, // 85: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
-	85, // 86: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
-	86, // 87: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
-	87, // 88: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
-	88, // 89: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
-	89, // 90: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
-	90, // 91: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
-	40, // 92: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
-	43, // 93: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
-	45, // 94: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
-	47, // 95: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
-	49, // 96: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
-	51, // 97: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
-	1,  // 98: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	34, // 99: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
-	36, // 100: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	38, // 101: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	5,  // 102: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	7,  // 103: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
-	9,  // 104: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
-	11, // 105: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	13, // 106: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	15, // 107: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	17, // 108: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	19, // 109: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
-	26, // 110: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	28, // 111: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	30, // 112: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	32, // 113: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	91, // 114: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
-	92, // 115: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
-	93, // 116: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
-	94, // 117: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
-	95, // 118: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
-	96, // 119: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
-	97, // 120: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
-	98, // 121: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
-	41, // 122: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
-	44, // 123: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
-	46, // 124: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
-	48, // 125: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
-	50, // 126: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
-	52, // 127: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
-	98, // [98:128] is the sub-list for method output_type
-	68, // [68:98] is the sub-list for method input_type
-	68, // [68:68] is the sub-list for extension type_name
-	68, // [68:68] is the sub-list for extension extendee
-	0,  // [0:68] is the sub-list for field type_name
+	71, // 45: tug.v1.LogsResponse.dropped_before:type_name -> google.protobuf.Timestamp
+	62, // 46: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	76, // 47: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	71, // 48: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	77, // 49: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	55, // 50: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
+	56, // 51: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
+	78, // 52: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
+	57, // 53: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
+	58, // 54: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	79, // 55: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	59, // 56: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
+	62, // 57: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	60, // 58: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
+	62, // 59: tug.v1.SetSecretsRequest.ttl:type_name -> google.protobuf.Duration
+	42, // 60: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,  // 61: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	71, // 62: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	42, // 63: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	80, // 64: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	80, // 65: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	81, // 66: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
+	82, // 67: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	71, // 68: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
+	0,  // 69: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	33, // 70: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	35, // 71: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	37, // 72: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	4,  // 73: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	6,  // 74: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
+	8,  // 75: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
+	10, // 76: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	12, // 77: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	14, // 78: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	16, // 79: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	18, // 80: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
+	25, // 81: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	27, // 82: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	29, // 83: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	31, // 84: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	83, // 85: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
+	84, // 86: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
+	85, // 87: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
+	86, // 88: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
+	87, // 89: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
+	88, // 90: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
+	89, // 91: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
+	90, // 92: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
+	40, // 93: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	43, // 94: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	45, // 95: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	47, // 96: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	49, // 97: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	51, // 98: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,  // 99: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	34, // 100: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	36, // 101: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	38, // 102: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	5,  // 103: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	7,  // 104: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
+	9,  // 105: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
+	11, // 106: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	13, // 107: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	15, // 108: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	17, // 109: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	19, // 110: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
+	26, // 111: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	28, // 112: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	30, // 113: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	32, // 114: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	91, // 115: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
+	92, // 116: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
+	93, // 117: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
+	94, // 118: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
+	95, // 119: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
+	96, // 120: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
+	97, // 121: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
+	98, // 122: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
+	41, // 123: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	44, // 124: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	46, // 125: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	48, // 126: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	50, // 127: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	52, // 128: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	99, // [99:129] is the sub-list for method output_type
+	69, // [69:99] is the sub-list for method input_type
+	69, // [69:69] is the sub-list for extension type_name
+	69, // [69:69] is the sub-list for extension extendee
+	0,  // [0:69] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }

@@ -147,7 +147,7 @@ type NodePlan struct {
 	Data *DataPlan `protobuf:"bytes,17,opt,name=data,proto3" json:"data,omitempty"`
 	// For each slot that `data` has the node start on a spare copy: a plan with just that container, and what it needs.
 	Scratch []*NodePlan `protobuf:"bytes,18,rep,name=scratch,proto3" json:"scratch,omitempty"`
-	// With routes: what tells the project from earlier ones of its name.
+	// What tells the project from earlier ones of its name.
 	ProjectId string `protobuf:"bytes,30,opt,name=project_id,json=projectId,proto3" json:"project_id,omitempty"`
 	// The password files of its routes, each once, by the SHA-256 of the content in hex.
 	Htpasswds     map[string][]byte `protobuf:"bytes,31,rep,name=htpasswds,proto3" json:"htpasswds,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`

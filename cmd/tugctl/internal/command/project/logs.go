@@ -2,26 +2,20 @@ package project
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/tugctl/tug/cmd/internal/cli"
+	"github.com/tugctl/tug/cmd/tugctl/internal/logs"
 	"github.com/tugctl/tug/cmd/tugctl/internal/session"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/client"
 	"github.com/tugctl/tug/internal/client/describe"
 )
-
-// logTime has a fixed width, so that lines align and sort.
-const logTime = "2006-01-02T15:04:05.000000000Z07:00"
 
 func logsCommand(s *session.Session) *cobra.Command {
 	var (
@@ -58,11 +52,12 @@ time: the time, ingress node, client, method, host, path, status, duration, size
 			}
 			return s.WithProject(cmd.Context(), &flags, func(c *client.Client, name string) error {
 				if access {
-					return printAccessLog(cmd.Context(), s, c,
+					return logs.PrintAccess(cmd.Context(), s, c,
 						&tugv1.ReadAccessLogRequest{Project: name, Services: services, Options: options}, asJSON)
 				}
-				return printLogs(cmd.Context(), s, c,
-					&tugv1.LogsRequest{Project: name, Services: services, Options: options}, timestamps)
+				request := &tugv1.LogsRequest{Project: name, Services: services, Options: options}
+				format := logs.Format{Names: true, Width: nameWidth(cmd.Context(), c, request), Timestamps: timestamps}
+				return logs.Print(cmd.Context(), s, c, request, format)
 			})
 		},
 	}
@@ -105,69 +100,14 @@ func parseSince(text string, now time.Time) (*timestamppb.Timestamp, error) {
 		text)
 }
 
-func printLogs(
-	ctx context.Context, s *session.Session, c *client.Client, request *tugv1.LogsRequest, timestamps bool,
-) error {
-	project, err := c.Project(ctx, request.GetProject())
-	if err != nil {
-		return err
-	}
-	width := 0
+// nameWidth returns the length of the longest name among the replicas that are asked for.
+func nameWidth(ctx context.Context, c *client.Client, request *tugv1.LogsRequest) (width int) {
+	// A project that has been removed may still have logs, and the reading reports any other failure.
+	project, _ := c.Project(ctx, request.GetProject())
 	for _, r := range project.GetReplicas() {
 		if len(request.GetServices()) == 0 || slices.Contains(request.GetServices(), r.GetService()) {
 			width = max(width, len(describe.ReplicaName(r)))
 		}
 	}
-
-	onTerminal := s.Out.IsTerminal()
-	return printStream(ctx, s, c, c.Logs, request, func(message *tugv1.LogsResponse) (readable bool) {
-		width = max(width, len(describe.ReplicaName(message)))
-		prefix := fmt.Sprintf("%-*s | ", width, cli.Line(describe.ReplicaName(message)))
-		var batch strings.Builder
-		for _, line := range message.GetLines() {
-			batch.WriteString(prefix)
-			if timestamps {
-				batch.WriteString(line.GetTime().AsTime().Format(logTime) + " ")
-			}
-			if onTerminal {
-				batch.WriteString(cli.Line(string(line.GetText())))
-			} else {
-				batch.Write(line.GetText())
-			}
-			batch.WriteByte('\n')
-		}
-		s.Out.Raw(batch.String())
-		problem := message.GetProblem()
-		if problem != "" {
-			s.Log.Linef("Cannot read %s on %s: %s", describe.ReplicaName(message), message.GetNode(), problem)
-		}
-		return problem == ""
-	})
-}
-
-// printStream hands each message of a log to show, which reports whether its source could be read.
-func printStream[Request interface{ GetOptions() *tugv1.LogsOptions }, Response any](
-	ctx context.Context, s *session.Session, c *client.Client,
-	method func(context.Context, Request, ...grpc.CallOption) (grpc.ServerStreamingClient[Response], error),
-	request Request, show func(*Response) (readable bool),
-) error {
-	incomplete := false
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	// A broken stream is not reopened, which would print its lines again.
-	err := client.Receive(ctx, method, request, func(message *Response) {
-		incomplete = !show(message) || incomplete
-		if s.Out.Err() != nil {
-			stop()
-		}
-	})
-	switch {
-	case s.Out.Err() != nil:
-		return s.Out.Err()
-	case ctx.Err() != nil && request.GetOptions().GetFollow():
-		return nil
-	case err == nil && incomplete:
-		return errors.New("some of the output could not be read")
-	}
-	return c.Explain(ctx, err)
+	return width
 }

@@ -1,4 +1,4 @@
-package project
+package logs
 
 import (
 	"context"
@@ -11,10 +11,11 @@ import (
 	"github.com/tugctl/tug/internal/client/describe"
 )
 
-func printAccessLog(
+// PrintAccess is Print for the access log.
+func PrintAccess(
 	ctx context.Context, s *session.Session, c *client.Client, request *tugv1.ReadAccessLogRequest, asJSON bool,
 ) error {
-	return printStream(ctx, s, c, c.AccessLogs.ReadAccessLog, request, func(message *tugv1.ReadAccessLogResponse) bool {
+	return printStream(ctx, s, c.ReadAccessLog, request, func(message *tugv1.ReadAccessLogResponse) bool {
 		var batch strings.Builder
 		for _, entry := range message.GetEntries() {
 			if asJSON {
