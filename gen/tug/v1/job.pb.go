@@ -677,7 +677,11 @@ type JobRun struct {
 	// For a record of missed times: how many, from `due` on.
 	Missed uint32 `protobuf:"varint,13,opt,name=missed,proto3" json:"missed,omitempty"`
 	// As in RunJobRequest.
-	RequestId     string `protobuf:"bytes,14,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,14,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Once it has been launched: with `job`, the key of its container, by which its output is found.
+	Slot uint32 `protobuf:"varint,15,opt,name=slot,proto3" json:"slot,omitempty"`
+	// See `slot`.
+	ConfigHash    string `protobuf:"bytes,16,opt,name=config_hash,json=configHash,proto3" json:"config_hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -806,6 +810,20 @@ func (x *JobRun) GetMissed() uint32 {
 func (x *JobRun) GetRequestId() string {
 	if x != nil {
 		return x.RequestId
+	}
+	return ""
+}
+
+func (x *JobRun) GetSlot() uint32 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+func (x *JobRun) GetConfigHash() string {
+	if x != nil {
+		return x.ConfigHash
 	}
 	return ""
 }
@@ -1034,10 +1052,12 @@ type OpenRun struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The run.
 	Run *JobRun `protobuf:"bytes,1,opt,name=run,proto3" json:"run,omitempty"`
-	// Since when it has been first in line and not launched. Unset for any other.
+	// Since when something other than an earlier run has kept it from starting.
 	WaitingSince *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=waiting_since,json=waitingSince,proto3" json:"waiting_since,omitempty"`
 	// It is missed if it cannot be launched soon.
 	Expires bool `protobuf:"varint,3,opt,name=expires,proto3" json:"expires,omitempty"`
+	// It waits for the runs ahead of it, instead of being skipped.
+	Queues bool `protobuf:"varint,5,opt,name=queues,proto3" json:"queues,omitempty"`
 	// Once its container has been told to stop: the state in which it ends when that has gone.
 	EndsAs        JobRunState `protobuf:"varint,4,opt,name=ends_as,json=endsAs,proto3,enum=tug.v1.JobRunState" json:"ends_as,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1091,6 +1111,13 @@ func (x *OpenRun) GetWaitingSince() *timestamppb.Timestamp {
 func (x *OpenRun) GetExpires() bool {
 	if x != nil {
 		return x.Expires
+	}
+	return false
+}
+
+func (x *OpenRun) GetQueues() bool {
+	if x != nil {
+		return x.Queues
 	}
 	return false
 }
@@ -1240,7 +1267,7 @@ const file_tug_v1_job_proto_rawDesc = "" +
 	"\x04next\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x04next\x12\x1c\n" +
 	"\tsuspended\x18\x06 \x01(\tR\tsuspended\x12\"\n" +
 	"\x04runs\x18\a \x03(\v2\x0e.tug.v1.JobRunR\x04runs\x12(\n" +
-	"\afailure\x18\b \x01(\v2\x0e.tug.v1.JobRunR\afailure\"\xd2\x03\n" +
+	"\afailure\x18\b \x01(\v2\x0e.tug.v1.JobRunR\afailure\"\x87\x04\n" +
 	"\x06JobRun\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n" +
 	"\x03job\x18\x02 \x01(\tR\x03job\x12)\n" +
@@ -1258,7 +1285,10 @@ const file_tug_v1_job_proto_rawDesc = "" +
 	"\x06detail\x18\f \x01(\tR\x06detail\x12\x16\n" +
 	"\x06missed\x18\r \x01(\rR\x06missed\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x0e \x01(\tR\trequestIdB\f\n" +
+	"request_id\x18\x0e \x01(\tR\trequestId\x12\x12\n" +
+	"\x04slot\x18\x0f \x01(\rR\x04slot\x12\x1f\n" +
+	"\vconfig_hash\x18\x10 \x01(\tR\n" +
+	"configHashB\f\n" +
 	"\n" +
 	"_exit_code\"O\n" +
 	"\bRunOrder\x12\x0e\n" +
@@ -1282,11 +1312,12 @@ const file_tug_v1_job_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x04 \x01(\x04R\n" +
 	"generation\x12#\n" +
-	"\x04runs\x18\x05 \x03(\v2\x0f.tug.v1.OpenRunR\x04runs\"\xb4\x01\n" +
+	"\x04runs\x18\x05 \x03(\v2\x0f.tug.v1.OpenRunR\x04runs\"\xcc\x01\n" +
 	"\aOpenRun\x12 \n" +
 	"\x03run\x18\x01 \x01(\v2\x0e.tug.v1.JobRunR\x03run\x12?\n" +
 	"\rwaiting_since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\fwaitingSince\x12\x18\n" +
-	"\aexpires\x18\x03 \x01(\bR\aexpires\x12,\n" +
+	"\aexpires\x18\x03 \x01(\bR\aexpires\x12\x16\n" +
+	"\x06queues\x18\x05 \x01(\bR\x06queues\x12,\n" +
 	"\aends_as\x18\x04 \x01(\x0e2\x13.tug.v1.JobRunStateR\x06endsAs\"0\n" +
 	"\n" +
 	"JobHistory\x12\"\n" +

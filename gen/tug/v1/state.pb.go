@@ -1517,8 +1517,8 @@ type Container struct {
 	Replaces []*Replacement `protobuf:"bytes,8,rep,name=replaces,proto3" json:"replaces,omitempty"`
 	// It has been replaced, and its node has not been seen to stop it, so the other nodes refuse its traffic.
 	Fenced bool `protobuf:"varint,20,opt,name=fenced,proto3" json:"fenced,omitempty"`
-	// Set for a run of a job that has triggers. Such a job's slot also has a container that is DONE from the start and is
-	// never created, which keeps the slot's image and addresses on its node.
+	// Set for a run of a job that has triggers. Such a job's slot also has a stand-in: a container that is DONE from the
+	// start and is never created, which keeps the slot's image and addresses on its node.
 	Run           *RunOrder `protobuf:"bytes,100,opt,name=run,proto3" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
