@@ -88,6 +88,7 @@ func checkBackupTimes(s scope, b *tugv1.BackupPolicy) {
 			s.at("verify").failf(`%q is neither "never" nor a valid schedule: %v`, text, err)
 		}
 	}
+	checkTimezone(s.at("timezone"), b.GetTimezone())
 	if d := b.GetTimeout().AsDuration(); b.GetTimeout() != nil && d >= 0 && (d < minBackupTimeout || d > maxBackupTimeout) {
 		s.at("timeout").failf("%s is out of range; write from 1s to %.0fh", d, maxBackupTimeout.Hours())
 	}

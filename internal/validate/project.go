@@ -118,6 +118,7 @@ func checkProject(s scope, p *tugv1.Project) {
 		s.at("services").failf("there are %d replicas in all, and the limit is %d; run fewer", replicas, MaxReplicas)
 	}
 	checkCycles(s, p.GetServices(), all)
+	checkTriggered(s, p.GetServices(), all)
 	checkRouteClashes(s, p.GetServices())
 	checkSecrets(s, p)
 	checkProjectBackup(s, p.GetBackup())

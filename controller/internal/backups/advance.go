@@ -50,8 +50,8 @@ type pass struct {
 // newPass starts a schedule from now if the project has none, or has one from before a restore of the cluster.
 // A backup that a restored cluster made up for at once could be of data that has yet to be restored.
 func newPass(d *state.Draft, in Input) *pass {
-	if d.State.Backups == nil || d.State.Backups.Generation != in.Generation {
-		d.State.Backups = &tugv1.BackupSchedule{CheckedAt: timestamp(d.World.Now), Generation: in.Generation}
+	if d.State.Backups.GetCursor() == nil || d.State.Backups.Generation != in.Generation {
+		d.State.Backups = &tugv1.BackupSchedule{Cursor: schedule.Start(nil, d.World.Now), Generation: in.Generation}
 	}
 	return &pass{Draft: d, inventory: inventoryOf(&d.Project), Result: Result{Catalog: in.Catalog}}
 }
@@ -95,34 +95,33 @@ func (p *pass) sharedID() string {
 
 // beginDue begins one run for all the due times that have passed since the schedules were last followed.
 func (p *pass) beginDue() {
-	now, checked, times := p.World.Now, p.State.Backups.CheckedAt.AsTime(), newTimetable(p.State.Name)
-	isDue := func(text string) bool {
-		at := times.next(text, checked)
-		return !at.IsZero() && !at.After(now)
-	}
-	var toTake, toVerify []*unit
-	units := p.backedUp()
+	units, times := p.backedUp(), newTimetable(p.State.Name)
+	var schedules []schedule.Schedule
 	for _, u := range units {
-		if isDue(u.schedule) {
+		schedules = append(schedules, times.of(u.schedule, u.timezone), times.of(u.verify, u.timezone))
+	}
+	progress := schedule.Follow(p.State.Backups.Cursor, p.World.Now, schedules...)
+	p.State.Backups.Cursor = progress.Cursor
+	p.wakeAt(progress.Next)
+
+	var toTake, toVerify []*unit
+	for i, u := range units {
+		if !progress.Due[2*i].Latest().IsZero() {
 			toTake = append(toTake, u)
 		}
-		if isDue(u.verify) {
+		if !progress.Due[2*i+1].Latest().IsZero() {
 			toVerify = append(toVerify, u)
 		}
 	}
-	if len(toTake)+len(toVerify) > 0 {
-		p.State.Backups.CheckedAt, checked = timestamp(now), now
-		p.begin(toTake, false)
-		byData := histories(p.Catalog, p.data())
-		for _, u := range toVerify {
-			if b := newest(byData[u.subject()], Stored); b != nil && !b.Orphaned {
-				p.beginVerification(u, b, false)
-			}
-		}
+	p.begin(toTake, false)
+	if len(toVerify) == 0 {
+		return
 	}
-	for _, u := range units {
-		p.wakeAt(times.next(u.schedule, checked))
-		p.wakeAt(times.next(u.verify, checked))
+	byData := histories(p.Catalog, p.data())
+	for _, u := range toVerify {
+		if b := newest(byData[u.subject()], Stored); b != nil && !b.Orphaned {
+			p.beginVerification(u, b, false)
+		}
 	}
 }
 
@@ -192,34 +191,41 @@ func (p *pass) retry(failed *tugv1.BackupRun, names []string) []*tugv1.BackupRun
 	}}
 }
 
+// timetable has a project's schedules, so that its data shares them.
+type timetable struct {
+	project   string
+	schedules map[timing]schedule.Schedule
+}
+
+// timing is a schedule as it is written.
+type timing struct{ text, timezone string }
+
 // usualSchedules spares most steps the parser.
-var usualSchedules = map[string]schedule.Schedule{defaultSchedule: parse(defaultSchedule), defaultVerify: parse(defaultVerify)}
+var usualSchedules = map[timing]schedule.Schedule{
+	{text: defaultSchedule}: timing{text: defaultSchedule}.parse(),
+	{text: defaultVerify}:   timing{text: defaultVerify}.parse(),
+}
 
 // parse returns a schedule that never fires for "never". Validation has refused all other text that does not parse.
-func parse(text string) schedule.Schedule {
-	s, _ := schedule.Parse(text)
+func (t timing) parse() schedule.Schedule {
+	s, _ := schedule.ParseIn(t.text, t.timezone)
 	return s
 }
 
-// timetable has a project's schedules, by their text.
-type timetable struct {
-	project   string
-	schedules map[string]schedule.Schedule
-}
-
 func newTimetable(project string) timetable {
-	return timetable{project, map[string]schedule.Schedule{}}
+	return timetable{project, map[timing]schedule.Schedule{}}
 }
 
-// next returns a schedule's first due time after a time, or zero.
-func (t timetable) next(text string, after time.Time) time.Time {
-	s, known := t.schedules[text]
+// of returns a schedule as it holds for the project.
+func (t timetable) of(text, timezone string) schedule.Schedule {
+	key := timing{text, timezone}
+	s, known := t.schedules[key]
 	if !known {
-		if s, known = usualSchedules[text]; !known {
-			s = parse(text)
+		if s, known = usualSchedules[key]; !known {
+			s = key.parse()
 		}
 		s = s.Spread(t.project)
-		t.schedules[text] = s
+		t.schedules[key] = s
 	}
-	return s.Next(after)
+	return s
 }

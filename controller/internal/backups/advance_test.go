@@ -107,6 +107,25 @@ func TestEachDueTimeBeginsAtMostOneRun(t *testing.T) {
 	})
 }
 
+func TestAScheduleFollowsItsTimeZone(t *testing.T) {
+	w := newWorld(t)
+	w.deploy(app, `backup {schedule: "0 1 * * *" timezone: "Asia/Kolkata" verify: "never"}`)
+	same(t, []string{w.next.Format("15:04")}, "19:30")
+}
+
+func TestAClockThatComesBackFromFarAheadStopsNoBackups(t *testing.T) {
+	w := newWorld(t)
+	w.deploy(app, atOne)
+	now := w.now
+	w.now = now.AddDate(5, 0, 0)
+	w.settle()
+	w.now = now
+	w.settle()
+	if w.next.Sub(now) > day {
+		t.Errorf("at %v, the next backup is at %v", now, w.next)
+	}
+}
+
 func TestARestoredClusterMakesUpForNothing(t *testing.T) {
 	w := newWorld(t)
 	w.deploy(app, atOne)

@@ -33,7 +33,7 @@ const (
 
 // policy is x-tug.backup for one piece of data, with the defaults filled in.
 type policy struct {
-	schedule, verify string
+	schedule, verify, timezone string
 	// retention is nil for the default.
 	retention         *tugv1.Retention
 	timeout, maxPause time.Duration
@@ -140,6 +140,7 @@ func policyOf(d Datum, defaults *tugv1.BackupPolicy) policy {
 	}
 	for _, source := range append(sources, defaults) {
 		p.schedule, p.verify = cmp.Or(p.schedule, source.GetSchedule()), cmp.Or(p.verify, source.GetVerify())
+		p.timezone = cmp.Or(p.timezone, source.GetTimezone())
 		p.retention, p.timeout = cmp.Or(p.retention, source.GetRetention()), cmp.Or(p.timeout, source.GetTimeout().AsDuration())
 	}
 	p.schedule, p.verify = cmp.Or(p.schedule, defaultSchedule), cmp.Or(p.verify, defaultVerify)

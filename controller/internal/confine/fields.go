@@ -55,7 +55,7 @@ var free = map[protoreflect.Name]string{
 	"Hook":       "command user working_dir environment",
 	"Duration":   "seconds nanos",
 
-	"BackupPolicy":  "enabled schedule retention timeout verify exclude command restore preset max_pause",
+	"BackupPolicy":  "enabled schedule retention timeout verify exclude command restore preset max_pause timezone",
 	"PreviewPolicy": "backups schedules",
 	"Retention":     "last hourly daily weekly monthly yearly",
 }

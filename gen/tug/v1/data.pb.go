@@ -1325,7 +1325,7 @@ type BackupPolicy struct {
 	// Unset means that data is backed up, except absolute paths, external volumes and volumes with a driver. A loader sets it
 	// to true for a schedule or a mapping on a volume or a service.
 	Enabled *bool `protobuf:"varint,1,opt,name=enabled,proto3,oneof" json:"enabled,omitempty"`
-	// Five-field cron in UTC, or "@daily" and the like. Empty means "@daily".
+	// Five-field cron, or "@daily" and the like. Empty means "@daily".
 	Schedule string `protobuf:"bytes,2,opt,name=schedule,proto3" json:"schedule,omitempty"`
 	// Unset means 7 daily, 4 weekly and 6 monthly.
 	Retention *Retention `protobuf:"bytes,3,opt,name=retention,proto3" json:"retention,omitempty"`
@@ -1342,7 +1342,9 @@ type BackupPolicy struct {
 	// For a service: "postgres", "mysql", or "none" for a file copy. Empty leaves it to the image's name.
 	Preset string `protobuf:"bytes,9,opt,name=preset,proto3" json:"preset,omitempty"`
 	// For a service or a project: the longest pause. Unset means five seconds, and zero means none.
-	MaxPause      *durationpb.Duration `protobuf:"bytes,10,opt,name=max_pause,json=maxPause,proto3" json:"max_pause,omitempty"`
+	MaxPause *durationpb.Duration `protobuf:"bytes,10,opt,name=max_pause,json=maxPause,proto3" json:"max_pause,omitempty"`
+	// The IANA name of the zone of `schedule` and `verify`. Empty means UTC.
+	Timezone      string `protobuf:"bytes,110,opt,name=timezone,proto3" json:"timezone,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1445,6 +1447,13 @@ func (x *BackupPolicy) GetMaxPause() *durationpb.Duration {
 		return x.MaxPause
 	}
 	return nil
+}
+
+func (x *BackupPolicy) GetTimezone() string {
+	if x != nil {
+		return x.Timezone
+	}
+	return ""
 }
 
 // Retention says how many backups to keep: the newest of each of so many hours, days and so on that have one.
@@ -2267,7 +2276,7 @@ const file_tug_v1_data_proto_rawDesc = "" +
 	"\x04kept\x18\x04 \x01(\bR\x04kept\x12 \n" +
 	"\tkept_size\x18\x05 \x01(\x04H\x00R\bkeptSize\x88\x01\x01B\f\n" +
 	"\n" +
-	"_kept_size\"\xf1\x02\n" +
+	"_kept_size\"\x8d\x03\n" +
 	"\fBackupPolicy\x12\x1d\n" +
 	"\aenabled\x18\x01 \x01(\bH\x00R\aenabled\x88\x01\x01\x12\x1a\n" +
 	"\bschedule\x18\x02 \x01(\tR\bschedule\x12/\n" +
@@ -2279,7 +2288,8 @@ const file_tug_v1_data_proto_rawDesc = "" +
 	"\arestore\x18\b \x03(\tR\arestore\x12\x16\n" +
 	"\x06preset\x18\t \x01(\tR\x06preset\x126\n" +
 	"\tmax_pause\x18\n" +
-	" \x01(\v2\x19.google.protobuf.DurationR\bmaxPauseB\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\bmaxPause\x12\x1a\n" +
+	"\btimezone\x18n \x01(\tR\btimezoneB\n" +
 	"\n" +
 	"\b_enabled\"\x97\x01\n" +
 	"\tRetention\x12\x12\n" +

@@ -412,8 +412,8 @@ func (x *ListBackupsResponse) GetDestination() string {
 // BackupSchedule is a project's backups that are under way, and how far its schedules have been followed.
 type BackupSchedule struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Every backup that was due up to this time has been begun.
-	CheckedAt *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=checked_at,json=checkedAt,proto3" json:"checked_at,omitempty"`
+	// Every backup that was due up to the cursor has been begun.
+	Cursor *ScheduleCursor `protobuf:"bytes,110,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// The cluster's generation. A restored cluster begins anew, since its runs may have ended long ago.
 	Generation uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
 	// The oldest first.
@@ -452,9 +452,9 @@ func (*BackupSchedule) Descriptor() ([]byte, []int) {
 	return file_tug_v1_databackup_proto_rawDescGZIP(), []int{7}
 }
 
-func (x *BackupSchedule) GetCheckedAt() *timestamppb.Timestamp {
+func (x *BackupSchedule) GetCursor() *ScheduleCursor {
 	if x != nil {
-		return x.CheckedAt
+		return x.Cursor
 	}
 	return nil
 }
@@ -696,7 +696,7 @@ var File_tug_v1_databackup_proto protoreflect.FileDescriptor
 
 const file_tug_v1_databackup_proto_rawDesc = "" +
 	"\n" +
-	"\x17tug/v1/databackup.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/data.proto\"B\n" +
+	"\x17tug/v1/databackup.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/data.proto\x1a\x15tug/v1/schedule.proto\"B\n" +
 	"\x10RunBackupRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x14\n" +
 	"\x05names\x18\x02 \x03(\tR\x05names\";\n" +
@@ -719,10 +719,9 @@ const file_tug_v1_databackup_proto_rawDesc = "" +
 	"\aproject\x18\x01 \x01(\tR\aproject\"a\n" +
 	"\x13ListBackupsResponse\x12(\n" +
 	"\abackups\x18\x01 \x03(\v2\x0e.tug.v1.BackupR\abackups\x12 \n" +
-	"\vdestination\x18\x02 \x01(\tR\vdestination\"\x92\x01\n" +
-	"\x0eBackupSchedule\x129\n" +
-	"\n" +
-	"checked_at\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tcheckedAt\x12\x1e\n" +
+	"\vdestination\x18\x02 \x01(\tR\vdestination\"\x87\x01\n" +
+	"\x0eBackupSchedule\x12.\n" +
+	"\x06cursor\x18n \x01(\v2\x16.tug.v1.ScheduleCursorR\x06cursor\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
 	"generation\x12%\n" +
@@ -774,20 +773,21 @@ var file_tug_v1_databackup_proto_goTypes = []any{
 	(*CatalogRecord)(nil),         // 9: tug.v1.CatalogRecord
 	(*BackupSettingsRecord)(nil),  // 10: tug.v1.BackupSettingsRecord
 	(*Backup)(nil),                // 11: tug.v1.Backup
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*ScheduleCursor)(nil),        // 12: tug.v1.ScheduleCursor
 	(*BackupOrder)(nil),           // 13: tug.v1.BackupOrder
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
 }
 var file_tug_v1_databackup_proto_depIdxs = []int32{
 	4,  // 0: tug.v1.RunBackupResponse.news:type_name -> tug.v1.BackupNews
 	4,  // 1: tug.v1.VerifyBackupResponse.news:type_name -> tug.v1.BackupNews
 	11, // 2: tug.v1.BackupNews.backups:type_name -> tug.v1.Backup
 	11, // 3: tug.v1.ListBackupsResponse.backups:type_name -> tug.v1.Backup
-	12, // 4: tug.v1.BackupSchedule.checked_at:type_name -> google.protobuf.Timestamp
+	12, // 4: tug.v1.BackupSchedule.cursor:type_name -> tug.v1.ScheduleCursor
 	8,  // 5: tug.v1.BackupSchedule.runs:type_name -> tug.v1.BackupRun
 	11, // 6: tug.v1.BackupRun.verify:type_name -> tug.v1.Backup
 	13, // 7: tug.v1.BackupRun.order:type_name -> tug.v1.BackupOrder
-	12, // 8: tug.v1.BackupRun.not_before:type_name -> google.protobuf.Timestamp
-	12, // 9: tug.v1.BackupRun.unanswered_since:type_name -> google.protobuf.Timestamp
+	14, // 8: tug.v1.BackupRun.not_before:type_name -> google.protobuf.Timestamp
+	14, // 9: tug.v1.BackupRun.unanswered_since:type_name -> google.protobuf.Timestamp
 	11, // 10: tug.v1.CatalogRecord.backup:type_name -> tug.v1.Backup
 	0,  // 11: tug.v1.BackupService.RunBackup:input_type -> tug.v1.RunBackupRequest
 	2,  // 12: tug.v1.BackupService.VerifyBackup:input_type -> tug.v1.VerifyBackupRequest
@@ -808,6 +808,7 @@ func file_tug_v1_databackup_proto_init() {
 		return
 	}
 	file_tug_v1_data_proto_init()
+	file_tug_v1_schedule_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -19,7 +19,7 @@ type backupHolder struct {
 }
 
 var (
-	everyHoldersKeys = []string{"retention", "schedule", "timeout", "verify"}
+	everyHoldersKeys = []string{"retention", "schedule", "timeout", "timezone", "verify"}
 
 	onProject = backupHolder{keys: []string{"max_pause"}}
 	onVolume  = backupHolder{keys: []string{"exclude"}, optsIn: true}
@@ -58,14 +58,15 @@ func backupSettings(v value, holder backupHolder) *tugv1.BackupPolicy {
 	f := v.fields(sortedSet(keys)...)
 	policy := &tugv1.BackupPolicy{
 		Schedule:  f["schedule"].text(),
+		Timezone:  f["timezone"].text(),
 		Retention: retention(f["retention"]),
-		Timeout:   backupDuration(f["timeout"]),
+		Timeout:   longDuration(f["timeout"]),
 		Verify:    verifySchedule(f["verify"]),
 		Exclude:   f["exclude"].set(),
 		Command:   backupCommand(f["command"]),
 		Restore:   backupCommand(f["restore"]),
 		Preset:    choice(f["preset"], map[string]string{"postgres": "postgres", "mysql": "mysql", "none": "none"}),
-		MaxPause:  backupDuration(f["max_pause"]),
+		MaxPause:  longDuration(f["max_pause"]),
 	}
 	if policy.Command != nil && policy.Restore == nil {
 		f["command"].noticef("there is no restore command, so `tugctl restore` cannot load its output; add restore")
@@ -87,8 +88,8 @@ func retention(v value) *tugv1.Retention {
 	return nil
 }
 
-// backupDuration points out a bare number, which here was most likely meant as seconds.
-func backupDuration(v value) *durationpb.Duration {
+// longDuration points out a bare number, which here was most likely meant as seconds.
+func longDuration(v value) *durationpb.Duration {
 	d := v.duration()
 	if written := fmt.Sprint(v.raw); d.AsDuration() > 0 && strings.Trim(written, "0123456789") == "" {
 		v.noticef("%s means %s, since a bare number counts milliseconds; write its unit, as in %[1]ss", written, d.AsDuration())

@@ -62,6 +62,7 @@ func TestEditorSchemaMatchesTheParser(t *testing.T) {
 	for name, file := range map[string]string{
 		"project": web + "x-tug: HERE",
 		"service": web + "    x-tug: HERE",
+		"job":     web + "jobs: {a: {image: a, triggers: {manual: true}, x-tug: HERE}}",
 		"volume":  web + "volumes: {a: {x-tug: HERE}}",
 	} {
 		if len(root.Defs[name].Properties) == 0 {

@@ -35,7 +35,7 @@ func (t keyTree) child(key string) (keyTree, bool) {
 // The keys that are supported. Whatever else is set is refused, so a key that a
 // newer compose-go adds is never dropped.
 var (
-	projectKeys = leaves("name include services volumes networks configs secrets x-tug")
+	projectKeys = leaves("name include services jobs volumes networks configs secrets x-tug")
 	volumeKeys  = leaves("name driver driver_opts labels external x-tug")
 	secretKeys  = leaves("name file environment external")
 	configKeys  = leaves("name file environment external content")
@@ -97,6 +97,7 @@ var ignoredKeys = map[string]string{
 	"version":               "Compose no longer uses it",
 	"attach":                "a deploy does not attach to containers",
 	"develop":               "it is for `docker compose watch`",
+	"healthcheck":           "a job's run is judged by its exit code",
 	"labels":                "it is a file here, which has no labels",
 	"pull_refresh_after":    "images are pulled by a deploy, not by a timer",
 	"umask":                 "Docker Compose does not apply it either",
@@ -132,7 +133,7 @@ var refusals = map[string]string{
 	"provider":        "a provider is a plugin of the Compose command, which nodes do not run; use an image",
 	"models":          "nodes have no Docker Model Runner; run a model server as a service",
 	"use_api_socket":  "it would copy your registry logins to the node; mount /var/run/docker.sock instead",
-	"jobs":            "Tug has no triggers or schedules; use a service, and depend on it with service_completed_successfully",
+	"ports":           "a job answers no requests; publish the port from a service",
 	"pre_start":       "Tug has no init containers; make the step a service, and depend on it with service_completed_successfully",
 	"volumes.image":   "Tug does not mount images; copy the files into the service's image",
 	"driver":          swarmDriver,

@@ -26,10 +26,23 @@ func walk(known, supported keyTree, path []string, visit func(path []string)) {
 var levels = map[string]struct{ known, supported keyTree }{
 	"Top level": {composeKeys(), projectKeys},
 	"Service":   {composeKeys()["services"]["*"], serviceKeys},
+	"Job":       {beyond(composeKeys()["jobs"]["*"]), beyond(jobKeys())},
 	"Network":   {composeKeys()["networks"]["*"], networkKeys},
 	"Volume":    {composeKeys()["volumes"]["*"], volumeKeys},
 	"Config":    {composeKeys()["configs"]["*"], configKeys},
 	"Secret":    {composeKeys()["secrets"]["*"], secretKeys},
+}
+
+// beyond returns those of a job's keys that do not fare as a service's do.
+func beyond(keys keyTree) keyTree {
+	keys = maps.Clone(keys)
+	maps.DeleteFunc(keys, func(key string, _ keyTree) bool {
+		_, isOfService := composeKeys()["services"]["*"][key]
+		_, forService := serviceKeys[key]
+		_, forJob := jobKeys()[key]
+		return isOfService && forService == forJob
+	})
+	return keys
 }
 
 // fate sets a key that is not supported, and returns what the user is told of it.

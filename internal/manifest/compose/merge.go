@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -100,6 +101,11 @@ func (m *merged) load(ctx context.Context, src *source, name string, checkSchema
 			"services.*.volumes.[].source": m.seeHostPath,
 			"volumes.*.driver_opts.device": m.seeHostPath,
 		}
+		for path, cast := range maps.Clone(casts) {
+			if key, ok := strings.CutPrefix(string(path), "services."); ok {
+				casts[tree.Path("jobs."+key)] = cast
+			}
+		}
 		for path, cast := range o.Interpolate.TypeCastMapping {
 			casts[path] = src.secrets.guard(cast)
 		}
@@ -110,7 +116,7 @@ func (m *merged) load(ctx context.Context, src *source, name string, checkSchema
 
 var (
 	// The places that compose-go's errors start with: a key, or a file.
-	keyError  = regexp.MustCompile(`^(?:error while interpolating )?(?:services\.([^.: ]+)\.?)?([\w.\[\]-]*):? (.*)`)
+	keyError  = regexp.MustCompile(`^(?:error while interpolating )?(?:(?:services|jobs)\.([^.: ]+)\.?)?([\w.\[\]-]*):? (.*)`)
 	fileError = regexp.MustCompile(`^(?:validating|failed to parse) (.+?): (?:yaml: construct errors: line \d+: )?(.*)`)
 
 	plainWords = strings.NewReplacer(
@@ -127,7 +133,7 @@ var (
 func loadError(err error, src *source) error {
 	var problems validate.Problems
 	text := plainWords.Replace(err.Error())
-	if strings.HasPrefix(text, "error while interpolating ") || strings.HasPrefix(text, "services.") {
+	if strings.HasPrefix(text, "error while interpolating ") || strings.HasPrefix(text, "services.") || strings.HasPrefix(text, "jobs.") {
 		for line := range strings.SplitSeq(text, "\n") {
 			if match := keyError.FindStringSubmatch(line); match != nil {
 				where := place{owner: match[1], path: strings.ReplaceAll(match[2], ".[]", "")}

@@ -19,7 +19,7 @@ type owners struct {
 // add notes a document, in which each alias has been replaced by its value.
 func (o *owners) add(document mapping) {
 	for key, value := range document {
-		if services, ok := value.(mapping); ok && key == "services" {
+		if services, ok := value.(mapping); ok && (key == "services" || key == "jobs") {
 			for name, service := range services {
 				o.addService(name, service)
 			}

@@ -3,6 +3,7 @@ package compose
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"regexp"
 	"strings"
 
@@ -39,14 +40,17 @@ func pitfalls(text, format string) (notices []string) {
 	return sortedSet(notices)
 }
 
-// environmentPitfalls is pitfalls for the environment of each service in a document.
+// environmentPitfalls is pitfalls for the environment of each service and job in a document.
 // It skips what is malformed, which the merge will report.
 func environmentPitfalls(top *yaml.Node) (notices []string) {
 	var document struct {
-		Services map[string]struct{ Environment yaml.Node }
+		Services, Jobs map[string]struct{ Environment yaml.Node }
 	}
 	_ = top.Decode(&document)
-	for service, keys := range document.Services {
+	all := map[string]struct{ Environment yaml.Node }{}
+	maps.Copy(all, document.Services)
+	maps.Copy(all, document.Jobs)
+	for service, keys := range all {
 		note := func(name, what string) {
 			if validate.IsVariable(name) {
 				notices = append(notices, service+": environment: "+name+what)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/compose-spec/compose-go/v2/types"
 
@@ -73,14 +74,20 @@ func convert(ctx context.Context, m *merged, name string) (*Result, error) {
 	c.files.declareFiles(section("secrets"), secretKind)
 
 	services := section("services").mapping()
+	jobs := jobsOf(section("jobs"), services)
 	c.readTraefik(services)
 	c.removeDisabled(services)
-	if len(services) > validate.MaxServices {
-		return nil, fmt.Errorf("services: there are %d, and the limit is %d; split the project", len(services), validate.MaxServices)
+	c.removeDisabled(jobs)
+	if count := len(services) + len(jobs); count > validate.MaxServices {
+		return nil, fmt.Errorf("services: there are %d, and the limit is %d; split the project", count, validate.MaxServices)
 	}
 	for name, v := range (value{top, services}).entries("") {
 		c.project.Services = append(c.project.Services, c.service(v, name))
 	}
+	for name, v := range (value{top, jobs}).entries("") {
+		c.project.Services = append(c.project.Services, c.job(v, name))
+	}
+	slices.SortFunc(c.project.Services, func(a, b *tugv1.Service) int { return strings.Compare(a.Name, b.Name) })
 	c.project.Volumes, c.project.Networks = model.InKeyOrder(c.volumes.mounted), model.InKeyOrder(c.networks.joined)
 	model.SetKinds(c.project)
 	c.project.StandaloneJobs = model.HasStandaloneJob(c.project)

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/compose-spec/compose-go/v2/loader"
 	"github.com/compose-spec/compose-go/v2/template"
@@ -34,6 +35,7 @@ type outline struct {
 	name     string
 	values   int
 	includes []types.IncludeConfig
+	// services has the jobs too. Each key starts with its section, as in "jobs.NAME".
 	services map[string]serviceOutline
 	// pitfalls are notices of variables that do not get what they seem to.
 	pitfalls []string
@@ -63,7 +65,13 @@ func (o *outline) add(top *yaml.Node) {
 			o.includes = append(o.includes, include)
 		}
 	}
-	services, _ := document["services"].(mapping)
+	services := mapping{}
+	for _, section := range []string{"services", "jobs"} {
+		entries, _ := document[section].(mapping)
+		for name, entry := range entries {
+			services[section+"."+name] = entry
+		}
+	}
 	for name, service := range services {
 		m, _ := service.(mapping)
 		s := serviceOutline{values: o.services[name].values + countValues(service)}
@@ -182,6 +190,7 @@ func (v *survey) extends(o *outline, name, dir string, env types.Mapping) (err e
 		name string
 	}
 	seen := map[step]bool{}
+	section, ownName, _ := strings.Cut(name, ".")
 	for service := o.services[name]; service.base != ""; {
 		cost := 0
 		if service.file != "" {
@@ -190,16 +199,17 @@ func (v *survey) extends(o *outline, name, dir string, env types.Mapping) (err e
 			if o, err = v.read(path); err != nil {
 				return err
 			}
+			section = "services" // In another file, compose-go looks nowhere else.
 			if dir, cost = filepath.Dir(path), o.values; known {
 				cost /= copyDiscount
 			}
 		}
-		next := step{o, v.expand(service.base, env)}
+		next := step{o, section + "." + v.expand(service.base, env)}
 		if seen[next] {
 			break
 		}
 		if seen[next] = true; len(seen) > yamlfile.MaxDepth {
-			return fmt.Errorf("%s: extends: the chain is more than %d long; shorten it", name, yamlfile.MaxDepth)
+			return fmt.Errorf("%s: extends: the chain is more than %d long; shorten it", ownName, yamlfile.MaxDepth)
 		}
 		service = o.services[next.name]
 		if err := v.count(cost + service.values); err != nil {

@@ -189,6 +189,15 @@ services:
     profiles: [debug]
     build: .
 
+jobs:
+  nightly:
+    image: app
+    triggers:
+      manual: false
+      schedule:
+        - {cron: 30 2 * * *, timezone: Europe/Paris, concurrency: queue, missed_fires: skip}
+    x-tug: {timeout: 1h, backup: false, placement: {nodes: app1}}
+
 volumes:
   uploads:
     driver: local
