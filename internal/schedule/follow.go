@@ -12,8 +12,8 @@ import (
 const (
 	// Grace is how long after a due time it counts as missed. No two firings of a schedule are closer.
 	Grace = time.Minute
-	// shortestLeap is the shortest stretch of missed times that a clock which comes back can still run.
-	shortestLeap = time.Hour
+	// longestWait is how far back a clock can go and simply be waited for.
+	longestWait = day
 	// maxSpans bounds a cursor.
 	maxSpans = 8
 )
@@ -42,21 +42,20 @@ type Progress struct {
 // Start returns a cursor at now, so that no earlier time comes due. It is for schedules that are new, have changed, were
 // suspended or were restored. The cursor that they had may be nil, and is not changed.
 func Start(old *tugv1.ScheduleCursor, now time.Time) *tugv1.ScheduleCursor {
-	// What was started just before is not known, and the next leader's clock may be behind this one.
-	return cursorAt(now, append(spansOf(old), span{now.Add(-shortestLeap), now}))
+	return cursorAt(now, append(spansOf(old), span{now, now}))
 }
 
 // Follow returns what some schedules have come to since a cursor, which it does not change. A nil cursor starts now.
 //
-// A clock that is set back finds nothing due among the times that were followed. The times that an outage or a leap of the
-// clock passed over are missed, and not followed: they come due if the clock returns to them. For each schedule the caller
-// may start Due.Latest, which never comes due again, wherever the clock goes.
+// For each schedule the caller may start Due.Latest, which never comes due again, wherever the clock goes. A clock that goes
+// back by up to a day finds nothing due until it has caught up. One that goes further has most likely come back from a leap,
+// so the times that the leap passed over, and reported as missed, come due after all.
 func Follow(cursor *tugv1.ScheduleCursor, now time.Time, schedules ...Schedule) Progress {
 	if cursor == nil {
 		cursor = Start(nil, now)
 	}
 	followed, from := spansOf(cursor), cursor.CheckedAt.AsTime()
-	if now.Before(from) {
+	if from.Sub(now) > longestWait {
 		from = followed.resumeAt(now)
 		cursor = cursorAt(from, followed)
 	}
@@ -72,11 +71,11 @@ func Follow(cursor *tugv1.ScheduleCursor, now time.Time, schedules ...Schedule) 
 		if at := due.Latest(); !at.IsZero() {
 			startable = append(startable, span{at, at})
 		}
-		p.Next = sooner(p.Next, followed.next(s, now))
+		p.Next = sooner(p.Next, followed.next(s, latest(from, now)))
 	}
 	switch {
 	case startable == nil:
-	case late && now.Sub(from) > shortestLeap:
+	case late && now.Sub(from) > longestWait:
 		p.Cursor = cursorAt(now, slices.Concat(followed, startable, spans{{now, now}}))
 	default:
 		p.Cursor = cursorAt(now, append(followed, span{from, now}))

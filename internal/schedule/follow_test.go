@@ -16,10 +16,11 @@ func TestFollow(t *testing.T) {
 		next    time.Duration
 	}
 	for name, steps := range map[string][]step{
-		"on time":   {{time.Hour - 1, 0, 0, time.Hour}, {time.Hour, time.Hour, 0, 2 * time.Hour}, {time.Hour, 0, 0, 2 * time.Hour}},
-		"late":      {{time.Hour + Grace - 1, time.Hour, 0, 2 * time.Hour}, {2*time.Hour + Grace, 0, 1, 3 * time.Hour}},
-		"an outage": {{day, day, 23, day + time.Hour}},
-		"set back":  {{time.Hour, time.Hour, 0, 2 * time.Hour}, {-time.Minute, 0, 0, 2 * time.Hour}, {time.Hour, 0, 0, 2 * time.Hour}},
+		"on time":                 {{time.Hour - 1, 0, 0, time.Hour}, {time.Hour, time.Hour, 0, 2 * time.Hour}, {time.Hour, 0, 0, 2 * time.Hour}},
+		"late":                    {{time.Hour + Grace - 1, time.Hour, 0, 2 * time.Hour}, {2*time.Hour + Grace, 0, 1, 3 * time.Hour}},
+		"an outage":               {{day, day, 23, day + time.Hour}},
+		"set back":                {{time.Hour, time.Hour, 0, 2 * time.Hour}, {-time.Minute, 0, 0, 2 * time.Hour}, {time.Hour, 0, 0, 2 * time.Hour}},
+		"an outage, and set back": {{3 * day, 3 * day, 71, 73 * time.Hour}, {70 * time.Hour, 0, 0, 73 * time.Hour}},
 		"far ahead, and back": {
 			{5 * year, 5 * year, 5*365*24 - 1, 5*year + time.Hour},
 			{90 * time.Minute, 0, 1, 2 * time.Hour},
