@@ -63,10 +63,14 @@ func (h *releaseHandler) Deploy(ctx context.Context, request *tugv1.DeployReques
 		return nil, status.Errorf(codes.InvalidArgument,
 			"the paths of a deploy's files take at most %d bytes; merge some of them", maxSource)
 	}
+	if err := validate.Revision(request.Revision); err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
+	}
 	if err := authz.CallerOf(ctx).CheckAdopt(request.Adopt); err != nil {
 		return nil, err
 	}
 	asked := releaseRequest(ctx, h.members, timeout)
+	asked.Revision = request.Revision
 	asked.Project, asked.Source, asked.Pull = request.Project, request.Source, request.Pull
 	asked.Overwrite, asked.LeaveData, asked.MoveData = request.Overwrite, request.LeaveData, request.MoveData
 	options := admission.Options{

@@ -58,6 +58,7 @@ func (r *releaser) draft(p *project, request release.Request, dryRun bool) (*tug
 	if same && !dryRun && canJoin(p, request) {
 		draft := r.drafts.of(p)
 		release.Extend(draft, request.Timeout)
+		release.NoteUnchanged(draft, request)
 		notice := fmt.Sprintf("release %d is this same project and is under way, so this deploy joins it", p.State.Release)
 		return &tugv1.DeployResponse{Release: draft.Newest(), Notices: []string{notice}}, draft, nil
 	}
@@ -76,6 +77,9 @@ func (r *releaser) draft(p *project, request release.Request, dryRun bool) (*tug
 		return nil, nil, errdefs.Refused.Errorf("nothing has changed, and %s", cause)
 	}
 	response.Release, response.Unchanged = p.Newest(), true
+	if draft := r.drafts.of(p); !dryRun && release.NoteUnchanged(draft, request) {
+		return response, draft, nil
+	}
 	return response, nil, nil
 }
 

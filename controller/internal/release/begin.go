@@ -118,6 +118,7 @@ func newRelease(d *state.Draft, request Request, from origin) *tugv1.Release {
 		RequestId:  request.ID,
 		NewSecrets: request.NewSecrets,
 		Source:     from.source,
+		Revision:   from.revision,
 		DataOnly:   request.DataOnly,
 
 		PortsClosedByDefault: from.portsClosedByDefault,

@@ -13,6 +13,8 @@ type Request struct {
 	Timeout time.Duration
 	// Source is as in tugv1.DeployRequest.
 	Source string
+	// Revision is set only in a deploy, and may be nil there too.
+	Revision *tugv1.Revision
 	// RollbackTo is the release whose project this is, in a rollback.
 	RollbackTo uint64
 	// OldValues is as in tugv1.RollbackRequest.

@@ -64,7 +64,9 @@ type DeployRequest struct {
 	Ttl *durationpb.Duration `protobuf:"bytes,170,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// Take only these services from the project, with the jobs that they wait for and the dependencies that do not
 	// exist yet. All else stays as it runs. Empty means the whole project.
-	Services      []string `protobuf:"bytes,171,rep,name=services,proto3" json:"services,omitempty"`
+	Services []string `protobuf:"bytes,171,rep,name=services,proto3" json:"services,omitempty"`
+	// The commit and the message for the project's history. They replace no container.
+	Revision      *Revision `protobuf:"bytes,160,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -214,6 +216,13 @@ func (x *DeployRequest) GetTtl() *durationpb.Duration {
 func (x *DeployRequest) GetServices() []string {
 	if x != nil {
 		return x.Services
+	}
+	return nil
+}
+
+func (x *DeployRequest) GetRevision() *Revision {
+	if x != nil {
+		return x.Revision
 	}
 	return nil
 }
@@ -3704,7 +3713,7 @@ var File_tug_v1_operator_proto protoreflect.FileDescriptor
 
 const file_tug_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x10tug/v1/job.proto\x1a\x18tug/v1/maintenance.proto\x1a\x14tug/v1/network.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xfd\x05\n" +
+	"\x15tug/v1/operator.proto\x12\x06tug.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x12tug/v1/agent.proto\x1a\x13tug/v1/backup.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x10tug/v1/job.proto\x1a\x18tug/v1/maintenance.proto\x1a\x14tug/v1/network.proto\x1a\x11tug/v1/plan.proto\x1a\x14tug/v1/project.proto\x1a\x14tug/v1/release.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/store.proto\"\xb4\x06\n" +
 	"\rDeployRequest\x12)\n" +
 	"\aproject\x18\x01 \x01(\v2\x0f.tug.v1.ProjectR\aproject\x123\n" +
 	"\atimeout\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x17\n" +
@@ -3726,7 +3735,8 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"skip_nodes\x18\x0e \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\tskipNodes\x12.\n" +
 	"\tmove_data\x18\x0f \x01(\bB\x11\x82\xb5\x18\r\b\x02\x12\tmove dataR\bmoveData\x12Z\n" +
 	"\x03ttl\x18\xaa\x01 \x01(\v2\x19.google.protobuf.DurationB,\x82\xb5\x18(\b\x02\x12$remove a project when its time is upR\x03ttl\x12>\n" +
-	"\bservices\x18\xab\x01 \x03(\tB!\x82\xb5\x18\x1d\b\x02\x12\x19deploy only some servicesR\bservices\"\xeb\x03\n" +
+	"\bservices\x18\xab\x01 \x03(\tB!\x82\xb5\x18\x1d\b\x02\x12\x19deploy only some servicesR\bservices\x125\n" +
+	"\brevision\x18\xa0\x01 \x01(\v2\x10.tug.v1.RevisionB\x06\x82\xb5\x18\x02\b\x02R\brevision\"\xeb\x03\n" +
 	"\x0eDeployResponse\x12)\n" +
 	"\arelease\x18\x01 \x01(\v2\x0f.tug.v1.ReleaseR\arelease\x12\x1c\n" +
 	"\tunchanged\x18\x02 \x01(\bR\tunchanged\x12\x18\n" +
@@ -4103,178 +4113,180 @@ var file_tug_v1_operator_proto_goTypes = []any{
 	nil,                              // 60: tug.v1.SetSecretsRequest.VersionsEntry
 	(*Project)(nil),                  // 61: tug.v1.Project
 	(*durationpb.Duration)(nil),      // 62: google.protobuf.Duration
-	(*Release)(nil),                  // 63: tug.v1.Release
-	(*Change)(nil),                   // 64: tug.v1.Change
-	(*Failure)(nil),                  // 65: tug.v1.Failure
-	(*Held)(nil),                     // 66: tug.v1.Held
-	(*Pin)(nil),                      // 67: tug.v1.Pin
-	(*BlockedPath)(nil),              // 68: tug.v1.BlockedPath
-	(*KeptCopy)(nil),                 // 69: tug.v1.KeptCopy
-	(*JobStatus)(nil),                // 70: tug.v1.JobStatus
-	(*timestamppb.Timestamp)(nil),    // 71: google.protobuf.Timestamp
-	(Phase)(0),                       // 72: tug.v1.Phase
-	(*ContainerStatus)(nil),          // 73: tug.v1.ContainerStatus
-	(*LogsOptions)(nil),              // 74: tug.v1.LogsOptions
-	(*LogLine)(nil),                  // 75: tug.v1.LogLine
-	(*NodeGrant)(nil),                // 76: tug.v1.NodeGrant
-	(*Node)(nil),                     // 77: tug.v1.Node
-	(*Service)(nil),                  // 78: tug.v1.Service
-	(*BlobPart)(nil),                 // 79: tug.v1.BlobPart
-	(*Login)(nil),                    // 80: tug.v1.Login
-	(*Capacity)(nil),                 // 81: tug.v1.Capacity
-	(PathKind)(0),                    // 82: tug.v1.PathKind
-	(*LabelNodeRequest)(nil),         // 83: tug.v1.LabelNodeRequest
-	(*DrainNodeRequest)(nil),         // 84: tug.v1.DrainNodeRequest
-	(*ResumeNodeRequest)(nil),        // 85: tug.v1.ResumeNodeRequest
-	(*RemoveNodeRequest)(nil),        // 86: tug.v1.RemoveNodeRequest
-	(*ListVolumesRequest)(nil),       // 87: tug.v1.ListVolumesRequest
-	(*RemoveVolumeRequest)(nil),      // 88: tug.v1.RemoveVolumeRequest
-	(*ConfirmRestoreRequest)(nil),    // 89: tug.v1.ConfirmRestoreRequest
-	(*BackupRequest)(nil),            // 90: tug.v1.BackupRequest
-	(*LabelNodeResponse)(nil),        // 91: tug.v1.LabelNodeResponse
-	(*DrainNodeResponse)(nil),        // 92: tug.v1.DrainNodeResponse
-	(*ResumeNodeResponse)(nil),       // 93: tug.v1.ResumeNodeResponse
-	(*RemoveNodeResponse)(nil),       // 94: tug.v1.RemoveNodeResponse
-	(*ListVolumesResponse)(nil),      // 95: tug.v1.ListVolumesResponse
-	(*RemoveVolumeResponse)(nil),     // 96: tug.v1.RemoveVolumeResponse
-	(*ConfirmRestoreResponse)(nil),   // 97: tug.v1.ConfirmRestoreResponse
-	(*BackupResponse)(nil),           // 98: tug.v1.BackupResponse
+	(*Revision)(nil),                 // 63: tug.v1.Revision
+	(*Release)(nil),                  // 64: tug.v1.Release
+	(*Change)(nil),                   // 65: tug.v1.Change
+	(*Failure)(nil),                  // 66: tug.v1.Failure
+	(*Held)(nil),                     // 67: tug.v1.Held
+	(*Pin)(nil),                      // 68: tug.v1.Pin
+	(*BlockedPath)(nil),              // 69: tug.v1.BlockedPath
+	(*KeptCopy)(nil),                 // 70: tug.v1.KeptCopy
+	(*JobStatus)(nil),                // 71: tug.v1.JobStatus
+	(*timestamppb.Timestamp)(nil),    // 72: google.protobuf.Timestamp
+	(Phase)(0),                       // 73: tug.v1.Phase
+	(*ContainerStatus)(nil),          // 74: tug.v1.ContainerStatus
+	(*LogsOptions)(nil),              // 75: tug.v1.LogsOptions
+	(*LogLine)(nil),                  // 76: tug.v1.LogLine
+	(*NodeGrant)(nil),                // 77: tug.v1.NodeGrant
+	(*Node)(nil),                     // 78: tug.v1.Node
+	(*Service)(nil),                  // 79: tug.v1.Service
+	(*BlobPart)(nil),                 // 80: tug.v1.BlobPart
+	(*Login)(nil),                    // 81: tug.v1.Login
+	(*Capacity)(nil),                 // 82: tug.v1.Capacity
+	(PathKind)(0),                    // 83: tug.v1.PathKind
+	(*LabelNodeRequest)(nil),         // 84: tug.v1.LabelNodeRequest
+	(*DrainNodeRequest)(nil),         // 85: tug.v1.DrainNodeRequest
+	(*ResumeNodeRequest)(nil),        // 86: tug.v1.ResumeNodeRequest
+	(*RemoveNodeRequest)(nil),        // 87: tug.v1.RemoveNodeRequest
+	(*ListVolumesRequest)(nil),       // 88: tug.v1.ListVolumesRequest
+	(*RemoveVolumeRequest)(nil),      // 89: tug.v1.RemoveVolumeRequest
+	(*ConfirmRestoreRequest)(nil),    // 90: tug.v1.ConfirmRestoreRequest
+	(*BackupRequest)(nil),            // 91: tug.v1.BackupRequest
+	(*LabelNodeResponse)(nil),        // 92: tug.v1.LabelNodeResponse
+	(*DrainNodeResponse)(nil),        // 93: tug.v1.DrainNodeResponse
+	(*ResumeNodeResponse)(nil),       // 94: tug.v1.ResumeNodeResponse
+	(*RemoveNodeResponse)(nil),       // 95: tug.v1.RemoveNodeResponse
+	(*ListVolumesResponse)(nil),      // 96: tug.v1.ListVolumesResponse
+	(*RemoveVolumeResponse)(nil),     // 97: tug.v1.RemoveVolumeResponse
+	(*ConfirmRestoreResponse)(nil),   // 98: tug.v1.ConfirmRestoreResponse
+	(*BackupResponse)(nil),           // 99: tug.v1.BackupResponse
 }
 var file_tug_v1_operator_proto_depIdxs = []int32{
-	61, // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
-	62, // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
-	62, // 2: tug.v1.DeployRequest.ttl:type_name -> google.protobuf.Duration
-	63, // 3: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
-	64, // 4: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
-	39, // 5: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
-	65, // 6: tug.v1.DeployResponse.missing_image:type_name -> tug.v1.Failure
-	3,  // 7: tug.v1.DeployResponse.removed_guards:type_name -> tug.v1.RemovedGuard
-	2,  // 8: tug.v1.DeployResponse.routes:type_name -> tug.v1.RouteChange
-	21, // 9: tug.v1.DeployResponse.preview:type_name -> tug.v1.PreviewStatus
-	62, // 10: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 11: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
-	54, // 12: tug.v1.ScaleRequest.replicas:type_name -> tug.v1.ScaleRequest.ReplicasEntry
-	62, // 13: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 14: tug.v1.ScaleResponse.deploy:type_name -> tug.v1.DeployResponse
-	62, // 15: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
-	1,  // 16: tug.v1.RestartResponse.deploy:type_name -> tug.v1.DeployResponse
-	63, // 17: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
-	63, // 18: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
-	20, // 19: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
-	20, // 20: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
-	20, // 21: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	66, // 22: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
-	20, // 23: tug.v1.WatchProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
-	66, // 24: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
-	63, // 25: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
-	24, // 26: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
-	67, // 27: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
-	22, // 28: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
-	23, // 29: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
-	68, // 30: tug.v1.ProjectStatus.blocked_paths:type_name -> tug.v1.BlockedPath
-	53, // 31: tug.v1.ProjectStatus.transfers:type_name -> tug.v1.TransferProgress
-	69, // 32: tug.v1.ProjectStatus.kept:type_name -> tug.v1.KeptCopy
-	70, // 33: tug.v1.ProjectStatus.jobs:type_name -> tug.v1.JobStatus
-	21, // 34: tug.v1.ProjectStatus.preview:type_name -> tug.v1.PreviewStatus
-	71, // 35: tug.v1.PreviewStatus.expires_at:type_name -> google.protobuf.Timestamp
-	71, // 36: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
-	71, // 37: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
-	71, // 38: tug.v1.CertificateStatus.valid_from:type_name -> google.protobuf.Timestamp
-	71, // 39: tug.v1.CertificateStatus.renews_at:type_name -> google.protobuf.Timestamp
-	72, // 40: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
-	73, // 41: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
-	67, // 42: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
-	74, // 43: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
-	75, // 44: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
-	71, // 45: tug.v1.LogsResponse.dropped_before:type_name -> google.protobuf.Timestamp
-	62, // 46: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
-	76, // 47: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
-	71, // 48: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
-	77, // 49: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
-	55, // 50: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
-	56, // 51: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
-	78, // 52: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
-	57, // 53: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
-	58, // 54: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
-	79, // 55: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
-	59, // 56: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
-	62, // 57: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
-	60, // 58: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
-	62, // 59: tug.v1.SetSecretsRequest.ttl:type_name -> google.protobuf.Duration
-	42, // 60: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	1,  // 61: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
-	71, // 62: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
-	42, // 63: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	80, // 64: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
-	80, // 65: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
-	81, // 66: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
-	82, // 67: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	71, // 68: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
-	0,  // 69: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	33, // 70: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
-	35, // 71: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	37, // 72: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	4,  // 73: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	6,  // 74: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
-	8,  // 75: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
-	10, // 76: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	12, // 77: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	14, // 78: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	16, // 79: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	18, // 80: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
-	25, // 81: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	27, // 82: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	29, // 83: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	31, // 84: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	83, // 85: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
-	84, // 86: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
-	85, // 87: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
-	86, // 88: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
-	87, // 89: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
-	88, // 90: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
-	89, // 91: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
-	90, // 92: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
-	40, // 93: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
-	43, // 94: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
-	45, // 95: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
-	47, // 96: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
-	49, // 97: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
-	51, // 98: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
-	1,  // 99: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	34, // 100: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
-	36, // 101: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	38, // 102: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	5,  // 103: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	7,  // 104: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
-	9,  // 105: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
-	11, // 106: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	13, // 107: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	15, // 108: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	17, // 109: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	19, // 110: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
-	26, // 111: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	28, // 112: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	30, // 113: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	32, // 114: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	91, // 115: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
-	92, // 116: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
-	93, // 117: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
-	94, // 118: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
-	95, // 119: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
-	96, // 120: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
-	97, // 121: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
-	98, // 122: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
-	41, // 123: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
-	44, // 124: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
-	46, // 125: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
-	48, // 126: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
-	50, // 127: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
-	52, // 128: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
-	99, // [99:129] is the sub-list for method output_type
-	69, // [69:99] is the sub-list for method input_type
-	69, // [69:69] is the sub-list for extension type_name
-	69, // [69:69] is the sub-list for extension extendee
-	0,  // [0:69] is the sub-list for field type_name
+	61,  // 0: tug.v1.DeployRequest.project:type_name -> tug.v1.Project
+	62,  // 1: tug.v1.DeployRequest.timeout:type_name -> google.protobuf.Duration
+	62,  // 2: tug.v1.DeployRequest.ttl:type_name -> google.protobuf.Duration
+	63,  // 3: tug.v1.DeployRequest.revision:type_name -> tug.v1.Revision
+	64,  // 4: tug.v1.DeployResponse.release:type_name -> tug.v1.Release
+	65,  // 5: tug.v1.DeployResponse.changes:type_name -> tug.v1.Change
+	39,  // 6: tug.v1.DeployResponse.platforms:type_name -> tug.v1.ServicePlatform
+	66,  // 7: tug.v1.DeployResponse.missing_image:type_name -> tug.v1.Failure
+	3,   // 8: tug.v1.DeployResponse.removed_guards:type_name -> tug.v1.RemovedGuard
+	2,   // 9: tug.v1.DeployResponse.routes:type_name -> tug.v1.RouteChange
+	21,  // 10: tug.v1.DeployResponse.preview:type_name -> tug.v1.PreviewStatus
+	62,  // 11: tug.v1.RollbackRequest.timeout:type_name -> google.protobuf.Duration
+	1,   // 12: tug.v1.RollbackResponse.deploy:type_name -> tug.v1.DeployResponse
+	54,  // 13: tug.v1.ScaleRequest.replicas:type_name -> tug.v1.ScaleRequest.ReplicasEntry
+	62,  // 14: tug.v1.ScaleRequest.timeout:type_name -> google.protobuf.Duration
+	1,   // 15: tug.v1.ScaleResponse.deploy:type_name -> tug.v1.DeployResponse
+	62,  // 16: tug.v1.RestartRequest.timeout:type_name -> google.protobuf.Duration
+	1,   // 17: tug.v1.RestartResponse.deploy:type_name -> tug.v1.DeployResponse
+	64,  // 18: tug.v1.ListReleasesResponse.releases:type_name -> tug.v1.Release
+	64,  // 19: tug.v1.WatchReleaseResponse.release:type_name -> tug.v1.Release
+	20,  // 20: tug.v1.WatchReleaseResponse.project:type_name -> tug.v1.ProjectStatus
+	20,  // 21: tug.v1.GetProjectResponse.project:type_name -> tug.v1.ProjectStatus
+	20,  // 22: tug.v1.ListProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
+	67,  // 23: tug.v1.ListProjectsResponse.held:type_name -> tug.v1.Held
+	20,  // 24: tug.v1.WatchProjectsResponse.projects:type_name -> tug.v1.ProjectStatus
+	67,  // 25: tug.v1.WatchProjectsResponse.held:type_name -> tug.v1.Held
+	64,  // 26: tug.v1.ProjectStatus.release:type_name -> tug.v1.Release
+	24,  // 27: tug.v1.ProjectStatus.replicas:type_name -> tug.v1.ReplicaStatus
+	68,  // 28: tug.v1.ProjectStatus.pins:type_name -> tug.v1.Pin
+	22,  // 29: tug.v1.ProjectStatus.routes:type_name -> tug.v1.RouteStatus
+	23,  // 30: tug.v1.ProjectStatus.certificates:type_name -> tug.v1.CertificateStatus
+	69,  // 31: tug.v1.ProjectStatus.blocked_paths:type_name -> tug.v1.BlockedPath
+	53,  // 32: tug.v1.ProjectStatus.transfers:type_name -> tug.v1.TransferProgress
+	70,  // 33: tug.v1.ProjectStatus.kept:type_name -> tug.v1.KeptCopy
+	71,  // 34: tug.v1.ProjectStatus.jobs:type_name -> tug.v1.JobStatus
+	21,  // 35: tug.v1.ProjectStatus.preview:type_name -> tug.v1.PreviewStatus
+	72,  // 36: tug.v1.PreviewStatus.expires_at:type_name -> google.protobuf.Timestamp
+	72,  // 37: tug.v1.CertificateStatus.expires_at:type_name -> google.protobuf.Timestamp
+	72,  // 38: tug.v1.CertificateStatus.retry_at:type_name -> google.protobuf.Timestamp
+	72,  // 39: tug.v1.CertificateStatus.valid_from:type_name -> google.protobuf.Timestamp
+	72,  // 40: tug.v1.CertificateStatus.renews_at:type_name -> google.protobuf.Timestamp
+	73,  // 41: tug.v1.ReplicaStatus.phase:type_name -> tug.v1.Phase
+	74,  // 42: tug.v1.ReplicaStatus.status:type_name -> tug.v1.ContainerStatus
+	68,  // 43: tug.v1.RemoveProjectResponse.kept:type_name -> tug.v1.Pin
+	75,  // 44: tug.v1.LogsRequest.options:type_name -> tug.v1.LogsOptions
+	76,  // 45: tug.v1.LogsResponse.lines:type_name -> tug.v1.LogLine
+	72,  // 46: tug.v1.LogsResponse.dropped_before:type_name -> google.protobuf.Timestamp
+	62,  // 47: tug.v1.CreateNodeTokenRequest.ttl:type_name -> google.protobuf.Duration
+	77,  // 48: tug.v1.CreateNodeTokenRequest.grant:type_name -> tug.v1.NodeGrant
+	72,  // 49: tug.v1.CreateNodeTokenResponse.expires_at:type_name -> google.protobuf.Timestamp
+	78,  // 50: tug.v1.ListNodesResponse.nodes:type_name -> tug.v1.Node
+	55,  // 51: tug.v1.ListNodesResponse.reserved:type_name -> tug.v1.ListNodesResponse.ReservedEntry
+	56,  // 52: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
+	79,  // 53: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
+	57,  // 54: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
+	58,  // 55: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	80,  // 56: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	59,  // 57: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
+	62,  // 58: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	60,  // 59: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
+	62,  // 60: tug.v1.SetSecretsRequest.ttl:type_name -> google.protobuf.Duration
+	42,  // 61: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,   // 62: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	72,  // 63: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	42,  // 64: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	81,  // 65: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	81,  // 66: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	82,  // 67: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
+	83,  // 68: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	72,  // 69: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
+	0,   // 70: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	33,  // 71: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	35,  // 72: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	37,  // 73: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	4,   // 74: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	6,   // 75: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
+	8,   // 76: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
+	10,  // 77: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	12,  // 78: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	14,  // 79: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	16,  // 80: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	18,  // 81: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
+	25,  // 82: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	27,  // 83: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	29,  // 84: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	31,  // 85: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	84,  // 86: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
+	85,  // 87: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
+	86,  // 88: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
+	87,  // 89: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
+	88,  // 90: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
+	89,  // 91: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
+	90,  // 92: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
+	91,  // 93: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
+	40,  // 94: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	43,  // 95: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	45,  // 96: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	47,  // 97: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	49,  // 98: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	51,  // 99: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,   // 100: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	34,  // 101: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	36,  // 102: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	38,  // 103: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	5,   // 104: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	7,   // 105: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
+	9,   // 106: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
+	11,  // 107: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	13,  // 108: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	15,  // 109: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	17,  // 110: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	19,  // 111: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
+	26,  // 112: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	28,  // 113: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	30,  // 114: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	32,  // 115: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	92,  // 116: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
+	93,  // 117: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
+	94,  // 118: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
+	95,  // 119: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
+	96,  // 120: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
+	97,  // 121: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
+	98,  // 122: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
+	99,  // 123: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
+	41,  // 124: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	44,  // 125: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	46,  // 126: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	48,  // 127: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	50,  // 128: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	52,  // 129: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	100, // [100:130] is the sub-list for method output_type
+	70,  // [70:100] is the sub-list for method input_type
+	70,  // [70:70] is the sub-list for extension type_name
+	70,  // [70:70] is the sub-list for extension extendee
+	0,   // [0:70] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }

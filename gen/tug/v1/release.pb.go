@@ -213,9 +213,14 @@ type Release struct {
 	// It comes from `tugctl volume move`, `node drain --move-data` or `restore`, and not from a file.
 	DataOnly bool `protobuf:"varint,23,opt,name=data_only,json=dataOnly,proto3" json:"data_only,omitempty"`
 	// For a deploy of some services: all that it takes from the file, in name order.
-	Selected      []string `protobuf:"bytes,170,rep,name=selected,proto3" json:"selected,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Selected []string `protobuf:"bytes,170,rep,name=selected,proto3" json:"selected,omitempty"`
+	// What the deploy said of its files. A release that has no files of its own has the commit of the release that
+	// it builds on, and no message.
+	Revision *Revision `protobuf:"bytes,160,opt,name=revision,proto3" json:"revision,omitempty"`
+	// The last few deploys of another revision that gave this same project, and so made no release. Oldest first.
+	UnchangedDeploys []*UnchangedDeploy `protobuf:"bytes,161,rep,name=unchanged_deploys,json=unchangedDeploys,proto3" json:"unchanged_deploys,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Release) Reset() {
@@ -416,6 +421,148 @@ func (x *Release) GetSelected() []string {
 	return nil
 }
 
+func (x *Release) GetRevision() *Revision {
+	if x != nil {
+		return x.Revision
+	}
+	return nil
+}
+
+func (x *Release) GetUnchangedDeploys() []*UnchangedDeploy {
+	if x != nil {
+		return x.UnchangedDeploys
+	}
+	return nil
+}
+
+// Revision is what a client says of the files that it deploys. The controller cannot check it.
+type Revision struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The git commit that was checked out, in hexadecimal. It is empty outside a work tree.
+	Commit string `protobuf:"bytes,1,opt,name=commit,proto3" json:"commit,omitempty"`
+	// A tracked file differed from that commit.
+	Dirty bool `protobuf:"varint,2,opt,name=dirty,proto3" json:"dirty,omitempty"`
+	// The text of `deploy -m`, at most 1,000 bytes. It is stored unsealed.
+	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Revision) Reset() {
+	*x = Revision{}
+	mi := &file_tug_v1_release_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Revision) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Revision) ProtoMessage() {}
+
+func (x *Revision) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_release_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Revision.ProtoReflect.Descriptor instead.
+func (*Revision) Descriptor() ([]byte, []int) {
+	return file_tug_v1_release_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Revision) GetCommit() string {
+	if x != nil {
+		return x.Commit
+	}
+	return ""
+}
+
+func (x *Revision) GetDirty() bool {
+	if x != nil {
+		return x.Dirty
+	}
+	return false
+}
+
+func (x *Revision) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+// UnchangedDeploy is a deploy that had nothing new but its revision.
+type UnchangedDeploy struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When it was accepted.
+	Time *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// The name of the credential that asked for it.
+	Author string `protobuf:"bytes,2,opt,name=author,proto3" json:"author,omitempty"`
+	// What it said of its files.
+	Revision      *Revision `protobuf:"bytes,3,opt,name=revision,proto3" json:"revision,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnchangedDeploy) Reset() {
+	*x = UnchangedDeploy{}
+	mi := &file_tug_v1_release_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnchangedDeploy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnchangedDeploy) ProtoMessage() {}
+
+func (x *UnchangedDeploy) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_release_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnchangedDeploy.ProtoReflect.Descriptor instead.
+func (*UnchangedDeploy) Descriptor() ([]byte, []int) {
+	return file_tug_v1_release_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *UnchangedDeploy) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *UnchangedDeploy) GetAuthor() string {
+	if x != nil {
+		return x.Author
+	}
+	return ""
+}
+
+func (x *UnchangedDeploy) GetRevision() *Revision {
+	if x != nil {
+		return x.Revision
+	}
+	return nil
+}
+
 // Failure is why a release failed.
 type Failure struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -435,7 +582,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_tug_v1_release_proto_msgTypes[1]
+	mi := &file_tug_v1_release_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -447,7 +594,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_release_proto_msgTypes[1]
+	mi := &file_tug_v1_release_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -460,7 +607,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_tug_v1_release_proto_rawDescGZIP(), []int{1}
+	return file_tug_v1_release_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Failure) GetService() string {
@@ -533,7 +680,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_tug_v1_release_proto_msgTypes[2]
+	mi := &file_tug_v1_release_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -545,7 +692,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_release_proto_msgTypes[2]
+	mi := &file_tug_v1_release_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -558,7 +705,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_tug_v1_release_proto_rawDescGZIP(), []int{2}
+	return file_tug_v1_release_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Change) GetService() string {
@@ -675,7 +822,7 @@ type DataChange struct {
 
 func (x *DataChange) Reset() {
 	*x = DataChange{}
-	mi := &file_tug_v1_release_proto_msgTypes[3]
+	mi := &file_tug_v1_release_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -687,7 +834,7 @@ func (x *DataChange) String() string {
 func (*DataChange) ProtoMessage() {}
 
 func (x *DataChange) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_release_proto_msgTypes[3]
+	mi := &file_tug_v1_release_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -700,7 +847,7 @@ func (x *DataChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DataChange.ProtoReflect.Descriptor instead.
 func (*DataChange) Descriptor() ([]byte, []int) {
-	return file_tug_v1_release_proto_rawDescGZIP(), []int{3}
+	return file_tug_v1_release_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *DataChange) GetName() string {
@@ -756,8 +903,7 @@ var File_tug_v1_release_proto protoreflect.FileDescriptor
 
 const file_tug_v1_release_proto_rawDesc = "" +
 	"\n" +
-	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/data.proto\x1a\x11tug/v1/plan.proto\"\x96\n" +
-	"\n" +
+	"\x14tug/v1/release.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x11tug/v1/data.proto\x1a\x11tug/v1/plan.proto\"\x9c\v\n" +
 	"\aRelease\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12*\n" +
@@ -788,7 +934,9 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"\rvacated_paths\x18\x15 \x03(\v2\x13.tug.v1.ImageVolumeB\x06\x82\xb5\x18\x02\b\x02R\fvacatedPaths\x12.\n" +
 	"\x04data\x18\x16 \x03(\v2\x12.tug.v1.DataChangeB\x06\x82\xb5\x18\x02\b\x02R\x04data\x12#\n" +
 	"\tdata_only\x18\x17 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\bdataOnly\x12#\n" +
-	"\bselected\x18\xaa\x01 \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\bselected\x1a9\n" +
+	"\bselected\x18\xaa\x01 \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\bselected\x125\n" +
+	"\brevision\x18\xa0\x01 \x01(\v2\x10.tug.v1.RevisionB\x06\x82\xb5\x18\x02\b\x02R\brevision\x12M\n" +
+	"\x11unchanged_deploys\x18\xa1\x01 \x03(\v2\x17.tug.v1.UnchangedDeployB\x06\x82\xb5\x18\x02\b\x02R\x10unchangedDeploys\x1a9\n" +
 	"\vImagesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a;\n" +
@@ -800,7 +948,15 @@ const file_tug_v1_release_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vScaledEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xa7\x01\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"R\n" +
+	"\bRevision\x12\x16\n" +
+	"\x06commit\x18\x01 \x01(\tR\x06commit\x12\x14\n" +
+	"\x05dirty\x18\x02 \x01(\bR\x05dirty\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\"\x87\x01\n" +
+	"\x0fUnchangedDeploy\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x16\n" +
+	"\x06author\x18\x02 \x01(\tR\x06author\x12,\n" +
+	"\brevision\x18\x03 \x01(\v2\x10.tug.v1.RevisionR\brevision\"\xa7\x01\n" +
 	"\aFailure\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12/\n" +
@@ -863,44 +1019,50 @@ func file_tug_v1_release_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_release_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_tug_v1_release_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_tug_v1_release_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_tug_v1_release_proto_goTypes = []any{
 	(ReleaseState)(0),             // 0: tug.v1.ReleaseState
 	(Action)(0),                   // 1: tug.v1.Action
 	(*Release)(nil),               // 2: tug.v1.Release
-	(*Failure)(nil),               // 3: tug.v1.Failure
-	(*Change)(nil),                // 4: tug.v1.Change
-	(*DataChange)(nil),            // 5: tug.v1.DataChange
-	nil,                           // 6: tug.v1.Release.ImagesEntry
-	nil,                           // 7: tug.v1.Release.ImageIdsEntry
-	nil,                           // 8: tug.v1.Release.ImageDigestsEntry
-	nil,                           // 9: tug.v1.Release.ScaledEntry
-	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
-	(*ImageVolume)(nil),           // 11: tug.v1.ImageVolume
-	(*Diagnosis)(nil),             // 12: tug.v1.Diagnosis
-	(*Backup)(nil),                // 13: tug.v1.Backup
+	(*Revision)(nil),              // 3: tug.v1.Revision
+	(*UnchangedDeploy)(nil),       // 4: tug.v1.UnchangedDeploy
+	(*Failure)(nil),               // 5: tug.v1.Failure
+	(*Change)(nil),                // 6: tug.v1.Change
+	(*DataChange)(nil),            // 7: tug.v1.DataChange
+	nil,                           // 8: tug.v1.Release.ImagesEntry
+	nil,                           // 9: tug.v1.Release.ImageIdsEntry
+	nil,                           // 10: tug.v1.Release.ImageDigestsEntry
+	nil,                           // 11: tug.v1.Release.ScaledEntry
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*ImageVolume)(nil),           // 13: tug.v1.ImageVolume
+	(*Diagnosis)(nil),             // 14: tug.v1.Diagnosis
+	(*Backup)(nil),                // 15: tug.v1.Backup
 }
 var file_tug_v1_release_proto_depIdxs = []int32{
 	0,  // 0: tug.v1.Release.state:type_name -> tug.v1.ReleaseState
-	10, // 1: tug.v1.Release.created_at:type_name -> google.protobuf.Timestamp
-	10, // 2: tug.v1.Release.deadline:type_name -> google.protobuf.Timestamp
-	10, // 3: tug.v1.Release.finished_at:type_name -> google.protobuf.Timestamp
-	6,  // 4: tug.v1.Release.images:type_name -> tug.v1.Release.ImagesEntry
-	3,  // 5: tug.v1.Release.failure:type_name -> tug.v1.Failure
-	7,  // 6: tug.v1.Release.image_ids:type_name -> tug.v1.Release.ImageIdsEntry
-	8,  // 7: tug.v1.Release.image_digests:type_name -> tug.v1.Release.ImageDigestsEntry
-	9,  // 8: tug.v1.Release.scaled:type_name -> tug.v1.Release.ScaledEntry
-	11, // 9: tug.v1.Release.vacated_paths:type_name -> tug.v1.ImageVolume
-	5,  // 10: tug.v1.Release.data:type_name -> tug.v1.DataChange
-	12, // 11: tug.v1.Failure.diagnosis:type_name -> tug.v1.Diagnosis
-	1,  // 12: tug.v1.Change.action:type_name -> tug.v1.Action
-	10, // 13: tug.v1.Change.next_run:type_name -> google.protobuf.Timestamp
-	13, // 14: tug.v1.DataChange.backup:type_name -> tug.v1.Backup
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	12, // 1: tug.v1.Release.created_at:type_name -> google.protobuf.Timestamp
+	12, // 2: tug.v1.Release.deadline:type_name -> google.protobuf.Timestamp
+	12, // 3: tug.v1.Release.finished_at:type_name -> google.protobuf.Timestamp
+	8,  // 4: tug.v1.Release.images:type_name -> tug.v1.Release.ImagesEntry
+	5,  // 5: tug.v1.Release.failure:type_name -> tug.v1.Failure
+	9,  // 6: tug.v1.Release.image_ids:type_name -> tug.v1.Release.ImageIdsEntry
+	10, // 7: tug.v1.Release.image_digests:type_name -> tug.v1.Release.ImageDigestsEntry
+	11, // 8: tug.v1.Release.scaled:type_name -> tug.v1.Release.ScaledEntry
+	13, // 9: tug.v1.Release.vacated_paths:type_name -> tug.v1.ImageVolume
+	7,  // 10: tug.v1.Release.data:type_name -> tug.v1.DataChange
+	3,  // 11: tug.v1.Release.revision:type_name -> tug.v1.Revision
+	4,  // 12: tug.v1.Release.unchanged_deploys:type_name -> tug.v1.UnchangedDeploy
+	12, // 13: tug.v1.UnchangedDeploy.time:type_name -> google.protobuf.Timestamp
+	3,  // 14: tug.v1.UnchangedDeploy.revision:type_name -> tug.v1.Revision
+	14, // 15: tug.v1.Failure.diagnosis:type_name -> tug.v1.Diagnosis
+	1,  // 16: tug.v1.Change.action:type_name -> tug.v1.Action
+	12, // 17: tug.v1.Change.next_run:type_name -> google.protobuf.Timestamp
+	15, // 18: tug.v1.DataChange.backup:type_name -> tug.v1.Backup
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_release_proto_init() }
@@ -917,7 +1079,7 @@ func file_tug_v1_release_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_release_proto_rawDesc), len(file_tug_v1_release_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   8,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

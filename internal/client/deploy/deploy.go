@@ -52,7 +52,7 @@ func New(c *client.Client, options Options, limits Limits, report func(Event)) *
 }
 
 // Deploy loads the files, builds and uploads what the nodes need, and releases the project. It fills in the
-// request's project, timeout and source. Built images are pushed under registry, or with "" go through the controller.
+// request's project, timeout, source and commit. Built images are pushed under registry, or with "" go through the controller.
 func (d *Deployer) Deploy(
 	ctx context.Context, files *Files, request *tugv1.DeployRequest, registry string,
 ) (*tugv1.DeployResponse, error) {
@@ -60,6 +60,7 @@ func (d *Deployer) Deploy(
 	if err != nil {
 		return nil, err
 	}
+	awaitRevision := files.revision(ctx, request.GetRevision().GetMessage(), d.report)
 	query := &tugv1.GetInputsRequest{Project: name, Adopt: request.Adopt}
 	inputs, err := client.Call(ctx, d.client, d.client.GetInputs, query)
 	if err != nil {
@@ -70,6 +71,7 @@ func (d *Deployer) Deploy(
 		return nil, err
 	}
 	d.report(Notices(loaded.Notices))
+	request.Revision = awaitRevision()
 	if len(loaded.Unsupported) > 0 {
 		return nil, errors.New(strings.Join(validate.GroupLines(loaded.Unsupported), "\n"))
 	}

@@ -2,6 +2,7 @@ package project
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -22,6 +23,10 @@ func historyCommand(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "history",
 		Short: "List a project's releases, newest first",
+		Long: `List a project's releases, newest first, with who deployed which git commit, and the message of deploy -m.
+
+A commit ends in "-dirty" if a tracked file differed from it. A deploy of a new commit
+that changes nothing makes no release, and is listed as "unchanged".`,
 		Example: `  tugctl history
   tugctl history -p shop --json | jq '.releases[0].images'`,
 		Args:       cli.NoArgs,
@@ -36,15 +41,7 @@ func historyCommand(s *session.Session) *cobra.Command {
 				if asJSON {
 					return s.Out.JSON(list)
 				}
-				rows := [][]string{{"RELEASE", "STATE", "STARTED", "BY", "CHANGED", "NOTE"}}
-				for _, r := range list.GetReleases() {
-					rows = append(rows, []string{
-						fmt.Sprint(r.GetNumber()), describe.Enum(r.GetState()),
-						describe.LocalTime(r.GetCreatedAt()), r.GetAuthor(),
-						english.List(r.GetChanged(), describe.ShortList), releaseNote(r),
-					})
-				}
-				s.Out.Table("", rows)
+				s.Out.Table("", historyRows(list.GetReleases()))
 				return nil
 			})
 		},
@@ -54,8 +51,29 @@ func historyCommand(s *session.Session) *cobra.Command {
 	return cmd
 }
 
+func historyRows(releases []*tugv1.Release) [][]string {
+	rows := [][]string{{"RELEASE", "STATE", "STARTED", "BY", "COMMIT", "CHANGED", "NOTE"}}
+	for _, r := range releases {
+		number := fmt.Sprint(r.GetNumber())
+		for _, again := range slices.Backward(r.GetUnchangedDeploys()) {
+			rows = append(rows, []string{
+				number, "unchanged", describe.LocalTime(again.GetTime()), again.GetAuthor(),
+				describe.Commit(again.GetRevision()), "", describe.Headline(again.GetRevision()),
+			})
+		}
+		rows = append(rows, []string{
+			number, describe.Enum(r.GetState()), describe.LocalTime(r.GetCreatedAt()), r.GetAuthor(),
+			describe.Commit(r.GetRevision()), english.List(r.GetChanged(), describe.ShortList), releaseNote(r),
+		})
+	}
+	return rows
+}
+
 func releaseNote(r *tugv1.Release) string {
 	var parts []string
+	if headline := describe.Headline(r.GetRevision()); headline != "" {
+		parts = append(parts, headline)
+	}
 	if r.GetRollbackTo() != 0 {
 		parts = append(parts, fmt.Sprintf("rollback to %d", r.GetRollbackTo()))
 	}

@@ -39,6 +39,7 @@ With names, only those services are taken from the file, with the jobs that they
 wait for and the dependencies that do not exist yet. The rest stays as it runs.`,
 		Example: `  tugctl deploy
   tugctl deploy --dry-run
+  tugctl deploy -m "Fix the checkout"
   tugctl deploy web worker
   tugctl deploy -p shop-pr-42 --ttl 3d
   tugctl deploy -f compose.yaml -f production.yaml -p shop
@@ -58,6 +59,9 @@ wait for and the dependencies that do not exist yet. The rest stays as it runs.`
 	d.release.Register(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&d.asJSON, "json", false, "with --dry-run, print protobuf JSON")
+	d.request.Revision = &tugv1.Revision{}
+	flags.StringVarP(&d.request.Revision.Message, "message", "m", "", "a `text` for tugctl history to show beside the commit")
+	flags.Lookup("message").Annotations = map[string][]string{session.MayBeEmpty: {}}
 	flags.BoolVar(&d.request.Pull, "pull", false,
 		"pull images, and the bases of builds, though their references are unchanged")
 	flags.BoolVar(&d.request.Overwrite, "overwrite", false, overwriteUsage)
