@@ -3,11 +3,8 @@
 package diskwatch
 
 import (
-	"fmt"
 	"log/slog"
 	"slices"
-
-	"github.com/docker/go-units"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/disk"
@@ -40,45 +37,18 @@ func (w *Watch) Check(folders []string) []*tugv1.FillingDisk {
 	for _, f := range w.filling {
 		known = append(known, f.GetPath())
 	}
-	var filling []*tugv1.FillingDisk
+	var disks []*tugv1.Disk
 	for _, folder := range disk.Distinct(append(known, folders...)) {
-		d := w.measure(folder)
-		for _, inodes := range []bool{false, true} {
-			if f := w.shortage(d, inodes); f != nil {
-				filling = append(filling, f)
-			}
+		disks = append(disks, w.measure(folder))
+	}
+	filling := disk.Filling(w.filling, disks...)
+	for _, f := range filling {
+		if !slices.Contains(w.filling, f) {
+			w.log.Warn("a disk is filling; free or add space", "disk", f.Summary)
 		}
 	}
 	if w.unsaved || !slices.Equal(filling, w.filling) {
 		w.filling, w.unsaved = filling, datadir.WriteJSON(w.file, filling) != nil
 	}
 	return w.filling
-}
-
-// shortage begins when a disk is low, and ends when it has half as much again.
-func (w *Watch) shortage(d *tugv1.Disk, inodes bool) *tugv1.FillingDisk {
-	free, low := d.Free, disk.LowSpace(d)
-	if inodes {
-		free, low = d.FreeInodes, disk.LowInodes(d)
-	}
-	i := slices.IndexFunc(w.filling, func(f *tugv1.FillingDisk) bool {
-		return f.GetPath() == d.Path && f.GetInodes() == inodes
-	})
-	switch {
-	case i >= 0 && (d.Problem != "" || free < low+low/2):
-		return w.filling[i]
-	case free >= low:
-		return nil
-	}
-	f := &tugv1.FillingDisk{Path: d.Path, Inodes: inodes, Summary: summary(d, inodes)}
-	w.log.Warn("a disk is filling; free or add space", "disk", f.Summary)
-	return f
-}
-
-func summary(d *tugv1.Disk, inodes bool) string {
-	if inodes {
-		return fmt.Sprintf("%s is running out of inodes: it fell to %d free of %d", d.Path, d.FreeInodes, d.Inodes)
-	}
-	return fmt.Sprintf("%s is running out of space: it fell to %s free of %s",
-		d.Path, units.BytesSize(float64(d.Free)), units.BytesSize(float64(d.Size)))
 }
