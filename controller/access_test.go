@@ -90,7 +90,7 @@ func TestEveryRoleAgainstEveryRPC(t *testing.T) {
 	t.Parallel()
 	c := start(t, Config{DataDir: t.TempDir()})
 	inProject := map[tugv1.Role]string{
-		tugv1.Role_ROLE_READ:   "GetProject WatchProjects ListReleases WatchRelease Logs ReadAccessLog ListSecrets ListVolumes WatchEvents ListBackups",
+		tugv1.Role_ROLE_READ:   "GetProject WatchProjects ListReleases WatchRelease Logs ReadAccessLog GetStats GetStatsHistory ListSecrets ListVolumes WatchEvents ListBackups",
 		tugv1.Role_ROLE_DEPLOY: "GetInputs Deploy Rollback Scale Restart StopServices StartServices MoveVolume RestoreData SetSecrets RemoveSecret RemoveProject Exec RunBackup VerifyBackup",
 		tugv1.Role_ROLE_ADMIN:  "RemoveVolume GetRepositoryPassword",
 	}

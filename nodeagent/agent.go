@@ -37,6 +37,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/reconciler"
 	"github.com/tugctl/tug/nodeagent/internal/repoaccess"
 	"github.com/tugctl/tug/nodeagent/internal/resolver"
+	"github.com/tugctl/tug/nodeagent/internal/stats"
 )
 
 const dockerRetry = 500 * time.Millisecond
@@ -107,6 +108,7 @@ type agent struct {
 	data         *dataops.Runner
 	facts        *factSheet
 	pauser       *pause.Pauser
+	stats        *stats.Collector
 }
 
 // Run runs the agent until ctx ends, and then returns nil. It leaves every
@@ -191,10 +193,11 @@ func (a *agent) run(ctx context.Context) error {
 	if err := a.projects.Load(); err != nil {
 		return err
 	}
+	a.stats = a.newCollector(node.Files)
 	if a.cfg.Monitor != nil {
 		m := monitor{
 			dataDir: a.cfg.DataDir, engine: a.engine, ingress: a.ingress, access: a.accessReader(),
-			controller: controller, member: member,
+			controller: controller, member: member, stats: a.stats,
 		}
 		a.cfg.Monitor(metrics.Collector(m.measure), m.ready)
 	}
@@ -202,7 +205,7 @@ func (a *agent) run(ctx context.Context) error {
 		log: a.log, member: member, epochs: &epochGuard{dir: a.dir, log: a.log}, docker: &dockerWatch{log: a.log},
 		facts: a.facts, projects: a.projects, copies: a.copies, controller: controller, setDraining: a.setDraining,
 		orders: &orders{
-			cfg: a.cfg, node: node, oneOffs: a.projects.OneOffs, overlay: network, member: member,
+			cfg: a.cfg, node: node, oneOffs: a.projects.OneOffs, overlay: network, member: member, stats: a.stats,
 			access: a.accessReader(), serveRepositories: a.newRepositoryServer(controller),
 		},
 	})
@@ -229,6 +232,7 @@ func (a *agent) serve(ctx context.Context, sessions sessionConfig) {
 	running.Go(func() { a.peers.Run(ctx) })
 	running.Go(func() { a.projects.Run(ctx) })
 	running.Go(func() { sessions.docker.run(ctx, a.engine.Ping) })
+	running.Go(func() { a.stats.Run(ctx) })
 	running.Go(func() { a.facts.detectGPUs(ctx) })
 	a.awaitAddress(ctx)
 	a.facts.gather(ctx)

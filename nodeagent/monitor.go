@@ -9,6 +9,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/ingress"
 	"github.com/tugctl/tug/nodeagent/internal/ingress/access"
+	"github.com/tugctl/tug/nodeagent/internal/stats"
 )
 
 // monitorPing is how long a scrape or a readiness check waits for Docker.
@@ -30,6 +31,7 @@ type monitor struct {
 	access     access.Reader
 	controller *controllerClient
 	member     *membership
+	stats      *stats.Collector
 }
 
 func (m monitor) dockerAnswers() bool {
@@ -57,4 +59,5 @@ func (m monitor) measure(s metrics.Scrape) {
 	}
 	s.Add(nodeExpiry, float64(m.member.current().Expiry().Unix()))
 	s.Disk("agent", m.dataDir)
+	m.stats.Measure(s)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/ingress/access"
 	"github.com/tugctl/tug/nodeagent/internal/overlay"
 	"github.com/tugctl/tug/nodeagent/internal/reconciler"
+	"github.com/tugctl/tug/nodeagent/internal/stats"
 )
 
 // sessionConfig is the parts of the node that every session works with.
@@ -42,6 +43,7 @@ type orders struct {
 	oneOffs *reconciler.OneOffs
 	overlay *overlay.Overlay
 	member  *membership
+	stats   *stats.Collector
 	access  access.Reader
 	// serveRepositories may be called any number of times.
 	serveRepositories func()
@@ -57,6 +59,7 @@ type session struct {
 	attach   tugv1.AttachServiceClient
 	stream   tugv1.AgentService_SessionClient
 
+	stats        tugv1.StatsSourceServiceClient
 	repositories tugv1.RepositoryServiceClient
 	accessLogs   tugv1.AccessSourceServiceClient
 	// silence is how long the controller may say nothing before the end marker.
@@ -84,6 +87,7 @@ func (s *session) run(ctx context.Context, attempt int) error {
 	s.client = tugv1.NewAgentServiceClient(conn)
 	s.attach = tugv1.NewAttachServiceClient(conn)
 	s.checkups = tugv1.NewCheckupServiceClient(conn)
+	s.stats = tugv1.NewStatsSourceServiceClient(conn)
 	s.repositories = tugv1.NewRepositoryServiceClient(conn)
 	s.accessLogs = tugv1.NewAccessSourceServiceClient(conn)
 	defer s.tasks.Wait()
@@ -188,6 +192,8 @@ func (s *session) handle(ctx context.Context, message *tugv1.SessionResponse) {
 		s.tasks.Go(func() { s.orders.checkup(ctx, s.checkups, m.Checkup) })
 	case *tugv1.SessionResponse_Preview:
 		s.tasks.Go(func() { s.orders.preview(ctx, s.client, m.Preview) })
+	case *tugv1.SessionResponse_Stats:
+		s.tasks.Go(func() { s.orders.sendStats(ctx, s.stats, m.Stats) })
 	case *tugv1.SessionResponse_Store:
 		s.tasks.Go(s.orders.serveRepositories)
 	case *tugv1.SessionResponse_Logs:

@@ -43,6 +43,7 @@ type Client struct {
 	Doctor       tugv1.DoctorServiceClient
 	Events       tugv1.EventServiceClient
 	Commands     tugv1.ExecServiceClient
+	Stats        tugv1.StatsServiceClient
 	Transfers    tugv1.TransferServiceClient
 	Backups      tugv1.BackupServiceClient
 	Repositories tugv1.RepositoryServiceClient
@@ -73,6 +74,7 @@ func Connect(ctx context.Context, credential Credential) (*Client, error) {
 	c.Doctor = tugv1.NewDoctorServiceClient(c.conn)
 	c.Events = tugv1.NewEventServiceClient(c.conn)
 	c.Commands = tugv1.NewExecServiceClient(c.conn)
+	c.Stats = tugv1.NewStatsServiceClient(c.conn)
 	c.Transfers = tugv1.NewTransferServiceClient(c.conn)
 	c.Backups = tugv1.NewBackupServiceClient(c.conn)
 	c.Repositories = tugv1.NewRepositoryServiceClient(c.conn)

@@ -55,13 +55,18 @@ func (h *accessLogHandler) check(request *tugv1.ReadAccessLogRequest) error {
 		return status.Errorf(codes.FailedPrecondition,
 			"%s has no access log, since no ingress node serves a route of it", request.Project)
 	}
+	return checkServices(h.projects, request.Project, request.Services)
+}
+
+// checkServices refuses a name that is none of a project's services.
+func checkServices(projects *leader.Projects, project string, names []string) error {
 	var services []string
-	for _, service := range h.projects.Running(request.Project).GetServices() {
+	for _, service := range projects.Running(project).GetServices() {
 		services = append(services, service.Name)
 	}
-	for _, name := range request.Services {
+	for _, name := range names {
 		if !slices.Contains(services, name) {
-			return errNoService(request.Project, name, services)
+			return errNoService(project, name, services)
 		}
 	}
 	return nil

@@ -98,6 +98,9 @@ func NewServer(
 		events: l.Events, oneOffs: l.OneOffs, projects: l.Projects, members: members, access: access, commands: running,
 		calls: nodecall.NewBroker[*tugv1.AttachRequest, *tugv1.AttachResponse](send),
 	}
+	usage := &statsHandler{
+		projects: l.Projects, nodes: l.Nodes, calls: nodecall.NewBroker[*tugv1.SendStatsRequest, *tugv1.SendStatsResponse](send),
+	}
 	doctor := &doctorHandler{
 		snapshot: l.Snapshot, members: members, blobs: content, busy: make(chan struct{}, 1),
 		calls: nodecall.NewBroker[*tugv1.CheckupRequest, *tugv1.CheckupResponse](send),
@@ -134,6 +137,8 @@ func NewServer(
 	tugv1.RegisterAccessSourceServiceServer(server, accessLogs)
 	tugv1.RegisterExecServiceServer(server, exec)
 	tugv1.RegisterAttachServiceServer(server, exec)
+	tugv1.RegisterStatsServiceServer(server, usage)
+	tugv1.RegisterStatsSourceServiceServer(server, usage)
 	tugv1.RegisterDoctorServiceServer(server, doctor)
 	tugv1.RegisterCheckupServiceServer(server, doctor)
 	tugv1.RegisterDnsServiceServer(server, &dnsHandler{zones: l.DNSZones})

@@ -114,6 +114,10 @@ var rules = map[string]rule{
 	"/tug.v1.RepositoryService/OpenRepository":        {who: nodes},
 	"/tug.v1.RepositoryService/CheckRepositoryAccess": {who: nodes},
 
+	"/tug.v1.StatsService/GetStats":        {readers, filtered},
+	"/tug.v1.StatsService/GetStatsHistory": {readers, filtered},
+	"/tug.v1.StatsSourceService/SendStats": {who: nodes},
+
 	"/tug.v1.AccessLogService/ReadAccessLog":    {readers, oneProject},
 	"/tug.v1.AccessSourceService/SendAccessLog": {who: nodes},
 

@@ -517,6 +517,7 @@ type SessionResponse struct {
 	//	*SessionResponse_AccessLog
 	//	*SessionResponse_Draining
 	//	*SessionResponse_Retire
+	//	*SessionResponse_Stats
 	//	*SessionResponse_ListLogs
 	//	*SessionResponse_DeleteLogs
 	Message       isSessionResponse_Message `protobuf_oneof:"message"`
@@ -678,6 +679,15 @@ func (x *SessionResponse) GetRetire() *RetireOrder {
 	return nil
 }
 
+func (x *SessionResponse) GetStats() *StatsOrder {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_Stats); ok {
+			return x.Stats
+		}
+	}
+	return nil
+}
+
 func (x *SessionResponse) GetListLogs() *ListLogsOrder {
 	if x != nil {
 		if x, ok := x.Message.(*SessionResponse_ListLogs); ok {
@@ -765,6 +775,11 @@ type SessionResponse_Retire struct {
 	Retire *RetireOrder `protobuf:"bytes,31,opt,name=retire,proto3,oneof"`
 }
 
+type SessionResponse_Stats struct {
+	// A request for what is in use, or was.
+	Stats *StatsOrder `protobuf:"bytes,140,opt,name=stats,proto3,oneof"`
+}
+
 type SessionResponse_ListLogs struct {
 	// A request for the list of a project's logs.
 	ListLogs *ListLogsOrder `protobuf:"bytes,130,opt,name=list_logs,json=listLogs,proto3,oneof"`
@@ -800,6 +815,8 @@ func (*SessionResponse_AccessLog) isSessionResponse_Message() {}
 func (*SessionResponse_Draining) isSessionResponse_Message() {}
 
 func (*SessionResponse_Retire) isSessionResponse_Message() {}
+
+func (*SessionResponse_Stats) isSessionResponse_Message() {}
 
 func (*SessionResponse_ListLogs) isSessionResponse_Message() {}
 
@@ -2073,7 +2090,7 @@ var File_tug_v1_agent_proto protoreflect.FileDescriptor
 
 const file_tug_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x13tug/v1/doctor.proto\x1a\x11tug/v1/exec.proto\x1a\x11tug/v1/logs.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\"s\n" +
+	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x13tug/v1/doctor.proto\x1a\x11tug/v1/exec.proto\x1a\x11tug/v1/logs.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/stats.proto\"s\n" +
 	"\vJoinRequest\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\fR\x06secret\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
@@ -2102,7 +2119,7 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"containers\x18\x02 \x03(\v2\x14.tug.v1.ContainerKeyR\n" +
 	"containers\x12\x18\n" +
 	"\arelease\x18\x03 \x01(\x04R\arelease\x12\x1f\n" +
-	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xa3\x06\n" +
+	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xd8\x06\n" +
 	"\x0fSessionResponse\x12+\n" +
 	"\awelcome\x18\x01 \x01(\v2\x0f.tug.v1.WelcomeH\x00R\awelcome\x12&\n" +
 	"\x04plan\x18\x02 \x01(\v2\x10.tug.v1.NodePlanH\x00R\x04plan\x12\x14\n" +
@@ -2119,7 +2136,8 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"access_log\x18\v \x01(\v2\x16.tug.v1.AccessLogOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\taccessLog\x12$\n" +
 	"\bdraining\x18\x1e \x01(\bB\x06\x82\xb5\x18\x02\b\x02H\x00R\bdraining\x125\n" +
-	"\x06retire\x18\x1f \x01(\v2\x13.tug.v1.RetireOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\x06retire\x12e\n" +
+	"\x06retire\x18\x1f \x01(\v2\x13.tug.v1.RetireOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\x06retire\x123\n" +
+	"\x05stats\x18\x8c\x01 \x01(\v2\x12.tug.v1.StatsOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\x05stats\x12e\n" +
 	"\tlist_logs\x18\x82\x01 \x01(\v2\x15.tug.v1.ListLogsOrderB.\x82\xb5\x18*\b\x02\x12$keep the logs of replaced containers\x18\x01H\x00R\blistLogs\x12<\n" +
 	"\vdelete_logs\x18\x83\x01 \x01(\v2\x10.tug.v1.LogOwnerB\x06\x82\xb5\x18\x02\b\x02H\x00R\n" +
 	"deleteLogsB\t\n" +
@@ -2286,13 +2304,14 @@ var file_tug_v1_agent_proto_goTypes = []any{
 	(*NodePlan)(nil),              // 37: tug.v1.NodePlan
 	(*ExecOrder)(nil),             // 38: tug.v1.ExecOrder
 	(*CheckupOrder)(nil),          // 39: tug.v1.CheckupOrder
-	(*LogOwner)(nil),              // 40: tug.v1.LogOwner
-	(*timestamppb.Timestamp)(nil), // 41: google.protobuf.Timestamp
-	(*ContainerLog)(nil),          // 42: tug.v1.ContainerLog
-	(*BlobPart)(nil),              // 43: tug.v1.BlobPart
-	(*Preparation)(nil),           // 44: tug.v1.Preparation
-	(*Mount)(nil),                 // 45: tug.v1.Mount
-	(*ImageVolume)(nil),           // 46: tug.v1.ImageVolume
+	(*StatsOrder)(nil),            // 40: tug.v1.StatsOrder
+	(*LogOwner)(nil),              // 41: tug.v1.LogOwner
+	(*timestamppb.Timestamp)(nil), // 42: google.protobuf.Timestamp
+	(*ContainerLog)(nil),          // 43: tug.v1.ContainerLog
+	(*BlobPart)(nil),              // 44: tug.v1.BlobPart
+	(*Preparation)(nil),           // 45: tug.v1.Preparation
+	(*Mount)(nil),                 // 46: tug.v1.Mount
+	(*ImageVolume)(nil),           // 47: tug.v1.ImageVolume
 }
 var file_tug_v1_agent_proto_depIdxs = []int32{
 	32, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
@@ -2314,49 +2333,50 @@ var file_tug_v1_agent_proto_depIdxs = []int32{
 	12, // 16: tug.v1.SessionResponse.store:type_name -> tug.v1.StoreOrder
 	15, // 17: tug.v1.SessionResponse.access_log:type_name -> tug.v1.AccessLogOrder
 	11, // 18: tug.v1.SessionResponse.retire:type_name -> tug.v1.RetireOrder
-	14, // 19: tug.v1.SessionResponse.list_logs:type_name -> tug.v1.ListLogsOrder
-	40, // 20: tug.v1.SessionResponse.delete_logs:type_name -> tug.v1.LogOwner
-	9,  // 21: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
-	35, // 22: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
-	16, // 23: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
-	40, // 24: tug.v1.ListLogsOrder.owner:type_name -> tug.v1.LogOwner
-	41, // 25: tug.v1.ListLogsOrder.since:type_name -> google.protobuf.Timestamp
-	16, // 26: tug.v1.AccessLogOrder.options:type_name -> tug.v1.LogsOptions
-	41, // 27: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
-	41, // 28: tug.v1.LogsOptions.until:type_name -> google.protobuf.Timestamp
-	19, // 29: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
-	42, // 30: tug.v1.SendLogsRequest.logs:type_name -> tug.v1.ContainerLog
-	28, // 31: tug.v1.SendLogsRequest.dropped:type_name -> tug.v1.SendLogsRequest.DroppedEntry
-	41, // 32: tug.v1.SendLogsRequest.dropped_before:type_name -> google.protobuf.Timestamp
-	41, // 33: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	29, // 34: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
-	43, // 35: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
-	44, // 36: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
-	45, // 37: tug.v1.PreviewResponse.node_paths:type_name -> tug.v1.Mount
-	46, // 38: tug.v1.PreviewRequest.image_volumes:type_name -> tug.v1.ImageVolume
-	30, // 39: tug.v1.PreviewRequest.missing_images:type_name -> tug.v1.PreviewRequest.MissingImagesEntry
-	26, // 40: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
-	31, // 41: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
-	27, // 42: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
-	45, // 43: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
-	41, // 44: tug.v1.SendLogsRequest.DroppedEntry.value:type_name -> google.protobuf.Timestamp
-	0,  // 45: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
-	2,  // 46: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
-	4,  // 47: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
-	17, // 48: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
-	20, // 49: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
-	24, // 50: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
-	1,  // 51: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
-	3,  // 52: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
-	7,  // 53: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
-	18, // 54: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
-	21, // 55: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
-	23, // 56: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
-	51, // [51:57] is the sub-list for method output_type
-	45, // [45:51] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	40, // 19: tug.v1.SessionResponse.stats:type_name -> tug.v1.StatsOrder
+	14, // 20: tug.v1.SessionResponse.list_logs:type_name -> tug.v1.ListLogsOrder
+	41, // 21: tug.v1.SessionResponse.delete_logs:type_name -> tug.v1.LogOwner
+	9,  // 22: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
+	35, // 23: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
+	16, // 24: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
+	41, // 25: tug.v1.ListLogsOrder.owner:type_name -> tug.v1.LogOwner
+	42, // 26: tug.v1.ListLogsOrder.since:type_name -> google.protobuf.Timestamp
+	16, // 27: tug.v1.AccessLogOrder.options:type_name -> tug.v1.LogsOptions
+	42, // 28: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
+	42, // 29: tug.v1.LogsOptions.until:type_name -> google.protobuf.Timestamp
+	19, // 30: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
+	43, // 31: tug.v1.SendLogsRequest.logs:type_name -> tug.v1.ContainerLog
+	28, // 32: tug.v1.SendLogsRequest.dropped:type_name -> tug.v1.SendLogsRequest.DroppedEntry
+	42, // 33: tug.v1.SendLogsRequest.dropped_before:type_name -> google.protobuf.Timestamp
+	42, // 34: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	29, // 35: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
+	44, // 36: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
+	45, // 37: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
+	46, // 38: tug.v1.PreviewResponse.node_paths:type_name -> tug.v1.Mount
+	47, // 39: tug.v1.PreviewRequest.image_volumes:type_name -> tug.v1.ImageVolume
+	30, // 40: tug.v1.PreviewRequest.missing_images:type_name -> tug.v1.PreviewRequest.MissingImagesEntry
+	26, // 41: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
+	31, // 42: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
+	27, // 43: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
+	46, // 44: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
+	42, // 45: tug.v1.SendLogsRequest.DroppedEntry.value:type_name -> google.protobuf.Timestamp
+	0,  // 46: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
+	2,  // 47: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
+	4,  // 48: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
+	17, // 49: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
+	20, // 50: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
+	24, // 51: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
+	1,  // 52: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
+	3,  // 53: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
+	7,  // 54: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
+	18, // 55: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
+	21, // 56: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
+	23, // 57: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
+	52, // [52:58] is the sub-list for method output_type
+	46, // [46:52] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_agent_proto_init() }
@@ -2373,6 +2393,7 @@ func file_tug_v1_agent_proto_init() {
 	file_tug_v1_logs_proto_init()
 	file_tug_v1_plan_proto_init()
 	file_tug_v1_state_proto_init()
+	file_tug_v1_stats_proto_init()
 	file_tug_v1_agent_proto_msgTypes[4].OneofWrappers = []any{
 		(*SessionRequest_Hello)(nil),
 		(*SessionRequest_Report)(nil),
@@ -2392,6 +2413,7 @@ func file_tug_v1_agent_proto_init() {
 		(*SessionResponse_AccessLog)(nil),
 		(*SessionResponse_Draining)(nil),
 		(*SessionResponse_Retire)(nil),
+		(*SessionResponse_Stats)(nil),
 		(*SessionResponse_ListLogs)(nil),
 		(*SessionResponse_DeleteLogs)(nil),
 	}

@@ -176,6 +176,9 @@ func (s *Set) Saved() (saved []*tugv1.SavedPlan) {
 	return saved
 }
 
+// Plans returns those that the node follows. They must not be changed.
+func (s *Set) Plans() []*tugv1.NodePlan { return s.snapshot().plans }
+
 // Wake says that the ingress or the probes have news of a project, or with "" of all.
 func (s *Set) Wake(name string) {
 	s.mu.Lock()

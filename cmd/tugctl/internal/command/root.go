@@ -16,6 +16,7 @@ import (
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/registry"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/release"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/secret"
+	"github.com/tugctl/tug/cmd/tugctl/internal/command/stats"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/volumes"
 	"github.com/tugctl/tug/cmd/tugctl/internal/session"
 )
@@ -25,6 +26,7 @@ import (
 var subjects = []func(*session.Session) []*cobra.Command{
 	release.Commands,
 	project.Commands,
+	stats.Commands,
 	exec.Commands,
 	secret.Commands,
 	registry.Commands,

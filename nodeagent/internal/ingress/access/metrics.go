@@ -20,7 +20,7 @@ var (
 
 // Measure asks the ingress for its counts, and adds nothing if it does not answer.
 func (r Reader) Measure(s metrics.Scrape) {
-	counts, err := r.counts()
+	counts, err := r.Counts()
 	if err != nil {
 		return
 	}

@@ -37,8 +37,8 @@ type Reader struct {
 // Delete removes every access log in the folder of an ingress that has stopped.
 func Delete(dir string) error { return os.RemoveAll(storeIn(dir).Dir) }
 
-// counts asks the ingress process.
-func (r Reader) counts() (*tugv1.IngressCounts, error) {
+// Counts asks the ingress process.
+func (r Reader) Counts() (*tugv1.IngressCounts, error) {
 	conn, err := countsFolder(r.Dir).Dial()
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func (r Reader) counts() (*tugv1.IngressCounts, error) {
 
 // countsOf returns nil if the ingress does not answer, or does not have the project.
 func (r Reader) countsOf(project string) *tugv1.ProjectCounts {
-	all, _ := r.counts()
+	all, _ := r.Counts()
 	for _, counts := range all.GetProjects() {
 		if counts.GetProject() == project {
 			return counts
