@@ -8,6 +8,7 @@
 //	app append FILE TEXT     add TEXT to FILE as a line
 //	app cat [FILE]           copy FILE or standard input out, and say how much on standard error
 //	app tally DIR...         count in files of these folders, in a way that shows whether a copy is of one instant
+//	app strain FILE URL      hold memory, write FILE, and then spin and fetch URL
 //	app terminal             print the terminal's size at each change, and echo lines until "exit"
 //	app sleep                do nothing until SIGTERM
 //
@@ -54,6 +55,8 @@ func run(ctx context.Context, args []string) error {
 		return cat(args)
 	case "tally":
 		return tally(ctx, args)
+	case "strain":
+		return strain(ctx, args)
 	case "terminal":
 		return terminal()
 	case "sleep":

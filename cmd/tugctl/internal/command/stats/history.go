@@ -21,8 +21,8 @@ func printHistory(out *terminal.Printer, h *tugv1.GetStatsHistoryResponse, proje
 		out.Linef("No history yet. Nodes add to it once a minute.")
 		return
 	}
-	out.Linef("From %s to %s, with a mark for each %s.", describe.LocalTime(h.GetStart()), describe.LocalTime(h.GetEnd()),
-		english.Count(int(h.GetStep().AsDuration()/time.Minute), "minute"))
+	out.Linef("From %s to %s, in steps of %s.", describe.LocalTime(h.GetStart()), describe.LocalTime(h.GetEnd()),
+		english.Plural(int(h.GetStep().AsDuration()/time.Minute), "minute"))
 	out.Linef("")
 	service := func(s *tugv1.StatsSeries) string { return qualified(s.GetProject(), s.GetService(), project) }
 	printTables(out, usageHistory(h, "SERVICE", h.GetServices(), service), routeHistory(h, service),

@@ -49,7 +49,7 @@ func serviceRows(services []*tugv1.ServiceStats, project string) [][]string {
 			where, nodes[r.GetNode()], ownNetwork = r.GetNode(), true, ownNetwork || !r.GetSharesNetwork()
 		}
 		if len(nodes) > 1 {
-			where = english.Count(len(nodes), "node")
+			where = english.Plural(len(nodes), "node")
 		}
 		name := qualified(s.GetProject(), s.GetService(), project)
 		rows = append(rows, append([]string{name, where}, usageCells(s.GetUsage(), s.GetLimits(), ownNetwork)...))

@@ -111,7 +111,7 @@ func finish(s *session.Session, a answer, asJSON bool, printTables func()) error
 	}
 	printGaps(s.Log, a.GetGaps())
 	if len(a.GetGaps()) > 0 {
-		return fmt.Errorf("the figures of %s are incomplete", english.Count(len(a.GetGaps()), "node"))
+		return fmt.Errorf("the figures of %s are incomplete", english.Plural(len(a.GetGaps()), "node"))
 	}
 	return nil
 }
