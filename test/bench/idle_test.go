@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -21,6 +22,9 @@ const (
 
 	idleMegabytes = 120
 	idlePercent   = 1
+	// These are for a server that has everything on.
+	equippedMegabytes = 130
+	equippedPercent   = 1.5
 )
 
 const idleProject = `
@@ -34,16 +38,38 @@ services:
     image: app:1
 `
 
+// equippedProject adds data to back up, and a nightly job.
+const equippedProject = idleProject + `    volumes: [data:/data]
+volumes:
+  data:
+jobs:
+  nightly:
+    image: app:1
+    command: [exit, "0", "the job has run"]
+    triggers:
+      schedule: [{cron: "0 3 * * *"}]
+`
+
 // An idleServer is a whole cluster on one host.
 type idleServer struct {
 	name      string
 	processes []procfs.Proc
+	// megabytes and percent are its targets.
+	megabytes, percent float64
+	// check, if set, fails unless all that was switched on has been at work.
+	check func()
 }
 
 // BenchmarkIdle measures every tugd process of a server that has a small project
 // and no traffic: one whose agent is in its controller's process, and one where it is apart.
+// It measures each again with a scheduled job, backups, an alert receiver and a heartbeat.
 func BenchmarkIdle(b *testing.B) {
-	servers := []idleServer{startIdleServer(b, "Agent in the controller", false), startIdleServer(b, "Agent apart", true)}
+	servers := []idleServer{
+		startIdleServer(b, "Agent in the controller", false, false),
+		startIdleServer(b, "Agent apart", true, false),
+		startIdleServer(b, "Agent in the controller, everything on", false, true),
+		startIdleServer(b, "Agent apart, everything on", true, true),
+	}
 	time.Sleep(idleSettling)
 
 	start := time.Now()
@@ -64,16 +90,54 @@ func BenchmarkIdle(b *testing.B) {
 		cpu = append(cpu, &figures.Series{Name: s.name, Unit: "% of a core", Values: []float64{100 * share}})
 	}
 	figures.Print(b, "Idle: the most memory (PSS) in a minute", memory...)
-	for _, s := range memory {
-		figures.Within(b, s, idleMegabytes)
+	for i, s := range servers {
+		figures.Within(b, memory[i], s.megabytes)
 	}
 	figures.Print(b, "Idle: CPU time in that minute", cpu...)
-	for _, s := range cpu {
-		figures.Within(b, s, idlePercent)
+	for i, s := range servers {
+		figures.Within(b, cpu[i], s.percent)
+	}
+	for _, s := range servers {
+		if s.check != nil {
+			s.check()
+		}
 	}
 }
 
-func startIdleServer(t testing.TB, name string, agentApart bool) idleServer {
+// equip switches everything on, and uses it once, so that the server holds what it would after a night.
+func equip(t testing.TB, c *cluster.Cluster) (check func()) {
+	t.Helper()
+	n := c.Nodes[0]
+	listener, err := n.Listen("tcp", n.Address.String()+":0")
+	must(t, err)
+	var heartbeats atomic.Int64
+	receiver := &http.Server{Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/heartbeat" {
+			heartbeats.Add(1)
+		}
+	})}
+	go func() { _ = receiver.Serve(listener) }()
+	t.Cleanup(func() { _ = receiver.Close() })
+	url := "http://" + listener.Addr().String()
+	c.Run("alert", "add", "ops", url+"/alerts")
+	c.Run("alert", "test", "ops")
+	c.Run("alert", "add", "monitor", url+"/heartbeat", "--heartbeat")
+	c.InitBackups(filepath.Join(n.Dir, "backups"))
+	c.Deploy("site", equippedProject)
+	c.Run("backup", "run", "-p", "site")
+	c.Run("job", "run", "-p", "site", "nightly")
+	return func() {
+		c.Says(c.Run("job", "logs", "-p", "site", "nightly").Stdout, "the job has run")
+		history := func() string { return c.Run("stats", "-p", "site", "--since", "1h").Stdout }
+		c.AwaitText(history, "site.example.com/")
+		c.Says(history(), "memory", n.Name)
+		if heartbeats.Load() == 0 {
+			t.Error("no heartbeat has come")
+		}
+	}
+}
+
+func startIdleServer(t testing.TB, name string, agentApart, equipped bool) idleServer {
 	t.Helper()
 	c := cluster.New(t, 1)
 	n := c.Nodes[0]
@@ -97,14 +161,18 @@ func startIdleServer(t testing.TB, name string, agentApart bool) idleServer {
 		want++
 	}
 	c.AwaitNode(n, true)
-	c.Deploy("site", idleProject)
+	s := idleServer{name: name, megabytes: idleMegabytes, percent: idlePercent}
+	if equipped {
+		s.megabytes, s.percent, s.check = equippedMegabytes, equippedPercent, equip(t, c)
+	} else {
+		c.Deploy("site", idleProject)
+	}
 	browser := c.Browser(n, nil)
 	must(t, browser.Expect(http.MethodGet, "http://site.example.com/", "", http.StatusOK, `"hostname"`))
 	browser.Close()
 
 	all, err := procfs.AllProcs()
 	must(t, err)
-	s := idleServer{name: name}
 	for _, p := range all {
 		if program, _ := p.Executable(); program == tugd {
 			s.processes = append(s.processes, p)
