@@ -22,7 +22,8 @@ type evacuation struct {
 	home          string
 	releasing     bool
 	unschedulable []*tugv1.Stranded
-	// unfinished holds the jobs that have been launched and have not succeeded.
+	// unfinished holds the jobs that have been launched and have not succeeded. A run of a job that has triggers
+	// keeps nothing in place: it ends where it is, and the next waits for that.
 	unfinished map[replica.ServiceOnNode]bool
 }
 
@@ -34,7 +35,7 @@ func newEvacuation(in *input, a *assignment) *evacuation {
 		unfinished: map[replica.ServiceOnNode]bool{},
 	}
 	for _, c := range in.state.Containers {
-		r, active := c.GetReplica(), !targets.Leaving(c) && c.GetPhase() != tugv1.Phase_PHASE_DONE
+		r, active := c.GetReplica(), !targets.Leaving(c) && c.GetPhase() != tugv1.Phase_PHASE_DONE && c.GetRun() == nil
 		if active && model.IsJob(model.Service(in.project, r.GetService())) {
 			e.unfinished[replica.ServiceOnNodeOf(r)] = true
 		}

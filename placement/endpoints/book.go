@@ -70,13 +70,14 @@ type source struct {
 func newSource(nodes *inventory.Nodes, state *snapshot.Project, releases snapshot.Releases, rotation Rotation) *source {
 	src := &source{nodes: nodes, state: state, releases: releases, rotation: rotation, definitions: state.Definitions(releases)}
 
-	// A job has finished when all its containers are done.
+	// A job has finished when all its containers are done. One that has triggers has no names even during a run,
+	// which would else change every neighbour's plan.
 	finished := map[string]bool{}
 	for _, container := range state.Containers {
 		name := container.GetReplica().GetService()
 		soFar, seen := finished[name]
 		done := container.GetPhase() == tugv1.Phase_PHASE_DONE && model.IsJob(releases.Service(container))
-		finished[name] = done && (soFar || !seen)
+		finished[name] = (done || container.GetRun() != nil) && (soFar || !seen)
 	}
 
 	// A slot is planned at the address of its container. Of two containers, that is the one that stays.

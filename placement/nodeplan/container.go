@@ -40,6 +40,7 @@ func addContainer(in Input, plan *tugv1.NodePlan, container *tugv1.Container, da
 		Gpus:        r.GetReserved().GetGpus(),
 		Replaceable: !model.HasData(def) && len(anonymous) == 0,
 
+		Run:            container.GetRun(),
 		BindsMustExist: data.BindsMustExist(r),
 	}
 	if def.GetHealth().GetType() == tugv1.HealthType_HEALTH_TYPE_NONE {
@@ -55,6 +56,11 @@ func addContainer(in Input, plan *tugv1.NodePlan, container *tugv1.Container, da
 		})
 	}
 
+	// A restored controller takes all the data in a saved plan for used, and a stand-in creates none.
+	if model.IsTriggered(def) && cp.Done {
+		volumes = slices.DeleteFunc(volumes, func(v *tugv1.VolumePlan) bool { return !v.GetMustExist() })
+		paths = slices.DeleteFunc(paths, func(p *tugv1.PathPlan) bool { return !p.GetMustExist() })
+	}
 	plan.Containers = append(plan.Containers, cp)
 	addSecrets(in, plan, container)
 	plan.Volumes, plan.Paths = append(plan.Volumes, volumes...), append(plan.Paths, paths...)

@@ -214,9 +214,14 @@ type addressHolder struct {
 // order of address. In a move that is the new container, as soon as it is launched. An evicted
 // container whose node has returned keeps the address until it is told to stop.
 func (np *networkPlanner) addressHolders() map[string][]addressHolder {
-	const live, silent, left = 0, 1, 2
+	const live, silent, left, standIn, none = 0, 1, 2, 3, 4
 	rankOf := func(c *tugv1.Container) int {
-		if targets.Leaving(c) {
+		// A job's stand-in keeps its address, so that a run changes no other node's plan.
+		if done := c.GetPhase() == tugv1.Phase_PHASE_DONE; done && model.IsTriggered(np.Releases.Service(c)) {
+			return standIn
+		} else if done {
+			return none
+		} else if targets.Leaving(c) {
 			return left
 		} else if !np.Nodes.Get(c.GetReplica().GetNode()).GetOnline() {
 			return silent
@@ -224,9 +229,9 @@ func (np *networkPlanner) addressHolders() map[string][]addressHolder {
 		return live
 	}
 	holders := map[string][]addressHolder{}
-	for _, rank := range []int{live, silent, left} {
+	for _, rank := range []int{live, silent, left, standIn} {
 		for _, c := range np.State.Containers {
-			if rankOf(c) != rank || c.GetPhase() == tugv1.Phase_PHASE_DONE {
+			if rankOf(c) != rank {
 				continue
 			}
 			for _, attachment := range np.Releases.Service(c).GetContainer().GetNetworks() {

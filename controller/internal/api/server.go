@@ -133,6 +133,7 @@ func NewServer(
 		transfers: l.Transfers, volumes: l.Volumes, members: members, schema: schema, awaitCatalog: repositories.AwaitCatalog,
 	})
 	tugv1.RegisterBackupServiceServer(server, &dataBackupHandler{backups: l.Backups, keeper: repositories})
+	tugv1.RegisterJobServiceServer(server, &jobHandler{jobs: l.Jobs})
 	tugv1.RegisterAccessLogServiceServer(server, accessLogs)
 	tugv1.RegisterAccessSourceServiceServer(server, accessLogs)
 	tugv1.RegisterExecServiceServer(server, exec)

@@ -26,13 +26,15 @@ const (
 	maxMessage = 400
 )
 
-// source is whom an event counts against: its author, else its project, else its node.
-type source struct{ author, project, node string }
+// source is whom an event counts against: its author, else its job, else its project, else its node.
+type source struct{ author, project, job, node string }
 
 func sourceOf(e *tugv1.Event) source {
 	switch {
 	case e.Author != "":
 		return source{author: e.Author}
+	case e.Kind == tugv1.EventKind_EVENT_KIND_JOB:
+		return source{project: e.Project, job: e.Service}
 	case e.Project != "":
 		return source{project: e.Project}
 	}

@@ -32,7 +32,7 @@ func Learn(d *state.Draft) *Known {
 	for _, r := range slices.Concat(baseline.Replicas, recordedReplicas(good, state.IdleServices(baseline))) {
 		k.note(r, good.GetImages()[r.Service], recordedImage(good, r))
 	}
-	for _, c := range d.State.Containers {
+	for _, c := range d.WithoutRuns() {
 		if (state.EverReady(c) || !d.Deploying()) && !targets.Leaving(c) {
 			k.note(c.Replica, d.DefinitionOf(c).Container.Image, image{c.Replica.ImageId, c.Replica.ImageDigest})
 		}

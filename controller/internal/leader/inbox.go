@@ -65,7 +65,8 @@ func (s *stepper) receive(batch *store.Batch, session *nodes.Session, report *tu
 		return
 	}
 	p.putReport(batch, node, report)
-	s.term.record(batch, events.OfReport(node, before, report, fromStore)...)
+	ofRun := func(e *tugv1.Event) bool { return p.RunOf(e.Service) != nil } // A run has an event of its own.
+	s.term.record(batch, slices.DeleteFunc(events.OfReport(node, before, report, fromStore), ofRun)...)
 }
 
 // putReport keeps of a report only what concerns the containers that are placed on its node.

@@ -39,6 +39,7 @@ type Leader struct {
 	Restore   *Restore
 	Events    *Events
 	Backups   *Backups
+	Jobs      *Jobs
 	DNSZones  *DNSZones
 
 	loop    *loop
@@ -151,6 +152,7 @@ func New(
 		ingress: &ingress{term: t, projects: projects, nodes: registry, publisher: plans},
 	}
 	l.DNSZones = &DNSZones{certs: certificates, events: l.Events}
+	l.Jobs = &Jobs{term: t, projects: projects, holds: holds, drafts: drafts, stepper: steps}
 	l.Transfers = &Transfers{
 		term: t, projects: projects, drafts: drafts, catalog: catalog, releases: l.Releases, volumes: l.Volumes, nodes: l.Nodes,
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/certs"
 	"github.com/tugctl/tug/controller/internal/dataplan"
+	"github.com/tugctl/tug/controller/internal/jobs"
 	"github.com/tugctl/tug/controller/internal/nodes"
 	"github.com/tugctl/tug/controller/internal/restore"
 	"github.com/tugctl/tug/controller/internal/secrets"
@@ -37,6 +38,7 @@ type publisher struct {
 // plansOf returns a project's plans, by node. Each has the serial of the sent plan, so that the two can be compared.
 func (pub *publisher) plansOf(p *state.Project, sent map[string]*tugv1.NodePlan) map[string]*tugv1.NodePlan {
 	plans := placement.Plans(pub.cluster, p.State, p.Definitions, p.Reports)
+	jobs.WithholdRestored(plans, p, pub.etcd.Generation)
 	dataplan.Transfers{Project: p, Cluster: pub.cluster, Record: pub.recordOf, Plans: plans, Generation: pub.etcd.Generation}.Add()
 	dataplan.AddBackups(plans, pub.cluster, p, pub.nodes.Node)
 	for node, plan := range plans {

@@ -18,8 +18,8 @@ type workQueue struct {
 	passes uint64
 	// timers maps a project to when it is next to be queued.
 	timers map[*project]time.Time
-	// alarms has the times of backups.
-	alarms alarms
+	// alarms has the times of backups, and jobAlarms those of jobs.
+	alarms, jobAlarms alarms
 }
 
 func newWorkQueue() *workQueue {
@@ -64,6 +64,7 @@ func (q *workQueue) remove(p *project) {
 	delete(q.dirty, p)
 	delete(q.timers, p)
 	q.alarms.set(p, time.Time{})
+	q.jobAlarms.set(p, time.Time{})
 }
 
 // setTimer has a project queued at a time. The zero time cancels its timer.
@@ -78,7 +79,7 @@ func (q *workQueue) setTimer(p *project, at time.Time) {
 
 // fireTimers queues the projects whose time has come.
 func (q *workQueue) fireTimers(now time.Time) {
-	for _, p := range q.alarms.take(now) {
+	for _, p := range slices.Concat(q.alarms.take(now), q.jobAlarms.take(now)) {
 		q.add(p)
 	}
 	for p, at := range q.timers {

@@ -89,6 +89,7 @@ func (s *stepper) step(batch *store.Batch, p *project, draft *state.Draft) {
 	p.awaitsNeighbours = false
 	deletesData := draft.State.RemoveVolumes
 	s.queue.setTimer(p, state.Earliest(verdictAt, s.advance(p, draft)))
+	s.stepJobs(batch, p, draft)
 	s.stepBackups(batch, p, draft, deletesData)
 	before := p.Project
 	p.Project = draft.Project
@@ -137,6 +138,7 @@ func (p *project) retryFetch(draft *state.Draft) time.Time {
 func (s *stepper) save(batch *store.Batch, p *project, before *state.Project) {
 	name := p.State.Name
 	s.projects.indexCapacity(p)
+	saveJobHistories(batch, &p.Project, before)
 	var releases []*tugv1.Release
 	for _, number := range slices.Sorted(maps.Keys(p.Releases)) {
 		release, was := p.Releases[number], before.Releases[number]

@@ -125,7 +125,7 @@ func (t *Transfers) release(
 		if p.Deploying() {
 			return errBusy(p)
 		}
-		if draft := t.drafts.of(p); slices.ContainsFunc(draft.State.Containers, draft.JobRuns) {
+		if draft := t.drafts.of(p); slices.ContainsFunc(draft.WithoutRuns(), draft.JobRuns) {
 			return fmt.Errorf("the job %s is running; wait for it to end", release.PendingJob(&p.Project, current))
 		}
 		asked.Project, asked.DataOnly = current, true

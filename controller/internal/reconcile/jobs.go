@@ -35,9 +35,9 @@ func (s *slot) awaitedRun() (run *tugv1.Container, until time.Time) {
 }
 
 // skipsJob reports whether the target is a job whose new container is not to be started. Only a deploy runs a
-// job: not a rebound port, a rollback or a restore.
+// job: not a rebound port, a rollback or a restore. A job that has triggers gets only a stand-in.
 func (s *slot) skipsJob() bool {
-	return model.IsJob(s.service.definition) && (!s.d.Deploying() || s.d.SkipsJobs())
+	return s.triggered() || model.IsJob(s.service.definition) && (!s.d.Deploying() || s.d.SkipsJobs())
 }
 
 // finishedElsewhere reports whether a container on another node has done what the target is to do.

@@ -13,7 +13,7 @@ import (
 func Observe(d *state.Draft) {
 	for _, c := range d.State.Containers {
 		switch reported := d.Status(c).GetState(); {
-		case targets.Leaving(c):
+		case targets.Leaving(c), state.IsRun(c):
 		case reported == tugv1.ContainerState_CONTAINER_STATE_DONE:
 			d.SetPhase(c, tugv1.Phase_PHASE_DONE)
 		case reported == tugv1.ContainerState_CONTAINER_STATE_READY && c.Phase == tugv1.Phase_PHASE_STARTING && !takenOver(d, c):
@@ -60,7 +60,7 @@ func ForgetRemovedNodes(d *state.Draft) {
 		if d.World.Node(c.Replica.Node) != nil || c.Phase == tugv1.Phase_PHASE_DONE {
 			return false
 		}
-		return d.Deploying() || targets.Leaving(c) || !model.IsJob(d.DefinitionOf(c))
+		return d.Deploying() || targets.Leaving(c) || state.IsRun(c) || !model.IsJob(d.DefinitionOf(c))
 	})
 }
 

@@ -119,7 +119,7 @@ func (p *pass) freePorts(c *tugv1.Container) {
 }
 
 // formerWriters returns the containers of other services whose data a target takes, and that have yet to go or end:
-// old ones, and a job that a failed release has left running.
+// old ones, the run of a job, and a job that a failed release has left running.
 func (p *pass) formerWriters(t *tugv1.Target) (old, jobs []*tugv1.Container) {
 	if !p.d.MayTakeData(t) {
 		return nil, nil
@@ -129,6 +129,9 @@ func (p *pass) formerWriters(t *tugv1.Target) (old, jobs []*tugv1.Container) {
 			if c.Phase != tugv1.Phase_PHASE_DONE && p.d.TakesData(t, c) {
 				old = append(old, c)
 			}
+		}
+		if s.run != nil && p.d.TakesData(t, s.run) {
+			jobs = append(jobs, s.run)
 		}
 		if c := s.current; c != nil && c.Phase == tugv1.Phase_PHASE_STARTING && model.IsJob(s.service.definition) {
 			if p.d.Status(c).GetState() != tugv1.ContainerState_CONTAINER_STATE_FAILED && p.d.TakesData(t, c) {

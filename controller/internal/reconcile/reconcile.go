@@ -22,6 +22,7 @@ func Slots(d *state.Draft) (changed bool, again time.Time) {
 	p := newPass(d, d.State.Targets)
 	for _, s := range p.slots {
 		s.stopSealed()
+		s.stopSealedRun()
 		s.handOver()
 	}
 	for _, service := range p.services {
@@ -158,7 +159,7 @@ func (p *pass) launchSlots(service *service) {
 				continue
 			}
 		}
-		if p.freeData(s.target) && s.launch(plan) {
+		if (s.triggered() || p.freeData(s.target)) && s.launch(plan) {
 			p.freePorts(s.current)
 		}
 	}

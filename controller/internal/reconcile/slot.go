@@ -23,6 +23,8 @@ type slot struct {
 	current *tugv1.Container
 	// old are all the other containers, the oldest first.
 	old []*tugv1.Container
+	// run is the run of a job that has triggers, or nil. It is not among the old ones, so nothing replaces it.
+	run *tugv1.Container
 }
 
 // active reports whether the slot has a target for which a container may be launched.
@@ -31,7 +33,9 @@ func (s *slot) active() bool {
 }
 
 func (s *slot) add(c *tugv1.Container) {
-	if s.active() && state.IDOf(c.Replica) == state.IDOf(s.target.Replica) {
+	if state.IsRun(c) && s.triggered() {
+		s.run = c
+	} else if s.active() && state.IDOf(c.Replica) == state.IDOf(s.target.Replica) {
 		s.current = c
 	} else {
 		s.old = append(s.old, c)

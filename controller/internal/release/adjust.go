@@ -33,7 +33,7 @@ func jobsOf(p *state.Project, current *tugv1.Project) map[string]bool {
 // PendingJob returns a job that any new release of current would run, or "".
 func PendingJob(p *state.Project, current *tugv1.Project) string {
 	jobs := jobsOf(p, current)
-	for _, c := range p.State.Containers {
+	for _, c := range p.WithoutRuns() {
 		if jobs[c.Replica.Service] && !targets.Leaving(c) && c.Phase != tugv1.Phase_PHASE_DONE {
 			return c.Replica.Service
 		}
@@ -61,6 +61,9 @@ func Scaled(p *state.Project, current *tugv1.Project, counts map[string]uint32) 
 		case rule.GetGlobal():
 			problems = append(problems, fmt.Errorf("%s is global, so it has one replica on each matching node; "+
 				"change the nodes' labels, or its placement in the file", name))
+		case model.IsTriggered(service):
+			problems = append(problems, fmt.Errorf("%s is a job, which has one run at a time, so it cannot be scaled; "+
+				"to suspend its schedule, use `tugctl stop %[1]s`", name))
 		case jobs[name]:
 			problems = append(problems, fmt.Errorf("%s is a job, which runs once in a deploy, so it cannot be scaled", name))
 		case (rule == nil || rule.Replicas == nil) && len(rule.GetLabels()) == 0 && int(counts[name]) == max(len(rule.GetNodes()), 1):
@@ -92,6 +95,8 @@ func ToRestart(p *state.Project, current *tugv1.Project, names []string) ([]stri
 		switch chosen[name] = true; {
 		case model.Service(current, name) == nil:
 			problems = append(problems, noService(current, name))
+		case model.IsTriggered(model.Service(current, name)):
+			problems = append(problems, fmt.Errorf("%s is a job, so it has nothing to restart; use `tugctl job run %[1]s`", name))
 		case jobs[name]:
 			problems = append(problems, fmt.Errorf("%s is a job, which runs once in a deploy, and a restart never repeats that; "+
 				"use `tugctl run %[1]s`", name))

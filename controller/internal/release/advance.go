@@ -27,6 +27,10 @@ func Advance(d *state.Draft, cluster *placement.Cluster) (advanced bool) {
 	if prepared && !transfer.Copying(d) {
 		due = slices.DeleteFunc(slices.Clone(active.Pending), func(name string) bool { return progress.unmetDependency(name) != nil })
 	}
+	// Jobs that have triggers come last, so that they run as before until the release is as good as done.
+	if !d.Newest().DataOnly && !progress.servicesReady() {
+		due = slices.DeleteFunc(due, func(name string) bool { return model.IsTriggered(d.GoalService(name)) })
+	}
 	if advanceTransfer(d, due, prepared) {
 		pauseTargets(d)
 		return true
@@ -70,7 +74,7 @@ func pauseTargets(d *state.Draft) {
 		}
 	}
 	bySlot := map[state.SlotID][]*tugv1.Container{}
-	for _, c := range d.State.Containers {
+	for _, c := range d.WithoutRuns() {
 		if !targets.Leaving(c) {
 			bySlot[state.SlotOf(c.Replica)] = append(bySlot[state.SlotOf(c.Replica)], c)
 		}

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/tugctl/tug/controller/internal/jobs"
 	"github.com/tugctl/tug/controller/internal/reconcile"
 	"github.com/tugctl/tug/controller/internal/state"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -26,6 +27,7 @@ func changes(d *state.Draft) []*tugv1.Change {
 		key := kind{c.Service, c.Action, c.Downtime}
 		if grouped[key] == nil {
 			grouped[key] = &tugv1.Change{Service: c.Service, Action: c.Action, Rolling: c.Rolling, Downtime: c.Downtime}
+			grouped[key].Triggered, grouped[key].NextRun = c.Triggered, c.NextRun
 			changes = append(changes, grouped[key])
 		}
 		group := grouped[key]
@@ -39,7 +41,7 @@ func changes(d *state.Draft) []*tugv1.Change {
 
 	// Of a slot's two containers, the one that has been serving is what changes.
 	before := map[state.SlotID]*tugv1.Container{}
-	for _, c := range d.State.Containers {
+	for _, c := range d.WithoutRuns() {
 		if !targets.Leaving(c) && !state.EverReady(before[state.SlotOf(c.Replica)]) {
 			before[state.SlotOf(c.Replica)] = c
 		}
@@ -52,7 +54,9 @@ func changes(d *state.Draft) []*tugv1.Change {
 		delete(before, state.SlotOf(r))
 	}
 	for _, c := range before {
-		add(&tugv1.Change{Service: c.Replica.Service, Action: tugv1.Action_ACTION_STOP, Nodes: []string{c.Replica.Node}})
+		add(&tugv1.Change{
+			Service: c.Replica.Service, Action: tugv1.Action_ACTION_STOP, Nodes: []string{c.Replica.Node}, Triggered: d.IsStandIn(c),
+		})
 	}
 	slices.SortStableFunc(changes, func(a, b *tugv1.Change) int {
 		return cmp.Or(cmp.Compare(a.Service, b.Service), cmp.Compare(a.Action, b.Action))
@@ -70,6 +74,8 @@ func slotChange(d *state.Draft, old *tugv1.Container, r *tugv1.Replica, overlaps
 	newContainer := slices.Contains(launching, change.Action)
 	due := model.IsJob(d.GoalService(r.Service)) && (newContainer || old.Phase != tugv1.Phase_PHASE_DONE)
 	switch {
+	case model.IsTriggered(d.GoalService(r.Service)):
+		change.Triggered, change.NextRun = true, jobs.FirstDue(&d.Project, r.Service, d.World.Now)
 	case due && d.SkipsJobs():
 		change.Action = tugv1.Action_ACTION_SKIP
 	case due:

@@ -197,7 +197,7 @@ func (j judge) graceEnd(c *tugv1.Container) time.Time {
 // timeout blames the first launched container that is not ready, if there is one.
 func (j judge) timeout() *tugv1.Failure {
 	failure, release := &tugv1.Failure{Diagnosis: &tugv1.Diagnosis{}}, j.d.Newest()
-	for _, c := range j.d.State.Containers {
+	for _, c := range j.d.WithoutRuns() {
 		if !targets.Leaving(c) && c.Release == release.Number && !j.d.Ready(c) {
 			failure.Service, failure.Node = c.Replica.Service, c.Replica.Node
 			proto.Merge(failure.Diagnosis, j.d.Status(c).GetDiagnosis())

@@ -12,6 +12,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/state"
 	"github.com/tugctl/tug/controller/internal/transfer"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/targets"
 	"github.com/tugctl/tug/internal/volume"
 )
@@ -46,6 +47,13 @@ func (p *Progress) allReady() bool {
 		!slices.ContainsFunc(p.goal.Replicas, func(r *tugv1.Replica) bool { return !p.ready(r) })
 }
 
+// servicesReady is allReady without the jobs that have triggers.
+func (p *Progress) servicesReady() bool {
+	isService := func(name string) bool { return !model.IsTriggered(p.d.GoalService(name)) }
+	return !slices.ContainsFunc(p.d.State.Active.GetPending(), isService) &&
+		!slices.ContainsFunc(p.goal.Replicas, func(r *tugv1.Replica) bool { return !p.ready(r) && isService(r.Service) })
+}
+
 func (p *Progress) ready(r *tugv1.Replica) bool {
 	c := p.inService[state.IDOf(r)]
 	return c.GetRelease() == p.goal.Releases[r.Service] && p.d.Ready(c)
@@ -57,6 +65,9 @@ func (p *Progress) unmetDependency(name string) *tugv1.Dependency {
 		return nil
 	}
 	service := p.d.GoalService(name)
+	if model.IsTriggered(service) {
+		return nil // Its runs wait for them.
+	}
 	for _, dependency := range service.DependsOn {
 		// Its containers may be unchanged and ready, while it waits for a dependency of its own.
 		if slices.Contains(p.d.State.Active.Pending, dependency.Service) {
@@ -123,6 +134,8 @@ func (p *Progress) WaitingFor() []string {
 		var wait string
 		switch c, dependency := p.inService[state.IDOf(r)], p.unmetDependency(r.Service); {
 		case p.ready(r), (preparing || switching) && state.Prepared(r):
+		case model.IsTriggered(d.GoalService(r.Service)) && state.Prepared(r):
+			wait = held[state.SlotOf(r)]
 		case !d.World.Online(r.Node):
 			wait = p.absence(r)
 		case !state.Prepared(r):
@@ -209,7 +222,7 @@ func (p *Progress) departures() (lines []string) {
 	for _, c := range d.State.Containers {
 		if node := kept[c]; node != "" {
 			lines = append(lines, c.Replica.Service+": an old container is kept for "+node+", whose agent is silent")
-		} else if targets.Leaving(c) && !d.Gone(c) {
+		} else if routine := state.IsRun(c) && !d.Deploying() && !d.State.Removed; targets.Leaving(c) && !d.Gone(c) && !routine {
 			doing := strings.ToLower(strings.TrimPrefix(c.Phase.String(), "PHASE_"))
 			lines = append(lines, c.Replica.Service+": a container is "+doing+" on "+where(c.Replica.Node))
 		}

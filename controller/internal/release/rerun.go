@@ -17,6 +17,7 @@ import (
 //   - a job whose dependents a deploy changes, or that is owed;
 //   - a dependent that asks to restart with its dependency;
 //   - a server that has exited;
+//   - a service that gains or loses triggers, since a stand-in must not pass for a real container;
 //   - a service with a new health check, which if wrong would take the serving containers out of the routes.
 //
 // It is repeated until the release has reached every service, since a fetch can show that an image has changed.
@@ -36,7 +37,7 @@ func markReruns(d *state.Draft) {
 		follows := following[r.Service] && !(model.IsJob(now) && unfinished[state.SlotOf(r)])
 		exited := c.GetPhase() == tugv1.Phase_PHASE_DONE && state.IsServer(now)
 		owed := runsJobs(d) && model.IsJob(now) && slices.Contains(d.State.OwedJobs, r.Service)
-		if follows || owed || exited || (was != nil && !proto.Equal(was.Health, now.Health)) {
+		if follows || owed || exited || (was != nil && (!proto.Equal(was.Health, now.Health) || model.IsTriggered(was) != model.IsTriggered(now))) {
 			rerun(d, r)
 		}
 	}

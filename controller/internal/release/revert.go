@@ -98,6 +98,9 @@ func (v *reversal) decideFates(failure *tugv1.Failure) (launchedAny bool) {
 		switch {
 		case d.State.Services[name] != d.State.Release:
 			v.fates[name], launched = untouched, false
+		// It has only a stand-in, and goes on with the last good release.
+		case model.IsTriggered(service) && (d.BaselineService(name) == nil || model.IsTriggered(d.BaselineService(name))):
+			v.fates[name], launched = untouched, false
 		// A release that supersedes this one most likely wants the same routes.
 		case !launched && present && name != culprit && failure != nil && !proto.Equal(d.BaselineService(name), service):
 			v.fates[name] = redefined
@@ -228,7 +231,7 @@ func (v *reversal) chooseHomeAndSubnets() {
 // leftovers is the outcome of a release that launched nothing. One that it superseded may have.
 func (v *reversal) leftovers() (sentences []string) {
 	wanted := state.IDs(v.baseline.Replicas)
-	for _, c := range v.d.State.Containers {
+	for _, c := range v.d.WithoutRuns() {
 		name := c.Replica.Service
 		superseded := c.Release != v.baseline.Releases[name] && c.Release != v.d.State.Release
 		if superseded && !targets.Leaving(c) && !wanted[state.IDOf(c.Replica)] {

@@ -56,7 +56,7 @@ func beginTransfer(d *state.Draft, items []*tugv1.TransferItem) {
 // oweJobs notes the jobs that a release which runs none is about to record as done.
 func oweJobs(d *state.Draft) {
 	owed := map[string]bool{}
-	for _, c := range d.State.Containers {
+	for _, c := range d.WithoutRuns() {
 		if model.IsJob(d.DefinitionOf(c)) && !targets.Leaving(c) && c.Phase != tugv1.Phase_PHASE_DONE {
 			owed[c.Replica.Service] = true
 		}

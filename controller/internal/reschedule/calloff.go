@@ -35,7 +35,7 @@ func (s *scheduler) callOffMoves() {
 func (s *scheduler) pendingMoves() (moves []*move) {
 	d := s.d
 	back := map[state.SlotID]*tugv1.Container{}
-	for _, c := range d.State.Containers {
+	for _, c := range d.WithoutRuns() {
 		node, slot := c.Replica.Node, state.SlotOf(c.Replica)
 		if !targets.Leaving(c) && d.World.Online(node) && !d.Vacating(node) && !state.EverReady(back[slot]) {
 			back[slot] = c

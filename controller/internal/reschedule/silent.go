@@ -43,7 +43,7 @@ type silentNode struct {
 func silentNodeOf(d *state.Draft, name string) silentNode {
 	s := silentNode{d: d, node: d.World.Node(name)}
 	s.plans = sync.OnceValue(func() map[string]*tugv1.NodePlan { return d.World.Plans(&d.Project) })
-	for _, c := range d.State.Containers {
+	for _, c := range d.WithoutRuns() {
 		if c.Replica.Node == name && !targets.Leaving(c) && c.Phase != tugv1.Phase_PHASE_DONE {
 			s.running = append(s.running, c)
 		}
@@ -102,11 +102,14 @@ func sharesNetwork(plan *tugv1.NodePlan, r *tugv1.Replica) bool {
 	})
 }
 
-// needsAgent reports whether a target on the node has no container that was ready when the agent fell silent.
+// needsAgent reports whether a target on the node has no container that was ready when the agent fell silent,
+// or is a job that could run elsewhere and has a run to launch.
 func (s silentNode) needsAgent() bool {
 	inService := s.d.InService()
 	return slices.ContainsFunc(s.d.State.Targets, func(t *tugv1.Target) bool {
-		return t.Replica.Node == s.node.Name && !s.d.Healthy(inService[state.IDOf(t.Replica)])
+		name := t.Replica.Service
+		runWaits := len(s.d.Job(name).GetRuns()) > 0 && s.d.RunOf(name) == nil && !volumes.HasData(&s.d.Project, t)
+		return t.Replica.Node == s.node.Name && (runWaits || !s.d.Healthy(inService[state.IDOf(t.Replica)]))
 	})
 }
 
@@ -120,7 +123,7 @@ func (s silentNode) missedChange() bool {
 	if d.Newest().GetFinishedAt().AsTime().After(frozenAt) {
 		return true
 	}
-	return slices.ContainsFunc(d.State.Containers, func(c *tugv1.Container) bool {
+	return slices.ContainsFunc(d.WithoutRuns(), func(c *tugv1.Container) bool {
 		// A lone replica that is not ready has no stand-in, so its callers miss nothing.
 		outOfRotation := len(slots[c.Replica.Service]) > 1 && (!d.Healthy(c) || d.World.Lost(c.Replica.Node))
 		changed := c.Since.AsTime().After(frozenAt) || outOfRotation

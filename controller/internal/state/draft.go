@@ -65,6 +65,8 @@ func NewDraft(p *Project, world World) *Draft {
 		Releases:    maps.Clone(p.Releases),
 		Definitions: maps.Clone(p.Definitions),
 		Reports:     p.Reports,
+
+		JobHistories: maps.Clone(p.JobHistories),
 	}}
 	for node, report := range p.Reports {
 		for _, status := range report.Containers {
@@ -129,8 +131,11 @@ func (d *Draft) ExitedEarly(c *tugv1.Container) bool {
 	return c.Phase == tugv1.Phase_PHASE_DONE && IsServer(d.DefinitionOf(c))
 }
 
-// MayHaveStarted is false only for a container that Docker has refused to start, and that so has written nothing.
+// MayHaveStarted is false only for a stand-in, or a container that Docker has refused to start. Neither has written anything.
 func (d *Draft) MayHaveStarted(c *tugv1.Container) bool {
+	if d.IsStandIn(c) {
+		return false
+	}
 	status := d.Status(c)
 	return !d.World.Heard(c.Replica.Node) || status.GetState() != tugv1.ContainerState_CONTAINER_STATE_FAILED || status.StartedAt != nil
 }
@@ -149,7 +154,7 @@ func IsRunning(status *tugv1.ContainerStatus) bool {
 
 // JobRuns reports whether a container is a job's that may be running now.
 func (d *Draft) JobRuns(c *tugv1.Container) bool {
-	return model.IsJob(d.DefinitionOf(c)) && d.MayBeRunning(c) && !d.World.Lost(c.Replica.Node)
+	return model.IsJob(d.DefinitionOf(c)) && (IsRun(c) || d.MayBeRunning(c)) && !d.World.Lost(c.Replica.Node)
 }
 
 // Gone reports whether a stopped container's node has confirmed its removal, or has been removed itself.

@@ -19,6 +19,8 @@ type Project struct {
 	Definitions map[uint64]*tugv1.Project
 	// Reports holds the latest report from each node that has something of the project.
 	Reports map[string]*tugv1.Report
+	// JobHistories is by job. A history is replaced, and never changed.
+	JobHistories map[string]*tugv1.JobHistory
 }
 
 // New returns a project that has had no release.
@@ -28,6 +30,8 @@ func New(name string) *Project {
 		Releases:    map[uint64]*tugv1.Release{},
 		Definitions: map[uint64]*tugv1.Project{},
 		Reports:     map[string]*tugv1.Report{},
+
+		JobHistories: map[string]*tugv1.JobHistory{},
 	}
 }
 

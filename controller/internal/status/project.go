@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tugctl/tug/controller/internal/jobs"
 	"github.com/tugctl/tug/controller/internal/release"
 	"github.com/tugctl/tug/controller/internal/state"
 	"github.com/tugctl/tug/controller/internal/transfer"
@@ -32,6 +33,7 @@ func Project(d *state.Draft) *tugv1.ProjectStatus {
 		Transfers:    transfer.Progress(d),
 		Kept:         d.State.Kept,
 	}
+	status.Jobs = jobs.Summaries(d)
 	status.Warnings = warnings(d, status.BlockedPaths)
 	addRow := func(r *tugv1.Replica, release uint64) *tugv1.ReplicaStatus {
 		row := &tugv1.ReplicaStatus{
@@ -47,7 +49,11 @@ func Project(d *state.Draft) *tugv1.ProjectStatus {
 	occupied := map[state.SlotID]bool{}
 	for _, c := range d.State.Containers {
 		occupied[state.SlotOf(c.Replica)] = true
+		if d.IsStandIn(c) {
+			continue
+		}
 		row := addRow(c.Replica, c.Release)
+		row.Run = c.Run.GetId()
 		row.Container, row.Phase = model.ContainerName(d.State.Name, d.DefinitionOf(c).Container, c.Replica), c.Phase
 		if c.Phase == tugv1.Phase_PHASE_STOPPING {
 			row.Status = cmp.Or(d.LastStatus(c), row.Status)
@@ -56,7 +62,7 @@ func Project(d *state.Draft) *tugv1.ProjectStatus {
 		}
 	}
 	for _, r := range goal.Replicas {
-		if !occupied[state.SlotOf(r)] {
+		if !occupied[state.SlotOf(r)] && !model.IsTriggered(d.GoalService(r.Service)) {
 			addRow(r, goal.Releases[r.Service])
 		}
 	}
@@ -108,7 +114,7 @@ func Drain(d *state.Draft, node string) (waiting, staying []string) {
 	moving := map[string]bool{}
 	for _, c := range d.State.Containers {
 		r := c.Replica
-		isStaying := stays[r.Service] && (wanted[state.IDOf(r)] || d.Deploying())
+		isStaying := stays[r.Service] && (wanted[state.IDOf(r)] || state.IsRun(c) || d.Deploying())
 		if r.Node == node && !isStaying && (!targets.Leaving(c) || d.Lingers(c)) {
 			moving[r.Service] = true
 		}
@@ -117,6 +123,8 @@ func Drain(d *state.Draft, node string) (waiting, staying []string) {
 	for _, name := range slices.Sorted(maps.Keys(moving)) {
 		if i := slices.IndexFunc(waits, func(line string) bool { return strings.HasPrefix(line, name+": ") }); i >= 0 {
 			waiting = append(waiting, waits[i])
+		} else if run := d.RunOf(name); run.GetReplica().GetNode() == node {
+			waiting = append(waiting, name+": its run "+run.Run.Id+" has yet to end")
 		} else {
 			waiting = append(waiting, name+": waits its turn")
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/tugctl/tug/controller/internal/calls"
+	"github.com/tugctl/tug/controller/internal/jobs"
 	"github.com/tugctl/tug/controller/internal/reach"
 	"github.com/tugctl/tug/controller/internal/release"
 	"github.com/tugctl/tug/controller/internal/state"
@@ -16,9 +17,9 @@ import (
 // maxWarnings keeps the list of a large project readable.
 const maxWarnings = 10
 
-// warnings says, a sentence each, where callers may not see what the project's replicas say.
+// warnings says, a sentence each, where callers may not see what the project's replicas say, and which jobs fail.
 func warnings(d *state.Draft, blocked []*tugv1.BlockedPath) []string {
-	lines := slices.Concat(lostAddresses(d), reach.Describe(blocked), frozenNodes(d))
+	lines := slices.Concat(lostAddresses(d), reach.Describe(blocked), frozenNodes(d), jobs.Warnings(&d.Project))
 	if len(lines) > maxWarnings {
 		lines = append(lines[:maxWarnings], fmt.Sprintf("and %d more", len(lines)-maxWarnings))
 	}

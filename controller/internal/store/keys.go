@@ -37,6 +37,7 @@ const (
 	kindRelease    = "releases"
 	kindDefinition = "definitions"
 	kindReport     = "reports"
+	kindJob        = "jobs"
 )
 
 func projectPrefix(project string) string { return projectsPrefix + project + "/" }

@@ -151,6 +151,10 @@ func (t *Term) loadInto(p *state.Project, key string, value []byte) error {
 	case kindReport:
 		p.Reports[item] = &tugv1.Report{}
 		return protojson.Unmarshal(value, p.Reports[item])
+	case kindJob:
+		var err error
+		p.JobHistories[item], err = t.jobHistory(key, value)
+		return err
 	case kindRelease:
 		record := &tugv1.ReleaseRecord{Release: &tugv1.Release{}}
 		if err := protojson.Unmarshal(value, record); err != nil {

@@ -175,7 +175,9 @@ func inUse(d *state.Draft) bool {
 	}
 	inService := d.InService()
 	for _, r := range d.Goal().Replicas {
-		toStart := inService[state.IDOf(r)].GetPhase() != tugv1.Phase_PHASE_DONE && !(model.IsJob(d.GoalService(r.Service)) && d.SkipsJobs())
+		service := d.GoalService(r.Service)
+		skipped := model.IsTriggered(service) || model.IsJob(service) && d.SkipsJobs()
+		toStart := inService[state.IDOf(r)].GetPhase() != tugv1.Phase_PHASE_DONE && !skipped
 		if toStart && d.Arrives(r) {
 			return false
 		}

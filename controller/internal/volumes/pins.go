@@ -18,7 +18,8 @@ import (
 func Observe(d *state.Draft) {
 	for _, c := range d.State.Containers {
 		status, node := d.Status(c), c.Replica.Node
-		started := status.GetStartedAt() != nil || status.GetState() == tugv1.ContainerState_CONTAINER_STATE_DONE
+		finished := status.GetState() == tugv1.ContainerState_CONTAINER_STATE_DONE && !d.IsStandIn(c)
+		started := status.GetStartedAt() != nil || status.GetOutcome().GetStartedAt() != nil || finished
 		// An old report on a stopped container must not bring back data that an operator has given up.
 		if started && (c.Phase != tugv1.Phase_PHASE_STOPPING || d.World.Heard(node)) {
 			markUsed(d, c)
@@ -71,7 +72,7 @@ func Written(d *state.Draft) []*tugv1.Pin {
 // Binding returns the pins that bind some replicas when they are rescheduled.
 // Data that no container can have written keeps nothing on a node that is being vacated.
 func Binding(d *state.Draft, replicas []*tugv1.Target) []*tugv1.Pin {
-	planned := func(c *tugv1.Container) bool { return c.Phase != tugv1.Phase_PHASE_STOPPING }
+	planned := func(c *tugv1.Container) bool { return c.Phase != tugv1.Phase_PHASE_STOPPING && !d.IsStandIn(c) }
 	return slices.DeleteFunc(slices.Clone(d.State.Pins), func(pin *tugv1.Pin) bool {
 		if pin.Used || mountedBy(&d.Project, pin, d.State.Containers, planned) {
 			return false

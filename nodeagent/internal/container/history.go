@@ -49,13 +49,15 @@ type History struct {
 	Forwarded time.Time `json:"forwarded,omitzero"`
 	// Health is what the agent's own probes have found.
 	Health health.Record `json:"health,omitzero"`
+	// Run is for a run of a job that has triggers.
+	Run RunHistory `json:"run,omitzero"`
 	Replacement
 }
 
 // beginAttempt forgets every failure, but not a success.
 func (h *History) beginAttempt(attempt uint64, now time.Time) {
 	fresh := History{
-		Attempt: attempt, Since: now, Seen: h.Seen, Hooked: h.Hooked, Forwarded: h.Forwarded, Health: h.Health,
+		Attempt: attempt, Since: now, Seen: h.Seen, Hooked: h.Hooked, Forwarded: h.Forwarded, Health: h.Health, Run: h.Run,
 		Replacement: Replacement{EverReady: h.EverReady, ReadyRun: h.ReadyRun},
 	}
 	fresh.Health.ResetRetries()
@@ -69,6 +71,9 @@ func (h *History) beginAttempt(attempt uint64, now time.Time) {
 func (h *History) recordExit(plan *tugv1.ContainerPlan, x engine.Exit) {
 	h.Seen = x.At
 	switch {
+	case plan.GetRun() != nil:
+		h.recordRunExit(plan, x)
+		return
 	case h.Final == Done:
 		return
 	case x.Own() && x.Code == 0 && successIsFinal(plan):

@@ -24,6 +24,7 @@ func (c *Container) Status() *tugv1.ContainerStatus {
 	}
 	if c.Plan != nil {
 		s.Attempt, s.Crashes, s.Diagnosis = c.Plan.GetAttempt(), c.History.Crashes, diagnose(c, s.State)
+		s.Outcome = c.History.runOutcome()
 	}
 	return s
 }

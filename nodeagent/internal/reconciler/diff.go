@@ -63,7 +63,7 @@ func nextAction(s *state, c *container.Container) container.Action {
 		return container.Idle
 	case c.Plan == nil:
 		return retire(s, c)
-	case recreate && c.Docker.Active(), s.containers.inOldNamespace(c), blocksRemaking(s, c):
+	case recreate && c.Docker.Active(), c.Overdue(), s.containers.inOldNamespace(c), blocksRemaking(s, c):
 		return container.Stop
 	case recreate:
 		return container.Remove
@@ -76,6 +76,9 @@ func nextAction(s *state, c *container.Container) container.Action {
 	case forwardsOutdated(s, c):
 		return container.ForwardPorts
 	case c.Finished() || c.MissingHealthcheck():
+		return container.Idle
+	case c.IsRun() && (!s.confirmed || s.plan.GetHold()):
+		// The controller may have given the run up, and started the next one elsewhere.
 		return container.Idle
 	case c.Docker.Is(docker.StateRestarting) && c.History.Crashes == 0:
 		// A new attempt does not wait for Docker's own back-off.

@@ -21,6 +21,7 @@ import (
 // goroutine, and copy from the state whatever the task's first half needs.
 type executor struct {
 	project  string
+	planFile string
 	state    *state
 	engine   *engine.Engine
 	images   *images.Store

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
@@ -14,6 +15,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/nodeagent/internal/container"
+	"github.com/tugctl/tug/nodeagent/internal/datadir"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/forward"
 	"github.com/tugctl/tug/nodeagent/internal/images"
@@ -70,6 +72,9 @@ func (e *executor) callFor(ctx, superseded context.Context, s step, c *container
 		recipe := engine.Recipe{Plan: plan, HostsFile: hostsFile, Shares: e.state.containers.shares(c)}
 		return func() (string, error) { return e.create(ctx, superseded, project, recipe) }
 	case container.Start:
+		if err := e.claimRun(c); err != nil {
+			return func() (string, error) { return id, err }
+		}
 		networks := maps.Clone(e.state.networks)
 		return func() (string, error) {
 			pass, err := e.copies.Admit(ctx, project, plan)
@@ -105,6 +110,18 @@ func (e *executor) callFor(ctx, superseded context.Context, s step, c *container
 	default:
 		return func() (string, error) { return id, nil }
 	}
+}
+
+// claimRun puts on the disk that a job's run is being started, so that no later agent starts it again.
+func (e *executor) claimRun(c *container.Container) error {
+	if !c.IsRun() {
+		return nil
+	}
+	c.ClaimStart()
+	if err := save(e.planFile, e.state.plan, e.state.containers); err != nil {
+		return fmt.Errorf("cannot record the run's start: %w", err)
+	}
+	return datadir.SyncFolder(filepath.Dir(e.planFile))
 }
 
 // create completes a recipe with its secrets, image and files, and makes the container.

@@ -65,11 +65,15 @@ func save(path string, plan *tugv1.NodePlan, cs containers) error {
 }
 
 // forOlderAgents returns a plan at planLevel. If a route has a guard, it has no routes: an older agent would serve
-// that route to everyone, and without that route, a shorter path would take its requests.
+// that route to everyone, and without that route, a shorter path would take its requests. A job's run is done,
+// since an older agent would start it again.
 func forOlderAgents(plan *tugv1.NodePlan) *tugv1.NodePlan {
 	older := compat.AtLevel(plan, planLevel)
 	if slices.ContainsFunc(plan.GetRoutes(), func(r *tugv1.RoutePlan) bool { return model.Guarded(r.GetRoute()) }) {
 		older.Routes = nil
+	}
+	for i, c := range plan.GetContainers() {
+		older.Containers[i].Done = c.GetDone() || c.GetRun() != nil
 	}
 	return older
 }

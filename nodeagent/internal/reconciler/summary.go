@@ -14,7 +14,10 @@ func summarise(plan *tugv1.NodePlan) *tugv1.SavedPlan {
 	anonymous := map[string]*tugv1.Pin{}
 	for _, c := range plan.GetContainers() {
 		key := c.GetKey()
-		summary.Containers, summary.Release = append(summary.Containers, key), max(summary.Release, c.GetRelease())
+		// Runs come and go, so they say nothing of whether the restored state is current.
+		if c.GetRun() == nil {
+			summary.Containers, summary.Release = append(summary.Containers, key), max(summary.Release, c.GetRelease())
+		}
 		for _, m := range c.GetAnonymous() {
 			target := volume.TargetAt(c.GetSpec(), m.GetTarget())
 			anonymous[m.GetSource()] = volume.NewAnonymous(m.GetSource(), key.GetService(), key.GetSlot(), target, "")

@@ -75,7 +75,7 @@ func newWorker(node Node, name string, oneOffs *oneOffRegistry, collect chan<- s
 	executor := &executor{
 		project: name, state: s, engine: node.Engine, images: node.Images, files: newContainerFiles(node, name),
 		hosts: hosts, resolver: node.Resolver, oneOffs: oneOffs, secrets: secrets, log: log, collect: collect,
-		copies: node.Copies,
+		copies: node.Copies, planFile: node.Dir.PlanFile(name),
 	}
 	return &worker{
 		name: name, planFile: node.Dir.PlanFile(name), overlay: node.Overlay, balancer: node.Balancer,
@@ -234,6 +234,7 @@ func (w *worker) review() {
 	})
 	for key, c := range s.containers {
 		s.unsaved = c.Review(s.now, w.began) || s.unsaved
+		s.unsaved = w.surveyed && c.ReviewRun(s.now) || s.unsaved
 		if c.Plan == nil && c.ID == "" && c.Busy == container.Idle && w.surveyed {
 			w.hosts.remove(key)
 			delete(s.containers, key)
