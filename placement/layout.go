@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/internal/targets"
 	"github.com/tugctl/tug/placement/internal/hostports"
 	"github.com/tugctl/tug/placement/internal/ipam"
 	"github.com/tugctl/tug/placement/internal/ownership"
@@ -37,6 +39,11 @@ func completeLayout(in *input, a *assignment, home string) *draft {
 		d.Replicas = append(d.Replicas, replicas...)
 		ports[s.GetName()] = &s.ports
 	}
+	for _, hook := range set.hooks {
+		d.Replicas = append(d.Replicas, hookReplicas(hook, d.Replicas)...)
+		ports[hook.GetName()] = &hook.ports
+	}
+	slices.SortStableFunc(d.Replicas, targets.Compare)
 
 	unreserved := reserve(a, d.Replicas, in.following)
 	bindings, unbound := a.ports.Bind(&hostports.Request{
@@ -72,7 +79,9 @@ func completeLayout(in *input, a *assignment, home string) *draft {
 
 	before := len(a.excluded)
 	for _, rejected := range slices.Concat(unreserved, unbound, addressed.Rejected) {
-		a.excluded[replica.ServiceOnNodeOf(rejected.Replica)] = rejected.Reason
+		// Only its service can take a hook to another node.
+		owner := model.SlotOwner(set.byName[rejected.Replica.GetService()].Service)
+		a.excluded[replica.ServiceOnNode{Service: owner, Node: rejected.Replica.GetNode()}] = rejected.Reason
 	}
 	d.retry = len(a.excluded) > before
 	return d

@@ -13,7 +13,8 @@ import (
 
 // serviceSet is a project's services in one round, with what they share and where their data is.
 type serviceSet struct {
-	all      []*service // in name order
+	all      []*service // in name order, without the hooks
+	hooks    []*service
 	byName   map[string]*service
 	previous map[replica.Slot]*tugv1.Replica
 	pins     storage.Index
@@ -33,9 +34,14 @@ func newServiceSet(in *input) *serviceSet {
 		previous := running[def.GetName()]
 		slices.SortFunc(previous, targets.Compare)
 		s := newService(in.cluster.nodes, in.project, def, previous)
-		set.all = append(set.all, s)
+		if model.IsHook(def) {
+			set.hooks = append(set.hooks, s)
+		} else {
+			set.all = append(set.all, s)
+		}
 		set.byName[s.GetName()] = s
 	}
+	set.lendHookData(in)
 	for _, names := range in.leaving {
 		for _, name := range names {
 			if s := set.byName[name]; s != nil {

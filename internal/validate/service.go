@@ -29,6 +29,7 @@ func checkService(s scope, service *tugv1.Service, all index) {
 	}
 	checkSharing(s, service)
 	checkSingle(s, service)
+	checkPreStart(s, service, all)
 	if model.IsJob(service) {
 		checkJob(s, service)
 	}

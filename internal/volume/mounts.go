@@ -18,7 +18,7 @@ func MountedBy(pin *tugv1.Pin, s *tugv1.Service, r *tugv1.Replica) bool {
 // MountedBySlot reports whether a slot of the service would mount a pin's data, if it ran on the pin's node.
 func MountedBySlot(pin *tugv1.Pin, s *tugv1.Service, slot uint32) bool {
 	mounts := s.GetContainer().GetMounts()
-	owner := pin.GetService() == s.GetName() && pin.GetSlot() == slot
+	owner := pin.GetService() == model.SlotOwner(s) && pin.GetSlot() == slot
 	switch KindOf(pin) {
 	case Named:
 		return slices.ContainsFunc(mounts, func(m *tugv1.Mount) bool {

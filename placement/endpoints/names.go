@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/placeholder"
 )
 
@@ -43,6 +44,10 @@ func isLongName(name string) bool { return strings.HasSuffix(name, ".tug") }
 
 // containerNames returns the names that each of a service's containers has. Docker's DNS answers for them, so files rely on them.
 func containerNames(def *tugv1.Service) []string {
+	// A hook inherits its host name from its service, whose callers must not reach it.
+	if model.IsHook(def) {
+		return nil
+	}
 	names := []string{def.GetContainer().GetContainerName(), def.GetContainer().GetHostname()}
 	return slices.DeleteFunc(names, func(name string) bool { return name == "" || placeholder.In(name) })
 }
@@ -50,7 +55,7 @@ func containerNames(def *tugv1.Service) []string {
 // ownHostname returns a container's host name if placeholders make it differ between replicas, else "".
 func (src *source) ownHostname(container *tugv1.Container) string {
 	def, r := src.releases.Service(container), container.GetReplica()
-	if !placeholder.In(def.GetContainer().GetHostname()) {
+	if !placeholder.In(def.GetContainer().GetHostname()) || model.IsHook(def) {
 		return ""
 	}
 	return placeholder.FillService(src.state.Name, def, r, src.nodes.Get(r.GetNode()).GetArchitecture()).GetContainer().GetHostname()

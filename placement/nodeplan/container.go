@@ -61,6 +61,7 @@ func addContainer(in Input, plan *tugv1.NodePlan, container *tugv1.Container, da
 		volumes = slices.DeleteFunc(volumes, func(v *tugv1.VolumePlan) bool { return !v.GetMustExist() })
 		paths = slices.DeleteFunc(paths, func(p *tugv1.PathPlan) bool { return !p.GetMustExist() })
 	}
+	cp.FillFrom = fillFrom(in, container, cp)
 	plan.Containers = append(plan.Containers, cp)
 	addSecrets(in, plan, container)
 	plan.Volumes, plan.Paths = append(plan.Volumes, volumes...), append(plan.Paths, paths...)

@@ -93,6 +93,7 @@ func Data(p *state.Project) []Datum {
 		users := slices.DeleteFunc(slices.Concat(slots[pin.Node], slots[""]), func(s slot) bool {
 			return !volume.MountedBySlot(pin, s.service, cmp.Or(s.number, pin.Slot))
 		})
+		users = withoutHooks(users)
 		switch volume.KindOf(pin) {
 		case volume.Named:
 			add(pin, volume.PlaceOf(pin)).addNamed(users)
@@ -121,6 +122,14 @@ func Data(p *state.Project) []Datum {
 	}
 	slices.SortFunc(data, compareData)
 	return data
+}
+
+// withoutHooks leaves the backups of some data to the services that mount it, unless only hooks do.
+func withoutHooks(users []slot) []slot {
+	if services := slices.DeleteFunc(slices.Clone(users), func(s slot) bool { return model.IsHook(s.service) }); len(services) > 0 {
+		return services
+	}
+	return users
 }
 
 func compareData(a, b Datum) int {

@@ -15,10 +15,11 @@ var free = map[protoreflect.Name]string{
 	"Project": "name services volumes networks network_mode auto_rollback secrets paths logins " +
 		"set_variables blank_variables standalone_jobs backup preview",
 	"Service": "name container ports depends_on placement health routes rollout deliveries env_files kind " +
-		"dns_round_robin backup triggers",
+		"pre_start build_key dns_round_robin backup triggers",
 	"ContainerSpec": "command entrypoint environment expose mounts healthcheck restart max_restarts extra_hosts user working_dir " +
 		"hostname init read_only shm_size resources cap_drop ulimits logging stop_grace_period stop_signal networks group_add " +
 		"dns dns_opt dns_search domainname platform stdin_open tty unset_environment post_start pre_stop secrets forwards placeholders",
+	"PreStart":   "service per_replica",
 	"Secret":     "name value stored version",
 	"Path":       "name kind declared tracking keep_untracked",
 	"Tracking":   "tree untracked likely_data data",

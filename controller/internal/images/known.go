@@ -8,6 +8,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/state"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/targets"
 )
 
@@ -72,7 +73,11 @@ func (k *Known) ForRelease(service *tugv1.Service, r *tugv1.Replica, lookAgain b
 
 func (k *Known) lookUp(service *tugv1.Service, r *tugv1.Replica) image {
 	reference := service.Container.Image
-	kept := cmp.Or(k.images[origin{r.Service, reference, r.Node}], k.images[origin{r.Service, reference, ""}])
+	had := func(name string) image {
+		return cmp.Or(k.images[origin{name, reference, r.Node}], k.images[origin{name, reference, ""}])
+	}
+	// A hook with its service's reference runs the same image, even if the tag has moved since.
+	kept := cmp.Or(had(model.SlotOwner(service)), had(r.Service))
 	if len(service.Deliveries) == 0 {
 		return kept
 	}

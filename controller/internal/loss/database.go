@@ -48,6 +48,9 @@ var databases = []*database{
 
 // databaseOf returns the database that a service's mounts or image tell of, or nil.
 func databaseOf(s *tugv1.Service) *database {
+	if model.IsHook(s) {
+		return nil // It only inherits the image and the mounts of one.
+	}
 	for _, db := range databases {
 		// Any app may keep its uploads under /data.
 		if model.Within(db.dir, "/data") {

@@ -15,7 +15,7 @@ import (
 // stops a run, and only one that has outlasted the timeout of its own release and can be told to stop.
 func (s *slot) awaitedRun() (run *tugv1.Container, until time.Time) {
 	for _, old := range s.old {
-		if !model.IsJob(s.d.DefinitionOf(old)) || !s.d.MayBeRunning(old) {
+		if !model.OnlyInDeploys(s.d.DefinitionOf(old)) || !s.d.MayBeRunning(old) {
 			continue
 		}
 		switch deadline := s.d.Releases[old.Release].GetDeadline().AsTime(); {
@@ -37,12 +37,12 @@ func (s *slot) awaitedRun() (run *tugv1.Container, until time.Time) {
 // skipsJob reports whether the target is a job whose new container is not to be started. Only a deploy runs a
 // job: not a rebound port, a rollback or a restore. A job that has triggers gets only a stand-in.
 func (s *slot) skipsJob() bool {
-	return s.triggered() || model.IsJob(s.service.definition) && (!s.d.Deploying() || s.d.SkipsJobs())
+	return s.triggered() || model.OnlyInDeploys(s.service.definition) && (!s.d.Deploying() || s.d.SkipsJobs())
 }
 
 // finishedElsewhere reports whether a container on another node has done what the target is to do.
 func (s *slot) finishedElsewhere(old *tugv1.Container) bool {
 	r := s.target.Replica
 	same := old.Release == s.target.Release || (old.Replica.ConfigHash == r.ConfigHash && !s.d.ExitedEarly(old))
-	return old.Phase == tugv1.Phase_PHASE_DONE && old.Replica.Node != r.Node && same
+	return old.Phase == tugv1.Phase_PHASE_DONE && old.Replica.Node != r.Node && same && !model.IsReplicaHook(s.service.definition)
 }

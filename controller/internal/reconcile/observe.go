@@ -60,7 +60,7 @@ func ForgetRemovedNodes(d *state.Draft) {
 		if d.World.Node(c.Replica.Node) != nil || c.Phase == tugv1.Phase_PHASE_DONE {
 			return false
 		}
-		return d.Deploying() || targets.Leaving(c) || state.IsRun(c) || !model.IsJob(d.DefinitionOf(c))
+		return d.Deploying() || targets.Leaving(c) || state.IsRun(c) || !model.OnlyInDeploys(d.DefinitionOf(c))
 	})
 }
 

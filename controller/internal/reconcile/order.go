@@ -21,7 +21,7 @@ const dependencyPatience = time.Minute
 // The order of a release is not kept here: a release changes a target only once its dependencies are met.
 func (p *pass) awaitedDependency(s *service) (name string, until time.Time) {
 	evicted := func(c *tugv1.Container) bool { return p.d.Vacating(c.Replica.Node) }
-	if model.IsJob(s.definition) || (p.d.Deploying() && s.release == p.d.State.Release && !s.hasOld(evicted)) {
+	if model.OnlyInDeploys(s.definition) || (p.d.Deploying() && s.release == p.d.State.Release && !s.hasOld(evicted)) {
 		return "", time.Time{}
 	}
 	// A service that is still serving loses nothing by waiting until its dependencies are ready.
@@ -171,6 +171,10 @@ func Waits(d *state.Draft) map[state.SlotID]string {
 					"bring that node back, or run `tugctl node rm %[1]s` once it is surely off", run.Replica.Node)
 			case dependency != "":
 				waits[id] = "waits for " + dependency + " to be ready"
+			case !s.launched() && p.awaitedHook(s) != "":
+				waits[id] = "waits for " + p.awaitedHook(s) + " to finish"
+			case !s.launched() && len(p.inHooksWay(s)) > 0:
+				waits[id] = "waits for " + model.SlotOwner(service.definition) + " to stop"
 			case len(writers) > 0:
 				waits[id] = "waits for " + writers[0].Replica.Service + " to stop writing to its data"
 			case d.AwaitedNetwork(s.target.Replica) != "":

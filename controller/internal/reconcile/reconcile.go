@@ -23,6 +23,7 @@ func Slots(d *state.Draft) (changed bool, again time.Time) {
 	for _, s := range p.slots {
 		s.stopSealed()
 		s.stopSealedRun()
+		p.stopLateHooks(s)
 		s.handOver()
 	}
 	for _, service := range p.services {
@@ -31,7 +32,7 @@ func Slots(d *state.Draft) (changed bool, again time.Time) {
 	// What a release removes serves until all that it adds is ready.
 	if !d.Deploying() || d.State.Active.Finishing {
 		for _, s := range p.slots {
-			if s.target == nil {
+			if s.target == nil && !s.runsOldHook() {
 				s.retireAll()
 			}
 		}
@@ -142,7 +143,7 @@ func (p *pass) launchSlots(service *service) {
 			p.again = state.Earliest(p.again, until)
 			continue
 		}
-		if s.cutsOff() || p.d.AwaitedNetwork(s.target.Replica) != "" {
+		if p.awaitedHook(s) != "" || s.cutsOff() || p.d.AwaitedNetwork(s.target.Replica) != "" {
 			continue
 		}
 		plan := s.plan()
@@ -159,7 +160,7 @@ func (p *pass) launchSlots(service *service) {
 				continue
 			}
 		}
-		if (s.triggered() || p.freeData(s.target)) && s.launch(plan) {
+		if (s.triggered() || p.freeData(s.target)) && p.makeWayForHook(s) && s.launch(plan) {
 			p.freePorts(s.current)
 		}
 	}

@@ -139,7 +139,7 @@ func (s *slot) keepCurrent() {
 	if c.Phase == tugv1.Phase_PHASE_DRAINING {
 		s.d.SetPhase(c, tugv1.Phase_PHASE_RUNNING)
 	}
-	if model.IsJob(s.service.definition) && s.d.SkipsJobs() {
+	if model.OnlyInDeploys(s.service.definition) && s.d.SkipsJobs() {
 		if !state.IsRunning(s.d.Status(c)) {
 			s.d.SetPhase(c, tugv1.Phase_PHASE_DONE)
 		}

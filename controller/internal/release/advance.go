@@ -97,5 +97,5 @@ func pauseTargets(d *state.Draft) {
 // Anchored reports whether a target is to be neither launched nor moved until the release under way reaches it or ends.
 func Anchored(p *state.Project, t *tugv1.Target) bool {
 	return p.Deploying() && t.Release != p.State.Release &&
-		(model.IsJob(p.DefinitionOf(t)) || volumes.HasData(p, t) || p.InTransfer(t.Replica.Service))
+		(model.OnlyInDeploys(p.DefinitionOf(t)) || volumes.HasData(p, t) || p.InTransfer(t.Replica.Service))
 }

@@ -76,7 +76,7 @@ func slotChange(d *state.Draft, old *tugv1.Container, r *tugv1.Replica, overlaps
 	switch {
 	case model.IsTriggered(d.GoalService(r.Service)):
 		change.Triggered, change.NextRun = true, jobs.FirstDue(&d.Project, r.Service, d.World.Now)
-	case due && d.SkipsJobs():
+	case due && d.SkipsJobs() && !model.IsReplicaHook(d.GoalService(r.Service)):
 		change.Action = tugv1.Action_ACTION_SKIP
 	case due:
 		change.Action = tugv1.Action_ACTION_RUN
@@ -107,7 +107,7 @@ func compare(d *state.Draft, change *tugv1.Change, old *tugv1.Container, r *tugv
 		fixed = append(fixed, "networks")
 	}
 	settings := slices.DeleteFunc(differing(was.ProtoReflect(), now.ProtoReflect()), func(name string) bool {
-		return name == "container" || name == "env_files" || name == "deliveries" || name == "kind" ||
+		return name == "container" || name == "env_files" || name == "deliveries" || name == "build_key" || name == "kind" ||
 			name == fileKeys["placement"] || name == fileKeys["routes"]
 	})
 	settings = append(settings, changedRoutes(d.Definitions[old.Release], d.Definitions[d.State.Release], now.Name)...)

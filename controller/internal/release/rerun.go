@@ -51,7 +51,8 @@ func followers(d *state.Draft) map[string]bool {
 	direct, isDeploy := map[string][]string{}, runsJobs(d)
 	for _, service := range d.Definitions[d.State.Release].Services {
 		for _, dependency := range service.DependsOn {
-			if dependency.Condition == tugv1.Condition_CONDITION_COMPLETED && isDeploy {
+			repeats := isDeploy || model.IsReplicaHook(d.GoalService(dependency.Service))
+			if dependency.Condition == tugv1.Condition_CONDITION_COMPLETED && repeats {
 				direct[service.Name] = append(direct[service.Name], dependency.Service)
 			}
 			if dependency.Restart {

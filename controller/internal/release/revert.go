@@ -55,7 +55,8 @@ func revert(d *state.Draft, failure *tugv1.Failure) (outcome []string) {
 		d: d, baseline: d.Baseline(), goal: d.Goal(), inService: d.InService(),
 		fates: map[string]fate{}, wroteData: map[string]bool{},
 	}
-	if v.decideFates(failure) {
+	launchedAny := v.decideFates(failure)
+	if stoppedAny := v.returnStopped(); launchedAny || stoppedAny {
 		v.settleRoutes()
 		outcome = v.outcome()
 	} else {
@@ -69,6 +70,7 @@ func revert(d *state.Draft, failure *tugv1.Failure) (outcome []string) {
 
 // keep lists the replicas that stay, as the fates are now.
 func (v *reversal) keep() {
+	v.hooksFollow()
 	v.kept = slices.DeleteFunc(slices.Clone(v.goal.Replicas), func(r *tugv1.Replica) bool { return !v.fates[r.Service].keepsTargets() })
 }
 
@@ -247,7 +249,9 @@ func (v *reversal) leftovers() (sentences []string) {
 func (v *reversal) outcome() (sentences []string) {
 	named := map[fate][]string{}
 	for _, name := range slices.Sorted(maps.Keys(v.fates)) {
-		named[v.fates[name]] = append(named[v.fates[name]], name)
+		if !model.IsHook(v.d.GoalService(name)) {
+			named[v.fates[name]] = append(named[v.fates[name]], name)
+		}
 	}
 	var down []string
 	for _, r := range v.baseline.Replicas {

@@ -55,7 +55,7 @@ func whatRuns(project *tugv1.Project) *tugv1.Project {
 	project = proto.CloneOf(project)
 	project.Logins, project.SetVariables, project.BlankVariables = nil, nil, nil
 	for _, service := range project.Services {
-		service.EnvFiles = nil
+		service.EnvFiles, service.BuildKey = nil, ""
 	}
 	for _, path := range project.Paths {
 		path.Tracking, path.KeepUntracked = nil, false

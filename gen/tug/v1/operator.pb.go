@@ -2567,7 +2567,9 @@ type GetInputsRequest struct {
 	// The project's name.
 	Project string `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
 	// The deploy will adopt, so the folders that Compose's containers write to count as data.
-	Adopt         bool `protobuf:"varint,2,opt,name=adopt,proto3" json:"adopt,omitempty"`
+	Adopt bool `protobuf:"varint,2,opt,name=adopt,proto3" json:"adopt,omitempty"`
+	// Asks for the images that the last good release has for these values of Service.build_key.
+	BuildKeys     []string `protobuf:"bytes,120,rep,name=build_keys,json=buildKeys,proto3" json:"build_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2616,6 +2618,13 @@ func (x *GetInputsRequest) GetAdopt() bool {
 	return false
 }
 
+func (x *GetInputsRequest) GetBuildKeys() []string {
+	if x != nil {
+		return x.BuildKeys
+	}
+	return nil
+}
+
 // GetInputsResponse is what the cluster adds to a file.
 type GetInputsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2633,7 +2642,9 @@ type GetInputsResponse struct {
 	// When the images in `delivered` were built, by the digest of the config.
 	ImagesCreated map[string]*timestamppb.Timestamp `protobuf:"bytes,6,rep,name=images_created,json=imagesCreated,proto3" json:"images_created,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// The source of the running release, as in DeployRequest. It is set even if that is empty.
-	Source        *string `protobuf:"bytes,7,opt,name=source,proto3,oneof" json:"source,omitempty"`
+	Source *string `protobuf:"bytes,7,opt,name=source,proto3,oneof" json:"source,omitempty"`
+	// The services that have one of the request's build keys, with the same fields set as in `delivered`.
+	Built         []*Service `protobuf:"bytes,120,rep,name=built,proto3" json:"built,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2715,6 +2726,13 @@ func (x *GetInputsResponse) GetSource() string {
 		return *x.Source
 	}
 	return ""
+}
+
+func (x *GetInputsResponse) GetBuilt() []*Service {
+	if x != nil {
+		return x.Built
+	}
+	return nil
 }
 
 // FindMissingBlobsRequest names blobs.
@@ -3918,10 +3936,12 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\breserved\x18\x02 \x03(\v2'.tug.v1.ListNodesResponse.ReservedEntryR\breserved\x1aM\n" +
 	"\rReservedEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
-	"\x05value\x18\x02 \x01(\v2\x10.tug.v1.CapacityR\x05value:\x028\x01\"B\n" +
+	"\x05value\x18\x02 \x01(\v2\x10.tug.v1.CapacityR\x05value:\x028\x01\"i\n" +
 	"\x10GetInputsRequest\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x14\n" +
-	"\x05adopt\x18\x02 \x01(\bR\x05adopt\"\xa7\x04\n" +
+	"\x05adopt\x18\x02 \x01(\bR\x05adopt\x12%\n" +
+	"\n" +
+	"build_keys\x18x \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\tbuildKeys\"\xd6\x04\n" +
 	"\x11GetInputsResponse\x12:\n" +
 	"\x05paths\x18\x01 \x03(\v2$.tug.v1.GetInputsResponse.PathsEntryR\x05paths\x12\x18\n" +
 	"\asecrets\x18\x02 \x03(\tR\asecrets\x12-\n" +
@@ -3929,7 +3949,8 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\x0eingress_domain\x18\x04 \x01(\tR\ringressDomain\x12/\n" +
 	"\x0funwritten_paths\x18\x05 \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\x0eunwrittenPaths\x12[\n" +
 	"\x0eimages_created\x18\x06 \x03(\v2,.tug.v1.GetInputsResponse.ImagesCreatedEntryB\x06\x82\xb5\x18\x02\b\x02R\rimagesCreated\x12#\n" +
-	"\x06source\x18\a \x01(\tB\x06\x82\xb5\x18\x02\b\x02H\x00R\x06source\x88\x01\x01\x1aJ\n" +
+	"\x06source\x18\a \x01(\tB\x06\x82\xb5\x18\x02\b\x02H\x00R\x06source\x88\x01\x01\x12-\n" +
+	"\x05built\x18x \x03(\v2\x0f.tug.v1.ServiceB\x06\x82\xb5\x18\x02\b\x02R\x05built\x1aJ\n" +
 	"\n" +
 	"PathsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12&\n" +
@@ -4207,86 +4228,87 @@ var file_tug_v1_operator_proto_depIdxs = []int32{
 	56,  // 52: tug.v1.GetInputsResponse.paths:type_name -> tug.v1.GetInputsResponse.PathsEntry
 	79,  // 53: tug.v1.GetInputsResponse.delivered:type_name -> tug.v1.Service
 	57,  // 54: tug.v1.GetInputsResponse.images_created:type_name -> tug.v1.GetInputsResponse.ImagesCreatedEntry
-	58,  // 55: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
-	80,  // 56: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
-	59,  // 57: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
-	62,  // 58: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
-	60,  // 59: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
-	62,  // 60: tug.v1.SetSecretsRequest.ttl:type_name -> google.protobuf.Duration
-	42,  // 61: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	1,   // 62: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
-	72,  // 63: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
-	42,  // 64: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
-	81,  // 65: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
-	81,  // 66: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
-	82,  // 67: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
-	83,  // 68: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
-	72,  // 69: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
-	0,   // 70: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
-	33,  // 71: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
-	35,  // 72: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
-	37,  // 73: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
-	4,   // 74: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
-	6,   // 75: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
-	8,   // 76: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
-	10,  // 77: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
-	12,  // 78: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
-	14,  // 79: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
-	16,  // 80: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
-	18,  // 81: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
-	25,  // 82: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
-	27,  // 83: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
-	29,  // 84: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
-	31,  // 85: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
-	84,  // 86: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
-	85,  // 87: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
-	86,  // 88: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
-	87,  // 89: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
-	88,  // 90: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
-	89,  // 91: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
-	90,  // 92: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
-	91,  // 93: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
-	40,  // 94: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
-	43,  // 95: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
-	45,  // 96: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
-	47,  // 97: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
-	49,  // 98: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
-	51,  // 99: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
-	1,   // 100: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
-	34,  // 101: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
-	36,  // 102: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
-	38,  // 103: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
-	5,   // 104: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
-	7,   // 105: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
-	9,   // 106: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
-	11,  // 107: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
-	13,  // 108: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
-	15,  // 109: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
-	17,  // 110: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
-	19,  // 111: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
-	26,  // 112: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
-	28,  // 113: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
-	30,  // 114: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
-	32,  // 115: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
-	92,  // 116: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
-	93,  // 117: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
-	94,  // 118: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
-	95,  // 119: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
-	96,  // 120: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
-	97,  // 121: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
-	98,  // 122: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
-	99,  // 123: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
-	41,  // 124: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
-	44,  // 125: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
-	46,  // 126: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
-	48,  // 127: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
-	50,  // 128: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
-	52,  // 129: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
-	100, // [100:130] is the sub-list for method output_type
-	70,  // [70:100] is the sub-list for method input_type
-	70,  // [70:70] is the sub-list for extension type_name
-	70,  // [70:70] is the sub-list for extension extendee
-	0,   // [0:70] is the sub-list for field type_name
+	79,  // 55: tug.v1.GetInputsResponse.built:type_name -> tug.v1.Service
+	58,  // 56: tug.v1.FindMissingBlobsResponse.offsets:type_name -> tug.v1.FindMissingBlobsResponse.OffsetsEntry
+	80,  // 57: tug.v1.PutBlobsRequest.part:type_name -> tug.v1.BlobPart
+	59,  // 58: tug.v1.SetSecretsRequest.values:type_name -> tug.v1.SetSecretsRequest.ValuesEntry
+	62,  // 59: tug.v1.SetSecretsRequest.timeout:type_name -> google.protobuf.Duration
+	60,  // 60: tug.v1.SetSecretsRequest.versions:type_name -> tug.v1.SetSecretsRequest.VersionsEntry
+	62,  // 61: tug.v1.SetSecretsRequest.ttl:type_name -> google.protobuf.Duration
+	42,  // 62: tug.v1.SetSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	1,   // 63: tug.v1.SetSecretsResponse.deploy:type_name -> tug.v1.DeployResponse
+	72,  // 64: tug.v1.SecretStatus.updated_at:type_name -> google.protobuf.Timestamp
+	42,  // 65: tug.v1.ListSecretsResponse.secrets:type_name -> tug.v1.SecretStatus
+	81,  // 66: tug.v1.SetLoginRequest.login:type_name -> tug.v1.Login
+	81,  // 67: tug.v1.ListLoginsResponse.logins:type_name -> tug.v1.Login
+	82,  // 68: tug.v1.ListNodesResponse.ReservedEntry.value:type_name -> tug.v1.Capacity
+	83,  // 69: tug.v1.GetInputsResponse.PathsEntry.value:type_name -> tug.v1.PathKind
+	72,  // 70: tug.v1.GetInputsResponse.ImagesCreatedEntry.value:type_name -> google.protobuf.Timestamp
+	0,   // 71: tug.v1.OperatorService.Deploy:input_type -> tug.v1.DeployRequest
+	33,  // 72: tug.v1.OperatorService.GetInputs:input_type -> tug.v1.GetInputsRequest
+	35,  // 73: tug.v1.OperatorService.FindMissingBlobs:input_type -> tug.v1.FindMissingBlobsRequest
+	37,  // 74: tug.v1.OperatorService.PutBlobs:input_type -> tug.v1.PutBlobsRequest
+	4,   // 75: tug.v1.OperatorService.Rollback:input_type -> tug.v1.RollbackRequest
+	6,   // 76: tug.v1.OperatorService.Scale:input_type -> tug.v1.ScaleRequest
+	8,   // 77: tug.v1.OperatorService.Restart:input_type -> tug.v1.RestartRequest
+	10,  // 78: tug.v1.OperatorService.ListReleases:input_type -> tug.v1.ListReleasesRequest
+	12,  // 79: tug.v1.OperatorService.WatchRelease:input_type -> tug.v1.WatchReleaseRequest
+	14,  // 80: tug.v1.OperatorService.GetProject:input_type -> tug.v1.GetProjectRequest
+	16,  // 81: tug.v1.OperatorService.ListProjects:input_type -> tug.v1.ListProjectsRequest
+	18,  // 82: tug.v1.OperatorService.WatchProjects:input_type -> tug.v1.WatchProjectsRequest
+	25,  // 83: tug.v1.OperatorService.RemoveProject:input_type -> tug.v1.RemoveProjectRequest
+	27,  // 84: tug.v1.OperatorService.Logs:input_type -> tug.v1.LogsRequest
+	29,  // 85: tug.v1.OperatorService.CreateNodeToken:input_type -> tug.v1.CreateNodeTokenRequest
+	31,  // 86: tug.v1.OperatorService.ListNodes:input_type -> tug.v1.ListNodesRequest
+	84,  // 87: tug.v1.OperatorService.LabelNode:input_type -> tug.v1.LabelNodeRequest
+	85,  // 88: tug.v1.OperatorService.DrainNode:input_type -> tug.v1.DrainNodeRequest
+	86,  // 89: tug.v1.OperatorService.ResumeNode:input_type -> tug.v1.ResumeNodeRequest
+	87,  // 90: tug.v1.OperatorService.RemoveNode:input_type -> tug.v1.RemoveNodeRequest
+	88,  // 91: tug.v1.OperatorService.ListVolumes:input_type -> tug.v1.ListVolumesRequest
+	89,  // 92: tug.v1.OperatorService.RemoveVolume:input_type -> tug.v1.RemoveVolumeRequest
+	90,  // 93: tug.v1.OperatorService.ConfirmRestore:input_type -> tug.v1.ConfirmRestoreRequest
+	91,  // 94: tug.v1.OperatorService.Backup:input_type -> tug.v1.BackupRequest
+	40,  // 95: tug.v1.OperatorService.SetSecrets:input_type -> tug.v1.SetSecretsRequest
+	43,  // 96: tug.v1.OperatorService.ListSecrets:input_type -> tug.v1.ListSecretsRequest
+	45,  // 97: tug.v1.OperatorService.RemoveSecret:input_type -> tug.v1.RemoveSecretRequest
+	47,  // 98: tug.v1.OperatorService.SetLogin:input_type -> tug.v1.SetLoginRequest
+	49,  // 99: tug.v1.OperatorService.ListLogins:input_type -> tug.v1.ListLoginsRequest
+	51,  // 100: tug.v1.OperatorService.RemoveLogin:input_type -> tug.v1.RemoveLoginRequest
+	1,   // 101: tug.v1.OperatorService.Deploy:output_type -> tug.v1.DeployResponse
+	34,  // 102: tug.v1.OperatorService.GetInputs:output_type -> tug.v1.GetInputsResponse
+	36,  // 103: tug.v1.OperatorService.FindMissingBlobs:output_type -> tug.v1.FindMissingBlobsResponse
+	38,  // 104: tug.v1.OperatorService.PutBlobs:output_type -> tug.v1.PutBlobsResponse
+	5,   // 105: tug.v1.OperatorService.Rollback:output_type -> tug.v1.RollbackResponse
+	7,   // 106: tug.v1.OperatorService.Scale:output_type -> tug.v1.ScaleResponse
+	9,   // 107: tug.v1.OperatorService.Restart:output_type -> tug.v1.RestartResponse
+	11,  // 108: tug.v1.OperatorService.ListReleases:output_type -> tug.v1.ListReleasesResponse
+	13,  // 109: tug.v1.OperatorService.WatchRelease:output_type -> tug.v1.WatchReleaseResponse
+	15,  // 110: tug.v1.OperatorService.GetProject:output_type -> tug.v1.GetProjectResponse
+	17,  // 111: tug.v1.OperatorService.ListProjects:output_type -> tug.v1.ListProjectsResponse
+	19,  // 112: tug.v1.OperatorService.WatchProjects:output_type -> tug.v1.WatchProjectsResponse
+	26,  // 113: tug.v1.OperatorService.RemoveProject:output_type -> tug.v1.RemoveProjectResponse
+	28,  // 114: tug.v1.OperatorService.Logs:output_type -> tug.v1.LogsResponse
+	30,  // 115: tug.v1.OperatorService.CreateNodeToken:output_type -> tug.v1.CreateNodeTokenResponse
+	32,  // 116: tug.v1.OperatorService.ListNodes:output_type -> tug.v1.ListNodesResponse
+	92,  // 117: tug.v1.OperatorService.LabelNode:output_type -> tug.v1.LabelNodeResponse
+	93,  // 118: tug.v1.OperatorService.DrainNode:output_type -> tug.v1.DrainNodeResponse
+	94,  // 119: tug.v1.OperatorService.ResumeNode:output_type -> tug.v1.ResumeNodeResponse
+	95,  // 120: tug.v1.OperatorService.RemoveNode:output_type -> tug.v1.RemoveNodeResponse
+	96,  // 121: tug.v1.OperatorService.ListVolumes:output_type -> tug.v1.ListVolumesResponse
+	97,  // 122: tug.v1.OperatorService.RemoveVolume:output_type -> tug.v1.RemoveVolumeResponse
+	98,  // 123: tug.v1.OperatorService.ConfirmRestore:output_type -> tug.v1.ConfirmRestoreResponse
+	99,  // 124: tug.v1.OperatorService.Backup:output_type -> tug.v1.BackupResponse
+	41,  // 125: tug.v1.OperatorService.SetSecrets:output_type -> tug.v1.SetSecretsResponse
+	44,  // 126: tug.v1.OperatorService.ListSecrets:output_type -> tug.v1.ListSecretsResponse
+	46,  // 127: tug.v1.OperatorService.RemoveSecret:output_type -> tug.v1.RemoveSecretResponse
+	48,  // 128: tug.v1.OperatorService.SetLogin:output_type -> tug.v1.SetLoginResponse
+	50,  // 129: tug.v1.OperatorService.ListLogins:output_type -> tug.v1.ListLoginsResponse
+	52,  // 130: tug.v1.OperatorService.RemoveLogin:output_type -> tug.v1.RemoveLoginResponse
+	101, // [101:131] is the sub-list for method output_type
+	71,  // [71:101] is the sub-list for method input_type
+	71,  // [71:71] is the sub-list for extension type_name
+	71,  // [71:71] is the sub-list for extension extendee
+	0,   // [0:71] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_operator_proto_init() }

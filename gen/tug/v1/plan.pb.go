@@ -727,6 +727,9 @@ type ContainerPlan struct {
 	Gpus []*Gpu `protobuf:"bytes,21,rep,name=gpus,proto3" json:"gpus,omitempty"`
 	// Those of its ports that also answer at the node's own addresses, where they are free. They have no host_ip.
 	LocalPorts []*Port `protobuf:"bytes,25,rep,name=local_ports,json=localPorts,proto3" json:"local_ports,omitempty"`
+	// For a pre_start hook with an image of its own: its service's image, and the volumes that the two share. That
+	// image fills the empty ones before the hook can write there.
+	FillFrom *ContainerPlan `protobuf:"bytes,120,opt,name=fill_from,json=fillFrom,proto3" json:"fill_from,omitempty"`
 	// Set for a run of a job that has triggers. Each run has a key of its own.
 	Run           *RunOrder `protobuf:"bytes,100,opt,name=run,proto3" json:"run,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -913,6 +916,13 @@ func (x *ContainerPlan) GetGpus() []*Gpu {
 func (x *ContainerPlan) GetLocalPorts() []*Port {
 	if x != nil {
 		return x.LocalPorts
+	}
+	return nil
+}
+
+func (x *ContainerPlan) GetFillFrom() *ContainerPlan {
+	if x != nil {
+		return x.FillFrom
 	}
 	return nil
 }
@@ -2358,7 +2368,7 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x1f\n" +
 	"\vconfig_hash\x18\x03 \x01(\tR\n" +
-	"configHash\"\x9b\a\n" +
+	"configHash\"\xef\a\n" +
 	"\rContainerPlan\x12&\n" +
 	"\x03key\x18\x01 \x01(\v2\x14.tug.v1.ContainerKeyR\x03key\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x18\n" +
@@ -2387,7 +2397,8 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\x10binds_must_exist\x18\x14 \x01(\bR\x0ebindsMustExist\x12\x1f\n" +
 	"\x04gpus\x18\x15 \x03(\v2\v.tug.v1.GpuR\x04gpus\x125\n" +
 	"\vlocal_ports\x18\x19 \x03(\v2\f.tug.v1.PortB\x06\x82\xb5\x18\x02\b\x02R\n" +
-	"localPorts\x12L\n" +
+	"localPorts\x12R\n" +
+	"\tfill_from\x18x \x01(\v2\x15.tug.v1.ContainerPlanB\x1e\x82\xb5\x18\x1a\b\x02\x12\x14run a pre_start hook\x18\x01R\bfillFrom\x12L\n" +
 	"\x03run\x18d \x01(\v2\x10.tug.v1.RunOrderB(\x82\xb5\x18$\b\x02\x12\x1estart a job's run at most once\x18\x01R\x03run\"X\n" +
 	"\bEndpoint\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x18\n" +
@@ -2633,44 +2644,45 @@ var file_tug_v1_plan_proto_depIdxs = []int32{
 	38, // 24: tug.v1.ContainerPlan.delivery:type_name -> tug.v1.Delivery
 	39, // 25: tug.v1.ContainerPlan.gpus:type_name -> tug.v1.Gpu
 	33, // 26: tug.v1.ContainerPlan.local_ports:type_name -> tug.v1.Port
-	40, // 27: tug.v1.ContainerPlan.run:type_name -> tug.v1.RunOrder
-	41, // 28: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
-	19, // 29: tug.v1.NetworkPlan.peers:type_name -> tug.v1.Peer
-	42, // 30: tug.v1.NetworkPlan.virtual_addresses:type_name -> tug.v1.VirtualAddress
-	43, // 31: tug.v1.NetworkPlan.names:type_name -> tug.v1.NameRecord
-	44, // 32: tug.v1.NetworkPlan.fences:type_name -> tug.v1.Fence
-	45, // 33: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
-	13, // 34: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
-	10, // 35: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
-	9,  // 36: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
-	37, // 37: tug.v1.Preparation.mounts:type_name -> tug.v1.Mount
-	21, // 38: tug.v1.Preparation.paths:type_name -> tug.v1.PathPlan
-	12, // 39: tug.v1.Preparation.requirements:type_name -> tug.v1.Requirements
-	33, // 40: tug.v1.Requirements.ports:type_name -> tug.v1.Port
-	32, // 41: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
-	38, // 42: tug.v1.Fetch.delivery:type_name -> tug.v1.Delivery
-	16, // 43: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
-	15, // 44: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
-	23, // 45: tug.v1.Report.pins_from_registry:type_name -> tug.v1.Report.PinsFromRegistryEntry
-	46, // 46: tug.v1.Report.reachability:type_name -> tug.v1.Reachability
-	47, // 47: tug.v1.Report.data:type_name -> tug.v1.DataReport
-	24, // 48: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
-	18, // 49: tug.v1.Prepared.image_volumes:type_name -> tug.v1.ImageVolume
-	25, // 50: tug.v1.Prepared.image_digests:type_name -> tug.v1.Prepared.ImageDigestsEntry
-	6,  // 51: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
-	0,  // 52: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
-	33, // 53: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
-	48, // 54: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
-	17, // 55: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
-	26, // 56: tug.v1.ContainerStatus.docker_addresses:type_name -> tug.v1.ContainerStatus.DockerAddressesEntry
-	49, // 57: tug.v1.ContainerStatus.outcome:type_name -> tug.v1.RunOutcome
-	20, // 58: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
-	50, // 59: tug.v1.PathPlan.tracking:type_name -> tug.v1.Tracking
-	60, // [60:60] is the sub-list for method output_type
-	60, // [60:60] is the sub-list for method input_type
-	60, // [60:60] is the sub-list for extension type_name
-	60, // [60:60] is the sub-list for extension extendee
-	0,  // [0:60] is the sub-list for field type_name
+	7,  // 27: tug.v1.ContainerPlan.fill_from:type_name -> tug.v1.ContainerPlan
+	40, // 28: tug.v1.ContainerPlan.run:type_name -> tug.v1.RunOrder
+	41, // 29: tug.v1.NetworkPlan.network:type_name -> tug.v1.Network
+	19, // 30: tug.v1.NetworkPlan.peers:type_name -> tug.v1.Peer
+	42, // 31: tug.v1.NetworkPlan.virtual_addresses:type_name -> tug.v1.VirtualAddress
+	43, // 32: tug.v1.NetworkPlan.names:type_name -> tug.v1.NameRecord
+	44, // 33: tug.v1.NetworkPlan.fences:type_name -> tug.v1.Fence
+	45, // 34: tug.v1.VolumePlan.volume:type_name -> tug.v1.Volume
+	13, // 35: tug.v1.Preparation.fetches:type_name -> tug.v1.Fetch
+	10, // 36: tug.v1.Preparation.volumes:type_name -> tug.v1.VolumePlan
+	9,  // 37: tug.v1.Preparation.networks:type_name -> tug.v1.NetworkPlan
+	37, // 38: tug.v1.Preparation.mounts:type_name -> tug.v1.Mount
+	21, // 39: tug.v1.Preparation.paths:type_name -> tug.v1.PathPlan
+	12, // 40: tug.v1.Preparation.requirements:type_name -> tug.v1.Requirements
+	33, // 41: tug.v1.Requirements.ports:type_name -> tug.v1.Port
+	32, // 42: tug.v1.Fetch.pull_policy:type_name -> tug.v1.PullPolicy
+	38, // 43: tug.v1.Fetch.delivery:type_name -> tug.v1.Delivery
+	16, // 44: tug.v1.Report.containers:type_name -> tug.v1.ContainerStatus
+	15, // 45: tug.v1.Report.prepared:type_name -> tug.v1.Prepared
+	23, // 46: tug.v1.Report.pins_from_registry:type_name -> tug.v1.Report.PinsFromRegistryEntry
+	46, // 47: tug.v1.Report.reachability:type_name -> tug.v1.Reachability
+	47, // 48: tug.v1.Report.data:type_name -> tug.v1.DataReport
+	24, // 49: tug.v1.Prepared.image_ids:type_name -> tug.v1.Prepared.ImageIdsEntry
+	18, // 50: tug.v1.Prepared.image_volumes:type_name -> tug.v1.ImageVolume
+	25, // 51: tug.v1.Prepared.image_digests:type_name -> tug.v1.Prepared.ImageDigestsEntry
+	6,  // 52: tug.v1.ContainerStatus.key:type_name -> tug.v1.ContainerKey
+	0,  // 53: tug.v1.ContainerStatus.state:type_name -> tug.v1.ContainerState
+	33, // 54: tug.v1.ContainerStatus.ports:type_name -> tug.v1.Port
+	48, // 55: tug.v1.ContainerStatus.started_at:type_name -> google.protobuf.Timestamp
+	17, // 56: tug.v1.ContainerStatus.diagnosis:type_name -> tug.v1.Diagnosis
+	26, // 57: tug.v1.ContainerStatus.docker_addresses:type_name -> tug.v1.ContainerStatus.DockerAddressesEntry
+	49, // 58: tug.v1.ContainerStatus.outcome:type_name -> tug.v1.RunOutcome
+	20, // 59: tug.v1.Peer.neighbours:type_name -> tug.v1.Neighbour
+	50, // 60: tug.v1.PathPlan.tracking:type_name -> tug.v1.Tracking
+	61, // [61:61] is the sub-list for method output_type
+	61, // [61:61] is the sub-list for method input_type
+	61, // [61:61] is the sub-list for extension type_name
+	61, // [61:61] is the sub-list for extension extendee
+	0,  // [0:61] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_plan_proto_init() }

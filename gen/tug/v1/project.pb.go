@@ -776,6 +776,10 @@ type Service struct {
 	Kind ServiceKind `protobuf:"varint,12,opt,name=kind,proto3,enum=tug.v1.ServiceKind" json:"kind,omitempty"`
 	// Its names lead to its replicas' own addresses, and not to a service address.
 	DnsRoundRobin bool `protobuf:"varint,13,opt,name=dns_round_robin,json=dnsRoundRobin,proto3" json:"dns_round_robin,omitempty"`
+	// Set for an entry of another service's `pre_start`, whose kind is SERVICE_KIND_JOB.
+	PreStart *PreStart `protobuf:"bytes,120,opt,name=pre_start,json=preStart,proto3" json:"pre_start,omitempty"`
+	// For a service that is built: a digest of all that went into its image. No call returns it.
+	BuildKey string `protobuf:"bytes,121,opt,name=build_key,json=buildKey,proto3" json:"build_key,omitempty"`
 	// How its data is backed up.
 	Backup *BackupPolicy `protobuf:"bytes,14,opt,name=backup,proto3" json:"backup,omitempty"`
 	// Set for an entry of Compose's `jobs`, whose kind is SERVICE_KIND_JOB. It has one slot, and runs only when it is
@@ -904,6 +908,20 @@ func (x *Service) GetDnsRoundRobin() bool {
 		return x.DnsRoundRobin
 	}
 	return false
+}
+
+func (x *Service) GetPreStart() *PreStart {
+	if x != nil {
+		return x.PreStart
+	}
+	return nil
+}
+
+func (x *Service) GetBuildKey() string {
+	if x != nil {
+		return x.BuildKey
+	}
+	return ""
 }
 
 func (x *Service) GetBackup() *BackupPolicy {
@@ -1057,6 +1075,62 @@ func (x *JobSchedule) GetSkipMissed() bool {
 	return false
 }
 
+// PreStart ties a hook to the service that waits for it. The hook has no placement of its own. Each of its replicas
+// has the slot, the node and the anonymous volumes of one of that service's.
+type PreStart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The service's name.
+	Service string `protobuf:"bytes,1,opt,name=service,proto3" json:"service,omitempty"`
+	// It runs for each of the service's replicas, and not for only one.
+	PerReplica    bool `protobuf:"varint,2,opt,name=per_replica,json=perReplica,proto3" json:"per_replica,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PreStart) Reset() {
+	*x = PreStart{}
+	mi := &file_tug_v1_project_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PreStart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PreStart) ProtoMessage() {}
+
+func (x *PreStart) ProtoReflect() protoreflect.Message {
+	mi := &file_tug_v1_project_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PreStart.ProtoReflect.Descriptor instead.
+func (*PreStart) Descriptor() ([]byte, []int) {
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *PreStart) GetService() string {
+	if x != nil {
+		return x.Service
+	}
+	return ""
+}
+
+func (x *PreStart) GetPerReplica() bool {
+	if x != nil {
+		return x.PerReplica
+	}
+	return false
+}
+
 // EnvFile is what one entry of a service's `env_file` gave.
 type EnvFile struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1072,7 +1146,7 @@ type EnvFile struct {
 
 func (x *EnvFile) Reset() {
 	*x = EnvFile{}
-	mi := &file_tug_v1_project_proto_msgTypes[6]
+	mi := &file_tug_v1_project_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1084,7 +1158,7 @@ func (x *EnvFile) String() string {
 func (*EnvFile) ProtoMessage() {}
 
 func (x *EnvFile) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[6]
+	mi := &file_tug_v1_project_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1097,7 +1171,7 @@ func (x *EnvFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnvFile.ProtoReflect.Descriptor instead.
 func (*EnvFile) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{6}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *EnvFile) GetPath() string {
@@ -1146,7 +1220,7 @@ type Port struct {
 
 func (x *Port) Reset() {
 	*x = Port{}
-	mi := &file_tug_v1_project_proto_msgTypes[7]
+	mi := &file_tug_v1_project_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1232,7 @@ func (x *Port) String() string {
 func (*Port) ProtoMessage() {}
 
 func (x *Port) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[7]
+	mi := &file_tug_v1_project_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1245,7 @@ func (x *Port) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Port.ProtoReflect.Descriptor instead.
 func (*Port) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{7}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Port) GetHostIp() string {
@@ -1238,7 +1312,7 @@ type Dependency struct {
 
 func (x *Dependency) Reset() {
 	*x = Dependency{}
-	mi := &file_tug_v1_project_proto_msgTypes[8]
+	mi := &file_tug_v1_project_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1250,7 +1324,7 @@ func (x *Dependency) String() string {
 func (*Dependency) ProtoMessage() {}
 
 func (x *Dependency) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[8]
+	mi := &file_tug_v1_project_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1263,7 +1337,7 @@ func (x *Dependency) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dependency.ProtoReflect.Descriptor instead.
 func (*Dependency) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{8}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Dependency) GetService() string {
@@ -1320,7 +1394,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_tug_v1_project_proto_msgTypes[9]
+	mi := &file_tug_v1_project_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1332,7 +1406,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[9]
+	mi := &file_tug_v1_project_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1345,7 +1419,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{9}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Placement) GetNodes() []string {
@@ -1442,7 +1516,7 @@ type Reservation struct {
 
 func (x *Reservation) Reset() {
 	*x = Reservation{}
-	mi := &file_tug_v1_project_proto_msgTypes[10]
+	mi := &file_tug_v1_project_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1454,7 +1528,7 @@ func (x *Reservation) String() string {
 func (*Reservation) ProtoMessage() {}
 
 func (x *Reservation) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[10]
+	mi := &file_tug_v1_project_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1467,7 +1541,7 @@ func (x *Reservation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Reservation.ProtoReflect.Descriptor instead.
 func (*Reservation) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{10}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Reservation) GetMillicores() uint64 {
@@ -1515,7 +1589,7 @@ type GpuKind struct {
 
 func (x *GpuKind) Reset() {
 	*x = GpuKind{}
-	mi := &file_tug_v1_project_proto_msgTypes[11]
+	mi := &file_tug_v1_project_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1527,7 +1601,7 @@ func (x *GpuKind) String() string {
 func (*GpuKind) ProtoMessage() {}
 
 func (x *GpuKind) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[11]
+	mi := &file_tug_v1_project_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1540,7 +1614,7 @@ func (x *GpuKind) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GpuKind.ProtoReflect.Descriptor instead.
 func (*GpuKind) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{11}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GpuKind) GetVendor() string {
@@ -1598,7 +1672,7 @@ type Health struct {
 
 func (x *Health) Reset() {
 	*x = Health{}
-	mi := &file_tug_v1_project_proto_msgTypes[12]
+	mi := &file_tug_v1_project_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1610,7 +1684,7 @@ func (x *Health) String() string {
 func (*Health) ProtoMessage() {}
 
 func (x *Health) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[12]
+	mi := &file_tug_v1_project_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1623,7 +1697,7 @@ func (x *Health) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Health.ProtoReflect.Descriptor instead.
 func (*Health) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{12}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Health) GetType() HealthType {
@@ -1743,7 +1817,7 @@ type Route struct {
 
 func (x *Route) Reset() {
 	*x = Route{}
-	mi := &file_tug_v1_project_proto_msgTypes[13]
+	mi := &file_tug_v1_project_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1755,7 +1829,7 @@ func (x *Route) String() string {
 func (*Route) ProtoMessage() {}
 
 func (x *Route) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[13]
+	mi := &file_tug_v1_project_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1768,7 +1842,7 @@ func (x *Route) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Route.ProtoReflect.Descriptor instead.
 func (*Route) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{13}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Route) GetHosts() []string {
@@ -1940,7 +2014,7 @@ type BasicAuth struct {
 
 func (x *BasicAuth) Reset() {
 	*x = BasicAuth{}
-	mi := &file_tug_v1_project_proto_msgTypes[14]
+	mi := &file_tug_v1_project_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1952,7 +2026,7 @@ func (x *BasicAuth) String() string {
 func (*BasicAuth) ProtoMessage() {}
 
 func (x *BasicAuth) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[14]
+	mi := &file_tug_v1_project_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1965,7 +2039,7 @@ func (x *BasicAuth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BasicAuth.ProtoReflect.Descriptor instead.
 func (*BasicAuth) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{14}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *BasicAuth) GetSecret() string {
@@ -2002,7 +2076,7 @@ type HeaderRule struct {
 
 func (x *HeaderRule) Reset() {
 	*x = HeaderRule{}
-	mi := &file_tug_v1_project_proto_msgTypes[15]
+	mi := &file_tug_v1_project_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2014,7 +2088,7 @@ func (x *HeaderRule) String() string {
 func (*HeaderRule) ProtoMessage() {}
 
 func (x *HeaderRule) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[15]
+	mi := &file_tug_v1_project_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2027,7 +2101,7 @@ func (x *HeaderRule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeaderRule.ProtoReflect.Descriptor instead.
 func (*HeaderRule) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{15}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *HeaderRule) GetName() string {
@@ -2055,7 +2129,7 @@ type Sticky struct {
 
 func (x *Sticky) Reset() {
 	*x = Sticky{}
-	mi := &file_tug_v1_project_proto_msgTypes[16]
+	mi := &file_tug_v1_project_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2067,7 +2141,7 @@ func (x *Sticky) String() string {
 func (*Sticky) ProtoMessage() {}
 
 func (x *Sticky) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[16]
+	mi := &file_tug_v1_project_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2080,7 +2154,7 @@ func (x *Sticky) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sticky.ProtoReflect.Descriptor instead.
 func (*Sticky) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{16}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Sticky) GetCookie() string {
@@ -2113,7 +2187,7 @@ type HttpOptions struct {
 
 func (x *HttpOptions) Reset() {
 	*x = HttpOptions{}
-	mi := &file_tug_v1_project_proto_msgTypes[17]
+	mi := &file_tug_v1_project_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2125,7 +2199,7 @@ func (x *HttpOptions) String() string {
 func (*HttpOptions) ProtoMessage() {}
 
 func (x *HttpOptions) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[17]
+	mi := &file_tug_v1_project_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2138,7 +2212,7 @@ func (x *HttpOptions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HttpOptions.ProtoReflect.Descriptor instead.
 func (*HttpOptions) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{17}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *HttpOptions) GetMaxBodySize() uint64 {
@@ -2198,7 +2272,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_tug_v1_project_proto_msgTypes[18]
+	mi := &file_tug_v1_project_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2210,7 +2284,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[18]
+	mi := &file_tug_v1_project_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2223,7 +2297,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{18}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Rollout) GetRolling() bool {
@@ -2276,7 +2350,7 @@ type Volume struct {
 
 func (x *Volume) Reset() {
 	*x = Volume{}
-	mi := &file_tug_v1_project_proto_msgTypes[19]
+	mi := &file_tug_v1_project_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2288,7 +2362,7 @@ func (x *Volume) String() string {
 func (*Volume) ProtoMessage() {}
 
 func (x *Volume) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[19]
+	mi := &file_tug_v1_project_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2301,7 +2375,7 @@ func (x *Volume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Volume.ProtoReflect.Descriptor instead.
 func (*Volume) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{19}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Volume) GetName() string {
@@ -2407,7 +2481,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_tug_v1_project_proto_msgTypes[20]
+	mi := &file_tug_v1_project_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2419,7 +2493,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[20]
+	mi := &file_tug_v1_project_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2432,7 +2506,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{20}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Network) GetName() string {
@@ -2529,7 +2603,7 @@ type AddressPool struct {
 
 func (x *AddressPool) Reset() {
 	*x = AddressPool{}
-	mi := &file_tug_v1_project_proto_msgTypes[21]
+	mi := &file_tug_v1_project_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2541,7 +2615,7 @@ func (x *AddressPool) String() string {
 func (*AddressPool) ProtoMessage() {}
 
 func (x *AddressPool) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[21]
+	mi := &file_tug_v1_project_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2554,7 +2628,7 @@ func (x *AddressPool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddressPool.ProtoReflect.Descriptor instead.
 func (*AddressPool) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{21}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AddressPool) GetSubnet() string {
@@ -2605,7 +2679,7 @@ type Path struct {
 
 func (x *Path) Reset() {
 	*x = Path{}
-	mi := &file_tug_v1_project_proto_msgTypes[22]
+	mi := &file_tug_v1_project_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2617,7 +2691,7 @@ func (x *Path) String() string {
 func (*Path) ProtoMessage() {}
 
 func (x *Path) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[22]
+	mi := &file_tug_v1_project_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2630,7 +2704,7 @@ func (x *Path) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Path.ProtoReflect.Descriptor instead.
 func (*Path) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{22}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Path) GetName() string {
@@ -2687,7 +2761,7 @@ type Tracking struct {
 
 func (x *Tracking) Reset() {
 	*x = Tracking{}
-	mi := &file_tug_v1_project_proto_msgTypes[23]
+	mi := &file_tug_v1_project_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2699,7 +2773,7 @@ func (x *Tracking) String() string {
 func (*Tracking) ProtoMessage() {}
 
 func (x *Tracking) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[23]
+	mi := &file_tug_v1_project_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2712,7 +2786,7 @@ func (x *Tracking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tracking.ProtoReflect.Descriptor instead.
 func (*Tracking) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{23}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Tracking) GetTree() string {
@@ -2758,7 +2832,7 @@ type Delivery struct {
 
 func (x *Delivery) Reset() {
 	*x = Delivery{}
-	mi := &file_tug_v1_project_proto_msgTypes[24]
+	mi := &file_tug_v1_project_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2770,7 +2844,7 @@ func (x *Delivery) String() string {
 func (*Delivery) ProtoMessage() {}
 
 func (x *Delivery) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[24]
+	mi := &file_tug_v1_project_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2783,7 +2857,7 @@ func (x *Delivery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivery.ProtoReflect.Descriptor instead.
 func (*Delivery) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{24}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Delivery) GetPlatform() string {
@@ -2824,7 +2898,7 @@ type Login struct {
 
 func (x *Login) Reset() {
 	*x = Login{}
-	mi := &file_tug_v1_project_proto_msgTypes[25]
+	mi := &file_tug_v1_project_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2836,7 +2910,7 @@ func (x *Login) String() string {
 func (*Login) ProtoMessage() {}
 
 func (x *Login) ProtoReflect() protoreflect.Message {
-	mi := &file_tug_v1_project_proto_msgTypes[25]
+	mi := &file_tug_v1_project_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2849,7 +2923,7 @@ func (x *Login) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Login.ProtoReflect.Descriptor instead.
 func (*Login) Descriptor() ([]byte, []int) {
-	return file_tug_v1_project_proto_rawDescGZIP(), []int{25}
+	return file_tug_v1_project_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Login) GetRegistry() string {
@@ -2908,7 +2982,7 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x16\n" +
 	"\x06stored\x18\x03 \x01(\bR\x06stored\x12\x18\n" +
-	"\aversion\x18\x04 \x01(\x04R\aversion\"\xfc\x05\n" +
+	"\aversion\x18\x04 \x01(\x04R\aversion\"\xf0\x06\n" +
 	"\aService\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x123\n" +
 	"\tcontainer\x18\x02 \x01(\v2\x15.tug.v1.ContainerSpecR\tcontainer\x12\"\n" +
@@ -2927,7 +3001,9 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"deliveries\x124\n" +
 	"\tenv_files\x18\v \x03(\v2\x0f.tug.v1.EnvFileB\x06\x82\xb5\x18\x02\b\x02R\benvFiles\x12/\n" +
 	"\x04kind\x18\f \x01(\x0e2\x13.tug.v1.ServiceKindB\x06\x82\xb5\x18\x02\b\x02R\x04kind\x12.\n" +
-	"\x0fdns_round_robin\x18\r \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\rdnsRoundRobin\x12I\n" +
+	"\x0fdns_round_robin\x18\r \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\rdnsRoundRobin\x12M\n" +
+	"\tpre_start\x18x \x01(\v2\x10.tug.v1.PreStartB\x1e\x82\xb5\x18\x1a\b\x02\x12\x14run a pre_start hook\x18\x01R\bpreStart\x12#\n" +
+	"\tbuild_key\x18y \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\bbuildKey\x12I\n" +
 	"\x06backup\x18\x0e \x01(\v2\x14.tug.v1.BackupPolicyB\x1b\x82\xb5\x18\x17\b\x02\x12\x13follow x-tug.backupR\x06backup\x12]\n" +
 	"\btriggers\x18\x0f \x01(\v2\x10.tug.v1.TriggersB/\x82\xb5\x18+\b\x02\x12%run a job on a schedule or on request\x18\x01R\btriggers\"\x8f\x01\n" +
 	"\bTriggers\x12\x1b\n" +
@@ -2939,7 +3015,11 @@ const file_tug_v1_project_proto_rawDesc = "" +
 	"\btimezone\x18\x02 \x01(\tR\btimezone\x12\x14\n" +
 	"\x05queue\x18\x03 \x01(\bR\x05queue\x12\x1f\n" +
 	"\vskip_missed\x18\x04 \x01(\bR\n" +
-	"skipMissed\"Q\n" +
+	"skipMissed\"E\n" +
+	"\bPreStart\x12\x18\n" +
+	"\aservice\x18\x01 \x01(\tR\aservice\x12\x1f\n" +
+	"\vper_replica\x18\x02 \x01(\bR\n" +
+	"perReplica\"Q\n" +
 	"\aEnvFile\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1c\n" +
 	"\tvariables\x18\x02 \x03(\tR\tvariables\x12\x14\n" +
@@ -3171,7 +3251,7 @@ func file_tug_v1_project_proto_rawDescGZIP() []byte {
 }
 
 var file_tug_v1_project_proto_enumTypes = make([]protoimpl.EnumInfo, 8)
-var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_tug_v1_project_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_tug_v1_project_proto_goTypes = []any{
 	(NetworkMode)(0),            // 0: tug.v1.NetworkMode
 	(ServiceKind)(0),            // 1: tug.v1.ServiceKind
@@ -3187,94 +3267,96 @@ var file_tug_v1_project_proto_goTypes = []any{
 	(*Service)(nil),             // 11: tug.v1.Service
 	(*Triggers)(nil),            // 12: tug.v1.Triggers
 	(*JobSchedule)(nil),         // 13: tug.v1.JobSchedule
-	(*EnvFile)(nil),             // 14: tug.v1.EnvFile
-	(*Port)(nil),                // 15: tug.v1.Port
-	(*Dependency)(nil),          // 16: tug.v1.Dependency
-	(*Placement)(nil),           // 17: tug.v1.Placement
-	(*Reservation)(nil),         // 18: tug.v1.Reservation
-	(*GpuKind)(nil),             // 19: tug.v1.GpuKind
-	(*Health)(nil),              // 20: tug.v1.Health
-	(*Route)(nil),               // 21: tug.v1.Route
-	(*BasicAuth)(nil),           // 22: tug.v1.BasicAuth
-	(*HeaderRule)(nil),          // 23: tug.v1.HeaderRule
-	(*Sticky)(nil),              // 24: tug.v1.Sticky
-	(*HttpOptions)(nil),         // 25: tug.v1.HttpOptions
-	(*Rollout)(nil),             // 26: tug.v1.Rollout
-	(*Volume)(nil),              // 27: tug.v1.Volume
-	(*Network)(nil),             // 28: tug.v1.Network
-	(*AddressPool)(nil),         // 29: tug.v1.AddressPool
-	(*Path)(nil),                // 30: tug.v1.Path
-	(*Tracking)(nil),            // 31: tug.v1.Tracking
-	(*Delivery)(nil),            // 32: tug.v1.Delivery
-	(*Login)(nil),               // 33: tug.v1.Login
-	nil,                         // 34: tug.v1.Volume.DriverOptsEntry
-	nil,                         // 35: tug.v1.Volume.LabelsEntry
-	nil,                         // 36: tug.v1.Network.DriverOptsEntry
-	nil,                         // 37: tug.v1.Network.LabelsEntry
-	nil,                         // 38: tug.v1.Network.IpamOptionsEntry
-	nil,                         // 39: tug.v1.AddressPool.AuxAddressesEntry
-	(*BackupPolicy)(nil),        // 40: tug.v1.BackupPolicy
-	(*ContainerSpec)(nil),       // 41: tug.v1.ContainerSpec
-	(*durationpb.Duration)(nil), // 42: google.protobuf.Duration
+	(*PreStart)(nil),            // 14: tug.v1.PreStart
+	(*EnvFile)(nil),             // 15: tug.v1.EnvFile
+	(*Port)(nil),                // 16: tug.v1.Port
+	(*Dependency)(nil),          // 17: tug.v1.Dependency
+	(*Placement)(nil),           // 18: tug.v1.Placement
+	(*Reservation)(nil),         // 19: tug.v1.Reservation
+	(*GpuKind)(nil),             // 20: tug.v1.GpuKind
+	(*Health)(nil),              // 21: tug.v1.Health
+	(*Route)(nil),               // 22: tug.v1.Route
+	(*BasicAuth)(nil),           // 23: tug.v1.BasicAuth
+	(*HeaderRule)(nil),          // 24: tug.v1.HeaderRule
+	(*Sticky)(nil),              // 25: tug.v1.Sticky
+	(*HttpOptions)(nil),         // 26: tug.v1.HttpOptions
+	(*Rollout)(nil),             // 27: tug.v1.Rollout
+	(*Volume)(nil),              // 28: tug.v1.Volume
+	(*Network)(nil),             // 29: tug.v1.Network
+	(*AddressPool)(nil),         // 30: tug.v1.AddressPool
+	(*Path)(nil),                // 31: tug.v1.Path
+	(*Tracking)(nil),            // 32: tug.v1.Tracking
+	(*Delivery)(nil),            // 33: tug.v1.Delivery
+	(*Login)(nil),               // 34: tug.v1.Login
+	nil,                         // 35: tug.v1.Volume.DriverOptsEntry
+	nil,                         // 36: tug.v1.Volume.LabelsEntry
+	nil,                         // 37: tug.v1.Network.DriverOptsEntry
+	nil,                         // 38: tug.v1.Network.LabelsEntry
+	nil,                         // 39: tug.v1.Network.IpamOptionsEntry
+	nil,                         // 40: tug.v1.AddressPool.AuxAddressesEntry
+	(*BackupPolicy)(nil),        // 41: tug.v1.BackupPolicy
+	(*ContainerSpec)(nil),       // 42: tug.v1.ContainerSpec
+	(*durationpb.Duration)(nil), // 43: google.protobuf.Duration
 }
 var file_tug_v1_project_proto_depIdxs = []int32{
 	11, // 0: tug.v1.Project.services:type_name -> tug.v1.Service
-	27, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
-	28, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
+	28, // 1: tug.v1.Project.volumes:type_name -> tug.v1.Volume
+	29, // 2: tug.v1.Project.networks:type_name -> tug.v1.Network
 	0,  // 3: tug.v1.Project.network_mode:type_name -> tug.v1.NetworkMode
 	10, // 4: tug.v1.Project.secrets:type_name -> tug.v1.Secret
-	30, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
-	33, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
-	40, // 7: tug.v1.Project.backup:type_name -> tug.v1.BackupPolicy
+	31, // 5: tug.v1.Project.paths:type_name -> tug.v1.Path
+	34, // 6: tug.v1.Project.logins:type_name -> tug.v1.Login
+	41, // 7: tug.v1.Project.backup:type_name -> tug.v1.BackupPolicy
 	9,  // 8: tug.v1.Project.preview:type_name -> tug.v1.PreviewPolicy
-	41, // 9: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
-	15, // 10: tug.v1.Service.ports:type_name -> tug.v1.Port
+	42, // 9: tug.v1.Service.container:type_name -> tug.v1.ContainerSpec
+	16, // 10: tug.v1.Service.ports:type_name -> tug.v1.Port
 	2,  // 11: tug.v1.Service.pull_policy:type_name -> tug.v1.PullPolicy
-	16, // 12: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
-	17, // 13: tug.v1.Service.placement:type_name -> tug.v1.Placement
-	20, // 14: tug.v1.Service.health:type_name -> tug.v1.Health
-	21, // 15: tug.v1.Service.routes:type_name -> tug.v1.Route
-	26, // 16: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
-	32, // 17: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
-	14, // 18: tug.v1.Service.env_files:type_name -> tug.v1.EnvFile
+	17, // 12: tug.v1.Service.depends_on:type_name -> tug.v1.Dependency
+	18, // 13: tug.v1.Service.placement:type_name -> tug.v1.Placement
+	21, // 14: tug.v1.Service.health:type_name -> tug.v1.Health
+	22, // 15: tug.v1.Service.routes:type_name -> tug.v1.Route
+	27, // 16: tug.v1.Service.rollout:type_name -> tug.v1.Rollout
+	33, // 17: tug.v1.Service.deliveries:type_name -> tug.v1.Delivery
+	15, // 18: tug.v1.Service.env_files:type_name -> tug.v1.EnvFile
 	1,  // 19: tug.v1.Service.kind:type_name -> tug.v1.ServiceKind
-	40, // 20: tug.v1.Service.backup:type_name -> tug.v1.BackupPolicy
-	12, // 21: tug.v1.Service.triggers:type_name -> tug.v1.Triggers
-	13, // 22: tug.v1.Triggers.schedules:type_name -> tug.v1.JobSchedule
-	42, // 23: tug.v1.Triggers.timeout:type_name -> google.protobuf.Duration
-	3,  // 24: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
-	18, // 25: tug.v1.Placement.reservation:type_name -> tug.v1.Reservation
-	19, // 26: tug.v1.Reservation.gpu_kinds:type_name -> tug.v1.GpuKind
-	4,  // 27: tug.v1.Health.type:type_name -> tug.v1.HealthType
-	42, // 28: tug.v1.Health.interval:type_name -> google.protobuf.Duration
-	42, // 29: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
-	42, // 30: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
-	6,  // 31: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
-	25, // 32: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
-	22, // 33: tug.v1.Route.basic_auth:type_name -> tug.v1.BasicAuth
-	23, // 34: tug.v1.Route.request_headers:type_name -> tug.v1.HeaderRule
-	23, // 35: tug.v1.Route.response_headers:type_name -> tug.v1.HeaderRule
-	24, // 36: tug.v1.Route.sticky:type_name -> tug.v1.Sticky
-	5,  // 37: tug.v1.Route.protocol:type_name -> tug.v1.RouteProtocol
-	42, // 38: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
-	42, // 39: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
-	42, // 40: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
-	42, // 41: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
-	34, // 42: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
-	35, // 43: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
-	40, // 44: tug.v1.Volume.backup:type_name -> tug.v1.BackupPolicy
-	36, // 45: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
-	37, // 46: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
-	29, // 47: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
-	38, // 48: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
-	39, // 49: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
-	7,  // 50: tug.v1.Path.kind:type_name -> tug.v1.PathKind
-	31, // 51: tug.v1.Path.tracking:type_name -> tug.v1.Tracking
-	52, // [52:52] is the sub-list for method output_type
-	52, // [52:52] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	14, // 20: tug.v1.Service.pre_start:type_name -> tug.v1.PreStart
+	41, // 21: tug.v1.Service.backup:type_name -> tug.v1.BackupPolicy
+	12, // 22: tug.v1.Service.triggers:type_name -> tug.v1.Triggers
+	13, // 23: tug.v1.Triggers.schedules:type_name -> tug.v1.JobSchedule
+	43, // 24: tug.v1.Triggers.timeout:type_name -> google.protobuf.Duration
+	3,  // 25: tug.v1.Dependency.condition:type_name -> tug.v1.Condition
+	19, // 26: tug.v1.Placement.reservation:type_name -> tug.v1.Reservation
+	20, // 27: tug.v1.Reservation.gpu_kinds:type_name -> tug.v1.GpuKind
+	4,  // 28: tug.v1.Health.type:type_name -> tug.v1.HealthType
+	43, // 29: tug.v1.Health.interval:type_name -> google.protobuf.Duration
+	43, // 30: tug.v1.Health.timeout:type_name -> google.protobuf.Duration
+	43, // 31: tug.v1.Health.start_period:type_name -> google.protobuf.Duration
+	6,  // 32: tug.v1.Route.tls:type_name -> tug.v1.TlsMode
+	26, // 33: tug.v1.Route.http:type_name -> tug.v1.HttpOptions
+	23, // 34: tug.v1.Route.basic_auth:type_name -> tug.v1.BasicAuth
+	24, // 35: tug.v1.Route.request_headers:type_name -> tug.v1.HeaderRule
+	24, // 36: tug.v1.Route.response_headers:type_name -> tug.v1.HeaderRule
+	25, // 37: tug.v1.Route.sticky:type_name -> tug.v1.Sticky
+	5,  // 38: tug.v1.Route.protocol:type_name -> tug.v1.RouteProtocol
+	43, // 39: tug.v1.HttpOptions.read_timeout:type_name -> google.protobuf.Duration
+	43, // 40: tug.v1.HttpOptions.send_timeout:type_name -> google.protobuf.Duration
+	43, // 41: tug.v1.HttpOptions.next_timeout:type_name -> google.protobuf.Duration
+	43, // 42: tug.v1.Rollout.drain:type_name -> google.protobuf.Duration
+	35, // 43: tug.v1.Volume.driver_opts:type_name -> tug.v1.Volume.DriverOptsEntry
+	36, // 44: tug.v1.Volume.labels:type_name -> tug.v1.Volume.LabelsEntry
+	41, // 45: tug.v1.Volume.backup:type_name -> tug.v1.BackupPolicy
+	37, // 46: tug.v1.Network.driver_opts:type_name -> tug.v1.Network.DriverOptsEntry
+	38, // 47: tug.v1.Network.labels:type_name -> tug.v1.Network.LabelsEntry
+	30, // 48: tug.v1.Network.pools:type_name -> tug.v1.AddressPool
+	39, // 49: tug.v1.Network.ipam_options:type_name -> tug.v1.Network.IpamOptionsEntry
+	40, // 50: tug.v1.AddressPool.aux_addresses:type_name -> tug.v1.AddressPool.AuxAddressesEntry
+	7,  // 51: tug.v1.Path.kind:type_name -> tug.v1.PathKind
+	32, // 52: tug.v1.Path.tracking:type_name -> tug.v1.Tracking
+	53, // [53:53] is the sub-list for method output_type
+	53, // [53:53] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_project_proto_init() }
@@ -3285,14 +3367,14 @@ func file_tug_v1_project_proto_init() {
 	file_tug_v1_compat_proto_init()
 	file_tug_v1_container_proto_init()
 	file_tug_v1_data_proto_init()
-	file_tug_v1_project_proto_msgTypes[9].OneofWrappers = []any{}
+	file_tug_v1_project_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_tug_v1_project_proto_rawDesc), len(file_tug_v1_project_proto_rawDesc)),
 			NumEnums:      8,
-			NumMessages:   32,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

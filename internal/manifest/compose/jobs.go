@@ -66,7 +66,7 @@ func (c *converter) job(v value, name string) *tugv1.Service {
 	if _, err := override.EnforceUnicity(mapping{"services": mapping{"_": m}}); err != nil {
 		p.failf("%s", plainWords.Replace(strings.TrimPrefix(err.Error(), "services._.")))
 	}
-	job := c.service(value{p, m}, name)
+	job := c.service(value{p, m}, name, c.newFiller(name, m))
 	job.Kind, job.Container.Restart = tugv1.ServiceKind_SERVICE_KIND_JOB, tugv1.RestartPolicy_RESTART_POLICY_NO
 	job.Triggers = triggers(when)
 	jobExtension(extension, job)

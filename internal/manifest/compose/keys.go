@@ -48,7 +48,7 @@ var (
 		external_links tmpfs volumes_from storage_opt shm_size mem_limit mem_reservation memswap_limit mem_swappiness
 		oom_kill_disable oom_score_adj cpus cpu_shares cpu_period cpu_quota cpu_rt_period cpu_rt_runtime cpuset
 		pids_limit cap_add cap_drop privileged security_opt sysctls device_cgroup_rules runtime pid ipc uts
-		userns_mode cgroup cgroup_parent scale profiles extends x-tug`).with(keyTree{
+		userns_mode cgroup cgroup_parent scale profiles extends pre_start x-tug`).with(keyTree{
 		"env_file":    leaves("path required format"),
 		"healthcheck": leaves("test interval timeout retries start_period start_interval disable"),
 		"depends_on":  {"*": leaves("condition required restart")},
@@ -134,7 +134,6 @@ var refusals = map[string]string{
 	"models":          "nodes have no Docker Model Runner; run a model server as a service",
 	"use_api_socket":  "it would copy your registry logins to the node; mount /var/run/docker.sock instead",
 	"ports":           "a job answers no requests; publish the port from a service",
-	"pre_start":       "Tug has no init containers; make the step a service, and depend on it with service_completed_successfully",
 	"volumes.image":   "Tug does not mount images; copy the files into the service's image",
 	"driver":          swarmDriver,
 	"driver_opts":     swarmDriver,

@@ -106,6 +106,9 @@ func (m *merged) load(ctx context.Context, src *source, name string, checkSchema
 				casts[tree.Path("jobs."+key)] = cast
 			}
 		}
+		for _, key := range []string{"environment.[]", "volumes.[]", "volumes.[].source"} {
+			casts[tree.Path("services.*.pre_start.[]."+key)] = casts[tree.Path("services.*."+key)]
+		}
 		for path, cast := range o.Interpolate.TypeCastMapping {
 			casts[path] = src.secrets.guard(cast)
 		}

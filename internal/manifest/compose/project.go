@@ -82,7 +82,7 @@ func convert(ctx context.Context, m *merged, name string) (*Result, error) {
 		return nil, fmt.Errorf("services: there are %d, and the limit is %d; split the project", count, validate.MaxServices)
 	}
 	for name, v := range (value{top, services}).entries("") {
-		c.project.Services = append(c.project.Services, c.service(v, name))
+		c.project.Services = append(c.project.Services, c.serviceWithHooks(v, name)...)
 	}
 	for name, v := range (value{top, jobs}).entries("") {
 		c.project.Services = append(c.project.Services, c.job(v, name))

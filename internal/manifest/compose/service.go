@@ -12,10 +12,9 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
-func (c *converter) service(v value, name string) *tugv1.Service {
+func (c *converter) service(v value, name string, filler filler) *tugv1.Service {
 	p, m := v.place, v.mapping()
 	hasImage := m["build"] != nil || m["provider"] != nil || !isDefault(p, m["image"])
-	filler := c.newFiller(name, m)
 	c.traefik.dropDeployLabels(m)
 	checkKeys(p, m, serviceKeys, composeKeys()["services"]["*"])
 	c.src.secrets.removeFromService(p, m)

@@ -45,7 +45,7 @@ func (cs *Containers) UserOf(ctx context.Context, project string, plan *tugv1.Co
 			return os.ReadFile(mounts[i].GetSource())
 		}
 		if !created {
-			if err := cs.createSample(ctx, name, image, plan.GetSpec().GetPlatform()); err != nil {
+			if err := cs.createSample(ctx, name, image, plan.GetSpec().GetPlatform(), nil); err != nil {
 				return nil, err
 			}
 			created = true
@@ -67,9 +67,9 @@ func (cs *Containers) CheckUser(ctx context.Context, project string, plan *tugv1
 }
 
 // createSample makes a container that belongs to no project, or takes the one that a crash has left.
-func (cs *Containers) createSample(ctx context.Context, name string, image Image, platform string) error {
+func (cs *Containers) createSample(ctx context.Context, name string, image Image, platform string, binds []string) error {
 	config := &container.Config{Image: image.ID, Entrypoint: []string{"none"}, Labels: cs.node.labels("", nil)}
-	hostConfig := &container.HostConfig{NetworkMode: network.NetworkNone}
+	hostConfig := &container.HostConfig{NetworkMode: network.NetworkNone, Binds: binds}
 	_, err := cs.conn.client().ContainerCreate(ctx, config, hostConfig, nil, parsePlatform(platform), name)
 	if errdefs.IsConflict(err) {
 		left, _ := cs.conn.client().ContainerInspect(ctx, name)

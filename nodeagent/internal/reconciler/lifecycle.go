@@ -139,6 +139,9 @@ func (e *executor) create(ctx, superseded context.Context, project *tugv1.NodePl
 		return "", unlessSuperseded(superseded, err)
 	}
 	defer pass.End()
+	if err := e.fillVolumes(ctx, superseded, project, plan, pass.NewVolumes()); err != nil {
+		return "", unlessSuperseded(superseded, err)
+	}
 	r.Plan, r.Image = keepingVolumes(plan, pass.NewVolumes()), image.Image
 	if err = e.files.place(superseded, project, &r); err == nil {
 		r.Resolvers = e.resolver.Await(superseded)
@@ -147,6 +150,19 @@ func (e *executor) create(ctx, superseded context.Context, project *tugv1.NodePl
 		return "", unlessSuperseded(superseded, err)
 	}
 	return e.engine.Containers.Create(ctx, project, r)
+}
+
+// fillVolumes lets the image of a hook's service fill their empty volumes, other than those to keep as they are.
+func (e *executor) fillVolumes(ctx, superseded context.Context, project *tugv1.NodePlan, hook *tugv1.ContainerPlan, keep []string) error {
+	service := hook.GetFillFrom()
+	if service == nil {
+		return nil
+	}
+	image, err := e.images.Fetch(superseded, images.ForContainer(project, service))
+	if err != nil {
+		return err
+	}
+	return e.engine.Containers.Fill(ctx, project, keepingVolumes(service, keep), image.Image)
 }
 
 func unlessSuperseded(superseded context.Context, err error) error {

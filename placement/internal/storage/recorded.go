@@ -91,7 +91,8 @@ func (st Recorded) Needs(p *tugv1.Project, r *tugv1.Replica) (
 		}
 	}
 
-	pins := slices.DeleteFunc(slices.Clone(st.anonymous[replica.SlotOf(r)]), func(pin *tugv1.Pin) bool {
+	slot := replica.Slot{Service: model.SlotOwner(def), Number: r.GetSlot()}
+	pins := slices.DeleteFunc(slices.Clone(st.anonymous[slot]), func(pin *tugv1.Pin) bool {
 		return !volume.MountedBy(pin, def, r)
 	})
 	for _, pin := range sorted.Unique(pins, (*tugv1.Pin).GetTarget) {

@@ -189,6 +189,11 @@ services:
     profiles: [debug]
     build: .
 
+  worker:
+    image: worker
+    user: app
+    pre_start:
+      - {command: migrate, per_replica: true}
 jobs:
   nightly:
     image: app
