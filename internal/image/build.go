@@ -47,24 +47,32 @@ func (d *Docker) Build(
 	ctx context.Context, project *types.Project, service types.ServiceConfig,
 	platform string, pull bool, progress func(line string),
 ) (ref string, err error) {
-	api, err := d.connect(ctx)
+	b, err := d.newBuild(ctx, project, service, platform, pull)
 	if err != nil {
 		return "", err
 	}
-	builder, err := dialBuildKit(ctx, api, d.version)
-	if err != nil {
-		return "", cmp.Or(context.Cause(ctx), err)
-	}
-	defer builder.conn.Close()
-	b := build{
-		docker: d, api: api, buildkit: builder,
-		project: project, service: service, platform: platform,
-		pull: pull, output: newOutput(progress), tempTag: d.newTempTag(),
-	}
+	defer b.buildkit.conn.Close()
+	b.output, b.tempTag = newOutput(progress), d.newTempTag()
 	if ref, err = b.runUntilStable(ctx); err != nil && ctx.Err() != nil {
 		return "", context.Cause(ctx)
 	}
 	return ref, err
+}
+
+// newBuild returns a build that says nothing and has no temporary tag. The caller must close its connection to BuildKit.
+func (d *Docker) newBuild(ctx context.Context, project *types.Project, service types.ServiceConfig, platform string, pull bool) (build, error) {
+	api, err := d.connect(ctx)
+	if err != nil {
+		return build{}, err
+	}
+	builder, err := dialBuildKit(ctx, api, d.version)
+	if err != nil {
+		return build{}, cmp.Or(context.Cause(ctx), err)
+	}
+	return build{
+		docker: d, api: api, buildkit: builder,
+		project: project, service: service, platform: platform, pull: pull, output: newOutput(nil),
+	}, nil
 }
 
 // run builds, and returns the image's ID. The containerd store takes a local base image

@@ -40,6 +40,7 @@ func TestOnRealDocker(t *testing.T) {
 	t.Run("keys", m.keys)
 	t.Run("secrets", m.secrets)
 	t.Run("rebuilds", m.rebuilds)
+	t.Run("inputs", m.inputs)
 	t.Run("parallel builds", m.parallel)
 	t.Run("two checkouts", m.twoCheckouts)
 	t.Run("gRPC on the socket", m.nativeGRPC)

@@ -68,29 +68,42 @@ func (b build) contexts(
 		if err != nil {
 			return nil, fmt.Errorf("build.additional_contexts.%s: %w", name, err)
 		}
-		// The Dockerfile's names are looked up in their short form.
-		short := strings.TrimPrefix(strings.TrimPrefix(name, "docker.io/library/"), "docker.io/")
-		attrs["context:"+strings.TrimSuffix(short, ":latest")] = source
+		attrs["context:"+contextName(name)] = source
 		attrs["frontend.caps"] = "moby.buildkit.frontend.contexts+forward"
 	}
 	return folders, nil
 }
 
+// contextName returns the short form in which a Dockerfile's names are looked up among the additional contexts.
+func contextName(name string) string {
+	short := strings.TrimPrefix(strings.TrimPrefix(name, "docker.io/library/"), "docker.io/")
+	return strings.TrimSuffix(short, ":latest")
+}
+
 // serviceContext builds another service, and returns its image as a context.
 func (b build) serviceContext(ctx context.Context, name string) (string, error) {
-	b.dependents = append(slices.Clone(b.dependents), b.service.Name)
-	if slices.Contains(b.dependents, name) {
-		return "", fmt.Errorf("the builds form a cycle: %s, %s", strings.Join(b.dependents, ", "), name)
-	}
-	var ok bool
-	if b.service, ok = b.project.AllServices()[name]; !ok {
-		return "", fmt.Errorf("there is no service %q", name)
+	b, err := b.ofService(name)
+	if err != nil {
+		return "", err
 	}
 	b.tempTag = b.docker.newTempTag()
 	if _, err := b.run(ctx); err != nil {
 		return "", fmt.Errorf("%s: %w", name, err)
 	}
 	return "docker-image://" + b.tempTag, nil
+}
+
+// ofService returns the build of a service whose image this build needs.
+func (b build) ofService(name string) (build, error) {
+	b.dependents = append(slices.Clone(b.dependents), b.service.Name)
+	if slices.Contains(b.dependents, name) {
+		return b, fmt.Errorf("the builds form a cycle: %s, %s", strings.Join(b.dependents, ", "), name)
+	}
+	var ok bool
+	if b.service, ok = b.project.AllServices()[name]; !ok {
+		return b, fmt.Errorf("there is no service %q", name)
+	}
+	return b, nil
 }
 
 // folder serves a folder's files as root's, as docker build does. BuildKit applies .dockerignore.

@@ -14,21 +14,28 @@ import (
 	"github.com/moby/buildkit/frontend/dockerfile/parser"
 )
 
+// readDockerfile returns the Dockerfile, and its own ignore file or nil.
+func (b build) readDockerfile(path string) (dockerfile, ignore []byte, err error) {
+	if inline := b.service.Build.DockerfileInline; inline != "" {
+		return []byte(inline), nil, nil
+	}
+	if filepath.Base(path) == "Dockerfile" {
+		path = cmp.Or(existing(path), existing(filepath.Join(filepath.Dir(path), "dockerfile")), path)
+	}
+	if dockerfile, err = os.ReadFile(path); err != nil {
+		return nil, nil, err
+	}
+	ignore, err = readIfPresent(path + ".dockerignore")
+	return dockerfile, ignore, err
+}
+
 // copyDockerfile puts the Dockerfile and its own ignore file in a folder. So one that
 // is inline, a link or outside the context is sent like any other.
-func (b build) copyDockerfile(path, dir string) (err error) {
+func (b build) copyDockerfile(path, dir string) error {
 	target := filepath.Join(dir, filepath.Base(path))
-	dockerfile, ignore := []byte(b.service.Build.DockerfileInline), []byte(nil)
-	if len(dockerfile) == 0 {
-		if filepath.Base(path) == "Dockerfile" {
-			path = cmp.Or(existing(path), existing(filepath.Join(filepath.Dir(path), "dockerfile")), path)
-		}
-		if dockerfile, err = os.ReadFile(path); err != nil {
-			return err
-		}
-		if ignore, err = readIfPresent(path + ".dockerignore"); err != nil {
-			return err
-		}
+	dockerfile, ignore, err := b.readDockerfile(path)
+	if err != nil {
+		return err
 	}
 	// BuildKit labels an image with the platform that was asked for, whatever its base was made for.
 	if fixed := fixedPlatform(dockerfile, b.service.Build.Target); fixed != "" {

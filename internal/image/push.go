@@ -40,6 +40,19 @@ func (d *Docker) CheckPush(ctx context.Context, target Target) error {
 	return nil
 }
 
+// StillPushed reports whether the target's registry still has an image that Push returned.
+func (d *Docker) StillPushed(ctx context.Context, target Target, pinned string) bool {
+	p, err := d.newPush(ctx, target, nil)
+	if err != nil || !strings.HasPrefix(pinned, target.String()+"@") {
+		return false
+	}
+	auth, err := registry.EncodeAuthConfig(p.auth())
+	if err == nil {
+		_, err = p.api.DistributionInspect(ctx, pinned, auth)
+	}
+	return err == nil
+}
+
 // Push pushes images by their IDs, with the user's login, and returns REPOSITORY@DIGEST.
 // With several images, one for each platform, that is an index of them. progress may be nil.
 func (d *Docker) Push(ctx context.Context, ids []string, target Target, progress func(line string)) (string, error) {

@@ -133,6 +133,7 @@ func (h *releaseHandler) GetInputs(ctx context.Context, request *tugv1.GetInputs
 		return nil, err
 	}
 	inputs.ImagesCreated = imagesCreated(h.blobs, inputs.Delivered)
+	inputs.Built = builtWith(h.blobs, h.projects.LastGood(request.Project), request.BuildKeys)
 	return inputs, nil
 }
 

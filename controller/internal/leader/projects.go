@@ -72,6 +72,14 @@ func (ps *Projects) Running(name string) *tugv1.Project {
 	return running
 }
 
+// LastGood returns the project of the last release that succeeded, or nil.
+func (ps *Projects) LastGood(name string) *tugv1.Project {
+	definition, _ := withProject(ps.term, ps.projects, name, func(p *project) (*tugv1.Project, error) {
+		return p.Definitions[p.State.LastGood], nil
+	})
+	return definition
+}
+
 // Definition returns the project of a release, or nil.
 func (ps *Projects) Definition(name string, release uint64) *tugv1.Project {
 	definition, _ := withProject(ps.term, ps.projects, name, func(p *project) (*tugv1.Project, error) {

@@ -128,8 +128,21 @@ func (s *imageSender) build(ctx, building context.Context, service *tugv1.Servic
 		defer s.mu.Unlock()
 		s.report(BuildOutput{Service: service.Name, Line: line})
 	}
+	platforms := s.platforms(service, sharers...)
+	if len(platforms) == 0 {
+		return nil
+	}
+	key, doubt := s.buildKey(building, service, platforms)
+	if doubt == nil {
+		if reused, err := s.reuse(building, service, key); err != nil {
+			return err
+		} else if reused {
+			progress("the build is skipped, since nothing that goes into it has changed")
+			return nil
+		}
+	}
 	var built []string
-	for _, platform := range s.platforms(service, sharers...) {
+	for _, platform := range platforms {
 		progress("building for " + platform)
 		ref, err := s.docker.Build(building, s.loaded.Source,
 			s.loaded.Source.Services[service.Name], platform, s.request.Pull, progress)
@@ -141,7 +154,13 @@ func (s *imageSender) build(ctx, building context.Context, service *tugv1.Servic
 		}
 		built = append(built, ref)
 	}
-	if s.registry == "" || s.request.DryRun || len(built) == 0 {
+	if doubt != nil {
+		progress("the next deploy builds this again: " + doubt.Error())
+	} else if after, _ := s.buildKey(building, service, platforms); after == key {
+		// Otherwise a file or a base image has changed meanwhile, and the image may have either version.
+		service.BuildKey = key
+	}
+	if s.registry == "" || s.request.DryRun {
 		return nil
 	}
 	pinned, err := s.docker.Push(building, built, s.targets[service.Name], progress)
