@@ -24,8 +24,8 @@ func TestAHookRunsOnceWhileTheOldReplicasServe(t *testing.T) {
 	s.deploy(hooked("job", false, "v1", rolling, on("b", "c"))...)
 	s.saw("start init.1 job on b", "start web.1 v1 on b", "start web.2 v1 on c", "release 1 succeeded")
 	s.deploy(hooked("job", false, "v2", rolling, on("b", "c"))...)
-	s.saw("stop init.1 job on b", "start init.1 job on b", "start web.1 v2 on b", "stop web.1 v1 on b",
-		"start web.2 v2 on c", "stop web.2 v1 on c", "release 2 succeeded")
+	s.saw("stop init.1 job on b", "start init.1 job on b", "start web.1 v2 on b", "start web.2 v2 on c",
+		"stop web.1 v1 on b", "stop web.2 v1 on c", "release 2 succeeded")
 
 	s.deploy(hooked("badjob", false, "v3", rolling, on("b", "c"))...)
 	s.saw("stop init.1 job on b", "start init.1 badjob on b", "release 3 failed", "stop init.1 badjob on b")
