@@ -44,6 +44,7 @@ type Client struct {
 	Events       tugv1.EventServiceClient
 	Commands     tugv1.ExecServiceClient
 	Stats        tugv1.StatsServiceClient
+	Stops        tugv1.StopServiceClient
 	Transfers    tugv1.TransferServiceClient
 	Backups      tugv1.BackupServiceClient
 	Repositories tugv1.RepositoryServiceClient
@@ -75,6 +76,7 @@ func Connect(ctx context.Context, credential Credential) (*Client, error) {
 	c.Events = tugv1.NewEventServiceClient(c.conn)
 	c.Commands = tugv1.NewExecServiceClient(c.conn)
 	c.Stats = tugv1.NewStatsServiceClient(c.conn)
+	c.Stops = tugv1.NewStopServiceClient(c.conn)
 	c.Transfers = tugv1.NewTransferServiceClient(c.conn)
 	c.Backups = tugv1.NewBackupServiceClient(c.conn)
 	c.Repositories = tugv1.NewRepositoryServiceClient(c.conn)

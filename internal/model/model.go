@@ -66,3 +66,13 @@ func SharesWith(spec *tugv1.ContainerSpec) (services []string) {
 	slices.Sort(services)
 	return slices.Compact(services)
 }
+
+// Needs returns the services that a service depends on, or whose namespaces or mounts it takes, in name order.
+func Needs(s *tugv1.Service) []string {
+	services := SharesWith(s.GetContainer())
+	for _, dependency := range s.GetDependsOn() {
+		services = append(services, dependency.GetService())
+	}
+	slices.Sort(services)
+	return slices.Compact(services)
+}

@@ -79,6 +79,16 @@ func (g grammar) check(name string) error {
 // ProjectName checks the name of a project.
 func ProjectName(name string) error { return projectName.check(name) }
 
+// ProjectPattern checks a project's name, or a pattern as model.MatchesProject takes it.
+func ProjectPattern(pattern string) error {
+	prefix, open := strings.CutSuffix(pattern, "*")
+	if strings.Contains(prefix, "*") || open && (prefix == "" || strings.HasSuffix(prefix, "_")) {
+		return fmt.Errorf(`%.70q is no pattern of projects; write the start of their names and then one "*", `+
+			`not after a "_", as in shop-pr-*`, pattern)
+	}
+	return ProjectName(prefix)
+}
+
 // CredentialName checks the name of a credential.
 func CredentialName(name string) error { return credentialName.check(name) }
 

@@ -35,6 +35,7 @@ type Checker struct {
 // Options are the flags of tugv1.DeployRequest.
 type Options struct {
 	DryRun, Adopt, Fresh bool
+	Services             []string
 	RemoveOrphans        bool
 	LeaveData            []string
 	Variables            variables.Intent
@@ -51,13 +52,17 @@ type Deploy struct {
 	// Adoption is what the deploy takes over from Docker Compose, and AdoptedPins is where that data is.
 	Adoption    *tugv1.Adoption
 	AdoptedPins []*tugv1.Pin
+	// Selected and Notices are as in tugv1.DeployResponse.
+	Selected, Notices []string
 }
 
 // File checks a deploy against what the project has now, and adds stored secrets and adopted data to it.
 func (c *Checker) File(p *state.Project, d *Deploy) error {
 	for _, check := range []func(*state.Project, *Deploy) error{
+		mergeSelected,
 		c.checkVariables,
 		c.bindSecrets,
+		checkOthersKeepSecrets,
 		c.resolveAdoption,
 		checkOrphans,
 		checkDataLoss,

@@ -1,11 +1,10 @@
 package admission
 
 import (
-	"slices"
-
 	"github.com/tugctl/tug/controller/internal/errdefs"
 	"github.com/tugctl/tug/controller/internal/state"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/placement"
 )
 
@@ -13,7 +12,7 @@ import (
 // removal. The refusal names only the projects that the caller may know of.
 func (c *Checker) Guests(p *state.Project, next *tugv1.Project, caller Caller) error {
 	visible := func(project string) bool {
-		return caller.Limited == nil || slices.Contains(caller.Limited.Projects, project)
+		return caller.Limited == nil || model.MatchesProject(caller.Limited.Projects, project)
 	}
 	return errdefs.Refused.Wrap(placement.CheckGuests(c.Placement, p.State, next, visible))
 }

@@ -106,7 +106,7 @@ func checkCredential(request *tugv1.CreateCredentialRequest) error {
 	}
 	err := validate.CredentialName(request.Name)
 	for _, project := range request.Projects {
-		err = errors.Join(err, validate.ProjectName(project))
+		err = errors.Join(err, validate.ProjectPattern(project))
 	}
 	for _, allowance := range request.Allow {
 		err = errors.Join(err, confine.CheckAllowance(allowance))

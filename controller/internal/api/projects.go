@@ -92,18 +92,21 @@ func (h *projectHandler) RemoveProject(
 	request *tugv1.RemoveProjectRequest, stream grpc.ServerStreamingServer[tugv1.RemoveProjectResponse],
 ) error {
 	who := authz.CallerOf(stream.Context())
-	if err := who.CheckDeleteData(request.Volumes); err != nil {
-		return err
-	}
 	var limited *tugv1.Credential
 	if who.Limited() {
 		limited = who.Credential
 	}
-	if err := h.projects.Remove(who.Name, limited, request.Project, request.Volumes); err != nil {
+	var err error
+	if refusal := who.CheckDeleteData(request.Volumes); refusal != nil {
+		err = h.projects.RemovePreview(who.Name, limited, request.Project, refusal)
+	} else {
+		err = h.projects.Remove(who.Name, limited, request.Project, request.Volumes)
+	}
+	if err != nil {
 		return err
 	}
 	var sent []string
-	err := watchProject(stream.Context(), h.projects, request.Project, func(view leader.View) (bool, error) {
+	err = watchProject(stream.Context(), h.projects, request.Project, func(view leader.View) (bool, error) {
 		switch waits := view.Status.WaitingFor; {
 		case !view.Status.Removed:
 			return true, status.Errorf(codes.Aborted, "%s was deployed again before it was gone", request.Project)

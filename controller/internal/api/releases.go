@@ -1,12 +1,14 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -16,6 +18,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/blobsync"
 	"github.com/tugctl/tug/controller/internal/leader"
 	"github.com/tugctl/tug/controller/internal/membership"
+	"github.com/tugctl/tug/controller/internal/preview"
 	"github.com/tugctl/tug/controller/internal/release"
 	"github.com/tugctl/tug/controller/internal/variables"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -69,13 +72,22 @@ func (h *releaseHandler) Deploy(ctx context.Context, request *tugv1.DeployReques
 	if err := authz.CallerOf(ctx).CheckAdopt(request.Adopt); err != nil {
 		return nil, err
 	}
+	life, err := lifeOf(ctx, request.Ttl)
+	if err = cmp.Or(err, checkNamed(request.Services)); err != nil {
+		return nil, err
+	}
+	if request.Adopt && (request.Ttl != nil || len(request.Services) > 0) {
+		return nil, status.Error(codes.InvalidArgument,
+			"--adopt takes over a whole project and its data for good, so it goes with neither --ttl nor names of services")
+	}
 	asked := releaseRequest(ctx, h.members, timeout)
+	asked.Life = &life
 	asked.Revision = request.Revision
 	asked.Project, asked.Source, asked.Pull = request.Project, request.Source, request.Pull
 	asked.Overwrite, asked.LeaveData, asked.MoveData = request.Overwrite, request.LeaveData, request.MoveData
 	options := admission.Options{
 		DryRun: request.DryRun, Adopt: request.Adopt, Fresh: request.Fresh,
-		RemoveOrphans: request.RemoveOrphans, LeaveData: request.LeaveData,
+		RemoveOrphans: request.RemoveOrphans, LeaveData: request.LeaveData, Services: request.Services,
 		Variables: variables.Intent{Empty: request.EmptyVariables, AllowUnset: request.AllowUnset},
 	}
 	plan := func(asked release.Request) (*tugv1.DeployResponse, error) {
@@ -88,6 +100,9 @@ func (h *releaseHandler) Deploy(ctx context.Context, request *tugv1.DeployReques
 	}
 	options.Filled = h.previews.pathsWithData(ctx, asked, plan)
 	running := h.projects.Running(request.Project.Name)
+	if len(request.Services) > 0 {
+		running = withOnly(running, request.Services) // The others keep their files.
+	}
 	if request.DryRun {
 		response, err := h.previews.preview(ctx, request.Project.Name, asked, request.Trees, plan)
 		if err == nil {
@@ -167,6 +182,20 @@ func (h *releaseHandler) Rollback(ctx context.Context, request *tugv1.RollbackRe
 		response.Deploy.Notices = append(response.Deploy.Notices, droppedFiles(h.blobs, running, target, nil)...)
 	}
 	return response, err
+}
+
+// withOnly returns the part of a project, which may be nil, that tells what some of its services mount.
+func withOnly(project *tugv1.Project, services []string) *tugv1.Project {
+	if project = proto.CloneOf(project); project != nil {
+		project.Services = slices.DeleteFunc(project.Services, func(s *tugv1.Service) bool { return !slices.Contains(services, s.Name) })
+	}
+	return project
+}
+
+// lifeOf reads a request's optional time to live.
+func lifeOf(ctx context.Context, ttl *durationpb.Duration) (preview.Terms, error) {
+	life, err := durationOr("the time to live", ttl, 0, preview.MaxTTL)
+	return preview.Terms{TTL: life, ByAdmin: authz.CallerOf(ctx).IsAdmin()}, err
 }
 
 // durationOr reads an optional duration, which must be positive and within the limit.

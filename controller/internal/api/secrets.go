@@ -34,6 +34,9 @@ func (h *secretHandler) SetSecrets(
 		return nil, err
 	}
 	update := secrets.Update{Values: request.Values, Versions: request.Versions}
+	if update.Life, err = lifeOf(ctx, request.Ttl); err != nil {
+		return nil, err
+	}
 	return h.secrets.Set(request.Project, update, releaseRequest(ctx, h.members, timeout))
 }
 

@@ -134,6 +134,7 @@ func NewServer(
 	})
 	tugv1.RegisterBackupServiceServer(server, &dataBackupHandler{backups: l.Backups, keeper: repositories})
 	tugv1.RegisterJobServiceServer(server, &jobHandler{jobs: l.Jobs})
+	tugv1.RegisterStopServiceServer(server, &stopHandler{stops: l.Stops, schema: schema})
 	tugv1.RegisterAccessLogServiceServer(server, accessLogs)
 	tugv1.RegisterAccessSourceServiceServer(server, accessLogs)
 	tugv1.RegisterExecServiceServer(server, exec)

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/pki"
 )
 
@@ -47,7 +48,7 @@ func (c Caller) Limited() bool { return len(c.Credential.GetProjects()) > 0 }
 
 // Sees reports whether the caller may know of a project. What belongs to no project has the name "".
 func (c Caller) Sees(project string) bool {
-	return !c.Limited() || slices.Contains(c.Credential.Projects, project)
+	return !c.Limited() || model.MatchesProject(c.Credential.Projects, project)
 }
 
 // Visible drops the items of projects that the caller may not know of. It changes the slice.
@@ -64,11 +65,14 @@ func (c Caller) CheckAdopt(adopt bool) error {
 	return nil
 }
 
-// CheckDeleteData lets only an admin remove a project together with its volumes.
+// IsAdmin reports whether the caller has the role admin, in whichever projects it sees.
+func (c Caller) IsAdmin() bool { return c.among(admins) }
+
+// CheckDeleteData lets only an admin remove a project together with its volumes. The leader waives this for a preview.
 func (c Caller) CheckDeleteData(volumes bool) error {
 	if volumes && !c.among(admins) {
 		return status.Errorf(codes.PermissionDenied,
-			"the role %q may not delete data; leave out --volumes, or ask an admin", c.RoleName())
+			"the role %q may not delete data, except a preview's; leave out --volumes, or ask an admin", c.RoleName())
 	}
 	return nil
 }

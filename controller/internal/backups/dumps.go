@@ -47,7 +47,8 @@ func (inv *inventory) addDumps(p *state.Project, defaults *tugv1.BackupPolicy) {
 	slots, dumpedAlone := slotsByNode(p), map[string]bool{}
 	for _, node := range slices.Sorted(maps.Keys(slots)) {
 		for _, s := range slots[node] {
-			if !s.serves() {
+			// A stopped database cannot be dumped, and its files are at rest.
+			if !s.serves() || p.Stopped(s.service.Name) {
 				continue
 			}
 			dump := &tugv1.Dump{Service: s.service.Name, Slot: s.number, Preset: presetOf(s.service)}

@@ -146,7 +146,7 @@ func Notices(d *state.Draft, in Input) (notices []string) {
 // atGoal returns as much of a project as inventoryOf reads, as it will be when its goal runs.
 func atGoal(p *state.Project) *state.Project {
 	goal := p.Goal()
-	s := &tugv1.ProjectState{Name: p.State.Name, Services: goal.GetReleases(), Adoption: p.State.Adoption}
+	s := &tugv1.ProjectState{Name: p.State.Name, Services: goal.GetReleases(), Adoption: p.State.Adoption, Preview: p.State.Preview}
 	for _, r := range goal.GetReplicas() {
 		s.Targets = append(s.Targets, &tugv1.Target{Replica: r, Release: goal.Releases[r.Service]})
 	}

@@ -59,7 +59,7 @@ type inventory struct {
 
 func inventoryOf(p *state.Project) *inventory {
 	inv := &inventory{}
-	if p.State.Removed {
+	if p.State.Removed || p.SkipsBackups() {
 		return inv
 	}
 	var newest uint64

@@ -54,6 +54,8 @@ func checkRequest(d *state.Draft, in Input) error {
 		return ErrNoDestination
 	case d.State.Removed:
 		return errdefs.Refused.Errorf("%s has been removed; deploy it first", d.State.Name)
+	case d.SkipsBackups():
+		return errdefs.Refused.Errorf("%s is a preview, which has no backups; set x-tug.preview.backups, and deploy it", d.State.Name)
 	}
 	return nil
 }

@@ -60,7 +60,7 @@ type Graph struct {
 	callers map[string][]string
 }
 
-// layout indexes the goal's replicas, without those of jobs.
+// layout indexes the goal's replicas, without those of jobs and stopped services.
 type layout struct {
 	replicas map[string][]*tugv1.Replica
 	// services has the services on each network and node.
@@ -81,7 +81,9 @@ func Of(d *state.Draft) *Graph {
 
 func layoutOf(d *state.Draft) *layout {
 	l := &layout{replicas: targets.ByService(d.Goal().Replicas), services: map[string]map[string][]string{}}
-	maps.DeleteFunc(l.replicas, func(name string, _ []*tugv1.Replica) bool { return model.IsJob(d.GoalService(name)) })
+	maps.DeleteFunc(l.replicas, func(name string, _ []*tugv1.Replica) bool {
+		return model.IsJob(d.GoalService(name)) || d.StaysStopped(name)
+	})
 	for name, replicas := range l.replicas {
 		for _, r := range replicas {
 			for _, a := range r.Addresses {

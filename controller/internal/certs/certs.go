@@ -145,6 +145,7 @@ func (p *Provisioner) Want(project string, hosts []string) {
 	for _, name := range hosts {
 		h := p.host(name)
 		if h.wants++; h.wants == 1 {
+			h.discard = false
 			wait.Notify(h.wake)
 		}
 	}
@@ -159,6 +160,18 @@ func (p *Provisioner) Want(project string, hosts []string) {
 	}
 	if p.projects[project] = slices.Clone(hosts); len(hosts) == 0 {
 		delete(p.projects, project)
+	}
+}
+
+// Discard has the certificates of some hosts deleted as soon as no project wants them. It does no I/O.
+func (p *Provisioner) Discard(hosts []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, name := range hosts {
+		if h := p.hosts[name]; h != nil {
+			h.discard = true
+			wait.Notify(h.wake)
+		}
 	}
 }
 

@@ -38,7 +38,9 @@ type hostState struct {
 	wake chan struct{}
 
 	// wants counts the projects that want it: two, while it passes from one to another.
-	wants      int
+	wants int
+	// discard says that its certificate goes once no project wants it, and not when it expires.
+	discard    bool
 	current    *certificate
 	challenges []*tugv1.Challenge
 	// due is when the next order starts, if the host is wanted then.

@@ -43,7 +43,7 @@ func (p *Provisioner) maintain(ctx context.Context, ingress Ingress, h *hostStat
 			delete(p.hosts, h.name)
 			p.mu.Unlock()
 			return
-		case h.wants == 0 && !valid:
+		case h.wants == 0 && (!valid || h.discard):
 			h.current = nil
 			p.mu.Unlock()
 			// What this term fails to delete, the next one does.

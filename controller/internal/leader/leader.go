@@ -29,6 +29,7 @@ import (
 type Leader struct {
 	Projects  *Projects
 	Releases  *Releases
+	Stops     *Stops
 	Transfers *Transfers
 	OneOffs   *OneOffs
 	Volumes   *Volumes
@@ -88,15 +89,16 @@ func New(
 		neighbours: neighbours,
 	}
 	drafts := &drafter{etcd: etcd, cluster: cluster, nodes: registry, holds: holds, publisher: plans, neighbours: neighbours}
-	status := &statusReader{drafts: drafts, nodes: registry, holds: holds, certs: certificates, catalog: catalog}
+	lives := &previews{term: t, projects: projects, secrets: secretStore, certs: certificates, catalog: catalog, checks: checks}
+	status := &statusReader{previews: lives, drafts: drafts, nodes: registry, holds: holds, certs: certificates, catalog: catalog}
 	unholder := &holdEnder{term: t, holds: holds, nodes: registry, projects: projects, queue: queue, publisher: plans}
 	steps := &stepper{
 		term: t, log: log, projects: projects, queue: queue, inbox: reports, nodes: registry, holds: holds,
-		drafts: drafts, publisher: plans, holdEnder: unholder, neighbours: neighbours, catalog: catalog,
+		drafts: drafts, publisher: plans, holdEnder: unholder, neighbours: neighbours, catalog: catalog, previews: lives,
 	}
 	releases := &releaser{
 		cluster: cluster, nodes: registry, holds: holds, secrets: secretStore, certs: certificates,
-		checks: checks, drafts: drafts, status: status, stepper: steps, catalog: catalog,
+		checks: checks, drafts: drafts, status: status, stepper: steps, catalog: catalog, previews: lives,
 	}
 
 	for _, record := range stored.Nodes {
@@ -115,8 +117,9 @@ func New(
 	l := &Leader{
 		Projects: &Projects{
 			term: t, projects: projects, holds: holds, checks: checks,
-			drafts: drafts, status: status, publisher: plans, stepper: steps, holdEnder: unholder,
+			drafts: drafts, status: status, publisher: plans, stepper: steps, holdEnder: unholder, previews: lives,
 		},
+		Stops:    &Stops{term: t, projects: projects, holds: holds, drafts: drafts, stepper: steps},
 		Releases: &Releases{term: t, projects: projects, secrets: secretStore, checks: checks, releaser: releases},
 		OneOffs: &OneOffs{
 			term: t, projects: projects, cluster: cluster, nodes: registry, holds: holds, secrets: secretStore,

@@ -6,7 +6,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/admission"
 	"github.com/tugctl/tug/controller/internal/events"
-	"github.com/tugctl/tug/controller/internal/release"
+	"github.com/tugctl/tug/controller/internal/preview"
 	"github.com/tugctl/tug/controller/internal/restore"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
@@ -23,6 +23,7 @@ type Projects struct {
 	publisher *publisher
 	stepper   *stepper
 	holdEnder *holdEnder
+	previews  *previews
 }
 
 // View is a project at one moment.
@@ -116,9 +117,9 @@ func (ps *Projects) BlobRefs() (model.BlobRefs, error) {
 	return ps.blobRefs(func(string) bool { return true })
 }
 
-// BlobRefsOf is BlobRefs for some projects.
+// BlobRefsOf is BlobRefs for the projects of a credential.
 func (ps *Projects) BlobRefsOf(names []string) (model.BlobRefs, error) {
-	return ps.blobRefs(func(name string) bool { return slices.Contains(names, name) })
+	return ps.blobRefs(func(name string) bool { return model.MatchesProject(names, name) })
 }
 
 func (ps *Projects) blobRefs(include func(name string) bool) (model.BlobRefs, error) {
@@ -145,7 +146,20 @@ func (ps *Projects) CheckEntry(name string, limited *tugv1.Credential) error {
 
 // Remove starts a project's removal. When it returns, that is in etcd. limited is as in admission.Caller.
 func (ps *Projects) Remove(author string, limited *tugv1.Credential, name string, volumes bool) error {
+	return ps.remove(author, limited, name, volumes, nil)
+}
+
+// RemovePreview is Remove with the volumes, for a caller who may delete no other data. It returns refusal for any
+// project that is not known to be a preview.
+func (ps *Projects) RemovePreview(author string, limited *tugv1.Credential, name string, refusal error) error {
+	return ps.remove(author, limited, name, true, refusal)
+}
+
+func (ps *Projects) remove(author string, limited *tugv1.Credential, name string, volumes bool, unlessPreview error) error {
 	return onProject(ps.term, ps.projects, name, func(p *project) error {
+		if unlessPreview != nil && !preview.Disposable(&p.Project, ps.previews.generation()) {
+			return unlessPreview
+		}
 		if err := ps.checks.Guests(&p.Project, nil, admission.Caller{Limited: limited}); err != nil {
 			return err
 		}
@@ -156,7 +170,7 @@ func (ps *Projects) Remove(author string, limited *tugv1.Credential, name string
 		if held {
 			ps.drafts.mergeSaved(draft)
 		}
-		release.Remove(draft, volumes)
+		ps.previews.remove(draft, volumes)
 		var list []*tugv1.Event
 		if !p.State.Removed || volumes && !p.State.RemoveVolumes {
 			list = append(list, events.OfRemoval(author, name, volumes))

@@ -2,8 +2,10 @@ package leader
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -11,7 +13,9 @@ import (
 	"github.com/tugctl/tug/controller/internal/backups"
 	"github.com/tugctl/tug/controller/internal/certs"
 	"github.com/tugctl/tug/controller/internal/errdefs"
+	"github.com/tugctl/tug/controller/internal/events"
 	"github.com/tugctl/tug/controller/internal/nodes"
+	"github.com/tugctl/tug/controller/internal/preview"
 	"github.com/tugctl/tug/controller/internal/release"
 	"github.com/tugctl/tug/controller/internal/restore"
 	"github.com/tugctl/tug/controller/internal/secrets"
@@ -25,16 +29,17 @@ import (
 
 // releaser turns a complete request into a release. Deploys, rollbacks, scales, restarts and new secrets all end here.
 type releaser struct {
-	cluster *placement.Cluster
-	nodes   *nodes.Registry
-	holds   *restore.Holds
-	secrets *secrets.Store
-	certs   *certs.Provisioner
-	checks  *admission.Checker
-	drafts  *drafter
-	status  *statusReader
-	stepper *stepper
-	catalog *backupCatalog
+	cluster  *placement.Cluster
+	nodes    *nodes.Registry
+	holds    *restore.Holds
+	secrets  *secrets.Store
+	certs    *certs.Provisioner
+	checks   *admission.Checker
+	drafts   *drafter
+	status   *statusReader
+	stepper  *stepper
+	catalog  *backupCatalog
+	previews *previews
 }
 
 func (r *releaser) release(p *project, request release.Request, dryRun bool) (*tugv1.DeployResponse, error) {
@@ -43,14 +48,36 @@ func (r *releaser) release(p *project, request release.Request, dryRun bool) (*t
 		return response, err
 	}
 	r.certs.Retry(p.State.Name)
-	if draft != nil {
-		err = r.stepper.apply(p, draft)
+	if draft == nil {
+		return response, nil
 	}
-	return response, err
+	if request.Life != nil {
+		p.countedAt = time.Now()
+	}
+	return response, r.stepper.apply(p, draft, events.OfPreview(request.Author, p.State, draft.State)...)
 }
 
 // draft returns the answer to a request, and the draft that would make it true, or nil if it is true already.
 func (r *releaser) draft(p *project, request release.Request, dryRun bool) (*tugv1.DeployResponse, *state.Draft, error) {
+	if request.Life != nil {
+		if err := r.previews.check(&p.Project, *request.Life); err != nil {
+			return nil, nil, err
+		}
+	}
+	response, draft, err := r.draftRelease(p, request, dryRun)
+	if err != nil || request.Life == nil || request.Life.TTL == 0 && !p.IsPreview() {
+		return response, draft, err
+	}
+	if draft == nil {
+		draft = r.drafts.of(p) // A deploy that makes no release sets the project's life all the same.
+	}
+	response.Notices = append(response.Notices, preview.Notices(&p.Project, *request.Life)...)
+	preview.Deploy(draft, *request.Life, r.previews.generation())
+	response.Preview = preview.Status(&draft.Project, draft.World.Now, r.previews.generation())
+	return response, draft, nil
+}
+
+func (r *releaser) draftRelease(p *project, request release.Request, dryRun bool) (*tugv1.DeployResponse, *state.Draft, error) {
 	if err := r.checkMayBegin(p, request, dryRun); err != nil {
 		return nil, nil, err
 	}
@@ -66,7 +93,10 @@ func (r *releaser) draft(p *project, request release.Request, dryRun bool) (*tug
 		return nil, nil, err
 	}
 	response, draft, err := r.begin(p, request)
-	if err != nil || !same || len(response.Changes)+len(response.Release.Data) > 0 {
+	if err == nil {
+		err = checkOnlySelectedRun(request.Selected, response.Changes)
+	}
+	if err != nil || !same || len(response.Changes)+len(response.Release.Data)+len(draft.State.Active.GetStarts()) > 0 {
 		return response, draft, err
 	}
 	progress := release.Measure(r.drafts.of(p))
@@ -116,6 +146,17 @@ func checkMaySupersede(p *project, meant bool) error {
 	return nil
 }
 
+// checkOnlySelectedRun keeps a deploy of some services from running another service's job.
+func checkOnlySelectedRun(selected []string, changes []*tugv1.Change) error {
+	for _, change := range changes {
+		if len(selected) > 0 && change.Action == tugv1.Action_ACTION_RUN && !slices.Contains(selected, change.Service) {
+			return errdefs.Refused.Errorf("the job %s has failed or has yet to run, and any deploy runs it; "+
+				"name it too, or use `tugctl rollback` first", change.Service)
+		}
+	}
+	return nil
+}
+
 func callerOf(request release.Request) admission.Caller {
 	return admission.Caller{Limited: request.Limited, ControllerPorts: request.ControllerPorts}
 }
@@ -133,6 +174,8 @@ func (r *releaser) isNewest(p *project, request release.Request) bool {
 // has not, since it runs no job.
 func canJoin(p *project, request release.Request) bool {
 	asksMore := request.Pull && !p.State.Active.GetPull() || request.Overwrite && !p.State.Active.GetOverwrite()
+	asksMore = asksMore || !slices.Equal(release.Starts(&p.Project, request), p.State.Active.GetStarts()) ||
+		!slices.Equal(request.Selected, p.Newest().GetSelected())
 	return p.Deploying() && !asksMore && !p.Newest().DataOnly && request.RollbackTo == p.Newest().RollbackTo
 }
 
@@ -141,6 +184,13 @@ func (r *releaser) begin(p *project, request release.Request) (*tugv1.DeployResp
 	draft := r.drafts.of(p)
 	if r.holds.Paused(&p.Project) {
 		r.drafts.mergeSaved(draft)
+	}
+	if request.Life != nil {
+		// After a restore, the nodes may have told of data that the record lacked.
+		if err := r.previews.check(&draft.Project, *request.Life); err != nil {
+			return nil, nil, err
+		}
+		preview.Deploy(draft, *request.Life, r.previews.generation())
 	}
 	plan, err := step.Begin(draft, r.cluster, request)
 	if err == nil {

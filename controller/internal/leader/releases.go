@@ -59,18 +59,23 @@ func (rs *Releases) Inputs(name string, adopting bool) (*tugv1.GetInputsResponse
 // Deploy starts a release of a validated project.
 func (rs *Releases) Deploy(request release.Request, options admission.Options) (*tugv1.DeployResponse, error) {
 	return locked(rs.term, func() (*tugv1.DeployResponse, error) {
-		p, err := rs.admitFile(&request, options)
+		p, notices, err := rs.admitFile(&request, options)
 		if err != nil {
 			return nil, err
 		}
-		return rs.releaser.release(p, request, options.DryRun)
+		response, err := rs.releaser.release(p, request, options.DryRun)
+		if err != nil {
+			return nil, err
+		}
+		response.Notices, response.Selected = append(response.Notices, notices...), request.Selected
+		return response, nil
 	})
 }
 
 // CheckDeploy returns the error that Deploy would now return, and changes nothing.
 func (rs *Releases) CheckDeploy(request release.Request, options admission.Options) error {
 	return rs.term.locked(func() error {
-		p, err := rs.admitFile(&request, options)
+		p, _, err := rs.admitFile(&request, options)
 		if err == nil {
 			_, _, err = rs.releaser.draft(p, request, options.DryRun)
 		}
@@ -79,12 +84,15 @@ func (rs *Releases) CheckDeploy(request release.Request, options admission.Optio
 }
 
 // admitFile adds stored secrets and adopted data to a deploy's request, and returns its project, which may be new.
-func (rs *Releases) admitFile(request *release.Request, options admission.Options) (*project, error) {
+func (rs *Releases) admitFile(request *release.Request, options admission.Options) (_ *project, notices []string, _ error) {
 	p := rs.projects.getOrNew(request.Project.Name)
 	deploy := admission.Deploy{Options: options, Project: request.Project, Source: request.Source}
 	err := rs.checks.File(&p.Project, &deploy)
 	request.Project, request.Adoption, request.AdoptedPins = deploy.Project, deploy.Adoption, deploy.AdoptedPins
-	return p, err
+	if request.Selected = deploy.Selected; len(deploy.Selected) > 0 && p.Current() != nil {
+		request.Source = "" // Most of the project is still from the running release's files.
+	}
+	return p, deploy.Notices, err
 }
 
 // Rollback is Deploy for the project of release request.RollbackTo, or by default of the last good release.

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/tugctl/tug/controller/internal/events"
+	"github.com/tugctl/tug/controller/internal/preview"
 	"github.com/tugctl/tug/controller/internal/release"
 	"github.com/tugctl/tug/controller/internal/restore"
 	"github.com/tugctl/tug/controller/internal/secrets"
@@ -23,6 +24,9 @@ type Secrets struct {
 // would be refused, nothing is stored. A project that is paused after a restore waits for its deploy.
 func (s *Secrets) Set(name string, update secrets.Update, request release.Request) (*tugv1.SetSecretsResponse, error) {
 	return locked(s.term, func() (*tugv1.SetSecretsResponse, error) {
+		if err := s.reserve(name, update.Life, request.Author); err != nil {
+			return nil, err
+		}
 		p := s.projects.get(name)
 		set, changed, err := s.secrets.Of(name, p.record()).Apply(update, time.Now())
 		if err != nil {
@@ -60,6 +64,29 @@ func (s *Secrets) Set(name string, update secrets.Update, request release.Reques
 		}
 		return response, err
 	})
+}
+
+// reserve checks that secrets with a time to live are a preview's. For one that has yet to be deployed, it stores the
+// record with which they expire.
+func (s *Secrets) reserve(name string, life preview.Terms, author string) error {
+	r, p := s.releaser, s.projects.getOrNew(name)
+	if err := r.previews.check(&p.Project, life); err != nil || life.TTL == 0 || p.State.Release > 0 {
+		return err
+	}
+	draft := r.drafts.of(p)
+	if s.holds.Held(name) {
+		// The nodes may know of a project that the restored state lacks.
+		if err := r.nodes.CheckAllSeen(); err != nil {
+			return err
+		}
+		r.drafts.mergeSaved(draft)
+		if err := r.previews.check(&draft.Project, life); err != nil {
+			return err
+		}
+	}
+	preview.Reserve(draft, life, r.previews.generation())
+	p.countedAt = time.Now()
+	return r.stepper.apply(p, draft, events.OfPreview(author, p.State, draft.State)...)
 }
 
 // List describes a project's stored secrets, in name order.

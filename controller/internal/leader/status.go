@@ -20,11 +20,12 @@ import (
 
 // statusReader describes projects. It changes nothing.
 type statusReader struct {
-	drafts  *drafter
-	nodes   *nodes.Registry
-	holds   *restore.Holds
-	certs   *certs.Provisioner
-	catalog *backupCatalog
+	drafts   *drafter
+	nodes    *nodes.Registry
+	holds    *restore.Holds
+	certs    *certs.Provisioner
+	catalog  *backupCatalog
+	previews *previews
 }
 
 func (r *statusReader) project(p *project) *tugv1.ProjectStatus {
@@ -32,6 +33,7 @@ func (r *statusReader) project(p *project) *tugv1.ProjectStatus {
 	described.Routes, described.Certificates = r.routes(p), r.certificates(p)
 	described.Warnings = append(described.Warnings, status.ClearLinks(p.plans, r.nodes.Node)...)
 	described.BackupNotes = backups.Notes(&p.Project, r.catalog.input(p.State.Name), time.Now())
+	r.previews.describe(p, described)
 	if r.holds.Paused(&p.Project) {
 		described.WaitingFor = []string{"it is left as its nodes run it, because the cluster was restored and " +
 			r.holds.Difference(p.expected()) + "; deploy it, or run `tugctl controller confirm`"}

@@ -36,6 +36,7 @@ type stepper struct {
 	holdEnder  *holdEnder
 	neighbours *neighbourhood
 	catalog    *backupCatalog
+	previews   *previews
 }
 
 // pass takes in the reports, and steps up to limit of the queued projects.
@@ -87,13 +88,14 @@ func (s *stepper) step(batch *store.Batch, p *project, draft *state.Draft) {
 		s.neighbours.wake(p)
 	}
 	p.awaitsNeighbours = false
+	verdictAt = state.Earliest(verdictAt, s.previews.step(batch, p, draft))
 	deletesData := draft.State.RemoveVolumes
 	s.queue.setTimer(p, state.Earliest(verdictAt, s.advance(p, draft)))
 	s.stepJobs(batch, p, draft)
 	s.stepBackups(batch, p, draft, deletesData)
 	before := p.Project
 	p.Project = draft.Project
-	if p.Vacated() && len(p.State.Pins)+len(p.State.Kept) == 0 {
+	if p.Vacated() && len(p.State.Pins)+len(p.State.Kept) == 0 && !p.State.Preview.GetAwaitsDeploy() {
 		s.remove(batch, p)
 	} else {
 		s.save(batch, p, &before)
@@ -173,6 +175,7 @@ func (s *stepper) save(batch *store.Batch, p *project, before *state.Project) {
 
 // remove forgets a project of which nothing is left.
 func (s *stepper) remove(batch *store.Batch, p *project) {
+	s.previews.forget(batch, p)
 	batch.DeleteProject(p.State.Name)
 	s.projects.remove(p)
 	s.neighbours.share(p)

@@ -37,13 +37,15 @@ type project struct {
 	loadedCerts map[string]map[string]bool
 	// retryAt is when to repeat a fetch that has failed, or zero.
 	retryAt time.Time
+	// countedAt is the time up to which a preview's life has been counted. It has a reading of the monotonic clock.
+	countedAt time.Time
 	// changed is notified whenever its status may have changed.
 	changed wait.Broadcast
 }
 
 func newProject(record *state.Project) *project {
 	return &project{
-		Project: *record, needsPlans: true, reach: reach.NewTable(),
+		Project: *record, needsPlans: true, countedAt: time.Now(), reach: reach.NewTable(),
 		reportedIn: map[string]*nodes.Session{}, loadedCerts: map[string]map[string]bool{},
 	}
 }

@@ -56,7 +56,7 @@ func (p *pass) expectedBy(s *service, condition tugv1.Condition) (until time.Tim
 	for _, slot := range s.slots {
 		var since time.Time
 		switch c, node := slot.current, slot.target.Replica.Node; {
-		case slot.target.Paused, !p.d.World.Online(node):
+		case slot.target.Paused, slot.stopped(), !p.d.World.Online(node):
 		case !slot.launched():
 			if slot.active() || p.d.Preparation(node).GetProblem() == "" {
 				since = slot.target.ChangedAt.AsTime()

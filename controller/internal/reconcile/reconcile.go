@@ -26,6 +26,7 @@ func Slots(d *state.Draft) (changed bool, again time.Time) {
 		p.stopLateHooks(s)
 		s.handOver()
 	}
+	p.stopServices()
 	for _, service := range p.services {
 		p.launchSlots(service)
 	}

@@ -29,7 +29,7 @@ type slot struct {
 
 // active reports whether the slot has a target for which a container may be launched.
 func (s *slot) active() bool {
-	return s.target != nil && !s.target.Paused && state.Prepared(s.target.Replica) && !s.d.Sealed(s.target.Replica)
+	return s.target != nil && !s.target.Paused && state.Prepared(s.target.Replica) && !s.d.Sealed(s.target.Replica) && !s.stopped()
 }
 
 func (s *slot) add(c *tugv1.Container) {

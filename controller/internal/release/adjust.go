@@ -86,7 +86,7 @@ func ToRestart(p *state.Project, current *tugv1.Project, names []string) ([]stri
 	}
 	restartable := func(name string) bool {
 		works, launched := working[name]
-		return !jobs[name] && len(replicas[name]) > 0 && (works || !launched)
+		return !jobs[name] && !p.Stopped(name) && len(replicas[name]) > 0 && (works || !launched)
 	}
 
 	chosen := map[string]bool{}
@@ -100,6 +100,8 @@ func ToRestart(p *state.Project, current *tugv1.Project, names []string) ([]stri
 		case jobs[name]:
 			problems = append(problems, fmt.Errorf("%s is a job, which runs once in a deploy, and a restart never repeats that; "+
 				"use `tugctl run %[1]s`", name))
+		case p.Stopped(name):
+			problems = append(problems, fmt.Errorf("%s is stopped; start it with `tugctl start %[1]s`", name))
 		case len(replicas[name]) == 0:
 			problems = append(problems, fmt.Errorf("%s has no replica to restart; start one with `tugctl scale %[1]s=1`", name))
 		}

@@ -72,7 +72,7 @@ func Begin(d *state.Draft, cluster *placement.Cluster, request Request) (plan Pl
 	release.VacatedPaths = change.VacatedPaths(request.LeaveData)
 	d.Releases[release.Number], d.Definitions[release.Number] = release, request.Project
 	activate(d, request, proto.CloneOf(plan.Layout), items)
-	plan.Changes = changes(d)
+	plan.Changes, plan.Notices = changes(d), append(plan.Notices, stoppedNotices(d)...)
 	for _, change := range plan.Changes {
 		if change.Action != tugv1.Action_ACTION_CHECK_IMAGE {
 			release.Changed = append(release.Changed, change.Service)
@@ -119,6 +119,7 @@ func newRelease(d *state.Draft, request Request, from origin) *tugv1.Release {
 		NewSecrets: request.NewSecrets,
 		Source:     from.source,
 		Revision:   from.revision,
+		Selected:   request.Selected,
 		DataOnly:   request.DataOnly,
 
 		PortsClosedByDefault: from.portsClosedByDefault,
@@ -144,12 +145,13 @@ func activate(d *state.Draft, request Request, layout *tugv1.Layout, items []*tu
 		layout.Releases[service.Name] = s.Release
 	}
 	targets.Begin(s, layout)
+	s.Active.Starts = Starts(&d.Project, request)
 	volumes.Add(d, layout.Pins)
 
 	known, before := images.Learn(d), state.BySlot(d.Baseline().Replicas)
 	for _, r := range s.Active.Next {
 		r.Rerun = before[state.SlotOf(r)].GetRerun()
-		known.ForRelease(d.GoalService(r.Service), r, !request.KeepImages)
+		known.ForRelease(d.GoalService(r.Service), r, !request.KeepImages && request.covers(r.Service))
 	}
 	markReruns(d)
 	for _, r := range s.Active.Next {

@@ -22,7 +22,7 @@ func succeed(d *state.Draft) {
 	s, goal, previous := d.State, d.Goal(), d.Releases[d.State.LastGood]
 	s.LastGood, s.Home, s.Subnets = s.Release, goal.Home, goal.Subnets
 	if runsJobs(d) {
-		s.OwedJobs = nil
+		s.OwedJobs = slices.DeleteFunc(s.OwedJobs, func(job string) bool { return covers(d.Newest().Selected, job) })
 	}
 	if s.Adoption != nil {
 		s.Adoption.Complete = true
@@ -65,6 +65,7 @@ func end(d *state.Draft, outcome tugv1.ReleaseState, failure *tugv1.Failure) *tu
 	release := proto.CloneOf(d.Newest())
 	release.State, release.Failure, release.FinishedAt = outcome, failure, timestamppb.New(d.World.Now)
 	d.Releases[release.Number] = release
+	settleStopped(d)
 	d.State.Active = nil
 	var hosts []string
 	for name := range d.State.Services {

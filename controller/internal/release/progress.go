@@ -41,7 +41,7 @@ func (p *Progress) Serving() bool {
 	return s.LastGood == s.Release && !s.Removed && p.allReady() && len(p.lagging()) == 0
 }
 
-// allReady reports whether every replica of the goal is serving now, or has finished.
+// allReady reports whether every replica of the goal is serving now, has finished, or is meant to be stopped.
 func (p *Progress) allReady() bool {
 	return len(p.d.State.Active.GetPending()) == 0 &&
 		!slices.ContainsFunc(p.goal.Replicas, func(r *tugv1.Replica) bool { return !p.ready(r) })
@@ -55,6 +55,9 @@ func (p *Progress) servicesReady() bool {
 }
 
 func (p *Progress) ready(r *tugv1.Replica) bool {
+	if p.d.StaysStopped(r.Service) {
+		return true
+	}
 	c := p.inService[state.IDOf(r)]
 	return c.GetRelease() == p.goal.Releases[r.Service] && p.d.Ready(c)
 }
@@ -72,6 +75,9 @@ func (p *Progress) unmetDependency(name string) *tugv1.Dependency {
 		// Its containers may be unchanged and ready, while it waits for a dependency of its own.
 		if slices.Contains(p.d.State.Active.Pending, dependency.Service) {
 			return dependency
+		}
+		if p.d.StaysStopped(dependency.Service) {
+			continue
 		}
 		for _, r := range p.byService[dependency.Service] {
 			c := p.inService[state.IDOf(r)]
@@ -133,7 +139,7 @@ func (p *Progress) WaitingFor() []string {
 	for _, r := range p.goal.Replicas {
 		var wait string
 		switch c, dependency := p.inService[state.IDOf(r)], p.unmetDependency(r.Service); {
-		case p.ready(r), (preparing || switching) && state.Prepared(r):
+		case p.ready(r) && (state.Prepared(r) || !d.Deploying()), (preparing || switching) && state.Prepared(r):
 		case model.IsTriggered(d.GoalService(r.Service)) && state.Prepared(r):
 			wait = held[state.SlotOf(r)]
 		case !d.World.Online(r.Node):
@@ -164,6 +170,10 @@ func (p *Progress) WaitingFor() []string {
 			lines = append(lines, node+": "+problem)
 		}
 	}
+	return shortened(lines)
+}
+
+func shortened(lines []string) []string {
 	if lines = slices.Compact(lines); len(lines) > maxWaits {
 		lines = append(lines[:maxWaits], fmt.Sprintf("and %d more", len(lines)-maxWaits))
 	}

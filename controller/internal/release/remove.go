@@ -15,6 +15,7 @@ func Remove(d *state.Draft, withVolumes bool) {
 	}
 	s.Removed, s.RemoveVolumes = true, false
 	s.Targets, s.Services, s.Hosts, s.Unschedulable = nil, nil, nil, nil
+	s.Stopped = nil
 	s.Attempt++
 	if s.Adoption != nil {
 		s.Adoption.Complete = false

@@ -1,8 +1,10 @@
 package release
 
 import (
+	"slices"
 	"time"
 
+	"github.com/tugctl/tug/controller/internal/preview"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
@@ -40,8 +42,19 @@ type Request struct {
 	Scaled                map[string]uint32
 	Restarted, NewSecrets []string
 	ID                    string
+	// Selected is as in tugv1.Release.
+	Selected []string
+	// Life is set for a deploy, which alone decides whether the project is a preview.
+	Life *preview.Terms
 	// Limited is the author's credential, if that is limited to projects. The leader then holds
 	// the project to the allow-list, and keeps it off the ControllerPorts.
 	Limited         *tugv1.Credential
 	ControllerPorts []uint32
+}
+
+func (r Request) covers(service string) bool { return covers(r.Selected, service) }
+
+// covers reports whether a release with these selected services is for a service.
+func covers(selected []string, service string) bool {
+	return len(selected) == 0 || slices.Contains(selected, service)
 }

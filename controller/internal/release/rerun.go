@@ -37,6 +37,9 @@ func markReruns(d *state.Draft) {
 		follows := following[r.Service] && !(model.IsJob(now) && unfinished[state.SlotOf(r)])
 		exited := c.GetPhase() == tugv1.Phase_PHASE_DONE && state.IsServer(now)
 		owed := runsJobs(d) && model.IsJob(now) && slices.Contains(d.State.OwedJobs, r.Service)
+		if !covers(d.Newest().Selected, r.Service) {
+			owed, exited = false, false
+		}
 		if follows || owed || exited || (was != nil && (!proto.Equal(was.Health, now.Health) || model.IsTriggered(was) != model.IsTriggered(now))) {
 			rerun(d, r)
 		}
@@ -51,7 +54,7 @@ func followers(d *state.Draft) map[string]bool {
 	direct, isDeploy := map[string][]string{}, runsJobs(d)
 	for _, service := range d.Definitions[d.State.Release].Services {
 		for _, dependency := range service.DependsOn {
-			repeats := isDeploy || model.IsReplicaHook(d.GoalService(dependency.Service))
+			repeats := isDeploy && covers(d.Newest().Selected, dependency.Service) || model.IsReplicaHook(d.GoalService(dependency.Service))
 			if dependency.Condition == tugv1.Condition_CONDITION_COMPLETED && repeats {
 				direct[service.Name] = append(direct[service.Name], dependency.Service)
 			}

@@ -90,7 +90,7 @@ func (v *reversal) decideFates(failure *tugv1.Failure) (launchedAny bool) {
 		for _, r := range replicas {
 			// A job that has run keeps that record while its target moves to another node.
 			c := cmp.Or(v.inService[state.IDOf(r)], finished[state.SlotOf(r)])
-			if c != nil && (!beforeIDs[state.IDOf(c.Replica)] || (model.IsJob(service) && hasRunSinceBegin(d, c))) {
+			if c != nil && (!beforeIDs[state.IDOf(c.Replica)] || slices.Contains(d.State.Active.Starts, name) || (model.IsJob(service) && hasRunSinceBegin(d, c))) {
 				launched, started = true, started || d.MayHaveStarted(c)
 			}
 			present, ready = present && c != nil, ready && state.EverReady(c)
@@ -128,7 +128,8 @@ func (v *reversal) decideFates(failure *tugv1.Failure) (launchedAny bool) {
 // onlyMoves reports whether the release under way leaves some replicas of one service as they were, but for their nodes.
 func onlyMoves(d *state.Draft, replicas []*tugv1.Replica, before map[state.SlotID]*tugv1.Replica) bool {
 	service := d.GoalService(replicas[0].Service)
-	if model.IsJob(service) || !proto.Equal(d.BaselineService(service.Name), service) {
+	starts := slices.Contains(d.State.Active.Starts, service.Name)
+	if starts || model.IsJob(service) || !proto.Equal(d.BaselineService(service.Name), service) {
 		return false
 	}
 	identity := func(r *tugv1.Replica) *tugv1.Replica { return &tugv1.Replica{Addresses: r.Addresses, Rerun: r.Rerun} }
@@ -262,6 +263,8 @@ func (v *reversal) outcome() (sentences []string) {
 	for _, name := range named[goesBack] {
 		switch release := v.baseline.Releases[name]; {
 		case slices.Contains(down, name):
+		case slices.Contains(v.d.State.Stopped, name):
+			sentences = append(sentences, name+" is stopped again.")
 		case release == 0:
 			sentences = append(sentences, name+" is new, and is removed again.")
 		case v.d.GoalService(name).Rollout.GetRolling():

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/tugctl/tug/controller/internal/errdefs"
+	"github.com/tugctl/tug/controller/internal/preview"
 	"github.com/tugctl/tug/controller/internal/store"
 	"github.com/tugctl/tug/controller/internal/variables"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -43,6 +44,8 @@ type Set struct {
 type Update struct {
 	Values   map[string][]byte
 	Versions map[string]uint64
+	// Life has a time to live if the secrets are a preview's.
+	Life preview.Terms
 }
 
 // Names returns the secrets that the update is for, in order.

@@ -51,3 +51,10 @@ func (s *Store) Remove(project string, p *state.Project, name string) error {
 	delete(s.byProject[project], name)
 	return nil
 }
+
+// RemoveAll forgets a project's secrets, and returns their names.
+func (s *Store) RemoveAll(project string) []string {
+	names := s.Of(project, nil).Names()
+	delete(s.byProject, project)
+	return names
+}

@@ -23,15 +23,16 @@ import (
 func Project(d *state.Draft) *tugv1.ProjectStatus {
 	goal := d.Goal()
 	status := &tugv1.ProjectStatus{
-		Name:         d.State.Name,
-		Release:      d.Newest(),
-		WaitingFor:   release.Measure(d).WaitingFor(),
-		Pins:         pins(d),
-		Removed:      d.State.Removed,
-		IdleServices: state.IdleServices(goal),
-		BlockedPaths: blockedPaths(d),
-		Transfers:    transfer.Progress(d),
-		Kept:         d.State.Kept,
+		Name:            d.State.Name,
+		Release:         d.Newest(),
+		WaitingFor:      release.Measure(d).WaitingFor(),
+		Pins:            pins(d),
+		Removed:         d.State.Removed,
+		IdleServices:    state.IdleServices(goal),
+		BlockedPaths:    blockedPaths(d),
+		Transfers:       transfer.Progress(d),
+		StoppedServices: d.StoppedServices(),
+		Kept:            d.State.Kept,
 	}
 	status.Jobs = jobs.Summaries(d)
 	status.Warnings = warnings(d, status.BlockedPaths)
@@ -62,7 +63,7 @@ func Project(d *state.Draft) *tugv1.ProjectStatus {
 		}
 	}
 	for _, r := range goal.Replicas {
-		if !occupied[state.SlotOf(r)] && !model.IsTriggered(d.GoalService(r.Service)) {
+		if !occupied[state.SlotOf(r)] && !d.Stopped(r.Service) && !model.IsTriggered(d.GoalService(r.Service)) {
 			addRow(r, goal.Releases[r.Service])
 		}
 	}

@@ -92,6 +92,10 @@ func ConfirmDeletions(d *state.Draft) {
 		if slices.Contains(report.GetKeptVolumes(), pin.Volume) {
 			pin.Deleting, pin.External = false, true
 		}
+		// No one is there to be told, and its record must not stay for ever.
+		if all && pin.External && d.IsPreview() {
+			return true
+		}
 		return isDeleted(pin, report) || (all && d.World.Node(pin.Node) == nil)
 	})
 	d.State.RemoveVolumes = all && (slices.ContainsFunc(d.State.Pins, volume.Deletable) || len(d.State.Kept) > 0)
@@ -117,4 +121,9 @@ func RecordOneOff(d *state.Draft, pins []*tugv1.Pin) {
 			setPathKind(d, pin.Path, tugv1.PathKind_PATH_KIND_DATA)
 		}
 	}
+}
+
+// Spare forgets some of the data of a project that is being removed, so that it is not deleted.
+func Spare(d *state.Draft, spared func(*tugv1.Pin) bool) {
+	d.State.Pins = slices.DeleteFunc(d.State.Pins, spared)
 }

@@ -89,7 +89,8 @@ type Credential struct {
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Which calls it may make.
 	Role Role `protobuf:"varint,2,opt,name=role,proto3,enum=tug.v1.Role" json:"role,omitempty"`
-	// The projects that it is limited to, in order. Empty means the whole cluster.
+	// The projects that it is limited to, in order. Empty means the whole cluster. A final "*" stands for one or more
+	// characters other than "_".
 	Projects []string `protobuf:"bytes,3,rep,name=projects,proto3" json:"projects,omitempty"`
 	// What it may deploy beyond the allow-list, each as "KEY" or "KEY=VALUE", in order.
 	Allow []string `protobuf:"bytes,4,rep,name=allow,proto3" json:"allow,omitempty"`

@@ -18,7 +18,7 @@ func (s *imageSender) renewDeliveries(ctx context.Context) error {
 	for _, service := range s.request.Project.Services {
 		last := lastDeliveries(s.inputs, service)
 		pulls := s.request.Pull || service.PullPolicy == tugv1.PullPolicy_PULL_POLICY_ALWAYS
-		if last == nil || pulls || len(service.Deliveries) > 0 || slices.Contains(s.loaded.Built, service.Name) {
+		if last == nil || !s.deploys(service) || pulls || len(service.Deliveries) > 0 || slices.Contains(s.loaded.Built, service.Name) {
 			continue
 		}
 		// On a machine that lacks the image, as CI may, the service keeps its current image.

@@ -87,6 +87,9 @@ func (d *Deployer) Deploy(
 		loaded: loaded, inputs: inputs, request: request, registry: registry,
 	}
 	defer images.docker.Close()
+	if err := images.selectBuilds(ctx); err != nil {
+		return nil, err
+	}
 	if err := images.buildAll(ctx); err != nil {
 		return nil, err
 	}

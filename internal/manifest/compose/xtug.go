@@ -19,7 +19,7 @@ const (
 
 // projectExtension returns the kinds that the file gives its paths, by name.
 func (c *converter) projectExtension(v value) map[string]tugv1.PathKind {
-	f := v.fields("backup", "network", "paths", "rollback", "traefik")
+	f := v.fields("backup", "network", "paths", "preview", "rollback", "traefik")
 	c.traefik.choice = f["traefik"]
 	c.project.NetworkMode = cmp.Or(choice(f["network"], map[string]tugv1.NetworkMode{
 		"published": tugv1.NetworkMode_NETWORK_MODE_PUBLISHED,
@@ -28,7 +28,18 @@ func (c *converter) projectExtension(v value) map[string]tugv1.PathKind {
 	c.project.AutoRollback = choice(f["rollback"], map[string]bool{"manual": false, "auto": true})
 	c.manualRollback = f["rollback"].raw == "manual"
 	c.project.Backup = backupPolicy(f["backup"], onProject)
+	c.project.Preview = previewPolicy(f["preview"])
 	return c.paths.declaredKinds(f["paths"])
+}
+
+// previewPolicy is nil unless it asks for something.
+func previewPolicy(v value) *tugv1.PreviewPolicy {
+	f := v.fields("backups", "schedules")
+	policy := &tugv1.PreviewPolicy{Backups: f["backups"].boolean(), Schedules: f["schedules"].boolean()}
+	if !policy.Backups && !policy.Schedules {
+		return nil
+	}
+	return policy
 }
 
 func volumeExtension(v value, volume *tugv1.Volume) {

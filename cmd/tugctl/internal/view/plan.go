@@ -24,7 +24,14 @@ func DryRun(out, log *terminal.Printer, project, what string, response *tugv1.De
 	default:
 		out.Linef("%s: %s would make a release, and restart nothing", project, what)
 	}
+	printPreview(out, response)
 	log.Notes(response.GetNotices())
+}
+
+func printPreview(p *terminal.Printer, response *tugv1.DeployResponse) {
+	if response.GetPreview() != nil {
+		p.Linef("%s", describe.Preview(response.GetPreview()))
+	}
 }
 
 // hasPlan is false for a release that had ended before the call, though it may once have moved data.

@@ -92,6 +92,7 @@ func (r *Release) accepted(e deploy.Accepted) {
 		if hasPlan(e.Response) {
 			printPlan(r.log, describe.Release(release), e.Response)
 		}
+		printPreview(r.log, e.Response)
 		r.log.Notes(e.Response.GetNotices())
 	}
 	switch {
@@ -122,7 +123,11 @@ func (r *Release) serving(e deploy.Serving) {
 	if e.Unchanged {
 		unchanged = "nothing changed; "
 	}
-	r.out.Linef("%s: %srelease %d is serving", e.Release.GetProject(), unchanged, e.Release.GetNumber())
+	state := "is serving"
+	if stopped := e.Project.GetStoppedServices(); len(stopped) > 0 {
+		state = "is in place, with " + english.List(stopped, describe.LongList) + " stopped"
+	}
+	r.out.Linef("%s: %srelease %d %s", e.Release.GetProject(), unchanged, e.Release.GetNumber(), state)
 	if !e.Unchanged {
 		printDataOutcome(r.out, r.log, e.Release, e.Project)
 	}

@@ -43,7 +43,17 @@ func Status(out *terminal.Printer, project *tugv1.ProjectStatus) {
 		}
 	}
 	out.Linef("%s: %s", project.GetName(), releaseSummary(project))
+	if project.GetPreview() != nil {
+		out.Linef("  %s", describe.Preview(project.GetPreview()))
+	}
 	rows := serviceRows(project.GetReplicas(), routedServices(project))
+	for _, name := range project.GetStoppedServices() {
+		if i := slices.IndexFunc(rows, func(row []string) bool { return row[0] == name }); i < 0 {
+			rows = append(rows, []string{name, "stopped", "", ""})
+		} else if !strings.HasPrefix(rows[i][1], "done") {
+			rows[i][1] = "stopping"
+		}
+	}
 	for _, name := range project.GetIdleServices() {
 		if !slices.ContainsFunc(rows, func(row []string) bool { return row[0] == name }) {
 			rows = append(rows, []string{name, "0/0", "", ""})
@@ -81,6 +91,9 @@ func Status(out *terminal.Printer, project *tugv1.ProjectStatus) {
 }
 
 func releaseSummary(project *tugv1.ProjectStatus) string {
+	if project.GetPreview().GetAwaitsDeploy() {
+		return "has secrets, and awaits its first deploy"
+	}
 	if project.GetRemoved() {
 		return "removed"
 	}

@@ -79,7 +79,7 @@ reach the node or other projects. A refused deploy names the --allow that it nee
 	}
 	cmd.Flags().StringVar(&role, "role", "", "read, deploy or admin")
 	cmd.Flags().StringSliceVarP(&request.Projects, "project", "p", nil,
-		"limit it to the project of this `name`, which need not exist; repeatable")
+		"limit it to the project of this `name`, which need not exist, or to a pattern such as shop-pr-*; repeatable")
 	cmd.Flags().StringArrayVar(&request.Allow, "allow", nil,
 		"let its projects use this `KEY[=VALUE]`, where one * stands for any text; repeatable")
 	cmd.Flags().StringVar(&ttl, "ttl", "90d", "how long it works: a `duration` such as 12h or 30d")

@@ -1,4 +1,4 @@
-// Package release has the commands that start a release: deploy, rollback, scale and restart.
+// Package release has the commands that change what a project runs: deploy, rollback, scale, restart, stop and start.
 package release
 
 import (
@@ -20,7 +20,7 @@ const overwriteUsage = "replace shipped files that a container has changed, and 
 
 // Commands returns the top-level commands of this package.
 func Commands(s *session.Session) []*cobra.Command {
-	return []*cobra.Command{deployCommand(s), rollbackCommand(s), scaleCommand(s), restartCommand(s)}
+	return []*cobra.Command{deployCommand(s), rollbackCommand(s), scaleCommand(s), restartCommand(s), stopCommand(s), startCommand(s)}
 }
 
 func deployCommand(s *session.Session) *cobra.Command {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/tugctl/tug/cmd/internal/cli"
 	"github.com/tugctl/tug/cmd/tugctl/internal/session"
@@ -30,6 +31,7 @@ var (
 
 // storeFlags belong to the commands that store secrets.
 type storeFlags struct {
+	ttl     *durationpb.Duration
 	project session.ProjectFlags
 	release session.ReleaseFlags
 }
@@ -53,6 +55,8 @@ func (f *storeFlags) register(cmd *cobra.Command) {
 		return usual.PreRunE(cmd, args)
 	}
 }
+
+const ttlUsage = "store for a preview; if it is not deployed within this long, its secrets are removed"
 
 func secretSetCommand(s *session.Session) *cobra.Command {
 	var (
@@ -97,12 +101,13 @@ secret's users, and waits for it as deploy does.`,
 						return errors.New("the value is empty, so nothing was stored; pass --raw if that is meant")
 					}
 				}
-				request := &tugv1.SetSecretsRequest{Project: project, Values: map[string][]byte{name: value}}
+				request := &tugv1.SetSecretsRequest{Project: project, Values: map[string][]byte{name: value}, Ttl: flags.ttl}
 				return s.Deployer(c, flags.release).SetSecrets(ctx, request)
 			})
 		},
 	}
 	flags.register(cmd)
+	session.TTLFlag(cmd, &flags.ttl, ttlUsage)
 	cmd.Flags().StringVar(&path, "file", "", "read the value from this `file`")
 	cmd.Flags().BoolVar(&raw, "raw", false, "keep a final newline and a byte-order mark, and allow an empty value")
 	session.HideUnknownFlags(cmd)
@@ -135,11 +140,12 @@ this waits for it as deploy does.`,
 					return err
 				}
 				return s.Deployer(c, flags.release).SetSecrets(ctx,
-					&tugv1.SetSecretsRequest{Project: project, Values: values})
+					&tugv1.SetSecretsRequest{Project: project, Values: values, Ttl: flags.ttl})
 			})
 		},
 	}
 	flags.register(cmd)
+	session.TTLFlag(cmd, &flags.ttl, ttlUsage)
 	return cmd
 }
 

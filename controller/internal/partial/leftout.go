@@ -1,0 +1,60 @@
+package partial
+
+import (
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
+
+// LeftOut names all in which a file differs from the result of Merge. It cannot tell whether a build would differ.
+func LeftOut(file, merged *tugv1.Project) (names []string) {
+	for _, s := range file.Services {
+		if kept := model.Service(merged, s.Name); kept == nil {
+			names = append(names, s.Name+" (new)")
+		} else if !proto.Equal(settingsOf(s), settingsOf(kept)) {
+			names = append(names, s.Name)
+		}
+	}
+	for _, s := range merged.Services {
+		if model.Service(file, s.Name) == nil {
+			names = append(names, s.Name+" (removed)")
+		}
+	}
+	written := slices.DeleteFunc(slices.Clone(file.Secrets), (*tugv1.Secret).GetStored)
+	names = slices.Concat(names, differing("volume ", file.Volumes, merged.Volumes),
+		differing("network ", file.Networks, merged.Networks), differing("secret ", written, merged.Secrets))
+	if !proto.Equal(projectSettings(file), projectSettings(merged)) {
+		names = append(names, "the project's x-tug")
+	}
+	return names
+}
+
+// settingsOf returns a service without what a build, or the controller, adds to a file.
+func settingsOf(s *tugv1.Service) *tugv1.Service {
+	s = proto.CloneOf(s)
+	s.Deliveries, s.EnvFiles = nil, nil
+	for name := range s.Container.Secrets {
+		s.Container.Secrets[name] = 0
+	}
+	return s
+}
+
+func projectSettings(p *tugv1.Project) *tugv1.Project {
+	return &tugv1.Project{NetworkMode: p.NetworkMode, AutoRollback: p.AutoRollback, Backup: p.Backup, Preview: p.Preview}
+}
+
+func differing[T named](kind string, file, merged []T) (names []string) {
+	kept := map[string]T{}
+	for _, item := range merged {
+		kept[item.GetName()] = item
+	}
+	for _, item := range file {
+		if other, found := kept[item.GetName()]; found && !proto.Equal(item, other) {
+			names = append(names, kind+item.GetName())
+		}
+	}
+	return names
+}
