@@ -90,16 +90,16 @@ func TestEveryRoleAgainstEveryRPC(t *testing.T) {
 	t.Parallel()
 	c := start(t, Config{DataDir: t.TempDir()})
 	inProject := map[tugv1.Role]string{
-		tugv1.Role_ROLE_READ:   "GetProject WatchProjects ListReleases WatchRelease Logs ReadAccessLog GetStats GetStatsHistory ListSecrets ListVolumes WatchEvents ListBackups",
+		tugv1.Role_ROLE_READ:   "GetProject WatchProjects ListReleases WatchRelease Logs ReadAccessLog GetStats GetStatsHistory ListSecrets ListAlerts ListVolumes WatchEvents ListBackups",
 		tugv1.Role_ROLE_DEPLOY: "GetInputs Deploy Rollback Scale Restart StopServices StartServices MoveVolume RestoreData SetSecrets RemoveSecret RemoveProject Exec RunBackup VerifyBackup",
 		tugv1.Role_ROLE_ADMIN:  "RemoveVolume GetRepositoryPassword",
 	}
 	anywhere := map[tugv1.Role]string{tugv1.Role_ROLE_READ: "ListProjects ListNodes GetVersion", tugv1.Role_ROLE_DEPLOY: "FindMissingBlobs PutBlobs"}
 	inCluster := map[tugv1.Role]string{
-		tugv1.Role_ROLE_READ: "ListLogins ListDnsZones ListControllers Diagnose",
+		tugv1.Role_ROLE_READ: "ListLogins ListAlertReceivers ListDnsZones ListControllers Diagnose",
 		tugv1.Role_ROLE_ADMIN: "CreateNodeToken LabelNode DrainNode MoveOffNode ResumeNode RemoveNode ConfirmRestore Backup SetLogin RemoveLogin " +
 			"CreateControllerToken RemoveController CreateCredential ListCredentials RevokeCredential " +
-			"InitBackups GetRecoveryKey GetRecipient SetDnsZone RemoveDnsZone",
+			"InitBackups GetRecoveryKey GetRecipient SetDnsZone RemoveDnsZone SetAlertReceiver RemoveAlertReceiver TestAlertReceivers",
 	}
 	for role := tugv1.Role_ROLE_READ; role <= tugv1.Role_ROLE_ADMIN; role++ {
 		whole := dial(t, c.create(t, &tugv1.CreateCredentialRequest{Name: fmt.Sprint("whole", int(role)), Role: role}))

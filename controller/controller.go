@@ -171,6 +171,8 @@ func run(ctx context.Context, cfg Config) (err error) {
 	}
 	c.self = &tugv1.LeaderRecord{Address: direct(cfg, listen, addresses[0])}
 
+	// etcd may end the process as it starts on a full disk.
+	c.tellOfFullDisk(ctx)
 	defer c.closeEtcd()
 	if err = c.open(ctx, token); err == nil {
 		err = c.serve(ctx, listener)

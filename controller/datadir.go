@@ -35,6 +35,8 @@ const (
 	// These two mark a folder that must not start.
 	removedFile    = "removed"
 	recoveringFile = "recovering"
+	// alertsFile is the copy of its alerts that a cluster's only controller keeps.
+	alertsFile = "alerts"
 
 	etcdFolder = "etcd"
 )

@@ -44,6 +44,7 @@ func (c *controller) campaign(ctx context.Context) error {
 			logged = err.Error()
 			c.cfg.Logger.Warn("not leading; standing for election again", "cause", err)
 		}
+		c.tellOfFullDisk(ctx)
 		wait.Sleep(ctx, campaignRetryDelay)
 	}
 	return nil
@@ -73,7 +74,12 @@ func (c *controller) lead(ctx context.Context) error {
 	state := statearchive.Source{Term: term, Blobs: c.blobs, Standbys: standbys}
 	repositories := keeper.New(l, state, c.folder.path("restic"), c.cfg.Logger)
 	defer background(ctx, repositories.Run)()
-	server, err := api.NewServer(l, term, c.blobs, c.members, standbys, repositories)
+	notifier, err := c.newNotifier(ctx, term, l)
+	if err != nil {
+		return err
+	}
+	defer background(ctx, notifier.Run)()
+	server, err := api.NewServer(l, term, c.blobs, c.members, standbys, repositories, notifier)
 	if err != nil {
 		return fatalError{err}
 	}

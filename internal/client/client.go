@@ -37,6 +37,7 @@ var ErrInterrupted = errors.New("interrupted")
 type Client struct {
 	tugv1.OperatorServiceClient
 	AccessLogs   tugv1.AccessLogServiceClient
+	Alerts       tugv1.AlertServiceClient
 	Controllers  tugv1.ControllerServiceClient
 	Credentials  tugv1.CredentialServiceClient
 	DNS          tugv1.DnsServiceClient
@@ -69,6 +70,7 @@ func Connect(ctx context.Context, credential Credential) (*Client, error) {
 	}
 	c.OperatorServiceClient = tugv1.NewOperatorServiceClient(c.conn)
 	c.AccessLogs = tugv1.NewAccessLogServiceClient(c.conn)
+	c.Alerts = tugv1.NewAlertServiceClient(c.conn)
 	c.Controllers = tugv1.NewControllerServiceClient(c.conn)
 	c.Credentials = tugv1.NewCredentialServiceClient(c.conn)
 	c.DNS = tugv1.NewDnsServiceClient(c.conn)

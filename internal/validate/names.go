@@ -25,8 +25,9 @@ var (
 		`use lower-case letters, digits, "-" and "_", starting with a letter or digit`}
 	credentialName = grammar{"credential name", maxName, matching(`^[a-z0-9][a-z0-9_.@-]*$`),
 		`use lower-case letters, digits, "-", "_", "." and "@", starting with a letter or digit`}
-	contextName = grammar{"context name", maxName, credentialName.pattern, credentialName.fix}
-	nodeName    = grammar{"node name", maxName, matching(`^` + dnsLabel + `(\.` + dnsLabel + `)*$`),
+	contextName  = grammar{"context name", maxName, credentialName.pattern, credentialName.fix}
+	receiverName = grammar{"receiver name", maxName, projectName.pattern, projectName.fix}
+	nodeName     = grammar{"node name", maxName, matching(`^` + dnsLabel + `(\.` + dnsLabel + `)*$`),
 		`use lower-case letters and digits, with "-" or "." between them`}
 	nodeLabel = grammar{"label", 128, matching(`^[A-Za-z0-9][\w./-]*(=[\w./:@+-]+)?$`),
 		`write NAME or NAME=VALUE in letters, digits, "-", "_", "." and "/"`}

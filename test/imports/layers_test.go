@@ -18,7 +18,7 @@ var areas = []area{
 		".",
 		"command",
 		`command/controllers command/credential command/doctor command/exec command/node command/project
-		 command/registry command/release command/secret command/stats command/volumes command/backup command/dns`,
+		 command/registry command/release command/secret command/stats command/volumes command/backup command/dns command/alert`,
 		"logs",
 		"session",
 		"view",
@@ -37,7 +37,8 @@ var areas = []area{
 		"keeper",
 		"statearchive",
 		"leader accesslog authz blobsync membership leaderproxy nodecall stats doctor etcd/etcdtest",
-		"admission status step",
+		"notify",
+		"admission alerts status step",
 		"reschedule restore secrets certs events",
 		"release store",
 		"transfer dataplan",
@@ -118,6 +119,7 @@ var neverImports = map[string][]string{
 var decidesOnly = []string{
 	"placement",
 	"controller/internal/state",
+	"controller/internal/alerts",
 	"controller/internal/backups",
 	"controller/internal/jobs",
 	"controller/internal/calls",

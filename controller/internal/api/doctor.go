@@ -23,10 +23,11 @@ import (
 type doctorHandler struct {
 	tugv1.UnsafeDoctorServiceServer
 	tugv1.UnsafeCheckupServiceServer
-	snapshot func() (*leader.Snapshot, error)
-	members  *membership.Members
-	blobs    *blobs.Store
-	calls    *nodecall.Broker[*tugv1.CheckupRequest, *tugv1.CheckupResponse]
+	snapshot  func() (*leader.Snapshot, error)
+	receivers func() []*tugv1.AlertReceiverStatus
+	members   *membership.Members
+	blobs     *blobs.Store
+	calls     *nodecall.Broker[*tugv1.CheckupRequest, *tugv1.CheckupResponse]
 	// busy holds an item while a diagnosis runs, since a node can run only one probe at a time.
 	busy chan struct{}
 }
@@ -71,7 +72,7 @@ func (h *doctorHandler) Diagnose(ctx context.Context, request *tugv1.DiagnoseReq
 func (h *doctorHandler) evidence(ctx context.Context) (e *doctor.Evidence, err error) {
 	e = &doctor.Evidence{
 		Now: time.Now(), Version: version.String(), Disk: disk.Measure(h.blobs.Folder()),
-		ExternalEtcd: h.members.External(),
+		ExternalEtcd: h.members.External(), Receivers: h.receivers(),
 	}
 	if e.Controllers, err = h.members.List(ctx); err != nil {
 		return nil, err

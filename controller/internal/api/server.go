@@ -22,6 +22,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/leader"
 	"github.com/tugctl/tug/controller/internal/membership"
 	"github.com/tugctl/tug/controller/internal/nodecall"
+	"github.com/tugctl/tug/controller/internal/notify"
 	"github.com/tugctl/tug/controller/internal/statearchive"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -57,7 +58,7 @@ type agentService struct {
 // NewServer returns the server for one term.
 func NewServer(
 	l *leader.Leader, term *store.Term, content *blobs.Store, members *membership.Members,
-	standbys *blobsync.Hub, repositories *keeper.Keeper,
+	standbys *blobsync.Hub, repositories *keeper.Keeper, notifier *notify.Notifier,
 ) (*grpc.Server, error) {
 	config, err := term.CA.ServerTLS(pki.Identity{Cluster: term.ClusterID, Role: pki.RoleController, Name: "controller"})
 	if err != nil {
@@ -102,7 +103,7 @@ func NewServer(
 		projects: l.Projects, nodes: l.Nodes, calls: nodecall.NewBroker[*tugv1.SendStatsRequest, *tugv1.SendStatsResponse](send),
 	}
 	doctor := &doctorHandler{
-		snapshot: l.Snapshot, members: members, blobs: content, busy: make(chan struct{}, 1),
+		snapshot: l.Snapshot, receivers: notifier.Receivers, members: members, blobs: content, busy: make(chan struct{}, 1),
 		calls: nodecall.NewBroker[*tugv1.CheckupRequest, *tugv1.CheckupResponse](send),
 	}
 
@@ -143,6 +144,7 @@ func NewServer(
 	tugv1.RegisterStatsSourceServiceServer(server, usage)
 	tugv1.RegisterDoctorServiceServer(server, doctor)
 	tugv1.RegisterCheckupServiceServer(server, doctor)
+	tugv1.RegisterAlertServiceServer(server, &alertHandler{events: l.Events, projects: l.Projects, notifier: notifier})
 	tugv1.RegisterDnsServiceServer(server, &dnsHandler{zones: l.DNSZones})
 	tugv1.RegisterEventServiceServer(server, &eventHandler{events: l.Events})
 	tugv1.RegisterCredentialServiceServer(server, &credentialHandler{

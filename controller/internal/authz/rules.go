@@ -91,6 +91,12 @@ var rules = map[string]rule{
 	"/tug.v1.DnsService/SetDnsZone":    {admins, wholeCluster},
 	"/tug.v1.DnsService/RemoveDnsZone": {admins, wholeCluster},
 
+	"/tug.v1.AlertService/ListAlerts":          {readers, filtered},
+	"/tug.v1.AlertService/ListAlertReceivers":  {readers, wholeCluster},
+	"/tug.v1.AlertService/SetAlertReceiver":    {admins, wholeCluster},
+	"/tug.v1.AlertService/RemoveAlertReceiver": {admins, wholeCluster},
+	"/tug.v1.AlertService/TestAlertReceivers":  {admins, wholeCluster},
+
 	"/tug.v1.TransferService/MoveVolume":  {deployers, insideProject},
 	"/tug.v1.TransferService/RestoreData": {deployers, insideProject},
 	"/tug.v1.TransferService/MoveOffNode": {admins, wholeCluster},

@@ -29,6 +29,7 @@ type Evidence struct {
 	// Nodes are in name order.
 	Nodes       []*Node
 	Projects    []*tugv1.ProjectStatus
+	Receivers   []*tugv1.AlertReceiverStatus
 	SkipOverlay bool
 }
 
@@ -60,7 +61,7 @@ func Diagnose(e *Evidence) (findings []*tugv1.Finding) {
 	}{
 		{"controllers", checkControllers}, {"nodes", checkNodes}, {"versions", checkVersions}, {"clocks", checkClocks},
 		{"disk", checkDisks}, {"certificates", checkCertificates}, {"binds", checkBinds}, {"programs", checkPrograms},
-		{"overlay", checkOverlay},
+		{"overlay", checkOverlay}, {"alerts", checkReceivers},
 	} {
 		r := &report{check: check.name, shared: map[string]*sharedFinding{}}
 		if summary := check.run(e, r); len(r.findings) == 0 {

@@ -10,20 +10,17 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tugctl/tug/controller/internal/alerts"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/english"
+	"github.com/tugctl/tug/internal/model"
 )
 
 const (
 	day = 24 * time.Hour
 	// A node's certificate is renewed with half a year left, so one with a month left is stuck.
 	nodeNotice = 30 * day
-	// A host's certificate is renewed with a sixth of its life left at the latest, so a short one gets less notice.
-	hostNotice = 14 * day
 )
-
-// sharedSpace is not routed on the internet. VPNs such as Tailscale use it.
-var sharedSpace = netip.MustParsePrefix("100.64.0.0/10")
 
 func checkCertificates(e *Evidence, r *report) string {
 	var expiries []time.Time
@@ -48,7 +45,7 @@ func checkCertificates(e *Evidence, r *report) string {
 			case c.Problem != "":
 				r.warn(fmt.Sprintf("the certificate of %s ends on %s, and was not renewed: %s",
 					name, expiry.Format(time.DateOnly), cause), fix)
-			case !c.Local && expiry.Sub(e.Now) < min(hostNotice, expiry.Sub(c.ValidFrom.AsTime())/6):
+			case alerts.EndsSoon(c, e.Now):
 				r.warn(fmt.Sprintf("the certificate of %s ends on %s", name, expiry.Format(time.DateOnly)), fix)
 			default:
 				expiries = append(expiries, expiry)
@@ -82,7 +79,7 @@ func checkBinds(e *Evidence, r *report) string {
 		for _, replica := range p.Replicas {
 			for _, port := range replica.Status.GetPorts() {
 				if ip, err := netip.ParseAddr(port.HostIp); err == nil &&
-					(ip.IsLoopback() || ip.IsPrivate() || ip.IsLinkLocalUnicast() || sharedSpace.Contains(ip)) {
+					(ip.IsLoopback() || ip.IsLinkLocalUnicast() || model.IsPrivate(ip)) {
 					continue
 				}
 				ports[replica.Service] = append(ports[replica.Service],

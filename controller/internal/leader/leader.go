@@ -42,6 +42,7 @@ type Leader struct {
 	Backups   *Backups
 	Jobs      *Jobs
 	DNSZones  *DNSZones
+	Health    *Health
 
 	loop    *loop
 	certs   *certs.Provisioner
@@ -154,6 +155,7 @@ func New(
 		certs:   certificates,
 		ingress: &ingress{term: t, projects: projects, nodes: registry, publisher: plans},
 	}
+	l.Health = &Health{term: t, projects: projects, nodes: registry, holds: holds, status: status, catalog: catalog}
 	l.DNSZones = &DNSZones{certs: certificates, events: l.Events}
 	l.Jobs = &Jobs{term: t, projects: projects, holds: holds, drafts: drafts, stepper: steps}
 	l.Transfers = &Transfers{

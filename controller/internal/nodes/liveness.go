@@ -118,6 +118,9 @@ func (n *node) stillOffline() bool { return !n.record.Node.Online && !n.heard }
 // Outage reports whether most nodes are silent, in which case none is declared lost.
 func (r *Registry) Outage() bool { return r.outage }
 
+// Grace is how long a node may be silent before it is lost.
+func (r *Registry) Grace() time.Duration { return r.grace }
+
 // Prompt reports whether a node has missed no heartbeat, so that what it last reported is still its view.
 func (r *Registry) Prompt(name string) bool {
 	n := r.nodes[name]

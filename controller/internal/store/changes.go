@@ -39,7 +39,7 @@ func isLasting(key string) bool {
 	}
 	return slices.ContainsFunc([]string{
 		nodesPrefix, revokedPrefix, credentialsPrefix, certificatesPrefix, issuersPrefix, loginsPrefix, secretsPrefix,
-		dataBackupsPrefix,
+		dataBackupsPrefix, receiversPrefix,
 	}, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 }
 

@@ -29,7 +29,8 @@ func (s *Store) Dump(ctx context.Context) (dump Dump, err error) {
 // isBackedUp reports whether a key means anything once today's controllers are gone.
 func isBackedUp(key string) bool {
 	under := func(prefix string) bool { return strings.HasPrefix(key, prefix) }
-	return under(root) && !under(electionPrefix+"/") && !under(tokensPrefix) && !under(controllersPrefix)
+	return under(root) && !under(electionPrefix+"/") && !under(tokensPrefix) && !under(controllersPrefix) &&
+		key != alertStateKey
 }
 
 // BlobRefs returns all that the stored releases ship or deliver. It needs no term.

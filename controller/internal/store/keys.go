@@ -22,6 +22,8 @@ const (
 	issuersPrefix       = root + "issuers/"
 	dnsZonesPrefix      = root + "dns/zones/"
 	dnsChallengesPrefix = root + "dns/challenges/"
+	receiversPrefix     = root + "alerts/receivers/"
+	alertStateKey       = root + "alerts/state"
 	loginsPrefix        = root + "logins/"
 	backupSettingsKey   = root + "backups/settings"
 	stateBackupsPrefix  = root + "backups/cluster/"

@@ -245,7 +245,7 @@ func (x *DiagnoseResponse) GetFindings() []*Finding {
 // Finding is one result of a check.
 type Finding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// One of controllers, nodes, versions, clocks, disk, certificates, binds, programs and overlay.
+	// One of controllers, nodes, versions, clocks, disk, certificates, binds, programs, overlay and alerts.
 	Check string `protobuf:"bytes,1,opt,name=check,proto3" json:"check,omitempty"`
 	// How severe it is.
 	Severity Severity `protobuf:"varint,2,opt,name=severity,proto3,enum=tug.v1.Severity" json:"severity,omitempty"`

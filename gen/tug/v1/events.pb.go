@@ -66,6 +66,8 @@ const (
 	EventKind_EVENT_KIND_RUN EventKind = 17
 	// A DNS zone was set or removed.
 	EventKind_EVENT_KIND_DNS EventKind = 18
+	// A receiver of alerts was set or removed.
+	EventKind_EVENT_KIND_ALERT EventKind = 150
 	// A run of a job was asked for, was stopped, did not succeed, or succeeded after one that had not.
 	EventKind_EVENT_KIND_JOB EventKind = 100
 	// Services were stopped.
@@ -98,6 +100,7 @@ var (
 		16:  "EVENT_KIND_EXEC",
 		17:  "EVENT_KIND_RUN",
 		18:  "EVENT_KIND_DNS",
+		150: "EVENT_KIND_ALERT",
 		100: "EVENT_KIND_JOB",
 		170: "EVENT_KIND_STOP",
 		171: "EVENT_KIND_START",
@@ -123,6 +126,7 @@ var (
 		"EVENT_KIND_EXEC":        16,
 		"EVENT_KIND_RUN":         17,
 		"EVENT_KIND_DNS":         18,
+		"EVENT_KIND_ALERT":       150,
 		"EVENT_KIND_JOB":         100,
 		"EVENT_KIND_STOP":        170,
 		"EVENT_KIND_START":       171,
@@ -427,7 +431,7 @@ const file_tug_v1_events_proto_rawDesc = "" +
 	"\arelease\x18\b \x01(\x04R\arelease\x12\x18\n" +
 	"\amessage\x18\t \x01(\tR\amessage\x12\x18\n" +
 	"\askipped\x18\n" +
-	" \x01(\rR\askipped*\xa5\x04\n" +
+	" \x01(\rR\askipped*\xbc\x04\n" +
 	"\tEventKind\x12\x1a\n" +
 	"\x16EVENT_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11EVENT_KIND_DEPLOY\x10\x01\x12\x17\n" +
@@ -448,7 +452,8 @@ const file_tug_v1_events_proto_rawDesc = "" +
 	"\x12EVENT_KIND_REPLICA\x10\x0f\x12\x13\n" +
 	"\x0fEVENT_KIND_EXEC\x10\x10\x12\x12\n" +
 	"\x0eEVENT_KIND_RUN\x10\x11\x12\x12\n" +
-	"\x0eEVENT_KIND_DNS\x10\x12\x12\x12\n" +
+	"\x0eEVENT_KIND_DNS\x10\x12\x12\x15\n" +
+	"\x10EVENT_KIND_ALERT\x10\x96\x01\x12\x12\n" +
 	"\x0eEVENT_KIND_JOB\x10d\x12\x14\n" +
 	"\x0fEVENT_KIND_STOP\x10\xaa\x01\x12\x15\n" +
 	"\x10EVENT_KIND_START\x10\xab\x01\x12\x17\n" +

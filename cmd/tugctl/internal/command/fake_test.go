@@ -118,6 +118,10 @@ func (f *fakeController) handle(_ any, stream grpc.ServerStream) error {
 		if !ok && name == "GetInputs" {
 			return stream.SendMsg(&tugv1.GetInputsResponse{})
 		}
+		// So does every status.
+		if !ok && name == "ListAlerts" {
+			return stream.SendMsg(&tugv1.ListAlertsResponse{})
+		}
 		switch words := strings.SplitN(step, " ", 3); {
 		case !ok || step == "end":
 			return nil

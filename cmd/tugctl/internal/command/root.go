@@ -5,6 +5,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tugctl/tug/cmd/internal/cli"
+	"github.com/tugctl/tug/cmd/tugctl/internal/command/alert"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/backup"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/controllers"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/credential"
@@ -31,6 +32,7 @@ var subjects = []func(*session.Session) []*cobra.Command{
 	secret.Commands,
 	registry.Commands,
 	dns.Commands,
+	alert.Commands,
 	volumes.Commands,
 	backup.Commands,
 	node.Commands,

@@ -16,9 +16,6 @@ import (
 	"github.com/tugctl/tug/internal/model"
 )
 
-// sharedSpace is not routed on the internet. VPNs such as Tailscale use it.
-var sharedSpace = netip.MustParsePrefix("100.64.0.0/10")
-
 // The host ports from which placement gives the ingress a way to a container.
 const (
 	firstSparePort = 20000
@@ -127,7 +124,7 @@ func namesNoIP(s *tugv1.Service, bound *tugv1.Port) bool {
 // isPrivate reports whether the internet cannot reach the port's address.
 func isPrivate(p *tugv1.Port) bool {
 	ip, err := netip.ParseAddr(p.GetHostIp())
-	return err == nil && (ip.IsLoopback() || ip.IsPrivate() || ip.IsLinkLocalUnicast() || sharedSpace.Contains(ip))
+	return err == nil && (ip.IsLoopback() || ip.IsLinkLocalUnicast() || model.IsPrivate(ip))
 }
 
 // publicEntry returns the `ports` entry that binds p to every interface.

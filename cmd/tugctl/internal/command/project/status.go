@@ -14,8 +14,8 @@ import (
 
 func statusCommand(s *session.Session) *cobra.Command {
 	var (
-		flags              session.ProjectFlags
-		all, asJSON, watch bool
+		flags                     session.ProjectFlags
+		all, asJSON, watch, check bool
 	)
 	cmd := &cobra.Command{
 		Use:   "status",
@@ -25,18 +25,28 @@ for, why any replica is failing, and where its data is. With no file here and
 no -p, show every project.
 
 --watch goes on until it is interrupted. A terminal is redrawn; other output gets
-the whole status at each change, or with --json one line.`,
+the whole status at each change, or with --json one line.
+
+--check shows only what is wrong, and exits with 1 if anything is. It needs no
+receiver of alerts.`,
 		Example: `  tugctl status
   tugctl status -p shop --json
-  tugctl status --all --watch`,
+  tugctl status --all --watch
+  tugctl status --all --check`,
 		Args:       cli.NoArgs,
 		SuggestFor: []string{"ls"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if check && watch {
+				return cli.Usagef("--check ends with a verdict, so it cannot go with --watch")
+			}
 			name, err := flags.NameOrAll(cmd.Context(), all)
 			if err != nil {
 				return err
 			}
 			return s.WithClient(cmd.Context(), func(c *client.Client) error {
+				if check {
+					return checkStatus(cmd.Context(), s, c, name, asJSON)
+				}
 				if watch {
 					return watchStatus(cmd.Context(), s, c, name, asJSON)
 				}
@@ -48,6 +58,7 @@ the whole status at each change, or with --json one line.`,
 	cmd.Flags().BoolVarP(&all, "all", "a", false, "show every project")
 	session.JSONFlag(cmd, &asJSON)
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "show each change, until interrupted")
+	cmd.Flags().BoolVar(&check, "check", false, "show only what is wrong, and exit with 1 if anything is")
 	return cmd
 }
 
@@ -62,7 +73,7 @@ func showStatus(ctx context.Context, s *session.Session, c *client.Client, name 
 			return s.Out.JSON(project)
 		}
 		view.Status(s.Out, project)
-		return nil
+		return showAlerts(ctx, s, c, name)
 	}
 
 	list, err := client.Call(ctx, c, c.ListProjects, &tugv1.ListProjectsRequest{})
@@ -76,5 +87,5 @@ func showStatus(ctx context.Context, s *session.Session, c *client.Client, name 
 		s.Log.Linef("No projects yet. Run `tugctl deploy` in a folder with a Compose file.")
 	}
 	view.Statuses(s.Out, list.GetProjects(), list.GetHeld())
-	return nil
+	return showAlerts(ctx, s, c, "")
 }

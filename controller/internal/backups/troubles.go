@@ -1,0 +1,42 @@
+package backups
+
+import (
+	"slices"
+	"time"
+
+	"github.com/tugctl/tug/controller/internal/state"
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
+
+// Trouble is some data whose backup has failed or is overdue.
+type Trouble struct {
+	Name, Node string
+	// Failed is the newest backup, if it or its verification has failed. Otherwise OverdueSince is set.
+	Failed       *tugv1.Backup
+	OverdueSince time.Time
+}
+
+// Troubles returns a project's, in order of name.
+func Troubles(p *state.Project, in Input, now time.Time) (all []Trouble) {
+	if in.Destination == nil {
+		return nil
+	}
+	inv, times := inventoryOf(p), newTimetable(p.State.Name)
+	byData := histories(slices.DeleteFunc(slices.Clone(in.Catalog), (*tugv1.Backup).GetOrphaned), inv.data())
+	for _, u := range inv.backedUp() {
+		s := StandingOf(u.Name, u.Node, byData[u.subject()])
+		if s.Last != s.Good {
+			all = append(all, Trouble{Name: u.Name, Node: u.Node, Failed: s.Last})
+		} else if since, overdue := u.overdue(s.Good, times, now); overdue {
+			all = append(all, Trouble{Name: u.Name, Node: u.Node, OverdueSince: since})
+		}
+	}
+	return all
+}
+
+// overdue reports whether the backup that was due after the last one has had all its time, and since when.
+func (u *unit) overdue(last *tugv1.Backup, times timetable, now time.Time) (since time.Time, overdue bool) {
+	due := times.of(u.schedule, u.timezone).Next(last.GetTakenAt().AsTime())
+	since = due.Add(u.timeout)
+	return since, last != nil && !due.IsZero() && now.After(since)
+}
