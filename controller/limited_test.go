@@ -100,7 +100,7 @@ func TestALimitedCredentialStaysInItsProjects(t *testing.T) {
 	closed(ci.RemoveSecret(ctx, &tugv1.RemoveSecretRequest{Project: "shop", Name: "x"}))
 	closed(remove(false))
 	for _, method := range allMethods() {
-		if slices.Contains([]string{"Exec", "Scale", "Restart"}, string(method.Name())) && !refuses(t, conn, method, "shop") {
+		if slices.Contains([]string{"Exec", "OpenPipe", "Scale", "Restart"}, string(method.Name())) && !refuses(t, conn, method, "shop") {
 			t.Errorf("%s is open", method.Name())
 		}
 	}

@@ -33,6 +33,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/ingress"
 	"github.com/tugctl/tug/nodeagent/internal/overlay"
 	"github.com/tugctl/tug/nodeagent/internal/pause"
+	"github.com/tugctl/tug/nodeagent/internal/pipes"
 	"github.com/tugctl/tug/nodeagent/internal/reach"
 	"github.com/tugctl/tug/nodeagent/internal/reconciler"
 	"github.com/tugctl/tug/nodeagent/internal/repoaccess"
@@ -206,6 +207,7 @@ func (a *agent) run(ctx context.Context) error {
 		facts: a.facts, projects: a.projects, copies: a.copies, controller: controller, setDraining: a.setDraining,
 		orders: &orders{
 			cfg: a.cfg, node: node, oneOffs: a.projects.OneOffs, overlay: network, member: member, stats: a.stats,
+			pipes:  pipes.Node{Engine: node.Engine, Copies: a.copies, Planned: a.projects.Planned},
 			access: a.accessReader(), serveRepositories: a.newRepositoryServer(controller),
 		},
 	})

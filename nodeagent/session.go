@@ -17,6 +17,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/copies"
 	"github.com/tugctl/tug/nodeagent/internal/ingress/access"
 	"github.com/tugctl/tug/nodeagent/internal/overlay"
+	"github.com/tugctl/tug/nodeagent/internal/pipes"
 	"github.com/tugctl/tug/nodeagent/internal/reconciler"
 	"github.com/tugctl/tug/nodeagent/internal/stats"
 )
@@ -41,6 +42,7 @@ type orders struct {
 	cfg     Config
 	node    reconciler.Node
 	oneOffs *reconciler.OneOffs
+	pipes   pipes.Node
 	overlay *overlay.Overlay
 	member  *membership
 	stats   *stats.Collector
@@ -57,6 +59,7 @@ type session struct {
 	checkups tugv1.CheckupServiceClient
 	client   tugv1.AgentServiceClient
 	attach   tugv1.AttachServiceClient
+	pipeEnds tugv1.PipeEndServiceClient
 	stream   tugv1.AgentService_SessionClient
 
 	stats        tugv1.StatsSourceServiceClient
@@ -86,6 +89,7 @@ func (s *session) run(ctx context.Context, attempt int) error {
 	defer conn.Close()
 	s.client = tugv1.NewAgentServiceClient(conn)
 	s.attach = tugv1.NewAttachServiceClient(conn)
+	s.pipeEnds = tugv1.NewPipeEndServiceClient(conn)
 	s.checkups = tugv1.NewCheckupServiceClient(conn)
 	s.stats = tugv1.NewStatsSourceServiceClient(conn)
 	s.repositories = tugv1.NewRepositoryServiceClient(conn)
@@ -188,6 +192,8 @@ func (s *session) handle(ctx context.Context, message *tugv1.SessionResponse) {
 		s.setDraining(s.draining)
 	case *tugv1.SessionResponse_Exec:
 		s.orders.commands.Go(func() { s.orders.runCommand(ctx, s.attach, m.Exec) })
+	case *tugv1.SessionResponse_Pipe:
+		s.orders.commands.Go(func() { s.orders.pipes.Serve(ctx, s.pipeEnds, m.Pipe) })
 	case *tugv1.SessionResponse_Checkup:
 		s.tasks.Go(func() { s.orders.checkup(ctx, s.checkups, m.Checkup) })
 	case *tugv1.SessionResponse_Preview:

@@ -44,6 +44,7 @@ type Client struct {
 	Doctor       tugv1.DoctorServiceClient
 	Events       tugv1.EventServiceClient
 	Commands     tugv1.ExecServiceClient
+	Pipes        tugv1.PipeServiceClient
 	Stats        tugv1.StatsServiceClient
 	Stops        tugv1.StopServiceClient
 	Transfers    tugv1.TransferServiceClient
@@ -77,6 +78,7 @@ func Connect(ctx context.Context, credential Credential) (*Client, error) {
 	c.Doctor = tugv1.NewDoctorServiceClient(c.conn)
 	c.Events = tugv1.NewEventServiceClient(c.conn)
 	c.Commands = tugv1.NewExecServiceClient(c.conn)
+	c.Pipes = tugv1.NewPipeServiceClient(c.conn)
 	c.Stats = tugv1.NewStatsServiceClient(c.conn)
 	c.Stops = tugv1.NewStopServiceClient(c.conn)
 	c.Transfers = tugv1.NewTransferServiceClient(c.conn)

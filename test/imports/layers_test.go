@@ -54,7 +54,7 @@ var areas = []area{
 		"reconciler",
 		"dataops",
 		"backup",
-		"stats container dump images move pause ingress reach resolver",
+		"stats container dump images move pause pipes ingress reach resolver",
 		"copies",
 		"balancer engine health files forward hostsfile ingress/proxy nvidia overlay resolver/answer",
 		"diskwatch meter ingress/access ingress/compress ingress/origin ingress/paths ingress/tunnel reposerver wgdevice",
@@ -70,11 +70,11 @@ var areas = []area{
 	}},
 	{root: "internal", uses: "gen", layers: []string{
 		"client/deploy",
-		"client/describe manifest",
+		"client/describe client/pipes manifest",
 		"programs client image manifest/compose manifest/sdl",
 		"nodestore manifest/traefik",
 		"archive datalink imagesource link metrics restic targets tree validate volume",
-		"blob compat destination dirlock disk dockerconfig english htpasswd manifest/yamlfile model pki placeholder recovery schedule statedir usage version wait wireguard",
+		"blob compat destination dirlock disk dockerconfig english filecopy htpasswd manifest/yamlfile model pki placeholder recovery schedule statedir usage version wait wireguard",
 	}},
 	{root: "gen", layers: []string{
 		"tug/v1",
@@ -112,6 +112,7 @@ var neverImports = map[string][]string{
 	// The client reports typed events, and leaves the terminal to its caller.
 	"internal/client/deploy":   {cobra, terminal, "log"},
 	"internal/client/describe": {cobra, terminal, "log"},
+	"internal/client/pipes":    {cobra, terminal, "log"},
 }
 
 // decidesOnly are the packages that do no I/O, and have no clock and no randomness. The same goes for all that they

@@ -71,7 +71,7 @@ func (h *execHandler) Exec(stream tugv1.ExecService_ExecServer) error {
 	if err != nil {
 		return err
 	}
-	subject := fmt.Sprintf("%s-%d", r.Service, r.Slot)
+	subject := replicaName(r)
 	return h.run(stream, request, execTarget{
 		order:   &tugv1.ExecOrder{Target: &tugv1.ExecOrder_Container{Container: r.Status.Key}},
 		event:   &tugv1.Event{Kind: tugv1.EventKind_EVENT_KIND_EXEC, Node: r.Node, Message: "ran a command in " + subject},

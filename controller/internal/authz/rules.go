@@ -130,6 +130,9 @@ var rules = map[string]rule{
 	"/tug.v1.ExecService/Exec":     {deployers, insideProject},
 	"/tug.v1.AttachService/Attach": {who: nodes},
 
+	"/tug.v1.PipeService/OpenPipe":    {deployers, insideProject},
+	"/tug.v1.PipeEndService/JoinPipe": {who: nodes},
+
 	"/tug.v1.AgentService/Join":     {who: anyone},
 	"/tug.v1.AgentService/Renew":    {who: anyone},
 	"/tug.v1.AgentService/Session":  {who: nodes},

@@ -511,6 +511,7 @@ type SessionResponse struct {
 	//	*SessionResponse_Logs
 	//	*SessionResponse_Heartbeat
 	//	*SessionResponse_Exec
+	//	*SessionResponse_Pipe
 	//	*SessionResponse_Checkup
 	//	*SessionResponse_Preview
 	//	*SessionResponse_Store
@@ -620,6 +621,15 @@ func (x *SessionResponse) GetExec() *ExecOrder {
 	if x != nil {
 		if x, ok := x.Message.(*SessionResponse_Exec); ok {
 			return x.Exec
+		}
+	}
+	return nil
+}
+
+func (x *SessionResponse) GetPipe() *PipeOrder {
+	if x != nil {
+		if x, ok := x.Message.(*SessionResponse_Pipe); ok {
+			return x.Pipe
 		}
 	}
 	return nil
@@ -745,6 +755,11 @@ type SessionResponse_Exec struct {
 	Exec *ExecOrder `protobuf:"bytes,7,opt,name=exec,proto3,oneof"`
 }
 
+type SessionResponse_Pipe struct {
+	// A request to reach a container's port or files.
+	Pipe *PipeOrder `protobuf:"bytes,160,opt,name=pipe,proto3,oneof"`
+}
+
 type SessionResponse_Checkup struct {
 	// A request to examine the node.
 	Checkup *CheckupOrder `protobuf:"bytes,8,opt,name=checkup,proto3,oneof"`
@@ -803,6 +818,8 @@ func (*SessionResponse_Logs) isSessionResponse_Message() {}
 func (*SessionResponse_Heartbeat) isSessionResponse_Message() {}
 
 func (*SessionResponse_Exec) isSessionResponse_Message() {}
+
+func (*SessionResponse_Pipe) isSessionResponse_Message() {}
 
 func (*SessionResponse_Checkup) isSessionResponse_Message() {}
 
@@ -2090,7 +2107,7 @@ var File_tug_v1_agent_proto protoreflect.FileDescriptor
 
 const file_tug_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x13tug/v1/doctor.proto\x1a\x11tug/v1/exec.proto\x1a\x11tug/v1/logs.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/stats.proto\"s\n" +
+	"\x12tug/v1/agent.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x11tug/v1/blob.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x13tug/v1/doctor.proto\x1a\x11tug/v1/exec.proto\x1a\x11tug/v1/logs.proto\x1a\x11tug/v1/pipe.proto\x1a\x11tug/v1/plan.proto\x1a\x12tug/v1/state.proto\x1a\x12tug/v1/stats.proto\"s\n" +
 	"\vJoinRequest\x12\x16\n" +
 	"\x06secret\x18\x01 \x01(\fR\x06secret\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12&\n" +
@@ -2119,7 +2136,7 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"containers\x18\x02 \x03(\v2\x14.tug.v1.ContainerKeyR\n" +
 	"containers\x12\x18\n" +
 	"\arelease\x18\x03 \x01(\x04R\arelease\x12\x1f\n" +
-	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xd8\x06\n" +
+	"\x04pins\x18\x04 \x03(\v2\v.tug.v1.PinR\x04pins\"\xaa\a\n" +
 	"\x0fSessionResponse\x12+\n" +
 	"\awelcome\x18\x01 \x01(\v2\x0f.tug.v1.WelcomeH\x00R\awelcome\x12&\n" +
 	"\x04plan\x18\x02 \x01(\v2\x10.tug.v1.NodePlanH\x00R\x04plan\x12\x14\n" +
@@ -2128,7 +2145,8 @@ const file_tug_v1_agent_proto_rawDesc = "" +
 	"end_marker\x18\x04 \x01(\v2\x11.tug.v1.EndMarkerH\x00R\tendMarker\x12'\n" +
 	"\x04logs\x18\x05 \x01(\v2\x11.tug.v1.LogsOrderH\x00R\x04logs\x121\n" +
 	"\theartbeat\x18\x06 \x01(\v2\x11.tug.v1.HeartbeatH\x00R\theartbeat\x12'\n" +
-	"\x04exec\x18\a \x01(\v2\x11.tug.v1.ExecOrderH\x00R\x04exec\x120\n" +
+	"\x04exec\x18\a \x01(\v2\x11.tug.v1.ExecOrderH\x00R\x04exec\x12P\n" +
+	"\x04pipe\x18\xa0\x01 \x01(\v2\x11.tug.v1.PipeOrderB&\x82\xb5\x18\"\b\x02\x12\x1cforward a port or copy files\x18\x01H\x00R\x04pipe\x120\n" +
 	"\acheckup\x18\b \x01(\v2\x14.tug.v1.CheckupOrderH\x00R\acheckup\x128\n" +
 	"\apreview\x18\t \x01(\v2\x14.tug.v1.PreviewOrderB\x06\x82\xb5\x18\x02\b\x02H\x00R\apreview\x122\n" +
 	"\x05store\x18\n" +
@@ -2303,15 +2321,16 @@ var file_tug_v1_agent_proto_goTypes = []any{
 	(*Pin)(nil),                   // 36: tug.v1.Pin
 	(*NodePlan)(nil),              // 37: tug.v1.NodePlan
 	(*ExecOrder)(nil),             // 38: tug.v1.ExecOrder
-	(*CheckupOrder)(nil),          // 39: tug.v1.CheckupOrder
-	(*StatsOrder)(nil),            // 40: tug.v1.StatsOrder
-	(*LogOwner)(nil),              // 41: tug.v1.LogOwner
-	(*timestamppb.Timestamp)(nil), // 42: google.protobuf.Timestamp
-	(*ContainerLog)(nil),          // 43: tug.v1.ContainerLog
-	(*BlobPart)(nil),              // 44: tug.v1.BlobPart
-	(*Preparation)(nil),           // 45: tug.v1.Preparation
-	(*Mount)(nil),                 // 46: tug.v1.Mount
-	(*ImageVolume)(nil),           // 47: tug.v1.ImageVolume
+	(*PipeOrder)(nil),             // 39: tug.v1.PipeOrder
+	(*CheckupOrder)(nil),          // 40: tug.v1.CheckupOrder
+	(*StatsOrder)(nil),            // 41: tug.v1.StatsOrder
+	(*LogOwner)(nil),              // 42: tug.v1.LogOwner
+	(*timestamppb.Timestamp)(nil), // 43: google.protobuf.Timestamp
+	(*ContainerLog)(nil),          // 44: tug.v1.ContainerLog
+	(*BlobPart)(nil),              // 45: tug.v1.BlobPart
+	(*Preparation)(nil),           // 46: tug.v1.Preparation
+	(*Mount)(nil),                 // 47: tug.v1.Mount
+	(*ImageVolume)(nil),           // 48: tug.v1.ImageVolume
 }
 var file_tug_v1_agent_proto_depIdxs = []int32{
 	32, // 0: tug.v1.SessionRequest.hello:type_name -> tug.v1.Node
@@ -2328,55 +2347,56 @@ var file_tug_v1_agent_proto_depIdxs = []int32{
 	13, // 11: tug.v1.SessionResponse.logs:type_name -> tug.v1.LogsOrder
 	5,  // 12: tug.v1.SessionResponse.heartbeat:type_name -> tug.v1.Heartbeat
 	38, // 13: tug.v1.SessionResponse.exec:type_name -> tug.v1.ExecOrder
-	39, // 14: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
-	22, // 15: tug.v1.SessionResponse.preview:type_name -> tug.v1.PreviewOrder
-	12, // 16: tug.v1.SessionResponse.store:type_name -> tug.v1.StoreOrder
-	15, // 17: tug.v1.SessionResponse.access_log:type_name -> tug.v1.AccessLogOrder
-	11, // 18: tug.v1.SessionResponse.retire:type_name -> tug.v1.RetireOrder
-	40, // 19: tug.v1.SessionResponse.stats:type_name -> tug.v1.StatsOrder
-	14, // 20: tug.v1.SessionResponse.list_logs:type_name -> tug.v1.ListLogsOrder
-	41, // 21: tug.v1.SessionResponse.delete_logs:type_name -> tug.v1.LogOwner
-	9,  // 22: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
-	35, // 23: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
-	16, // 24: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
-	41, // 25: tug.v1.ListLogsOrder.owner:type_name -> tug.v1.LogOwner
-	42, // 26: tug.v1.ListLogsOrder.since:type_name -> google.protobuf.Timestamp
-	16, // 27: tug.v1.AccessLogOrder.options:type_name -> tug.v1.LogsOptions
-	42, // 28: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
-	42, // 29: tug.v1.LogsOptions.until:type_name -> google.protobuf.Timestamp
-	19, // 30: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
-	43, // 31: tug.v1.SendLogsRequest.logs:type_name -> tug.v1.ContainerLog
-	28, // 32: tug.v1.SendLogsRequest.dropped:type_name -> tug.v1.SendLogsRequest.DroppedEntry
-	42, // 33: tug.v1.SendLogsRequest.dropped_before:type_name -> google.protobuf.Timestamp
-	42, // 34: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
-	29, // 35: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
-	44, // 36: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
-	45, // 37: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
-	46, // 38: tug.v1.PreviewResponse.node_paths:type_name -> tug.v1.Mount
-	47, // 39: tug.v1.PreviewRequest.image_volumes:type_name -> tug.v1.ImageVolume
-	30, // 40: tug.v1.PreviewRequest.missing_images:type_name -> tug.v1.PreviewRequest.MissingImagesEntry
-	26, // 41: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
-	31, // 42: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
-	27, // 43: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
-	46, // 44: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
-	42, // 45: tug.v1.SendLogsRequest.DroppedEntry.value:type_name -> google.protobuf.Timestamp
-	0,  // 46: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
-	2,  // 47: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
-	4,  // 48: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
-	17, // 49: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
-	20, // 50: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
-	24, // 51: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
-	1,  // 52: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
-	3,  // 53: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
-	7,  // 54: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
-	18, // 55: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
-	21, // 56: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
-	23, // 57: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
-	52, // [52:58] is the sub-list for method output_type
-	46, // [46:52] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	39, // 14: tug.v1.SessionResponse.pipe:type_name -> tug.v1.PipeOrder
+	40, // 15: tug.v1.SessionResponse.checkup:type_name -> tug.v1.CheckupOrder
+	22, // 16: tug.v1.SessionResponse.preview:type_name -> tug.v1.PreviewOrder
+	12, // 17: tug.v1.SessionResponse.store:type_name -> tug.v1.StoreOrder
+	15, // 18: tug.v1.SessionResponse.access_log:type_name -> tug.v1.AccessLogOrder
+	11, // 19: tug.v1.SessionResponse.retire:type_name -> tug.v1.RetireOrder
+	41, // 20: tug.v1.SessionResponse.stats:type_name -> tug.v1.StatsOrder
+	14, // 21: tug.v1.SessionResponse.list_logs:type_name -> tug.v1.ListLogsOrder
+	42, // 22: tug.v1.SessionResponse.delete_logs:type_name -> tug.v1.LogOwner
+	9,  // 23: tug.v1.Welcome.epoch:type_name -> tug.v1.Epoch
+	35, // 24: tug.v1.LogsOrder.container:type_name -> tug.v1.ContainerKey
+	16, // 25: tug.v1.LogsOrder.options:type_name -> tug.v1.LogsOptions
+	42, // 26: tug.v1.ListLogsOrder.owner:type_name -> tug.v1.LogOwner
+	43, // 27: tug.v1.ListLogsOrder.since:type_name -> google.protobuf.Timestamp
+	16, // 28: tug.v1.AccessLogOrder.options:type_name -> tug.v1.LogsOptions
+	43, // 29: tug.v1.LogsOptions.since:type_name -> google.protobuf.Timestamp
+	43, // 30: tug.v1.LogsOptions.until:type_name -> google.protobuf.Timestamp
+	19, // 31: tug.v1.SendLogsRequest.lines:type_name -> tug.v1.LogLine
+	44, // 32: tug.v1.SendLogsRequest.logs:type_name -> tug.v1.ContainerLog
+	28, // 33: tug.v1.SendLogsRequest.dropped:type_name -> tug.v1.SendLogsRequest.DroppedEntry
+	43, // 34: tug.v1.SendLogsRequest.dropped_before:type_name -> google.protobuf.Timestamp
+	43, // 35: tug.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	29, // 36: tug.v1.GetBlobsRequest.offsets:type_name -> tug.v1.GetBlobsRequest.OffsetsEntry
+	45, // 37: tug.v1.GetBlobsResponse.part:type_name -> tug.v1.BlobPart
+	46, // 38: tug.v1.PreviewResponse.preparation:type_name -> tug.v1.Preparation
+	47, // 39: tug.v1.PreviewResponse.node_paths:type_name -> tug.v1.Mount
+	48, // 40: tug.v1.PreviewRequest.image_volumes:type_name -> tug.v1.ImageVolume
+	30, // 41: tug.v1.PreviewRequest.missing_images:type_name -> tug.v1.PreviewRequest.MissingImagesEntry
+	26, // 42: tug.v1.ComposeInventory.projects:type_name -> tug.v1.ComposeProject
+	31, // 43: tug.v1.ComposeProject.volumes:type_name -> tug.v1.ComposeProject.VolumesEntry
+	27, // 44: tug.v1.ComposeProject.containers:type_name -> tug.v1.ComposeContainer
+	47, // 45: tug.v1.ComposeContainer.mounts:type_name -> tug.v1.Mount
+	43, // 46: tug.v1.SendLogsRequest.DroppedEntry.value:type_name -> google.protobuf.Timestamp
+	0,  // 47: tug.v1.AgentService.Join:input_type -> tug.v1.JoinRequest
+	2,  // 48: tug.v1.AgentService.Renew:input_type -> tug.v1.RenewRequest
+	4,  // 49: tug.v1.AgentService.Session:input_type -> tug.v1.SessionRequest
+	17, // 50: tug.v1.AgentService.SendLogs:input_type -> tug.v1.SendLogsRequest
+	20, // 51: tug.v1.AgentService.GetBlobs:input_type -> tug.v1.GetBlobsRequest
+	24, // 52: tug.v1.AgentService.Preview:input_type -> tug.v1.PreviewRequest
+	1,  // 53: tug.v1.AgentService.Join:output_type -> tug.v1.JoinResponse
+	3,  // 54: tug.v1.AgentService.Renew:output_type -> tug.v1.RenewResponse
+	7,  // 55: tug.v1.AgentService.Session:output_type -> tug.v1.SessionResponse
+	18, // 56: tug.v1.AgentService.SendLogs:output_type -> tug.v1.SendLogsResponse
+	21, // 57: tug.v1.AgentService.GetBlobs:output_type -> tug.v1.GetBlobsResponse
+	23, // 58: tug.v1.AgentService.Preview:output_type -> tug.v1.PreviewResponse
+	53, // [53:59] is the sub-list for method output_type
+	47, // [47:53] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_tug_v1_agent_proto_init() }
@@ -2391,6 +2411,7 @@ func file_tug_v1_agent_proto_init() {
 	file_tug_v1_doctor_proto_init()
 	file_tug_v1_exec_proto_init()
 	file_tug_v1_logs_proto_init()
+	file_tug_v1_pipe_proto_init()
 	file_tug_v1_plan_proto_init()
 	file_tug_v1_state_proto_init()
 	file_tug_v1_stats_proto_init()
@@ -2407,6 +2428,7 @@ func file_tug_v1_agent_proto_init() {
 		(*SessionResponse_Logs)(nil),
 		(*SessionResponse_Heartbeat)(nil),
 		(*SessionResponse_Exec)(nil),
+		(*SessionResponse_Pipe)(nil),
 		(*SessionResponse_Checkup)(nil),
 		(*SessionResponse_Preview)(nil),
 		(*SessionResponse_Store)(nil),

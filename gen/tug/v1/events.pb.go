@@ -64,6 +64,10 @@ const (
 	EventKind_EVENT_KIND_EXEC EventKind = 16
 	// A one-off container was started.
 	EventKind_EVENT_KIND_RUN EventKind = 17
+	// A port of a replica was forwarded.
+	EventKind_EVENT_KIND_PORT_FORWARD EventKind = 160
+	// A copy to or from a replica began.
+	EventKind_EVENT_KIND_COPY EventKind = 161
 	// A DNS zone was set or removed.
 	EventKind_EVENT_KIND_DNS EventKind = 18
 	// A receiver of alerts was set or removed.
@@ -99,6 +103,8 @@ var (
 		15:  "EVENT_KIND_REPLICA",
 		16:  "EVENT_KIND_EXEC",
 		17:  "EVENT_KIND_RUN",
+		160: "EVENT_KIND_PORT_FORWARD",
+		161: "EVENT_KIND_COPY",
 		18:  "EVENT_KIND_DNS",
 		150: "EVENT_KIND_ALERT",
 		100: "EVENT_KIND_JOB",
@@ -107,30 +113,32 @@ var (
 		172: "EVENT_KIND_PREVIEW",
 	}
 	EventKind_value = map[string]int32{
-		"EVENT_KIND_UNSPECIFIED": 0,
-		"EVENT_KIND_DEPLOY":      1,
-		"EVENT_KIND_ROLLBACK":    2,
-		"EVENT_KIND_SCALE":       3,
-		"EVENT_KIND_RESTART":     4,
-		"EVENT_KIND_RELEASE":     5,
-		"EVENT_KIND_REMOVE":      6,
-		"EVENT_KIND_SECRET":      7,
-		"EVENT_KIND_REGISTRY":    8,
-		"EVENT_KIND_VOLUME":      9,
-		"EVENT_KIND_NODE":        10,
-		"EVENT_KIND_CONTROLLER":  11,
-		"EVENT_KIND_CREDENTIAL":  12,
-		"EVENT_KIND_BACKUP":      13,
-		"EVENT_KIND_EVICTION":    14,
-		"EVENT_KIND_REPLICA":     15,
-		"EVENT_KIND_EXEC":        16,
-		"EVENT_KIND_RUN":         17,
-		"EVENT_KIND_DNS":         18,
-		"EVENT_KIND_ALERT":       150,
-		"EVENT_KIND_JOB":         100,
-		"EVENT_KIND_STOP":        170,
-		"EVENT_KIND_START":       171,
-		"EVENT_KIND_PREVIEW":     172,
+		"EVENT_KIND_UNSPECIFIED":  0,
+		"EVENT_KIND_DEPLOY":       1,
+		"EVENT_KIND_ROLLBACK":     2,
+		"EVENT_KIND_SCALE":        3,
+		"EVENT_KIND_RESTART":      4,
+		"EVENT_KIND_RELEASE":      5,
+		"EVENT_KIND_REMOVE":       6,
+		"EVENT_KIND_SECRET":       7,
+		"EVENT_KIND_REGISTRY":     8,
+		"EVENT_KIND_VOLUME":       9,
+		"EVENT_KIND_NODE":         10,
+		"EVENT_KIND_CONTROLLER":   11,
+		"EVENT_KIND_CREDENTIAL":   12,
+		"EVENT_KIND_BACKUP":       13,
+		"EVENT_KIND_EVICTION":     14,
+		"EVENT_KIND_REPLICA":      15,
+		"EVENT_KIND_EXEC":         16,
+		"EVENT_KIND_RUN":          17,
+		"EVENT_KIND_PORT_FORWARD": 160,
+		"EVENT_KIND_COPY":         161,
+		"EVENT_KIND_DNS":          18,
+		"EVENT_KIND_ALERT":        150,
+		"EVENT_KIND_JOB":          100,
+		"EVENT_KIND_STOP":         170,
+		"EVENT_KIND_START":        171,
+		"EVENT_KIND_PREVIEW":      172,
 	}
 )
 
@@ -431,7 +439,7 @@ const file_tug_v1_events_proto_rawDesc = "" +
 	"\arelease\x18\b \x01(\x04R\arelease\x12\x18\n" +
 	"\amessage\x18\t \x01(\tR\amessage\x12\x18\n" +
 	"\askipped\x18\n" +
-	" \x01(\rR\askipped*\xbc\x04\n" +
+	" \x01(\rR\askipped*\xf0\x04\n" +
 	"\tEventKind\x12\x1a\n" +
 	"\x16EVENT_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11EVENT_KIND_DEPLOY\x10\x01\x12\x17\n" +
@@ -451,7 +459,9 @@ const file_tug_v1_events_proto_rawDesc = "" +
 	"\x13EVENT_KIND_EVICTION\x10\x0e\x12\x16\n" +
 	"\x12EVENT_KIND_REPLICA\x10\x0f\x12\x13\n" +
 	"\x0fEVENT_KIND_EXEC\x10\x10\x12\x12\n" +
-	"\x0eEVENT_KIND_RUN\x10\x11\x12\x12\n" +
+	"\x0eEVENT_KIND_RUN\x10\x11\x12\x1c\n" +
+	"\x17EVENT_KIND_PORT_FORWARD\x10\xa0\x01\x12\x14\n" +
+	"\x0fEVENT_KIND_COPY\x10\xa1\x01\x12\x12\n" +
 	"\x0eEVENT_KIND_DNS\x10\x12\x12\x15\n" +
 	"\x10EVENT_KIND_ALERT\x10\x96\x01\x12\x12\n" +
 	"\x0eEVENT_KIND_JOB\x10d\x12\x14\n" +

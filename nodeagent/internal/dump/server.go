@@ -7,11 +7,9 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"runtime"
 	"time"
 
 	docker "github.com/docker/docker/api/types/container"
-	"github.com/vishvananda/netns"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -148,35 +146,8 @@ func (s *server) passesHealthCheck(ctx context.Context) error {
 
 // dialInside dials from a container's network namespace.
 func dialInside(c *engine.Container) health.Dial {
-	return func(ctx context.Context, network, address string) (conn net.Conn, err error) {
-		folder := procfs.Find(c.ID, c.Pid)
-		if folder == "" {
-			return nil, errors.New("the agent cannot see the container's process")
-		}
-		namespace, err := netns.GetFromPath(folder + "/ns/net")
-		if err != nil {
-			return nil, err
-		}
-		defer namespace.Close()
-		dialled := make(chan struct{})
-		go func() {
-			defer close(dialled)
-			runtime.LockOSThread()
-			var home netns.NsHandle
-			if home, err = netns.Get(); err != nil {
-				return
-			}
-			defer home.Close()
-			if err = netns.Set(namespace); err == nil {
-				conn, err = new(net.Dialer).DialContext(ctx, network, address)
-			}
-			// A thread that cannot return ends with this goroutine.
-			if netns.Set(home) == nil {
-				runtime.UnlockOSThread()
-			}
-		}()
-		<-dialled
-		return conn, err
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		return procfs.Dial(ctx, c.ID, c.Pid, network, address)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"slices"
 	"syscall"
 	"time"
 
@@ -40,18 +39,11 @@ type Process struct {
 
 // Exec starts a command in a replica's container.
 func (cs *Containers) Exec(ctx context.Context, project string, key model.Key, command *tugv1.Command) (*Process, error) {
-	began := time.Now()
-	containers, err := cs.List(ctx, project)
+	id, err := cs.findRunning(ctx, project, key)
 	if err != nil {
 		return nil, err
 	}
-	i := slices.IndexFunc(containers, func(c Listed) bool {
-		return c.Key == key && cs.pauses.hide(c.ID, c.State, began) == container.StateRunning
-	})
-	if i < 0 {
-		return nil, ErrNotRunning
-	}
-	return cs.exec(ctx, containers[i].ID, command)
+	return cs.exec(ctx, id, command)
 }
 
 func (cs *Containers) exec(ctx context.Context, id string, command *tugv1.Command) (*Process, error) {

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/nodeagent/internal/procfs"
 )
 
 // elementsPerMessage keeps a set's elements under netlink's 64 KiB for an attribute.
@@ -40,7 +41,7 @@ type Network struct {
 
 // Apply replaces the rules of the running container that has this ID and main process.
 func Apply(id string, pid int, forwards []*tugv1.Forward, networks []Network) error {
-	namespace, err := openNamespace(id, pid)
+	namespace, err := procfs.OpenNetwork(id, pid)
 	if err == nil {
 		defer func() { _ = namespace.Close() }()
 		err = install(int(namespace.Fd()), forwards, networks)

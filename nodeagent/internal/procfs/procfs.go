@@ -1,4 +1,4 @@
-// Package procfs finds a container's main process in the agent's /proc.
+// Package procfs finds a container's main process in the agent's /proc, and reaches its network and files there.
 package procfs
 
 import (

@@ -9,6 +9,7 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/nodeagent/internal/container"
 	"github.com/tugctl/tug/nodeagent/internal/forward"
+	"github.com/tugctl/tug/nodeagent/internal/procfs"
 )
 
 // processTries is how often, over some six seconds, a container's process may be
@@ -52,7 +53,7 @@ func forwardNetworks(plan *tugv1.NodePlan, c *tugv1.ContainerPlan) (networks []f
 
 // forwardFailure says why a container cannot become ready for want of its forwards, or "".
 func forwardFailure(c *container.Container, last retryState) string {
-	if !isRefusal(last.err) || !c.AwaitsForwards() || errors.Is(last.err, forward.ErrNoProcess) && last.count < processTries {
+	if !isRefusal(last.err) || !c.AwaitsForwards() || errors.Is(last.err, procfs.ErrNoProcess) && last.count < processTries {
 		return ""
 	}
 	f := c.Plan.GetSpec().GetForwards()[0]

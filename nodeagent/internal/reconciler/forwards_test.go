@@ -15,6 +15,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/container"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/forward"
+	"github.com/tugctl/tug/nodeagent/internal/procfs"
 	"github.com/tugctl/tug/test/hosts"
 )
 
@@ -92,8 +93,8 @@ func TestAContainerIsNotReadyWithoutItsForwards(t *testing.T) {
 	}{
 		{retryState{}, "STARTING "},
 		{retryState{err: errors.New("not root"), count: 1}, "FAILED cannot forward port 80/tcp to 81: not root"},
-		{retryState{err: forward.ErrNoProcess, count: 1}, "STARTING "},
-		{retryState{err: forward.ErrNoProcess, count: processTries}, "FAILED cannot forward port 80/tcp to 81: " + forward.ErrNoProcess.Error()},
+		{retryState{err: procfs.ErrNoProcess, count: 1}, "STARTING "},
+		{retryState{err: procfs.ErrNoProcess, count: processTries}, "FAILED cannot forward port 80/tcp to 81: " + forward.ErrNoProcess.Error()},
 	} {
 		s := status(&state{now: now, retries: map[step]retryState{containerStep(container.ForwardPorts, key): test.last}}, c)
 		if got := s.State.String() + " " + s.Diagnosis.GetMessage(); got != "CONTAINER_STATE_"+test.want {

@@ -1,4 +1,4 @@
-// Package exec has the commands that run a program in a container: exec and run.
+// Package exec has the commands that reach into a container: exec, run, cp and port-forward.
 package exec
 
 import (
@@ -18,7 +18,7 @@ import (
 
 // Commands returns the top-level commands of this package.
 func Commands(s *session.Session) []*cobra.Command {
-	return []*cobra.Command{execCommand(s), runCommand(s)}
+	return []*cobra.Command{execCommand(s), runCommand(s), copyCommand(s), portForwardCommand(s)}
 }
 
 // commandFlags are what exec and run share.
@@ -130,8 +130,8 @@ func (f *commandFlags) request(cmd *cobra.Command, args []string) (*tugv1.ExecRe
 	} else if len(arguments) > 0 && strings.HasPrefix(arguments[0], "-") {
 		return nil, cli.Usagef("put flags before the service's name, or -- before an argument that starts with a dash")
 	}
-	if cmd.Flags().Changed("index") && f.slot == 0 {
-		return nil, cli.Usagef("--index counts from 1")
+	if err := checkIndex(cmd, f.slot); err != nil {
+		return nil, err
 	}
 	if f.workdir != "" && !strings.HasPrefix(f.workdir, "/") {
 		return nil, cli.Usagef("--workdir %q must be an absolute path", f.workdir)
@@ -158,6 +158,13 @@ func (f *commandFlags) request(cmd *cobra.Command, args []string) (*tugv1.ExecRe
 		command.Terminal = terminal.Size()
 	}
 	return &tugv1.ExecRequest{Service: service, Slot: f.slot, Command: command}, nil
+}
+
+func checkIndex(cmd *cobra.Command, slot uint32) error {
+	if cmd.Flags().Changed("index") && slot == 0 {
+		return cli.Usagef("--index counts from 1")
+	}
+	return nil
 }
 
 // exitWith makes a command's exit code tugctl's own.
