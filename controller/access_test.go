@@ -90,8 +90,8 @@ func TestEveryRoleAgainstEveryRPC(t *testing.T) {
 	t.Parallel()
 	c := start(t, Config{DataDir: t.TempDir()})
 	inProject := map[tugv1.Role]string{
-		tugv1.Role_ROLE_READ:   "GetProject WatchProjects ListReleases WatchRelease Logs ReadAccessLog GetStats GetStatsHistory ListSecrets ListAlerts ListVolumes WatchEvents ListBackups",
-		tugv1.Role_ROLE_DEPLOY: "GetInputs Deploy Rollback Scale Restart StopServices StartServices MoveVolume RestoreData SetSecrets RemoveSecret RemoveProject Exec OpenPipe RunBackup VerifyBackup",
+		tugv1.Role_ROLE_READ:   "GetProject WatchProjects ListReleases WatchRelease Logs ReadAccessLog GetStats GetStatsHistory ListSecrets ListAlerts ListVolumes WatchEvents ListJobs WatchJobRun ListBackups",
+		tugv1.Role_ROLE_DEPLOY: "GetInputs Deploy Rollback Scale Restart StopServices StartServices MoveVolume RestoreData SetSecrets RemoveSecret RemoveProject Exec OpenPipe RunJob StopJobRun RunBackup VerifyBackup",
 		tugv1.Role_ROLE_ADMIN:  "RemoveVolume GetRepositoryPassword",
 	}
 	anywhere := map[tugv1.Role]string{tugv1.Role_ROLE_READ: "ListProjects ListNodes GetVersion", tugv1.Role_ROLE_DEPLOY: "FindMissingBlobs PutBlobs"}

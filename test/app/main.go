@@ -6,6 +6,7 @@
 //	app probe URL            exit 0 if URL answers 2xx
 //	app get URL              the same, and print the body
 //	app append FILE TEXT     add TEXT to FILE as a line
+//	app submit FROM FILE URL add the content of FROM to FILE as a line, and put FILE to URL
 //	app cat [FILE]           copy FILE or standard input out, and say how much on standard error
 //	app tally DIR...         count in files of these folders, in a way that shows whether a copy is of one instant
 //	app strain FILE URL      hold memory, write FILE, and then spin and fetch URL
@@ -51,6 +52,8 @@ func run(ctx context.Context, args []string) error {
 		return get(ctx, os.Stdout, args)
 	case "append":
 		return appendLine(args)
+	case "submit":
+		return submit(ctx, args)
 	case "cat":
 		return cat(args)
 	case "tally":

@@ -30,6 +30,11 @@ func find(d *state.Draft, name string) (*job, error) {
 	return nil, errdefs.NotFound.Errorf("%s has no job %q; it has %s", d.State.Name, name, strings.Join(names, ", "))
 }
 
+// ErrNoManual refuses an operator who would run a job that its file keeps for its schedule.
+func ErrNoManual(job string) error {
+	return errdefs.Refused.Errorf("the job %s runs only on its schedule, since its file has `triggers.manual: false`", job)
+}
+
 // Request puts an operator's run in line, and returns its ID. isNew is false if the request has been made before.
 func Request(d *state.Draft, author string, request *tugv1.RunJobRequest) (id string, isNew bool, err error) {
 	j, err := find(d, request.Job)
@@ -47,7 +52,7 @@ func Request(d *state.Draft, author string, request *tugv1.RunJobRequest) (id st
 	case d.Stopped(j.Name):
 		return "", false, errdefs.Refused.Errorf("the job %s is stopped; start it with `tugctl start %[1]s`", j.Name)
 	case j.definition().Triggers.NoManual:
-		return "", false, errdefs.Refused.Errorf("the job %s runs only on its schedule, since its file has `triggers.manual: false`", j.Name)
+		return "", false, ErrNoManual(j.Name)
 	case len(j.Runs) >= MaxOpen:
 		return "", false, errdefs.Refused.Errorf("the job %s has %d runs that have not ended, which is the limit; "+
 			"`tugctl job ls %[1]s` shows them", j.Name, MaxOpen)

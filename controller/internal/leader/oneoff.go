@@ -6,6 +6,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/admission"
 	"github.com/tugctl/tug/controller/internal/errdefs"
+	"github.com/tugctl/tug/controller/internal/jobs"
 	"github.com/tugctl/tug/controller/internal/nodes"
 	"github.com/tugctl/tug/controller/internal/release"
 	"github.com/tugctl/tug/controller/internal/restore"
@@ -39,6 +40,9 @@ func (o *OneOffs) Plan(name, service string, slot uint32) (placement.OneOff, err
 		}
 		if err := o.holds.CheckNotPaused(&p.Project); err != nil {
 			return oneOff, err
+		}
+		if p.GoalService(service).GetTriggers().GetNoManual() {
+			return oneOff, jobs.ErrNoManual(service)
 		}
 		oneOff, err = placement.PlaceOneOff(o.cluster, p.State, p.Definitions, p.Reports, service, slot)
 		if errors.Is(err, placement.ErrNoService) {

@@ -27,6 +27,7 @@ var actions = []action{
 	{6, func(w *world, c *controller) { w.adjust(c, w.files[w.anyProject()]) }},
 	{2, func(w *world, c *controller) { w.remove(c, w.anyProject(), w.random.oneIn(2)) }},
 	{3, (*world).removeAnyVolume},
+	{6, func(w *world, c *controller) { w.runJob(c, w.anyProject(), nightly) }},
 	{4, func(w *world, c *controller) { w.setDraining(c, w.anyMachine(), true) }},
 	{4, func(w *world, c *controller) {
 		draining := slices.DeleteFunc(slices.Clone(w.machines), func(m *machine) bool { return !w.stored.nodes[m.name].GetDraining() })

@@ -199,7 +199,9 @@ func (m *machine) saved() (all []*tugv1.SavedPlan) {
 		}
 		saved := &tugv1.SavedPlan{Project: name}
 		for _, c := range plan.Containers {
-			saved.Containers, saved.Release = append(saved.Containers, c.Key), max(saved.Release, c.Release)
+			if c.Run == nil {
+				saved.Containers, saved.Release = append(saved.Containers, c.Key), max(saved.Release, c.Release)
+			}
 		}
 		for _, v := range plan.Volumes {
 			saved.Pins = append(saved.Pins, &tugv1.Pin{Volume: v.Volume.Name})

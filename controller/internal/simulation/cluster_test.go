@@ -20,8 +20,9 @@ type cluster struct {
 	began  time.Time
 	trace  trace
 	// counts counts what has happened, by kind.
-	counts      map[string]int
-	faultsEnded bool
+	counts        map[string]int
+	faultsEnded   bool
+	faultsEndedAt time.Time
 	// reservations means that services reserve memory and GPUs, and that nodes have little of either.
 	reservations bool
 

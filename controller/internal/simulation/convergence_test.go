@@ -12,7 +12,7 @@ import (
 // endFaults ends every fault and drain, and checks that the cluster converges.
 func (w *world) endFaults() {
 	w.note("the faults end")
-	w.faultsEnded, w.control.electAt = true, time.Now()
+	w.faultsEnded, w.faultsEndedAt, w.control.electAt = true, time.Now(), time.Now()
 	for _, c := range w.controllers {
 		c.diesIn.Store(0)
 		c.stallFor = 0
@@ -140,10 +140,10 @@ func (ch *convergenceChecker) unconverged() string {
 				continue
 			}
 			// A restored state's run that its node no longer has is passed over, since a newer one has run.
-			// So is the run of a rollback, and a run that a move or a restore leaves to the next deploy.
+			// So is the run of a rollback, and a run that a move or a restore leaves to the next deploy. A job's stand-in never runs.
 			c := ch.actual(at)
 			skipped := c != nil && c.plan.Done &&
-				(!ch.stored.restoredAt.IsZero() || ch.stored.project(name).releases[c.plan.Release].GetRollbackTo() != 0 ||
+				(r.Service == nightly || !ch.stored.restoredAt.IsZero() || ch.stored.project(name).releases[c.plan.Release].GetRollbackTo() != 0 ||
 					slices.Contains(state.OwedJobs, r.Service))
 			if c == nil || (c.state != finalState(c.plan.Spec) && !skipped) {
 				return fmt.Sprintf("%s does not run", at)
@@ -151,8 +151,10 @@ func (ch *convergenceChecker) unconverged() string {
 		}
 		for _, c := range state.GetContainers() {
 			at := containerAt(name, c.Replica.Node, c.Replica)
+			// Runs come and go. None lasts longer than this.
+			wanted[at] = wanted[at] || c.Run != nil && !state.Removed && c.Since.AsTime().After(later(ch.faultsEndedAt, time.Now().Add(-2*longRun)))
 			// A container serves for as long as its replacement is not ready.
-			if next := goalFor(state, c); next != nil && serving(c.Phase) {
+			if next := goalFor(state, c); next != nil && serving(c.Phase) && c.Run == nil {
 				if actual := ch.actual(containerAt(name, next.Node, next)); actual != nil && finalState(actual.plan.Spec) != ready {
 					wanted[at] = true
 				}

@@ -33,6 +33,8 @@ type nodeProject struct {
 	plannedAt time.Time
 	// holding means that the leader has told the machine to go on with its saved plan.
 	holding bool
+	// unconfirmed means that the plan is from before a power cut.
+	unconfirmed bool
 	// holdEndedAt is when it last got a real plan after that.
 	holdEndedAt time.Time
 	containers  []*container
@@ -52,7 +54,7 @@ type nodeProject struct {
 }
 
 // container behaves as its image's name begins: "crash" loops, "slow" never gets
-// ready, "job" exits with 0 and "badjob" with 1. "missing" cannot be fetched.
+// ready, "job" and "longjob" exit with 0 and "badjob" with 1. "missing" cannot be fetched.
 type container struct {
 	process
 	plan  *tugv1.ContainerPlan
@@ -64,6 +66,9 @@ type container struct {
 	nextAt time.Time
 	// resolved has the first answer that it got for each service's name since it started.
 	resolved map[string]answer
+	// For a job's run: overdue means that nextAt is its timeout, and outcome is set once it has ended.
+	overdue bool
+	outcome *tugv1.RunOutcome
 }
 
 func (c *container) running() bool {
@@ -89,7 +94,7 @@ func (a *agents) applyPlan(s *nodeProject, plan *tugv1.NodePlan) {
 	if !proto.Equal(plan.GetPreparation(), s.plan.GetPreparation()) {
 		s.fetchedAt = a.random.within(time.Second)
 	}
-	s.plan, s.dirty = plan, true
+	s.plan, s.dirty, s.unconfirmed = plan, true, false
 	for _, c := range s.containers {
 		if !c.unplanned && !lists(plan, model.KeyOf(c.plan.Key)) {
 			c.unplanned, c.nextAt = true, a.random.within(time.Second/2)
@@ -127,11 +132,15 @@ func (a *agents) converge(m *machine, s *nodeProject) {
 	for _, c := range s.containers {
 		was, at := c.state, containerAt(s.project, m.name, c.plan.Key)
 		switch {
+		case c.outcome != nil, c.plan.Run != nil && c.state == pending && (s.holding || s.unconfirmed):
 		case c.unplanned || now.Before(c.nextAt) || (c.state == starting && now.Before(m.hangUntil)):
 		case c.state == starting:
 			c.state = finalState(c.plan.Spec)
 		case !stopping && (c.state == pending || (c.state == failed && c.startedAt.IsZero())):
 			a.start(m, s, c)
+		}
+		if c.state != was && c.plan.Run != nil && !c.running() {
+			a.finishRun(s, c)
 		}
 		if c.state != was {
 			a.note("%s: %s", at, strings.ToLower(strings.TrimPrefix(c.state.String(), "CONTAINER_STATE_")))
@@ -158,7 +167,7 @@ func finalState(spec *tugv1.ContainerSpec) tugv1.ContainerState {
 		return restarting
 	case "slow":
 		return starting
-	case "job":
+	case "job", "longjob":
 		if spec.Secrets[password] > 1 {
 			return failed
 		}
@@ -187,6 +196,9 @@ func (a *agents) start(m *machine, s *nodeProject, c *container) {
 	a.check.rules.checkCapacity(m, containerAt(s.project, m.name, c.plan.Key), c.plan)
 	c.resolved = map[string]answer{}
 	c.state, c.startedAt, c.nextAt = starting, time.Now(), a.random.within(2*time.Second)
+	if c.plan.Run != nil {
+		a.startRun(m, s, c)
+	}
 }
 
 func volumeMounts(plan *tugv1.ContainerPlan) []*tugv1.Mount {
@@ -218,13 +230,16 @@ func (m *machine) missing(volumes []*tugv1.VolumePlan) string {
 	return ""
 }
 
-// powerOff stops every container. They start again from the saved plans.
+// powerOff stops every container. They start again from the saved plans, except the runs of jobs.
 func (m *machine) powerOff(until time.Time) {
 	m.downUntil, m.link, m.oneOffs = until, nil, nil
 	m.forgetWork()
 	for _, s := range m.projects {
+		s.unconfirmed = true
 		for _, c := range s.containers {
-			if c.running() {
+			if c.running() && c.plan.Run != nil {
+				c.endRun(runLost, nil)
+			} else if c.running() {
 				c.state, c.startedAt = pending, time.Time{}
 			}
 		}
@@ -235,7 +250,7 @@ func (s *nodeProject) describe(m *machine) *tugv1.Report {
 	report := &tugv1.Report{Project: s.project, Serial: s.plan.GetSerial(), Gone: s.plan == nil && len(s.containers) == 0}
 	report.Reachability, report.Data = s.found, s.describeData(m)
 	for _, c := range s.containers {
-		status := &tugv1.ContainerStatus{Key: c.plan.Key, Attempt: c.plan.Attempt, State: c.state}
+		status := &tugv1.ContainerStatus{Key: c.plan.Key, Attempt: c.plan.Attempt, State: c.state, Outcome: c.outcome}
 		if !c.startedAt.IsZero() {
 			status.StartedAt = timestamppb.New(c.startedAt)
 		}

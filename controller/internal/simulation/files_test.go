@@ -17,7 +17,7 @@ var (
 	// The shop comes before its guest, as it must when they are deployed.
 	projectNames = []string{shop, guest, "wiki"}
 	// Every file has web, and any of these.
-	optionalServices = []string{"cache", "db", "edge", "migrate", "monitor", "worker"}
+	optionalServices = []string{"cache", "db", "edge", "migrate", "monitor", nightly, "worker"}
 	serviceNames     = append([]string{"web"}, optionalServices...)
 )
 
@@ -60,6 +60,8 @@ func (g fileGenerator) newService(project, name string) *tugv1.Service {
 		s.Ports, s.Placement = []*tugv1.Port{{Published: 8080, Target: 80, Protocol: "tcp"}}, &tugv1.Placement{Replicas: some(2)}
 	case "migrate":
 		s.Container.Image = "job:0"
+	case nightly:
+		g.randomJob(s)
 	case "monitor":
 		s.Placement = &tugv1.Placement{Global: true}
 	}
@@ -119,6 +121,8 @@ func (g fileGenerator) withBadImage(file *tugv1.Project) *tugv1.Project {
 	s, behaviours := pick(g.random, file.Services), []string{"crash", "missing", "slow"}
 	if s.Name == "migrate" {
 		behaviours[0] = "badjob"
+	} else if s.Name == nightly {
+		behaviours = []string{"missing"} // No deploy finds out how a run would end.
 	}
 	s.Container.Image = fmt.Sprintf("%s:%d", pick(g.random, behaviours), g.random.IntN(1000))
 	return withGuards(file)
@@ -155,9 +159,12 @@ func complete(file *tugv1.Project) *tugv1.Project {
 		}
 	}
 	depend("web", "migrate", tugv1.Condition_CONDITION_COMPLETED)
+	depend(nightly, "db", tugv1.Condition_CONDITION_HEALTHY)
 	depend("migrate", "db", tugv1.Condition_CONDITION_HEALTHY)
 	for _, s := range file.Services {
-		s.Kind = tugv1.ServiceKind_SERVICE_KIND_UNSPECIFIED
+		if !model.IsTriggered(s) {
+			s.Kind = tugv1.ServiceKind_SERVICE_KIND_UNSPECIFIED
+		}
 	}
 	model.SetKinds(file)
 	if file.Volumes = nil; model.Service(file, "db") != nil {

@@ -169,8 +169,10 @@ func (ch *promiseChecker) checkPlan(m *machine, s *nodeProject, plan *tugv1.Node
 				return n.Network.Name == e.Network && addressed && !slices.ContainsFunc(n.Peers, func(p *tugv1.Peer) bool { return net.ParseIP(p.Address) == nil })
 			})
 		}
+		standIn := c.Key.Service == nightly && c.Done // It is never created, so it mounts nothing.
 		for _, mount := range volumeMounts(c) {
-			complete = complete && slices.ContainsFunc(plan.Volumes, func(v *tugv1.VolumePlan) bool { return v.Volume.Name == mount.Source })
+			planned := slices.ContainsFunc(plan.Volumes, func(v *tugv1.VolumePlan) bool { return v.Volume.Name == mount.Source })
+			complete = complete && (planned || standIn)
 		}
 		if !complete {
 			ch.fail(promiseNoController, "the saved plan lacks what %s needs after a reboot", containerAt(s.project, m.name, c.Key))

@@ -43,7 +43,7 @@ type ruleChecker struct {
 func (ch *ruleChecker) checkRun(m *machine, project string, c *tugv1.ContainerPlan) {
 	at := containerAt(project, m.name, c.Key)
 	// A node that was removed, or that follows a plan from before a restore, is out of the leader's hands.
-	if h := ch.stored.historyOf(at); c.RunOnce && c.Release <= ch.stored.project(project).migrated && !h.launched.Before(h.stopOrdered) && h.launched.After(ch.stored.restoredAt) {
+	if h := ch.stored.historyOf(at); c.RunOnce && c.Run == nil && c.Release <= ch.stored.project(project).migrated && !h.launched.Before(h.stopOrdered) && h.launched.After(ch.stored.restoredAt) {
 		ch.fail(ruleJob, "%s runs again for release %d", at, c.Release)
 	}
 }
@@ -51,7 +51,7 @@ func (ch *ruleChecker) checkRun(m *machine, project string, c *tugv1.ContainerPl
 // isLoneWorker reports whether a service has one replica, does not roll, and is called by nothing.
 func isLoneWorker(file *tugv1.Project, name string) bool {
 	s := model.Service(file, name)
-	if s == nil || s.Placement.GetGlobal() || s.Placement.GetReplicas() > 1 || len(s.Placement.GetNodes()) > 1 {
+	if s == nil || model.IsTriggered(s) || s.Placement.GetGlobal() || s.Placement.GetReplicas() > 1 || len(s.Placement.GetNodes()) > 1 {
 		return false
 	}
 	hasDependent := slices.ContainsFunc(file.Services, func(other *tugv1.Service) bool {
@@ -85,7 +85,7 @@ func (ch *ruleChecker) checkLoneWorker(m *machine, project string, c *tugv1.Cont
 func (ch *ruleChecker) checkLaunch(p *storedProject, c *tugv1.Container) {
 	at := containerAt(p.state.Name, c.Replica.Node, c.Replica)
 	changed := !proto.Equal(p.baseService(p.state, at.Service), p.goalService(p.state, at.Service))
-	if changed && hasImage(p.definitions[c.Release], "missing") {
+	if changed && c.Run == nil && hasImage(p.definitions[c.Release], "missing") {
 		ch.fail(promiseRolling, "%s is launched by a release whose fetch fails", at)
 	}
 	if at.Service != "migrate" || c.Phase == tugv1.Phase_PHASE_DONE {
@@ -253,7 +253,7 @@ func (ch *ruleChecker) checkEvicted(p *storedProject) {
 			return sameSlot(c.Replica, r) && serving(c.Phase) && model.Lost(ch.stored.nodes[c.Replica.Node])
 		})
 		evicted = evicted && ch.machine(r.Node).noRegistryUntil.Before(p.movedAt)
-		evicted = evicted && !ch.portHeld(r)
+		evicted = evicted && !ch.portHeld(r) && !model.IsTriggered(s) // A job's run is not replaced.
 		// A replica that a release changes waits until the release reaches it.
 		if evicted && ch.stored.nodes[r.Node].GetOnline() && !ch.actual(at).running() && proto.Equal(s, p.baseService(p.state, r.Service)) {
 			ch.fail(ruleEviction, "%s has not started", at)

@@ -44,6 +44,8 @@ func (w *watcher) read(c change, check bool) {
 	case parts[2] == "state":
 		w.readState(parts[1], decode[tugv1.ProjectState](w, c), check)
 	case c.value == nil:
+	case parts[2] == "jobs" && check:
+		w.check.jobs.checkHistory(parts[1], decode[tugv1.JobHistoryRecord](w, c).History)
 	case parts[2] == "definitions":
 		number, err := strconv.ParseUint(path.Base(c.key), 10, 64)
 		w.must(err)
@@ -114,6 +116,7 @@ func (w *watcher) readState(name string, state *tugv1.ProjectState, check bool) 
 	before := p.state
 	p.state = state
 	w.note("%s is stored: %s", name, digest(state))
+	w.check.jobs.noteState(name, state)
 	if check {
 		w.check.backups.checkRuns(before, state)
 		p.decidedSinceRestore = p.decidedSinceRestore || state.GetRelease() > before.GetRelease()
@@ -142,7 +145,7 @@ func (w *watcher) readState(name string, state *tugv1.ProjectState, check bool) 
 	phases := map[containerID]tugv1.Phase{}
 	for _, c := range state.GetContainers() {
 		phases[containerAt(name, c.Replica.Node, c.Replica)] = c.Phase
-		if c.Phase == tugv1.Phase_PHASE_DONE {
+		if c.Phase == tugv1.Phase_PHASE_DONE && c.Replica.Service != nightly {
 			p.migrated = max(p.migrated, c.Release)
 		}
 	}
@@ -176,7 +179,7 @@ func (w *watcher) readState(name string, state *tugv1.ProjectState, check bool) 
 		if planned(c.Phase) && !planned(phases[at]) {
 			w.stored.historyOf(at).stopOrdered = now
 			w.check.rules.checkStop(p, c, at)
-			if c.Phase == tugv1.Phase_PHASE_DONE && goalFor(state, c) == nil {
+			if c.Phase == tugv1.Phase_PHASE_DONE && at.Service != nightly && goalFor(state, c) == nil {
 				p.migrated = 0 // A file without it has been deployed, so the next one with it adds a service.
 			}
 		}

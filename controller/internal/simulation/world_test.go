@@ -42,6 +42,7 @@ type checkers struct {
 	data        *dataChecker
 	copies      *copyChecker
 	backups     *backupChecker
+	jobs        *jobChecker
 	callers     *callerChecker
 	rotation    *rotationChecker
 	fences      *fenceChecker
@@ -70,6 +71,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 		data:        data,
 		copies:      newCopyChecker(cl, stored, data),
 		backups:     &backupChecker{cluster: cl, usedAt: map[string]time.Time{}},
+		jobs:        newJobChecker(cl, stored),
 		callers:     callers,
 		rotation:    &rotationChecker{cluster: cl, stored: stored, callers: callers},
 		fences:      &fenceChecker{cluster: cl, stored: stored},
@@ -136,6 +138,7 @@ func (w *world) run(d time.Duration) {
 			w.check.rules.checkDeadlines()
 			w.check.rotation.check()
 			w.check.fences.check()
+			w.check.jobs.checkAccounted()
 		}
 	}
 }

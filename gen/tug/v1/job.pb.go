@@ -668,7 +668,7 @@ type JobRun struct {
 	StartedAt *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
 	// When it ended. Set exactly if it has.
 	EndedAt *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
-	// Its container's last exit code, if that is known.
+	// Its container's exit code, if that is known.
 	ExitCode *int32 `protobuf:"varint,10,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
 	// In Tug's own words: what it waits for, or why it did not succeed, such as "it exited with code 3".
 	Reason string `protobuf:"bytes,11,opt,name=reason,proto3" json:"reason,omitempty"`
@@ -828,12 +828,12 @@ func (x *JobRun) GetConfigHash() string {
 	return ""
 }
 
-// RunOrder makes a container one run of a job. Its node starts it at most once, apart from the retries of `on-failure:N`.
+// RunOrder makes a container one run of a job. Its node starts it at most once, whatever its restart policy.
 type RunOrder struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The run's ID.
 	Id string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// How long after its first start the node stops it. Unset means no limit.
+	// How long after its start the node stops it. Unset means no limit.
 	Timeout       *durationpb.Duration `protobuf:"bytes,2,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -888,9 +888,9 @@ type RunOutcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// SUCCEEDED, FAILED, TIMED_OUT or LOST.
 	State JobRunState `protobuf:"varint,1,opt,name=state,proto3,enum=tug.v1.JobRunState" json:"state,omitempty"`
-	// Its first start. Unset if it is not known to have started.
+	// Its start. Unset if it is not known to have started.
 	StartedAt *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
-	// Its last exit, if that is known.
+	// Its exit, if that is known.
 	EndedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
 	// The code of that exit.
 	ExitCode *int32 `protobuf:"varint,4,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`

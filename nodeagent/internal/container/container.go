@@ -167,7 +167,7 @@ func (c *Container) Review(now, watchingSince time.Time) (changed bool) {
 func (c *Container) Deadlines() []time.Time {
 	h := &c.History
 	if !c.Docker.Active() {
-		return []time.Time{h.RetryAt(), c.runDeadline()}
+		return []time.Time{h.RetryAt()}
 	}
 	times := []time.Time{c.InspectAt(), c.killBy, c.probes.holdReportsUntil, c.runDeadline()}
 	if due, wanted := c.probeAt(); wanted {

@@ -72,7 +72,7 @@ func (h *History) recordExit(plan *tugv1.ContainerPlan, x engine.Exit) {
 	h.Seen = x.At
 	switch {
 	case plan.GetRun() != nil:
-		h.recordRunExit(plan, x)
+		h.recordRunExit(x)
 		return
 	case h.Final == Done:
 		return

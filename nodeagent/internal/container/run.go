@@ -13,9 +13,7 @@ import (
 type RunHistory struct {
 	// Claimed means that the container may have been started. It is saved before Docker is asked.
 	Claimed bool `json:"claimed,omitempty"`
-	// MayRetry means that it has failed since, and that its restart policy allows one more start.
-	MayRetry bool `json:"may_retry,omitempty"`
-	// Started is its first start.
+	// Started is its start, once Docker has shown that.
 	Started time.Time `json:"started,omitzero"`
 	// Overdue means that it has outlasted its timeout.
 	Overdue bool `json:"overdue,omitempty"`
@@ -25,9 +23,6 @@ type RunHistory struct {
 
 // IsRun reports whether the container is planned as one run of a job that has triggers.
 func (c *Container) IsRun() bool { return c.Plan.GetRun() != nil }
-
-// ClaimStart notes that a run is about to be started.
-func (c *Container) ClaimStart() { c.History.Run.Claimed, c.History.Run.MayRetry = true, false }
 
 // Overdue reports whether a run is to be stopped for its timeout.
 func (c *Container) Overdue() bool { return c.History.Run.Overdue && c.Docker.Active() }
@@ -42,19 +37,14 @@ func (c *Container) runDeadline() time.Time {
 }
 
 // recordRunExit accounts for an exit of a run. Only one that the container chose says whether its work is done.
-func (h *History) recordRunExit(plan *tugv1.ContainerPlan, x engine.Exit) {
+func (h *History) recordRunExit(x engine.Exit) {
 	if h.Run.Result != 0 {
 		return
 	}
-	h.Exit, h.Run.MayRetry = &x, false
-	spec := plan.GetSpec()
-	retries := spec.GetRestart() == tugv1.RestartPolicy_RESTART_POLICY_ON_FAILURE && h.Errors < spec.GetMaxRestarts()
-	switch {
+	switch h.Exit = &x; {
 	case !x.Own():
 	case x.Code == 0:
 		h.Run.Result = tugv1.JobRunState_JOB_RUN_STATE_SUCCEEDED
-	case retries:
-		h.Errors, h.Crashes, h.Crashed, h.Run.MayRetry = h.Errors+1, h.Crashes+1, x.At, true
 	default:
 		h.Run.Result = tugv1.JobRunState_JOB_RUN_STATE_FAILED
 	}
@@ -72,14 +62,14 @@ func (c *Container) ReviewRun(now time.Time) (changed bool) {
 		r.Claimed, r.Started = true, c.Docker.StartedAt
 	}
 	deadline := c.runDeadline()
-	r.Overdue = r.Overdue || !deadline.IsZero() && !now.Before(deadline) && r.Result == 0 && !c.Stale() && (c.Docker.Active() || r.MayRetry)
+	r.Overdue = r.Overdue || !deadline.IsZero() && !now.Before(deadline) && !c.Stale() && c.Docker.Active()
 	switch {
 	case r.Result != 0, c.MayRun(), c.Busy != Idle:
 	case r.Overdue:
 		r.Result = tugv1.JobRunState_JOB_RUN_STATE_TIMED_OUT
 	case h.Refusal != "":
 		r.Result, h.Exit = tugv1.JobRunState_JOB_RUN_STATE_FAILED, nil
-	case r.Claimed && !r.MayRetry:
+	case r.Claimed:
 		r.Result = tugv1.JobRunState_JOB_RUN_STATE_LOST
 	}
 	if r.Result == tugv1.JobRunState_JOB_RUN_STATE_SUCCEEDED {

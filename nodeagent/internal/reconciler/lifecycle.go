@@ -117,7 +117,7 @@ func (e *executor) claimRun(c *container.Container) error {
 	if !c.IsRun() {
 		return nil
 	}
-	c.ClaimStart()
+	c.History.Run.Claimed = true
 	if err := save(e.planFile, e.state.plan, e.state.containers); err != nil {
 		return fmt.Errorf("cannot record the run's start: %w", err)
 	}
