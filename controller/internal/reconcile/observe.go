@@ -40,17 +40,19 @@ func Forget(d *state.Draft, gone func(*tugv1.Container) bool) {
 }
 
 // ForgetGone drops the containers that their nodes have removed. It reports whether a target
-// still names one of them, whose slot may then be able to launch another.
+// still names one of them, whose slot may then be able to launch another, or one was a job's run, for which
+// a transfer may be waiting.
 func ForgetGone(d *state.Draft) (wanted bool) {
 	var gone []state.ContainerID
 	Forget(d, func(c *tugv1.Container) bool {
 		isGone := d.Gone(c)
 		if isGone {
-			gone = append(gone, state.IDOf(c.Replica))
+			gone, wanted = append(gone, state.IDOf(c.Replica)), wanted || state.IsRun(c)
 		}
 		return isGone
 	})
-	return len(gone) > 0 && slices.ContainsFunc(d.State.Targets, func(t *tugv1.Target) bool { return slices.Contains(gone, state.IDOf(t.Replica)) })
+	named := func(t *tugv1.Target) bool { return slices.Contains(gone, state.IDOf(t.Replica)) }
+	return wanted || len(gone) > 0 && slices.ContainsFunc(d.State.Targets, named)
 }
 
 // ForgetRemovedNodes drops the containers that no report will ever speak of again. A finished one stays as the
