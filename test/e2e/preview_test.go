@@ -77,6 +77,7 @@ func TestAPullRequestFromTheGuide(t *testing.T) {
 		t.Errorf("%d containers are left after a stop", len(left))
 	}
 	c.Says(c.Run("status", "-p", project).Stdout, "stopped")
+	c.Says(shell(ci, `tugctl run -p "$PROJECT" web -- exit 0 "it ran" 2>&1`), "it ran")
 	shell(ci, `tugctl start -p "$PROJECT"`)
 	must(t, browser.Expect(http.MethodGet, "http://"+host+"/", "", http.StatusOK, ""))
 

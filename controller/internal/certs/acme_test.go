@@ -259,3 +259,21 @@ func TestProblemsNameTheirFix(t *testing.T) {
 		})
 	}
 }
+
+func TestADiscardedCertificateGoesBeforeItExpires(t *testing.T) {
+	r := newRig(t, 0)
+	resolve(r.pebble, app)
+	r.lead(settingsFor(r.pebble))
+	r.Want("shop-pr-1", []string{app})
+	r.awaitCertificate(app)
+
+	r.Discard([]string{app})
+	r.Want("shop-pr-1", nil)
+	hosts.Eventually(t, waitTimeout, "the certificate to be deleted", func() error {
+		stored, err := r.term.CertStore().Certificates(t.Context())
+		if len(stored) > 0 {
+			return fmt.Errorf("%d are stored", len(stored))
+		}
+		return err
+	})
+}

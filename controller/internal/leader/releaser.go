@@ -124,7 +124,7 @@ func (r *releaser) checkMayBegin(p *project, request release.Request, dryRun boo
 	case p.State.RemoveVolumes:
 		return errdefs.Refused.Errorf("%s is still being removed (%s); wait, or keep its volumes with a plain `tugctl rm`",
 			p.State.Name, strings.Join(r.status.project(p).WaitingFor, "; "))
-	case request.KeepImages:
+	case request.KeepImages, len(request.Selected) > 0:
 		// It builds on what the state says is running.
 		return r.holds.CheckNotPaused(&p.Project)
 	case r.holds.Paused(&p.Project):

@@ -30,6 +30,7 @@ func Select(file, running *tugv1.Project, names []string) ([]string, error) {
 			continue
 		}
 		selected[queue[0]] = true
+		queue = append(queue, model.SlotOwner(model.Service(file, queue[0])))
 		for _, name := range model.Needs(model.Service(file, queue[0])) {
 			if s := model.Service(file, name); s != nil && (model.IsJob(s) || model.Service(running, name) == nil) {
 				queue = append(queue, name)
@@ -51,7 +52,8 @@ func serviceNames(p *tugv1.Project) (names []string) {
 func Merge(file, running *tugv1.Project, selected []string) (*tugv1.Project, error) {
 	merged := proto.CloneOf(cmp.Or(running, file))
 	file = proto.CloneOf(file)
-	isSelected := func(s *tugv1.Service) bool { return slices.Contains(selected, s.Name) }
+	// A hook goes with its service, also one that the file no longer has.
+	isSelected := func(s *tugv1.Service) bool { return slices.Contains(selected, model.SlotOwner(s)) }
 	var others []*tugv1.Service
 	if running != nil {
 		others = slices.DeleteFunc(merged.Services, isSelected)

@@ -89,3 +89,11 @@ func TestAMergeTakesTheSelectedAndKeepsTheRest(t *testing.T) {
 		}
 	})
 }
+
+func TestAHookGoesWithItsService(t *testing.T) {
+	running := parse(t, `services {name: "init" container {} pre_start {service: "web"}} services {name: "web" container {}}`)
+	merged, err := Merge(parse(t, `services {name: "web" container {}}`), running, []string{"web"})
+	if got := fmt.Sprint(serviceNames(merged), err); got != "[web] <nil>" {
+		t.Errorf("got %s", got)
+	}
+}

@@ -10,7 +10,8 @@ import (
 
 // stopped reports whether an operator has stopped the slot's service. A stopped job only loses its schedules.
 func (s *slot) stopped() bool {
-	return s.d.Stopped(s.target.Replica.Service) && !model.IsJob(s.service.definition)
+	def := s.service.definition
+	return s.d.NeedsNoContainer(def) || s.d.Stopped(def.Name) && !model.IsJob(def)
 }
 
 // stopServices takes out the containers of the stopped services, each after those of the stopped services that need it.

@@ -67,7 +67,7 @@ func changes(d *state.Draft) []*tugv1.Change {
 // slotChange says what becomes of one slot. Its action is unspecified if nothing does.
 func slotChange(d *state.Draft, old *tugv1.Container, r *tugv1.Replica, overlaps reconcile.OverlapTest) *tugv1.Change {
 	change := &tugv1.Change{Service: r.Service, Nodes: []string{r.Node}, Action: tugv1.Action_ACTION_START}
-	if d.StaysStopped(r.Service) && !model.IsJob(d.GoalService(r.Service)) {
+	if d.NeedsNoContainer(d.GoalService(r.Service)) {
 		return &tugv1.Change{}
 	}
 	if old != nil {

@@ -55,7 +55,7 @@ func (p *Progress) servicesReady() bool {
 }
 
 func (p *Progress) ready(r *tugv1.Replica) bool {
-	if p.d.StaysStopped(r.Service) {
+	if p.d.NeedsNoContainer(p.d.GoalService(r.Service)) {
 		return true
 	}
 	c := p.inService[state.IDOf(r)]
@@ -76,7 +76,7 @@ func (p *Progress) unmetDependency(name string) *tugv1.Dependency {
 		if slices.Contains(p.d.State.Active.Pending, dependency.Service) {
 			return dependency
 		}
-		if p.d.StaysStopped(dependency.Service) {
+		if p.d.NeedsNoContainer(p.d.GoalService(dependency.Service)) {
 			continue
 		}
 		for _, r := range p.byService[dependency.Service] {

@@ -51,7 +51,7 @@ func Start(d *state.Draft, names []string) (covered, changed []string, err error
 		existing[state.IDOf(c.Replica)] = true
 	}
 	for _, t := range d.State.Targets {
-		if !slices.Contains(changed, t.Replica.Service) {
+		if !slices.Contains(changed, model.SlotOwner(d.DefinitionOf(t))) || model.OnlyInDeploys(d.DefinitionOf(t)) {
 			continue
 		}
 		t.ChangedAt = timestamppb.New(d.World.Now)
@@ -78,7 +78,7 @@ func stoppable(d *state.Draft, names []string, along map[string][]string) ([]str
 		if d.GoalService(name) == nil {
 			problems = append(problems, noService(d.Current(), name))
 		} else if runsInDeploy(name) {
-			problems = append(problems, fmt.Errorf("%s is a job that only a deploy runs, so it is neither stopped nor started", name))
+			problems = append(problems, fmt.Errorf("%s runs to its end in a deploy, so it is neither stopped nor started", name))
 		}
 	}
 	if len(names) == 0 {

@@ -79,6 +79,8 @@ func (ch *promiseChecker) checkTakenOutOfService(p *storedProject, before *tugv1
 	stays := next.GetNode() == at.node
 	switch {
 	case !ch.actual(at).running() || at.Service == "migrate" || ch.stored.nodes[at.node] == nil:
+	case slices.Contains(p.state.Stopped, at.Service):
+		// An operator has stopped it.
 	case now == nil || !proto.Equal(was.Container, now.Container) || was.Rollout.GetRolling() != now.Rollout.GetRolling():
 	case releaseUnderWay(before) && p.state.Release > before.Release && !proto.Equal(was, p.goalService(before, at.Service)):
 		// This was the last step of a release, and its rollback has begun.

@@ -1,6 +1,11 @@
 package state
 
-import "slices"
+import (
+	"slices"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
+)
 
 // Stopped reports whether an operator has stopped a service. It keeps its targets, and is to have no container.
 // A job that is stopped follows no schedule.
@@ -13,6 +18,11 @@ func (p *Project) Stopped(service string) bool {
 // StaysStopped reports whether a service is stopped, and no release under way is to start it.
 func (p *Project) StaysStopped(service string) bool {
 	return slices.Contains(p.State.Stopped, service) && !slices.Contains(p.State.Active.GetStarts(), service)
+}
+
+// NeedsNoContainer reports whether a service needs no container, since it stays stopped, or is a hook for each replica of one that does.
+func (p *Project) NeedsNoContainer(s *tugv1.Service) bool {
+	return !model.OnlyInDeploys(s) && p.StaysStopped(model.SlotOwner(s))
 }
 
 // StoppedServices returns the services that are stopped, in name order.

@@ -63,7 +63,7 @@ func Project(d *state.Draft) *tugv1.ProjectStatus {
 		}
 	}
 	for _, r := range goal.Replicas {
-		if !occupied[state.SlotOf(r)] && !d.Stopped(r.Service) && !model.IsTriggered(d.GoalService(r.Service)) {
+		if !occupied[state.SlotOf(r)] && !d.Stopped(model.SlotOwner(d.GoalService(r.Service))) && !model.IsTriggered(d.GoalService(r.Service)) {
 			addRow(r, goal.Releases[r.Service])
 		}
 	}

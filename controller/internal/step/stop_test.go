@@ -131,3 +131,14 @@ func TestADeployOfOneServiceRunsItsJobAndLeavesTheRest(t *testing.T) {
 	s.deployOnly("web", shopWith("d2", "v2")...)
 	s.saw("stop migrate.1 job on a", "start migrate.1 job on a", "stop web.1 v1 on a", "start web.1 v2 on a", "release 2 succeeded")
 }
+
+func TestAHookForEachReplicaWaitsForItsStoppedService(t *testing.T) {
+	s := newSim(t)
+	s.deploy(hooked("job", true, "v1", on("a"))...)
+	s.stop()
+	s.scale("web", 2)
+	s.saw("release 2 succeeded")
+	s.hasStopped("web")
+	s.start()
+	s.saw("start init.2 job on a", "start web.1 v1 on a", "start web.2 v1 on a")
+}

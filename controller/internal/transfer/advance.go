@@ -176,7 +176,7 @@ func inUse(d *state.Draft) bool {
 	inService := d.InService()
 	for _, r := range d.Goal().Replicas {
 		service := d.GoalService(r.Service)
-		skipped := d.StaysStopped(r.Service) || model.IsTriggered(service) || model.OnlyInDeploys(service) && d.SkipsJobs()
+		skipped := d.NeedsNoContainer(service) || model.IsTriggered(service) || model.OnlyInDeploys(service) && d.SkipsJobs()
 		toStart := inService[state.IDOf(r)].GetPhase() != tugv1.Phase_PHASE_DONE && !skipped
 		if toStart && d.Arrives(r) {
 			return false
