@@ -47,6 +47,7 @@ type Client struct {
 	Pipes        tugv1.PipeServiceClient
 	Stats        tugv1.StatsServiceClient
 	Stops        tugv1.StopServiceClient
+	Jobs         tugv1.JobServiceClient
 	Transfers    tugv1.TransferServiceClient
 	Backups      tugv1.BackupServiceClient
 	Repositories tugv1.RepositoryServiceClient
@@ -81,6 +82,7 @@ func Connect(ctx context.Context, credential Credential) (*Client, error) {
 	c.Pipes = tugv1.NewPipeServiceClient(c.conn)
 	c.Stats = tugv1.NewStatsServiceClient(c.conn)
 	c.Stops = tugv1.NewStopServiceClient(c.conn)
+	c.Jobs = tugv1.NewJobServiceClient(c.conn)
 	c.Transfers = tugv1.NewTransferServiceClient(c.conn)
 	c.Backups = tugv1.NewBackupServiceClient(c.conn)
 	c.Repositories = tugv1.NewRepositoryServiceClient(c.conn)

@@ -17,7 +17,7 @@ var areas = []area{
 	{root: "cmd/tugctl", uses: "cmd/internal internal gen", layers: []string{
 		".",
 		"command",
-		`command/controllers command/credential command/doctor command/exec command/node command/project
+		`command/controllers command/credential command/doctor command/exec command/job command/node command/project
 		 command/registry command/release command/secret command/stats command/volumes command/backup command/dns command/alert`,
 		"logs",
 		"session",

@@ -17,6 +17,8 @@ const (
 	LongList  = 12
 )
 
+const minuteLayout = "2006-01-02 15:04 MST"
+
 // Enum turns an enum's value, such as RELEASE_STATE_FAILED, into "failed".
 func Enum(value fmt.Stringer) string {
 	name := value.String()
@@ -25,7 +27,7 @@ func Enum(value fmt.Stringer) string {
 
 // LocalTime returns a time to the minute, in this machine's zone.
 func LocalTime(t *timestamppb.Timestamp) string {
-	return t.AsTime().Local().Format("2006-01-02 15:04 MST")
+	return t.AsTime().Local().Format(minuteLayout)
 }
 
 // Ago returns "" for a time that is unset.

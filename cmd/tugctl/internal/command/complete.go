@@ -22,7 +22,7 @@ const completionTimeout = 2 * time.Second
 type lister func(context.Context, *client.Client, *cobra.Command) ([]string, error)
 
 // completeNames makes a command and those below it complete -p, and a first argument
-// that their usage line calls SERVICE or NODE. If it ends in dots, later ones complete too.
+// that their usage line calls SERVICE, JOB or NODE. If it ends in dots, later ones complete too.
 func completeNames(s *session.Session, cmd *cobra.Command) {
 	for _, sub := range cmd.Commands() {
 		completeNames(s, sub)
@@ -41,6 +41,8 @@ func completeNames(s *session.Session, cmd *cobra.Command) {
 	list := serviceNames
 	if strings.HasPrefix(first, "NODE") {
 		list = nodeNames
+	} else if strings.HasPrefix(first, "JOB") {
+		list = jobNames
 	} else if !strings.HasPrefix(first, "SERVICE") {
 		return
 	}
@@ -93,6 +95,23 @@ func nodeNames(ctx context.Context, c *client.Client, _ *cobra.Command) (names [
 }
 
 func serviceNames(ctx context.Context, c *client.Client, cmd *cobra.Command) (names []string, err error) {
+	project, err := chosenProject(ctx, c, cmd)
+	for _, replica := range project.GetReplicas() {
+		names = append(names, replica.GetService())
+	}
+	return names, err
+}
+
+func jobNames(ctx context.Context, c *client.Client, cmd *cobra.Command) (names []string, err error) {
+	project, err := chosenProject(ctx, c, cmd)
+	for _, job := range project.GetJobs() {
+		names = append(names, job.GetName())
+	}
+	return names, err
+}
+
+// chosenProject returns the project that the flags typed so far name, or nil.
+func chosenProject(ctx context.Context, c *client.Client, cmd *cobra.Command) (*tugv1.ProjectStatus, error) {
 	// A flag that the command lacks is as one not given.
 	var flags session.ProjectFlags
 	flags.Options.Environ = os.Environ()
@@ -107,8 +126,5 @@ func serviceNames(ctx context.Context, c *client.Client, cmd *cobra.Command) (na
 		return nil, err
 	}
 	response, err := c.GetProject(ctx, &tugv1.GetProjectRequest{Project: name})
-	for _, replica := range response.GetProject().GetReplicas() {
-		names = append(names, replica.GetService())
-	}
-	return names, err
+	return response.GetProject(), err
 }

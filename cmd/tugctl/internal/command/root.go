@@ -12,6 +12,7 @@ import (
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/dns"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/doctor"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/exec"
+	"github.com/tugctl/tug/cmd/tugctl/internal/command/job"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/node"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/project"
 	"github.com/tugctl/tug/cmd/tugctl/internal/command/registry"
@@ -29,6 +30,7 @@ var subjects = []func(*session.Session) []*cobra.Command{
 	project.Commands,
 	stats.Commands,
 	exec.Commands,
+	job.Commands,
 	secret.Commands,
 	registry.Commands,
 	dns.Commands,

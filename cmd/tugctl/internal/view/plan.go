@@ -61,6 +61,7 @@ func printChanges(p *terminal.Printer, changes []*tugv1.Change) {
 		rows = append(rows, []string{change.GetService(), describeChange(change)})
 		service, replicas := change.GetService(), english.Plural(change.GetReplicas(), "replica")
 		switch {
+		case change.GetTriggered():
 		case change.GetNoneLeft():
 			stopped = append(stopped, fmt.Sprintf("%s of %s (none is left, so %[2]s will be down)", replicas, service))
 		case change.GetAction() == tugv1.Action_ACTION_STOP:
@@ -101,6 +102,9 @@ func printRouteChanges(p *terminal.Printer, changes []*tugv1.RouteChange) {
 }
 
 func describeChange(c *tugv1.Change) string {
+	if c.GetTriggered() {
+		return describeJobChange(c)
+	}
 	replicas, nodes := english.Plural(c.GetReplicas(), "replica"), english.List(c.GetNodes(), describe.LongList)
 	var text string
 	switch c.GetAction() {

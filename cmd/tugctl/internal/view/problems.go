@@ -54,7 +54,7 @@ func (p *problem) lines() (lines []string) {
 	r := p.first
 	crashes := r.GetStatus().GetCrashes()
 	switch {
-	case client.IsDone(r), !r.GetNodeOffline() && (client.IsLeaving(r) || client.IsReady(r) && crashes == 0):
+	case client.IsDone(r), r.GetRun() != "" && !r.GetNodeOffline(), !r.GetNodeOffline() && (client.IsLeaving(r) || client.IsReady(r) && crashes == 0):
 		return nil
 	case r.GetNodeOffline():
 		names := []string{describe.ReplicaName(r)}

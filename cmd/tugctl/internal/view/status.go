@@ -63,6 +63,10 @@ func Status(out *terminal.Printer, project *tugv1.ProjectStatus) {
 	if len(rows) > 0 {
 		out.Table("  ", append([][]string{{"SERVICE", "READY", "NODES", "PORTS"}}, rows...))
 	}
+	if jobs := project.GetJobs(); len(jobs) > 0 {
+		out.Raw("\n")
+		Jobs(out, "  ", jobs)
+	}
 	if rows := routeRows(project.GetRoutes()); len(rows) > 0 {
 		out.Raw("\n")
 		out.Table("  ", append([][]string{{"ROUTE", "SERVICE", "IN ROTATION", "INGRESS"}}, rows...))
@@ -111,9 +115,10 @@ func releaseSummary(project *tugv1.ProjectStatus) string {
 	return summary
 }
 
-// serviceRows relies on the replicas being in order of service.
+// serviceRows relies on the replicas being in order of service. It leaves out the runs of jobs, which have their own table.
 func serviceRows(replicas []*tugv1.ReplicaStatus, routed map[string]bool) [][]string {
 	var rows [][]string
+	replicas = slices.DeleteFunc(slices.Clone(replicas), func(r *tugv1.ReplicaStatus) bool { return r.GetRun() != "" })
 	for len(replicas) > 0 {
 		n := 1
 		for n < len(replicas) && replicas[n].GetService() == replicas[0].GetService() {
