@@ -19,6 +19,7 @@ import (
 // drafter makes drafts: copies of a project that can be changed, and then applied or thrown away.
 type drafter struct {
 	etcd       *store.Term
+	now        func() time.Time
 	cluster    *placement.Cluster
 	nodes      *nodes.Registry
 	holds      *restore.Holds
@@ -28,7 +29,7 @@ type drafter struct {
 
 func (d *drafter) of(p *project) *state.Draft {
 	return state.NewDraft(&p.Project, state.World{
-		Now:   time.Now(),
+		Now:   d.now(),
 		Node:  d.nodes.Node,
 		Heard: func(name string) bool { return p.heard(name, d.nodes) },
 		Reach: p.reach,

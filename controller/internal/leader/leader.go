@@ -57,7 +57,9 @@ type Settings struct {
 	IngressDomain string
 	// EncryptAlways encrypts the overlay between all nodes.
 	EncryptAlways bool
-	Log           *slog.Logger
+	// Now reads the wall clock, which can leap either way. Nil means time.Now.
+	Now func() time.Time
+	Log *slog.Logger
 }
 
 // New returns a leader that starts from what etcd holds, and fills an empty cluster with it. Nothing moves until Run.
@@ -65,9 +67,12 @@ func New(
 	etcd *store.Term, stored *store.Snapshot, certificates *certs.Provisioner, cluster *placement.Cluster, settings Settings,
 ) *Leader {
 	log := settings.Log
+	if settings.Now == nil {
+		settings.Now = time.Now
+	}
 
 	// What is remembered.
-	t := newTerm(etcd, events.NewLog(stored.Events))
+	t := newTerm(etcd, events.NewLog(stored.Events), settings.Now)
 	projects, queue := newProjectTable(cluster), newWorkQueue()
 	reports := &inbox{wake: queue.wake}
 	registry := nodes.NewRegistry(stored.Nodes, stored.Revoked, settings.NodeGrace)
@@ -89,7 +94,9 @@ func New(
 		etcd: etcd, cluster: cluster, projects: projects, nodes: registry, holds: holds, logins: logins, certs: certificates,
 		neighbours: neighbours,
 	}
-	drafts := &drafter{etcd: etcd, cluster: cluster, nodes: registry, holds: holds, publisher: plans, neighbours: neighbours}
+	drafts := &drafter{
+		etcd: etcd, now: t.now, cluster: cluster, nodes: registry, holds: holds, publisher: plans, neighbours: neighbours,
+	}
 	lives := &previews{term: t, projects: projects, secrets: secretStore, certs: certificates, catalog: catalog, checks: checks}
 	status := &statusReader{previews: lives, drafts: drafts, nodes: registry, holds: holds, certs: certificates, catalog: catalog}
 	unholder := &holdEnder{term: t, holds: holds, nodes: registry, projects: projects, queue: queue, publisher: plans}

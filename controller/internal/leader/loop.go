@@ -26,6 +26,8 @@ type loop struct {
 	holdEnder *holdEnder
 
 	nextTick time.Time
+	// lastWall is what the wall clock showed at the last pass.
+	lastWall time.Time
 	// rewrite means that some projects may be stored in the shape of schema 1.
 	rewrite bool
 }
@@ -36,7 +38,10 @@ func (l *loop) run(ctx context.Context) error {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	work := func() error {
-		defer func() { timer.Reset(time.Until(l.queue.nextTimer(l.nextTick))) }()
+		defer func() {
+			now := l.term.now()
+			timer.Reset(l.queue.nextTimer(now.Add(time.Until(l.nextTick))).Sub(now))
+		}()
 		return l.doDue(time.Now())
 	}
 	for {
@@ -63,8 +68,20 @@ func (l *loop) doDue(now time.Time) error {
 			return err
 		}
 	}
-	l.queue.fireTimers(now)
+	l.followWallClock(l.term.now())
 	return l.stepper.pass(projectsPerPass)
+}
+
+// followWallClock queues the projects whose time has come. If the clock has gone far back it queues them all, since
+// their timers may be years away.
+func (l *loop) followWallClock(now time.Time) {
+	wall := now.Round(0) // Without the monotonic reading, which hides a leap.
+	if l.lastWall.Sub(wall) > time.Minute {
+		l.log.Warn("the system's clock went back", "from", l.lastWall, "to", wall)
+		l.queue.invalidate(l.stepper.projects.all()...)
+	}
+	l.lastWall = wall
+	l.queue.fireTimers(now)
 }
 
 // settleEncryption has a batch of its own, since a batch must not write a node twice.

@@ -32,7 +32,7 @@ func (r *statusReader) project(p *project) *tugv1.ProjectStatus {
 	described := status.Project(r.drafts.of(p))
 	described.Routes, described.Certificates = r.routes(p), r.certificates(p)
 	described.Warnings = append(described.Warnings, status.ClearLinks(p.plans, r.nodes.Node)...)
-	described.BackupNotes = backups.Notes(&p.Project, r.catalog.input(p.State.Name), time.Now())
+	described.BackupNotes = backups.Notes(&p.Project, r.catalog.input(p.State.Name), r.drafts.now())
 	r.previews.describe(p, described)
 	if r.holds.Paused(&p.Project) {
 		described.WaitingFor = []string{"it is left as its nodes run it, because the cluster was restored and " +

@@ -124,7 +124,7 @@ func lostAny(before, after []*tugv1.Container) bool {
 
 // retryFetch repeats a failed fetch if that is due, and otherwise returns when it will be, or the zero time.
 func (p *project) retryFetch(draft *state.Draft) time.Time {
-	switch now := time.Now(); {
+	switch now := draft.World.Now; {
 	case !images.FetchFailed(draft):
 		p.retryAt = time.Time{}
 	case p.retryAt.IsZero():

@@ -18,6 +18,7 @@ var errTermOver = errdefs.Unavailable.Errorf("the controller has lost touch with
 // term is the one lock over the leader's state, and the one way to store a change.
 type term struct {
 	etcd *store.Term
+	now  func() time.Time
 	// ctx ends with the term. Writes use it, not their caller's context: a
 	// client that hangs up must not leave a write in doubt.
 	ctx context.Context
@@ -29,8 +30,8 @@ type term struct {
 	recorded wait.Broadcast
 }
 
-func newTerm(etcd *store.Term, log *events.Log) *term {
-	t := &term{etcd: etcd, events: log}
+func newTerm(etcd *store.Term, log *events.Log, now func() time.Time) *term {
+	t := &term{etcd: etcd, events: log, now: now}
 	t.ctx, t.end = context.WithCancelCause(context.Background())
 	return t
 }
@@ -60,7 +61,7 @@ func (t *term) newBatch() *store.Batch { return t.etcd.NewBatch() }
 // record adds events to a batch, after the write that they describe.
 func (t *term) record(batch *store.Batch, list ...*tugv1.Event) {
 	for _, event := range list {
-		if kept, dropped := t.events.Add(event, time.Now()); kept {
+		if kept, dropped := t.events.Add(event, t.now()); kept {
 			batch.PutEvent(event, dropped)
 			t.recorded.Notify()
 		}

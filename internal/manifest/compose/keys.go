@@ -168,7 +168,7 @@ func checkKeys(p place, value any, supported, known keyTree) {
 			}
 			continue
 		case key == "x-tug":
-			here.failf("has no meaning here; put it on a service, on a volume or at the top level")
+			here.failf("has no meaning here; put it on a service, a job or a volume, or at the top level")
 		case strings.HasPrefix(key, "x-") && !isKnown:
 			continue
 		case !isKnown:
