@@ -31,6 +31,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/files"
 	"github.com/tugctl/tug/nodeagent/internal/images"
 	"github.com/tugctl/tug/nodeagent/internal/ingress"
+	"github.com/tugctl/tug/nodeagent/internal/logstore"
 	"github.com/tugctl/tug/nodeagent/internal/overlay"
 	"github.com/tugctl/tug/nodeagent/internal/pause"
 	"github.com/tugctl/tug/nodeagent/internal/pipes"
@@ -153,6 +154,7 @@ func (a *agent) run(ctx context.Context) error {
 		Cluster: id.Cluster, Name: id.Name, MTU: mtu, KeepsBridges: a.cfg.Ingress != nil,
 	}, a.log)
 	defer a.engine.Close()
+	a.engine.Containers.Kept = logstore.Open(a.dir.LogsFolder(), a.log)
 	a.pauser = a.openPauser()
 	defer a.pauser.Close()
 	cache, err := blob.OpenCache(a.dir.BlobsFolder())
@@ -226,6 +228,7 @@ func (a *agent) serve(ctx context.Context, sessions sessionConfig) {
 	running.Go(func() { sessions.member.maintain(ctx) })
 	running.Go(func() { a.overlay.Run(ctx) })
 	running.Go(func() { a.dataPort.Run(ctx) })
+	running.Go(func() { a.engine.Containers.Kept.Run(ctx) })
 	if !a.awaitDocker(ctx) {
 		return
 	}

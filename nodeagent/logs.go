@@ -2,18 +2,31 @@ package nodeagent
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/internal/wait"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 )
 
 // batchLines bounds both a message and the lines that wait for the next one.
 // Lines are at most 16 KiB, so each takes at most 2 MiB, half of what gRPC allows.
 const batchLines = 128
+
+const (
+	// batchLogs bounds a message that lists logs.
+	batchLogs = 1024
+	// lastRequestsWait is ample for the ingress to write the entries that it has queued.
+	lastRequestsWait = 3 * time.Second
+)
 
 // streamAnswer opens a stream with its first message, and ends it once write has sent the rest. The context of
 // write ends with the stream.
@@ -47,11 +60,13 @@ func (o *orders) sendLogs(ctx context.Context, client tugv1.AgentServiceClient, 
 	first := &tugv1.SendLogsRequest{Id: order.GetId()}
 	streamAnswer(ctx, client.SendLogs, first, func(ctx context.Context, send func(*tugv1.SendLogsRequest) error) error {
 		lines := make(chan *tugv1.LogLine, batchLines)
-		var readErr error
+		var (
+			readErr error
+			cutAt   atomic.Pointer[timestamppb.Timestamp]
+		)
 		reader.Go(func() {
 			defer close(lines)
-			key := model.KeyOf(order.GetContainer())
-			readErr = o.node.Engine.Containers.Logs(ctx, order.GetProject(), key, order.GetOptions(), func(line *tugv1.LogLine) error {
+			readErr = o.readLog(ctx, order, cutAt.Store, func(line *tugv1.LogLine) error {
 				select {
 				case lines <- line:
 					return nil
@@ -65,15 +80,54 @@ func (o *orders) sendLogs(ctx context.Context, client tugv1.AgentServiceClient, 
 			for len(batch) < batchLines && len(lines) > 0 {
 				batch = append(batch, <-lines)
 			}
-			if err := send(&tugv1.SendLogsRequest{Lines: batch}); err != nil {
+			if err := send(&tugv1.SendLogsRequest{Lines: batch, DroppedBefore: cutAt.Swap(nil)}); err != nil {
 				return err
 			}
 		}
+		last := &tugv1.SendLogsRequest{DroppedBefore: cutAt.Load()}
 		if readErr != nil {
-			return send(&tugv1.SendLogsRequest{Problem: engine.Excerpt(readErr.Error())})
+			last.Problem = engine.Excerpt(readErr.Error())
 		}
-		return nil
+		return send(last)
 	})
+}
+
+func (o *orders) readLog(
+	ctx context.Context, order *tugv1.LogsOrder, cut func(*timestamppb.Timestamp), emit func(*tugv1.LogLine) error,
+) error {
+	containers := o.node.Engine.Containers
+	if order.GetContainerId() == "" {
+		return containers.Logs(ctx, order.GetProject(), model.KeyOf(order.GetContainer()), order.GetOptions(), emit)
+	}
+	return containers.ReadLog(ctx, order, cut, emit)
+}
+
+// listLogs answers an order.
+func (o *orders) listLogs(ctx context.Context, client tugv1.AgentServiceClient, order *tugv1.ListLogsOrder) {
+	first := &tugv1.SendLogsRequest{Id: order.GetId()}
+	streamAnswer(ctx, client.SendLogs, first, func(ctx context.Context, send func(*tugv1.SendLogsRequest) error) error {
+		logs, dropped, err := o.node.Engine.Containers.ListLogs(ctx, order)
+		if err != nil {
+			return send(&tugv1.SendLogsRequest{Problem: engine.Excerpt(err.Error())})
+		}
+		for batch := range slices.Chunk(logs, batchLogs) {
+			if err := send(&tugv1.SendLogsRequest{Logs: batch}); err != nil {
+				return err
+			}
+		}
+		return send(&tugv1.SendLogsRequest{Dropped: dropped})
+	})
+}
+
+// deleteLogs deletes a project's kept logs and its access log. After a failure, the next session's order tries again.
+func (o *orders) deleteLogs(ctx context.Context, owner *tugv1.LogOwner) {
+	err := errors.Join(o.node.Engine.Containers.Kept.Delete(owner), o.access.DeleteLog(owner))
+	if err == nil && wait.Sleep(ctx, lastRequestsWait) {
+		err = o.access.DeleteLog(owner)
+	}
+	if err != nil {
+		o.node.Log.Warn("cannot delete the logs of a removed project", "project", owner.GetProject(), "error", err)
+	}
 }
 
 // sendAccessLog answers an order. A slow reader slows the reading from the disk.

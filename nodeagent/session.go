@@ -158,6 +158,9 @@ func (s *session) accept(ctx context.Context, welcome *tugv1.Welcome) error {
 		remote, _ = netip.ParseAddrPort(p.Addr.String())
 	}
 	s.member.learn(ctx, welcome.GetAddresses(), remote)
+	if !s.welcomed {
+		s.orders.node.Engine.Containers.Kept.ForgetDeletions()
+	}
 	s.welcomed = true
 	s.controller.current.Store(&s.client)
 	s.controller.repositories.Store(&s.repositories)
@@ -204,6 +207,10 @@ func (s *session) handle(ctx context.Context, message *tugv1.SessionResponse) {
 		s.tasks.Go(s.orders.serveRepositories)
 	case *tugv1.SessionResponse_Logs:
 		s.tasks.Go(func() { s.orders.sendLogs(ctx, s.client, m.Logs) })
+	case *tugv1.SessionResponse_ListLogs:
+		s.tasks.Go(func() { s.orders.listLogs(ctx, s.client, m.ListLogs) })
+	case *tugv1.SessionResponse_DeleteLogs:
+		s.tasks.Go(func() { s.orders.deleteLogs(ctx, m.DeleteLogs) })
 	case *tugv1.SessionResponse_AccessLog:
 		s.tasks.Go(func() { s.orders.sendAccessLog(ctx, s.accessLogs, m.AccessLog) })
 	}

@@ -28,7 +28,7 @@ func addRoutes(in Input, plans planSet, routing *endpoints.Routing, dialer *endp
 				RedirectTo: r.RedirectTo, Closed: !model.ServedOn(route, ingress.GetName()),
 			}
 			plan := plans.of(ingress.GetName())
-			plan.ProjectId, plan.Routes = in.State.ID, append(plan.Routes, planned)
+			plan.Routes = append(plan.Routes, planned)
 			if secret := model.Secret(in.Releases[r.AuthRelease], route.GetBasicAuth().GetSecret()); secret != nil && !planned.Closed {
 				planned.HtpasswdId = addHtpasswd(plan, secret, ids)
 			}

@@ -58,6 +58,7 @@ var areas = []area{
 		"copies",
 		"balancer engine health files forward hostsfile ingress/proxy nvidia overlay resolver/answer",
 		"diskwatch meter ingress/access ingress/compress ingress/origin ingress/paths ingress/tunnel reposerver wgdevice",
+		"logstore",
 		"child datadir dataport journal nft procfs redact repoaccess resolvconf rsync sever treesize",
 	}},
 	{root: "placement", uses: "internal gen", layers: []string{

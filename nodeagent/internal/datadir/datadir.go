@@ -129,9 +129,9 @@ func (d *Dir) RefuseFirstRelease() error {
 	return nil
 }
 
-// ForgetCluster deletes the plans and the epoch, which mean nothing in another cluster.
+// ForgetCluster deletes the plans, the logs and the epoch, which mean nothing in another cluster.
 func (d *Dir) ForgetCluster() error {
-	if err := os.RemoveAll(d.plans()); err != nil {
+	if err := errors.Join(os.RemoveAll(d.plans()), os.RemoveAll(d.LogsFolder())); err != nil {
 		return err
 	}
 	if err := os.Mkdir(d.plans(), 0o700); err != nil {
@@ -206,6 +206,9 @@ func (d *Dir) ResticFolder() string { return filepath.Join(d.path, "restic") }
 // BlobsFolder holds the content from which shipped files and delivered images are made.
 func (d *Dir) BlobsFolder() string { return filepath.Join(d.path, "blobs") }
 
+// LogsFolder holds the logs of removed containers.
+func (d *Dir) LogsFolder() string { return filepath.Join(d.path, "logs") }
+
 // WireGuardFolder holds which peers are encrypted, and belongs to the WireGuard process too.
 func (d *Dir) WireGuardFolder() string { return filepath.Join(d.path, "wireguard") }
 
@@ -221,6 +224,12 @@ func (d *Dir) statePath() string { return filepath.Join(d.path, "state.json") }
 // FileName escapes a name, so that as a file's name it cannot lead out of its folder.
 func FileName(name string) string {
 	return strings.ReplaceAll(url.PathEscape(name), ".", "%2E")
+}
+
+// NameOf undoes FileName. It returns "" for a name that FileName does not give.
+func NameOf(file string) string {
+	name, _ := url.PathUnescape(file)
+	return name
 }
 
 // ReadJSON reads a file that WriteJSON wrote.

@@ -6,16 +6,21 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/nodeagent/internal/logstore"
 )
 
 // Containers are the containers of the node's projects.
 type Containers struct {
+	// Kept, unless nil, gets the log of each container that is removed.
+	Kept *logstore.Store
+
 	conn     *connection
 	node     Node
 	log      *slog.Logger
@@ -37,6 +42,7 @@ func (cs *Containers) Create(ctx context.Context, project *tugv1.NodePlan, r Rec
 		return "", err
 	}
 	labelForCompose(request.Labels, project, plan)
+	labelForLogs(request.Labels, project, plan)
 	if err := d.useResolver(ctx, request, project, r); err != nil {
 		return "", err
 	}
@@ -163,10 +169,22 @@ func (cs *Containers) Stop(ctx context.Context, c *Container) error {
 }
 
 // Remove removes a container, with the volumes that Docker made for it alone.
-// A volume that was mounted by name always stays.
+// A volume that was mounted by name always stays, and so does the end of its log.
 func (cs *Containers) Remove(ctx context.Context, c *Container) error {
+	return cs.remove(ctx, c, keepTime)
+}
+
+// RemoveInHaste is Remove for a container whose successor cannot start until it is gone. It keeps less of a long log.
+func (cs *Containers) RemoveInHaste(ctx context.Context, c *Container) error {
+	return cs.remove(ctx, c, hastyKeepTime)
+}
+
+func (cs *Containers) remove(ctx context.Context, c *Container, logBudget time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	if err := cs.keepLog(ctx, c.ID, logBudget); err != nil {
+		return err
+	}
 	return explain(unlessGone(cs.conn.client().ContainerRemove(ctx, c.ID, container.RemoveOptions{Force: true, RemoveVolumes: c.scratch})))
 }
 

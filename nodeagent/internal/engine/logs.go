@@ -18,6 +18,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
+	"github.com/tugctl/tug/nodeagent/internal/logstore"
 	"github.com/tugctl/tug/nodeagent/internal/redact"
 )
 
@@ -69,27 +70,51 @@ func Excerpt(text string) string {
 }
 
 func (cs *Containers) logs(ctx context.Context, id string, options *tugv1.LogsOptions, emit func(*tugv1.LogLine) error) error {
-	request := container.LogsOptions{ShowStdout: true, ShowStderr: true, Timestamps: true, Follow: options.GetFollow()}
-	if options != nil && options.Tail != nil {
-		request.Tail = strconv.FormatUint(uint64(options.GetTail()), 10)
-	}
-	if since := options.GetSince(); since.GetSeconds() > 0 {
-		request.Since = fmt.Sprintf("%d.%09d", since.GetSeconds(), since.GetNanos())
-	}
 	found, err := cs.conn.client().ContainerInspect(ctx, id)
 	if err != nil {
 		return explain(err)
 	}
-	stream, err := cs.conn.client().ContainerLogs(ctx, id, request)
-	if err != nil {
+	return cs.selectLines(ctx, found, options, emit)
+}
+
+// selectLines leaves the choice to Docker where it can, since Docker finds a tail without reading the whole log.
+func (cs *Containers) selectLines(
+	ctx context.Context, c container.InspectResponse, options *tugv1.LogsOptions, emit func(*tugv1.LogLine) error,
+) error {
+	if options.GetUntil() == nil && options.GetSearch() == "" {
+		return cs.source(c)(ctx, options, emit)
+	}
+	return logstore.Select(ctx, cs.source(c), options, emit)
+}
+
+// source reads a container's log from Docker, which cannot search, and which takes the tail before it applies until.
+func (cs *Containers) source(c container.InspectResponse) logstore.Source {
+	return func(ctx context.Context, options *tugv1.LogsOptions, emit func(*tugv1.LogLine) error) error {
+		request := container.LogsOptions{
+			ShowStdout: true, ShowStderr: true, Timestamps: true, Follow: options.GetFollow(),
+			Since: dockerTime(options.GetSince()), Until: dockerTime(options.GetUntil()),
+		}
+		if options != nil && options.Tail != nil {
+			request.Tail = strconv.FormatUint(uint64(options.GetTail()), 10)
+		}
+		stream, err := cs.conn.client().ContainerLogs(ctx, c.ID, request)
+		if err != nil {
+			return explain(err)
+		}
+		defer stream.Close()
+		if c.Config.Tty {
+			return explain(copyTerminal(messageWriter{emit, false}, stream))
+		}
+		_, err = stdcopy.StdCopy(messageWriter{emit, false}, messageWriter{emit, true}, stream)
 		return explain(err)
 	}
-	defer stream.Close()
-	if found.Config.Tty {
-		return explain(copyTerminal(messageWriter{emit, false}, stream))
+}
+
+func dockerTime(t *timestamppb.Timestamp) string {
+	if t.GetSeconds() <= 0 {
+		return ""
 	}
-	_, err = stdcopy.StdCopy(messageWriter{emit, false}, messageWriter{emit, true}, stream)
-	return explain(err)
+	return fmt.Sprintf("%d.%09d", t.GetSeconds(), t.GetNanos())
 }
 
 // copyTerminal finds the messages in a terminal's log, which has no frames. Each

@@ -38,6 +38,9 @@ func (s Store) segmentSize() int64 { return max(s.MaxBytes/1024, blockSize) }
 
 func (s Store) folder(log string) string { return filepath.Join(s.Dir, log) }
 
+// Remove removes a log. A writer that adds to it later begins it anew.
+func (s Store) Remove(log string) error { return os.RemoveAll(s.folder(log)) }
+
 // A segment is one file of a log. Its name has its number, which counts up by one, and when it was begun.
 type segment struct {
 	number, begun int64

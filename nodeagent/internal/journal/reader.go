@@ -35,6 +35,9 @@ type Line struct {
 
 // A Reader goes through a log once, and holds one segment in memory at a time. It keeps no file open.
 type Reader struct {
+	// Until, unless zero, leaves out newer lines.
+	Until time.Time
+
 	folder string
 	since  time.Time
 	match  func(text []byte) bool
@@ -181,7 +184,8 @@ func (r *Reader) load(from position, limit int64) (lines []Line, offset int64, e
 		if line.Time.After(r.newest) {
 			r.newest = line.Time
 		}
-		if ok && !line.Time.Before(r.since) && (line.Kind != Text || r.match(line.Text)) {
+		inSpan := !line.Time.Before(r.since) && (r.Until.IsZero() || !line.Time.After(r.Until))
+		if ok && inSpan && (line.Kind != Text || r.match(line.Text)) {
 			lines = append(lines, line)
 		}
 	}

@@ -106,6 +106,11 @@ func (e *executor) callFor(ctx, superseded context.Context, s step, c *container
 	case container.Stop:
 		return func() (string, error) { return id, e.engine.Containers.Stop(ctx, have) }
 	case container.Remove:
+		if slices.ContainsFunc(project.GetContainers(), func(next *tugv1.ContainerPlan) bool {
+			return next == plan || next.GetName() == have.Name
+		}) {
+			return func() (string, error) { return id, e.engine.Containers.RemoveInHaste(ctx, have) }
+		}
 		return func() (string, error) { return id, e.engine.Containers.Remove(ctx, have) }
 	default:
 		return func() (string, error) { return id, nil }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/wait"
 	"github.com/tugctl/tug/nodeagent/internal/journal"
 )
@@ -36,6 +37,11 @@ type Reader struct {
 
 // Delete removes every access log in the folder of an ingress that has stopped.
 func Delete(dir string) error { return os.RemoveAll(storeIn(dir).Dir) }
+
+// DeleteLog removes one project's access log.
+func (r Reader) DeleteLog(owner *tugv1.LogOwner) error {
+	return storeIn(r.Dir).Remove(logName(owner.GetProject(), owner.GetProjectId()))
+}
 
 // Counts asks the ingress process.
 func (r Reader) Counts() (*tugv1.IngressCounts, error) {
@@ -67,8 +73,10 @@ func (r Reader) Send(ctx context.Context, order *tugv1.AccessLogOrder, send func
 	if counts == nil && r.IsTooOld() {
 		return a.fail("its ingress is too old to keep one; upgrade it")
 	}
-	log := storeIn(r.Dir).NewReader(
-		logName(order.GetProject(), order.GetProjectId()), options.GetSince().AsTime(), ofServices(order.GetServices()))
+	log := storeIn(r.Dir).NewReader(logName(order.GetProject(), order.GetProjectId()), options.GetSince().AsTime(), chosenBy(order))
+	if options.GetUntil() != nil {
+		log.Until = options.GetUntil().AsTime()
+	}
 	if options != nil && options.Tail != nil {
 		count, err := log.Tail(int(options.GetTail()))
 		if err != nil {
@@ -102,11 +110,13 @@ func (r Reader) Send(ctx context.Context, order *tugv1.AccessLogOrder, send func
 	}
 }
 
-// ofServices matches the whole lines of some services, or with none of all.
-func ofServices(services []string) func(line []byte) bool {
+// chosenBy matches the whole lines that an order asks for.
+func chosenBy(order *tugv1.AccessLogOrder) func(line []byte) bool {
+	services, contains := order.GetServices(), model.LogSearch(order.GetOptions().GetSearch())
 	return func(line []byte) bool {
 		service, _, _ := bytes.Cut(line, []byte{' '})
-		return (len(services) == 0 || slices.Contains(services, string(service))) && parseEntry(time.Time{}, string(line)) != nil
+		return (len(services) == 0 || slices.Contains(services, string(service))) && contains(line) &&
+			parseEntry(time.Time{}, string(line)) != nil
 	}
 }
 

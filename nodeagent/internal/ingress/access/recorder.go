@@ -7,15 +7,15 @@ import (
 	"net/url"
 	"path/filepath"
 	"sync"
-	"time"
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/nodeagent/internal/journal"
 )
 
 // storeIn returns the access logs in an ingress's folder.
 func storeIn(dir string) journal.Store {
-	return journal.Store{Dir: filepath.Join(dir, "access"), MaxBytes: 256 << 20, MaxAge: 7 * 24 * time.Hour}
+	return journal.Store{Dir: filepath.Join(dir, "access"), MaxBytes: 256 << 20, MaxAge: model.LogRetention}
 }
 
 // logName keeps a project from reading the log of an earlier one with its name.
@@ -63,7 +63,7 @@ func NewRecorder(dir string) *Recorder {
 }
 
 // Set follows a project's plan. The routes that stay keep their counts. It deletes no log: a node cannot tell a
-// project that is removed from one that has no route there for a while, so a log goes only as its entries age.
+// project that is removed from one that has no route there for a while, so that is left to the controller.
 func (r *Recorder) Set(name string, plan *tugv1.NodePlan) *Project {
 	r.mu.Lock()
 	defer r.mu.Unlock()
