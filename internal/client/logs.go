@@ -18,3 +18,11 @@ func (c *Client) ReadAccessLog(
 ) error {
 	return c.Explain(ctx, Receive(ctx, c.AccessLogs.ReadAccessLog, request, handle))
 }
+
+// HasLogs reports whether the cluster says that it has logs of a project, which may have been removed.
+func (c *Client) HasLogs(ctx context.Context, project string) bool {
+	ctx, cancel := context.WithTimeout(ctx, CallTimeout)
+	defer cancel()
+	request := &tugv1.LogsRequest{Project: project, Options: &tugv1.LogsOptions{Tail: new(uint32(0))}}
+	return Receive(ctx, c.Logs, request, func(*tugv1.LogsResponse) {}) == nil
+}

@@ -45,6 +45,7 @@ var areas = []area{
 		"backups jobs",
 		"reconcile",
 		"volumes images nodes blobs confighash schema1",
+		"logs logindex",
 		"preview calls dns01",
 		"state partial adopt confine loss variables errdefs seal etcd",
 		"reach",

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -48,7 +49,7 @@ func (h *accessLogHandler) ReadAccessLog(
 // check refuses a request that could find nothing.
 func (h *accessLogHandler) check(request *tugv1.ReadAccessLogRequest) error {
 	routing, err := h.projects.Routing(request.Project)
-	if err != nil {
+	if err := cmp.Or(checkLogsOptions(request.Options), err); err != nil {
 		return err
 	}
 	if len(routing.Plans) == 0 {

@@ -5,18 +5,20 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/tugctl/tug/controller/internal/authz"
 	"github.com/tugctl/tug/controller/internal/leader"
+	"github.com/tugctl/tug/controller/internal/logs"
 	"github.com/tugctl/tug/controller/internal/nodecall"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
+
+// maxSearch bounds the text that nodes are asked to find.
+const maxSearch = 1000
 
 // logHandler joins an operator's Logs to the agents' SendLogs streams.
 type logHandler struct {
@@ -25,64 +27,36 @@ type logHandler struct {
 }
 
 func (h *logHandler) Logs(request *tugv1.LogsRequest, stream grpc.ServerStreamingServer[tugv1.LogsResponse]) error {
-	view, err := h.projects.View(request.Project)
+	if err := checkLogsOptions(request.Options); err != nil {
+		return err
+	}
+	look := func() (logs.View, error) { return h.projects.Logs(request.Project) }
+	view, err := look()
 	if err != nil {
 		return err
 	}
-	var services []string
-	for _, r := range view.Status.Replicas {
-		services = append(services, r.Service)
-	}
 	for _, name := range request.Services {
-		if !slices.Contains(services, name) {
-			return errNoService(request.Project, name, services)
+		if !slices.Contains(view.Services, name) {
+			return errNoService(request.Project, name, view.Services)
 		}
 	}
-
-	var sending sync.Mutex
-	emit := func(r *tugv1.ReplicaStatus, lines []*tugv1.LogLine, problem string) error {
-		sending.Lock()
-		defer sending.Unlock()
-		return stream.Send(&tugv1.LogsResponse{
-			Service: r.Service, Slot: r.Slot, Node: r.Node, Lines: lines, Problem: problem,
-		})
-	}
-	if request.Options.GetFollow() {
-		return h.followLogs(stream.Context(), request, emit)
-	}
-	readers, ctx := errgroup.WithContext(stream.Context())
-	for _, r := range view.Status.Replicas {
-		if !hasLogs(r, request.Services) {
-			continue
-		}
-		order := &tugv1.LogsOrder{Project: request.Project, Container: r.Status.Key, Options: request.Options}
-		readers.Go(func() error {
-			return h.readLogs(ctx, r.Node, order, func(lines []*tugv1.LogLine, problem string) error {
-				return emit(r, lines, problem)
-			})
-		})
-	}
-	return readers.Wait()
-}
-
-// readLogs passes one container's output to emit. Trouble with its node is a problem to emit, not an error.
-func (h *logHandler) readLogs(
-	ctx context.Context, node string, order *tugv1.LogsOrder, emit func(lines []*tugv1.LogLine, problem string) error,
-) error {
-	request := func(id string) *tugv1.SessionResponse {
-		order.Id = id
-		return &tugv1.SessionResponse{Message: &tugv1.SessionResponse_Logs{Logs: order}}
-	}
-	problem, err := h.calls.Read(ctx, node, request, func(part *tugv1.SendLogsRequest) error {
-		if len(part.Lines) == 0 && part.Problem == "" {
-			return nil
-		}
-		return emit(part.Lines, part.Problem)
-	})
-	if problem != "" {
-		return emit(nil, problem)
+	query := logs.Query{Request: request, View: look, Read: h.calls.Read, Send: stream.Send}
+	if err = query.Run(stream.Context(), view); stream.Context().Err() != nil {
+		return context.Cause(stream.Context())
 	}
 	return err
+}
+
+func checkLogsOptions(options *tugv1.LogsOptions) error {
+	switch until := options.GetUntil(); {
+	case until != nil && options.GetFollow():
+		return status.Error(codes.InvalidArgument, "a log cannot both be followed and end at a time; leave out one")
+	case until != nil && until.AsTime().Before(options.GetSince().AsTime()):
+		return status.Error(codes.InvalidArgument, "the time at which the log is to end is before the one at which it is to begin")
+	case len(options.GetSearch()) > maxSearch:
+		return status.Errorf(codes.InvalidArgument, "the text to search for is longer than %d bytes", maxSearch)
+	}
+	return nil
 }
 
 func (h *logHandler) SendLogs(stream tugv1.AgentService_SendLogsServer) error {

@@ -89,6 +89,7 @@ func (a *Agents) Attach(name string, first *tugv1.SessionRequest) (*nodes.Sessio
 		for _, project := range saved {
 			a.publisher.send(name, project)
 		}
+		orderLogDeletions(session, first.GetHello().GetLevel(), a.stepper.logs.index.Deleted())
 		if a.nodes.Node(name).Draining {
 			session.SetDraining(true)
 		}

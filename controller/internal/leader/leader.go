@@ -18,6 +18,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/admission"
 	"github.com/tugctl/tug/controller/internal/certs"
 	"github.com/tugctl/tug/controller/internal/events"
+	"github.com/tugctl/tug/controller/internal/logindex"
 	"github.com/tugctl/tug/controller/internal/nodes"
 	"github.com/tugctl/tug/controller/internal/restore"
 	"github.com/tugctl/tug/controller/internal/secrets"
@@ -100,7 +101,9 @@ func New(
 	lives := &previews{term: t, projects: projects, secrets: secretStore, certs: certificates, catalog: catalog, checks: checks}
 	status := &statusReader{previews: lives, drafts: drafts, nodes: registry, holds: holds, certs: certificates, catalog: catalog}
 	unholder := &holdEnder{term: t, holds: holds, nodes: registry, projects: projects, queue: queue, publisher: plans}
+	keptLogs := &logKeeper{index: logindex.New(stored.Logs), projects: projects, nodes: registry}
 	steps := &stepper{
+		logs: keptLogs,
 		term: t, log: log, projects: projects, queue: queue, inbox: reports, nodes: registry, holds: holds,
 		drafts: drafts, publisher: plans, holdEnder: unholder, neighbours: neighbours, catalog: catalog, previews: lives,
 	}

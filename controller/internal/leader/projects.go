@@ -156,7 +156,13 @@ func (ps *Projects) RemovePreview(author string, limited *tugv1.Credential, name
 }
 
 func (ps *Projects) remove(author string, limited *tugv1.Credential, name string, volumes bool, unlessPreview error) error {
-	return onProject(ps.term, ps.projects, name, func(p *project) error {
+	return ps.term.locked(func() error {
+		p := ps.projects.get(name)
+		if p == nil && volumes && unlessPreview == nil {
+			return ps.deleteLogsOf(name)
+		} else if p == nil {
+			return errNoProject(name)
+		}
 		if unlessPreview != nil && !preview.Disposable(&p.Project, ps.previews.generation()) {
 			return unlessPreview
 		}

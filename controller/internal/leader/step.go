@@ -37,6 +37,7 @@ type stepper struct {
 	neighbours *neighbourhood
 	catalog    *backupCatalog
 	previews   *previews
+	logs       *logKeeper
 }
 
 // pass takes in the reports, and steps up to limit of the queued projects.
@@ -66,9 +67,11 @@ func (s *stepper) apply(p *project, draft *state.Draft, list ...*tugv1.Event) er
 }
 
 func (s *stepper) finish(batch *store.Batch, stepped []*project) error {
+	s.logs.expire(batch)
 	if err := s.term.commit(batch); err != nil {
 		return err
 	}
+	s.logs.announce()
 	for _, p := range stepped {
 		s.publisher.publish(p)
 	}
@@ -93,6 +96,7 @@ func (s *stepper) step(batch *store.Batch, p *project, draft *state.Draft) {
 	s.queue.setTimer(p, state.Earliest(verdictAt, s.advance(p, draft)))
 	s.stepJobs(batch, p, draft)
 	s.stepBackups(batch, p, draft, deletesData)
+	s.logs.follow(batch, p.State, draft)
 	before := p.Project
 	p.Project = draft.Project
 	if p.Vacated() && len(p.State.Pins)+len(p.State.Kept) == 0 && !p.State.Preview.GetAwaitsDeploy() {

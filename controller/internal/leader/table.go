@@ -112,10 +112,14 @@ func withProject[T any](t *term, projects *projectTable, name string, f func(*pr
 	return locked(t, func() (none T, _ error) {
 		p := projects.get(name)
 		if p == nil {
-			return none, errdefs.NotFound.Errorf("there is no project %q; `tugctl status --all` lists them", name)
+			return none, errNoProject(name)
 		}
 		return f(p)
 	})
+}
+
+func errNoProject(name string) error {
+	return errdefs.NotFound.Errorf("there is no project %q; `tugctl status --all` lists them", name)
 }
 
 // onProject is withProject for a function with no result.

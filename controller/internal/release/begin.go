@@ -139,7 +139,7 @@ func activate(d *state.Draft, request Request, layout *tugv1.Layout, items []*tu
 	}
 	s.Release++
 	s.Attempt++
-	s.Removed = false
+	s.Removed, s.DeleteLogs = false, false
 	layout.Releases, layout.Pull, layout.Overwrite = map[string]uint64{}, request.Pull, request.Overwrite
 	for _, service := range request.Project.Services {
 		layout.Releases[service.Name] = s.Release

@@ -23,6 +23,6 @@ func Remove(d *state.Draft, withVolumes bool) {
 	if withVolumes {
 		volumes.DeleteAll(d)
 		transfer.DeleteAllKept(d)
-		s.Adoption = nil
+		s.Adoption, s.DeleteLogs = nil, true
 	}
 }

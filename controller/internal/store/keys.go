@@ -27,9 +27,10 @@ const (
 	loginsPrefix        = root + "logins/"
 	backupSettingsKey   = root + "backups/settings"
 	stateBackupsPrefix  = root + "backups/cluster/"
-	// Secrets, events and backups are not under their project's prefix, because they can precede or outlive it.
+	// Secrets, events, logs and backups are not under their project's prefix, because they can precede or outlive it.
 	dataBackupsPrefix = root + "backups/projects/"
 	secretsPrefix     = root + "secrets/"
+	logsPrefix        = root + "logs/"
 	eventsPrefix      = root + "events/"
 )
 

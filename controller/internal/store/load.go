@@ -45,6 +45,8 @@ type Snapshot struct {
 	HasSchema1Records bool
 	// Events is in order of ID.
 	Events []*tugv1.Event
+	// Logs is in no order.
+	Logs []*tugv1.LogRecord
 	// BackupSettings is empty until there is a recovery key.
 	BackupSettings *tugv1.BackupSettings
 	// Backups is by project, in no order. The cluster's own are under "".
@@ -116,6 +118,9 @@ func (t *Term) load(snapshot *Snapshot, key string, value []byte) error {
 	}
 	if strings.HasPrefix(key, eventsPrefix) {
 		return loadEvent(snapshot, value)
+	}
+	if strings.HasPrefix(key, logsPrefix) {
+		return loadLogRecord(snapshot, value)
 	}
 	if key == restoreKey {
 		snapshot.Restore = &tugv1.RestoreRecord{}

@@ -193,7 +193,7 @@ type LogRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The project.
 	Owner *LogOwner `protobuf:"bytes,1,opt,name=owner,proto3" json:"owner,omitempty"`
-	// In order of node and service.
+	// The places that it has left, the oldest first.
 	Sites []*LogSite `protobuf:"bytes,2,rep,name=sites,proto3" json:"sites,omitempty"`
 	// When the project was last seen to be removed. Unset until it is.
 	RemovedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=removed_at,json=removedAt,proto3" json:"removed_at,omitempty"`
@@ -268,8 +268,8 @@ type LogSite struct {
 	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
 	// The service or job.
 	Service string `protobuf:"bytes,2,opt,name=service,proto3" json:"service,omitempty"`
-	// It has run there at this time. If it no longer does, it left within the next hour.
-	SeenAt        *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=seen_at,json=seenAt,proto3" json:"seen_at,omitempty"`
+	// When its last container left the node.
+	LeftAt        *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=left_at,json=leftAt,proto3" json:"left_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -318,9 +318,9 @@ func (x *LogSite) GetService() string {
 	return ""
 }
 
-func (x *LogSite) GetSeenAt() *timestamppb.Timestamp {
+func (x *LogSite) GetLeftAt() *timestamppb.Timestamp {
 	if x != nil {
-		return x.SeenAt
+		return x.LeftAt
 	}
 	return nil
 }
@@ -354,7 +354,7 @@ const file_tug_v1_logs_proto_rawDesc = "" +
 	"\aLogSite\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\tR\aservice\x123\n" +
-	"\aseen_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x06seenAtB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
+	"\aleft_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x06leftAtB(Z&github.com/tugctl/tug/gen/tug/v1;tugv1b\x06proto3"
 
 var (
 	file_tug_v1_logs_proto_rawDescOnce sync.Once
@@ -385,7 +385,7 @@ var file_tug_v1_logs_proto_depIdxs = []int32{
 	0, // 4: tug.v1.LogRecord.owner:type_name -> tug.v1.LogOwner
 	3, // 5: tug.v1.LogRecord.sites:type_name -> tug.v1.LogSite
 	5, // 6: tug.v1.LogRecord.removed_at:type_name -> google.protobuf.Timestamp
-	5, // 7: tug.v1.LogSite.seen_at:type_name -> google.protobuf.Timestamp
+	5, // 7: tug.v1.LogSite.left_at:type_name -> google.protobuf.Timestamp
 	8, // [8:8] is the sub-list for method output_type
 	8, // [8:8] is the sub-list for method input_type
 	8, // [8:8] is the sub-list for extension type_name

@@ -2269,6 +2269,8 @@ type LogsResponse struct {
 	ContainerId string `protobuf:"bytes,131,opt,name=container_id,json=containerId,proto3" json:"container_id,omitempty"`
 	// Lines from before this time were dropped: the container's or, without a slot, some of the service's on the node.
 	DroppedBefore *timestamppb.Timestamp `protobuf:"bytes,132,opt,name=dropped_before,json=droppedBefore,proto3" json:"dropped_before,omitempty"`
+	// The node's agent is too old to keep the logs of replaced containers.
+	KeepsNone     bool `protobuf:"varint,133,opt,name=keeps_none,json=keepsNone,proto3" json:"keeps_none,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2357,6 +2359,13 @@ func (x *LogsResponse) GetDroppedBefore() *timestamppb.Timestamp {
 		return x.DroppedBefore
 	}
 	return nil
+}
+
+func (x *LogsResponse) GetKeepsNone() bool {
+	if x != nil {
+		return x.KeepsNone
+	}
+	return false
 }
 
 // CreateNodeTokenRequest describes a join token.
@@ -3913,7 +3922,7 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\bservices\x18\x02 \x03(\tR\bservices\x12-\n" +
 	"\aoptions\x18\x03 \x01(\v2\x13.tug.v1.LogsOptionsR\aoptions\x129\n" +
 	"\arelease\x18\x82\x01 \x01(\x04B\x1e\x82\xb5\x18\x1a\b\x02\x12\x16choose logs by releaseR\arelease\x122\n" +
-	"\x03run\x18\x83\x01 \x01(\tB\x1f\x82\xb5\x18\x1b\b\x02\x12\x17read the log of one runR\x03run\"\xac\x02\n" +
+	"\x03run\x18\x83\x01 \x01(\tB\x1f\x82\xb5\x18\x1b\b\x02\x12\x17read the log of one runR\x03run\"\xd4\x02\n" +
 	"\fLogsResponse\x12\x18\n" +
 	"\aservice\x18\x01 \x01(\tR\aservice\x12\x12\n" +
 	"\x04slot\x18\x02 \x01(\rR\x04slot\x12\x12\n" +
@@ -3922,7 +3931,9 @@ const file_tug_v1_operator_proto_rawDesc = "" +
 	"\aproblem\x18\x05 \x01(\tR\aproblem\x12!\n" +
 	"\arelease\x18\x82\x01 \x01(\x04B\x06\x82\xb5\x18\x02\b\x02R\arelease\x12*\n" +
 	"\fcontainer_id\x18\x83\x01 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\vcontainerId\x12J\n" +
-	"\x0edropped_before\x18\x84\x01 \x01(\v2\x1a.google.protobuf.TimestampB\x06\x82\xb5\x18\x02\b\x02R\rdroppedBefore\"n\n" +
+	"\x0edropped_before\x18\x84\x01 \x01(\v2\x1a.google.protobuf.TimestampB\x06\x82\xb5\x18\x02\b\x02R\rdroppedBefore\x12&\n" +
+	"\n" +
+	"keeps_none\x18\x85\x01 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\tkeepsNone\"n\n" +
 	"\x16CreateNodeTokenRequest\x12+\n" +
 	"\x03ttl\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12'\n" +
 	"\x05grant\x18\x02 \x01(\v2\x11.tug.v1.NodeGrantR\x05grant\"j\n" +

@@ -12,9 +12,11 @@ func LogGap(m *tugv1.LogsResponse) string {
 	before := m.GetDroppedBefore().AsTime().Format(time.RFC3339)
 	switch {
 	case m.GetProblem() != "" && m.GetService() == "":
-		return fmt.Sprintf("Cannot read the logs of replaced containers on %s: %s", m.GetNode(), m.GetProblem())
+		return fmt.Sprintf("Cannot list the logs on %s: %s", m.GetNode(), m.GetProblem())
 	case m.GetProblem() != "":
 		return fmt.Sprintf("Cannot read %s on %s: %s", ReplicaName(m), m.GetNode(), m.GetProblem())
+	case m.GetKeepsNone():
+		return fmt.Sprintf("The agent of %s is too old to keep the logs of replaced containers; upgrade it", m.GetNode())
 	case m.GetDroppedBefore() == nil:
 		return ""
 	case m.GetSlot() == 0:

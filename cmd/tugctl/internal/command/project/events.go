@@ -40,7 +40,7 @@ through a change of leader, and neither misses nor repeats an event.`,
 		SuggestFor: []string{"audit"},
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			ctx := cmd.Context()
-			if request.Since, err = parseSince(since, time.Now()); err != nil {
+			if request.Since, err = parseTime("--since", since, time.Now()); err != nil {
 				return err
 			}
 			if request.Project, err = flags.NameOrAll(ctx, all); err != nil {

@@ -22,15 +22,19 @@ func logsCommand(s *session.Session) *cobra.Command {
 		flags              session.ProjectFlags
 		follow, timestamps bool
 		access, asJSON     bool
-		tail, since        string
+		tail, since, until string
+		search             string
+		release            uint64
 	)
 	cmd := &cobra.Command{
 		Use:   "logs [SERVICE...]",
 		Short: "Print the output of a project's containers",
-		Long: `Print the output of a project's containers, from every node, each line after its replica's name.
+		Long: `Print the output of a project's containers, from every node, in order of time, each line after its
+replica's name. That includes the containers that were replaced or removed in the last 7 days.
 
-With --follow it also takes in containers as they start, and goes on through releases, restarts
-and a node's absence, until the project is removed. The exit code is 1 if any container
+With --follow it begins with the containers that exist now, unless --since or --release asks for
+earlier ones. It takes in containers as they start, and goes on through releases, restarts
+and a node's absence, until the project is removed. The exit code is 1 if any node or container
 could not be read.
 
 With --access it prints the requests that the ingress nodes have served instead, in order of
@@ -38,16 +42,29 @@ time: the time, ingress node, client, method, host, path, status, duration, size
 		Example: `  tugctl logs
   tugctl logs -f --tail 20 web worker
   tugctl logs -p shop --since 15m --timestamps db
+  tugctl logs --release 12 web
+  tugctl logs --since 3h --until 2h --search timeout
   tugctl logs --access -f --tail 50 web`,
 		RunE: func(cmd *cobra.Command, services []string) (err error) {
 			if asJSON && !access {
 				return cli.Usagef("--json needs --access: containers' output is printed as it was written")
 			}
-			options := &tugv1.LogsOptions{Follow: follow}
+			switch {
+			case cmd.Flags().Changed("release") && release == 0:
+				return cli.Usagef("releases count from 1; `tugctl history` lists them")
+			case release != 0 && access:
+				return cli.Usagef("--release does not go with --access: a request belongs to no release; use --since and --until")
+			case until != "" && follow:
+				return cli.Usagef("--until does not go with --follow, which has no end")
+			}
+			options, now := &tugv1.LogsOptions{Follow: follow, Search: search}, time.Now()
 			if options.Tail, err = parseTail(tail); err != nil {
 				return err
 			}
-			if options.Since, err = parseSince(since, time.Now()); err != nil {
+			if options.Since, err = parseTime("--since", since, now); err != nil {
+				return err
+			}
+			if options.Until, err = parseTime("--until", until, now); err != nil {
 				return err
 			}
 			return s.WithProject(cmd.Context(), &flags, func(c *client.Client, name string) error {
@@ -55,16 +72,19 @@ time: the time, ingress node, client, method, host, path, status, duration, size
 					return logs.PrintAccess(cmd.Context(), s, c,
 						&tugv1.ReadAccessLogRequest{Project: name, Services: services, Options: options}, asJSON)
 				}
-				request := &tugv1.LogsRequest{Project: name, Services: services, Options: options}
+				request := &tugv1.LogsRequest{Project: name, Services: services, Options: options, Release: release}
 				format := logs.Format{Names: true, Width: nameWidth(cmd.Context(), c, request), Timestamps: timestamps}
 				return logs.Print(cmd.Context(), s, c, request, format)
 			})
 		},
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing new output")
-	cmd.Flags().StringVarP(&tail, "tail", "n", "all", "start this many `lines` from the end of each container's output, or of the access log")
+	cmd.Flags().StringVarP(&tail, "tail", "n", "all", "start this many `lines` from the end of each replica's output, or of the access log")
 	cmd.Flags().StringVar(&since, "since", "",
 		"leave out what is older than an age (15m, 2d) or a `time` (2026-01-02T15:04:05Z)")
+	cmd.Flags().StringVar(&until, "until", "", "leave out what is newer than an age or a `time`")
+	cmd.Flags().Uint64Var(&release, "release", 0, "print only the containers that the release with this `number` created")
+	cmd.Flags().StringVar(&search, "search", "", "print only the lines that contain this `text`, in upper or lower case")
 	cmd.Flags().BoolVarP(&timestamps, "timestamps", "t", false, "show when each line was written")
 	cmd.Flags().BoolVar(&access, "access", false, "print the ingress's log of requests")
 	session.JSONFlag(cmd, &asJSON)
@@ -83,8 +103,8 @@ func parseTail(text string) (*uint32, error) {
 	return new(uint32(lines)), nil
 }
 
-// parseSince reads a time that has no zone in the zone of now.
-func parseSince(text string, now time.Time) (*timestamppb.Timestamp, error) {
+// parseTime reads a time that has no zone in the zone of now.
+func parseTime(flag, text string, now time.Time) (*timestamppb.Timestamp, error) {
 	if text == "" {
 		return nil, nil
 	}
@@ -96,8 +116,8 @@ func parseSince(text string, now time.Time) (*timestamppb.Timestamp, error) {
 			return timestamppb.New(t), nil
 		}
 	}
-	return nil, cli.Usagef("--since %q is neither an age, such as 15m or 2d, nor a time, such as 2026-01-02T15:04:05Z",
-		text)
+	return nil, cli.Usagef("%s %q is neither an age, such as 15m or 2d, nor a time, such as 2026-01-02T15:04:05Z",
+		flag, text)
 }
 
 // nameWidth returns the length of the longest name among the replicas that are asked for.

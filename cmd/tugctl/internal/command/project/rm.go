@@ -32,8 +32,8 @@ func rmCommand(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rm",
 		Short: "Remove a project, and keep its data",
-		Long: `Remove a project's containers and networks. Its volumes stay for the next deploy,
-unless --volumes is given. External volumes and host paths always stay.
+		Long: `Remove a project's containers and networks. Its volumes stay for the next deploy, and its logs for
+7 days, unless --volumes is given. External volumes and host paths always stay.
 So do its backups.`,
 		Example: `  tugctl rm
   tugctl rm -p shop --volumes --yes`,
@@ -47,7 +47,9 @@ So do its backups.`,
 			return s.WithProject(ctx, &flags, func(c *client.Client, name string) error {
 				// This also tells a name that never was from a removal that has finished.
 				project, err := c.Project(ctx, name)
-				if err != nil {
+				if err != nil && volumes && c.HasLogs(ctx, name) {
+					project = &tugv1.ProjectStatus{Name: name}
+				} else if err != nil {
 					return err
 				}
 				if ask && !confirmDeletion(ctx, s, project) {
@@ -62,7 +64,7 @@ So do its backups.`,
 		},
 	}
 	flags.Register(cmd)
-	cmd.Flags().BoolVarP(&volumes, "volumes", "v", false, "delete the project's volumes too")
+	cmd.Flags().BoolVarP(&volumes, "volumes", "v", false, "delete the project's volumes and logs too")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask before deleting volumes")
 	cli.DurationVar(cmd.Flags(), &timeout, "timeout", session.DefaultTimeout,
 		"stop waiting after this long; the removal goes on")
