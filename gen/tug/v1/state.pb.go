@@ -1954,6 +1954,8 @@ type ProjectState struct {
 	OwedJobs []string `protobuf:"bytes,44,rep,name=owed_jobs,json=owedJobs,proto3" json:"owed_jobs,omitempty"`
 	// Tells the project from earlier ones of its name: a deploy after a removal gives it a new one. The first release set none.
 	Id string `protobuf:"bytes,45,opt,name=id,proto3" json:"id,omitempty"`
+	// It has been removed with its volumes, so its logs go too.
+	DeleteLogs bool `protobuf:"varint,130,opt,name=delete_logs,json=deleteLogs,proto3" json:"delete_logs,omitempty"`
 	// One for each job that has triggers, or a run that has not ended, in name order.
 	Jobs []*JobState `protobuf:"bytes,100,rep,name=jobs,proto3" json:"jobs,omitempty"`
 	// The last number that was used for the ID of a job's run.
@@ -2199,6 +2201,13 @@ func (x *ProjectState) GetId() string {
 	return ""
 }
 
+func (x *ProjectState) GetDeleteLogs() bool {
+	if x != nil {
+		return x.DeleteLogs
+	}
+	return false
+}
+
 func (x *ProjectState) GetJobs() []*JobState {
 	if x != nil {
 		return x.Jobs
@@ -2235,9 +2244,7 @@ type Preview struct {
 	// The cluster's generation when its time was set. In any other, the state has been restored, and the time stands still.
 	Generation uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
 	// It has only secrets so far, and is kept for its first deploy.
-	AwaitsDeploy bool `protobuf:"varint,3,opt,name=awaits_deploy,json=awaitsDeploy,proto3" json:"awaits_deploy,omitempty"`
-	// It has been removed with its volumes, so its logs go too.
-	DeleteLogs    bool `protobuf:"varint,130,opt,name=delete_logs,json=deleteLogs,proto3" json:"delete_logs,omitempty"`
+	AwaitsDeploy  bool `protobuf:"varint,3,opt,name=awaits_deploy,json=awaitsDeploy,proto3" json:"awaits_deploy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2289,13 +2296,6 @@ func (x *Preview) GetGeneration() uint64 {
 func (x *Preview) GetAwaitsDeploy() bool {
 	if x != nil {
 		return x.AwaitsDeploy
-	}
-	return false
-}
-
-func (x *Preview) GetDeleteLogs() bool {
-	if x != nil {
-		return x.DeleteLogs
 	}
 	return false
 }
@@ -3150,7 +3150,7 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x06starts\x18\xaa\x01 \x03(\tR\x06starts\x1aC\n" +
 	"\x15PreviousServicesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xf6\f\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xa0\r\n" +
 	"\fProjectState\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\x04R\arelease\x12\x1b\n" +
@@ -3185,7 +3185,9 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"dataSerial\x128\n" +
 	"\abackups\x18+ \x01(\v2\x16.tug.v1.BackupScheduleB\x06\x82\xb5\x18\x02\b\x02R\abackups\x12#\n" +
 	"\towed_jobs\x18, \x03(\tB\x06\x82\xb5\x18\x02\b\x02R\bowedJobs\x12\x16\n" +
-	"\x02id\x18- \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\x02id\x12,\n" +
+	"\x02id\x18- \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\x02id\x12(\n" +
+	"\vdelete_logs\x18\x82\x01 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\n" +
+	"deleteLogs\x12,\n" +
 	"\x04jobs\x18d \x03(\v2\x10.tug.v1.JobStateB\x06\x82\xb5\x18\x02\b\x02R\x04jobs\x12%\n" +
 	"\n" +
 	"run_serial\x18e \x01(\x04B\x06\x82\xb5\x18\x02\b\x02R\trunSerial\x12X\n" +
@@ -3197,15 +3199,13 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x0e2\x10.tug.v1.PathKindR\x05value:\x028\x01\x1a;\n" +
 	"\rServicesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xa7\x01\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"}\n" +
 	"\aPreview\x12-\n" +
 	"\x04left\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04left\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
 	"generation\x12#\n" +
-	"\rawaits_deploy\x18\x03 \x01(\bR\fawaitsDeploy\x12(\n" +
-	"\vdelete_logs\x18\x82\x01 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\n" +
-	"deleteLogs\"\xf2\x03\n" +
+	"\rawaits_deploy\x18\x03 \x01(\bR\fawaitsDeploy\"\xf2\x03\n" +
 	"\x0fStableAddresses\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x16\n" +
 	"\x06prefix\x18\x02 \x01(\tR\x06prefix\x12A\n" +

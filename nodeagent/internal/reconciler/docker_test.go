@@ -55,6 +55,7 @@ func TestOnDocker(t *testing.T) {
 		"hooks":                                 hooks,
 		"a platform":                            platform,
 		"adoption":                              adoptCompose,
+		"logs outlive containers":               logsOutliveContainers,
 		"repair":                                repair,
 		"crash loop":                            crashLoop,
 		"job":                                   jobRunsOnce,

@@ -29,6 +29,7 @@ import (
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/files"
 	"github.com/tugctl/tug/nodeagent/internal/images"
+	"github.com/tugctl/tug/nodeagent/internal/logstore"
 	"github.com/tugctl/tug/nodeagent/internal/resolver"
 	"github.com/tugctl/tug/test/hosts"
 )
@@ -120,6 +121,7 @@ func (r *rig) start() {
 	e := engine.New(daemon, engine.Node{Cluster: "test", Name: r.plan.Project, MTU: func() (int, int) { return 1400, 1500 }}, log)
 	r.dir, err = datadir.Open(filepath.Join(r.host.Dir, r.plan.Project))
 	r.must(err)
+	e.Containers.Kept = logstore.Open(r.dir.LogsFolder(), log)
 	cache, err := blob.OpenCache(r.dir.BlobsFolder())
 	r.must(err)
 	fetch := func(ctx context.Context, project string, digests []string) error {
