@@ -45,7 +45,8 @@ func (q *Query) merge(ctx context.Context, sources []*source) error {
 		case len(ahead) > 0 && (len(due) == 0 || !due[0].next().Before(ahead[0].source.log.CreatedAt.AsTime())):
 			f, ahead = ahead[0], ahead[1:]
 		case len(due) > 0:
-			f, due = due[0], slices.Delete(due, 0, 1)
+			f = due[0]
+			due = slices.Delete(due, 0, 1)
 			if err := q.sendLines(f, ahead, due); err != nil {
 				return err
 			}
