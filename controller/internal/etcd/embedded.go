@@ -32,6 +32,8 @@ const (
 	snapshotEvery  = 1000
 	catchUpEntries = 500
 	keptFiles      = 3
+	// A write is safe once it is in the log. The database follows this often, and etcd's 100 ms wake an idle process for nothing.
+	commitEvery = time.Second
 )
 
 // ErrRemoved means that the member has stopped because the others have removed it.
@@ -151,6 +153,7 @@ func (cfg Config) forEtcd(logger *zap.Logger) *embed.Config {
 	config.AutoCompactionMode, config.AutoCompactionRetention = embed.CompactorModePeriodic, "1h"
 	config.SnapshotCount, config.SnapshotCatchUpEntries = snapshotEvery, catchUpEntries
 	config.MaxWalFiles = keptFiles
+	config.BackendBatchInterval = commitEvery
 	return config
 }
 
