@@ -7,9 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -27,12 +25,9 @@ type daemon struct {
 	runAgent      func(context.Context, nodeagent.Config) error
 }
 
-const startUpTime = 3 * time.Second
-
 // Main runs tugd with the process's arguments, and returns its exit code.
 func Main() int {
-	// Every part of tugd starts with the garbage of all its libraries, which an idle process would keep for minutes.
-	time.AfterFunc(startUpTime, debug.FreeOSMemory)
+	go trimAtRest()
 	d := &daemon{log: slog.New(slog.NewTextHandler(os.Stderr, nil)), runController: controller.Run, runAgent: runWithResolver}
 	return cli.Run(d.command())
 }
