@@ -1,7 +1,9 @@
 # Go compiles every dependency anew for each build configuration, so there are
 # only two: static, and with the race detector, which needs gcc.
 export CGO_ENABLED := 0
-WITH_RACE = CGO_ENABLED=1 GOFLAGS="$(shell go env GOFLAGS) -race"
+# Caddy links databases for a CA that Tug never runs. Without them, tugd's processes hold about 4 MB less.
+export GOFLAGS := $(shell go env GOFLAGS) -tags=nobadger,nomysql,nopgx
+WITH_RACE = CGO_ENABLED=1 GOFLAGS="$(GOFLAGS) -race"
 ifeq ($(RACE),1)
 CHECK_ENV := $(WITH_RACE)
 endif
