@@ -196,3 +196,29 @@ func TestDumpFor(t *testing.T) {
 		})
 	}
 }
+
+func TestTheFilesOfAStoppedDatabaseAreCopied(t *testing.T) {
+	w := newWorld(t)
+	w.deploy(service("db", "postgres", pgData))
+	w.project.State.Stopped = []string{"db"}
+	w.settle()
+	w.run()
+	if len(w.orders) != 1 || len(w.orders[0].Items) != 1 || len(w.orders[0].Dumps) > 0 {
+		t.Errorf("the orders are %v", w.orders)
+	}
+}
+
+func TestAPreviewIsBackedUpOnlyIfItAsks(t *testing.T) {
+	w := newWorld(t)
+	w.project.State.Preview = &tugv1.Preview{}
+	w.deploy(service("app", "app", "x:/x"))
+	w.wait(2 * day)
+	w.notes()
+	if len(w.orders) > 0 {
+		t.Errorf("unasked, the orders are %v", w.orders)
+	}
+	w.deploy(service("app", "app", "x:/x"), "preview {backups: true}")
+	if w.wait(2 * day); len(w.orders) == 0 {
+		t.Error("no backup is taken")
+	}
+}
