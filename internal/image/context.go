@@ -56,8 +56,6 @@ func (b build) contexts(
 		switch service, isService := strings.CutPrefix(source, types.ServicePrefix); {
 		case isService:
 			source, err = b.serviceContext(ctx, service)
-			// Docker would look for that image in a registry.
-			delete(attrs, "image-resolve-mode")
 		case strings.HasPrefix(source, "oci-layout://"):
 			err = errors.New("an OCI layout cannot be read; load the image into Docker, and name it with docker-image://")
 		case !isRemote(source):

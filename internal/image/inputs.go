@@ -93,7 +93,7 @@ func (b build) addSources(ctx context.Context, in *inputs) error {
 	config := b.service.Build
 	dir := resolve(b.project.WorkingDir, config.Context)
 	dockerfile, ignore, err := b.readDockerfile(resolve(dir, cmp.Or(config.Dockerfile, "Dockerfile")))
-	if err == nil && len(ignore) == 0 {
+	if err == nil && ignore == nil {
 		ignore, err = readIfPresent(filepath.Join(dir, ".dockerignore"))
 	}
 	if err != nil {

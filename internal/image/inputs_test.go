@@ -68,7 +68,7 @@ func (m machine) inputs(t *testing.T) {
 		}},
 		{"files that are not sent", false, func() { write(t, project.WorkingDir, "src/ignored", "1", "README", "1"); git("init") }},
 		{"content", true, func() { write(t, project.WorkingDir, "src/a", "2") }},
-		{"a mode", true, func() { must(t, os.Chmod(at("src/a"), 0o755)) }},
+		{"a mode", true, func() { must(t, os.Chmod(at("src/a"), 0o500)) }},
 		{"a name", true, func() { must(t, os.Rename(at("src/a"), at("src/b"))) }},
 		{"a link", true, func() { must(t, os.Symlink("b", at("src/link"))) }},
 		{"an additional context", true, func() { write(t, project.WorkingDir, "extra/a", "2") }},

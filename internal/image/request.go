@@ -76,7 +76,7 @@ func (b build) request(ctx context.Context) (*control.SolveRequest, error) {
 	if config.NoCache {
 		attrs["no-cache"] = ""
 	}
-	if b.pull || config.Pull {
+	if b.pulls() {
 		attrs["image-resolve-mode"] = "pull"
 	}
 	if config.ShmSize > 0 {

@@ -5,7 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 
+	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/distribution/reference"
 	control "github.com/moby/buildkit/api/services/control"
 	"github.com/moby/buildkit/client/buildid"
@@ -36,33 +38,60 @@ func (b build) resolveImages(ctx context.Context, images []imageUse) (digests []
 		_, err := b.buildkit.Solve(ctx, request)
 		cancel(err)
 	}()
+	asking := buildid.AppendToOutgoingContext(ctx, request.Ref)
 	for _, use := range images {
-		config, err := b.imageConfig(buildid.AppendToOutgoingContext(ctx, request.Ref), use)
+		config, err := b.imageConfig(asking, use, b.pulls())
+		// A build pulls an image whose local copy is for another platform.
+		if err == nil && config.Architecture != parsePlatform(use.platform).Architecture {
+			config, err = b.imageConfig(asking, use, true)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("the image %s: %s", use.ref, status.Convert(cmp.Or(context.Cause(ctx), err)).Message())
 		}
-		var parsed struct{ Config struct{ OnBuild []string } }
-		if err := json.Unmarshal(config, &parsed); err != nil || len(parsed.Config.OnBuild) > 0 {
-			return nil, cmp.Or(err, fmt.Errorf("the image %s has ONBUILD", use.ref))
+		if len(config.Config.OnBuild) > 0 {
+			return nil, fmt.Errorf("the image %s has ONBUILD", use.ref)
 		}
-		digests = append(digests, digest.FromBytes(config).String())
+		digests = append(digests, config.digest.String())
 	}
 	return digests, nil
 }
 
-func (b build) imageConfig(ctx context.Context, use imageUse) ([]byte, error) {
+// pulls reports whether the build prefers a registry's images to local ones. It cannot if it needs
+// another service's image, which Docker would then look for in a registry.
+func (b build) pulls() bool {
+	for _, source := range b.service.Build.AdditionalContexts {
+		if strings.HasPrefix(source, types.ServicePrefix) {
+			return false
+		}
+	}
+	return b.pull || b.service.Build.Pull
+}
+
+// resolvedConfig is as much of an image's config as decides whether it can be an input.
+type resolvedConfig struct {
+	Architecture string
+	Config       struct{ OnBuild []string }
+	digest       digest.Digest
+}
+
+func (b build) imageConfig(ctx context.Context, use imageUse, pull bool) (config resolvedConfig, err error) {
 	named, err := reference.ParseNormalizedNamed(use.ref)
 	if err != nil {
-		return nil, err
+		return config, err
 	}
 	platform := parsePlatform(use.platform)
 	request := &gateway.ResolveImageConfigRequest{
 		Ref:      reference.TagNameOnly(named).String(),
 		Platform: &pb.Platform{OS: platform.OS, Architecture: platform.Architecture, Variant: platform.Variant},
 	}
-	if b.pull || b.service.Build.Pull {
+	if pull {
 		request.ResolveMode = "pull"
 	}
 	found, err := gateway.NewLLBBridgeClient(b.buildkit.conn).ResolveImageConfig(ctx, request)
-	return found.GetConfig(), err
+	if err != nil {
+		return config, err
+	}
+	config.digest = digest.FromBytes(found.Config)
+	err = json.Unmarshal(found.Config, &config)
+	return config, err
 }
