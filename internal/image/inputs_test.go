@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/compose-spec/compose-go/v2/types"
+	"github.com/docker/docker/api/types/versions"
 )
 
 func TestWhatADockerfileReads(t *testing.T) {
@@ -48,7 +49,11 @@ func (m machine) inputs(t *testing.T) {
 	project := shop(t, "Dockerfile", dockerfile, ".dockerignore", "src/ignored", "src/a", "1", "extra/a", "1")
 	project.Secrets = types.Secrets{"token": {Environment: "TOKEN"}}
 	project.Environment = types.Mapping{"TOKEN": "1"}
-	config := types.BuildConfig{Secrets: []types.ServiceSecretConfig{{Source: "token"}}, AdditionalContexts: types.Mapping{"extra": "extra"}}
+	config := types.BuildConfig{Secrets: []types.ServiceSecretConfig{{Source: "token"}}}
+	hasContexts := !versions.LessThan(d.version, "1.42")
+	if hasContexts {
+		config.AdditionalContexts = types.Mapping{"extra": "extra"}
+	}
 	at := func(name string) string { return filepath.Join(project.WorkingDir, name) }
 	git := func(args ...string) {
 		command := exec.Command("git", append([]string{"-c", "user.name=a", "-c", "user.email=a@example.com"}, args...)...)
@@ -71,7 +76,7 @@ func (m machine) inputs(t *testing.T) {
 		{"a mode", true, func() { must(t, os.Chmod(at("src/a"), 0o500)) }},
 		{"a name", true, func() { must(t, os.Rename(at("src/a"), at("src/b"))) }},
 		{"a link", true, func() { must(t, os.Symlink("b", at("src/link"))) }},
-		{"an additional context", true, func() { write(t, project.WorkingDir, "extra/a", "2") }},
+		{"an additional context", hasContexts, func() { write(t, project.WorkingDir, "extra/a", "2") }},
 		{"an argument", true, func() { config.Args = types.MappingWithEquals{"A": new("1")} }},
 		{"a target", true, func() { config.Target = "other" }},
 		{"a label", true, func() { config.Labels = types.Labels{"a": "1"} }},
