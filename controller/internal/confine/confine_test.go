@@ -72,6 +72,8 @@ func allowances(needs []Need) string {
 func TestEachWayOutIsRefusedUntilAllowed(t *testing.T) {
 	c, tried := cluster(t), map[string]bool{}
 	for text, want := range map[string]string{
+		service(`container {image: "nginx" privileged: true} pre_start {service: "app"}`): "privileged",
+
 		spec(`privileged: true`):                                      "privileged",
 		spec(`post_start {privileged: true}`):                         "privileged",
 		spec(`pre_stop {privileged: true}`):                           "privileged",
