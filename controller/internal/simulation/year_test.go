@@ -5,7 +5,9 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"net/netip"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,6 +20,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/admission"
 	"github.com/tugctl/tug/controller/internal/certs"
 	"github.com/tugctl/tug/controller/internal/leader"
+	"github.com/tugctl/tug/controller/internal/notify"
 	"github.com/tugctl/tug/controller/internal/preview"
 	"github.com/tugctl/tug/controller/internal/release"
 	"github.com/tugctl/tug/controller/internal/seal"
@@ -69,6 +72,9 @@ type year struct {
 	etcd   *etcd
 	node   *promptNode
 	offset atomic.Int64
+	// receiver gets the alerts, of which folder has the controller's copy.
+	receiver countingReceiver
+	folder   string
 	// leader is nil during an outage, and stop ends it.
 	leader *leader.Leader
 	stop   func()
@@ -79,11 +85,19 @@ type year struct {
 	owed map[string][]time.Time
 }
 
+// countingReceiver accepts every alert, with no network.
+type countingReceiver struct{ messages atomic.Int32 }
+
+func (r *countingReceiver) RoundTrip(*http.Request) (*http.Response, error) {
+	r.messages.Add(1)
+	return &http.Response{StatusCode: http.StatusNoContent, Body: http.NoBody}, nil
+}
+
 func TestAYear(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		y := &year{
-			t: t, etcd: &etcd{keys: map[string]*mvccpb.KeyValue{}}, node: newPromptNode(t),
+			t: t, etcd: &etcd{keys: map[string]*mvccpb.KeyValue{}}, node: newPromptNode(t), folder: t.TempDir(),
 			seen: map[string]bool{}, owed: map[string][]time.Time{},
 		}
 		var err error
@@ -155,7 +169,13 @@ func (y *year) live() {
 	if backups := len(y.node.backups); backups < 345 || backups > 365 {
 		y.t.Errorf("%d daily backups were taken", backups)
 	}
-	y.t.Logf("%d leaders, %d runs and %d backups; etcd holds %+v", y.terms, len(y.node.runs), len(y.node.backups), y.takeStock())
+	// One job fails 2,400 times, which is one cause. The others miss runs in three outages.
+	messages := y.receiver.messages.Load()
+	if messages == 0 || messages > 1+3*2*2 {
+		y.t.Errorf("%d alerts were sent", messages)
+	}
+	y.t.Logf("%d leaders, %d runs, %d backups and %d alerts; etcd holds %+v",
+		y.terms, len(y.node.runs), len(y.node.backups), messages, y.takeStock())
 }
 
 // pass moves the clock on to a time, and checks that what is due then runs.
@@ -312,14 +332,20 @@ func (y *year) elect() {
 	certificates, err := certs.New(ctx, term, certs.Settings{LocalOnly: true}, log)
 	y.must(err)
 	cluster := placement.NewCluster([]netip.Prefix{netip.MustParsePrefix("10.208.0.0/12")})
-	l, ended := leader.New(term, snapshot, certificates, cluster, leader.Settings{Now: y.now, Log: log}), make(chan struct{})
-	go func() {
-		defer close(ended)
-		_ = l.Run(ctx) // It ends only when it is stopped, or else the next call fails.
-	}()
+	l := leader.New(term, snapshot, certificates, cluster, leader.Settings{Now: y.now, Log: log})
+	notifier, err := notify.New(ctx, notify.Config{
+		Store: term, Look: l.Health.Cluster, Generation: term.Generation, IDPrefix: fmt.Sprint(y.terms), Log: log,
+		Transport: &y.receiver, Copy: &notify.Copy{Path: filepath.Join(y.folder, "alerts"), Key: y.key},
+	})
+	y.must(err)
+	receiver := &tugv1.AlertReceiver{Name: "team", Url: "https://alerts.example.com", Format: tugv1.AlertFormat_ALERT_FORMAT_JSON}
+	y.must(notifier.SetReceiver(ctx, receiver))
+	var running sync.WaitGroup
+	running.Go(func() { _ = l.Run(ctx) }) // It ends only when it is stopped, or else the next call fails.
+	running.Go(func() { notifier.Run(ctx) })
 	y.leader, y.stop = l, sync.OnceFunc(func() {
 		cancel()
-		<-ended
+		running.Wait()
 		term.Resign()
 	})
 	synctest.Wait()
