@@ -76,7 +76,7 @@ func TestBadBackupPolicy(t *testing.T) {
 		withBackup("service", `{command: {a: b}}`): "web: x-tug.backup.command: must be a single value",
 		withBackup("project", `{retention: 7}`):    "x-tug.backup.retention: must be a mapping",
 		withBackup("project", `"@fortnightly"`):    `x-tug.backup.schedule: "@fortnightly" is not valid`,
-		withBackup("project", `@daily`):            `put a value such as "@daily" in quotes`,
+		withBackup("project", `@daily`):            `put a value such as "@daily" or "*/5 * * * *" in quotes`,
 
 		strings.Replace(withBackup("volume", `false`), "{data: {", "{data: {name: 'd{{.Task.Slot}}', ", 1): "move it to the service",
 	} {

@@ -106,6 +106,13 @@ func TestRefusedJobs(t *testing.T) {
 	refused(t, files{"compose.yaml": web + "    depends_on: [a]\njobs: {a: {image: a, triggers: {manual: true}}}"},
 		`web: depends_on: "a" is under jobs`)
 
+	for _, bare := range []string{"*/5 * * * *", "* * * * *", "@daily"} {
+		_, err := Load(t.Context(), piped(nightly+"    triggers:\n      schedule:\n        - "+bare))
+		if err == nil || !strings.HasSuffix(err.Error(), "in quotes") {
+			t.Errorf("%s: got %v, want the advice to quote it", bare, err)
+		}
+	}
+
 	var chain strings.Builder
 	for i := range 70 {
 		fmt.Fprintf(&chain, "  j%02d: {extends: j%02d}\n", i, i+1)

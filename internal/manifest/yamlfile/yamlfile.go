@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -80,6 +81,9 @@ func Parse(text []byte) (documents []*yaml.Node, values int, err error) {
 	}
 }
 
+// bareSchedule matches a value that starts with a character that YAML reserves, as a cron schedule may.
+var bareSchedule = regexp.MustCompile(`[:\-\[,] *(@|\*[ /])`)
+
 // SyntaxError names the line, and an invisible cause near it if there is one.
 func SyntaxError(err error, text []byte) error {
 	e, ok := errors.AsType[*yaml.LoadError](err)
@@ -105,8 +109,8 @@ func SyntaxError(err error, text []byte) error {
 			cause += fmt.Sprintf("; line %d has a no-break space, so retype its spaces", n)
 		}
 	}
-	if e.Mark.Line <= len(lines) && strings.Contains(lines[e.Mark.Line-1], ": @") {
-		cause += `; put a value such as "@daily" in quotes`
+	if e.Mark.Line <= len(lines) && bareSchedule.MatchString(lines[e.Mark.Line-1]) {
+		cause += `; put a value such as "@daily" or "*/5 * * * *" in quotes`
 	}
 	return fmt.Errorf("line %d: invalid YAML: %s", e.Mark.Line, cause)
 }
