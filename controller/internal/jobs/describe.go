@@ -83,15 +83,15 @@ func (j *job) describeRuns() (runs []*tugv1.JobRun) {
 
 func (j *job) describeOpen(open *tugv1.OpenRun) *tugv1.JobRun {
 	run := proto.CloneOf(open.Run)
-	switch {
+	switch c := j.d.RunOf(j.Name); {
 	case run.State == waiting:
 		run.Reason = j.whyWaits(open)
 	case !j.d.World.Online(run.Node):
 		run.Reason = j.outage()
 	case open.EndsAs != 0:
 		run.Reason = "it is stopping: " + run.Reason
-	case run.StartedAt == nil:
-		run.Detail = detailOf(j.d.Status(j.d.RunOf(j.Name)))
+	case run.StartedAt == nil && c != nil:
+		run.Detail = detailOf(j.d.Status(c))
 	}
 	return run
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/tugctl/tug/controller/internal/reconcile"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/targets"
@@ -42,18 +44,30 @@ func (j *job) followLaunched() {
 // watchStart gives up a run that its node cannot start, or keep running as the file says.
 func (j *job) watchStart(open *tugv1.OpenRun, status *tugv1.ContainerStatus) {
 	run := open.Run
-	if run.StartedAt = cmp.Or(run.StartedAt, status.GetStartedAt()); run.StartedAt != nil {
+	if run.StartedAt = cmp.Or(run.StartedAt, storable(status.GetStartedAt())); run.StartedAt != nil {
 		open.WaitingSince = nil
 	} else if open.WaitingSince == nil {
 		open.WaitingSince = stamp(j.now())
 	}
 	if status.GetState() == tugv1.ContainerState_CONTAINER_STATE_FAILED || run.StartedAt == nil && j.hasWaited(open, StartPatience) {
-		run.Detail = detailOf(status)
-		j.stop(open, failed, couldNotStart(run))
+		reconcile.StopRun(j.d, j.d.RunOf(j.Name))
+		j.failStart(run, status)
 	}
 }
 
-func couldNotStart(run *tugv1.JobRun) string { return run.Node + " could not start it" }
+// failStart ends a run at once, since only the history stores a detail sealed.
+func (j *job) failStart(run *tugv1.JobRun, status *tugv1.ContainerStatus) {
+	run.Detail = detailOf(status)
+	j.end(run, failed, run.Node+" could not start it")
+}
+
+// storable returns nil for a node's time that etcd's JSON could not hold.
+func storable(t *timestamppb.Timestamp) *timestamppb.Timestamp {
+	if t.IsValid() {
+		return t
+	}
+	return nil
+}
 
 func detailOf(status *tugv1.ContainerStatus) string {
 	message := status.GetDiagnosis().GetMessage()
@@ -72,7 +86,8 @@ func (j *job) stop(open *tugv1.OpenRun, as tugv1.JobRunState, reason string) {
 func (j *job) conclude(run *tugv1.JobRun, c *tugv1.Container) {
 	status := j.d.Status(c)
 	outcome := status.Outcome
-	run.StartedAt, run.EndedAt, run.ExitCode = cmp.Or(outcome.StartedAt, run.StartedAt), outcome.EndedAt, outcome.ExitCode
+	run.StartedAt = cmp.Or(storable(outcome.StartedAt), run.StartedAt)
+	run.EndedAt, run.ExitCode = storable(outcome.EndedAt), outcome.ExitCode
 	reconcile.StopRun(j.d, c)
 	switch {
 	case outcome.State == succeeded:
@@ -86,7 +101,6 @@ func (j *job) conclude(run *tugv1.JobRun, c *tugv1.Container) {
 	case outcome.ExitCode != nil:
 		j.end(run, failed, fmt.Sprintf("it exited with code %d", outcome.GetExitCode()))
 	default:
-		run.Detail = detailOf(status)
-		j.end(run, failed, couldNotStart(run))
+		j.failStart(run, status)
 	}
 }
