@@ -18,7 +18,9 @@ func TestHistoryKeepsCommitsAndMessages(t *testing.T) {
 	must(t, err)
 	// A service with no replica needs no agent to succeed.
 	deploy := func(image, commit, message string) error {
-		request := plainProject("shop", func(s *tugv1.Service) { s.Container.Image = image })
+		request := plainProject("shop", func(s *tugv1.Service) {
+			s.Container.Image, s.Placement = image, &tugv1.Placement{Replicas: new(uint32(0))}
+		})
 		request.Revision = &tugv1.Revision{Commit: commit, Message: message}
 		_, err := c.operator.Deploy(ctx, request)
 		return err
