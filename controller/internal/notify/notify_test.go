@@ -234,8 +234,8 @@ func TestRetryAfterIsObeyedAndARefusalIsFinal(t *testing.T) {
 			t.Errorf("the receivers are %v, after %d and %d requests", r.Receivers(), r.count("busy"), r.count("gone"))
 		}
 		r.answer("gone", 0)
-		problems, err := r.Test(t.Context(), "")
-		if must(t, err); problems["gone"] != "" || problems["busy"] == "" || r.Receivers()[1].Delivery.Refused {
+		problems, err := r.Test(r.t.Context(), "")
+		if must(r.t, err); problems["gone"] != "" || problems["busy"] == "" || r.Receivers()[1].Delivery.Refused {
 			t.Errorf("a test gives %q, and leaves %v", problems, r.Receivers())
 		}
 	})
@@ -253,7 +253,7 @@ func TestTheOutboxIsBounded(t *testing.T) {
 		if sick := r.Receivers()[0]; sick.Waiting != maxOutbox || sick.Delivery.Lost != 5 {
 			t.Errorf("the receiver is %v", sick)
 		}
-		must(t, r.RemoveReceiver(t.Context(), "sick"))
+		must(r.t, r.RemoveReceiver(r.t.Context(), "sick"))
 		if r.stop(); len(r.etcd.Outbox)+len(r.etcd.Deliveries) > 0 {
 			t.Errorf("a removed receiver has left %d messages", len(r.etcd.Outbox))
 		}
