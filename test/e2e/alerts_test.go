@@ -106,10 +106,10 @@ services:
 
 	lost.Partition(t)
 	stopCrashing := keepKilling(t, c, c.Nodes[2], "blog")
-	c.Eventually("the crash loop to be told", func() error {
+	c.Eventually("the crash loop and the lost node to be told", func() error {
 		receiver.mu.Lock()
 		defer receiver.mu.Unlock()
-		if !slices.Contains(receiver.got, "crash firing") {
+		if !slices.Contains(receiver.got, "crash firing") || !slices.Contains(receiver.got, "node firing") {
 			return fmt.Errorf("got %s", receiver.bodies)
 		}
 		return nil
@@ -118,9 +118,9 @@ services:
 	c.Fails(c.Try("status", "-p", "shop0", "--check"))
 	c.Says(c.Run("status", "--all").Stdout, "Alerts:", "the node host2 is lost", "web of blog keeps crashing")
 	lost.Heal(t)
+	c.Run("restart", "-p", "blog")
 
 	bodies := receiver.await(c, append(sent, "disk resolved", "node firing", "node resolved", "crash firing", "crash resolved")...)
-	t.Log(bodies)
 	c.Says(bodies, fmt.Sprintf("It ran %d replicas", replicas), "Projects: shop0, shop1", "on host1, ")
 	c.Run("status", "--all", "--check")
 	if shown := bodies + c.Run("alert", "ls").Stdout + c.Controller.Output(); strings.Contains(shown, "hunter2") {
