@@ -216,14 +216,15 @@ type addressHolder struct {
 func (np *networkPlanner) addressHolders() map[string][]addressHolder {
 	const live, silent, left, standIn, none = 0, 1, 2, 3, 4
 	rankOf := func(c *tugv1.Container) int {
+		switch done := c.GetPhase() == tugv1.Phase_PHASE_DONE; {
 		// A job's stand-in keeps its address, so that a run changes no other node's plan.
-		if done := c.GetPhase() == tugv1.Phase_PHASE_DONE; done && model.IsTriggered(np.Releases.Service(c)) {
+		case done && model.IsTriggered(np.Releases.Service(c)):
 			return standIn
-		} else if done {
+		case done:
 			return none
-		} else if targets.Leaving(c) {
+		case targets.Leaving(c):
 			return left
-		} else if !np.Nodes.Get(c.GetReplica().GetNode()).GetOnline() {
+		case !np.Nodes.Get(c.GetReplica().GetNode()).GetOnline():
 			return silent
 		}
 		return live

@@ -33,11 +33,12 @@ func (s *slot) active() bool {
 }
 
 func (s *slot) add(c *tugv1.Container) {
-	if state.IsRun(c) && s.triggered() {
+	switch {
+	case state.IsRun(c) && s.triggered():
 		s.run = c
-	} else if s.active() && state.IDOf(c.Replica) == state.IDOf(s.target.Replica) {
+	case s.active() && state.IDOf(c.Replica) == state.IDOf(s.target.Replica):
 		s.current = c
-	} else {
+	default:
 		s.old = append(s.old, c)
 	}
 }
