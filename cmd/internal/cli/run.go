@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -97,7 +98,7 @@ func requireSubcommands(group *cobra.Command) {
 			}
 			return Usagef("name a command: %s", strings.Join(names, ", "))
 		}
-		if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
+		if similar := suggestions(cmd, args[0]); len(similar) > 0 {
 			return Usagef("unknown command %q; did you mean %s?", args[0], strings.Join(similar, " or "))
 		}
 		return Usagef("unknown command %q", args[0])
@@ -105,4 +106,14 @@ func requireSubcommands(group *cobra.Command) {
 	for _, sub := range group.Commands() {
 		requireSubcommands(sub)
 	}
+}
+
+// suggestions prefers a command that names the word as its own synonym. Any two short words are spelt alike.
+func suggestions(group *cobra.Command, typed string) []string {
+	for _, sub := range group.Commands() {
+		if slices.Contains(sub.SuggestFor, typed) {
+			return []string{sub.Name()}
+		}
+	}
+	return group.SuggestionsFor(typed)
 }
