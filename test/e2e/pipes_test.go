@@ -52,7 +52,9 @@ func TestPortForwardAndCopyReachAnotherNode(t *testing.T) {
 		c.AwaitText(p.Output, " of "+service)
 		return p, regexp.MustCompile(`127.0.0.1:(\d+)`).FindStringSubmatch(p.Output())[1]
 	}
-	get := func(port, path string) (string, error) { return c.Request(near, "GET", "http://127.0.0.1:"+port+path, "") }
+	get := func(port, path string) (string, error) {
+		return c.Request(near, "GET", "http://127.0.0.1:"+port+path, "")
+	}
 	answers := func(port, path, text string) {
 		t.Helper()
 		body, err := get(port, path)
