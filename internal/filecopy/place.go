@@ -68,9 +68,9 @@ type place struct {
 
 // find follows a link at the end of the path only if follow accepts what it leads to, or the path ends in a slash.
 func find(files FileSystem, typed string, follow func(fs.FileInfo) bool) (p place, err error) {
-	trimmed := strings.TrimRight(typed, "/"+string(filepath.Separator))
+	trimmed := strings.TrimRight(filepath.FromSlash(typed), string(filepath.Separator))
 	parent, name := filepath.Split(trimmed)
-	p.mustBeFolder = trimmed != typed || name == "" || name == "." || name == ".."
+	p.mustBeFolder = len(trimmed) < len(typed) || name == "" || name == "." || name == ".."
 	resolved, info, err := files.Resolve(typed)
 	switch {
 	case err == nil && info.IsDir() && (p.mustBeFolder || follow(info)):
