@@ -94,7 +94,7 @@ func TestAContainerIsNotReadyWithoutItsForwards(t *testing.T) {
 		{retryState{}, "STARTING "},
 		{retryState{err: errors.New("not root"), count: 1}, "FAILED cannot forward port 80/tcp to 81: not root"},
 		{retryState{err: procfs.ErrNoProcess, count: 1}, "STARTING "},
-		{retryState{err: procfs.ErrNoProcess, count: processTries}, "FAILED cannot forward port 80/tcp to 81: " + forward.ErrNoProcess.Error()},
+		{retryState{err: procfs.ErrNoProcess, count: processTries}, "FAILED cannot forward port 80/tcp to 81: " + procfs.ErrNoProcess.Error()},
 	} {
 		s := status(&state{now: now, retries: map[step]retryState{containerStep(container.ForwardPorts, key): test.last}}, c)
 		if got := s.State.String() + " " + s.Diagnosis.GetMessage(); got != "CONTAINER_STATE_"+test.want {
