@@ -14,7 +14,6 @@ import (
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/nodeagent/internal/container"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
-	"github.com/tugctl/tug/nodeagent/internal/forward"
 	"github.com/tugctl/tug/nodeagent/internal/procfs"
 	"github.com/tugctl/tug/test/hosts"
 )
