@@ -7,6 +7,7 @@ package journal
 
 import (
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"time"
@@ -35,6 +36,9 @@ const (
 
 // segmentSize is small enough for a thousand logs to have a whole segment each.
 func (s Store) segmentSize() int64 { return max(s.MaxBytes/1024, blockSize) }
+
+// ProjectLog names a project's log. The ID keeps it from reading that of an earlier project with its name.
+func ProjectLog(project, id string) string { return url.PathEscape(project + "@" + id) }
 
 func (s Store) folder(log string) string { return filepath.Join(s.Dir, log) }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/base64"
 	"log/slog"
-	"net/url"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -31,9 +30,6 @@ const (
 func storeIn(dir string) journal.Store {
 	return journal.Store{Dir: dir, MaxBytes: 64 << 20, MaxAge: usage.Kept}
 }
-
-// logName keeps a project from reading the history of an earlier one with its name.
-func logName(project, id string) string { return url.PathEscape(project + "@" + id) }
 
 // history has a log for each project and one for the machine. Each line is a StatsMinute, in base64.
 type history struct {
@@ -82,7 +78,7 @@ func (h *history) minutes(before, now *sample, routes map[string][]*tugv1.RouteT
 	minutes := map[string]*tugv1.StatsMinute{}
 	for _, plan := range h.plans() {
 		if name := plan.GetProject(); len(services[name])+len(routes[name]) > 0 {
-			minutes[logName(name, plan.GetProjectId())] = &tugv1.StatsMinute{Services: services[name], Routes: routes[name]}
+			minutes[journal.ProjectLog(name, plan.GetProjectId())] = &tugv1.StatsMinute{Services: services[name], Routes: routes[name]}
 		}
 	}
 	if used := now.machineSince(before); used != nil {
@@ -95,7 +91,7 @@ func (h *history) minutes(before, now *sample, routes map[string][]*tugv1.RouteT
 func (h *history) send(order *tugv1.StatsOrder, send func(*tugv1.SendStatsRequest) error) error {
 	projects := map[string]string{}
 	for _, p := range order.GetProjects() {
-		projects[logName(p.GetName(), p.GetId())] = p.GetName()
+		projects[journal.ProjectLog(p.GetName(), p.GetId())] = p.GetName()
 	}
 	if order.GetNode() {
 		projects[machineLog] = ""

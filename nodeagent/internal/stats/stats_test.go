@@ -20,6 +20,7 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
+	"github.com/tugctl/tug/nodeagent/internal/ingress/access"
 	"github.com/tugctl/tug/nodeagent/internal/journal"
 	"github.com/tugctl/tug/nodeagent/internal/meter"
 	"github.com/tugctl/tug/nodeagent/internal/treesize"
@@ -183,7 +184,7 @@ func TestDamagedAndRepeatedMinutesAreSkipped(t *testing.T) {
 		h := &history{store: storeIn(t.TempDir())}
 		writer := journal.NewWriter(h.store)
 		for _, line := range []string{"not base64", "////", "", ""} {
-			writer.Open(logName("shop", "")).Add([]byte(line))
+			writer.Open(journal.ProjectLog("shop", "")).Add([]byte(line))
 		}
 		writer.Close()
 		if got := cpuOf(t, h, ""); len(got) != 1 {
@@ -242,6 +243,18 @@ func TestARouteGainsOnlyWhatIsNew(t *testing.T) {
 	}
 	if want := []uint64{10, 0, 20, 0, 5, 1}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestTheFirstRequestsOfANewIngressCount(t *testing.T) {
+	routes := &traffic{ask: access.Reader{Dir: t.TempDir()}.Counts}
+	routes.gained()
+	routes.ask = func() (*tugv1.IngressCounts, error) {
+		route := &tugv1.RouteCounts{Requests: []uint64{0, 3}}
+		return &tugv1.IngressCounts{Projects: []*tugv1.ProjectCounts{{Project: "shop", Routes: []*tugv1.RouteCounts{route}}}}, nil
+	}
+	if got := routes.gained()["shop"]; len(got) != 1 || got[0].Requests != 3 {
+		t.Errorf("got %v", got)
 	}
 }
 

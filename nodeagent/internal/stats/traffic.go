@@ -1,6 +1,11 @@
 package stats
 
-import tugv1 "github.com/tugctl/tug/gen/tug/v1"
+import (
+	"errors"
+	"syscall"
+
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+)
 
 // traffic turns the ingress's running counts into what each route has gained.
 type traffic struct {
@@ -20,6 +25,10 @@ func (t *traffic) gained() map[string][]*tugv1.RouteTraffic {
 		return nil
 	}
 	counts, err := t.ask()
+	if t.last == nil && (errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ECONNREFUSED)) {
+		// No ingress runs yet, so all that one counts later is new.
+		t.last = map[route]count{}
+	}
 	if err != nil {
 		return nil
 	}

@@ -22,6 +22,7 @@ import (
 
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/metrics"
+	"github.com/tugctl/tug/nodeagent/internal/journal"
 )
 
 var client = netip.MustParseAddr("203.0.113.9")
@@ -199,7 +200,7 @@ func startRecorder(t *testing.T) (*Recorder, string) {
 	recorder := NewRecorder(dir)
 	t.Cleanup(recorder.Close)
 	go recorder.ServeCounts(t.Context())
-	eventually(t, "the counts", func() bool { _, err := Reader{Dir: dir}.counts(); return err == nil })
+	eventually(t, "the counts", func() bool { _, err := Reader{Dir: dir}.Counts(); return err == nil })
 	return recorder, dir
 }
 
@@ -289,7 +290,7 @@ func TestAnOrderGoesOnWhereTheLastEnded(t *testing.T) {
 func TestDropsAreReportedWhileTheDiskFails(t *testing.T) {
 	recorder, dir := startRecorder(t)
 	// Readers find no folder behind this link, and the writer cannot make one.
-	if err := os.Symlink("nowhere", filepath.Join(storeIn(dir).Dir, logName("shop", "1"))); err != nil {
+	if err := os.Symlink("nowhere", filepath.Join(storeIn(dir).Dir, journal.ProjectLog("shop", "1"))); err != nil {
 		t.Fatal(err)
 	}
 	get(routeOf(recorder.Set("shop", planOf("1", "/")), "/"), "/", 200)
@@ -328,7 +329,7 @@ func BenchmarkVisit(b *testing.B) {
 // BenchmarkTailOfAnAbsentService searches a full log.
 func BenchmarkTailOfAnAbsentService(b *testing.B) {
 	dir := b.TempDir()
-	folder := filepath.Join(storeIn(dir).Dir, logName("shop", "1"))
+	folder := filepath.Join(storeIn(dir).Dir, journal.ProjectLog("shop", "1"))
 	e := entry{service: "web", replica: "web-1", client: client, method: "GET", host: "shop.test", target: "/products/42?page=2", status: 200}
 	line := fmt.Sprintf("%d %s\n", time.Now().UnixNano(), e.appendTo(nil))
 	segment := []byte(strings.Repeat(line, 256<<10/len(line)))

@@ -40,7 +40,7 @@ func Delete(dir string) error { return os.RemoveAll(storeIn(dir).Dir) }
 
 // DeleteLog removes one project's access log.
 func (r Reader) DeleteLog(owner *tugv1.LogOwner) error {
-	return storeIn(r.Dir).Remove(logName(owner.GetProject(), owner.GetProjectId()))
+	return storeIn(r.Dir).Remove(journal.ProjectLog(owner.GetProject(), owner.GetProjectId()))
 }
 
 // Counts asks the ingress process.
@@ -73,7 +73,7 @@ func (r Reader) Send(ctx context.Context, order *tugv1.AccessLogOrder, send func
 	if counts == nil && r.IsTooOld() {
 		return a.fail("its ingress is too old to keep one; upgrade it")
 	}
-	log := storeIn(r.Dir).NewReader(logName(order.GetProject(), order.GetProjectId()), options.GetSince().AsTime(), chosenBy(order))
+	log := storeIn(r.Dir).NewReader(journal.ProjectLog(order.GetProject(), order.GetProjectId()), options.GetSince().AsTime(), chosenBy(order))
 	if options.GetUntil() != nil {
 		log.Until = options.GetUntil().AsTime()
 	}

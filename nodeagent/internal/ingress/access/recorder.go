@@ -4,7 +4,6 @@ package access
 
 import (
 	"cmp"
-	"net/url"
 	"path/filepath"
 	"sync"
 
@@ -17,9 +16,6 @@ import (
 func storeIn(dir string) journal.Store {
 	return journal.Store{Dir: filepath.Join(dir, "access"), MaxBytes: 256 << 20, MaxAge: model.LogRetention}
 }
-
-// logName keeps a project from reading the log of an earlier one with its name.
-func logName(project, id string) string { return url.PathEscape(project + "@" + id) }
 
 // A Recorder holds the access logs and counts of an ingress process.
 type Recorder struct {
@@ -76,7 +72,7 @@ func (r *Recorder) Set(name string, plan *tugv1.NodePlan) *Project {
 		delete(r.projects, name)
 		return next
 	}
-	next.log, r.projects[name] = r.writer.Open(logName(name, next.id)), next
+	next.log, r.projects[name] = r.writer.Open(journal.ProjectLog(name, next.id)), next
 	add := func(key routeKey, service string, logged bool) {
 		route := &Route{service: service, counts: &counts{}}
 		if old := kept[key]; old != nil {
