@@ -265,8 +265,32 @@ func TestWhatIsNotKnownEndsNoAlertAndOpensNone(t *testing.T) {
 		w.Nodes[0].Seen, w.project("shop").Unheard = true, nil
 		w.project("shop").Held = true
 		w.setOnline("b", false)
+		w.Nodes[1].Seen = false
 		w.expect(time.Hour)
 		w.expectListed(w.tracker.List(), nodeDown, crash, held)
+	})
+}
+
+func TestAHeldProjectSilencesNoOtherTrouble(t *testing.T) {
+	run(t, func(w *world) {
+		w.add("old", "web", "a", 1)
+		w.project("old").Held = true
+		w.add("shop", "web", "b", 1)
+		w.add("blog", "web", "c", 1)
+
+		w.setOnline("b", false)
+		w.expect(time.Hour, "the node b is offline")
+		w.setOnline("b", true)
+		w.expect(time.Hour, "over: the node b is back")
+
+		w.node("a").FillingDisks, w.FailedStateBackup = filling, "1"
+		w.expect(time.Hour, "on a, ", "the backup of the cluster's state failed")
+
+		// To a new leader, c may be a machine of the old cluster.
+		w.changeLeader()
+		w.setOnline("c", false)
+		w.Nodes[2].Seen = false
+		w.expect(time.Hour, "web of blog has no ready replica")
 	})
 }
 

@@ -56,7 +56,6 @@ func NewTracker(open []*tugv1.OpenAlert, idPrefix string, now time.Time) *Tracke
 func (t *Tracker) Update(c *Cluster) []*tugv1.AlertMessage {
 	t.crashes.forgetOld(c.Now)
 	all := slices.Concat(c.machineSymptoms(), c.stateBackupSymptoms())
-	restored := slices.ContainsFunc(c.Projects, func(p *Project) bool { return p.Held })
 	for _, p := range c.Projects {
 		all = append(all, c.projectSymptoms(p, &t.crashes)...)
 	}
@@ -66,16 +65,23 @@ func (t *Tracker) Update(c *Cluster) []*tugv1.AlertMessage {
 			symptoms[s.key] = s
 		}
 	}
-	// A restored state may name machines that are long gone, so nothing is said of them or of a held project.
-	frozen := func(k key) bool {
-		if p := c.project(k.project); p != nil {
-			return p.Held
-		}
-		return restored && k.project == ""
-	}
+	frozen := c.frozen()
 	t.refresh(symptoms, frozen, c.Now)
 	ended := t.end(c, frozen)
 	return append(ended, t.admit(symptoms, frozen, c.Now)...)
+}
+
+// frozen returns a test for the symptoms of which nothing is said: those of a held project and, while there is one,
+// those of nodes that have not connected. A restored state may name nodes that are long gone.
+func (c *Cluster) frozen() func(key) bool {
+	restored := slices.ContainsFunc(c.Projects, func(p *Project) bool { return p.Held })
+	doubtful := func(n Node) bool { return restored && n.Node != nil && !n.Seen }
+	return func(k key) bool {
+		if p := c.project(k.project); p != nil {
+			return p.Held
+		}
+		return doubtful(c.node(k.node)) || k.kind == outage && slices.ContainsFunc(c.Nodes, doubtful)
+	}
 }
 
 // FullDisk is Update for a controller that cannot lead, and knows only that its own disk is full.
@@ -175,7 +181,7 @@ func (t *Tracker) admit(symptoms map[key]symptom, frozen func(key) bool, now tim
 			p.since = was.since
 		}
 		causeID := t.causeOf(s, now)
-		p.explained = causeID == "" && t.awaitsCause(s, symptoms)
+		p.explained = causeID == "" && t.awaitsCause(s, symptoms, frozen)
 		if frozen(k) || len(t.open) >= maxOpen || p.explained || causeID == "" && now.Sub(p.since) < s.after {
 			t.pending[k] = p
 			continue
@@ -210,10 +216,10 @@ func (t *Tracker) causeOf(s symptom, now time.Time) string {
 	return ""
 }
 
-func (t *Tracker) awaitsCause(s symptom, symptoms map[key]symptom) bool {
+func (t *Tracker) awaitsCause(s symptom, symptoms map[key]symptom, frozen func(key) bool) bool {
 	return slices.ContainsFunc(s.causes, func(c cause) bool {
 		other, present := symptoms[c.key]
-		return present && !other.unsure && !c.ifOpen && t.open[c.key] == nil
+		return present && !other.unsure && !c.ifOpen && t.open[c.key] == nil && !frozen(c.key)
 	})
 }
 
