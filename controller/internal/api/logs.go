@@ -36,7 +36,7 @@ func (h *logHandler) Logs(request *tugv1.LogsRequest, stream grpc.ServerStreamin
 		return err
 	}
 	for _, name := range request.Services {
-		if !slices.Contains(view.Services, name) {
+		if !view.Has(name) {
 			return errNoService(request.Project, name, view.Services)
 		}
 	}

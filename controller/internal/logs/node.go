@@ -59,7 +59,7 @@ func (n *node) services(v *NodeView) (services []string) {
 		since = n.query.began
 	}
 	for service, ran := range v.Ran {
-		isAsked := func(name string) bool { return name == service || isHookOf(name, service) }
+		isAsked := func(name string) bool { return isPartOf(name, service) }
 		if (len(request.Services) == 0 || slices.ContainsFunc(request.Services, isAsked)) && ran.After(since.Add(-listOverlap)) {
 			services = append(services, service)
 		}
@@ -68,10 +68,10 @@ func (n *node) services(v *NodeView) (services []string) {
 	return services
 }
 
-// isHookOf goes by the name, since the hook may have left the file.
-func isHookOf(service, name string) bool {
+// isPartOf reports whether a name is a service's or one of its hooks'. A hook may have left the file.
+func isPartOf(service, name string) bool {
 	index, err := strconv.Atoi(name[strings.LastIndexByte(name, '-')+1:])
-	return err == nil && name == model.HookName(service, index)
+	return name == service || err == nil && name == model.HookName(service, index)
 }
 
 func listMessage(order *tugv1.ListLogsOrder) *tugv1.SessionResponse {

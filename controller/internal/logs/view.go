@@ -101,6 +101,11 @@ func ViewOfRemoved(record *tugv1.LogRecord, now time.Time, node func(string) *tu
 	return v
 }
 
+// Has reports whether the project has, or has lately had, a service or a hook of it.
+func (v *View) Has(service string) bool {
+	return slices.ContainsFunc(v.Services, func(name string) bool { return isPartOf(service, name) })
+}
+
 func (v *View) add(node *tugv1.Node, service string, ran time.Time) *NodeView {
 	if v.Services = append(v.Services, service); node == nil {
 		return nil

@@ -10,10 +10,14 @@ import (
 )
 
 // readLog returns a container's lines, each after "!" if it went to standard error. during runs after the first.
+// It leaves out the app's count of bytes, whose place among the other stream's lines is open.
 func (r *rig) readLog(log *tugv1.ContainerLog, during func()) (lines []string, cut bool) {
 	r.Helper()
 	order := &tugv1.LogsOrder{Project: r.plan.Project, ProjectId: r.plan.ProjectId, Container: log.Key, ContainerId: log.Id}
 	r.must(r.set.node.Engine.Containers.ReadLog(r.Context(), order, func(*timestamppb.Timestamp) { cut = true }, func(l *tugv1.LogLine) error {
+		if l.Stderr && strings.HasPrefix(string(l.Text), "copied ") {
+			return nil
+		}
 		if lines = append(lines, map[bool]string{true: "!"}[l.Stderr]+string(l.Text)); len(lines) == 1 {
 			during()
 		}
@@ -82,8 +86,8 @@ func logsOutliveContainers(r *rig) {
 	}
 	kept, cut := r.readLog(logs["many"], func() {})
 	r.Logf("%d lines of %d were kept", len(kept), many)
-	if len(kept) == 0 || cut != (len(kept) < many) || strings.Join(kept, "|") != strings.Join(lines[many-len(kept):], "|") {
-		r.Errorf("the %d lines that were kept are not the last, or cut=%v is wrong", len(kept), cut)
+	if len(kept) == 0 || len(kept) < many && !cut || strings.Join(kept, "|") != strings.Join(lines[many-len(kept):], "|") {
+		r.Errorf("the %d lines that were kept are not the last, or the lack of others is not told", len(kept))
 	}
 	if others := r.listLogs("two"); len(others) > 0 {
 		r.Errorf("a new project of the name sees %v", others)

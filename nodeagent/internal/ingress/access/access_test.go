@@ -20,6 +20,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/internal/metrics"
 	"github.com/tugctl/tug/nodeagent/internal/journal"
@@ -244,6 +246,24 @@ func TestANewProjectWithAnOldNameHasANewLog(t *testing.T) {
 	recorder.Close()
 	wantPaths(t, ask(t, dir, &tugv1.AccessLogOrder{ProjectId: "new"}), "/new", "/new")
 	wantPaths(t, ask(t, dir, &tugv1.AccessLogOrder{ProjectId: "new", Services: []string{"we", "api"}}))
+}
+
+func TestALogIsSearchedAndDeletedByItsProjectsID(t *testing.T) {
+	dir := t.TempDir()
+	recorder := NewRecorder(dir)
+	for _, path := range []string{"/cart", "/about"} {
+		for _, id := range []string{"old", "new"} {
+			get(routeOf(recorder.Set("shop", planOf(id, "/")), "/"), path, 200)
+		}
+	}
+	recorder.Close()
+	if err := (Reader{Dir: dir}).DeleteLog(&tugv1.LogOwner{Project: "shop", ProjectId: "old"}); err != nil {
+		t.Fatal(err)
+	}
+	wantPaths(t, ask(t, dir, &tugv1.AccessLogOrder{ProjectId: "old"}))
+	wantPaths(t, ask(t, dir, &tugv1.AccessLogOrder{ProjectId: "new", Options: &tugv1.LogsOptions{Search: "CART"}}), "/cart")
+	earlier := timestamppb.New(time.Now().Add(-time.Hour))
+	wantPaths(t, ask(t, dir, &tugv1.AccessLogOrder{ProjectId: "new", Options: &tugv1.LogsOptions{Until: earlier}}))
 }
 
 func TestALogOutlastsATimeWithNoRoute(t *testing.T) {
