@@ -126,6 +126,27 @@ func TestAClockThatComesBackFromFarAheadStopsNoBackups(t *testing.T) {
 	}
 }
 
+func TestABackupDatedInTheFutureHidesNoTrouble(t *testing.T) {
+	w := newWorld(t)
+	w.deploy(app, atOne)
+	now := w.now
+	w.now = now.AddDate(5, 0, 0)
+	w.settle()
+	w.now = now
+	w.settle()
+	w.transcript = nil
+	w.wait(day)
+	w.saw("a: x", "x was taken")
+	if got := backups.Troubles(w.project, w.in, w.now.Add(3*day)); len(got) != 1 || got[0].OverdueSince.IsZero() {
+		t.Errorf("three days without a backup give %v", got)
+	}
+	w.answer = func(*tugv1.BackupOrder) *tugv1.BackupProgress { return &tugv1.BackupProgress{Ended: true} }
+	w.wait(day)
+	if got := backups.Troubles(w.project, w.in, w.now); len(got) != 1 || got[0].Failed == nil {
+		t.Errorf("a failed backup gives %v", got)
+	}
+}
+
 func TestARestoredClusterMakesUpForNothing(t *testing.T) {
 	w := newWorld(t)
 	w.deploy(app, atOne)

@@ -72,7 +72,7 @@ func Notes(p *state.Project, in Input, now time.Time) []string {
 			continue
 		}
 		// What a removed project of the same name has left is no copy of this data.
-		history := slices.DeleteFunc(slices.Clone(byData[u.subject()]), (*tugv1.Backup).GetOrphaned)
+		history := slices.DeleteFunc(Past(byData[u.subject()], now), (*tugv1.Backup).GetOrphaned)
 		n.addCopies(u, history, in.Destination)
 		n.addVerification(u, history)
 

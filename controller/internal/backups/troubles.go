@@ -22,7 +22,7 @@ func Troubles(p *state.Project, in Input, now time.Time) (all []Trouble) {
 		return nil
 	}
 	inv, times := inventoryOf(p), newTimetable(p.State.Name)
-	byData := histories(slices.DeleteFunc(slices.Clone(in.Catalog), (*tugv1.Backup).GetOrphaned), inv.data())
+	byData := histories(slices.DeleteFunc(Past(in.Catalog, now), (*tugv1.Backup).GetOrphaned), inv.data())
 	for _, u := range inv.backedUp() {
 		s := StandingOf(u.Name, u.Node, byData[u.subject()])
 		if s.Last != s.Good {
@@ -32,6 +32,15 @@ func Troubles(p *state.Project, in Input, now time.Time) (all []Trouble) {
 		}
 	}
 	return all
+}
+
+// clockSlack is how far the clock of an earlier leader may have been ahead.
+const clockSlack = time.Hour
+
+// Past returns a copy of some records without those that a wrong clock has dated in the future. They stay the newest
+// until their date, and would hide every failure.
+func Past(records []*tugv1.Backup, now time.Time) []*tugv1.Backup {
+	return slices.DeleteFunc(slices.Clone(records), func(b *tugv1.Backup) bool { return b.TakenAt.AsTime().Sub(now) > clockSlack })
 }
 
 // overdue reports whether the backup that was due after the last one has had all its time, and since when.

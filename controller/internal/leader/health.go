@@ -70,7 +70,7 @@ func (h *Health) Cluster() (*alerts.Cluster, error) {
 			c.Nodes = append(c.Nodes, alerts.Node{Node: n, Seen: h.nodes.Seen(n.Name)})
 		}
 		c.BackupNode = h.catalog.settings.GetDestination().GetNode()
-		if own := backups.StandingOf("", "", h.catalog.records[""]); own.Last != own.Good {
+		if own := backups.StandingOf("", "", backups.Past(h.catalog.records[""], c.Now)); own.Last != own.Good {
 			c.FailedStateBackup = own.Last.Id
 		}
 		return nil
