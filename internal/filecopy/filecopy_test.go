@@ -284,3 +284,26 @@ func TestNothingChangesBetweenAReadAndTheNextAwait(t *testing.T) {
 	must(t, err)
 	target.Await()
 }
+
+// rooted is a FileSystem whose root is a folder.
+type rooted string
+
+func (r rooted) Resolve(path string) (string, fs.FileInfo, error) {
+	info, err := os.Stat(string(r) + path)
+	return filepath.Clean(path), info, err
+}
+
+func (r rooted) OpenFolder(path string) (*os.Root, error) { return os.OpenRoot(string(r) + path) }
+
+func TestALinkThatStandsForADeviceIsNotReplaced(t *testing.T) {
+	root := t.TempDir()
+	const before = "dev/stdout>fd/1"
+	lay(t, root, before)
+	target, err := FindTarget(rooted(root), "/dev/stdout")
+	must(t, err)
+	defer target.Close()
+	_, err = target.Unpack(archive(t, &tar.Header{Name: "report", Typeflag: tar.TypeReg}), "report")
+	if err == nil || !strings.Contains(err.Error(), "/dev/stdout, which is no ordinary file") || list(t, root) != before {
+		t.Errorf("the copy gave %v, and left %s", err, list(t, root))
+	}
+}

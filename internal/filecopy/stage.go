@@ -93,6 +93,8 @@ func (s *stage) addEntry(parts []string, create func(in folder, name string) err
 
 func (s *stage) checkReplaceable(in folder, name string) error {
 	info, err := in.root.Lstat(name)
+	// A link there, such as /dev/stdout, stands for a device.
+	amongDevices := s.resolved(in, ".") == "/dev"
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
@@ -100,7 +102,7 @@ func (s *stage) checkReplaceable(in folder, name string) error {
 		return err
 	case info.IsDir():
 		return fmt.Errorf("it cannot replace the folder %s", s.resolved(in, name))
-	case info.Mode().Type()&^fs.ModeSymlink != 0:
+	case !info.Mode().IsRegular() && (amongDevices || info.Mode().Type() != fs.ModeSymlink):
 		return fmt.Errorf("it cannot replace %s, which is no ordinary file", s.resolved(in, name))
 	}
 	return nil
