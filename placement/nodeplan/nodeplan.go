@@ -42,7 +42,7 @@ func Build(in Input) map[string]*tugv1.NodePlan {
 		if !in.Nodes.Has(name) {
 			delete(plans.byNode, name)
 		}
-		plan.ProjectId = state.ID
+		plan.ProjectId, plan.PreviewId = state.ID, state.PreviewID
 		removeRepeats(plan)
 	}
 	describePaths(in, plans)

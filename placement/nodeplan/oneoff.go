@@ -21,7 +21,7 @@ import (
 func OneOff(in Input, like *tugv1.Container, present *tugv1.NodePlan) (plan *tugv1.NodePlan, missingNetworks []string) {
 	subnets := ipam.SubnetsOf(in.Nodes, in.State, in.Releases)
 	book := endpoints.NewBook(in.Nodes, in.State, in.Releases, subnets, endpoints.RotationFrom(in.Nodes, in.State, in.Reports), in.Others)
-	plan = &tugv1.NodePlan{Project: in.State.Name}
+	plan = &tugv1.NodePlan{Project: in.State.Name, PreviewId: in.State.PreviewID}
 	addContainer(in, plan, like, storage.RecordedIn(in.State), book.OneOffHosts(like))
 	for _, n := range present.GetNetworks() {
 		if n.GetResolver() != "" && netmode.Attachment(in.Releases.Service(like), n.GetNetwork().GetName()) != nil {

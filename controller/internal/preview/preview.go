@@ -8,6 +8,7 @@ package preview
 import (
 	"iter"
 	"slices"
+	"strconv"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -91,8 +92,10 @@ func Reserve(d *state.Draft, terms Terms, generation uint64) {
 }
 
 func renew(d *state.Draft, terms Terms, generation uint64) {
-	if !d.IsPreview() || terms.ByAdmin {
-		d.State.Preview = &tugv1.Preview{Generation: generation}
+	if !d.IsPreview() {
+		d.State.Preview = &tugv1.Preview{Id: strconv.FormatInt(d.World.Now.UnixNano(), 36), Generation: generation}
+	} else if terms.ByAdmin {
+		d.State.Preview.Generation = generation
 	}
 	d.State.Preview.Left = durationpb.New(terms.TTL)
 }

@@ -2244,7 +2244,9 @@ type Preview struct {
 	// The cluster's generation when its time was set. In any other, the state has been restored, and the time stands still.
 	Generation uint64 `protobuf:"varint,2,opt,name=generation,proto3" json:"generation,omitempty"`
 	// It has only secrets so far, and is kept for its first deploy.
-	AwaitsDeploy  bool `protobuf:"varint,3,opt,name=awaits_deploy,json=awaitsDeploy,proto3" json:"awaits_deploy,omitempty"`
+	AwaitsDeploy bool `protobuf:"varint,3,opt,name=awaits_deploy,json=awaitsDeploy,proto3" json:"awaits_deploy,omitempty"`
+	// Tells the preview from earlier projects of its name. Unlike ProjectState.id, it lasts through a removal that keeps data.
+	Id            string `protobuf:"bytes,4,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2298,6 +2300,13 @@ func (x *Preview) GetAwaitsDeploy() bool {
 		return x.AwaitsDeploy
 	}
 	return false
+}
+
+func (x *Preview) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
 }
 
 // StableAddresses are those addresses of a subnet that belong to no layout, so that no release or failure changes them.
@@ -3199,13 +3208,14 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x0e2\x10.tug.v1.PathKindR\x05value:\x028\x01\x1a;\n" +
 	"\rServicesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"}\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x8d\x01\n" +
 	"\aPreview\x12-\n" +
 	"\x04left\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x04left\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x02 \x01(\x04R\n" +
 	"generation\x12#\n" +
-	"\rawaits_deploy\x18\x03 \x01(\bR\fawaitsDeploy\"\xf2\x03\n" +
+	"\rawaits_deploy\x18\x03 \x01(\bR\fawaitsDeploy\x12\x0e\n" +
+	"\x02id\x18\x04 \x01(\tR\x02id\"\xf2\x03\n" +
 	"\x0fStableAddresses\x12\x18\n" +
 	"\anetwork\x18\x01 \x01(\tR\anetwork\x12\x16\n" +
 	"\x06prefix\x18\x02 \x01(\tR\x06prefix\x12A\n" +

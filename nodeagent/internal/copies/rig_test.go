@@ -35,7 +35,7 @@ func (d *fakeDocker) Find(_ context.Context, name string) (engine.Volume, bool, 
 	return engine.Volume{Path: filepath.Join(d.root, "volumes", name, "_data")}, err == nil, nil
 }
 
-func (d *fakeDocker) Create(ctx context.Context, _, name string, _ map[string]string) error {
+func (d *fakeDocker) Create(ctx context.Context, _ *tugv1.NodePlan, name string, _ map[string]string) error {
 	if v, exists, _ := d.Find(ctx, name); !exists {
 		return os.MkdirAll(v.Path, 0o755)
 	}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 	"github.com/tugctl/tug/nodeagent/internal/engine"
 	"github.com/tugctl/tug/nodeagent/internal/files"
 )
@@ -17,7 +18,7 @@ import (
 // Volumes are Docker's volumes.
 type Volumes interface {
 	Find(ctx context.Context, name string) (v engine.Volume, exists bool, err error)
-	Create(ctx context.Context, project, name string, labels map[string]string) error
+	Create(ctx context.Context, project *tugv1.NodePlan, name string, labels map[string]string) error
 	RemoveShell(ctx context.Context, name string) error
 }
 

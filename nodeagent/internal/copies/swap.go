@@ -247,7 +247,7 @@ func (s *Store) provideVolume(ctx context.Context, plan *tugv1.NodePlan, r *reco
 	}
 	defer s.checkpoint()
 	// This also refuses another project's volume.
-	return s.volumes.Create(ctx, plan.GetProject(), at.key.Name, labels)
+	return s.volumes.Create(ctx, plan, at.key.Name, labels)
 }
 
 func plannedVolume(plan *tugv1.NodePlan, name string) *tugv1.VolumePlan {

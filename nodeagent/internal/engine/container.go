@@ -86,7 +86,7 @@ func (cs *Containers) provide(ctx context.Context, project *tugv1.NodePlan, plan
 	mounts := slices.Concat(plan.GetSpec().GetMounts(), plan.GetAnonymous())
 	for _, v := range project.GetVolumes() {
 		if slices.ContainsFunc(mounts, func(m *tugv1.Mount) bool { return isVolume(m) && m.GetSource() == v.GetVolume().GetName() }) {
-			if err := cs.volumes.ensure(ctx, project.GetProject(), v); err != nil {
+			if err := cs.volumes.ensure(ctx, project, v); err != nil {
 				return err
 			}
 		}

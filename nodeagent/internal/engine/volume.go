@@ -11,6 +11,9 @@ import (
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
 )
 
+// labelPreview tells a preview's volumes from those that an earlier project of its name has left.
+const labelPreview = "tug.preview"
+
 // Volumes are the volumes of the node's projects.
 type Volumes struct {
 	conn *connection
@@ -46,8 +49,8 @@ func (vs *Volumes) Check(ctx context.Context, project string, plan *tugv1.Volume
 	return true, nil
 }
 
-func (vs *Volumes) ensure(ctx context.Context, project string, plan *tugv1.VolumePlan) error {
-	if exists, err := vs.Check(ctx, project, plan); exists || err != nil {
+func (vs *Volumes) ensure(ctx context.Context, project *tugv1.NodePlan, plan *tugv1.VolumePlan) error {
+	if exists, err := vs.Check(ctx, project.GetProject(), plan); exists || err != nil {
 		return err
 	}
 	v := plan.GetVolume()
@@ -55,7 +58,10 @@ func (vs *Volumes) ensure(ctx context.Context, project string, plan *tugv1.Volum
 		Name:       v.GetName(),
 		Driver:     v.GetDriver(),
 		DriverOpts: v.GetDriverOpts(),
-		Labels:     vs.node.labels(project, v.GetLabels()),
+		Labels:     vs.node.labels(project.GetProject(), v.GetLabels()),
+	}
+	if id := project.GetPreviewId(); id != "" {
+		options.Labels[labelPreview] = id
 	}
 	if _, err := vs.conn.client().VolumeCreate(ctx, options); err != nil {
 		return fmt.Errorf("volume %s: %w", v.GetName(), explain(err))
@@ -64,15 +70,15 @@ func (vs *Volumes) ensure(ctx context.Context, project string, plan *tugv1.Volum
 }
 
 // Delete deletes a volume that the project made. It keeps any other,
-// and that is no error.
-func (vs *Volumes) Delete(ctx context.Context, project, name string) (kept bool, err error) {
+// and that is no error. preview is the plan's preview_id.
+func (vs *Volumes) Delete(ctx context.Context, project, preview, name string) (kept bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	found, err := vs.conn.client().VolumeInspect(ctx, name)
 	if err != nil {
 		return false, explain(unlessGone(err))
 	}
-	if vs.node.projectOf(found.Labels) != project {
+	if vs.node.projectOf(found.Labels) != project || preview != "" && found.Labels[labelPreview] != preview {
 		vs.log.Warn("keeping a volume that the project did not create",
 			"project", project, "volume", name, "owner", vs.node.owner(found.Labels))
 		return true, nil

@@ -65,7 +65,7 @@ func (vs *Volumes) Find(ctx context.Context, name string) (v Volume, exists bool
 }
 
 // Create makes a plain volume for a project, unless the project has it already.
-func (vs *Volumes) Create(ctx context.Context, project, name string, labels map[string]string) error {
+func (vs *Volumes) Create(ctx context.Context, project *tugv1.NodePlan, name string, labels map[string]string) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return vs.ensure(ctx, project, &tugv1.VolumePlan{Volume: &tugv1.Volume{Name: name, Labels: labels}})

@@ -148,9 +148,9 @@ func (e *executor) removeNetwork(ctx context.Context, name string) task {
 }
 
 func (e *executor) deleteVolume(ctx context.Context, name string) task {
-	result := deleted
+	result, preview := deleted, e.state.plan.GetPreviewId()
 	return newTask(func() error {
-		stays, err := e.engine.Volumes.Delete(ctx, e.project, name)
+		stays, err := e.engine.Volumes.Delete(ctx, e.project, preview, name)
 		if stays {
 			result = kept
 		}

@@ -19,6 +19,7 @@ func Of(record *tugv1.ProjectState) *Project {
 	return &Project{
 		Name:          record.GetName(),
 		ID:            record.GetId(),
+		PreviewID:     record.GetPreview().GetId(),
 		Before:        LayoutOf(before),
 		Goal:          LayoutOf(goal),
 		Releasing:     active != nil,

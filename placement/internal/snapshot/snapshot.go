@@ -33,6 +33,8 @@ type Project struct {
 	Removed, RemoveVolumes bool
 	// StaleNodes are the silent nodes that the replicas are to leave.
 	StaleNodes []string
+	// PreviewID is empty for a permanent project.
+	PreviewID string
 
 	record *tugv1.ProjectState
 }
