@@ -147,6 +147,18 @@ func TestABackupDatedInTheFutureHidesNoTrouble(t *testing.T) {
 	}
 }
 
+func TestABackupDatedInTheFutureDoesNotDisplaceTheLastOneTaken(t *testing.T) {
+	w := newWorld(t)
+	w.deploy(app, `backup {schedule: "0 13 * * *" verify: "never" retention {last: 1}}`)
+	now := w.now
+	w.now = now.AddDate(5, 0, 0)
+	w.settle()
+	w.now = now
+	w.settle()
+	w.wait(2 * day)
+	same(t, ids(backups.Expired(w.project, w.in.Catalog)), ids(w.in.Catalog[2:3])...)
+}
+
 func TestARestoredClusterMakesUpForNothing(t *testing.T) {
 	w := newWorld(t)
 	w.deploy(app, atOne)

@@ -96,16 +96,16 @@ func TestWhatRetentionLeavesAlone(t *testing.T) {
 		change  func(*world, []*tugv1.Backup)
 		expired string
 	}{
-		"nothing":                 {func(*world, []*tugv1.Backup) {}, "b c"},
-		"the last good one":       {func(_ *world, all []*tugv1.Backup) { all[0].Remarks = &tugv1.BackupRemarks{VerifyProblem: "bad"} }, "c"},
-		"the last consistent one": {func(_ *world, all []*tugv1.Backup) { all[0].Method, all[1].Method = live, live }, "b"},
-		"an orphan":               {func(_ *world, all []*tugv1.Backup) { all[2].Orphaned = true }, "b"},
+		"nothing":                 {func(*world, []*tugv1.Backup) {}, "2 1"},
+		"the last good one":       {func(_ *world, all []*tugv1.Backup) { all[0].Remarks = &tugv1.BackupRemarks{VerifyProblem: "bad"} }, "1"},
+		"the last consistent one": {func(_ *world, all []*tugv1.Backup) { all[0].Method, all[1].Method = live, live }, "2"},
+		"an orphan":               {func(_ *world, all []*tugv1.Backup) { all[2].Orphaned = true }, "2"},
 		"one being restored": {func(w *world, all []*tugv1.Backup) {
 			w.project.State.Active = &tugv1.ActiveRelease{Transfer: &tugv1.Transfer{Items: []*tugv1.TransferItem{{}, {Backup: all[1]}}}}
-		}, "c"},
+		}, "1"},
 		"one being verified": {func(w *world, all []*tugv1.Backup) {
 			w.project.State.Backups.Runs = []*tugv1.BackupRun{{Verify: all[2:]}}
-		}, "b"},
+		}, "2"},
 		"a snapshot that another backup needs": {func(_ *world, all []*tugv1.Backup) { all[2].Name, all[2].Snapshot = "gone", all[1].Snapshot }, ""},
 		"those of a removed project":           {func(w *world, _ []*tugv1.Backup) { w.project.State.Removed = true }, ""},
 		"those of data that has left the file": {func(w *world, _ []*tugv1.Backup) { w.deploy(service("web", "app", "")) }, ""},
@@ -113,7 +113,7 @@ func TestWhatRetentionLeavesAlone(t *testing.T) {
 		t.Run(about, func(t *testing.T) {
 			w := newWorld(t)
 			w.deploy(app, "backup {retention {last: 1}}")
-			catalog := []*tugv1.Backup{record("a", "x", "a", day), record("b", "x", "a", 2*day), record("c", "x", "a", 3*day)}
+			catalog := []*tugv1.Backup{record("3", "x", "a", day), record("2", "x", "a", 2*day), record("1", "x", "a", 3*day)}
 			c.change(w, catalog)
 			same(t, ids(backups.Expired(w.project, catalog)), strings.Fields(c.expired)...)
 		})
