@@ -137,7 +137,7 @@ func watch(ctx context.Context, s *session.Session, c *client.Client, request *t
 		return s.Out.Err()
 	})
 	if ctx.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // An interrupt is how a watch ends.
 	}
 	return c.Explain(ctx, err)
 }
