@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"syscall"
@@ -52,8 +53,10 @@ func (cs *Containers) keepLog(ctx context.Context, id string, budget time.Durati
 		return nil
 	}
 	found, err := cs.conn.client().ContainerInspect(ctx, id)
-	if err != nil {
-		return explain(unlessGone(err))
+	if err := explain(err); errors.Is(err, ErrUnavailable) {
+		return err
+	} else if err != nil {
+		return nil //nolint:nilerr // A container that Docker cannot describe must still be removed.
 	}
 	owner := cs.node.logOwner(found.Config.Labels)
 	// Docker can read the logs of other drivers too, from a cache, but their owner wants them elsewhere.
@@ -83,7 +86,7 @@ func hasFailed(c container.InspectResponse) bool {
 func (cs *Containers) ListLogs(
 	ctx context.Context, order *tugv1.ListLogsOrder,
 ) (logs []*tugv1.ContainerLog, dropped map[string]*timestamppb.Timestamp, err error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, findLogTimeout)
 	defer cancel()
 	// A log is kept before its container is removed, so in this order none is missed.
 	options := container.ListOptions{All: true, Filters: cs.node.filter(labelProject + "=" + order.GetOwner().GetProject())}
@@ -129,7 +132,7 @@ func (cs *Containers) readFromDocker(
 	ctx context.Context, owner *tugv1.LogOwner, order *tugv1.LogsOrder, emit func(*tugv1.LogLine) error,
 ) (gone bool, err error) {
 	inspect := func() (container.InspectResponse, bool, error) {
-		found, err := cs.conn.client().ContainerInspect(ctx, order.GetContainerId())
+		found, err := cs.findLog(ctx, order.GetContainerId())
 		if err != nil {
 			return found, errdefs.IsNotFound(err), explain(err)
 		}

@@ -26,6 +26,9 @@ const (
 	// maxLine is where a line is split. Docker's own drivers split there too.
 	maxLine = 16 << 10
 
+	// findLogTimeout is short, since a reader's merge of all nodes waits for a Docker that hangs.
+	findLogTimeout = 10 * time.Second
+
 	lastLines        = 20
 	lastLinesTimeout = 5 * time.Second
 	maxExcerpt       = 1000
@@ -36,7 +39,9 @@ const (
 func (cs *Containers) Logs(
 	ctx context.Context, project string, key model.Key, options *tugv1.LogsOptions, emit func(*tugv1.LogLine) error,
 ) error {
-	containers, err := cs.List(ctx, project)
+	soon, cancel := context.WithTimeout(ctx, findLogTimeout)
+	defer cancel()
+	containers, err := cs.List(soon, project)
 	if err != nil {
 		return err
 	}
@@ -70,11 +75,17 @@ func Excerpt(text string) string {
 }
 
 func (cs *Containers) logs(ctx context.Context, id string, options *tugv1.LogsOptions, emit func(*tugv1.LogLine) error) error {
-	found, err := cs.conn.client().ContainerInspect(ctx, id)
+	found, err := cs.findLog(ctx, id)
 	if err != nil {
 		return explain(err)
 	}
 	return cs.selectLines(ctx, found, options, emit)
+}
+
+func (cs *Containers) findLog(ctx context.Context, id string) (container.InspectResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, findLogTimeout)
+	defer cancel()
+	return cs.conn.client().ContainerInspect(ctx, id)
 }
 
 // selectLines leaves the choice to Docker where it can, since Docker finds a tail without reading the whole log.

@@ -255,6 +255,15 @@ func TestLogsGiveWayOnAFullDisk(t *testing.T) {
 	})
 }
 
+func TestADiskThatCannotBeMeasuredKeepsItsLogs(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.keep(shop, "web/a", docker(noise(1, 1), 0))
+		r.measure = func(string) *tugv1.Disk { return &tugv1.Disk{Problem: "input/output error"} }
+		r.keep(shop, "web/b", docker(noise(1, 1), 0))
+		r.wantList(shop, "a b")
+	})
+}
+
 func TestADeletedProjectKeepsNoMore(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.keep(blog, "web/other", docker(noise(1, 1), 0))

@@ -28,6 +28,9 @@ const (
 // limit returns how much of the disk the logs may take now.
 func (s *Store) limit() int64 {
 	d := s.measure(filepath.Dir(s.dir))
+	if d.GetProblem() != "" {
+		return maxSize // Not knowing the disk is no reason to empty it.
+	}
 	if d.GetInodes() > 0 && d.GetFreeInodes() < leastInodes {
 		return 0
 	}
