@@ -21,7 +21,7 @@ services:
       ingress: {host: "${SITE_HOST:-shop.example.com}", port: 80, tls: "off"}
   worker:
     image: app:1
-    environment: {VERSION: "1"}
+    environment: {VERSION: "1", KEY: "${SESSION_KEY}"}
 volumes:
   uploads: {}
 `

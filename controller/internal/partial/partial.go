@@ -71,6 +71,12 @@ func Merge(file, running *tugv1.Project, selected []string) (*tugv1.Project, err
 	merged.Networks = combine(file.Networks, ours.networks, merged.Networks, theirs.networks)
 	merged.Paths = combine(file.Paths, ours.paths, merged.Paths, theirs.paths)
 	merged.Secrets = combine(file.Secrets, ours.secrets, merged.Secrets, theirs.secrets)
+	// A stored secret that stays as it runs has a version, which the file's services cannot know.
+	for _, s := range taken {
+		for name := range s.Container.Secrets {
+			s.Container.Secrets[name] = model.Secret(merged, name).GetVersion()
+		}
+	}
 	logins := map[string]*tugv1.Login{}
 	for _, login := range slices.Concat(merged.Logins, file.Logins) {
 		logins[login.Registry] = login

@@ -97,3 +97,16 @@ func TestAHookGoesWithItsService(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+// A file leaves the versions of stored secrets at zero, and a project whose versions disagree is invalid.
+func TestASharedStoredSecretHasOneVersion(t *testing.T) {
+	withVersion := func(version string) *tugv1.Project {
+		uses := `container {secrets {key: "PASSWORD" value: ` + version + `}}`
+		return parse(t, `secrets {name: "PASSWORD" stored: true version: `+version+`}
+			services {name: "db" `+uses+`} services {name: "web" `+uses+`}`)
+	}
+	merged, err := Merge(withVersion("0"), withVersion("3"), []string{"web"})
+	if err != nil || !proto.Equal(merged, withVersion("3")) {
+		t.Errorf("merged %v, %v", merged, err)
+	}
+}
