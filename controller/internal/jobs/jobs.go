@@ -39,6 +39,8 @@ const (
 	DependencyPatience = 5 * time.Minute
 	// StartPatience is how long a node gets to start a run, and how long a run that expires waits to be launched.
 	StartPatience = 10 * time.Minute
+	// StuckAfter is how long a run may keep later times from starting before they count as missed, which is a failure.
+	StuckAfter = 6 * time.Hour
 
 	idBase = 36
 )

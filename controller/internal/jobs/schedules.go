@@ -1,6 +1,8 @@
 package jobs
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -110,7 +112,7 @@ func (j *job) admit(t *dueTime) {
 		run.Missed = 1
 		j.end(run, missed, outage)
 	case len(j.Runs) >= MaxOpen:
-		j.end(run, skipped, "the queue was full")
+		j.skip(run, "the queue was full")
 	default:
 		j.Runs = append(j.Runs, &tugv1.OpenRun{Run: run, Queues: t.queues, Expires: t.expires})
 		if outage != "" {
@@ -136,12 +138,25 @@ func (j *job) thinQueue() {
 			j.end(run, stopped, suspended)
 		// During an outage no one knows whether the run ahead has ended.
 		case run != ahead && !open.Queues && outage == "":
-			j.end(run, skipped, "the run "+ahead.Id+" had not ended")
+			j.skip(run, "the run "+ahead.Id+" had not ended")
 		case open.Expires && open.WaitingSince != nil && j.hasWaited(open, StartPatience):
 			run.Missed = 1
 			j.end(run, missed, j.whyWaits(open))
 		}
 	}
+}
+
+// skip ends a run for which the first open run leaves no room. A job without a timeout may hang, and must not
+// then skip every time in silence.
+func (j *job) skip(run *tugv1.JobRun, reason string) {
+	first := j.Runs[0]
+	if since := cmp.Or(first.Run.StartedAt, first.WaitingSince); since != nil && j.now().Sub(since.AsTime()) >= StuckAfter {
+		run.Missed = 1
+		j.end(run, missed, fmt.Sprintf("the run %s has not ended in %.0f hours; `tugctl job stop %s` ends it",
+			first.Run.Id, j.now().Sub(since.AsTime()).Hours(), j.Name))
+		return
+	}
+	j.end(run, skipped, reason)
 }
 
 // halt says why the job may have no run at all, or returns "".

@@ -71,6 +71,22 @@ func TestRunsLeaveTheNeighboursAlone(t *testing.T) {
 	})
 }
 
+func TestARunThatHangsDoesNotSkipTimesInSilence(t *testing.T) {
+	runJobScenario(t, func(s *scenario) {
+		s.startNodes(1)
+		s.deploy(s.file(service(nightly, "longjob:1", asJob(&tugv1.JobSchedule{Cron: "0 */2 * * *"}))))
+		s.runJob()
+		s.waitUntil(started(1))
+		for _, c := range containersOf(s.w, nightly, "a") {
+			c.nextAt = time.Now().Add(jobs.StuckAfter + 3*time.Hour)
+		}
+		s.wait(jobs.StuckAfter - time.Minute)
+		s.expect(recorded(2, runSkipped), recorded(0, runMissed))
+		s.expectWithin(2*time.Hour+time.Minute, recorded(1, runMissed))
+		s.expectWithin(time.Hour+time.Minute, recorded(1, runSucceeded))
+	})
+}
+
 func TestDeploysSpareARunAndJobsKeepTheLastGoodRelease(t *testing.T) {
 	runJobScenario(t, func(s *scenario) {
 		s.startNodes(1)
