@@ -219,6 +219,19 @@ func TestANodeThatCannotTakeABackupIsNamed(t *testing.T) {
 	same(t, w.deploy(service("db", "postgres", pgData), app)[1:], "backups will fail, because a has no rsync")
 }
 
+func TestAFirstBackupCanBeOverdue(t *testing.T) {
+	w := newWorld(t)
+	w.answer = works
+	w.deploy(app, atOne)
+	if got := backups.Troubles(w.project, w.in, w.now); len(got) != 0 {
+		t.Errorf("new data gives %v", got)
+	}
+	w.wait(3 * day)
+	if got := backups.Troubles(w.project, w.in, w.now); len(got) != 1 || got[0].OverdueSince.IsZero() {
+		t.Errorf("three days without a first backup give %v", got)
+	}
+}
+
 func TestABusyNodeIsNotGivenUpOnButIsOverdue(t *testing.T) {
 	w := newWorld(t)
 	w.deploy(app, atOne)

@@ -39,6 +39,7 @@ func TestChoose(t *testing.T) {
 	// A record is ID@NODE, the newest first. After it, "!" means that it failed, and "?" that it failed its verification.
 	for _, c := range []struct{ about, records, nodes, id, want string }{
 		{"the newest good one", "4@a! 3@a? 2@a 1@a", "a", "", "2@a"},
+		{"the last one taken, though a wrong clock has dated another later", "1@a 3@a 2@a", "a", "", "3@a"},
 		{"by ID, whatever its verification", "3@a? 2@a", "a", "3", "3@a"},
 		{"a failure holds nothing", "4@a! 2@a", "a", "4", "failed"},
 		{"none", "4@a!", "a", "", "has no backup"},

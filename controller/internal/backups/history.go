@@ -8,6 +8,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/errdefs"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/volume"
 )
 
 // histories sorts a catalog by the data that each record is of now. Records of data that is gone are left out.
@@ -76,12 +77,22 @@ func newest(history []*tugv1.Backup, matches func(*tugv1.Backup) bool) *tugv1.Ba
 	return nil
 }
 
+// lastTaken is newest, but goes by the records' IDs. Those only grow, while a wrong clock may date a backup in the future.
+func lastTaken(history []*tugv1.Backup, matches func(*tugv1.Backup) bool) (last *tugv1.Backup) {
+	for _, b := range history {
+		if matches(b) && (last == nil || volume.IDTime(b.Id).After(volume.IDTime(last.Id))) {
+			last = b
+		}
+	}
+	return last
+}
+
 // Choose returns the backup of d that has an ID or, with no ID, its newest good one. data is all of the project's.
 // The error is errdefs.NotFound if d has no successful backup at all, or no record under that ID.
 func Choose(catalog []*tugv1.Backup, data []Datum, d Datum, id string) (*tugv1.Backup, error) {
 	history := histories(catalog, data)[d.subject()]
 	if id == "" {
-		if b := newest(history, Good); b != nil {
+		if b := lastTaken(history, Good); b != nil {
 			return b, nil
 		}
 		if b := newest(history, Stored); b != nil {

@@ -79,7 +79,7 @@ func Notes(p *state.Project, in Input, now time.Time) []string {
 		last, good := newest(history, func(*tugv1.Backup) bool { return true }), newest(history, Stored)
 		if last != nil && !Stored(last) {
 			n.add(u.Name, "the last backup of ", " failed: "+last.Remarks.GetProblem())
-		} else if _, overdue := u.overdue(good, times, now); overdue {
+		} else if _, overdue := u.overdue(p, good, times, now); overdue {
 			n.add(u.Name, "the backup of ", " is overdue; `tugctl backup run` shows what it waits for")
 		}
 	}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/state"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
-	"github.com/tugctl/tug/internal/volume"
 )
 
 // recent is how far before the newest backup the default retention keeps every backup. Without it, the day's scheduled
@@ -59,8 +58,7 @@ func beyond(retention *tugv1.Retention, history []*tugv1.Backup) []*tugv1.Backup
 		return nil
 	}
 	kept := map[*tugv1.Backup]bool{stored[0]: true, newest(stored, Good): true, newest(stored, consistent): true}
-	// IDs only grow, so the last one taken is known even beside one that a wrong clock has dated in the future.
-	kept[slices.MaxFunc(stored, func(a, b *tugv1.Backup) int { return volume.IDTime(a.Id).Compare(volume.IDTime(b.Id)) })] = true
+	kept[lastTaken(stored, Stored)], kept[lastTaken(stored, Good)] = true, true
 	if retention == nil {
 		retention = defaultRetention
 		for _, b := range stored {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tugctl/tug/controller/internal/state"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/volume"
 )
 
 // Trouble is some data whose backup has failed or is overdue.
@@ -27,7 +28,7 @@ func Troubles(p *state.Project, in Input, now time.Time) (all []Trouble) {
 		s := StandingOf(u.Name, u.Node, byData[u.subject()])
 		if s.Last != s.Good {
 			all = append(all, Trouble{Name: u.Name, Node: u.Node, Failed: s.Last})
-		} else if since, overdue := u.overdue(s.Good, times, now); overdue {
+		} else if since, overdue := u.overdue(p, s.Good, times, now); overdue {
 			all = append(all, Trouble{Name: u.Name, Node: u.Node, OverdueSince: since})
 		}
 	}
@@ -44,8 +45,17 @@ func Past(records []*tugv1.Backup, now time.Time) []*tugv1.Backup {
 }
 
 // overdue reports whether the backup that was due after the last one has had all its time, and since when.
-func (u *unit) overdue(last *tugv1.Backup, times timetable, now time.Time) (since time.Time, overdue bool) {
-	due := times.of(u.schedule, u.timezone).Next(last.GetTakenAt().AsTime())
+// A first backup was due when its run began.
+func (u *unit) overdue(p *state.Project, last *tugv1.Backup, times timetable, now time.Time) (since time.Time, overdue bool) {
+	var due time.Time
+	runs := p.State.GetBackups().GetRuns()
+	if last != nil {
+		due = times.of(u.schedule, u.timezone).Next(last.TakenAt.AsTime())
+	} else if i := slices.IndexFunc(runs, func(run *tugv1.BackupRun) bool {
+		return run.Node == u.Node && len(run.Verify) == 0 && slices.Contains(run.Names, u.Name)
+	}); i >= 0 {
+		due = volume.IDTime(runs[i].Id)
+	}
 	since = due.Add(u.timeout)
-	return since, last != nil && !due.IsZero() && now.After(since)
+	return since, !due.IsZero() && now.After(since)
 }
