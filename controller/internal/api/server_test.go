@@ -14,7 +14,7 @@ func TestEveryRPCHasARule(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	server, err := NewServer(&leader.Leader{}, &store.Term{Store: &store.Store{CA: ca, ClusterID: "test"}}, nil, nil, nil, nil)
+	server, err := NewServer(&leader.Leader{}, &store.Term{Store: &store.Store{CA: ca, ClusterID: "test"}}, nil, nil, nil, nil, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
