@@ -24,6 +24,7 @@ func ScratchPlan(c *Cluster, state *tugv1.ProjectState, releases map[uint64]*tug
 }
 
 // RemovedGuards returns where a project serves requests without a guard that one of some earlier files has for them.
-func RemovedGuards(earlier []*tugv1.Project, now *tugv1.Project) []*tugv1.RemovedGuard {
-	return endpoints.RemovedGuards(earlier, now)
+// It leaves out the requests that reach the exempt services.
+func RemovedGuards(earlier []*tugv1.Project, now *tugv1.Project, exempt ...string) []*tugv1.RemovedGuard {
+	return endpoints.RemovedGuards(earlier, now, exempt...)
 }

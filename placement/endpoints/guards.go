@@ -167,26 +167,27 @@ func (all files) missingGuards(routes []*Route) (missing []*Route) {
 }
 
 // match returns the route that takes a request, or nil.
-func (f *file) match(host, path string) *tugv1.Route {
+func (f *file) match(host, path string) *Route {
 	routes := cmp.Or(f.byHost[host], f.byHost[model.WildcardOver(host)]).covering(key{host: host, path: path})
 	if len(routes) == 0 || f.redirects[host] {
 		return nil
 	}
-	return routes[0].Route
+	return routes[0]
 }
 
 // RemovedGuards returns where a file serves requests without a kind of guard that one of some earlier files has for them.
 // That is so for a route that loses its guard, one that is gone and leaves its requests to a shorter path or
-// a wildcard host, and a new one that takes some of a guarded route's requests.
-func RemovedGuards(earlier []*tugv1.Project, now *tugv1.Project) []*tugv1.RemovedGuard {
+// a wildcard host, and a new one that takes some of a guarded route's requests. It leaves out the requests that reach the exempt services.
+func RemovedGuards(earlier []*tugv1.Project, now *tugv1.Project, exempt ...string) []*tugv1.RemovedGuard {
 	removed, after := map[string]*tugv1.RemovedGuard{}, newFile(now, 0)
 	for _, p := range earlier {
 		before := newFile(p, 0)
 		compare := func(host, path, sample string) {
-			was, is := before.match(host, sample), after.match(host, sample)
-			if is == nil {
+			from, to := before.match(host, sample), after.match(host, sample)
+			if from == nil || to == nil || slices.Contains(exempt, to.Service) {
 				return
 			}
+			was, is := from.Route, to.Route
 			guard := cmp.Or(removed[host+path], &tugv1.RemovedGuard{Route: host + strings.TrimSuffix(path, "/")})
 			if was.GetBasicAuth() != nil && is.GetBasicAuth() == nil {
 				guard.Keys = append(guard.Keys, "basic_auth")

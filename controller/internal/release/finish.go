@@ -1,8 +1,10 @@
 package release
 
 import (
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -42,12 +44,31 @@ func Fail(d *state.Draft, cluster *placement.Cluster, failure *tugv1.Failure) {
 	// A release that only transfers data has changed nothing that a rollback would bring back.
 	if !release.DataOnly {
 		rollBackAfter(d, cluster, release)
-		failure.Outcome = slices.Concat(failure.Outcome, RollbackAdvice(&d.Project), newSecretsAdvice(&d.Project, release))
+		failure.Outcome = slices.Concat(failure.Outcome, lostGuards(&d.Project, release), RollbackAdvice(&d.Project), newSecretsAdvice(&d.Project, release))
 	}
 	if len(data) > 0 {
 		failure.Outcome = slices.Concat(data, slices.DeleteFunc(failure.Outcome, func(line string) bool { return line == nothingChanged }))
 	}
 	placement.LimitOverlap(cluster, d.State)
+}
+
+// lostGuards names the requests that a failed release guards, and that the project now serves without that guard.
+func lostGuards(p *state.Project, failed *tugv1.Release) (sentences []string) {
+	now, guarded := p.Definitions[p.State.LastGood], []string(nil)
+	if failed.RolledBackBy == 0 {
+		now = p.Running()
+		// The containers that stay on the failed release keep its guards, also those of a service that is gone.
+		for name, number := range p.State.Services {
+			if number == failed.Number {
+				guarded = append(guarded, name)
+			}
+		}
+	}
+	for _, guard := range placement.RemovedGuards([]*tugv1.Project{p.Definitions[failed.Number]}, now, guarded...) {
+		sentences = append(sentences, fmt.Sprintf("%s is served without %s, since release %d failed.",
+			guard.Route, strings.Join(guard.Keys, " and "), failed.Number))
+	}
+	return sentences
 }
 
 // Supersede ends the release under way, if there is one, and sets targets back as a failure does.

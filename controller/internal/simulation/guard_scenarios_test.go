@@ -66,3 +66,55 @@ func TestAPathStaysGuardedAfterItsNewServiceHasFailed(t *testing.T) {
 		s.expect(ingressServes("/"), not(ingressServes("/admin")), not(restartable))
 	})
 }
+
+func TestAFailedReleaseNamesTheGuardsThatGoWithIt(t *testing.T) {
+	const open = "shop.example.com is served without allow, since release 2 failed."
+	for name, c := range map[string]struct {
+		image              string
+		rollsBack, exposes bool
+	}{
+		"revert":   {image: "crash:2", exposes: true},
+		"no start": {image: "app:1", exposes: true},
+		"rollback": {image: "app:2", rollsBack: true, exposes: true},
+		"updated":  {image: "app:2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			runScenario(t, func(s *scenario) {
+				s.startNodes(2)
+				s.deploy(s.file(web("app:1")))
+				file := s.file(web(c.image, guarded), service("worker", "slow:2"))
+				file.AutoRollback = c.rollsBack
+				s.startDeploy(file)
+				s.waitUntil(releaseFailed(2))
+				s.wait(time.Minute)
+				if c.exposes {
+					s.expect(not(guardsOn("a")), outcomeSays(2, open))
+				} else {
+					s.expect(guardsOn("a"), not(outcomeSays(2, "is served without")))
+				}
+			})
+		})
+	}
+}
+
+func TestASilentIngressHoldsUpEveryWayToGainAGuard(t *testing.T) {
+	for name, before := range map[string]func(*scenario){
+		"an open path goes": func(s *scenario) { s.deploy(s.file(web("app:1", onNodes("c"), guarded, route("/public", nil)))) },
+		"a failed release left it open": func(s *scenario) {
+			s.startDeploy(s.file(web("app:1", onNodes("c")), service("worker", "slow:2", onNodes("c"))))
+			s.waitUntil(releaseFailed(1))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			runScenario(t, func(s *scenario) {
+				s.startNodes(3)
+				s.enableIngress("b")
+				before(s)
+				s.wait(10 * time.Second)
+				s.freeze("b")
+				s.startDeploy(s.file(web("app:1", onNodes("c"), guarded)))
+				s.waitUntil(releaseFailed(2))
+			})
+		})
+	}
+}
