@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"maps"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -19,7 +20,7 @@ type editorSchema struct {
 }
 
 // TestEditorSchemaMatchesTheParser sets a wrong key or word at each place in the
-// schema, and compares what the parser offers instead with what the schema does.
+// schema, and compares what the parser offers instead with what the schema does. The manual must name each key.
 func TestEditorSchemaMatchesTheParser(t *testing.T) {
 	text, err := os.ReadFile("../../../docs/x-tug.schema.json")
 	if err != nil {
@@ -39,6 +40,10 @@ func TestEditorSchemaMatchesTheParser(t *testing.T) {
 		}
 	}
 	scalars := map[string]string{"boolean": "true or false", "number": " or more", "duration": "a number of milliseconds"}
+	manual, err := os.ReadFile("../../../docs/reference/x-tug.md")
+	if err != nil {
+		t.Fatal(err)
+	}
 	var check func(n editorSchema, file string)
 	check = func(n editorSchema, file string) {
 		name := strings.TrimPrefix(n.Ref, "#/$defs/")
@@ -53,6 +58,9 @@ func TestEditorSchemaMatchesTheParser(t *testing.T) {
 			says(file, "{zzzzzz: 1}", "use one of "+strings.Join(slices.Sorted(maps.Keys(n.Properties)), ", "))
 		}
 		for key, below := range n.Properties {
+			if !regexp.MustCompile("[`.]" + key + "[`.:]").Match(manual) {
+				t.Errorf("x-tug.md does not name %s", key)
+			}
 			check(below, strings.Replace(file, "HERE", "{"+key+": HERE}", 1))
 		}
 		for _, form := range n.AnyOf {
