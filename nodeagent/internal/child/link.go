@@ -1,7 +1,6 @@
 package child
 
 import (
-	"io/fs"
 	"os"
 	"path/filepath"
 )
@@ -25,8 +24,8 @@ func (f Folder) LinkTo(sub Folder, others ...string) error {
 	return nil
 }
 
-// Linked reports whether the folder still stands for a subfolder. A process that starts in the folder itself ends that.
-func (f Folder) Linked() bool {
-	info, err := os.Lstat(f.Path(socketFile))
-	return err == nil && info.Mode().Type() == fs.ModeSymlink
+// Target returns the subfolder for which the folder still stands, if any. A process that starts in the folder itself ends that.
+func (f Folder) Target() (sub Folder, linked bool) {
+	target, err := os.Readlink(f.Path(socketFile))
+	return Folder{Name: f.Name, Dir: f.Path(filepath.Dir(target)), Grace: f.Grace}, err == nil
 }

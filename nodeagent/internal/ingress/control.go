@@ -113,7 +113,7 @@ func (s *Supervisor) takeOrders(p *process) (orders []*tugv1.SessionResponse) {
 			if p.replaced {
 				orders = append(orders, &tugv1.SessionResponse{Message: &tugv1.SessionResponse_Retire{Retire: &tugv1.RetireOrder{}}})
 			}
-		} else if plan := s.plans[project]; plan != nil {
+		} else if plan := s.plans[project]; plan != nil && p.canEnforce(plan) {
 			order.Message = &tugv1.SessionResponse_Plan{Plan: plan}
 		}
 		orders = append(orders, order)

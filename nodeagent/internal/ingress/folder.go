@@ -50,8 +50,8 @@ func occupied(dir string) (map[int]child.Folder, error) {
 		return nil, err
 	}
 	// It comes last: after a downgrade, the first release's process holds a subfolder's lock, through the link.
-	if top := folder(dir); !top.Linked() {
-		candidates = append(candidates, top)
+	if _, linked := folder(dir).Target(); !linked {
+		candidates = append(candidates, folder(dir))
 	}
 	found := map[int]child.Folder{}
 	for _, f := range candidates {
@@ -65,7 +65,8 @@ func occupied(dir string) (map[int]child.Folder, error) {
 	return found, nil
 }
 
-// vacant returns a folder for a new process. One that has the settings already is best, since the disk may be full.
+// vacant returns a folder for a new process. The linked one is best, so that what a crash has left stays in sight.
+// Next is one that has the settings already, since the disk may be full.
 func vacant(dir string, want settings, taken func(child.Folder) bool) (child.Folder, error) {
 	all, err := subfolders(dir)
 	if err != nil {
@@ -74,6 +75,9 @@ func vacant(dir string, want settings, taken func(child.Folder) bool) (child.Fol
 	free := func(f child.Folder) bool {
 		pid, _ := f.PID()
 		return pid == 0 && !taken(f)
+	}
+	if f, ok := folder(dir).Target(); ok && free(f) {
+		return f, nil
 	}
 	if i := slices.IndexFunc(all, func(f child.Folder) bool { return free(f) && hasSettings(f, want) }); i >= 0 {
 		return all[i], nil

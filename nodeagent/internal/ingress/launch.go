@@ -18,7 +18,9 @@ func (s *Supervisor) establish(ctx context.Context) (*process, error) {
 	if err := s.adopt(ctx); err != nil {
 		return nil, err
 	}
-	if !s.await(ctx, func() bool { return s.find(func(p *process) bool { return p.phase == starting }) == nil }) {
+	// A process that is ending is about to free its folder, which the next should have.
+	unsettled := func(p *process) bool { return p.phase == starting || p.phase == ending && !p.firstRelease }
+	if !s.await(ctx, func() bool { return s.find(unsettled) == nil }) {
 		return nil, ctx.Err()
 	}
 	want := s.config.settings()
@@ -30,7 +32,10 @@ func (s *Supervisor) establish(ctx context.Context) (*process, error) {
 		}
 	}
 	s.sockets.keepOnly(want.addresses()...)
+	// The links move first, or they would lead nowhere once the old process has ended.
+	s.link(p.folder)
 	s.retireAllBut(p)
+	// The first release's process was in their way.
 	s.link(p.folder)
 	return p, nil
 }

@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/nodeagent/internal/child"
 )
 
@@ -56,6 +58,11 @@ func newProcess(f child.Folder, s settings) *process {
 // since to replace it cuts connections.
 func (p *process) suits(want settings) bool {
 	return p.phase == accepting && !p.replaced && p.settings.equal(want) && (!p.outdated || p.firstRelease)
+}
+
+// canEnforce is false if the process would ignore a plan's guards. No controller sends it such a plan, but one may have been saved.
+func (p *process) canEnforce(plan *tugv1.NodePlan) bool {
+	return !p.firstRelease || !slices.ContainsFunc(plan.GetRoutes(), func(r *tugv1.RoutePlan) bool { return model.Guarded(r.GetRoute()) })
 }
 
 // ownProgram identifies the file that the caller runs, which an upgrade replaces whatever its version says. Each

@@ -387,3 +387,37 @@ func TestStopEndsRetiringProcessesToo(t *testing.T) {
 	must(t, err)
 	want(t, len(running), 0)
 }
+
+func TestACrashAfterAnUpgradeLeavesItsOutputInTheFolder(t *testing.T) {
+	r := start(t)
+	r.serveEcho("a")
+	// A new build leaves two folders with the same settings.
+	r.changeFlags()
+	r.awaitTakeover()
+	r.awaitProcesses(1)
+	r.leave()
+	must(t, writeSettings(folder(filepath.Join(r.config.Dir, "1")), r.config.settings()))
+	r.restart()
+	r.awaitTakeover()
+
+	old := r.pid()
+	must(t, syscall.Kill(old, syscall.SIGQUIT))
+	r.awaitOtherThan(old)
+	output, err := os.ReadFile(filepath.Join(r.config.Dir, "stderr.old"))
+	must(t, err)
+	wantIn(t, string(output), "SIGQUIT")
+	must(t, os.Remove(filepath.Join(r.config.Dir, "2", "stderr.old"))) // The rig would take it for a fault.
+}
+
+// That process can meet a saved plan with guards after a downgrade and another upgrade.
+func TestTheFirstReleasesProcessGetsNoPlanWithAGuard(t *testing.T) {
+	s, guarded := New(Config{Dir: t.TempDir(), Changed: func(string) {}}), route("a.test/admin")
+	guarded.Route.Allow = []string{"10.0.0.0/8"}
+	p := newProcess(folder(s.config.Dir), settings{})
+	p.firstRelease = true
+	s.add(p)
+	s.Set("app", &tugv1.NodePlan{Routes: []*tugv1.RoutePlan{route("a.test")}})
+	want(t, len(s.takeOrders(p)[0].GetPlan().GetRoutes()), 1)
+	s.Set("app", &tugv1.NodePlan{Routes: []*tugv1.RoutePlan{route("a.test"), guarded}})
+	want(t, s.takeOrders(p)[0].GetDrop(), "app")
+}
