@@ -41,6 +41,7 @@ type front struct {
 	dir           string
 	plain, secure string
 	leaving       atomic.Bool
+	poller        atomic.Pointer[Poller]
 	retiring      atomic.Bool
 }
 
@@ -66,7 +67,7 @@ func startFront(t *testing.T, proxyProtocol bool, limits timeouts) *front {
 	f.Server, err = startServer(modules, Config{
 		Table: f.table, Plain: plain, Secure: secure,
 		TrustedProxies: []netip.Prefix{netip.MustParsePrefix(trustedIP + "/32")}, ProxyProtocol: proxyProtocol,
-		Healthy: func(Poller) bool { return !f.leaving.Load() }, Retiring: f.retiring.Load,
+		Healthy: func(p Poller) bool { f.poller.Store(&p); return !f.leaving.Load() }, Retiring: f.retiring.Load,
 	}, limits)
 	f.must(err)
 	t.Cleanup(func() { _ = f.http.Close() })

@@ -43,12 +43,11 @@ type health struct {
 	cutOff bool
 }
 
-func (h *health) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	poller, _ := netip.ParseAddrPort(r.RemoteAddr)
+func (h *health) answer(w http.ResponseWriter, r *http.Request, poller netip.Addr) {
 	polled, _ := netip.ParseAddrPort(fmt.Sprint(r.Context().Value(http.LocalAddrContextKey)))
 	w.Header().Set("Cache-Control", "no-store")
 	switch {
-	case !h.healthy(Poller{Addr: poller.Addr(), Port: polled.Port()}):
+	case !h.healthy(Poller{Addr: poller, Port: polled.Port()}):
 		http.Error(w, "this ingress is draining or about to stop", http.StatusServiceUnavailable)
 	case h.isCutOff():
 		http.Error(w, "this ingress reaches none of its replicas", http.StatusServiceUnavailable)

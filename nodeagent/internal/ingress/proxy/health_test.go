@@ -28,6 +28,16 @@ func TestHealthPathAnswersUnderAnyHost(t *testing.T) {
 	f.want(f.dial(strangerIP, f.secure).withTLS("").get("secure.test", "/"), "421 421 Misdirected Request")
 }
 
+// Otherwise the failures that a visitor sees would count as seen by the load balancer, and a drain would end early.
+func TestAForwardedPollIsNotTheLoadBalancers(t *testing.T) {
+	f := startFront(t, false, clientTimeouts)
+	c := f.dial(trustedIP, f.plain)
+	for header, poller := range map[string]string{"": trustedIP, "X-Forwarded-For: 192.0.2.9\r\n": "192.0.2.9"} {
+		f.want(c.send("GET "+healthPath+" HTTP/1.1\r\nHost: a.test\r\n"+header+"\r\n").answer(), "200 ok")
+		f.want(f.poller.Load().Addr.String(), poller)
+	}
+}
+
 // silentAddress returns that of a listener whose queue is full, so that its kernel ignores a new connection.
 func (f *front) silentAddress() string {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})

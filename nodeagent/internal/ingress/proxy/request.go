@@ -21,7 +21,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 
 	switch {
 	case r.URL.Path == healthPath:
-		s.health.ServeHTTP(w, r)
+		s.health.answer(w, r, c.Addr)
 	case len(r.Method) > maxMethodBytes:
 		_ = refuse(w, http.StatusMethodNotAllowed)
 	// The HTTP server checks only a Host header, and not the host in a request's target or in HTTP/2.
