@@ -88,9 +88,9 @@ func TestAFailedReleaseNamesTheGuardsThatGoWithIt(t *testing.T) {
 				s.waitUntil(releaseFailed(2))
 				s.wait(time.Minute)
 				if c.exposes {
-					s.expect(not(guardsOn("a")), outcomeSays(2, open))
+					s.expect(not(guardsOn("a")), outcomeSays(open))
 				} else {
-					s.expect(guardsOn("a"), not(outcomeSays(2, "is served without")))
+					s.expect(guardsOn("a"), not(outcomeSays("is served without")))
 				}
 			})
 		})

@@ -34,11 +34,12 @@ var restartable = condition{"what runs can be restarted", func(w *world) (ok boo
 	return ok
 }}
 
-func outcomeSays(number uint64, text string) condition {
+// outcomeSays is about the second release.
+func outcomeSays(text string) condition {
 	return condition{"the outcome says " + text, func(w *world) bool {
 		view, err := w.leader.Projects.View(shop)
 		w.must(err)
-		return slices.ContainsFunc(view.Releases[number].GetFailure().GetOutcome(), containing(text))
+		return slices.ContainsFunc(view.Releases[2].GetFailure().GetOutcome(), containing(text))
 	}}
 }
 
@@ -72,7 +73,7 @@ func TestAFailedReleaseBringsNoWriterBackBesideTheOneThatHasItsVolume(t *testing
 		s.startDeploy(s.file(service("pg", "app:2", withVolume), web("crash:2", needsHealthy("pg"))))
 		s.waitUntil(releaseFailed(2))
 		s.wait(20 * time.Second)
-		s.expect(runs(1, "pg", "app:2"), outcomeSays(2, "db stays down, since pg now has its data."))
+		s.expect(runs(1, "pg", "app:2"), outcomeSays("db stays down, since pg now has its data."))
 	})
 }
 

@@ -288,7 +288,7 @@ func TestTheWayBackFromAHalfAppliedReleaseIsNamedAtItsFailureAndAtARestart(t *te
 		s.deploy(s.file(web("app:1"), service("worker", "app:1")))
 		s.startDeploy(s.file(web("slow:2"), service("worker", "app:2")))
 		s.waitUntil(releaseFailed(2))
-		s.expect(outcomeSays(2, advice))
+		s.expect(outcomeSays(advice))
 		s.w.control.call(func() {
 			response, err := s.w.leader.Releases.Restart(shop, release.Request{Restarted: []string{"web"}, Timeout: time.Minute}, false)
 			if err != nil || !slices.ContainsFunc(response.Notices, containing(advice)) {
