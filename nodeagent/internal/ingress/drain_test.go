@@ -162,8 +162,9 @@ func TestDroppingASilentUpstreamMovesItsDials(t *testing.T) {
 	defer listener.Close()
 	silence(t, listener.(*net.TCPListener))
 	lost := &tugv1.Upstream{Id: "lost", Address: listener.Addr().String()}
+	stays := &tugv1.Upstream{Id: "stays", Address: lost.Address}
 	// With retries off, only the drop can move the request.
-	r.serve(with(&tugv1.HttpOptions{NextCases: []string{"off"}}, route("a.test", lost)), route("timeout.test", lost))
+	r.serve(with(&tugv1.HttpOptions{NextCases: []string{"off"}}, route("a.test", lost)), route("timeout.test", stays))
 	answer := later(func() string { return r.post("http://a.test", "body") })
 	proc, err := procfs.NewDefaultFS()
 	must(t, err)
@@ -174,7 +175,7 @@ func TestDroppingASilentUpstreamMovesItsDials(t *testing.T) {
 			dialling = dialling || s.St == unix.BPF_TCP_SYN_SENT && s.RemPort == uint64(netip.MustParseAddrPort(lost.Address).Port())
 		}
 	}
-	r.serve(route("a.test", r.echo("new")), route("timeout.test", lost))
+	r.serve(route("a.test", r.echo("new")), route("timeout.test", stays))
 	want(t, receive(t, answer), "200 new body")
 	want(t, r.get("http://timeout.test"), timedOut)
 }
@@ -361,7 +362,11 @@ func TestNoGetFailsWhenANodeIsLost(t *testing.T) {
 	}, track)
 	// With retries off, only the drop can move a request.
 	off := &tugv1.HttpOptions{NextCases: []string{"off"}}
-	serve := func(u *tugv1.Upstream) { r.serve(with(off, route("kept.test", u)), with(off, route("fresh.test", u))) }
+	serve := func(u *tugv1.Upstream) {
+		// With an ID of its own, it has connections of its own.
+		twin := &tugv1.Upstream{Id: u.Id + "-twin", Address: u.Address}
+		r.serve(with(off, route("kept.test", u)), with(off, route("fresh.test", twin)))
+	}
 	serve(lost)
 	want(t, r.get("http://kept.test"), "200 old")
 	pooled := receive(t, conns)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"path/filepath"
+	"sync"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -50,12 +51,17 @@ var noServer caddyhttp.Server
 // noNext ends a chain of Caddy's handlers.
 var noNext = caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { return nil })
 
-func withClient(r *http.Request, c client) *http.Request {
+// replacers are reused, since reverse_proxy sets some twenty values in one for each request. Nothing reads them.
+var replacers = sync.Pool{New: func() any { return caddy.NewEmptyReplacer() }}
+
+// withClient returns a request for Caddy's modules, and a function to call when they are done with it.
+func withClient(r *http.Request, c client) (_ *http.Request, done func()) {
+	replacer := replacers.Get().(*caddy.Replacer)
 	return r.WithContext(&requestContext{
-		Context: r.Context(), client: c, replacer: caddy.NewEmptyReplacer(),
+		Context: r.Context(), client: c, replacer: replacer,
 		// The forwarded headers that reverse_proxy derives from these are replaced by forward.
 		vars: map[string]any{caddyhttp.TrustedProxyVarKey: false, caddyhttp.ClientIPVarKey: ""},
-	})
+	}), func() { replacers.Put(replacer) }
 }
 
 func (c *requestContext) Value(key any) any {

@@ -145,7 +145,7 @@ func (b *builder) newRoute(host string, planned *tugv1.RoutePlan) *route {
 			continue
 		}
 		r.upstreams = append(r.upstreams, b.upstream(upstreamKey{
-			host: host, prefix: prefix.String(), id: u.GetId(), replica: u.GetReplica(), address: address.String(),
+			id: u.GetId(), replica: u.GetReplica(), address: address.String(),
 			readTimeout: spec.GetHttp().GetReadTimeout().AsDuration(), sendTimeout: spec.GetHttp().GetSendTimeout().AsDuration(),
 		}))
 	}

@@ -28,7 +28,9 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	case !httpguts.ValidHostHeader(r.Host), r.Host == "" && r.ProtoAtLeast(1, 1):
 		_ = refuse(w, http.StatusBadRequest)
 	default:
-		if r = withClient(r, c); c.body != nil {
+		r, done := withClient(r, c)
+		defer done()
+		if c.body != nil {
 			r.Body = c.body
 		}
 		// The handler has answered by then: its error says only that the client has gone.

@@ -45,13 +45,12 @@ func (e unsentError) Unwrap() error { return e.error }
 
 // An upstreamKey is all that must stay the same for connections to be kept.
 type upstreamKey struct {
-	host, prefix             string
 	id, replica, address     string
 	readTimeout, sendTimeout time.Duration
 }
 
-// An upstream is one container in one route. It has its own connections, so
-// none outlives it to reach a later container at the same address.
+// An upstream is one port of one container, whichever of the project's routes lead there. It has its own
+// connections, so none outlives it to reach a later container at the same address.
 type upstream struct {
 	upstreamKey
 	// A replica may close an idle connection just as a request is written to
