@@ -38,6 +38,8 @@ func TestNeitherABlockedNodeNorAStoppedAgentCostsARequest(t *testing.T) {
 	}
 	c.Says(c.Run("events", "-p", "shop").Stdout, "cannot reach", "UDP 4790")
 	heal()
+	// A failure does not wait for the nodes to confirm their plans, and one that falls silent before that is out of date.
+	c.Deploy("shop", loneWeb)
 
 	// A replica stays where it is past the grace period, though another node could take it.
 	c.Run("node", "label", "host3", "near")
