@@ -167,14 +167,15 @@ func Certificate(c *tugv1.CertificateStatus) string {
 			text += ", from " + issuer
 		}
 	}
-	if c.GetOrdering() {
+	switch {
+	case c.GetOrdering():
 		text += "; an order is under way"
 		if c.GetWaitingFor() != "" {
 			text += ", and waits for " + c.GetWaitingFor()
 		}
-	} else if c.GetRenewsAt() != nil {
+	case c.GetRenewsAt() != nil:
 		text += "; renews at " + LocalTime(c.GetRenewsAt())
-	} else if c.GetRetryAt() != nil {
+	case c.GetRetryAt() != nil:
 		text += "; the next order is at " + LocalTime(c.GetRetryAt())
 	}
 	if c.GetProblem() != "" {
