@@ -30,7 +30,7 @@ type View struct {
 type NodeView struct {
 	// Ran has when each service last ran on the node. The node is believed about no other service.
 	Ran map[string]time.Time
-	// Containers are those that the node has reported to have started.
+	// Containers are those that the node has reported to have started, without those of an earlier project of the name.
 	Containers []Container
 	// History changes whenever one of the project's containers comes to the node, starts, exits or leaves.
 	History []byte
@@ -60,7 +60,7 @@ func ViewOf(d *state.Draft, record *tugv1.LogRecord, node func(string) *tugv1.No
 		}
 		n.History = fmt.Appendln(n.History, c.Replica.ConfigHash, status.GetId(), status.GetState(), status.GetCrashes(), status.GetStartedAt().AsTime())
 		neverCreated := c.Phase == tugv1.Phase_PHASE_DONE && status.GetId() == ""
-		if status == nil || status.State == tugv1.ContainerState_CONTAINER_STATE_PENDING || neverCreated {
+		if status == nil || status.State == tugv1.ContainerState_CONTAINER_STATE_PENDING || neverCreated || d.IsLeftOver(c) {
 			continue
 		}
 		n.Containers = append(n.Containers, Container{

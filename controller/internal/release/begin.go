@@ -7,7 +7,6 @@ package release
 
 import (
 	"slices"
-	"strconv"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -135,7 +134,7 @@ func newRelease(d *state.Draft, request Request, from origin) *tugv1.Release {
 func activate(d *state.Draft, request Request, layout *tugv1.Layout, items []*tugv1.TransferItem) {
 	s := d.State
 	if s.Release == 0 || s.Removed {
-		s.Id = strconv.FormatInt(d.World.Now.UnixNano(), 36)
+		s.Id = state.NewID(d.World.Now)
 	}
 	s.Release++
 	s.Attempt++
