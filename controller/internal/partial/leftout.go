@@ -35,7 +35,7 @@ func LeftOut(file, merged *tugv1.Project) (names []string) {
 // settingsOf returns a service without what a build, or the controller, adds to a file.
 func settingsOf(s *tugv1.Service) *tugv1.Service {
 	s = proto.CloneOf(s)
-	s.Deliveries, s.EnvFiles = nil, nil
+	s.Deliveries, s.BuildKey, s.EnvFiles = nil, "", nil
 	for name := range s.Container.Secrets {
 		s.Container.Secrets[name] = 0
 	}

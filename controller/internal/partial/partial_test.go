@@ -110,3 +110,11 @@ func TestASharedStoredSecretHasOneVersion(t *testing.T) {
 		t.Errorf("merged %v, %v", merged, err)
 	}
 }
+
+func TestABuiltServiceThatIsLeftOutDoesNotDiffer(t *testing.T) {
+	file := parse(t, `services {name: "web" container {}}`)
+	merged := parse(t, `services {name: "web" container {} build_key: "k" deliveries {}}`)
+	if names := LeftOut(file, merged); len(names) > 0 {
+		t.Errorf("left out: %s", names)
+	}
+}
