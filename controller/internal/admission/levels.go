@@ -35,7 +35,7 @@ func (c *Checker) checkLevels(
 		err := cmp.Or(
 			checkRouteLevels(node, project),
 			checkServiceLevels(node, project, release, layout),
-			compat.CheckAgent(node, plans()[name].GetPreparation()),
+			compat.CheckAgent(node, plans()[name].GetPreparation(), &tugv1.NodePlan{PreviewId: plans()[name].GetPreviewId()}),
 		)
 		problems = append(problems, err)
 		// Schema 1 stores no levels, so until the agent has reached this leader the call is worth repeating.

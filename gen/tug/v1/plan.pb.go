@@ -151,7 +151,7 @@ type NodePlan struct {
 	ProjectId string `protobuf:"bytes,30,opt,name=project_id,json=projectId,proto3" json:"project_id,omitempty"`
 	// The password files of its routes, each once, by the SHA-256 of the content in hex.
 	Htpasswds map[string][]byte `protobuf:"bytes,31,rep,name=htpasswds,proto3" json:"htpasswds,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// For a preview: its Preview.id. It marks the volumes that it creates, and deletes no others.
+	// For a preview: its Preview.id. It marks the volumes and persistent directories that it creates, and deletes no others.
 	PreviewId     string `protobuf:"bytes,170,opt,name=preview_id,json=previewId,proto3" json:"preview_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2321,7 +2321,7 @@ var File_tug_v1_plan_proto protoreflect.FileDescriptor
 
 const file_tug_v1_plan_proto_rawDesc = "" +
 	"\n" +
-	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x10tug/v1/job.proto\x1a\x14tug/v1/network.proto\x1a\x14tug/v1/project.proto\x1a\x12tug/v1/state.proto\"\xf1\a\n" +
+	"\x11tug/v1/plan.proto\x12\x06tug.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x13tug/v1/compat.proto\x1a\x16tug/v1/container.proto\x1a\x11tug/v1/data.proto\x1a\x10tug/v1/job.proto\x1a\x14tug/v1/network.proto\x1a\x14tug/v1/project.proto\x1a\x12tug/v1/state.proto\"\xaa\b\n" +
 	"\bNodePlan\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x125\n" +
 	"\n" +
@@ -2348,9 +2348,9 @@ const file_tug_v1_plan_proto_rawDesc = "" +
 	"\ascratch\x18\x12 \x03(\v2\x10.tug.v1.NodePlanB\x06\x82\xb5\x18\x02\b\x02R\ascratch\x12%\n" +
 	"\n" +
 	"project_id\x18\x1e \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\tprojectId\x12E\n" +
-	"\thtpasswds\x18\x1f \x03(\v2\x1f.tug.v1.NodePlan.HtpasswdsEntryB\x06\x82\xb5\x18\x02\b\x02R\thtpasswds\x12&\n" +
+	"\thtpasswds\x18\x1f \x03(\v2\x1f.tug.v1.NodePlan.HtpasswdsEntryB\x06\x82\xb5\x18\x02\b\x02R\thtpasswds\x12_\n" +
 	"\n" +
-	"preview_id\x18\xaa\x01 \x01(\tB\x06\x82\xb5\x18\x02\b\x02R\tpreviewId\x1a<\n" +
+	"preview_id\x18\xaa\x01 \x01(\tB?\x82\xb5\x18;\b\x02\x125tell a preview's data from that of an earlier project\x18\x01R\tpreviewId\x1a<\n" +
 	"\x0eHtpasswdsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\x89\x02\n" +

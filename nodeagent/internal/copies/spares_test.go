@@ -40,7 +40,7 @@ func TestOnlyDeleteRemovesAKeptCopy(t *testing.T) {
 	}
 	r.follow(nil)
 	r.tidy()
-	r.must(errors.Join(r.Discard(project, old), r.files.DeletePaths(project), r.Delete("other", old)))
+	r.must(errors.Join(r.Discard(project, old), r.files.DeletePaths(project, ""), r.Delete("other", old)))
 	_, err := r.Stage(t.Context(), project, old)
 	r.refused(err, "has been in use")
 	equal(r, r.spares(), map[string]string{"k1": "old"})

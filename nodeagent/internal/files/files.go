@@ -6,6 +6,7 @@
 //	PROJECT/lasting/                         the mirror of the user's paths
 //	PROJECT/lasting/replaced/TIME/           what a release has set aside
 //	PROJECT/shipped, PROJECT/shipping        what was put in the mirror, and what is about to be
+//	PROJECT/preview                          the ID of the preview that made the mirror
 //	.copies/                                 spare copies of persistent directories: see the package copies
 package files
 

@@ -90,9 +90,9 @@ func TestOnlyDeletePathsDeletesData(t *testing.T) {
 	r.write(dir, layout{"rows": "precious"})
 	r.must(r.Forget(project, nil))
 	r.expect(dir, layout{"rows": "precious"})
-	r.must(r.DeletePaths(project))
+	r.must(r.DeletePaths(project, ""))
 	r.expect(r.dir+"/files", layout{})
-	r.must(r.DeletePaths(project))
+	r.must(r.DeletePaths(project, ""))
 	r.expect(r.start("web", shipped), layout{"index.html": "one"})
 }
 
@@ -187,7 +187,7 @@ func TestLinksInAPersistentDirectoryAreNeverFollowed(t *testing.T) {
 	r.refused(r.apply("web-2", r.ship(".", layout{"conf/f": "two"})), "changed both", dir+"/conf")
 	r.start("web-2", r.ship(".", layout{"conf/f": "one"}))
 	r.start("web-3", r.ship(".", layout{}))
-	r.must(r.DeletePaths(project))
+	r.must(r.DeletePaths(project, ""))
 	r.expect(outside, layout{"f": "one"})
 	if info, err := os.Stat(outside + "/f"); err != nil || ownerOf(info).UID != os.Geteuid() {
 		t.Errorf("the file outside changed hands: %v", err)

@@ -70,7 +70,7 @@ func TestAnAgentThatIsNotRootLeavesFilesUsable(t *testing.T) {
 	r.expect(r.start("web-2", r.ship("conf", layout{"key": "new"})), layout{"key": "new"})
 	r.expectAccess(r.projectDir(project), 0o700, agent)
 	r.must(r.Forget(project, nil))
-	r.must(r.DeletePaths(project))
+	r.must(r.DeletePaths(project, ""))
 }
 
 func TestOwnersCountFromARemappedRoot(t *testing.T) {

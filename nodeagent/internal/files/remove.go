@@ -49,9 +49,15 @@ func discard(dir string) error {
 }
 
 // DeletePaths deletes all the project's persistent directories. No container may be using them.
-func (s *Store) DeletePaths(project string) error {
+// A preview keeps those that it has not claimed, and that is no error.
+func (s *Store) DeletePaths(project, preview string) error {
 	defer s.lock(project)()
-	for _, name := range []string{mirrorName, recordName, journalName} {
+	if preview != "" {
+		if own, err := s.claimedBy(project, preview); !own {
+			return err
+		}
+	}
+	for _, name := range []string{mirrorName, recordName, journalName, claimName} {
 		if err := os.RemoveAll(filepath.Join(s.projectDir(project), name)); err != nil {
 			return fmt.Errorf("deleting the project's persistent paths: %w", err)
 		}

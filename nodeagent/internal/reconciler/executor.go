@@ -49,8 +49,9 @@ func (e *executor) taskFor(ctx, superseded context.Context, s step) task {
 	case deleteVolume:
 		return e.deleteVolume(ctx, s.name)
 	case deletePaths:
+		preview := e.state.plan.GetPreviewId()
 		return newTask(
-			func() error { return e.files.store.DeletePaths(e.project) },
+			func() error { return e.files.store.DeletePaths(e.project, preview) },
 			func() { e.state.pathsDeleted = e.state.plan.GetDeletePaths() })
 	case forgetFiles:
 		return e.forgetFiles()

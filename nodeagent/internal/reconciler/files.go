@@ -52,6 +52,9 @@ func (f containerFiles) place(ctx context.Context, project *tugv1.NodePlan, r *e
 	if r.User, err = f.engine.Containers.UserOf(ctx, f.project, r.Plan, r.Image); err != nil {
 		return err
 	}
+	if err := f.store.Claim(f.project, project.GetPreviewId(), mounts); err != nil {
+		return err
+	}
 	r.Paths = map[string]string{}
 	for i, m := range mounts {
 		if !inStore(m) {

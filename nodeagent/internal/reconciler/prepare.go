@@ -110,6 +110,9 @@ func (pr *preparer) prepare(
 	if err == nil {
 		err = checkPreparation(ctx, pr.engine, project.GetProject(), plan)
 	}
+	if err == nil {
+		err = pr.files.Claim(project.GetProject(), project.GetPreviewId(), plan.GetMounts())
+	}
 	if err == nil && again {
 		// No registry should hear of every try.
 		err = pr.files.Prepare(ctx, project.GetProject(), plan.GetMounts(), plan.GetPaths())
