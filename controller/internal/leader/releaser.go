@@ -23,6 +23,7 @@ import (
 	"github.com/tugctl/tug/controller/internal/step"
 	"github.com/tugctl/tug/controller/internal/store"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
+	"github.com/tugctl/tug/internal/model"
 	"github.com/tugctl/tug/internal/targets"
 	"github.com/tugctl/tug/placement"
 )
@@ -94,7 +95,7 @@ func (r *releaser) draftRelease(p *project, request release.Request, dryRun bool
 	}
 	response, draft, err := r.begin(p, request)
 	if err == nil {
-		err = checkOnlySelectedRun(request.Selected, response.Changes)
+		err = checkOnlySelectedRun(request, response.Changes)
 	}
 	if err != nil || !same || len(response.Changes)+len(response.Release.Data)+len(draft.State.Active.GetStarts()) > 0 {
 		return response, draft, err
@@ -122,8 +123,7 @@ func (r *releaser) checkMayBegin(p *project, request release.Request, dryRun boo
 	}
 	switch {
 	case p.State.RemoveVolumes:
-		return errdefs.Refused.Errorf("%s is still being removed (%s); wait, or keep its volumes with a plain `tugctl rm`",
-			p.State.Name, strings.Join(r.status.project(p).WaitingFor, "; "))
+		return errBeingRemoved(&p.Project, r.status.project(p).WaitingFor)
 	case request.KeepImages, len(request.Selected) > 0:
 		// It builds on what the state says is running.
 		return r.holds.CheckNotPaused(&p.Project)
@@ -131,6 +131,14 @@ func (r *releaser) checkMayBegin(p *project, request release.Request, dryRun boo
 		return r.nodes.CheckAllSeen()
 	}
 	return nil
+}
+
+func errBeingRemoved(p *state.Project, waits []string) error {
+	fix := "keep its volumes with a plain `tugctl rm`"
+	if p.IsPreview() {
+		fix = "choose another name with -p" // Once its time is up, nothing keeps its volumes.
+	}
+	return errdefs.Refused.Errorf("%s is still being removed (%s); wait, or %s", p.State.Name, strings.Join(waits, "; "), fix)
 }
 
 // checkMaySupersede keeps a release from calling off a move or a restore, which may have been copying for hours,
@@ -147,9 +155,11 @@ func checkMaySupersede(p *project, meant bool) error {
 }
 
 // checkOnlySelectedRun keeps a deploy of some services from running another service's job.
-func checkOnlySelectedRun(selected []string, changes []*tugv1.Change) error {
+// A hook for each replica is no such job: it runs whenever its replica gets a new container.
+func checkOnlySelectedRun(request release.Request, changes []*tugv1.Change) error {
 	for _, change := range changes {
-		if len(selected) > 0 && change.Action == tugv1.Action_ACTION_RUN && !slices.Contains(selected, change.Service) {
+		left := len(request.Selected) > 0 && !slices.Contains(request.Selected, change.Service)
+		if left && change.Action == tugv1.Action_ACTION_RUN && !model.IsReplicaHook(model.Service(request.Project, change.Service)) {
 			return errdefs.Refused.Errorf("the job %s has failed or has yet to run, and any deploy runs it; "+
 				"name it too, or use `tugctl rollback` first", change.Service)
 		}
