@@ -208,6 +208,17 @@ func TestADiskExplainsOnlyWhatItMayHaveBroken(t *testing.T) {
 	})
 }
 
+func TestTheDiskAlertOfAControllerThatIsNoNodeEndsWithItsLead(t *testing.T) {
+	run(t, func(w *world) {
+		record := &tugv1.ControllerRecord{Name: "two"}
+		w.Controllers = []Controller{{ControllerRecord: record, Measured: true, FillingDisks: filling}}
+		w.expect(time.Hour, "on two, /data is running out of space")
+		w.changeLeader()
+		w.Controllers = []Controller{{ControllerRecord: record}}
+		w.expect(time.Hour, "over: the controller two no longer leads")
+	})
+}
+
 func TestOrdinaryOperationsSendNothing(t *testing.T) {
 	for name, script := range map[string]func(*world, []*tugv1.ReplicaStatus){
 		"a slow deploy": func(w *world, web []*tugv1.ReplicaStatus) {

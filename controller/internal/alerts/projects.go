@@ -222,7 +222,10 @@ func (c *Cluster) retired(k key) string {
 		return ""
 	}
 	onMachine := func(ctl Controller) bool { return c.MachineOf(ctl.ControllerRecord) == k.node }
+	unwatched := func(ctl Controller) bool { return onMachine(ctl) && !ctl.Measured && !ctl.Down }
 	switch n := c.node(k.node); {
+	case k.kind == diskFilling && n.Node == nil && slices.ContainsFunc(c.Controllers, unwatched):
+		return "the controller " + k.node + " no longer leads, so its disks are not watched, and may still be short of space"
 	case k.kind == controller && !slices.ContainsFunc(c.Controllers, func(ctl Controller) bool { return ctl.Name == k.name }):
 		return "the controller " + k.name + " was removed"
 	case k.node != "" && n.Node == nil && (k.kind != diskFilling || !slices.ContainsFunc(c.Controllers, onMachine)):
