@@ -17,6 +17,9 @@ import (
 func (p *pass) awaitedHook(s *slot) string {
 	r := s.target.Replica
 	for _, dependency := range s.service.definition.DependsOn {
+		if other := p.byName[dependency.Service]; other != nil && other.due() {
+			return dependency.Service
+		}
 		hook := p.bySlot[state.SlotID{Service: dependency.Service, Number: r.Slot}]
 		if hook == nil || hook.target == nil || hook.target.Release != s.target.Release {
 			continue
@@ -36,6 +39,12 @@ func (p *pass) awaitedHook(s *slot) string {
 		}
 	}
 	return ""
+}
+
+// due reports whether a service is a hook that has waited for a start, and has yet to finish.
+func (s *service) due() bool {
+	hook := s.slots[0]
+	return hook.target.Due && hook.current.GetPhase() != tugv1.Phase_PHASE_DONE
 }
 
 // isUnfinishedHook reports whether a container is a hook's that runs, or is about to.

@@ -36,8 +36,9 @@ func (s *slot) awaitedRun() (run *tugv1.Container, until time.Time) {
 
 // skipsJob reports whether the target is a job whose new container is not to be started. Only a deploy runs a
 // job: not a rebound port, a rollback or a restore. A job that has triggers gets only a stand-in.
+// A hook that has waited for its stopped service runs when that is started.
 func (s *slot) skipsJob() bool {
-	return s.triggered() || model.OnlyInDeploys(s.service.definition) && (!s.d.Deploying() || s.d.SkipsJobs())
+	return s.triggered() || model.OnlyInDeploys(s.service.definition) && (!s.d.Deploying() && !s.target.GetDue() || s.d.SkipsJobs())
 }
 
 // finishedElsewhere reports whether a container on another node has done what the target is to do.

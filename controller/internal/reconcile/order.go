@@ -21,7 +21,7 @@ const dependencyPatience = time.Minute
 // The order of a release is not kept here: a release changes a target only once its dependencies are met.
 func (p *pass) awaitedDependency(s *service) (name string, until time.Time) {
 	evicted := func(c *tugv1.Container) bool { return p.d.Vacating(c.Replica.Node) }
-	if model.OnlyInDeploys(s.definition) || (p.d.Deploying() && s.release == p.d.State.Release && !s.hasOld(evicted)) {
+	if model.OnlyInDeploys(s.definition) && !s.due() || (p.d.Deploying() && s.release == p.d.State.Release && !s.hasOld(evicted)) {
 		return "", time.Time{}
 	}
 	// A service that is still serving loses nothing by waiting until its dependencies are ready.

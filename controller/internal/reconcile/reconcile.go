@@ -1,7 +1,7 @@
 // Package reconcile takes each slot of a project towards its target. It alone launches, drains and stops containers.
 //
 // It does not know why a target has changed: a release, its failure, a drain and a lost node all look alike here. It
-// changes no target, does no I/O and has no clock. All that it remembers is in the containers, so any leader can go on
+// moves no target, does no I/O and has no clock. All that it remembers is in the containers, so any leader can go on
 // where another stopped.
 package reconcile
 

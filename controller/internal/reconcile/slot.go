@@ -147,6 +147,7 @@ func (s *slot) keepCurrent() {
 	} else if s.target.Release > c.Release && s.d.Deploying() && !s.d.Healthy(c) {
 		c.Attempt = s.d.State.Attempt // A new release gives it a fresh start.
 	}
+	s.target.Due = s.target.Due && c.Phase != tugv1.Phase_PHASE_DONE
 	c.Release = s.target.Release
 	c.Replica.ImageDigest, c.Replica.Reserved, c.Replica.Overlaps = r.ImageDigest, r.Reserved, r.Overlaps
 }

@@ -51,8 +51,14 @@ func Start(d *state.Draft, names []string) (covered, changed []string, err error
 		existing[state.IDOf(c.Replica)] = true
 	}
 	for _, t := range d.State.Targets {
-		if !slices.Contains(changed, model.SlotOwner(d.DefinitionOf(t))) || model.OnlyInDeploys(d.DefinitionOf(t)) {
+		if !slices.Contains(changed, model.SlotOwner(d.DefinitionOf(t))) {
 			continue
+		}
+		if model.OnlyInDeploys(d.DefinitionOf(t)) {
+			if existing[state.IDOf(t.Replica)] {
+				continue
+			}
+			t.Due = true
 		}
 		t.ChangedAt = timestamppb.New(d.World.Now)
 		// Its node is asked for the same image again, which it may have cleaned up meanwhile.
@@ -132,6 +138,9 @@ func StartWaits(d *state.Draft, services []string) (lines []string, err error) {
 		}
 	}
 	p, held := Measure(d), reconcile.Waits(d)
+	if err := p.failedHook(services); err != nil {
+		return nil, err
+	}
 	for _, r := range p.goal.Replicas {
 		if !slices.Contains(services, r.Service) || model.IsJob(d.GoalService(r.Service)) || p.ready(r) {
 			continue
@@ -161,6 +170,20 @@ func StartWaits(d *state.Draft, services []string) (lines []string, err error) {
 		return []string{gap.Service + ": " + gap.Describe(d.World)}, nil
 	}
 	return p.lagging(), nil
+}
+
+// failedHook returns the failure of a hook that has waited for the start of one of some services, or nil.
+func (p *Progress) failedHook(services []string) error {
+	for _, t := range p.d.State.Targets {
+		c := p.inService[state.IDOf(t.Replica)]
+		if !t.Due || c == nil || !slices.Contains(services, model.SlotOwner(p.d.DefinitionOf(t))) {
+			continue
+		}
+		if diagnosis, mayPass := (judge{Progress: p}).diagnose(c); diagnosis != nil && !mayPass {
+			return fmt.Errorf("%s on %s has failed: %s; `tugctl deploy` runs it again", t.Replica.Service, t.Replica.Node, diagnosis.Message)
+		}
+	}
+	return nil
 }
 
 // Starts returns the stopped services that a release of a request would start. Only a deploy starts any.

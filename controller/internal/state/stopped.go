@@ -20,9 +20,11 @@ func (p *Project) StaysStopped(service string) bool {
 	return slices.Contains(p.State.Stopped, service) && !slices.Contains(p.State.Active.GetStarts(), service)
 }
 
-// NeedsNoContainer reports whether a service needs no container, since it stays stopped, or is a hook for each replica of one that does.
+// NeedsNoContainer reports whether a service needs no container, since it stays stopped, or is a hook of one that does.
+// A release that runs no jobs still records a hook as done, so that a start does not run it.
 func (p *Project) NeedsNoContainer(s *tugv1.Service) bool {
-	return !model.OnlyInDeploys(s) && p.StaysStopped(model.SlotOwner(s))
+	waits := !model.OnlyInDeploys(s) || model.IsHook(s) && !p.SkipsJobs()
+	return waits && p.StaysStopped(model.SlotOwner(s))
 }
 
 // StoppedServices returns the services that are stopped, in name order.

@@ -142,3 +142,43 @@ func TestAHookForEachReplicaWaitsForItsStoppedService(t *testing.T) {
 	s.start()
 	s.saw("start init.2 job on a", "start web.1 v1 on a", "start web.2 v1 on a")
 }
+
+// stoppedWithNewHook returns a stopped project whose hook a new secret has changed.
+func stoppedWithNewHook(t *testing.T, image string) *sim {
+	with := func(image string) []*tugv1.Service {
+		services := hooked(image, false, "v1", on("a"), after("db", healthy))
+		after("db", healthy)(services[0])
+		return append([]*tugv1.Service{svc("db", "d1", on("a"), withData)}, services...)
+	}
+	s := newSim(t)
+	s.deploy(with("job1")...)
+	s.stop()
+	s.release(release.Request{Project: projectOf(with(image)...), KeepImages: true, NewSecrets: []string{"PASSWORD"}})
+	s.saw("release 2 succeeded")
+	s.hasStopped("db web")
+	return s
+}
+
+func TestAHookThatComesDueWaitsForItsStoppedService(t *testing.T) {
+	s := stoppedWithNewHook(t, "job2")
+	s.start()
+	s.saw("start db.1 d1 on a", "stop init.1 job1 on a", "start init.1 job2 on a", "start web.1 v1 on a")
+	s.stop()
+	s.start()
+	s.saw("start db.1 d1 on a", "start web.1 v1 on a")
+}
+
+func TestAStartFailsWithTheHookThatWaitedForIt(t *testing.T) {
+	s := stoppedWithNewHook(t, "badjob")
+	d := s.draft()
+	covered, _, _ := release.Start(d, nil)
+	s.keep(d)
+	s.wait(time.Minute)
+	s.settle()
+	if _, err := release.StartWaits(s.draft(), covered); !strings.Contains(fmt.Sprint(err), "init on a has failed") {
+		t.Errorf("the start gives %v", err)
+	}
+	if got := strings.Join(s.transcript, "; "); strings.Contains(got, "start web") {
+		t.Errorf("it did: %s", got)
+	}
+}

@@ -1698,7 +1698,9 @@ type Target struct {
 	// No container is started or stopped for it. Only a release under way pauses a target, and only one that it has not reached.
 	Paused bool `protobuf:"varint,3,opt,name=paused,proto3" json:"paused,omitempty"`
 	// When it was last moved to another node, or set back. A dependent waits only so long for its container.
-	ChangedAt     *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=changed_at,json=changedAt,proto3" json:"changed_at,omitempty"`
+	ChangedAt *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=changed_at,json=changedAt,proto3" json:"changed_at,omitempty"`
+	// A pre_start hook that has waited for its stopped service to be started, and so runs outside a release.
+	Due           bool `protobuf:"varint,170,opt,name=due,proto3" json:"due,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1759,6 +1761,13 @@ func (x *Target) GetChangedAt() *timestamppb.Timestamp {
 		return x.ChangedAt
 	}
 	return nil
+}
+
+func (x *Target) GetDue() bool {
+	if x != nil {
+		return x.Due
+	}
+	return false
 }
 
 // ActiveRelease is the progress of the release that is under way. It reaches one service at a time: the service's targets
@@ -3139,13 +3148,14 @@ const file_tug_v1_state_proto_rawDesc = "" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x1f\n" +
 	"\vconfig_hash\x18\x02 \x01(\tR\n" +
 	"configHash\x12*\n" +
-	"\x05order\x18\x03 \x01(\x0e2\x14.tug.v1.ReplaceOrderR\x05order\"\xa0\x01\n" +
+	"\x05order\x18\x03 \x01(\x0e2\x14.tug.v1.ReplaceOrderR\x05order\"\xbb\x01\n" +
 	"\x06Target\x12\x18\n" +
 	"\arelease\x18\x01 \x01(\x04R\arelease\x12)\n" +
 	"\areplica\x18\x02 \x01(\v2\x0f.tug.v1.ReplicaR\areplica\x12\x16\n" +
 	"\x06paused\x18\x03 \x01(\bR\x06paused\x129\n" +
 	"\n" +
-	"changed_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tchangedAt\"\xc5\x03\n" +
+	"changed_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tchangedAt\x12\x19\n" +
+	"\x03due\x18\xaa\x01 \x01(\bB\x06\x82\xb5\x18\x02\b\x02R\x03due\"\xc5\x03\n" +
 	"\rActiveRelease\x12\x18\n" +
 	"\apending\x18\x01 \x03(\tR\apending\x12#\n" +
 	"\x04next\x18\x02 \x03(\v2\x0f.tug.v1.ReplicaR\x04next\x12+\n" +
