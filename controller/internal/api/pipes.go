@@ -218,9 +218,9 @@ func (h *pipeHandler) record(author string, request *tugv1.OpenPipeRequest, r *t
 
 // pipeInput leaves it to pipeOutput to tell of a lost agent.
 func pipeInput(operator tugv1.PipeService_OpenPipeServer, agent *pipeCall) error {
+	request := &tugv1.OpenPipeRequest{} // Each part takes the room of the last, which has been sent.
 	for next := (&tugv1.JoinPipeResponse{}); agent.Send(next) == nil; {
-		request, err := operator.Recv()
-		switch {
+		switch err := operator.RecvMsg(request); {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:

@@ -89,9 +89,9 @@ type stream struct {
 
 // listen returns when the stream has ended.
 func (s *stream) listen(ctx context.Context) {
-	for {
-		message, err := s.rpc.Recv()
-		if err != nil {
+	// A part takes the room of the last but one, which the reader was done with when it took the last.
+	for message, last := new(tugv1.JoinPipeResponse), new(tugv1.JoinPipeResponse); ; message, last = last, message {
+		if s.rpc.RecvMsg(message) != nil {
 			return
 		}
 		for taken := false; !taken; {

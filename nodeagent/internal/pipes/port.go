@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,6 +27,11 @@ func forward(ctx context.Context, s *stream, c *engine.Entrance, port uint16) er
 	if err != nil {
 		return err
 	}
+	// Once this has returned, the stream reuses the part that the writer holds.
+	var writer sync.WaitGroup
+	defer writer.Wait()
+	reading, stop := context.WithCancel(ctx)
+	defer stop()
 	defer conn.Close()
 	// A reset keeps the container from taking a connection that broke off for a whole one.
 	defer context.AfterFunc(ctx, func() { link.Reset(conn) })()
@@ -33,13 +39,13 @@ func forward(ctx context.Context, s *stream, c *engine.Entrance, port uint16) er
 		return err
 	}
 	written := make(chan error, 1)
-	go func() {
-		_, err := io.Copy(conn, s.reader(ctx))
+	writer.Go(func() {
+		_, err := io.Copy(conn, s.reader(reading))
 		if err == nil {
 			_ = conn.CloseWrite() // It fails if the container has closed its end already.
 		}
 		written <- err
-	}()
+	})
 	err = link.CopyConnection(s, conn)
 	if err == nil {
 		err = cmp.Or(s.closeWrite(), <-written)
