@@ -105,6 +105,11 @@ func checkDataLoss(p *state.Project, d *Deploy) error {
 	return errdefs.Refused.Wrap(change.CheckData(d.LeaveData))
 }
 
+// CheckRollback refuses a rollback to a definition that would start a service on an empty volume in place of its own.
+func CheckRollback(p *state.Project, target *tugv1.Project) error {
+	return errdefs.Refused.Wrap(loss.Change{Was: p.Current(), Now: target, Pins: p.State.Pins}.CheckRollback())
+}
+
 // Placed checks a project whose newest release has begun, and has yet to be stored.
 // plans returns the plans with which that release would begin, by node. It is called only if a node is outdated.
 func (c *Checker) Placed(p *state.Project, project *tugv1.Project, plans func() map[string]*tugv1.NodePlan) error {

@@ -102,6 +102,9 @@ func (rs *Releases) Rollback(name string, request release.Request, dryRun bool) 
 		if err != nil {
 			return nil, errdefs.Refused.Wrap(err)
 		}
+		if err := admission.CheckRollback(&p.Project, p.Definitions[target]); err != nil {
+			return nil, err
+		}
 		// Passwords and tokens do not go back with the rest: the old values may no longer work.
 		set := rs.secrets.Of(name, &p.Project)
 		if err := set.CheckOldValues(&p.Project, target); err != nil && !request.OldValues {
