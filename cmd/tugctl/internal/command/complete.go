@@ -39,11 +39,12 @@ func completeNames(s *session.Session, cmd *cobra.Command) {
 	}
 	first := strings.TrimLeft(words[1], "[")
 	list := serviceNames
-	if strings.HasPrefix(first, "NODE") {
+	switch {
+	case strings.HasPrefix(first, "NODE"):
 		list = nodeNames
-	} else if strings.HasPrefix(first, "JOB") {
+	case strings.HasPrefix(first, "JOB"):
 		list = jobNames
-	} else if !strings.HasPrefix(first, "SERVICE") {
+	case !strings.HasPrefix(first, "SERVICE"):
 		return
 	}
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
