@@ -24,3 +24,19 @@ func (c Change) CheckRollback() error {
 	}
 	return errors.Join(problems...)
 }
+
+// OldData names each service that a rollback takes from the volume with its data to one that it had before.
+func (c Change) OldData() (notices []string) {
+	for _, was := range c.Was.GetServices() {
+		now := model.Service(c.Now, was.GetName())
+		for _, s := range c.stores(was) {
+			m := mountAt(now, s.path)
+			if m.GetType() != tugv1.MountType_MOUNT_TYPE_VOLUME || s.mount.GetType() != m.GetType() || s.mountedBy(now) {
+				continue
+			}
+			notices = append(notices, fmt.Sprintf("%s goes back to the data in the volume %s; what it has written since stays in the volume %s",
+				was.GetName(), m.GetSource(), s.mount.GetSource()))
+		}
+	}
+	return notices
+}

@@ -66,6 +66,9 @@ func Begin(d *state.Draft, cluster *placement.Cluster, request Request) (plan Pl
 	if err := change.CheckWriters(d.Baseline(), plan.Layout); err != nil {
 		return plan, err
 	}
+	if request.RollbackTo != 0 {
+		plan.Notices = append(plan.Notices, change.OldData()...)
+	}
 
 	release := newRelease(d, request, from)
 	release.VacatedPaths = change.VacatedPaths(request.LeaveData)

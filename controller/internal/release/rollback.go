@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/tugctl/tug/controller/internal/loss"
 	"github.com/tugctl/tug/controller/internal/state"
 	"github.com/tugctl/tug/controller/internal/variables"
 	tugv1 "github.com/tugctl/tug/gen/tug/v1"
@@ -82,16 +83,23 @@ func rollBackAfter(d *state.Draft, cluster *placement.Cluster, failed *tugv1.Rel
 	if !d.Definitions[failed.Number].AutoRollback || failed.RollbackTo != 0 || good == 0 || !strayedFrom(d, good) {
 		return
 	}
-	_, err := Begin(d, cluster, Request{
-		Project: d.Definitions[good], RollbackTo: good, Author: failed.Author,
-		Timeout: max(failed.Deadline.AsTime().Sub(failed.CreatedAt.AsTime()), minRollbackTime),
-	})
+	change := loss.Change{Was: d.Running(), Now: d.Definitions[good], Pins: d.State.Pins}
+	oldData, err := change.OldData(), change.CheckRollback()
+	if err == nil {
+		_, err = Begin(d, cluster, Request{
+			Project: d.Definitions[good], RollbackTo: good, Author: failed.Author,
+			Timeout: max(failed.Deadline.AsTime().Sub(failed.CreatedAt.AsTime()), minRollbackTime),
+		})
+	}
 	if err != nil {
 		failed.Failure.Outcome = append(failed.Failure.Outcome, fmt.Sprintf("The rollback to release %d cannot start: %v.", good, err))
 		return
 	}
 	failed.RolledBackBy = d.State.Release
 	failed.Failure.Outcome = []string{fmt.Sprintf("The whole project goes back to release %d, as release %d.", good, d.State.Release)}
+	for _, line := range oldData {
+		failed.Failure.Outcome = append(failed.Failure.Outcome, line+".")
+	}
 	old, tried := d.Definitions[good], d.Definitions[failed.Number]
 	stored := variables.UsedBy(tried)
 	names := state.Union(variables.OtherVersions(old, stored), variables.Superseded(old, old, []*tugv1.Project{tried}, stored))
