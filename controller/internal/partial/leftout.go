@@ -14,7 +14,7 @@ func LeftOut(file, merged *tugv1.Project) (names []string) {
 	for _, s := range file.Services {
 		if kept := model.Service(merged, s.Name); kept == nil {
 			names = append(names, s.Name+" (new)")
-		} else if !proto.Equal(settingsOf(s), settingsOf(kept)) {
+		} else if pushed := isPushed(merged, kept); !proto.Equal(settingsOf(s, pushed), settingsOf(kept, pushed)) {
 			names = append(names, s.Name)
 		}
 	}
@@ -32,9 +32,19 @@ func LeftOut(file, merged *tugv1.Project) (names []string) {
 	return names
 }
 
-// settingsOf returns a service without what a build, or the controller, adds to a file.
-func settingsOf(s *tugv1.Service) *tugv1.Service {
+// isPushed reports whether a service runs an image that was built for its project, and pushed to a registry.
+func isPushed(p *tugv1.Project, s *tugv1.Service) bool {
+	return slices.ContainsFunc(p.Services, func(built *tugv1.Service) bool {
+		return built.BuildKey != "" && len(built.Deliveries) == 0 && built.Container.Image == s.Container.Image
+	})
+}
+
+// settingsOf returns a service without what a build, a push, or the controller, adds to a file.
+func settingsOf(s *tugv1.Service, pushed bool) *tugv1.Service {
 	s = proto.CloneOf(s)
+	if pushed {
+		s.Container.Image, s.PullPolicy = "", tugv1.PullPolicy_PULL_POLICY_UNSPECIFIED
+	}
 	s.Deliveries, s.BuildKey, s.EnvFiles = nil, "", nil
 	for name := range s.Container.Secrets {
 		s.Container.Secrets[name] = 0

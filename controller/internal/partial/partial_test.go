@@ -118,3 +118,15 @@ func TestABuiltServiceThatIsLeftOutDoesNotDiffer(t *testing.T) {
 		t.Errorf("left out: %s", names)
 	}
 }
+
+func TestAPushedServiceThatIsLeftOutDoesNotDiffer(t *testing.T) {
+	file := parse(t, `services {name: "db" container {image: "db:2"}}
+		services {name: "web" container {image: "web"}}
+		services {name: "worker" container {image: "web"} pull_policy: PULL_POLICY_NEVER}`)
+	merged := parse(t, `services {name: "db" container {image: "db:1"}}
+		services {name: "web" container {image: "r.example/p/web@sha256:1"} build_key: "k"}
+		services {name: "worker" container {image: "r.example/p/web@sha256:1"}}`)
+	if got := strings.Join(LeftOut(file, merged), ", "); got != "db" {
+		t.Errorf("left out: %s", got)
+	}
+}
