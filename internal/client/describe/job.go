@@ -25,7 +25,15 @@ func Schedules(t *tugv1.Triggers) string {
 
 // JobTime returns a time to the minute, in the zone of the job's schedule that fires then, or else of its first.
 // For a job with no schedule it is LocalTime. It returns "" for a time that is unset.
-func JobTime(t *tugv1.Triggers, at *timestamppb.Timestamp) string {
+func JobTime(t *tugv1.Triggers, at *timestamppb.Timestamp) string { return inZoneOf(t, at, at) }
+
+// RunTimes returns when a run was due and when it started, both in the zone that JobTime has for the first that is set.
+func RunTimes(t *tugv1.Triggers, run *tugv1.JobRun) (due, started string) {
+	return JobTime(t, run.GetDue()), inZoneOf(t, cmp.Or(run.GetDue(), run.GetStartedAt()), run.GetStartedAt())
+}
+
+// inZoneOf is JobTime with the zone of the schedule that fires at due.
+func inZoneOf(t *tugv1.Triggers, due, at *timestamppb.Timestamp) string {
 	schedules := t.GetSchedules()
 	if at == nil {
 		return ""
@@ -35,7 +43,7 @@ func JobTime(t *tugv1.Triggers, at *timestamppb.Timestamp) string {
 	}
 	fires := slices.IndexFunc(schedules, func(written *tugv1.JobSchedule) bool {
 		s, _ := schedule.ParseIn(written.GetCron(), written.GetTimezone()) // One that does not parse never fires.
-		return s.Next(at.AsTime().Add(-time.Second)).Equal(at.AsTime())
+		return s.Next(due.AsTime().Add(-time.Second)).Equal(due.AsTime())
 	})
 	zone, _ := schedule.Zone(schedules[max(fires, 0)].GetTimezone()) // The cluster may know a newer zone than this program.
 	return at.AsTime().In(cmp.Or(zone, time.UTC)).Format(minuteLayout)

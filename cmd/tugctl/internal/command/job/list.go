@@ -63,9 +63,9 @@ func printRuns(out *terminal.Printer, job *tugv1.JobStatus) {
 	}
 	rows := [][]string{{"RUN", "DUE", "STARTED", "TOOK", "NODE", "RESULT", "WHY"}}
 	for _, run := range job.GetRuns() {
+		due, started := describe.RunTimes(job.GetTriggers(), run)
 		rows = append(rows, []string{
-			run.GetId(), cmp.Or(describe.JobTime(job.GetTriggers(), run.GetDue()), "asked by "+run.GetAuthor()),
-			describe.JobTime(job.GetTriggers(), run.GetStartedAt()), describe.RunDuration(run), run.GetNode(),
+			run.GetId(), cmp.Or(due, "asked by "+run.GetAuthor()), started, describe.RunDuration(run), run.GetNode(),
 			describe.RunState(run), describe.RunReason(run),
 		})
 	}
