@@ -29,7 +29,7 @@ A service stays stopped until "tugctl start", or a deploy that includes it.`,
 }
 
 func startCommand(s *session.Session) *cobra.Command {
-	return withStopAction(s, (*client.Client).Start, "started", &cobra.Command{
+	return withStopAction(s, (*client.Client).Start, "in service:", &cobra.Command{
 		Use:   "start [SERVICE...]",
 		Short: "Start stopped services, and wait until they serve",
 		Long: `Start the named services and what they depend on, or all, with the counts, nodes
