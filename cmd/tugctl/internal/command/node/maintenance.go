@@ -70,9 +70,10 @@ func nodeDrainCommand(s *session.Session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "drain NODE",
 		Short: "Move a node's replicas elsewhere",
-		Long: `Close a node to new replicas, and move away those that can move. Each replacement
-starts before the old container stops. Replicas with data, or with nowhere to go,
-stay and are listed with the reason. Draining a silent node gives it up for lost at once.
+		Long: `Close a node to new replicas, and move away those that can move. A replacement
+starts before the old container stops, except for a lone worker, which must not run twice.
+Replicas with data, or with nowhere to go, stay and are listed with the reason.
+Draining a silent node gives it up for lost at once.
 An ingress node goes on serving, but fails its health path, and the drain waits until
 load balancers have seen that.
 
