@@ -22,6 +22,8 @@ type backend struct {
 	flags []string
 	env   []string
 	files []*os.File
+	// sshLog is the path of what ssh has said, if restic runs it.
+	sshLog string
 }
 
 func (r *Repository) openBackend() (*backend, error) {
@@ -77,10 +79,14 @@ func (b *backend) addSSH(r *Repository) error {
 	if err != nil {
 		return err
 	}
+	// restic would pass on ssh's messages, but may exit before it has.
+	if b.sshLog, err = b.inMemory(""); err != nil {
+		return err
+	}
 	command := []string{
 		"ssh -F /dev/null -o BatchMode=yes -o IdentitiesOnly=yes -o StrictHostKeyChecking=yes -o UpdateHostKeys=no",
 		"-o ConnectTimeout=20 -o ServerAliveInterval=15 -o ServerAliveCountMax=8 -o GlobalKnownHostsFile=/dev/null",
-		"-o UserKnownHostsFile=" + hosts, "-i", key, "-p", server.Port, "-l", server.User, server.Host, "-s sftp",
+		"-o UserKnownHostsFile=" + hosts, "-E", b.sshLog, "-i", key, "-p", server.Port, "-l", server.User, server.Host, "-s sftp",
 	}
 	b.flags = append(b.flags, "--option=sftp.command="+strings.Join(command, " "))
 	return nil

@@ -72,6 +72,12 @@ func (r *Repository) run(ctx context.Context, c call) error {
 	err = cmd.Run()
 	runtime.UnlockOSThread()
 
+	if err != nil && backend.sshLog != "" {
+		log, _ := os.ReadFile(backend.sshLog) // Without it, restic's own words remain.
+		for line := range strings.Lines(string(log)) {
+			fmt.Fprintln(&said, "ssh:", strings.TrimSpace(line))
+		}
+	}
 	text := said.text(r.secrets())
 	if err != nil && r.Explain != nil {
 		if cause := r.Explain(); cause != "" {
